@@ -1,0 +1,3 @@
+from topstat.cli.main import main
+
+main()

@@ -1,0 +1,29 @@
+"""The `topstat` command. Each subcommand imports its work only when it runs."""
+
+import sys
+
+import typer
+
+from topstat.errors import InputError
+
+app = typer.Typer(
+    help="Top-quark measurements and fast ensemble tests on pyhf and iminuit.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.callback()
+def _group() -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command line. Bad input ends with one message and exit status 2."""
+    try:
+        app(arguments, prog_name="topstat")
+    except InputError as error:
+        print(f"topstat: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""The event table: reading it, selecting from it and varying it."""

@@ -1,0 +1,89 @@
+"""The event table."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import awkward as ak
+import numpy as np
+
+from topstat.arrays import Bools, Floats, Ints
+from topstat.errors import InputError, unknown_name
+
+
+class Events:
+    """An immutable table with one row per event.
+
+    A column with one value per event is a numpy array; a column with one value per jet is
+    a jagged awkward array. Momenta and masses are in GeV.
+    """
+
+    def __init__(self, columns: Mapping[str, Any]) -> None:
+        self._columns = {name: _as_column(values) for name, values in columns.items()}
+        lengths = {name: len(column) for name, column in self._columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise InputError(f"columns must have the same length, but have {lengths}")
+        self._length = next(iter(lengths.values()), 0)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._columns:
+            raise unknown_name("column", name, self._columns)
+        return self._columns[name]
+
+    def __repr__(self) -> str:
+        return f"<Events: {len(self)} rows of {', '.join(self._columns)}>"
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns' names."""
+        return list(self._columns)
+
+    @property
+    def weights(self) -> Floats:
+        """The `weight` column, or ones."""
+        return self.numbers("weight") if "weight" in self else np.ones(len(self))
+
+    @property
+    def identifiers(self) -> Ints:
+        """The `event_id` column, or the row numbers."""
+        return self["event_id"] if "event_id" in self else np.arange(len(self))
+
+    def numbers(self, name: str) -> Floats:
+        """A column that must hold one finite number per event."""
+        column = self[name]
+        if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
+            raise InputError(f"column {name!r} must hold one number per event")
+        if bad := np.flatnonzero(~np.isfinite(column)).tolist():
+            raise InputError(
+                f"column {name!r} is NaN or infinite in {len(bad)} events, first in row {bad[0]}"
+            )
+        return column.astype(np.float64, copy=False)
+
+    def take(self, rows: Bools | Ints | slice) -> Self:
+        """The events that a mask, an index array or a slice picks."""
+        return type(self)({name: column[rows] for name, column in self._columns.items()})
+
+    def with_columns(self, columns: Mapping[str, Any]) -> Self:
+        """This table with columns added or replaced."""
+        return type(self)({**self._columns, **columns})
+
+    def keep_columns(self, names: Iterable[str]) -> Self:
+        """This table with only the named columns."""
+        return type(self)({name: self[name] for name in names})
+
+    @classmethod
+    def concatenate(cls, tables: Sequence["Events"]) -> Self:
+        """The rows of all the tables, with the columns that they share."""
+        shared = [name for name in tables[0].columns if all(name in table for table in tables)]
+        return cls({name: np.concatenate([table[name] for table in tables]) for name in shared})
+
+
+def _as_column(values: Any) -> Any:
+    if isinstance(values, ak.Array) and values.ndim > 1:
+        return values
+    return np.asarray(values)

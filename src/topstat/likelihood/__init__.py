@@ -1,0 +1,1 @@
+"""Likelihoods that evaluate many datasets at once."""

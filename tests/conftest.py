@@ -1,0 +1,40 @@
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import matplotlib
+import pytest
+
+from topstat.cli.main import main
+
+matplotlib.use("agg")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(os.environ.get("TOPSTAT_PUBLIC_DATA", ROOT / "../shared/data")).resolve()
+    if not folder.is_dir():
+        pytest.skip("the public data are absent: set TOPSTAT_PUBLIC_DATA to their folder")
+    return folder
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def topstat_command(capsys, tmp_path, monkeypatch):
+    """Run the command line in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return Outcome(stop.value.code or 0, *capsys.readouterr())
+
+    return run
