@@ -1,0 +1,97 @@
+"""What every likelihood offers to the minimiser and to ensembles."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Sized
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from topstat.arrays import Floats, Ints
+from topstat.events.table import Events
+from topstat.likelihood.parameters import Parameters
+
+Datasets = TypeVar("Datasets", bound=Sized)
+Encoded = TypeVar("Encoded")
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Datasets as row numbers: dataset k holds `rows[offsets[k]:offsets[k + 1]]`.
+
+    `weights`, if given, has one entry per entry of `rows`.
+    """
+
+    rows: Ints
+    offsets: Ints
+    weights: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @classmethod
+    def whole(cls, size: int, weights: Floats | None = None) -> Self:
+        """One dataset that holds every row once."""
+        return cls(np.arange(size, dtype=np.int32), np.array([0, size]), weights)
+
+
+class Likelihood(ABC, Generic[Datasets, Encoded]):
+    """A model with named parameters, evaluated on many datasets at once.
+
+    `Datasets` is the likelihood's own form of a batch of datasets, auxiliary data included.
+    `Encoded` is its own form of a table of events, computed once per sample.
+    """
+
+    parameters: Parameters
+
+    @property
+    def start(self) -> dict[str, float]:
+        """Starting values by name, as iminuit takes them."""
+        return dict(zip(self.parameters.names, self.parameters.start.tolist(), strict=True))
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """This model with other starts, bounds, fixed flags or parameter of interest."""
+        changed = copy.copy(self)
+        changed.parameters = parameters
+        return changed
+
+    @abstractmethod
+    def kernel(self, datasets: Datasets) -> Any:
+        """A NamedTuple of model, datasets and fresh scratch arrays: see `hooks`."""
+
+    @abstractmethod
+    def observed(self, events: Events | None = None) -> Datasets:
+        """One dataset: these events, or else the model's own observations."""
+
+    @abstractmethod
+    def asimov(self, truth: Floats) -> Datasets:
+        """One dataset that equals its expectation at `truth`."""
+
+    @abstractmethod
+    def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> Datasets:
+        """Toys from the model itself, with their constraints' centres redrawn."""
+
+    @abstractmethod
+    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
+        """Constraints' centres around `truth`, a row per toy; their expectation if no `rng`."""
+
+    @abstractmethod
+    def encode(self, events: Events) -> Encoded:
+        """Prepare events for `gather`. Rows that fail the model's own cuts are masked."""
+
+    @abstractmethod
+    def gather(self, encoded: Encoded, draws: Draws, auxiliary: Floats) -> Datasets:
+        """Datasets made of the drawn rows, each with its row of `auxiliary`."""
+
+    @abstractmethod
+    def log_rates(self, encoded: Encoded, values: Floats) -> Floats:
+        """Each row's term in ln L at these parameter values, and zero for masked rows."""
+
+    def pool_truth(self, encoded: Encoded, expected: Floats, processes: Ints) -> dict[str, float]:
+        """The true values that follow from a pool's make-up, such as background fractions.
+
+        A toy holds row i `expected[i]` times on average. Process 0 is the signal, and the
+        backgrounds follow in the model's order.
+        """
+        return {}

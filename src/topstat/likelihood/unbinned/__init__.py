@@ -1,0 +1,1 @@
+"""The unbinned likelihood: a mixture of densities in each subsample."""

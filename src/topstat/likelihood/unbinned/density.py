@@ -1,0 +1,64 @@
+"""What a method gives to the unbinned likelihood: a curve for each event."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+
+_FEWEST_NODES = 4
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A parameter's evenly spaced hypotheses. Fits start at `reference`."""
+
+    name: str
+    low: float
+    high: float
+    size: int
+    reference: float
+
+    def __post_init__(self) -> None:
+        if self.size < _FEWEST_NODES or not self.low < self.high:
+            raise InputError(f"{self.name} needs a rising grid of at least {_FEWEST_NODES} nodes")
+        if not self.low <= self.reference <= self.high:
+            raise InputError(
+                f"{self.name} = {self.reference:g} is outside its grid, "
+                f"{self.low:g} to {self.high:g}"
+            )
+
+    @property
+    def nodes(self) -> Floats:
+        """The hypotheses."""
+        return np.linspace(self.low, self.high, self.size)
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring hypotheses."""
+        return (self.high - self.low) / (self.size - 1)
+
+
+class Density(ABC):
+    """A probability density of events, under each hypothesis on a grid.
+
+    A signal has one or two axes and a background has none. A factor that is common to all
+    hypotheses and to the backgrounds cancels, so ratios serve as well as densities.
+    """
+
+    @property
+    @abstractmethod
+    def axes(self) -> tuple[Axis, ...]:
+        """The grid of hypotheses."""
+
+    @property
+    @abstractmethod
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Each observable's range, over which the density is normalised."""
+
+    @abstractmethod
+    def log_density(self, events: Events) -> Floats:
+        """An array of shape (events, *nodes), for events within `ranges`."""
