@@ -1,0 +1,1 @@
+"""Ways of turning simulated samples into densities."""

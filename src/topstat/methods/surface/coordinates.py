@@ -1,0 +1,67 @@
+"""Each observable's range, working coordinate and adaptive bin edges."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from topstat.arrays import Floats
+
+# Quantiles that crowd together in the tails.
+_LEVELS = np.sin(np.linspace(0, np.pi / 2, 49)) ** 2
+_TAIL_EVENTS = 6
+_END_BIN_SHARE = 0.4
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """t = asinh((x − centre)/width): linear where most events are, logarithmic in the tails."""
+
+    centre: float
+    width: float
+
+    @classmethod
+    def around(cls, values: Floats) -> Self:
+        """The coordinate that is nearly linear over the central 90% of `values`."""
+        low, centre, high = np.quantile(values, [0.05, 0.5, 0.95])
+        return cls(float(centre), float(high - low or np.ptp(values)) / 2)
+
+    def __call__(self, values: Floats | Sequence[float]) -> Floats:
+        return np.arcsinh((np.asarray(values) - self.centre) / self.width)
+
+    def log_slope(self, values: Floats) -> Floats:
+        """ln dt/dx, which turns a log-density in t into one in x."""
+        return -np.log(np.hypot(values - self.centre, self.width))
+
+
+def covering_range(values: Floats) -> tuple[float, float]:
+    """A range that holds these values and nearly all others from the same source.
+
+    Each end is moved out by the spread of the last few values: far in a thin tail, and
+    hardly at all at a cut.
+    """
+    ends = np.sort(values)
+    low = ends[0] - (ends[_TAIL_EVENTS] - ends[1])
+    high = ends[-1] + (ends[-2] - ends[-1 - _TAIL_EVENTS])
+    return float(low), float(high)
+
+
+def adaptive_edges(values: Floats, limits: Floats, bins: int) -> Floats:
+    """Edges whose spacing goes as 1/∛density.
+
+    That lies between equal widths, which blur a peak, and equal contents, which leave a
+    tail as one bin. The end bins are narrower, since a fit is blind beyond their centres.
+    """
+    quantiles = np.concatenate([limits[:1], np.quantile(values, _LEVELS[1:-1]), limits[1:]])
+    # Between quantiles the density is content/width, so ∫ ∛density dt = ∛(content·width²).
+    steps = np.cbrt(np.diff(_LEVELS) * np.diff(quantiles) ** 2)
+    measure = np.concatenate([[0], np.cumsum(steps)])
+    shares = np.ones(bins)
+    shares[[0, -1]] = _END_BIN_SHARE
+    return np.interp(np.cumsum([0, *shares]) / shares.sum(), measure / measure[-1], quantiles)
+
+
+def grid_points(axes: Sequence[Floats]) -> Floats:
+    """Every combination of the axes' values, one a row, with the last axis changing fastest."""
+    return np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(axes))

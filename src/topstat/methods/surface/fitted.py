@@ -1,0 +1,107 @@
+"""What training leaves behind: a normalised table, and its form in a file."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+
+from topstat.arrays import Bools, Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis
+from topstat.methods.surface.coordinates import Coordinate
+from topstat.methods.surface.table import LogTable
+from topstat.storage.files import FORMAT, check_format
+from topstat.storage.settings import Settings
+
+Ranges = Mapping[str, tuple[float, float]]
+
+
+class _SavedObservable(Settings):
+    name: str
+    range: tuple[float, float]
+    centre: float
+    width: pydantic.PositiveFloat
+    grid: list[float] = pydantic.Field(min_length=4)
+
+
+class _SavedSurface(Settings):
+    format: int
+    observables: list[_SavedObservable] = pydantic.Field(min_length=1)
+    axes: tuple[Axis, ...] = pydantic.Field(max_length=1)
+    log_density: list[float]
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A table of the log-density in the observables' coordinates, normalised over `ranges`."""
+
+    ranges: Ranges
+    coordinates: Mapping[str, Coordinate]
+    axes: tuple[Axis, ...]
+    table: LogTable
+
+    @property
+    def limits(self) -> list[Floats]:
+        """The ranges, in the table's coordinates."""
+        return [self.coordinates[name](limits) for name, limits in self.ranges.items()]
+
+    @cached_property
+    def norms(self) -> Floats:
+        """The table's integral over the ranges, under each hypothesis."""
+        return self.table.integrals(self.limits).ravel()
+
+    def log_density(self, events: Events) -> Floats:
+        """The normalised log-density, with a row per event and a column per hypothesis."""
+        logs = self.table(np.clip(points(events, self.coordinates), *np.transpose(self.limits)))
+        slopes = [each.log_slope(events.numbers(name)) for name, each in self.coordinates.items()]
+        logs += np.sum(slopes, axis=0)[:, None]
+        logs -= np.log(self.norms)
+        logs[~inside(events, self.ranges)] = -np.inf
+        return logs
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return {
+            "format": FORMAT,
+            "observables": [
+                {"name": name, "range": list(self.ranges[name]), **asdict(each), "grid": t.tolist()}
+                for (name, each), t in zip(self.coordinates.items(), self.table.grid, strict=True)
+            ],
+            "axes": [asdict(axis) for axis in self.axes],
+            "log_density": self.table.values.ravel().tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        check_format(content)
+        saved = _SavedSurface.from_dict(content)
+        grid = [np.array(each.grid) for each in saved.observables]
+        shape = [*map(len, grid), saved.axes[0].size if saved.axes else 1]
+        rising = all(np.all(np.diff(axis) > 0) for axis in grid)
+        if not rising or len(saved.log_density) != np.prod(shape):
+            raise InputError("the surface's table does not match its grid; fit and save it again")
+        return cls(
+            {each.name: each.range for each in saved.observables},
+            {each.name: Coordinate(each.centre, each.width) for each in saved.observables},
+            saved.axes,
+            LogTable(grid, np.reshape(saved.log_density, shape)),
+        )
+
+
+def inside(events: Events, ranges: Ranges) -> Bools:
+    """Which events lie within all the ranges, ends included."""
+    mask = np.ones(len(events), dtype=bool)
+    for name, (low, high) in ranges.items():
+        values = events.numbers(name)
+        mask &= (values >= low) & (values <= high)
+    return mask
+
+
+def points(events: Events, coordinates: Mapping[str, Coordinate]) -> Floats:
+    """The events' coordinates, one event a row."""
+    return np.column_stack([each(events.numbers(name)) for name, each in coordinates.items()])

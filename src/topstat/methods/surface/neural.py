@@ -1,0 +1,254 @@
+"""The neural surface."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+
+from topstat.arrays import Floats
+from topstat.errors import InputError, unknown_name
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.methods.surface.coordinates import Coordinate, adaptive_edges, covering_range
+from topstat.methods.surface.fitted import Fitted, Ranges, inside, points
+from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
+from topstat.methods.surface.histograms import Slice, slices
+from topstat.methods.surface.tabulation import enough_nodes, tabulate
+
+# Along each observable, by the number of observables.
+_BINS = {1: 60, 2: 20, 3: 12, 4: 8, 5: 6, 6: 5}
+_TABLE_POINTS = {1: 120, 2: 40, 3: 22, 4: 13, 5: 8, 6: 6}
+_FEWEST_EVENTS = 20
+
+
+class NeuralSurface(Density):
+    """A smooth density of some observables, learned as a function of one parameter.
+
+    Networks are fitted to the adaptively binned histograms of all the generated values at
+    once. Their average is tabulated, and normalised under every hypothesis.
+
+    Parameters
+    ----------
+    observables
+        The columns whose joint density is learned.
+    ranges
+        (low, high) by observable. One left out covers the training events.
+    reference
+        The parameter's value at which fits start; by default, the middle of its range.
+    regressor
+        A scikit-learn regressor that accepts `sample_weight`, best with a Poisson loss.
+        The default is a small `MLPRegressor`.
+    networks
+        How many copies of the regressor are averaged.
+    bins
+        The number of histogram bins along each observable.
+    nodes
+        The number of hypotheses. By default 23, 45 or 89, as the density needs.
+    random_state
+        The seed of the networks' starting weights.
+    """
+
+    def __init__(
+        self,
+        observables: Sequence[str],
+        *,
+        ranges: Ranges | None = None,
+        reference: float | None = None,
+        regressor: Any = None,
+        networks: int = 3,
+        bins: int | None = None,
+        nodes: int | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.observables = (observables,) if isinstance(observables, str) else tuple(observables)
+        if (
+            len(set(self.observables)) != len(self.observables)
+            or len(self.observables) not in _BINS
+        ):
+            raise InputError(
+                f"a surface needs 1 to {max(_BINS)} different observables, "
+                f"not {list(self.observables)}"
+            )
+        for name, value, least in ("networks", networks, 1), ("bins", bins, 2), ("nodes", nodes, 4):
+            if value is not None and value < least:
+                raise InputError(f"{name} must be at least {least}, not {value}")
+        self._chosen_ranges = self._checked(ranges or {})
+        self.reference = reference
+        self.regressor = regressor
+        self.networks = networks
+        self.bins = bins
+        self.nodes = nodes
+        self.random_state = random_state
+        self._result: Fitted | None = None
+
+    def __repr__(self) -> str:
+        names = " × ".join(self.observables)
+        if self._result is None:
+            return f"<NeuralSurface of {names}, not fitted>"
+        given = "".join(f", given {a.name} from {a.low:g} to {a.high:g}" for a in self.axes)
+        return f"<NeuralSurface of {names}{given}>"
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The grid of hypotheses, which spans the generated values. A background has none."""
+        return self._fitted.axes
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Each observable's range, over which the density is normalised."""
+        return dict(self._fitted.ranges)
+
+    def fit(self, events: Events, parameter: str | None = None) -> Self:
+        """Learn the density from weighted events, ignoring those outside the ranges.
+
+        The column `parameter` holds each event's generated value. Without it, the surface
+        describes a background.
+        """
+        # scikit-learn is slow to import, and a saved surface does not need it.
+        from topstat.methods.surface.network import train
+
+        events = _usable(events, self._chosen_ranges)
+        self._check_columns(events, parameter)
+        columns = {name: events.numbers(name) for name in self.observables}
+        ranges = {
+            name: self._chosen_ranges.get(name) or covering_range(column)
+            for name, column in columns.items()
+        }
+        coordinates = {name: Coordinate.around(column) for name, column in columns.items()}
+
+        def edges(bins: int) -> list[Floats]:
+            return [
+                adaptive_edges(each(columns[name]), each(ranges[name]), bins)
+                for name, each in coordinates.items()
+            ]
+
+        axes = self._axes(events, parameter)
+        parts = _slices(events, coordinates, axes)
+        bins = edges(self.bins or _BINS[len(columns)])
+        shape = train(parts, bins, self.regressor, self.networks, self.random_state).log_shape
+        grid = edges(max(_TABLE_POINTS[len(columns)] - 1, self.bins or 0))
+        axes = tuple(
+            replace(axis, size=self.nodes or enough_nodes(shape, bins, axis.low, axis.high))
+            for axis in axes
+        )
+        table = tabulate(shape, grid, axes[0].nodes if axes else np.zeros(1))
+        self._result = Fitted(ranges, coordinates, axes, table)
+        return self
+
+    def log_density(self, events: Events) -> Floats:
+        """An array of shape (events, *nodes). It is −∞ outside the ranges."""
+        logs = self._fitted.log_density(events)
+        return logs if self.axes else logs[:, 0]
+
+    def within(self, ranges: Ranges) -> Self:
+        """This surface, normalised over narrower ranges. Observables left out keep theirs."""
+        narrower = self._checked(ranges)
+        for name, (low, high) in narrower.items():
+            first, last = self.ranges[name]
+            if low < first or high > last:
+                raise InputError(
+                    f"the surface covers {name} from {first:g} to {last:g}, not {low:g} to "
+                    f"{high:g}; fit it with ranges that wide"
+                )
+        surface = copy.copy(self)
+        surface._result = replace(self._fitted, ranges=self.ranges | narrower)
+        return surface
+
+    def goodness_of_fit(self, events: Events) -> GoodnessOfFit:
+        """A χ² test of the shape against weighted events that it was not trained on.
+
+        Events outside the ranges, or generated outside the grid, are left out.
+        """
+        fitted = self._fitted
+        events = _usable(events, self.ranges | {a.name: (a.low, a.high) for a in self.axes})
+        edges = [
+            np.unique(np.clip(axis, *limits))
+            for axis, limits in zip(fitted.table.grid, fitted.limits, strict=True)
+        ]
+        probabilities = fitted.table.integrals(edges) / fitted.norms
+        tests = {}
+        for part in _slices(events, fitted.coordinates, self.axes):
+            test = chi_square(part, edges, probabilities @ self._node_shares(part))
+            if test.dof:
+                tests[part.value] = test
+        if not tests:
+            raise InputError(f"{len(events)} events are too few to test the surface; give more")
+        chi2, dof = sum(t.chi2 for t in tests.values()), sum(t.dof for t in tests.values())
+        return GoodnessOfFit(chi2, dof, tests if self.axes else {})
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fitted density as plain JSON. It holds the table, not the networks."""
+        return self._fitted.to_dict()
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The surface that `to_dict` saved."""
+        fitted = Fitted.from_dict(content)
+        reference = fitted.axes[0].reference if fitted.axes else None
+        surface = cls(list(fitted.ranges), ranges=fitted.ranges, reference=reference)
+        surface._result = fitted
+        return surface
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._result is None:
+            raise InputError("the surface has not been fitted; call its fit method first")
+        return self._result
+
+    def _checked(self, ranges: Ranges) -> dict[str, tuple[float, float]]:
+        for name, (low, high) in ranges.items():
+            if name not in self.observables:
+                raise unknown_name("observable", name, self.observables)
+            if not -np.inf < low < high < np.inf:
+                raise InputError(
+                    f"the range of {name} must be finite and rise, but is {low:g} to {high:g}"
+                )
+        return {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
+
+    def _check_columns(self, events: Events, parameter: str | None) -> None:
+        if parameter in self.observables:
+            raise InputError(f"{parameter!r} cannot be both the parameter and an observable")
+        for name in self.observables if parameter is None else (*self.observables, parameter):
+            column = events.numbers(name)
+            if not np.ptp(column):
+                raise InputError(
+                    f"{name!r} is {column[0]:g} in every event, so nothing can be learned "
+                    "about it; give events with at least two values, or leave it out"
+                )
+
+    def _axes(self, events: Events, parameter: str | None) -> tuple[Axis, ...]:
+        """The axis over the generated values, whose size is settled after training."""
+        if parameter is None:
+            return ()
+        values = events.numbers(parameter)
+        low, high = float(values.min()), float(values.max())
+        reference = (low + high) / 2 if self.reference is None else float(self.reference)
+        return (Axis(parameter, low, high, 4, reference),)
+
+    def _node_shares(self, part: Slice) -> Floats:
+        """The mix of hypotheses whose density is the mean density of a slice's events."""
+        if not self.axes:
+            return np.ones(1)
+        values, rows = np.unique(part.values, return_inverse=True)
+        basis = CubicSpline(self.axes[0].nodes, np.eye(self.axes[0].size))(values)
+        return np.average(basis, axis=0, weights=np.bincount(rows, part.weights))
+
+
+def _usable(events: Events, ranges: Ranges) -> Events:
+    usable = events.take(inside(events, ranges) & (events.weights != 0))
+    if len(usable) < _FEWEST_EVENTS:
+        raise InputError(
+            f"a surface needs at least {_FEWEST_EVENTS} events, but {len(usable)} of "
+            f"{len(events)} have a weight and lie within its ranges; check the ranges and units"
+        )
+    return usable
+
+
+def _slices(
+    events: Events, coordinates: Mapping[str, Coordinate], axes: Sequence[Axis]
+) -> list[Slice]:
+    values = events.numbers(axes[0].name) if axes else np.zeros(len(events))
+    return slices(points(events, coordinates), values, events.weights, events.identifiers)

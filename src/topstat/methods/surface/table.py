@@ -1,0 +1,75 @@
+"""A log-density tabulated on a grid, and interpolated with cubic splines."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.interpolate import BSpline, NdBSpline, make_interp_spline
+
+from topstat.arrays import Floats
+
+_DEGREE = 3
+_BLOCK = 2**20
+
+
+class LogTable:
+    """`values[i, j, ..., h]` is a log-density at a point of `grid`, under hypothesis h."""
+
+    def __init__(self, grid: Sequence[Floats], values: Floats) -> None:
+        self.grid = tuple(grid)
+        self.values = values
+        knots = []
+        coefficients = values
+        for axis, points in enumerate(grid):
+            spline = make_interp_spline(points, coefficients, k=_DEGREE, axis=axis)
+            coefficients = np.moveaxis(spline.c, 0, axis)
+            knots.append(spline.t)
+        self._knots = tuple(knots)
+        self._coefficients = np.ascontiguousarray(coefficients)
+
+    def __call__(self, points: Floats) -> Floats:
+        """The log-density of each point (a row), under each hypothesis (a column)."""
+        logs = np.empty((len(points), self.values.shape[-1]))
+        coefficients = self._coefficients.reshape(-1, logs.shape[1])
+        step = _BLOCK // (_DEGREE + 1) ** len(self.grid)
+        for start in range(0, len(points), step):
+            basis = NdBSpline.design_matrix(points[start : start + step], self._knots, _DEGREE)
+            # scipy ends the matrix at the last coefficient that these points use.
+            logs[start : start + step] = basis @ coefficients[: basis.shape[1]]
+        return logs
+
+    def integrals(self, edges: Sequence[Floats]) -> Floats:
+        """The density's integral over each bin, with the hypotheses on the last axis."""
+        order = 4 if len(edges) <= 3 else 3
+        rules = [
+            _quadrature(bounds, points, order)
+            for bounds, points in zip(edges, self.grid, strict=True)
+        ]
+        bases = [
+            BSpline.design_matrix(points, knots, _DEGREE, extrapolate=True).toarray()
+            for (points, _), knots in zip(rules, self._knots, strict=True)
+        ]
+        sums = [weights for _, weights in rules]
+        return np.stack(
+            [
+                _contract(np.exp(_contract(coefficients, bases)), sums)
+                for coefficients in np.moveaxis(self._coefficients, -1, 0)
+            ],
+            axis=-1,
+        )
+
+
+def _quadrature(edges: Floats, breaks: Floats, order: int) -> tuple[Floats, Floats]:
+    """Gauss-Legendre points between all edges and breaks, and their weights in each bin."""
+    cuts = np.union1d(edges, breaks[(breaks > edges[0]) & (breaks < edges[-1])])
+    starts, halves = cuts[:-1, None], np.diff(cuts)[:, None] / 2
+    roots, weights = np.polynomial.legendre.leggauss(order)
+    owners = np.repeat(np.digitize(cuts[:-1], edges[1:-1]), order)
+    in_bin = owners == np.arange(len(edges) - 1)[:, None]
+    return (starts + halves * (1 + roots)).ravel(), in_bin * (halves * weights).ravel()
+
+
+def _contract(array: Floats, matrices: Sequence[Floats]) -> Floats:
+    """Apply one matrix along each axis."""
+    for matrix in matrices:
+        array = np.tensordot(array, matrix, axes=(0, 1))
+    return array
