@@ -11,6 +11,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
 from topstat import Events, InputError, NeuralSurface
+from topstat.likelihood.unbinned.density import Axis
 from topstat.parallel import map_blocks
 
 MASSES = np.array([140.0, 155, 170, 175, 190, 210])
@@ -146,9 +147,11 @@ def test_any_parameter_in_any_units(kind):
         else rng.uniform(-1, 1, 30_000)
     )
     events = Events({"coupling": 1e-6 * true + 5e-5, "x": 1e4 * rng.normal(true, 1)})
-    surface = quick(reference=5.05e-5).fit(events, parameter="coupling")
+    surface = quick(span=(4.9e-5, 5.1e-5), reference=5.05e-5, nodes=9).fit(
+        events, parameter="coupling"
+    )
     (axis,) = surface.axes
-    assert (axis.name, axis.reference) == ("coupling", 5.05e-5)
+    assert axis == Axis("coupling", 4.9e-5, 5.1e-5, 9, 5.05e-5)
     mean, width = moments(surface)
     assert mean / 1e4 == pytest.approx((axis.nodes - 5e-5) / 1e-6, abs=0.06)
     assert width / 1e4 == pytest.approx(1, abs=0.06)
@@ -220,6 +223,7 @@ EVENTS = Events({"x": np.arange(100.0), "m": np.repeat([1.0, 2.0], 50), "same": 
         (lambda: quick(["y"]).fit(EVENTS), "no column 'y'"),
         (lambda: quick().fit(EVENTS, "x"), "both the parameter and an observable"),
         (lambda: quick().fit(EVENTS, "same"), "'same' is 1 in every event"),
+        (lambda: quick(span=(1, 3)).fit(EVENTS, "m"), "goes beyond the generated values, 1 to 2"),
         (lambda: quick(reference=3).fit(EVENTS, "m"), "m = 3 is outside its grid"),
         (lambda: quick(ranges={"x": (200, 300)}).fit(EVENTS), "0 of 100"),
         (lambda: quick(regressor=KNeighborsRegressor()).fit(EVENTS), "must accept sample_weight"),

@@ -16,12 +16,14 @@ from topstat.methods.surface.coordinates import Coordinate, adaptive_edges, cove
 from topstat.methods.surface.fitted import Fitted, Ranges, inside, points
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
 from topstat.methods.surface.histograms import Slice, slices
-from topstat.methods.surface.tabulation import enough_nodes, tabulate
+from topstat.methods.surface.tabulation import tabulate
 
 # Along each observable, by the number of observables.
 _BINS = {1: 60, 2: 20, 3: 12, 4: 8, 5: 6, 6: 5}
 _TABLE_POINTS = {1: 120, 2: 40, 3: 22, 4: 13, 5: 8, 6: 6}
 _FEWEST_EVENTS = 20
+# Continuous values stop just short of the ends between which they were drawn.
+_LARGEST_EXTRAPOLATION = 0.02
 
 
 class NeuralSurface(Density):
@@ -36,8 +38,10 @@ class NeuralSurface(Density):
         The columns whose joint density is learned.
     ranges
         (low, high) by observable. One left out covers the training events.
+    span
+        The lowest and highest hypothesis; by default, those of the generated values.
     reference
-        The parameter's value at which fits start; by default, the middle of its range.
+        The parameter's value at which fits start; by default, the middle of the span.
     regressor
         A scikit-learn regressor that accepts `sample_weight`, best with a Poisson loss.
         The default is a small `MLPRegressor`.
@@ -46,7 +50,7 @@ class NeuralSurface(Density):
     bins
         The number of histogram bins along each observable.
     nodes
-        The number of hypotheses. By default 23, 45 or 89, as the density needs.
+        The number of hypotheses. A peak should move by under a third of its width per node.
     random_state
         The seed of the networks' starting weights.
     """
@@ -56,11 +60,12 @@ class NeuralSurface(Density):
         observables: Sequence[str],
         *,
         ranges: Ranges | None = None,
+        span: tuple[float, float] | None = None,
         reference: float | None = None,
         regressor: Any = None,
         networks: int = 3,
         bins: int | None = None,
-        nodes: int | None = None,
+        nodes: int = 33,
         random_state: int = 0,
     ) -> None:
         self.observables = (observables,) if isinstance(observables, str) else tuple(observables)
@@ -76,6 +81,7 @@ class NeuralSurface(Density):
             if value is not None and value < least:
                 raise InputError(f"{name} must be at least {least}, not {value}")
         self._chosen_ranges = self._checked(ranges or {})
+        self.span = span
         self.reference = reference
         self.regressor = regressor
         self.networks = networks
@@ -93,7 +99,7 @@ class NeuralSurface(Density):
 
     @property
     def axes(self) -> tuple[Axis, ...]:
-        """The grid of hypotheses, which spans the generated values. A background has none."""
+        """The grid of hypotheses. A background has none."""
         return self._fitted.axes
 
     @property
@@ -130,10 +136,6 @@ class NeuralSurface(Density):
         bins = edges(self.bins or _BINS[len(columns)])
         shape = train(parts, bins, self.regressor, self.networks, self.random_state).log_shape
         grid = edges(max(_TABLE_POINTS[len(columns)] - 1, self.bins or 0))
-        axes = tuple(
-            replace(axis, size=self.nodes or enough_nodes(shape, bins, axis.low, axis.high))
-            for axis in axes
-        )
         table = tabulate(shape, grid, axes[0].nodes if axes else np.zeros(1))
         self._result = Fitted(ranges, coordinates, axes, table)
         return self
@@ -220,13 +222,18 @@ class NeuralSurface(Density):
                 )
 
     def _axes(self, events: Events, parameter: str | None) -> tuple[Axis, ...]:
-        """The axis over the generated values, whose size is settled after training."""
         if parameter is None:
             return ()
         values = events.numbers(parameter)
-        low, high = float(values.min()), float(values.max())
+        first, last = float(values.min()), float(values.max())
+        low, high = map(float, self.span or (first, last))
+        if max(first - low, high - last) > _LARGEST_EXTRAPOLATION * (last - first):
+            raise InputError(
+                f"the span of {parameter}, {low:g} to {high:g}, goes beyond the generated values, "
+                f"{first:g} to {last:g}; narrow it, or add samples"
+            )
         reference = (low + high) / 2 if self.reference is None else float(self.reference)
-        return (Axis(parameter, low, high, 4, reference),)
+        return (Axis(parameter, low, high, self.nodes, reference),)
 
     def _node_shares(self, part: Slice) -> Floats:
         """The mix of hypotheses whose density is the mean density of a slice's events."""
