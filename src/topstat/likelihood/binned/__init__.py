@@ -1,0 +1,1 @@
+"""The binned likelihood of a pyhf workspace."""

@@ -1,0 +1,145 @@
+"""What a workspace cannot say of itself: how events fall into its bins, and the POI's unit."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from topstat.arrays import Floats, Ints
+from topstat.errors import InputError, located
+from topstat.events.table import Events
+from topstat.storage.files import FORMAT, check_format
+from topstat.storage.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelBinning:
+    """One channel's bins: the cells of a grid, in C order, for events that pass `cut`.
+
+    `edges` gives each observable's edges; a cell includes its lower edge only. `cells`, if
+    given, is each cell's bin, or −1 to leave the cell out. With `overflow`, values beyond
+    the edges count in the outermost cells.
+    """
+
+    edges: Mapping[str, Floats]
+    cut: str | None = None
+    cells: Ints | None = None
+    overflow: bool = False
+
+    def __post_init__(self) -> None:
+        edges = {name: np.asarray(values, dtype=np.float64) for name, values in self.edges.items()}
+        for name, values in edges.items():
+            if values.size < 2 or not (np.isfinite(values).all() and (np.diff(values) > 0).all()):
+                raise InputError(
+                    f"the edges of {name!r} must be two or more finite, rising numbers"
+                )
+        object.__setattr__(self, "edges", edges)
+        if self.cells is not None:
+            cells = np.asarray(self.cells, dtype=np.int64).ravel()
+            if len(cells) != math.prod(self.shape) or cells.min() < -1:
+                raise InputError(
+                    f"cells must give a bin, or -1, for each of the {math.prod(self.shape)} cells"
+                )
+            object.__setattr__(self, "cells", cells)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The grid's cells along each observable."""
+        return tuple(len(edges) - 1 for edges in self.edges.values())
+
+    @property
+    def bins(self) -> int:
+        """The number of bins."""
+        return math.prod(self.shape) if self.cells is None else int(self.cells.max()) + 1
+
+    def bin_of(self, events: Events) -> Ints:
+        """Each event's bin, or −1 if it fails the cut or lies outside the bins."""
+        inside = np.ones(len(events), dtype=np.bool_)
+        if self.cut is not None:
+            from topstat.events.expressions import passes
+
+            inside &= passes(events, self.cut)
+        cell = np.zeros(len(events), dtype=np.int64)
+        for (name, edges), size in zip(self.edges.items(), self.shape, strict=True):
+            place = np.searchsorted(edges, events.numbers(name), side="right") - 1
+            if not self.overflow:
+                inside &= (place >= 0) & (place < size)
+            cell = cell * size + np.clip(place, 0, size - 1)
+        return np.where(inside, cell if self.cells is None else self.cells[cell], -1)
+
+
+@dataclass(frozen=True)
+class PhysicalParameter:
+    """The quantity `name` = `reference` + `unit` × α, where α is the workspace's `parameter`."""
+
+    parameter: str
+    name: str
+    reference: float
+    unit: float
+
+    def __post_init__(self) -> None:
+        if not self.unit > 0:
+            raise InputError(f"the unit of {self.name} must be positive, not {self.unit:g}")
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """The contents of the `.bins.json` file beside a workspace."""
+
+    channels: Mapping[str, ChannelBinning] = field(default_factory=dict)
+    poi: PhysicalParameter | None = None
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The form that is stored as JSON."""
+        channels = {
+            name: {
+                # A list, since the order matters and tools reorder a JSON object's keys.
+                "axes": [{"name": x, "edges": e.tolist()} for x, e in channel.edges.items()],
+                "cut": channel.cut,
+                "cells": None if channel.cells is None else channel.cells.tolist(),
+                "overflow": channel.overflow,
+            }
+            for name, channel in self.channels.items()
+        }
+        poi = asdict(self.poi) if self.poi else None
+        return {
+            "format": FORMAT,
+            "channels": channels,
+            "poi": poi,
+            "provenance": {**self.provenance},
+        }
+
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        """The inverse of `to_dict`."""
+        check_format(content if isinstance(content, dict) else {})
+        stored = _StoredBinning.from_dict(content)
+        channels = {}
+        for name, channel in stored.channels.items():
+            edges = {axis.name: np.array(axis.edges) for axis in channel.axes}
+            cells = None if channel.cells is None else np.array(channel.cells)
+            with located(f"channel {name!r}"):
+                channels[name] = ChannelBinning(edges, channel.cut, cells, channel.overflow)
+        return cls(channels, stored.poi, stored.provenance)
+
+
+class _StoredAxis(Settings):
+    name: str
+    edges: list[float]
+
+
+class _StoredChannel(Settings):
+    axes: list[_StoredAxis]
+    cut: str | None = None
+    cells: list[int] | None = None
+    overflow: bool = False
+
+
+class _StoredBinning(Settings):
+    format: int
+    channels: dict[str, _StoredChannel]
+    poi: PhysicalParameter | None = None
+    provenance: dict[str, Any]

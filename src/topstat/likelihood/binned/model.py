@@ -1,0 +1,263 @@
+"""The likelihood of a pyhf workspace."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from topstat.arrays import Bools, Floats, Ints
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.binned import curvature, inverse  # noqa: F401 (they register hooks)
+from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.likelihood.binned.checks import Spec
+from topstat.likelihood.binned.configuration import configure
+from topstat.likelihood.binned.interpolation import Interpolation
+from topstat.likelihood.binned.lanes import WIDTH, zeros
+from topstat.likelihood.binned.layout import lay_out
+from topstat.likelihood.binned.rates import ZERO_RATE
+from topstat.likelihood.binned.state import BinnedKernel, new_kernel
+from topstat.likelihood.binned.value import fill_rates, fill_saturated
+
+if TYPE_CHECKING:
+    from topstat.likelihood.binned.workspace import Workspace
+
+
+class BinnedModel(Likelihood[Floats, Ints]):
+    """One measurement of a workspace; make it with `Workspace.model`.
+
+    A batch of datasets is an array with a row per dataset: the bins' counts and then the
+    auxiliary data, in pyhf's order. `channels` gives each channel's slice of a row.
+    """
+
+    def __init__(self, workspace: "Workspace", config: Spec, interpolation: Interpolation) -> None:
+        channels = sorted(workspace.spec["channels"], key=lambda channel: channel["name"])
+        physical = workspace.binning.poi if workspace.binning else None
+        self.workspace, self._interpolation = workspace, interpolation
+        self._configuration = configure(channels, config, physical)
+        self.parameters = self._configuration.parameters
+        self._layout = lay_out(channels, self._configuration.first, len(self.parameters))
+        self.channels: dict[str, slice] = {}
+        self.bins = 0
+        for name, size in workspace.channels.items():
+            self.channels[name] = slice(self.bins, self.bins + size)
+            self.bins += size
+        self._in_use = np.arange(WIDTH) < np.diff(self._layout.blocks.first_bin)[:, None]
+        self._can_rise, self._can_sink = self._reach()
+
+    def __repr__(self) -> str:
+        return (
+            f"<BinnedModel: {len(self.channels)} channels, {self.bins} bins, "
+            f"{len(self.parameters)} parameters, POI {self.parameters.poi}>"
+        )
+
+    def kernel(self, datasets: Floats) -> BinnedKernel:
+        rows = self._checked(datasets)
+        can_sink = zeros(*self._in_use.shape)
+        can_sink[self._in_use] = self._can_sink | self._has_negative_factor()
+        return new_kernel(self._layout, self._configuration, self._interpolation, can_sink, rows)
+
+    def expected(self, values: Floats) -> Floats:
+        """The expected counts, followed by the expected auxiliary data."""
+        rates = self._rates(values).point.rate[self._in_use]
+        return np.concatenate([_flushed(rates), self.auxiliary(values, 1, None)[0]])
+
+    def yields(self, values: Floats) -> dict[str, dict[str, Floats]]:
+        """The expected counts by channel and sample."""
+        part_rates = _flushed(self._rates(values).point.part_rate)
+        yields: dict[str, dict[str, Floats]] = {}
+        first = 0
+        for (name, bins), templates in zip(
+            self.channels.items(), self._layout.templates, strict=True
+        ):
+            size = bins.stop - bins.start
+            last = first + len(templates) * len(range(0, size, WIDTH))
+            rates = part_rates[first:last].reshape(-1, len(templates), WIDTH)
+            samples = yields[name] = {}
+            for i, template in enumerate(templates):
+                samples[template.name] = samples.get(template.name, 0) + rates[:, i].ravel()[:size]
+            first = last
+        return yields
+
+    def saturated(self, datasets: Floats) -> Floats:
+        """Each dataset's −2 ln L if every count and auxiliary datum equalled its expectation."""
+        kernel = self.kernel(datasets)
+        out = np.empty(len(kernel.datasets))
+        fill_saturated(kernel, out)
+        return out
+
+    def prefit(self) -> tuple[Floats, Floats]:
+        """Each parameter's constraint, as centre and width; NaN where there is none."""
+        setup = self._configuration
+        constraints = setup.constraints
+        centre, width = np.full((2, len(self.parameters)), np.nan)
+        centre[constraints.parameter] = setup.auxiliary / constraints.factor
+        width[constraints.parameter] = constraints.width
+        return setup.origin + setup.unit * centre, setup.unit * width
+
+    def one_sigma(self, name: str) -> tuple[float, float]:
+        """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
+        parameters, (centre, width) = self.parameters, self.prefit()
+        i = parameters.index(name)
+        if not parameters.constrained[i]:
+            raise InputError(f"{name} has no constraint, so it has no ±1σ values")
+        ends = centre[i] - width[i], centre[i] + width[i]
+        low, high = np.clip(ends, parameters.lower[i], parameters.upper[i]).tolist()
+        return low, high
+
+    def observed(self, events: Events | None = None) -> Floats:
+        auxiliary = self._configuration.auxiliary[None]
+        if events is None:
+            counts = {entry["name"]: entry["data"] for entry in self.workspace.spec["observations"]}
+            dataset = np.concatenate([*(counts[name] for name in self.channels), auxiliary[0]])[
+                None
+            ]
+        else:
+            whole = Draws.whole(len(events), events.weights)
+            dataset = self.gather(self.encode(events), whole, auxiliary)
+        with self.workspace.named():
+            for i in np.flatnonzero((dataset[0, : self.bins] > 0) & ~self._can_rise).tolist():
+                raise InputError(
+                    f"{self.bin_name(i)} has {dataset[0, i]:g} observed events, but no sample "
+                    "can have any there; merge it with a neighbour, or add the missing process"
+                )
+        return dataset
+
+    def asimov(self, truth: Floats) -> Floats:
+        expected = self.expected(truth)
+        with self.workspace.named():
+            for i in np.flatnonzero(~(expected[: self.bins] >= 0)).tolist():
+                raise InputError(
+                    f"{self.bin_name(i)} expects {expected[i]:g} events at these parameter "
+                    "values, so no data can be generated; choose others, or merge the bin"
+                )
+        return expected[None]
+
+    def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> Floats:
+        counts = rng.poisson(self.asimov(truth)[0, : self.bins], (toys, self.bins))
+        return np.hstack([counts, self.auxiliary(truth, toys, rng)])
+
+    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
+        setup = self._configuration
+        parameter, poisson, factor, width, _ = setup.constraints
+        mean = factor * ((self._values(truth) - setup.origin) / setup.unit)[parameter]
+        data = np.tile(mean, (toys, 1))
+        if rng is not None:
+            if not poisson.all():
+                data += width * rng.standard_normal(data.shape)
+            data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
+        return data
+
+    def encode(self, events: Events) -> Ints:
+        """Each event's bins, or −1: an array with as many rows as one event has channels."""
+        found = np.full((1, len(events)), -1, dtype=np.int32)
+        filled = np.zeros(len(events), dtype=np.intp)
+        for name, bins in self.channels.items():
+            place = self._binning(name).bin_of(events)
+            inside = np.flatnonzero(place >= 0)
+            if (filled[inside] == len(found)).any():
+                found = np.vstack([found, np.full_like(found[:1], -1)])
+            found[filled[inside], inside] = bins.start + place[inside]
+            filled[inside] += 1
+        return found
+
+    def gather(self, encoded: Ints, draws: Draws, auxiliary: Floats) -> Floats:
+        # Each dataset has one extra bin, its first, for the events that are in no bin.
+        size = self.bins + 1
+        first_bin = np.repeat(np.arange(len(draws)) * size + 1, np.diff(draws.offsets))
+        counts = np.zeros(len(draws) * size)
+        for bins in encoded:
+            counts += np.bincount(first_bin + bins[draws.rows], draws.weights, len(counts))
+        return np.hstack([counts.reshape(-1, size)[:, 1:], auxiliary])
+
+    def log_rates(self, encoded: Ints, values: Floats) -> Floats:
+        logs = np.log(np.maximum(self.expected(values)[: self.bins], ZERO_RATE))
+        return np.append(logs, 0.0)[encoded].sum(axis=0)
+
+    def data_points(self, dataset: Floats) -> float:
+        return float(np.shape(dataset)[1])
+
+    def compare(self, dataset: Floats, values: Floats) -> list[Any]:
+        from topstat.plotting.comparison import Comparison
+
+        binning = self.workspace.binning.channels if self.workspace.binning else {}
+        comparisons = []
+        for name, samples in self.yields(values).items():
+            data = self._checked(dataset)[0, self.channels[name]]
+            observable, edges = "bin", np.arange(len(data) + 1) - 0.5
+            if (
+                name in binning
+                and binning[name].shape == data.shape
+                and binning[name].cells is None
+            ):
+                ((observable, edges),) = binning[name].edges.items()
+            comparisons.append(Comparison(name, observable, edges, data, samples))
+        return comparisons
+
+    def bin_name(self, index: int) -> str:
+        """A bin's place in words, from its position in a dataset."""
+        name = next(name for name, bins in self.channels.items() if index < bins.stop)
+        return f"bin {index - self.channels[name].start} of channel {name!r}"
+
+    def _values(self, values: Any) -> Floats:
+        array = np.array(values, dtype=np.float64)
+        if array.shape != (len(self.parameters),):
+            raise InputError(f"expected {len(self.parameters)} parameter values, got {array.size}")
+        return array
+
+    def _checked(self, datasets: Any) -> Floats:
+        rows = np.require(datasets, np.float64, ["C", "W"])
+        poisson = self._configuration.constraints.poisson
+        if rows.ndim != 2 or rows.shape[1] != self.bins + len(poisson):
+            raise InputError(
+                f"expected a row per dataset, of {self.bins} counts and {len(poisson)} auxiliary "
+                f"data, but got an array of shape {rows.shape}"
+            )
+        if not np.isfinite(rows).all():
+            raise InputError("the data must be finite numbers, not NaN or infinity")
+        negative = (rows < 0).any(axis=0) if rows.min(initial=0.0) < 0 else np.zeros(0, np.bool_)
+        for i in np.flatnonzero(negative).tolist():
+            if i < self.bins or poisson[i - self.bins]:
+                place = self.bin_name(i) if i < self.bins else "a shapesys constraint"
+                raise InputError(f"{place} has a negative count; a Poisson likelihood has none")
+        return rows
+
+    def _rates(self, values: Floats) -> BinnedKernel:
+        kernel = self.kernel(np.empty((0, self.bins + len(self._configuration.auxiliary))))
+        fill_rates(kernel, self._values(values))
+        return kernel
+
+    def _reach(self) -> tuple[Bools, Bools]:
+        """The bins whose rate can be above zero, and those whose rate can be below."""
+        rise, sink = np.zeros((2, self.bins), dtype=np.bool_)
+        for bins, templates in zip(self.channels.values(), self._layout.templates, strict=True):
+            for template in templates:
+                shifts = np.reshape(list(template.histosys.values()), (-1, len(template.nominal)))
+                shifted = shifts.any(axis=0)
+                rise[bins] |= shifted | (template.nominal > 0)
+                sink[bins] |= shifted | (template.nominal < 0)
+        return rise, sink
+
+    def _has_negative_factor(self) -> Bools:
+        """The bins of samples with a factor that the bounds allow to be negative."""
+        negative = self.parameters.lower < self._configuration.origin
+        found = np.zeros(self.bins, dtype=np.bool_)
+        for bins, templates in zip(self.channels.values(), self._layout.templates, strict=True):
+            for template in templates:
+                if any(negative[i] for i in (*template.factors, *template.layers)):
+                    found[bins] |= template.nominal != 0
+        return found
+
+    def _binning(self, channel: str) -> ChannelBinning:
+        binning = self.workspace.binning
+        with self.workspace.named():
+            if binning is None or channel not in binning.channels:
+                raise InputError(
+                    f"events cannot be put into the bins of channel {channel!r}: a workspace holds "
+                    "no bin edges, and no .bins.json file beside it gives them"
+                )
+        return binning.channels[channel]
+
+
+def _flushed(rates: Floats) -> Floats:
+    return np.where(np.abs(rates) < ZERO_RATE, 0.0, rates)

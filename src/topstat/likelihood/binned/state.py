@@ -1,0 +1,167 @@
+"""The binned kernel: a model's arrays, a batch of datasets, and one thread's scratch space.
+
+Arrays that are read as `Lanes` from any position have eight spare entries at the end.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from topstat.arrays import Floats, Ints
+from topstat.likelihood.binned.configuration import Configuration, Constraints
+from topstat.likelihood.binned.interpolation import Interpolation
+from topstat.likelihood.binned.lanes import WIDTH, groups, zeros
+from topstat.likelihood.binned.layout import Blocks, Layout, Parts, Samples
+from topstat.likelihood.binned.matrices import Factor, new_factor
+
+
+class Dataset(NamedTuple):
+    """The current dataset."""
+
+    counts: Floats  # [block, lane]
+    centre: Floats  # by parameter: the θ at which its constraint peaks
+    saturated: Floats  # one entry
+
+
+class Point(NamedTuple):
+    """What `evaluate` leaves for the derivatives. L stands for −2 ln L, and ν for a bin's rate."""
+
+    theta: Floats  # by parameter, in pyhf's units
+    gradient: Floats  # by parameter
+    constraint_curvature: Floats  # by parameter
+    alpha: Floats  # by column
+    even: Floats  # [derivative, column]: the histosys φ
+    scale: Floats  # by sample: the product F of its factors
+    log_slope: Floats  # [sample, column]: F′/F
+    bend: Floats  # [sample, column]: F″/F
+    multiplier: Floats  # [part, lane]: F times the local parameters
+    part_rate: Floats  # [part, lane]
+    rate: Floats  # [block, lane]
+    residual: Floats  # [block, lane]: ∂L/∂ν
+    weight: Floats  # [block, lane]: ∂²L/∂ν²
+    pull: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
+    by_column: Floats  # [column, lane]: sums in the making
+
+
+class Curvature(NamedTuple):
+    """The Hessian's pieces. After elimination, the local ones hold its factors."""
+
+    diagonal: Floats  # by parameter: constraints and damping
+    free: Floats  # by parameter, as 0 or 1
+    vector: Floats  # by parameter
+    shared_vector: Floats  # by column
+    local: Floats  # [layer, earlier or same layer of its block, lane]
+    local_vector: Floats  # [layer, lane]
+    mixture: Floats  # [layer of a block, part of a block, lane]
+    amount: Floats  # [part of a block, lane]
+    jacobian: Floats  # [bin, column]
+    bin_weight: Floats  # by bin
+    coupling: Floats  # [local parameter, column]
+    coupling_weight: Floats  # by local parameter
+    cross: Floats  # [sample, column]
+    ones: Floats  # by sample
+    twos: Floats  # by sample
+
+
+class BinnedKernel(NamedTuple):
+    """See `likelihood.hooks`."""
+
+    shared: Ints
+    shaped: int
+    samples: Samples
+    blocks: Blocks
+    parts: Parts
+    interpolation: Interpolation
+    origin: Floats
+    unit: Floats
+    per_unit: Floats
+    constraints: Constraints
+    precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
+    counted: Ints  # the constraints that are Poisson
+    can_sink: Floats  # [block, lane]: 1 where the rate can become negative
+    softness: Floats  # one entry
+    datasets: Floats
+    dataset: Dataset
+    point: Point
+    curvature: Curvature
+    factor: Factor
+
+
+def new_kernel(
+    layout: Layout,
+    configuration: Configuration,
+    interpolation: Interpolation,
+    can_sink: Floats,
+    datasets: Floats,
+) -> BinnedKernel:
+    """A kernel with fresh scratch arrays."""
+    constraints, count = configuration.constraints, len(configuration.unit)
+    precision = zeros(count + WIDTH)
+    precision[constraints.parameter] = np.where(constraints.poisson, 0.0, constraints.width**-2)
+    return BinnedKernel(
+        shared=layout.shared,
+        shaped=layout.shaped,
+        samples=layout.samples,
+        blocks=layout.blocks,
+        parts=layout.parts,
+        interpolation=interpolation,
+        origin=configuration.origin,
+        unit=configuration.unit,
+        per_unit=1 / configuration.unit,
+        constraints=constraints,
+        precision=precision,
+        counted=np.flatnonzero(constraints.poisson).astype(np.uint32),
+        can_sink=can_sink,
+        softness=np.ones(1),
+        datasets=datasets,
+        dataset=Dataset(zeros(*can_sink.shape), zeros(count + WIDTH), np.zeros(1)),
+        point=_new_point(layout, count + WIDTH),
+        curvature=_new_curvature(layout, count + WIDTH),
+        factor=new_factor(len(layout.shared)),
+    )
+
+
+def _new_point(layout: Layout, parameters: int) -> Point:
+    columns = groups(len(layout.shared)) * WIDTH
+    samples, blocks = len(layout.samples.first_factor) - 1, len(layout.blocks.first_sample)
+    return Point(
+        theta=zeros(parameters),
+        gradient=zeros(parameters),
+        constraint_curvature=zeros(parameters),
+        alpha=zeros(columns),
+        even=zeros(3, columns),
+        scale=zeros(samples),
+        log_slope=zeros(samples, columns),
+        bend=zeros(samples, columns),
+        multiplier=zeros(*layout.parts.nominal.shape),
+        part_rate=zeros(*layout.parts.nominal.shape),
+        rate=zeros(blocks, WIDTH),
+        residual=zeros(blocks, WIDTH),
+        weight=zeros(blocks, WIDTH),
+        pull=zeros(samples, WIDTH),
+        by_column=zeros(columns, WIDTH),
+    )
+
+
+def _new_curvature(layout: Layout, parameters: int) -> Curvature:
+    blocks, columns = layout.blocks, groups(len(layout.shared)) * WIDTH
+    samples, layers = len(layout.samples.first_factor) - 1, len(blocks.layer_parameter)
+    bins, locals_ = int(blocks.first_bin[-1]) + WIDTH, int(blocks.layer_row[-1]) + WIDTH
+    most_parts, most_layers = int(np.diff(blocks.first_part).max()), layout.parts.carries.shape[1]
+    return Curvature(
+        diagonal=zeros(parameters),
+        free=zeros(parameters),
+        vector=zeros(parameters),
+        shared_vector=zeros(columns),
+        local=zeros(layers, most_layers, WIDTH),
+        local_vector=zeros(layers, WIDTH),
+        mixture=zeros(most_layers, most_parts, WIDTH),
+        amount=zeros(most_parts, WIDTH),
+        jacobian=zeros(bins, columns),
+        bin_weight=zeros(bins),
+        coupling=zeros(locals_, columns),
+        coupling_weight=zeros(locals_),
+        cross=zeros(samples, columns),
+        ones=np.ones(samples),
+        twos=np.full(samples, 2.0),
+    )

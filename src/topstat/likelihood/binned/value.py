@@ -1,0 +1,184 @@
+"""The binned −2 ln L and its gradient.
+
+It is summed as the saturated model's value plus each term's excess over that, which keeps
+differences precise however large the counts. A bin adds 2 (ν − n − n ln(ν/n)).
+
+A bin with no events would reward a negative ν without limit. Below a floor just above zero it
+therefore also adds a steep parabola, the wall.
+"""
+
+import math
+
+from topstat.arrays import Bools, Floats
+from topstat.compiled import entry_point, inlined, kernel
+from topstat.likelihood import hooks
+from topstat.likelihood.binned.lanes import (
+    WIDTH,
+    Lanes,
+    add,
+    head,
+    load,
+    log,
+    spread,
+    store,
+    total,
+    where_less,
+)
+from topstat.likelihood.binned.rates import (
+    ZERO_RATE,
+    block_rate,
+    layer_rate,
+    layer_values,
+    set_point,
+    shift_slope,
+    span,
+)
+from topstat.likelihood.binned.state import BinnedKernel
+
+_FLOOR = 1e-6
+_STIFFNESS = 1e8
+_STIRLING_FROM = 15.0
+
+
+@kernel
+def _saturated_poisson(count: float) -> float:
+    """−2 ln Poisson(n | n), by Stirling's series where the direct form would cancel."""
+    if count < _STIRLING_FROM:
+        return 2.0 * (count + math.lgamma(count + 1.0) - count * math.log(count)) if count else 0.0
+    x = 1.0 / (count * count)
+    series = 1 / 6 - x * (1 / 180 - x * (1 / 630 - x / 840))
+    return math.log(2.0 * math.pi * count) + series / count
+
+
+@hooks.implements(hooks.select, BinnedKernel)
+def _select(model: BinnedKernel, dataset: int) -> None:
+    data, constraints, current = model.datasets[dataset], model.constraints, model.dataset
+    saturated = constraints.normalisation
+    for block in range(len(current.counts)):
+        first, bins = span(model.blocks.first_bin, block)
+        for lane in range(bins):
+            current.counts[block, lane] = data[first + lane]
+            saturated += _saturated_poisson(data[first + lane])
+    first = len(data) - len(constraints.parameter)
+    for i in range(len(constraints.parameter)):
+        current.centre[constraints.parameter[i]] = data[first + i] / constraints.factor[i]
+        if constraints.poisson[i]:
+            saturated += _saturated_poisson(data[first + i])
+    current.saturated[0] = saturated
+
+
+@hooks.implements(hooks.propose_start, BinnedKernel)
+def _propose_start(model: BinnedKernel, attempt: int, x: Floats, fixed: Bools) -> bool:
+    return attempt == 0
+
+
+@hooks.implements(hooks.evaluate, BinnedKernel)
+def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats) -> float:
+    point = model.point
+    set_point(model, x)
+    value = _constraint_terms(model, len(x))
+    for sample in range(len(point.pull)):
+        store(point.pull, sample, 0.0)
+    for column in range(model.shaped):
+        store(point.by_column, column, 0.0)
+    terms = spread(0.0)
+    for block in range(len(point.rate)):
+        terms += _bin_terms(model, block, block_rate(model, block))
+        _add_block_gradient(model, block)
+    _add_shared_gradient(model)
+    for i in range(len(x)):
+        gradient[i] = point.gradient[i] * model.per_unit[i]
+    value += total(terms) + model.dataset.saturated[0]
+    return value if math.isfinite(value) else math.inf
+
+
+@inlined
+def _constraint_terms(model: BinnedKernel, parameters: int) -> float:
+    """The constraints' excess. Starts the gradient and fills `constraint_curvature`."""
+    point, centres = model.point, model.dataset.centre
+    squares = spread(0.0)
+    for i in range(0, parameters, WIDTH):
+        miss, precision = load(point.theta, i) - load(centres, i), load(model.precision, i)
+        squares += precision * miss * miss
+        store(point.gradient, i, 2.0 * precision * miss)
+        store(point.constraint_curvature, i, 2.0 * precision)
+    value = total(squares)
+    for constraint in model.counted:
+        i, twice = (
+            model.constraints.parameter[constraint],
+            2.0 * model.constraints.factor[constraint],
+        )
+        theta, centre = point.theta[i], centres[i]
+        value += twice * (theta - centre) if theta >= 0.0 else math.inf
+        point.gradient[i] = twice
+        if centre > 0.0:
+            ratio = centre / theta
+            value += twice * centre * math.log(ratio)
+            point.gradient[i] = twice * (1.0 - ratio)
+            point.constraint_curvature[i] = twice * ratio / theta
+    return value
+
+
+@inlined
+def _bin_terms(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
+    """A block's excess. Fills its `residual` and `weight`."""
+    count, softness = load(model.dataset.counts, block), model.softness[0]
+    inverse = where_less(0.0, count, 1.0 / rate, 0.0)
+    ratio = count * inverse
+    seen = where_less(ZERO_RATE, rate, count * log(ratio), math.inf)
+    depth = _FLOOR * load(model.can_sink, block) - rate
+    wall = where_less(0.0, count, 0.0, where_less(0.0, depth, _STIFFNESS / softness, 0.0))
+    store(model.point.residual, block, 2.0 * (1.0 - ratio - wall * depth))
+    store(model.point.weight, block, 2.0 * (ratio * inverse + wall))
+    return 2.0 * (rate - count + where_less(0.0, count, seen, 0.0)) + wall * depth * depth
+
+
+@inlined
+def _add_block_gradient(model: BinnedKernel, block: int) -> None:
+    blocks, parts, point = model.blocks, model.parts, model.point
+    residual = load(point.residual, block)
+    first_part, count = span(blocks.first_part, block)
+    for i in range(count):
+        part = first_part + i
+        add(point.pull, blocks.first_sample[block] + i, residual * load(point.part_rate, part))
+        reach = residual * load(point.multiplier, part)
+        for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
+            add(point.by_column, parts.histosys_column[entry], reach * shift_slope(model, entry))
+    _, bins = span(blocks.first_bin, block)
+    first_layer, layers = span(blocks.first_layer, block)
+    for layer in range(layers):
+        slope = layer_rate(model, block, layer, layer) / layer_values(
+            model, first_layer + layer, bins
+        )
+        parameter = blocks.layer_parameter[first_layer + layer]
+        add(point.gradient, parameter, head(residual * slope, bins, 0.0))
+
+
+@inlined
+def _add_shared_gradient(model: BinnedKernel) -> None:
+    point, sums = model.point, model.curvature.shared_vector
+    for column in range(0, len(sums), WIDTH):
+        store(sums, column, 0.0)
+    for sample in range(len(point.pull)):
+        pull = total(load(point.pull, sample))
+        for column in range(0, len(sums), WIDTH):
+            add(sums, column, load(point.log_slope, (sample, column)) * pull)
+    for column in range(len(model.shared)):
+        shape = total(load(point.by_column, column)) if column < model.shaped else 0.0
+        point.gradient[model.shared[column]] += sums[column] + shape
+
+
+@entry_point("likelihood")
+def fill_rates(model: BinnedKernel, x: Floats) -> None:
+    """Compute `point.rate` and `point.part_rate`."""
+    set_point(model, x)
+    for block in range(len(model.point.rate)):
+        block_rate(model, block)
+
+
+@entry_point("likelihood")
+def fill_saturated(model: BinnedKernel, out: Floats) -> None:
+    """Write each dataset's saturated −2 ln L."""
+    for dataset in range(len(out)):
+        hooks.select(model, dataset)
+        out[dataset] = model.dataset.saturated[0]

@@ -1,0 +1,131 @@
+"""A checked pyhf workspace."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from topstat.errors import InputError, located, unknown_name
+from topstat.likelihood.binned.binning import Binning
+from topstat.likelihood.binned.checks import check_workspace
+from topstat.likelihood.binned.interpolation import HistosysCode, NormsysCode, interpolation_of
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.patches import apply_patch
+from topstat.storage.files import AnyPath, atomic_file, read_json, write_json
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """A pyhf JSON workspace that has passed pyhf's schema and topstat's own checks.
+
+    `binning` says how events fall into the bins. `path` is the file that messages name.
+    """
+
+    spec: dict[str, Any]
+    binning: Binning | None = None
+    path: Path | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        with self.named():
+            check_workspace(self.spec)
+            self._check_binning()
+
+    def __repr__(self) -> str:
+        return f"<Workspace: {', '.join(f'{c} ({n} bins)' for c, n in self.channels.items())}>"
+
+    @classmethod
+    def load(cls, path: AnyPath) -> Self:
+        """Read a workspace, and the `.bins.json` file beside it if there is one."""
+        spec, binning, beside = read_json(path), None, binning_path(path)
+        if beside.exists():
+            content = read_json(beside)
+            with located(beside):
+                binning = Binning.from_dict(content)
+        return cls(spec, binning, path=Path(path))
+
+    def save(self, path: AnyPath) -> None:
+        """Write the workspace, and its binning beside it."""
+        # `spec` is a plain dictionary, and may have been edited since it was checked.
+        checked = replace(self)
+        with atomic_file(path) as draft:
+            write_json(draft, checked.spec)
+            if self.binning is None:
+                binning_path(path).unlink(missing_ok=True)
+            else:
+                write_json(binning_path(path), self.binning.to_dict())
+
+    @property
+    def channels(self) -> dict[str, int]:
+        """Each channel's number of bins, in pyhf's order."""
+        sizes = {c["name"]: len(c["samples"][0]["data"]) for c in self.spec["channels"]}
+        return dict(sorted(sizes.items()))
+
+    @property
+    def measurements(self) -> list[str]:
+        """The measurements' names. The first is the default."""
+        return [measurement["name"] for measurement in self.spec["measurements"]]
+
+    def patched(self, file: AnyPath, name: str | None = None) -> Self:
+        """This workspace after a JSON patch, or after the patch `name` of a PatchSet."""
+        content = read_json(file)
+        with located(file):
+            return replace(self, spec=apply_patch(self.spec, content, name))
+
+    def without_channels(self, names: Iterable[str]) -> Self:
+        """This workspace with some channels left out."""
+        dropped = set(names)
+        if not dropped:
+            return self
+        with self.named():
+            if unknown := sorted(dropped - self.channels.keys()):
+                raise unknown_name("channel", unknown[0], self.channels)
+            if dropped == self.channels.keys():
+                raise InputError("dropping every channel leaves nothing to fit")
+        spec, binning = dict(self.spec), self.binning
+        for key in ("channels", "observations"):
+            spec[key] = [entry for entry in spec[key] if entry["name"] not in dropped]
+        if binning is not None:
+            kept = {name: bins for name, bins in binning.channels.items() if name not in dropped}
+            binning = replace(binning, channels=kept)
+        return replace(self, spec=spec, binning=binning)
+
+    def model(
+        self,
+        measurement: str | None = None,
+        poi: str | None = None,
+        *,
+        histosys: HistosysCode = "code4p",
+        normsys: NormsysCode = "code4",
+    ) -> BinnedModel:
+        """The likelihood of one measurement, with pyhf's interpolation codes.
+
+        A declared POI that no sample uses leaves the model without one.
+        """
+        interpolation = interpolation_of(histosys, normsys)
+        with self.named():
+            if measurement is not None and measurement not in self.measurements:
+                raise unknown_name("measurement", measurement, self.measurements)
+            index = 0 if measurement is None else self.measurements.index(measurement)
+            config = self.spec["measurements"][index]["config"]
+            model = BinnedModel(self, config, interpolation)
+            return model if poi is None else model.with_parameters(model.parameters.with_poi(poi))
+
+    def named(self) -> AbstractContextManager[None]:
+        """A context that puts the workspace's file, if it has one, in front of an InputError."""
+        return nullcontext() if self.path is None else located(self.path)
+
+    def _check_binning(self) -> None:
+        sizes = self.channels
+        for name, channel in self.binning.channels.items() if self.binning else ():
+            if channel.bins != sizes.get(name):
+                raise InputError(
+                    f"its binning gives channel {name!r} {channel.bins} bins, but the workspace "
+                    f"has {sizes.get(name, 'no such channel')}; remake or remove its .bins.json"
+                )
+
+
+def binning_path(workspace: AnyPath) -> Path:
+    """Where a workspace's binning is stored."""
+    path = Path(workspace)
+    return path.parent / f"{path.stem}.bins.json"
