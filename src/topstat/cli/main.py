@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from topstat.cli.simulate import simulate
 from topstat.errors import InputError
 
 app = typer.Typer(
@@ -18,6 +19,9 @@ app = typer.Typer(
 @app.callback()
 def _group() -> None:
     pass
+
+
+app.command()(simulate)
 
 
 def main(arguments: list[str] | None = None) -> None:

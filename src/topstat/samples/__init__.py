@@ -1,0 +1,1 @@
+"""The simulated samples that come with topstat."""
