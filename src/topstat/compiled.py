@@ -9,6 +9,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,9 +24,40 @@ _ARITHMETIC: dict[str, Any] = {
 KERNEL_OPTIONS: dict[str, Any] = {
     **_ARITHMETIC,
     "_nrt": False,
+    # Unless this is set, a kernel inherits it from its first caller.
+    "forceinline": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
 }
+
+
+@intrinsic
+def stay_separate(typing_context: Any) -> Any:
+    """Stop LLVM from copying the calling kernel into each of its callers.
+
+    It would copy even large kernels that take many arrays, and then compile for minutes.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        builder.function.attributes.add("noinline")
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+@intrinsic
+def reference(typing_context: Any, value: Any) -> Any:
+    """A pointer to a copy of `value`, valid until the caller returns. Read it with `[0]`.
+
+    Passing a tuple of arrays by value copies seven words or more for each array.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        slot = cgutils.alloca_once(builder, context.get_data_type(value))
+        context.pack_value(builder, value, arguments[0], slot)
+        return slot
+
+    return types.CPointer(value)(value), generate
 
 
 def kernel(function: Function) -> Function:
@@ -33,7 +67,7 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A `kernel` that is small or hot enough to be merged into its callers."""
-    return cast(Function, numba.njit(forceinline=True, **KERNEL_OPTIONS)(function))
+    return cast(Function, numba.njit(**{**KERNEL_OPTIONS, "forceinline": True})(function))
 
 
 def entry_point(*packages: str) -> Callable[[Function], Function]:

@@ -4,13 +4,18 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sized
 from dataclasses import dataclass
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import numpy as np
 
 from topstat.arrays import Floats, Ints
+from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.parameters import Parameters
+from topstat.plotting.comparison import Comparison
+
+if TYPE_CHECKING:
+    from topstat.likelihood.cost import Cost
 
 Datasets = TypeVar("Datasets", bound=Sized)
 Encoded = TypeVar("Encoded")
@@ -50,6 +55,11 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """Starting values by name, as iminuit takes them."""
         return dict(zip(self.parameters.names, self.parameters.start.tolist(), strict=True))
 
+    @property
+    @abstractmethod
+    def observables(self) -> list[str]:
+        """The columns of an event on which its term in the likelihood depends."""
+
     def with_parameters(self, parameters: Parameters) -> Self:
         """This model with other starts, bounds, fixed flags or parameter of interest."""
         changed = copy.copy(self)
@@ -88,10 +98,33 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     def log_rates(self, encoded: Encoded, values: Floats) -> Floats:
         """Each row's term in ln L at these parameter values, and zero for masked rows."""
 
-    def pool_truth(self, encoded: Encoded, expected: Floats, processes: Ints) -> dict[str, float]:
-        """The true values that follow from a pool's make-up, such as background fractions.
+    def pool_truth(
+        self, encoded: Encoded, expected: Floats, processes: Ints, values: Floats
+    ) -> Floats:
+        """`values`, with those that follow from a pool's make-up, such as fractions, filled in.
 
         A toy holds row i `expected[i]` times on average. Process 0 is the signal, and the
         backgrounds follow in the model's order.
         """
-        return {}
+        return values
+
+    def cost(self, data: Any = None) -> "Cost":
+        """−2 ln L as an iminuit cost, for events, one dataset, or the model's observations."""
+        from topstat.likelihood.cost import Cost
+
+        return Cost(self, self.as_dataset(data))
+
+    def as_dataset(self, data: Any) -> Datasets:
+        """One dataset, from events, from the model's observations, or as it is."""
+        dataset = self.observed(data) if data is None or isinstance(data, Events) else data
+        if len(dataset) != 1:
+            raise InputError(f"expected Events or a batch of one dataset, got {len(dataset)}")
+        return dataset
+
+    @abstractmethod
+    def data_points(self, dataset: Datasets) -> float:
+        """iminuit's `ndata`: the bins and constraints, or infinity if unbinned."""
+
+    @abstractmethod
+    def compare(self, dataset: Datasets, values: Floats) -> list[Comparison]:
+        """One dataset beside the model's expectation, for drawing."""

@@ -3,6 +3,8 @@
 A likelihood's kernel is a NamedTuple. It registers a function for each hook below with
 `implements`, and numba picks among them by the tuple's class. The kernel keeps the current
 dataset and the last point's derivatives in its own scratch arrays, so it serves one thread.
+
+Callers pass `compiled.reference(kernel)`; the registered function receives the kernel itself.
 """
 
 from collections.abc import Callable
@@ -11,7 +13,7 @@ from typing import Any
 from numba.extending import overload
 
 from topstat.arrays import Bools, Floats
-from topstat.compiled import KERNEL_OPTIONS, Function
+from topstat.compiled import KERNEL_OPTIONS, Function, inlined, stay_separate
 
 
 def select(model: Any, dataset: int) -> None:
@@ -54,8 +56,15 @@ def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Functi
     """Register the decorated function as `hook` for one class of kernel."""
 
     def register(function: Function) -> Function:
+        compiled = inlined(function)
+
+        def by_reference(model: Any, *arguments: Any) -> Any:
+            stay_separate()
+            return compiled(model[0], *arguments)
+
         def choose(model: Any, *_: Any) -> Any:
-            return function if getattr(model, "instance_class", None) is kernel_class else None
+            held = getattr(model, "dtype", None)
+            return by_reference if getattr(held, "instance_class", None) is kernel_class else None
 
         overload(hook, jit_options=KERNEL_OPTIONS, strict=False)(choose)
         return function

@@ -1,7 +1,9 @@
 """What a method gives to the unbinned likelihood: a curve for each event."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -62,3 +64,16 @@ class Density(ABC):
     @abstractmethod
     def log_density(self, events: Events) -> Floats:
         """An array of shape (events, *nodes), for events within `ranges`."""
+
+    def within(self, ranges: Mapping[str, tuple[float, float]]) -> "Density":
+        """This density, normalised over narrower ranges."""
+        if dict(ranges) != self.ranges:
+            raise InputError(
+                f"signal and backgrounds must share their ranges, but {type(self).__name__} "
+                f"has {self.ranges} and cannot be narrowed to {dict(ranges)}"
+            )
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON from which the class's `from_dict` rebuilds this density."""
+        raise InputError(f"a {type(self).__name__} cannot be saved: it has no to_dict method")

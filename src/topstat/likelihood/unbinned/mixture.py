@@ -1,0 +1,239 @@
+"""The unbinned likelihood."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from topstat.arrays import Floats, Ints
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.unbinned import splines
+from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assemble
+from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.likelihood.unbinned.lattice import ASSIGNED, Lattice
+from topstat.likelihood.unbinned.layout import UnbinnedKernel
+from topstat.likelihood.unbinned.subsample import Amount, AmountLike, Subsample, as_amount
+from topstat.plotting.comparison import Comparison
+
+_ENCODING_CHUNK = 8192
+_MOST_OUTSIDE = 0.2
+
+
+class Mixture(Likelihood[UnbinnedDatasets, Curves]):
+    """An unbinned likelihood: signal plus backgrounds, in one or more subsamples.
+
+    Give either `background_fraction` or, for an extended likelihood, `yields` (of "signal"
+    and of each background). Each is `(value, error)` for a Gaussian constraint,
+    `(value, None)` to float freely, or a number to stay fixed. One background is named
+    "background"; several come as mappings by name. `priors` constrain or fix the signal's
+    own parameters in the same way, and the first of those is the parameter of interest.
+
+    `events` is a toy's expected size. `acceptance` is the signal's efficiency at each of its
+    grid's nodes, where that matters. `name` and `cut` mark out a subsample for `combine`.
+    """
+
+    def __init__(
+        self,
+        signal: Density,
+        background: Density | Mapping[str, Density] | None = None,
+        *,
+        background_fraction: AmountLike | Mapping[str, AmountLike] | None = None,
+        yields: Mapping[str, AmountLike] | None = None,
+        priors: Mapping[str, AmountLike] | None = None,
+        events: float | None = None,
+        acceptance: Floats | None = None,
+        name: str = "",
+        cut: str | None = None,
+    ) -> None:
+        if yields is not None and background_fraction is not None:
+            raise InputError("give either background_fraction or yields, not both")
+        amounts = _by_name(background_fraction if yields is None else yields)
+        subsample = Subsample(
+            name=name,
+            signal=signal,
+            backgrounds=_by_name(background),
+            amounts={process: as_amount(amount) for process, amount in amounts.items()},
+            extended=yields is not None,
+            cut=cut,
+            events=events,
+            acceptance=None if acceptance is None else np.asarray(acceptance, dtype=np.float64),
+        )
+        constraints = {name: as_amount(prior) for name, prior in (priors or {}).items()}
+        self._set_up([_on_common_ranges(subsample)], constraints)
+
+    @classmethod
+    def combine(cls, mixtures: Iterable["Mixture"]) -> Self:
+        """One likelihood of several named subsamples, whose cuts must not overlap."""
+        parts = list(mixtures)
+        combined = cls.__new__(cls)
+        combined._set_up(
+            [subsample for part in parts for subsample in part.subsamples],
+            {name: prior for part in parts for name, prior in part.priors.items()},
+        )
+        return combined
+
+    def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
+        self.subsamples = tuple(subsamples)
+        self.priors = priors
+        self._assembly = assemble(subsamples, priors)
+        self.parameters = self._assembly.parameters
+
+    def __repr__(self) -> str:
+        return f"<Mixture of {', '.join(self.parameters.names)}>"
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The signal's grid of hypotheses."""
+        return self.subsamples[0].signal.axes
+
+    @property
+    def observables(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.subsamples for name in part.ranges))
+
+    def kernel(self, datasets: UnbinnedDatasets) -> UnbinnedKernel:
+        return self._assembly.kernel(datasets)
+
+    def subsample_of(self, events: Events) -> Ints:
+        """Each event's subsample, or −1 if it fails the cuts or lies outside the ranges."""
+        found = np.full(len(events), -1, dtype=np.int16)
+        for index, subsample in enumerate(self.subsamples):
+            chosen = events[ASSIGNED] == index if ASSIGNED in events else subsample.selects(events)
+            rows = chosen & subsample.in_range(events)
+            if (other := found[rows].max(initial=-1)) >= 0:
+                raise InputError(
+                    f"subsamples {self.subsamples[other].name!r} and {subsample.name!r} share "
+                    "events, which would count twice; make their cuts exclusive"
+                )
+            found[rows] = index
+        return found
+
+    def encode(self, events: Events) -> Curves:
+        subsample = self.subsample_of(events)
+        table = np.zeros((len(events) + len(self.subsamples), self._assembly.columns), np.float32)
+        log_scale = np.zeros(len(events))
+        for index, part in enumerate(self.subsamples):
+            integrals = part.integrals()
+            table[len(events) + index, : len(integrals)] = integrals
+            members = np.flatnonzero(subsample == index)
+            for begin in range(0, len(members), _ENCODING_CHUNK):
+                rows = members[begin : begin + _ENCODING_CHUNK]
+                table[rows, : len(integrals)], log_scale[rows] = part.curves(events.take(rows))
+        return Curves(events, table, subsample, log_scale)
+
+    def gather(self, encoded: Curves, draws: Draws, auxiliary: Floats) -> UnbinnedDatasets:
+        return UnbinnedDatasets(encoded, draws, auxiliary)
+
+    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
+        noise = np.zeros((toys, 1)) if rng is None else rng.standard_normal((toys, len(truth)))
+        return truth + noise * self._assembly.widths
+
+    def observed(self, events: Events | None = None) -> UnbinnedDatasets:
+        if events is None:
+            raise InputError("this model holds no events: give it data (--data), or use --asimov")
+        if np.any(events.weights != 1):
+            raise InputError(
+                "the data have weights, for which the likelihood's errors would be wrong; "
+                "remove the 'weight' column to count each event once"
+            )
+        curves = self.encode(events)
+        kept = np.count_nonzero(curves.subsample >= 0)
+        selected = np.count_nonzero(np.any([s.selects(events) for s in self.subsamples], axis=0))
+        if selected == 0:
+            raise InputError(f"none of the {len(events)} events passes the model's cuts")
+        if kept < (1 - _MOST_OUTSIDE) * selected:
+            raise InputError(
+                f"{selected - kept} of {selected} events lie outside the model's ranges, "
+                f"{self.subsamples[0].ranges}; check the units, or cut those events first"
+            )
+        return self.gather(curves, Draws.whole(len(events)), self._assembly.centres[None])
+
+    def asimov(self, truth: Floats) -> UnbinnedDatasets:
+        return self.lattice.asimov(truth)
+
+    def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> UnbinnedDatasets:
+        return self.lattice.generate(truth, toys, rng)
+
+    def data_points(self, dataset: UnbinnedDatasets) -> float:
+        return np.inf
+
+    def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
+        return self.lattice.compare(dataset, values)
+
+    @cached_property
+    def lattice(self) -> Lattice:
+        """Weighted points that stand for the model's own densities."""
+        return Lattice(self)
+
+    def shares(self, subsample: int, values: Floats) -> Floats:
+        """The coefficient of each of a subsample's densities in its rate, signal first."""
+        part = self.subsamples[subsample]
+        terms = self._assembly.terms
+        amounts = values[terms.parameter[terms.first[subsample] : terms.first[subsample + 1]]]
+        return amounts if part.extended else np.concatenate([[1 - amounts.sum()], amounts])
+
+    def rates(self, encoded: Curves, values: Floats) -> Floats:
+        """Each row's density of each process, times its share, over the row's scale.
+
+        The subsamples' integrals follow the events, as rows of their own.
+        """
+        width = self._assembly.grid.width
+        weights = splines.interpolation_weights(self.axes, values[: len(self.axes)])
+        near = np.flatnonzero(weights)
+        signal = encoded.table[:, near] @ weights[near]
+        densities = np.column_stack([signal, encoded.table[:, width:-1]])
+        # The spare last row serves the masked events, whose subsample is −1.
+        shares = np.zeros((len(self.subsamples) + 1, densities.shape[1]))
+        for index, part in enumerate(self.subsamples):
+            shares[index, : len(part.processes)] = self.shares(index, values)
+        return densities * shares[np.append(encoded.subsample, np.arange(len(self.subsamples)))]
+
+    def log_rates(self, encoded: Curves, values: Floats) -> Floats:
+        rates, totals = np.split(self.rates(encoded, values).sum(axis=1), [len(encoded.subsample)])
+        norms = np.where(self._assembly.terms.extended, 1.0, totals)[encoded.subsample]
+        return np.log(rates / norms, out=np.zeros(len(rates)), where=encoded.subsample >= 0)
+
+    def pool_truth(
+        self, encoded: Curves, expected: Floats, processes: Ints, values: Floats
+    ) -> Floats:
+        truth = values.copy()
+        at_hypothesis = splines.interpolation_weights(self.axes, values[: len(self.axes)])
+        for index, part in enumerate(self.subsamples):
+            rows = encoded.subsample == index
+            # Processes that the model does not know count as its last background.
+            known = np.minimum(processes[rows], len(part.backgrounds))
+            amounts = np.bincount(known, expected[rows], len(part.processes)).astype(np.float64)
+            amounts[0] /= part.integrals()[: len(at_hypothesis)] @ at_hypothesis
+            if not amounts.any():
+                continue
+            amounts /= 1.0 if part.extended else amounts.sum()
+            for process, amount in zip(part.processes, amounts, strict=True):
+                if process in part.amounts:
+                    truth[self.parameters.index(part.parameter_name(process))] = amount
+        return truth
+
+
+def _by_name(given: Any) -> dict[str, Any]:
+    if given is None:
+        return {}
+    return dict(given) if isinstance(given, Mapping) else {"background": given}
+
+
+def _on_common_ranges(subsample: Subsample) -> Subsample:
+    """Densities can be mixed only if they are normalised over the same region."""
+    ranges = dict(subsample.signal.ranges)
+    for name, density in subsample.backgrounds.items():
+        if set(density.ranges) != set(ranges):
+            raise InputError(
+                f"the signal's observables are {list(ranges)}, "
+                f"but those of {name!r} are {list(density.ranges)}"
+            )
+        for observable, (low, high) in density.ranges.items():
+            ranges[observable] = max(low, ranges[observable][0]), min(high, ranges[observable][1])
+            if not ranges[observable][0] < ranges[observable][1]:
+                raise InputError(f"the signal and {name!r} do not overlap in {observable}")
+    backgrounds = {name: density.within(ranges) for name, density in subsample.backgrounds.items()}
+    return replace(subsample, signal=subsample.signal.within(ranges), backgrounds=backgrounds)
