@@ -52,6 +52,11 @@ def _saturated_poisson(count: float) -> float:
 
 @hooks.implements(hooks.select, BinnedKernel)
 def _select(model: BinnedKernel, dataset: int) -> None:
+    _take_dataset(model, dataset)
+
+
+@inlined
+def _take_dataset(model: BinnedKernel, dataset: int) -> None:
     data, constraints, current = model.datasets[dataset], model.constraints, model.dataset
     saturated = constraints.normalisation
     for block in range(len(current.counts)):
@@ -180,5 +185,5 @@ def fill_rates(model: BinnedKernel, x: Floats) -> None:
 def fill_saturated(model: BinnedKernel, out: Floats) -> None:
     """Write each dataset's saturated −2 ln L."""
     for dataset in range(len(out)):
-        hooks.select(model, dataset)
+        _take_dataset(model, dataset)
         out[dataset] = model.dataset.saturated[0]
