@@ -1,0 +1,36 @@
+"""Random choices that depend on an event's identifier alone."""
+
+import numpy as np
+
+from topstat.arrays import Floats, Ints
+from topstat.errors import InputError
+from topstat.events.table import Events
+
+# Streams below this one are free for other uses.
+SPLIT_STREAM = 1 << 40
+
+
+def uniform(identifiers: Ints, stream: int) -> Floats:
+    """A number in [0, 1) for each identifier: the same on every machine and in every run.
+
+    Different streams give independent numbers.
+    """
+    key = _scramble(np.array([stream], dtype=np.uint64))
+    bits = _scramble(_scramble(np.asarray(identifiers).astype(np.uint64)) ^ key)
+    return (bits >> 11) * 2.0**-53
+
+
+def split(events: Events, test_fraction: float = 0.5) -> tuple[Events, Events]:
+    """Training and test events. An identifier falls on the same side in every sample."""
+    if not 0 < test_fraction < 1:
+        raise InputError(f"the test fraction must be between 0 and 1, not {test_fraction}")
+    is_test = uniform(events.identifiers, SPLIT_STREAM) < test_fraction
+    return events.take(~is_test), events.take(is_test)
+
+
+def _scramble(bits: Ints) -> Ints:
+    """One step of the SplitMix64 generator."""
+    bits = bits + 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return bits ^ (bits >> 31)
