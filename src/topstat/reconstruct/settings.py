@@ -1,0 +1,62 @@
+"""The kinematic fit's resolutions, corrections and constraints."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.storage.settings import Settings
+
+
+class Resolution(Settings):
+    """σ(pT) = noise ⊕ stochastic·√pT ⊕ constant·pT ⊕ curvature·pT², in GeV."""
+
+    noise: NonNegativeFloat = 0.0
+    stochastic: NonNegativeFloat = 0.0
+    constant: NonNegativeFloat = 0.0
+    curvature: NonNegativeFloat = 0.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.variance(np.array(1.0)):
+            raise InputError("a resolution needs at least one term above zero")
+        return self
+
+    def variance(self, pt: Floats) -> Floats:
+        """σ² at each pT."""
+        proportional = self.constant**2 + (self.curvature * pt) ** 2
+        return self.noise**2 + self.stochastic**2 * pt + proportional * pt**2
+
+
+class Correction(Settings):
+    """A jet's parton has on average pT = scale·pT(jet) + offset."""
+
+    scale: PositiveFloat = 1.0
+    offset: NonNegativeFloat = 0.0
+
+    def factor(self, pt: Floats) -> Floats:
+        """What the jet's four-momentum is multiplied by."""
+        return self.scale + self.offset / pt
+
+
+class FitSettings(Settings):
+    """Everything in the fit's χ². The defaults suit the bundled Run I detector."""
+
+    w_mass: PositiveFloat = 80.4
+    w_width: PositiveFloat = 2.1
+    top_width: PositiveFloat = 2.5
+    electron_resolution: Resolution = Resolution(stochastic=0.135, constant=0.02)
+    muon_resolution: Resolution = Resolution(constant=0.0066, curvature=0.0009)
+    light_jet_resolution: Resolution = Resolution(stochastic=1.0, constant=0.05)
+    b_jet_resolution: Resolution = Resolution(stochastic=1.2, constant=0.05)
+    unclustered_resolution: PositiveFloat = 8.0
+    light_jet_correction: Correction = Correction(scale=1.0, offset=5.0)
+    b_jet_correction: Correction = Correction(scale=1.0, offset=8.0)
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """These settings with some replaced. A resolution or correction is replaced whole."""
+        return self.from_dict({**self.model_dump(), **changes})
