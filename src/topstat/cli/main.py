@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from topstat.cli.reconstruct import reconstruct
 from topstat.cli.simulate import simulate
 from topstat.errors import InputError
 
@@ -21,6 +22,7 @@ def _group() -> None:
     pass
 
 
+app.command()(reconstruct)
 app.command()(simulate)
 
 
