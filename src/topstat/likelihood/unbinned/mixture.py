@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,6 +18,9 @@ from topstat.likelihood.unbinned.lattice import ASSIGNED, Lattice
 from topstat.likelihood.unbinned.layout import UnbinnedKernel
 from topstat.likelihood.unbinned.subsample import Amount, AmountLike, Subsample, as_amount
 from topstat.plotting.comparison import Comparison
+
+if TYPE_CHECKING:
+    from topstat.likelihood.binned.workspace import Workspace
 
 _ENCODING_CHUNK = 8192
 _MOST_OUTSIDE = 0.2
@@ -162,6 +165,18 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
         return self.lattice.compare(dataset, values)
+
+    def to_workspace(self, data: Events | None = None, **options: Any) -> "Workspace":
+        """A workspace in which stock pyhf fits the POI: see `export.workspaces.to_workspace`."""
+        from topstat.likelihood.export.workspaces import to_workspace
+
+        return to_workspace(self, data, **options)
+
+    def to_workspaces(self, data: Events | None = None, **options: Any) -> dict[float, "Workspace"]:
+        """A workspace for each value of the POI: see `export.workspaces.to_workspaces`."""
+        from topstat.likelihood.export.workspaces import to_workspaces
+
+        return to_workspaces(self, data, **options)
 
     @cached_property
     def lattice(self) -> Lattice:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.interpolate import BSpline, NdBSpline, make_interp_spline
 
 from topstat.arrays import Floats
+from topstat.likelihood.quadrature import gauss_rule
 
 _DEGREE = 3
 _BLOCK = 2**20
@@ -41,7 +42,7 @@ class LogTable:
         """The density's integral over each bin, with the hypotheses on the last axis."""
         order = 4 if len(edges) <= 3 else 3
         rules = [
-            _quadrature(bounds, points, order)
+            gauss_rule(bounds, points, order)
             for bounds, points in zip(edges, self.grid, strict=True)
         ]
         bases = [
@@ -56,16 +57,6 @@ class LogTable:
             ],
             axis=-1,
         )
-
-
-def _quadrature(edges: Floats, breaks: Floats, order: int) -> tuple[Floats, Floats]:
-    """Gauss-Legendre points between all edges and breaks, and their weights in each bin."""
-    cuts = np.union1d(edges, breaks[(breaks > edges[0]) & (breaks < edges[-1])])
-    starts, halves = cuts[:-1, None], np.diff(cuts)[:, None] / 2
-    roots, weights = np.polynomial.legendre.leggauss(order)
-    owners = np.repeat(np.digitize(cuts[:-1], edges[1:-1]), order)
-    in_bin = owners == np.arange(len(edges) - 1)[:, None]
-    return (starts + halves * (1 + roots)).ravel(), in_bin * (halves * weights).ravel()
 
 
 def _contract(array: Floats, matrices: Sequence[Floats]) -> Floats:

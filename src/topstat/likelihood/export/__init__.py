@@ -1,0 +1,1 @@
+"""An unbinned mixture, written as pyhf workspaces."""
