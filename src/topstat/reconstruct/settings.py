@@ -50,12 +50,13 @@ class FitSettings(Settings):
     w_width: PositiveFloat = 2.1
     top_width: PositiveFloat = 2.5
     electron_resolution: Resolution = Resolution(stochastic=0.135, constant=0.02)
-    muon_resolution: Resolution = Resolution(constant=0.0066, curvature=0.0009)
-    light_jet_resolution: Resolution = Resolution(stochastic=1.0, constant=0.05)
-    b_jet_resolution: Resolution = Resolution(stochastic=1.2, constant=0.05)
-    unclustered_resolution: PositiveFloat = 8.0
-    light_jet_correction: Correction = Correction(scale=1.0, offset=5.0)
-    b_jet_correction: Correction = Correction(scale=1.0, offset=8.0)
+    muon_resolution: Resolution = Resolution(curvature=0.001)
+    # From the median and the central 68% of a matched jet's pT at each parton pT.
+    light_jet_resolution: Resolution = Resolution(stochastic=1.22, constant=0.073)
+    b_jet_resolution: Resolution = Resolution(stochastic=1.09, constant=0.145)
+    light_jet_correction: Correction = Correction(scale=1.014, offset=4.2)
+    b_jet_correction: Correction = Correction(scale=1.044, offset=3.2)
+    unclustered_resolution: PositiveFloat = 6.0
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """These settings with some replaced. A resolution or correction is replaced whole."""
