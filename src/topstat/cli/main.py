@@ -4,7 +4,10 @@ import sys
 
 import typer
 
+from topstat.cli.ensemble import ensemble
+from topstat.cli.fit import fit
 from topstat.cli.reconstruct import reconstruct
+from topstat.cli.report import report
 from topstat.cli.simulate import simulate
 from topstat.errors import InputError
 
@@ -23,6 +26,9 @@ def _group() -> None:
 
 
 app.command()(reconstruct)
+app.command()(fit)
+app.command()(ensemble)
+app.command()(report)
 app.command()(simulate)
 
 

@@ -56,9 +56,9 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         return dict(zip(self.parameters.names, self.parameters.start.tolist(), strict=True))
 
     @property
-    @abstractmethod
     def observables(self) -> list[str]:
         """The columns of an event on which its term in the likelihood depends."""
+        return []
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """This model with other starts, bounds, fixed flags or parameter of interest."""
@@ -97,6 +97,24 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @abstractmethod
     def log_rates(self, encoded: Encoded, values: Floats) -> Floats:
         """Each row's term in ln L at these parameter values, and zero for masked rows."""
+
+    @abstractmethod
+    def prefit(self) -> tuple[Floats, Floats]:
+        """Each parameter's constraint, as centre and width; NaN where there is none."""
+
+    def one_sigma(self, name: str) -> tuple[float, float]:
+        """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
+        parameters, (centre, width) = self.parameters, self.prefit()
+        i = parameters.index(name)
+        if not parameters.constrained[i]:
+            raise InputError(f"{name} has no constraint, so it has no ±1σ values")
+        ends = centre[i] - width[i], centre[i] + width[i]
+        low, high = np.clip(ends, parameters.lower[i], parameters.upper[i]).tolist()
+        return low, high
+
+    def toy_rows(self, truth: Floats) -> float:
+        """How many rows a generated toy holds: none, if it is drawn bin by bin."""
+        return 0.0
 
     def pool_truth(
         self, encoded: Encoded, expected: Floats, processes: Ints, values: Floats

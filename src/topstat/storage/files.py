@@ -32,6 +32,12 @@ def atomic_file(path: AnyPath) -> Iterator[Path]:
         raise InputError(f"{target}: cannot be written: {error.strerror or error}") from error
 
 
+def file_and_part(source: AnyPath) -> tuple[Path, str | None]:
+    """Split "FILE:NAME", which names a tree or a patch within a file."""
+    file, colon, name = str(source).rpartition(":")
+    return (Path(file), name) if colon and not Path(source).is_file() else (Path(source), None)
+
+
 def read_text(path: AnyPath) -> str:
     """A UTF-8 file's text."""
     try:

@@ -46,6 +46,12 @@ class Lattice:
         draws = sampler.draw(counts.astype(np.int64), sampler.seeds(toys, rng))
         return self._model.gather(self._curves, draws, self._model.auxiliary(truth, toys, rng))
 
+    def of(self, process: int, values: Floats) -> Events:
+        """The points, weighted by one process's density."""
+        weights = self._model.densities(self._curves, values)[: len(self.points), process]
+        weights = weights * np.exp(self._curves.log_scale)
+        return self.points.with_columns({"weight": weights, "event_id": self.points.identifiers})
+
     def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
         """The dataset and the expectation, projected on each observable of each subsample."""
         first, last = dataset.draws.offsets[:2]
@@ -86,9 +92,7 @@ class Lattice:
             volume = np.prod([high - low for low, high in part.ranges.values()])
             if abs(expected[rows].sum(axis=1).mean() * volume - total) > _WORST_INTEGRAL * total:
                 raise InputError("this model's densities cannot be sampled; give it a source")
-            size = total if part.extended else sizes[index] if sizes else part.events
-            if size is None:
-                raise InputError("the model does not say how many events a toy has; set `events`")
+            size = self._model.expected_events(index, values, sizes[index] if sizes else None).sum()
             expected[rows] *= size / (expected[rows].sum() or 1.0)
         return expected
 

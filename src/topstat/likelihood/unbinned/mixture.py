@@ -16,8 +16,10 @@ from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assem
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.likelihood.unbinned.lattice import ASSIGNED, Lattice
 from topstat.likelihood.unbinned.layout import UnbinnedKernel
+from topstat.likelihood.unbinned.stored import to_stored
 from topstat.likelihood.unbinned.subsample import Amount, AmountLike, Subsample, as_amount
 from topstat.plotting.comparison import Comparison
+from topstat.storage.files import AnyPath, write_json
 
 if TYPE_CHECKING:
     from topstat.likelihood.binned.workspace import Workspace
@@ -72,12 +74,21 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     def combine(cls, mixtures: Iterable["Mixture"]) -> Self:
         """One likelihood of several named subsamples, whose cuts must not overlap."""
         parts = list(mixtures)
-        combined = cls.__new__(cls)
-        combined._set_up(
+        return cls.of(
             [subsample for part in parts for subsample in part.subsamples],
             {name: prior for part in parts for name, prior in part.priors.items()},
         )
-        return combined
+
+    @classmethod
+    def of(cls, subsamples: list[Subsample], priors: dict[str, Amount]) -> Self:
+        """The mixture of ready-made subsamples."""
+        mixture = cls.__new__(cls)
+        mixture._set_up(subsamples, priors)
+        return mixture
+
+    def save(self, path: AnyPath) -> None:
+        """Write the model as JSON, for `topstat.load` and the command line."""
+        write_json(path, to_stored(self.subsamples, self.priors, self.parameters), indent=None)
 
     def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
         self.subsamples = tuple(subsamples)
@@ -160,6 +171,23 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> UnbinnedDatasets:
         return self.lattice.generate(truth, toys, rng)
 
+    def toy_rows(self, truth: Floats) -> float:
+        return float(sum(self.expected_events(i, truth).sum() for i in range(len(self.subsamples))))
+
+    def prefit(self) -> tuple[Floats, Floats]:
+        missing = np.where(self._assembly.widths > 0, 0.0, np.nan)
+        return self._assembly.centres + missing, self._assembly.widths + missing
+
+    def expected_events(self, subsample: int, values: Floats, size: float | None = None) -> Floats:
+        """A toy's events of each process in a subsample. `size` replaces its `events`."""
+        part, amounts = self.subsamples[subsample], self.shares(subsample, values).copy()
+        amounts[0] *= part.acceptance_at(values)
+        if part.extended:
+            return amounts
+        if (size := part.events if size is None else size) is None:
+            raise InputError("the model does not say how many events a toy has; set `events`")
+        return amounts * size / amounts.sum()
+
     def data_points(self, dataset: UnbinnedDatasets) -> float:
         return np.inf
 
@@ -190,8 +218,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         amounts = values[terms.parameter[terms.first[subsample] : terms.first[subsample + 1]]]
         return amounts if part.extended else np.concatenate([[1 - amounts.sum()], amounts])
 
-    def rates(self, encoded: Curves, values: Floats) -> Floats:
-        """Each row's density of each process, times its share, over the row's scale.
+    def densities(self, encoded: Curves, values: Floats) -> Floats:
+        """Each row's density of each process, over the row's scale.
 
         The subsamples' integrals follow the events, as rows of their own.
         """
@@ -199,7 +227,11 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         weights = splines.interpolation_weights(self.axes, values[: len(self.axes)])
         near = np.flatnonzero(weights)
         signal = encoded.table[:, near] @ weights[near]
-        densities = np.column_stack([signal, encoded.table[:, width:-1]])
+        return np.column_stack([signal, encoded.table[:, width:-1]])
+
+    def rates(self, encoded: Curves, values: Floats) -> Floats:
+        """`densities`, times each process's share."""
+        densities = self.densities(encoded, values)
         # The spare last row serves the masked events, whose subsample is −1.
         shares = np.zeros((len(self.subsamples) + 1, densities.shape[1]))
         for index, part in enumerate(self.subsamples):
@@ -215,13 +247,12 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         self, encoded: Curves, expected: Floats, processes: Ints, values: Floats
     ) -> Floats:
         truth = values.copy()
-        at_hypothesis = splines.interpolation_weights(self.axes, values[: len(self.axes)])
         for index, part in enumerate(self.subsamples):
             rows = encoded.subsample == index
             # Processes that the model does not know count as its last background.
             known = np.minimum(processes[rows], len(part.backgrounds))
             amounts = np.bincount(known, expected[rows], len(part.processes)).astype(np.float64)
-            amounts[0] /= part.integrals()[: len(at_hypothesis)] @ at_hypothesis
+            amounts[0] /= part.acceptance_at(values)
             if not amounts.any():
                 continue
             amounts /= 1.0 if part.extended else amounts.sum()

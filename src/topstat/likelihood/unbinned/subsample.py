@@ -107,6 +107,12 @@ class Subsample:
         at_reference = splines.interpolation_weights(axes, np.array([a.reference for a in axes]))
         return self.acceptance / (splines.coefficients(self.acceptance[None])[0] @ at_reference)
 
+    def acceptance_at(self, values: Floats) -> float:
+        """The relative acceptance at the hypothesis with which `values` begins."""
+        axes = self.signal.axes
+        weights = splines.interpolation_weights(axes, values[: len(axes)])
+        return float(self.integrals()[: len(weights)] @ weights)
+
     def curves(self, events: Events) -> tuple[Floats, Floats]:
         """Table rows, each scaled to a largest density of 1, and the scales' logarithms."""
         signal = self.signal.log_density(events) + np.log(self.relative_acceptance())

@@ -1,0 +1,107 @@
+"""Arguments that several commands share."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from topstat.errors import InputError
+
+if TYPE_CHECKING:
+    from topstat.likelihood.base import Likelihood
+
+Data = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Events to fit, instead of a workspace's observations."),
+]
+Asimov = Annotated[bool, Option("--asimov", help="Fit the expectation at the starting values.")]
+Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads [default: all cores].")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")]
+Overwrite = Annotated[
+    bool, Option("--overwrite", help="Replace the results of a different run in that folder.")
+]
+Strict = Annotated[bool, Option("--strict", help="Exit with 1 unless the verdict is a pass.")]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """MODEL, and the options that change it."""
+
+    path: Annotated[
+        Path, Argument(metavar="MODEL", help="A pyhf workspace, or a model that topstat saved.")
+    ]
+    measurement: Annotated[
+        str | None, Option(metavar="NAME", help="The measurement [default: the first].")
+    ] = None
+    patch: Annotated[
+        list[str] | None, Option(metavar="FILE[:NAME]", help="Apply a JSON patch or a PatchSet's.")
+    ] = None
+    poi: Annotated[str | None, Option(metavar="NAME", help="The parameter of interest.")] = None
+    fix: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Fix a parameter.")] = None
+    bounds: Annotated[
+        list[str] | None, Option(metavar="NAME=LOW,HIGH", help="Set a parameter's bounds.")
+    ] = None
+    drop_channel: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave a channel out.")
+    ] = None
+
+    def load(self) -> "Likelihood":
+        """The model that these options describe."""
+        from topstat.analysis.models import load
+
+        bounds = assignments("--bounds", self.bounds, count=2)
+        return load(
+            self.path,
+            measurement=self.measurement,
+            patches=self.patch or (),
+            poi=self.poi,
+            fix=named_values("--fix", self.fix),
+            bounds={name: (low, high) for name, (low, high) in bounds.items()},
+            drop_channels=self.drop_channel or (),
+        )
+
+
+def takes_model(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread a command's first parameter, a ModelOptions, into arguments that typer sees."""
+    shared = inspect.signature(ModelOptions).parameters
+    own = list(inspect.signature(command).parameters.values())[1:]
+
+    @functools.wraps(command)
+    def spread(**arguments: Any) -> None:
+        command(ModelOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    spread.__annotations__ = {p.name: p.annotation for p in parameters}
+    return spread
+
+
+def assignments(
+    option: str, texts: Iterable[str] | None, *, count: int | None = None
+) -> dict[str, list[float]]:
+    """Each NAME=V1,V2,... as a name and its numbers."""
+    found: dict[str, list[float]] = {}
+    form = {1: "NAME=VALUE", 2: "NAME=LOW,HIGH"}.get(count or 0, "NAME=V1,V2,...")
+    for text in texts or ():
+        name, _, listed = text.rpartition("=")
+        try:
+            numbers = [float(number) for number in listed.split(",")]
+        except ValueError:
+            numbers = [math.nan]
+        if not name or any(map(math.isnan, numbers)) or len(numbers) != (count or len(numbers)):
+            raise InputError(f"{option} {text!r}: write it as {form}")
+        if name.strip() in found:
+            raise InputError(f"{option} names {name.strip()!r} twice")
+        found[name.strip()] = numbers
+    return found
+
+
+def named_values(option: str, texts: Iterable[str] | None) -> dict[str, float]:
+    """Each NAME=VALUE as a name and its number."""
+    return {name: value for name, (value,) in assignments(option, texts, count=1).items()}

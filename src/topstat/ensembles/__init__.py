@@ -1,0 +1,1 @@
+"""Pseudo-experiments: their sources, the run, summaries, calibration and shifts."""

@@ -1,0 +1,80 @@
+"""The linearity line, and the correction that it gives."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.ensembles.estimates import Estimate, Number
+from topstat.ensembles.influence import Effects
+from topstat.ensembles.points import PointSummary
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """median = reference + offset + slope × (truth − reference).
+
+    `chi2` says how well a line describes the medians.
+    """
+
+    reference: float
+    slope: Estimate
+    offset: Estimate
+    correlation: Number
+    chi2: Number
+    degrees_of_freedom: int
+
+    def correct(self, fitted: float) -> float:
+        """The true value whose median fit is `fitted`."""
+        return self.reference + (fitted - self.reference - self.offset.value) / self.slope.value
+
+    def error_at(self, truth: float) -> float:
+        """The line's error at a true value."""
+        lever = (truth - self.reference) * self.slope.error
+        offset = self.offset.error
+        return math.sqrt(offset**2 + 2 * self.correlation * offset * lever + lever**2)
+
+
+def toy_error(estimate: Estimate) -> float:
+    """The part of an error that more toys remove."""
+    return math.sqrt(max(estimate.error**2 - estimate.pool_error**2, 0.0))
+
+
+def combined(
+    weights: Floats, estimates: Sequence[Estimate], effects: Sequence[Effects]
+) -> Estimate:
+    """Σ weight × estimate, over points whose toys are independent but may share events."""
+    value = weights @ [estimate.value for estimate in estimates]
+    noise = np.linalg.norm(weights * [toy_error(estimate) for estimate in estimates])
+    pool = Effects.combine(zip(weights, effects, strict=True)).error
+    return Estimate(float(value), float(noise)).with_pool(pool)
+
+
+def fit_line(
+    points: Sequence[PointSummary], effects: Sequence[Effects], reference: float
+) -> Calibration | None:
+    """Generalised least squares through the medians, if there are two truths or more."""
+    usable = [i for i, point in enumerate(points) if point.median.error > 0]
+    if len({points[i].truth for i in usable}) < 2:
+        return None
+    medians = [points[i].median.scaled(1.0, origin=reference) for i in usable]
+    effects = [effects[i] for i in usable]
+    covariance = np.diag([toy_error(median) ** 2 for median in medians])
+    covariance += [[a.covariance(b) for b in effects] for a in effects]
+    design = np.array([[1.0, points[i].truth - reference] for i in usable])
+    precision = np.linalg.inv(covariance)
+    line_covariance = np.linalg.inv(design.T @ precision @ design)
+    offset, slope = (
+        combined(weights, medians, effects) for weights in line_covariance @ design.T @ precision
+    )
+    residuals = [median.value for median in medians] - design @ [offset.value, slope.value]
+    return Calibration(
+        reference=reference,
+        slope=slope,
+        offset=offset,
+        correlation=float(line_covariance[0, 1] / (offset.error * slope.error)),
+        chi2=float(residuals @ precision @ residuals),
+        degrees_of_freedom=len(usable) - 2,
+    )

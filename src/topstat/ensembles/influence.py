@@ -1,0 +1,113 @@
+"""How each simulated event moves an ensemble's results: the finite pool's errors.
+
+To first order a toy's fitted POI moves by ψ for each copy of an event in it. With a the
+event's expected number of copies, the whole ensemble's centre moves by a(ψ − ψ̄) if the pool
+held that event twice. Squaring and summing over events is the infinitesimal jackknife. It
+reduces to σ²n/N for one plain pool, and keeps the correlation between ensembles that share
+events: mass points with one background, or a variation with its nominal.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from topstat.arrays import Bools, Floats, Ints
+from topstat.fitting.batch import fit_batch
+from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.evaluator import Evaluator
+
+# In units of the POI's error.
+_STEP = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class Effects:
+    """One quantity's change for each event, by the events' sorted keys."""
+
+    keys: Ints = field(default_factory=lambda: np.empty(0, dtype=np.uint64))
+    changes: Floats = field(default_factory=lambda: np.empty(0))
+
+    @classmethod
+    def by_event(cls, keys: Ints, changes: Floats) -> Self:
+        """Add up the changes of rows that are one event."""
+        unique, position = np.unique(keys, return_inverse=True)
+        return cls(unique, np.bincount(position, changes).astype(np.float64))
+
+    @classmethod
+    def combine(cls, terms: Iterable[tuple[float, "Effects"]]) -> Self:
+        """The effects on a weighted sum of quantities."""
+        pairs = list(terms)
+        keys = np.concatenate([effects.keys for _, effects in pairs])
+        return cls.by_event(keys, np.concatenate([w * effects.changes for w, effects in pairs]))
+
+    @property
+    def error(self) -> float:
+        """The quantity's error from the finite pool."""
+        return float(np.sqrt(np.sum(self.changes**2)))
+
+    def covariance(self, other: "Effects") -> float:
+        """The covariance with another quantity, from the events that both rest on."""
+        _, own, theirs = np.intersect1d(self.keys, other.keys, True, return_indices=True)
+        return float(np.sum(self.changes[own] * other.changes[theirs]))
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """Effects on the fitted values' centre, and on the logarithms of the widths and error."""
+
+    centre: Effects = field(default_factory=Effects)
+    width: Effects = field(default_factory=Effects)
+    error: Effects = field(default_factory=Effects)
+    pull_width: Effects = field(default_factory=Effects)
+
+
+class PoolRows(NamedTuple):
+    """Each row's expected copies in a toy, its urn, its event, and whether it is simulated."""
+
+    expected: Floats
+    urns: Ints
+    keys: Ints
+    finite: Bools
+
+
+def pool_influence(model: Likelihood, encoded: Any, truth: Floats, rows: PoolRows) -> Influence:
+    """The influence of a pool's events, taken at the fit to the whole pool."""
+    expected, urns, keys, finite = rows
+    parameters, poi = model.parameters, model.parameters.poi_index
+    whole = Draws.whole(len(expected), expected)
+    asimov = model.gather(encoded, whole, model.auxiliary(truth, 1, None))
+    fits = fit_batch(model, asimov, errors="none", start=truth)
+    best = fits.values[0] if fits.valid[0] else truth
+    free = ~parameters.fixed & (best > parameters.lower) & (best < parameters.upper)
+    free[poi] = True
+    scale = parameters.scale[free]
+    hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * np.outer(scale, scale)
+    covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * np.outer(scale, scale)
+    direction = np.zeros(len(parameters))
+    direction[free] = covariance[np.count_nonzero(free[:poi])]
+    variance = abs(direction[poi])
+
+    step = _STEP / np.sqrt(variance)
+    reach = np.abs(step * direction)
+    centre = np.clip(best, parameters.lower + reach, parameters.upper - reach)
+    below, at, above = (model.log_rates(encoded, centre + t * direction) for t in (-step, 0, step))
+    moves = (above - below) / (2 * step)
+    information = (2 * at - above - below) / step**2 / variance
+    spread = moves**2 / variance
+
+    unique, event = np.unique(keys, return_inverse=True)
+
+    def effects(per_row: Floats) -> Effects:
+        # A toy's expected count from each urn is given, so only departures from its mean matter.
+        means = np.bincount(urns, expected * per_row)[urns] / np.bincount(urns, expected)[urns]
+        changes = finite * expected * (per_row - means)
+        return Effects(unique, np.bincount(event, changes).astype(np.float64))
+
+    return Influence(
+        centre=effects(moves),
+        width=effects(spread / 2 - information),
+        error=effects(-information / 2),
+        pull_width=effects((spread - information) / 2),
+    )

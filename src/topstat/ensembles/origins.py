@@ -1,0 +1,197 @@
+"""Sources made from what users have: event samples, other models and nuisance parameters."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.ensembles.pool import Component, Counts, Pool
+from topstat.ensembles.shifts import Systematic
+from topstat.ensembles.sources import Source, Supply
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.unbinned.lattice import ASSIGNED
+from topstat.likelihood.unbinned.mixture import Mixture
+
+_MOST_POINTS = 100
+_LARGEST_YIELD_RATIO = 3.0
+
+
+def pools(
+    model: Likelihood,
+    events: Events,
+    background: Events | Mapping[str, Events] | None = None,
+    *,
+    at: Mapping[str, float] | None = None,
+    counts: Counts | None = None,
+) -> list[Pool]:
+    """A pool for each generated value in the column that is named after the POI.
+
+    For a mixture the events are its signal, and the model says how many of each process a toy
+    has; a background that is not given comes from the model's density. With neither that
+    column nor backgrounds, the events stand for all processes together. For a workspace they
+    always do, and their weights are their expected counts. `at` sets other true values.
+    """
+    poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
+    events = events.with_columns({"event_id": events.identifiers})
+    samples = [(at, events)]
+    if poi in events:
+        values = np.unique(events.numbers(poi)).tolist()
+        if poi in at and at[poi] not in values:
+            raise InputError(f"no event was generated at {poi} = {at[poi]:g}")
+        if len(values) > _MOST_POINTS and poi not in at:
+            raise InputError(f"{poi!r} has {len(values)} values; a pool needs many events at each")
+        values = [at[poi]] if poi in at else values
+        samples = [({**at, poi: v}, events.take(events.numbers(poi) == v)) for v in values]
+    if not isinstance(model, Mixture):
+        return [_weighted_pool(model, sample, truth, counts) for truth, sample in samples]
+    given = {"background": background} if isinstance(background, Events) else dict(background or {})
+    if unknown := set(given) - {name for part in model.subsamples for name in part.backgrounds}:
+        raise InputError(f"the model has no background {unknown.pop()!r}; name them as it does")
+    whole = poi not in events and not given
+    return [
+        Pool(
+            list(
+                _components(
+                    model, model.parameters.values(truth), {"signal": sample, **given}, whole
+                )
+            ),
+            truth,
+            counts or default_counts(model),
+        )
+        for truth, sample in samples
+    ]
+
+
+def default_counts(model: Likelihood) -> Counts:
+    """Poisson counts, unless the likelihood takes no notice of the number of events."""
+    shapes_only = isinstance(model, Mixture) and not any(s.extended for s in model.subsamples)
+    return "binomial" if shapes_only else "poisson"
+
+
+def _components(
+    model: Mixture, values: Floats, samples: Mapping[str, Events], whole: bool = False
+) -> Iterator[Component]:
+    """Each subsample's processes: from `samples` where given, else from the model's density."""
+    assigned = {
+        name: events.with_columns({ASSIGNED: model.subsample_of(events), "weight": events.weights})
+        for name, events in samples.items()
+    }
+    for index, part in enumerate(model.subsamples):
+        sizes = model.expected_events(index, values)
+        for place, process in enumerate(part.processes[:1] if whole else part.processes):
+            events = assigned[process] if process in assigned else model.lattice.of(place, values)
+            yield Component(
+                "events" if whole else process,
+                events.take(events[ASSIGNED] == index),
+                float(sizes.sum() if whole else sizes[place]),
+                None if whole else place,
+                part.name,
+                finite=process in assigned,
+            )
+
+
+def _weighted_pool(
+    model: Likelihood, events: Events, truth: Mapping[str, float], counts: Counts | None
+) -> Pool:
+    if isinstance(model, BinnedModel):
+        found = events.weights @ (model.encode(events) >= 0).sum(axis=0)
+        wanted = model.expected(model.parameters.values(truth))[: model.bins].sum()
+        if not wanted / _LARGEST_YIELD_RATIO < found < wanted * _LARGEST_YIELD_RATIO:
+            raise InputError(
+                f"its weights add up to {found:.4g} events, but the workspace expects "
+                f"{wanted:.4g}; weight every process to its expected yield"
+            )
+    component = Component("events", events, float(events.weights.sum()), None)
+    return Pool([component], truth, counts or "poisson")
+
+
+@dataclass(frozen=True, eq=False)
+class OtherModel(Source):
+    """Toys from `generator`, at its starting values changed by `at`.
+
+    Channels are matched by name. The fitted model's constraints are drawn around `nominal`, by
+    default its own starting values, so the fit is not told what the generator changed.
+    """
+
+    generator: Likelihood
+    at: Mapping[str, float] = field(default_factory=dict)
+    nominal: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return "another model"
+
+    def supply(self, model: Likelihood) -> Supply:
+        source, poi = self.generator.parameters, model.parameters.names[model.parameters.poi_index]
+        values = source.values(self.at)
+        generated = values[source.index(poi) if poi in source.names else source.poi_index]
+        truth = model.parameters.values({**self.nominal, poi: float(generated)})
+        if isinstance(model, BinnedModel) and isinstance(self.generator, BinnedModel):
+            return _from_counts(model, truth, self.generator, values)
+        if isinstance(model, Mixture) and isinstance(self.generator, Mixture):
+            return _from_densities(model, truth, self.generator, values)
+        raise InputError("toys for a workspace come from a workspace, and for a mixture from one")
+
+
+def _from_counts(
+    model: BinnedModel, truth: Floats, generator: BinnedModel, values: Floats
+) -> Supply:
+    expected, rates = generator.asimov(values)[0], []
+    for name, bins in model.channels.items():
+        rates.append(expected[generator.channels.get(name, slice(0))])
+        if len(rates[-1]) != bins.stop - bins.start:
+            raise InputError(
+                f"the model's channel {name!r} has {bins.stop - bins.start} bins, but the "
+                f"source has {len(rates[-1]) or 'no such channel'}"
+            )
+    means = np.concatenate(rates)
+
+    def draw(toys: int, rng: np.random.Generator) -> Floats:
+        # Constraints first, so that paired points share them whatever their counts take.
+        auxiliary = model.auxiliary(truth, toys, rng)
+        return np.hstack([rng.poisson(means, (toys, len(means))), auxiliary])
+
+    return Supply(truth, draw)
+
+
+def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: Floats) -> Supply:
+    names = [part.name for part in model.subsamples]
+    if missing := set(names) - {part.name for part in generator.subsamples}:
+        raise InputError(f"the source has no subsample {missing.pop()!r}")
+    components = [
+        replace(
+            part,
+            process=None,
+            events=part.events.with_columns(
+                {ASSIGNED: np.full(len(part.events), names.index(part.subsample))}
+            ),
+        )
+        for part in _components(generator, values, {})
+        if part.subsample in names
+    ]
+    at = dict(zip(model.parameters.names, truth.tolist(), strict=True))
+    return Pool(components, at, default_counts(model)).supply(model)
+
+
+def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> list[Systematic]:
+    """Toys at ±1σ of a nuisance parameter, fitted with it held at nominal, and profiled."""
+    parameters = model.parameters
+    if name == parameters.poi:
+        raise InputError(f"{name} is the parameter of interest, not a nuisance parameter")
+    low, high = model.one_sigma(name)
+    index = parameters.index(name)
+    centre = float(parameters.values(at)[index])
+    moves = (0.0, high - parameters.start[index], low - parameters.start[index])
+    values = np.clip(centre + np.array(moves), parameters.lower[index], parameters.upper[index])
+    nominal, up, down = (OtherModel(model, {**at, name: v}, at) for v in values.tolist())
+    held = model.with_parameters(parameters.with_fixed({name: centre}))
+    floating = replace(parameters, fixed=parameters.fixed & (np.arange(len(parameters)) != index))
+    fits = {"held at nominal": held, "profiled": model.with_parameters(floating)}
+    return [
+        Systematic(f"{name} ({label})", up, down, nominal, fitted, in_total=False)
+        for label, fitted in fits.items()
+    ]

@@ -1,0 +1,198 @@
+"""Toys drawn, with replacement, from simulated events."""
+
+import zlib
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, get_args
+
+import numpy as np
+
+from topstat.arrays import Floats, Ints
+from topstat.ensembles.cancellation import cancel_negative_weights
+from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
+from topstat.ensembles.sources import Source, Supply
+from topstat.errors import InputError, unknown_name
+from topstat.events.table import Events
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.sampling import Sampler, Urn
+
+Counts = Literal["poisson", "binomial", "fixed"]
+
+FEWEST_EFFECTIVE_EVENTS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """One sample's events in one subsample, of which a toy expects `expected`.
+
+    `process` is the sample's place in the model: 0 for the signal, then the backgrounds,
+    or None if it holds them all. `finite` is False for points that stand for an exact density.
+    """
+
+    sample: str
+    events: Events
+    expected: float
+    process: int | None = 0
+    subsample: str = ""
+    finite: bool = True
+
+    @property
+    def keys(self) -> Ints:
+        """Each row's event, told apart from other samples' events."""
+        tag = np.uint64(zlib.crc32(self.sample.encode()))
+        return self.events.identifiers.astype(np.uint64) + tag * np.uint64(0x9E3779B97F4A7C15)
+
+
+@dataclass(frozen=True, eq=False)
+class Pool(Source):
+    """Events to draw toys from, in proportion to their weights.
+
+    `truth` holds the generated values; fractions and yields follow from the components.
+    `counts` makes each component's count "poisson" or "fixed", or else "binomial": fixed in
+    each subsample's total.
+    """
+
+    components: Sequence[Component]
+    truth: Mapping[str, float] = field(default_factory=dict)
+    counts: Counts = "poisson"
+    partners: Sequence["Pool"] = ()
+
+    def __post_init__(self) -> None:
+        if self.counts not in get_args(Counts):
+            raise unknown_name("kind of counts", self.counts, get_args(Counts))
+        for part in self.components:
+            if part.expected < 0 or (part.expected > 0 and not part.events.weights.sum() > 0):
+                where = f" in subsample {part.subsample!r}" if part.subsample else ""
+                raise InputError(
+                    f"toys expect {part.expected:g} events of {part.sample!r}{where}, "
+                    "but the sample has none there with a positive sum of weights"
+                )
+        if not any(part.expected for part in self.components):
+            raise InputError("toys from this pool would be empty")
+
+    @property
+    def kind(self) -> str:
+        names = {"simulated events" if c.finite else "a model's density" for c in self.components}
+        origin = " and ".join(sorted(names, reverse=True))
+        return f"{origin}, with {self.counts.replace('poisson', 'Poisson')} counts"
+
+    def paired_with(self, pools: Sequence["Pool"]) -> Self:
+        """This pool, drawing the same events as the others wherever their weights allow."""
+        return replace(self, partners=pools)
+
+    def supply(self, model: Likelihood) -> Supply:
+        sizes = self._sizes()
+        parts = [part for part, size in zip(self.components, sizes, strict=True) if size > 0]
+        sizes = sizes[sizes > 0]
+        lengths = [len(part.events) for part in parts]
+        urn_of_row = np.repeat(np.arange(len(parts)), lengths)
+        weights = np.concatenate([part.events.weights for part in parts])
+        expected = weights * (sizes / np.bincount(urn_of_row, weights))[urn_of_row]
+        keys = np.concatenate([part.keys for part in parts])
+        _check_effective_events(parts, urn_of_row, expected, keys)
+
+        encoded = model.encode(Events.concatenate([part.events for part in parts]))
+        truth = model.parameters.values(self.truth)
+        if all(part.process is not None for part in parts):
+            processes = np.array([part.process for part in parts])[urn_of_row]
+            truth = model.pool_truth(encoded, expected, processes, truth)
+        firsts = np.cumsum([0, *lengths])
+        sampler = Sampler([self._urn(part, firsts[i], model) for i, part in enumerate(parts)])
+        groups = np.unique([part.subsample for part in parts], return_inverse=True)[1]
+        # Seeds go by place among all components, so that an empty one leaves the rest paired.
+        places = [self.components.index(part) for part in parts]
+
+        def draw(toys: int, rng: np.random.Generator) -> Sized:
+            seeds = rng.integers(2**64, size=(toys, len(self.components)), dtype=np.uint64)
+            auxiliary = model.auxiliary(truth, toys, rng)
+            counts = _draw_counts(self.counts, sizes, groups, toys, rng)
+            return model.gather(encoded, sampler.draw(counts, seeds[:, places]), auxiliary)
+
+        influence = Influence()
+        if (finite := np.array([part.finite for part in parts])[urn_of_row]).any():
+            rows = PoolRows(expected, urn_of_row, keys, finite)
+            influence = pool_influence(model, encoded, truth, rows)
+        return Supply(truth, draw, float(sizes.sum()), influence)
+
+    def _sizes(self) -> Floats:
+        """The components' expected counts, once those that are fixed are whole numbers."""
+        sizes = np.array([float(part.expected) for part in self.components])
+        if self.counts == "poisson":
+            return sizes
+        subsamples = np.array([part.subsample for part in self.components])
+        for name in np.unique(subsamples[sizes > 0]):
+            members = sizes[subsamples == name]
+            members *= np.rint(members.sum()) / members.sum()
+            if self.counts == "fixed":
+                members = np.diff(np.rint(np.cumsum(members)), prepend=0)
+            sizes[subsamples == name] = members
+        return sizes
+
+    def _urn(self, part: Component, first_row: int, model: Likelihood) -> Urn:
+        rows, chances = first_row + np.arange(len(part.events)), _chances(part, model)
+        twins = [
+            twin
+            for pool in self.partners
+            for twin in pool.components
+            if (twin.sample, twin.subsample) == (part.sample, part.subsample) and twin.expected > 0
+        ]
+        if all(twin.events is part.events for twin in twins):
+            return Urn(rows[chances > 0], chances[chances > 0])
+        slots = np.unique(np.concatenate([_row_keys(twin) for twin in twins]))
+        envelope, own, own_rows = np.zeros(len(slots)), np.zeros(len(slots)), np.zeros_like(slots)
+        for twin in twins:
+            places = np.searchsorted(slots, _row_keys(twin))
+            envelope[places] = np.maximum(envelope[places], _chances(twin, model))
+        places = np.searchsorted(slots, _row_keys(part))
+        own[places], own_rows[places] = chances, rows
+        used = envelope > 0
+        return Urn(own_rows[used], own[used], envelope[used])
+
+
+def _chances(part: Component, model: Likelihood) -> Floats:
+    """Each row's probability of being drawn."""
+    weights = part.events.weights
+    if np.any(weights < 0):
+        columns = [part.events.numbers(name) for name in model.observables]
+        if not columns:
+            raise InputError(f"{part.sample!r} has negative weights, and the model no observables")
+        weights = cancel_negative_weights(weights, np.column_stack(columns))
+    return weights / weights.sum()
+
+
+def _row_keys(part: Component) -> Ints:
+    """A key for each row, which tells the copies of one event apart by their order."""
+    keys = part.keys
+    order = np.argsort(keys, kind="stable")
+    copy = np.empty(len(keys), dtype=np.uint64)
+    copy[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return keys + copy * np.uint64(0xD1B54A32D192ED03)
+
+
+def _draw_counts(
+    counts: Counts, sizes: Floats, groups: Ints, toys: int, rng: np.random.Generator
+) -> Ints:
+    if counts == "poisson":
+        return rng.poisson(sizes, (toys, len(sizes)))
+    drawn = np.tile(np.rint(sizes).astype(np.int64), (toys, 1))
+    if counts == "binomial":
+        for group in range(groups.max() + 1):
+            members = sizes[groups == group]
+            total = round(members.sum())
+            drawn[:, groups == group] = rng.multinomial(total, members / members.sum(), toys)
+    return drawn
+
+
+def _check_effective_events(
+    parts: Sequence[Component], urn_of_row: Ints, expected: Floats, keys: Ints
+) -> None:
+    samples = np.array([part.sample for part in parts])
+    for sample in dict.fromkeys(part.sample for part in parts if part.finite):
+        rows = (samples == sample)[urn_of_row]
+        per_event = Effects.by_event(keys[rows], expected[rows])
+        effective = (per_event.changes.sum() / per_event.error) ** 2
+        if effective < FEWEST_EFFECTIVE_EVENTS - 1e-6:
+            raise InputError(
+                f"the pool of {sample!r} has {effective:.0f} effective events, and toys need "
+                f"{FEWEST_EFFECTIVE_EVENTS}; simulate more, or loosen the selection"
+            )

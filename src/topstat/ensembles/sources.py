@@ -1,0 +1,56 @@
+"""What generates toys, apart from what fits them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sized
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.ensembles.influence import Influence
+from topstat.likelihood.base import Likelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Supply:
+    """A source, made ready for one model.
+
+    `draw(toys, rng)` gives datasets, of about `events` rows each if they are made of rows.
+    """
+
+    truth: Floats
+    draw: Callable[[int, np.random.Generator], Sized]
+    events: float = 0.0
+    influence: Influence = field(default_factory=Influence)
+
+
+class Source(ABC):
+    """A way to make toys at one truth."""
+
+    @property
+    @abstractmethod
+    def kind(self) -> str:
+        """What the toys are drawn from, in words that follow "drawn from"."""
+
+    @abstractmethod
+    def supply(self, model: Likelihood) -> Supply:
+        """Get ready to make datasets for `model`."""
+
+
+@dataclass(frozen=True)
+class OwnModel(Source):
+    """Toys from the fitted model itself, at its starting values changed by `at`.
+
+    They test the minimiser and the intervals, and say nothing of how true the model is.
+    """
+
+    at: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def kind(self) -> str:
+        return "the fitted model itself, which tests the fit but not the model"
+
+    def supply(self, model: Likelihood) -> Supply:
+        truth = model.parameters.values(self.at)
+        return Supply(truth, partial(model.generate, truth), model.toy_rows(truth))

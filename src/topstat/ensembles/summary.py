@@ -1,0 +1,157 @@
+"""An ensemble's figures: what summary.json holds, and how it prints."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Self
+
+from pydantic import TypeAdapter, ValidationError
+
+from topstat.ensembles.calibration import Calibration
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.points import NuisancePull, PointSummary
+from topstat.ensembles.shifts import Shift
+from topstat.ensembles.verdict import Check, Closure, Outcome
+from topstat.errors import InputError
+from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
+from topstat.storage.files import FORMAT, check_format
+
+_WORST_NUISANCES = 5
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Summary(ShownAsTables):
+    """Figures that do not apply to a run are None, and are left out of its JSON.
+
+    `expected_error` is the width at the reference point, divided by the calibration slope.
+    """
+
+    poi: str
+    verdict: Outcome
+    source: str
+    seed: int
+    points: list[PointSummary]
+    checks: list[Check]
+    calibration: Calibration | None = None
+    expected_error: Estimate | None = None
+    closure: Closure | None = None
+    systematics: dict[str, Shift] | None = None
+    systematic_total: Estimate | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON, with null for a number that does not exist."""
+        content = _adapter().dump_python(self, mode="json", exclude_none=True)
+        return {"format": FORMAT, **_without_nan(content)}
+
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        """The summary that `to_dict` wrote."""
+        if not isinstance(content, dict):
+            raise InputError("is not an ensemble's summary")
+        check_format(content)
+        try:
+            return _adapter().validate_python(content)
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"is not an ensemble's summary: {place} is wrong") from error
+
+    def tables(self) -> list[Table]:
+        optional = (self.calibration_table(), self.shifts_table(), self.nuisances_table())
+        return [self.points_table(), *filter(None, optional), self.verdict_table()]
+
+    def points_table(self) -> Table:
+        """Each point's figures."""
+        rows = [
+            [f"{p.truth:g}", f"{p.toys}", f"{p.failed}", f"{p.at_bound}"]
+            + [str(e) for e in (p.median, p.width, p.median_error, p.pull_mean, p.pull_width)]
+            + [str(p.coverage.scaled(100))]
+            for p in self.points
+        ]
+        headings = ["truth", "toys", "failed", "at bound", "median", "width", "median error"]
+        headings += ["pull mean", "pull width", "68% coverage"]
+        return Table(
+            f"Ensemble of {self.poi}", headings, rows, f"Toys are drawn from {self.source}."
+        )
+
+    def calibration_table(self) -> Table | None:
+        """The line through the medians, and what follows from it."""
+        if (line := self.calibration) is None:
+            return None
+        rows = [
+            ["slope", str(line.slope)],
+            [f"offset at {line.reference:g}", str(line.offset)],
+            ["χ²/ndf of the line", f"{line.chi2:.1f}/{line.degrees_of_freedom}"],
+            ["expected error, calibrated", str(self.expected_error)],
+        ]
+        if closure := self.closure:
+            rows += [
+                ["mean pull width", str(closure.pull_width)],
+                ["farthest point from it", f"{closure.largest_deviation:.1f}σ"],
+                ["closure", "holds" if closure.holds else "not shown"],
+            ]
+        return Table("Linearity", ["figure", "value"], rows)
+
+    def shifts_table(self) -> Table | None:
+        """Each systematic shift, and their total."""
+        if not self.systematics:
+            return None
+        rows = [
+            [name, *(_signed(side) for side in (shift.up, shift.down, shift))]
+            for name, shift in self.systematics.items()
+        ]
+        if self.systematic_total:
+            rows.append(["total", "", "", str(self.systematic_total)])
+        return Table(f"Systematic shifts of {self.poi}", ["source", "up", "down", "shift"], rows)
+
+    def nuisances_table(self) -> Table | None:
+        """The nuisance parameters whose pulls are farthest from a unit Gaussian."""
+        worst: dict[str, tuple[float, NuisancePull]] = {}
+        pulls = [(p.truth, name, pull) for p in self.points for name, pull in p.nuisances.items()]
+        for truth, name, pull in sorted(pulls, key=lambda entry: -_badness(entry[2])):
+            worst.setdefault(name, (truth, pull))
+        rows = [
+            [name, f"{truth:g}", str(pull.pull_mean), str(pull.pull_width)]
+            for name, (truth, pull) in list(worst.items())[:_WORST_NUISANCES]
+        ]
+        headings = ["parameter", "at truth", "pull mean", "pull width"]
+        return Table("Worst nuisance parameters", headings, rows) if rows else None
+
+    def verdict_table(self) -> Table:
+        """Each check, and what would settle those that are inconclusive."""
+        rows = [
+            [check.name, str(check.estimate), f"{check.low:.3g} to {check.high:.3g}", check.outcome]
+            for check in self.checks
+        ]
+        note = ""
+        if self.verdict == "inconclusive":
+            unsettled = [check for check in self.checks if check.outcome == "inconclusive"]
+            stuck = [c.name for c in unsettled if c.toys_needed is None and c.estimate.pool_error]
+            needed = max(check.toys_needed or 0 for check in unsettled)
+            note = f"About {needed:,} toys a point are needed." if needed else "Run more toys."
+            if stuck:
+                note = f"More toys cannot settle {', '.join(stuck)}: simulate more events."
+        return Table(
+            f"Verdict: {self.verdict}", ["check", "found", "allowed", "outcome"], rows, note
+        )
+
+
+@cache
+def _adapter() -> TypeAdapter[Any]:
+    return TypeAdapter(Summary)
+
+
+def _without_nan(content: Any) -> Any:
+    if isinstance(content, dict):
+        return {key: _without_nan(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return [_without_nan(value) for value in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content
+
+
+def _signed(estimate: Estimate | None) -> str:
+    return MISSING if estimate is None else with_error(estimate.value, estimate.error, signed=True)
+
+
+def _badness(pull: NuisancePull) -> float:
+    distance = math.hypot(pull.pull_mean.value, pull.pull_width.value - 1)
+    return 0.0 if math.isnan(distance) else distance

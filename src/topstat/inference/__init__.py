@@ -1,0 +1,1 @@
+"""What users ask of a fitted model: scans, impacts, goodness of fit and limits."""

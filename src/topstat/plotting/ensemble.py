@@ -1,0 +1,121 @@
+"""Plots of an ensemble's toys."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.plotting.axes import axes_or_current, colour, plain
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+Measured = tuple[float, float]
+
+_PULL_RANGE = 5.0
+_NAMED_NUISANCES = 4
+_MOST_SHIFTS = 30
+
+
+class Band(NamedTuple):
+    """A curve and its error."""
+
+    x: Floats
+    y: Floats
+    error: Floats
+
+
+def plot_pulls(pulls: Floats, *, ax: "Axes | None" = None) -> list["Artist"]:
+    """Pulls beside a unit Gaussian. The end bins hold those beyond them."""
+    ax = axes_or_current(ax)
+    edges = np.linspace(-_PULL_RANGE, _PULL_RANGE, 51)
+    counts = np.histogram(np.clip(pulls, edges[0], edges[-1]), edges)[0]
+    x = np.linspace(edges[0], edges[-1], 200)
+    gaussian = len(pulls) * (edges[1] - edges[0]) * np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi)
+    bars = ax.stairs(counts, edges, fill=True, color=colour(0), alpha=0.7, label="toys")
+    curve = ax.plot(x, gaussian, color="black", lw=1.2, label="unit Gaussian")
+    ax.set(xlabel="pull: (fitted − true)/error", ylabel="toys", xlim=edges[[0, -1]])
+    ax.legend(frameon=False, fontsize="small")
+    return [bars, *curve]
+
+
+def plot_spread(
+    values: Floats, label: str, marks: Mapping[str, float], *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """A histogram over toys, with labelled vertical lines. The end bins hold the outliers."""
+    ax = axes_or_current(ax)
+    values = values[np.isfinite(values)]
+    if len(values):
+        values = np.clip(values, *np.quantile(values, [0.002, 0.998]))
+    counts, edges = np.histogram(values, 40)
+    artists: list[Artist] = [ax.stairs(counts, edges, fill=True, color=colour(0), alpha=0.7)]
+    for index, (name, value) in enumerate(marks.items()):
+        shade = colour(2 + index) if index else "black"
+        artists.append(ax.axvline(value, color=shade, ls="--", lw=1.2, label=plain(name)))
+    ax.set(xlabel=plain(label), ylabel="toys")
+    ax.legend(frameon=False, fontsize="small")
+    return artists
+
+
+def plot_trend(
+    x: Floats,
+    series: Mapping[str, Sequence[Measured]],
+    labels: tuple[str, str],
+    ideals: Sequence[float],
+    *,
+    band: Band | None = None,
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """Series of values with errors, with a dotted line at each ideal value."""
+    ax = axes_or_current(ax)
+    artists: list[Artist] = [ax.axhline(ideal, color="black", ls=":", lw=1) for ideal in ideals]
+    if band is not None:
+        low, high = band.y - band.error, band.y + band.error
+        artists.append(ax.fill_between(band.x, low, high, color=colour(1), alpha=0.3, lw=0))
+        artists += ax.plot(band.x, band.y, color=colour(1), label="fitted line")
+    for index, (name, measured) in enumerate(series.items()):
+        y, errors = np.array(measured).T
+        points = ax.errorbar(x, y, errors, fmt="o", ms=4, color=colour(index), label=plain(name))
+        artists += points.get_children()
+    ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]))
+    ax.legend(frameon=False, fontsize="small")
+    return artists
+
+
+def plot_shifts(
+    shifts: Mapping[str, Measured], label: str, *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """Signed shifts as bars with errors, the largest on top."""
+    ax = axes_or_current(ax)
+    names = sorted(shifts, key=lambda name: abs(shifts[name][0]))[-_MOST_SHIFTS:]
+    values, errors = np.array([shifts[name] for name in names]).reshape(-1, 2).T
+    bars = ax.barh(range(len(names)), values, xerr=errors, color=colour(0), alpha=0.7, capsize=3)
+    ax.set_yticks(range(len(names)), [plain(name) for name in names])
+    ax.set_xlabel(plain(label))
+    return [*bars, ax.axvline(0, color="black", lw=1)]
+
+
+def plot_nuisance_pulls(
+    pulls: Mapping[str, tuple[float, float]], *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """Each parameter's pull (mean, width) as a point, naming those farthest from (0, 1)."""
+    ax = axes_or_current(ax)
+    names = list(pulls)
+    means, widths = np.array(list(pulls.values())).reshape(-1, 2).T
+    artists: list[Artist] = [
+        ax.axvline(0, color="black", ls=":", lw=1),
+        ax.axhline(1, color="black", ls=":", lw=1),
+        ax.scatter(means, widths, s=14, color=colour(0)),
+    ]
+    for index in np.argsort(-np.hypot(means, widths - 1))[:_NAMED_NUISANCES]:
+        side = "right" if means[index] > np.nanmedian(means) else "left"
+        place, offset = (
+            (means[index], widths[index]),
+            {"xytext": (0, 4), "textcoords": "offset points"},
+        )
+        artists.append(ax.annotate(plain(names[index]), place, ha=side, size="x-small", **offset))  # type: ignore[arg-type]
+    ax.margins(0.15)
+    ax.set(xlabel="pull mean", ylabel="pull width")
+    return artists

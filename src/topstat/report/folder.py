@@ -1,0 +1,20 @@
+"""Writing a folder's report."""
+
+from pathlib import Path
+
+from topstat.ensembles.result import Ensemble
+from topstat.errors import InputError
+from topstat.report.contents import CONTENTS, Contents
+from topstat.report.ensemble import ensemble_contents
+from topstat.report.page import write_page
+from topstat.storage.files import AnyPath
+
+
+def write_report(folder: AnyPath) -> Path:
+    """Write report.html from the results in an ensemble's or an analysis's folder."""
+    folder = Path(folder)
+    if (folder / "summary.json").is_file():
+        return write_page(ensemble_contents(Ensemble.load(folder), folder), folder)
+    if (folder / CONTENTS).is_file():
+        return write_page(Contents.load(folder), folder)
+    raise InputError(f"{folder}: holds no results; give a folder that `ensemble` or `run` wrote")
