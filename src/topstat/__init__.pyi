@@ -1,4 +1,5 @@
 from .analysis.models import load as load
+from .analysis.run import run as run
 from .ensembles.origins import OtherModel as OtherModel
 from .ensembles.origins import pools as pools
 from .ensembles.pool import Component as Component
@@ -9,6 +10,7 @@ from .ensembles.shifts import Systematic as Systematic
 from .ensembles.sources import OwnModel as OwnModel
 from .ensembles.verdict import Tolerances as Tolerances
 from .errors import InputError as InputError
+from .events.identity import split as split
 from .events.reading import read as read
 from .events.table import Events as Events
 from .fitting.single import fit as fit

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from topstat.cli.analysis import demo, init, run
 from topstat.cli.ensemble import ensemble
 from topstat.cli.fit import fit
 from topstat.cli.reconstruct import reconstruct
@@ -25,6 +26,9 @@ def _group() -> None:
     pass
 
 
+app.command()(demo)
+app.command()(init)
+app.command()(run)
 app.command()(reconstruct)
 app.command()(fit)
 app.command()(ensemble)

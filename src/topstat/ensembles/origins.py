@@ -13,8 +13,8 @@ from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.unbinned.lattice import ASSIGNED
 from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.likelihood.unbinned.subsample import ASSIGNED
 
 _MOST_POINTS = 100
 _LARGEST_YIELD_RATIO = 3.0

@@ -39,8 +39,8 @@ class Component:
     @property
     def keys(self) -> Ints:
         """Each row's event, told apart from other samples' events."""
-        tag = np.uint64(zlib.crc32(self.sample.encode()))
-        return self.events.identifiers.astype(np.uint64) + tag * np.uint64(0x9E3779B97F4A7C15)
+        tag = zlib.crc32(self.sample.encode()) * 0x9E3779B97F4A7C15 % 2**64
+        return self.events.identifiers.astype(np.uint64) + np.uint64(tag)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,9 @@ class Pool(Source):
             processes = np.array([part.process for part in parts])[urn_of_row]
             truth = model.pool_truth(encoded, expected, processes, truth)
         firsts = np.cumsum([0, *lengths])
-        sampler = Sampler([self._urn(part, firsts[i], model) for i, part in enumerate(parts)])
+        sampler = Sampler(
+            [self._urn(part, firsts[i], model.observables) for i, part in enumerate(parts)]
+        )
         groups = np.unique([part.subsample for part in parts], return_inverse=True)[1]
         # Seeds go by place among all components, so that an empty one leaves the rest paired.
         places = [self.components.index(part) for part in parts]
@@ -114,6 +116,20 @@ class Pool(Source):
             influence = pool_influence(model, encoded, truth, rows)
         return Supply(truth, draw, float(sizes.sum()), influence)
 
+    def pseudo_data(self, observables: Sequence[str], rng: np.random.Generator) -> Events:
+        """One toy as a table of unweighted events."""
+        sizes = self._sizes()
+        groups = np.unique([part.subsample for part in self.components], return_inverse=True)[1]
+        counts = _draw_counts(self.counts, sizes, groups, 1, rng)[0]
+        events = Events.concatenate(
+            [
+                part.events.take(rng.choice(len(part.events), n, p=_chances(part, observables)))
+                for part, n in zip(self.components, counts, strict=True)
+                if n
+            ]
+        )
+        return events.keep_columns(name for name in events.columns if name != "weight")
+
     def _sizes(self) -> Floats:
         """The components' expected counts, once those that are fixed are whole numbers."""
         sizes = np.array([float(part.expected) for part in self.components])
@@ -128,8 +144,8 @@ class Pool(Source):
             sizes[subsamples == name] = members
         return sizes
 
-    def _urn(self, part: Component, first_row: int, model: Likelihood) -> Urn:
-        rows, chances = first_row + np.arange(len(part.events)), _chances(part, model)
+    def _urn(self, part: Component, first_row: int, observables: Sequence[str]) -> Urn:
+        rows, chances = first_row + np.arange(len(part.events)), _chances(part, observables)
         twins = [
             twin
             for pool in self.partners
@@ -142,18 +158,18 @@ class Pool(Source):
         envelope, own, own_rows = np.zeros(len(slots)), np.zeros(len(slots)), np.zeros_like(slots)
         for twin in twins:
             places = np.searchsorted(slots, _row_keys(twin))
-            envelope[places] = np.maximum(envelope[places], _chances(twin, model))
+            envelope[places] = np.maximum(envelope[places], _chances(twin, observables))
         places = np.searchsorted(slots, _row_keys(part))
         own[places], own_rows[places] = chances, rows
         used = envelope > 0
         return Urn(own_rows[used], own[used], envelope[used])
 
 
-def _chances(part: Component, model: Likelihood) -> Floats:
+def _chances(part: Component, observables: Sequence[str]) -> Floats:
     """Each row's probability of being drawn."""
     weights = part.events.weights
     if np.any(weights < 0):
-        columns = [part.events.numbers(name) for name in model.observables]
+        columns = [part.events.numbers(name) for name in observables]
         if not columns:
             raise InputError(f"{part.sample!r} has negative weights, and the model no observables")
         weights = cancel_negative_weights(weights, np.column_stack(columns))
@@ -179,7 +195,7 @@ def _draw_counts(
         for group in range(groups.max() + 1):
             members = sizes[groups == group]
             total = round(members.sum())
-            drawn[:, groups == group] = rng.multinomial(total, members / members.sum(), toys)
+            drawn[:, groups == group] = rng.multinomial(total, members / (members.sum() or 1), toys)
     return drawn
 
 

@@ -1,6 +1,6 @@
 """What a report says of an ensemble."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,21 +25,15 @@ def verdict_headlines(summary: Summary) -> list[Headline]:
     return headlines
 
 
-def ensemble_sections(
-    result: Ensemble, *, prefix: str = "", observed_error: float | None = None
-) -> list[Section]:
-    """Pulls, linearity, systematics and the verdict. `prefix` starts the plots' file names."""
+def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) -> list[Section]:
+    """Pulls, linearity, systematics and the verdict."""
     summary = result.summary
     truth = f"{summary.poi} = {summary.points[result.reference_point].truth:g}"
-
-    def plot(name: str, caption: str, function: Callable[..., object]) -> Plot:
-        return Plot.single(prefix + name, caption, function)
-
     errors = partial(result.plot_errors, observed=observed_error)
     pulls: list[Table | Plot] = [
-        plot("values", f"Fitted values at {truth}.", result.plot_values),
-        plot("errors", f"Fitted errors at {truth}.", errors),
-        plot("pulls", "Pulls of all toys.", result.plot_pulls),
+        Plot.single("values", f"Fitted values at {truth}.", result.plot_values),
+        Plot.single("errors", f"Fitted errors at {truth}.", errors),
+        Plot.single("pulls", "Pulls of all toys.", result.plot_pulls),
         summary.points_table(),
     ]
     text = (
@@ -49,8 +43,10 @@ def ensemble_sections(
     sections = [Section("Pulls", text, pulls)]
     if table := summary.calibration_table():
         items: Sequence[Table | Plot] = [
-            plot("linearity", "Bias of the median, with the fitted line.", result.plot_linearity),
-            plot("pull-trend", "Pull mean and width at each point.", result.plot_pull_trend),
+            Plot.single(
+                "linearity", "Bias of the median, with the fitted line.", result.plot_linearity
+            ),
+            Plot.single("pull-trend", "Pull mean and width at each point.", result.plot_pull_trend),
             table,
         ]
         sections.append(Section("Linearity", "The fit as it is, before calibration.", items))
@@ -59,12 +55,14 @@ def ensemble_sections(
             f"The change of the median fit at {truth}, over the calibration slope. Two sides "
             "give half their difference or, if both move the same way, the larger."
         )
-        shifts = plot("systematics", "Each shift, with its own error.", result.plot_systematics)
+        shifts = Plot.single(
+            "systematics", "Each shift, with its own error.", result.plot_systematics
+        )
         sections.append(Section("Systematics", text, [table, shifts]))
     verdict: list[Table | Plot] = [summary.verdict_table()]
     if table := summary.nuisances_table():
         caption = f"Nuisance parameters' pulls at {truth}."
-        verdict += [table, plot("nuisances", caption, result.plot_nuisances)]
+        verdict += [table, Plot.single("nuisances", caption, result.plot_nuisances)]
     text = "A check passes if its 90% interval is inside the allowed range, and fails if outside."
     return [*sections, Section("Verdict", text, verdict)]
 

@@ -122,8 +122,8 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
             columns.append(zero_column if process == SIGNAL else width + place - 1)
             slopes.append(float(process == SIGNAL) if subsample.extended else -1.0)
         first.append(len(columns))
-    if len(set(names)) < len(names):
-        raise InputError(f"subsamples need different names, but the parameters are {names}")
+    if len(set(names)) < len(names) or len({s.name for s in subsamples}) < len(subsamples):
+        raise InputError(f"subsamples need different names, not {[s.name for s in subsamples]}")
 
     widths = np.array([amount.error or 0.0 for amount in amounts])
     centres = np.array([amount.value for amount in amounts])

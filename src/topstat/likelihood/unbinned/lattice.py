@@ -11,14 +11,12 @@ from topstat.events.table import Events
 from topstat.likelihood.base import Draws
 from topstat.likelihood.sampling import Sampler, Urn
 from topstat.likelihood.unbinned.assembly import UnbinnedDatasets
-from topstat.likelihood.unbinned.subsample import Subsample
+from topstat.likelihood.unbinned.subsample import ASSIGNED, Subsample
 from topstat.plotting.comparison import Comparison
 
 if TYPE_CHECKING:
     from topstat.likelihood.unbinned.mixture import Mixture
 
-# A column that puts each row in a subsample, for points that lack the columns of its cut.
-ASSIGNED = "topstat_subsample"
 _WORST_INTEGRAL = 0.02
 
 

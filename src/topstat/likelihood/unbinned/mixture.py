@@ -11,13 +11,19 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws, Likelihood
-from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assemble
 from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.likelihood.unbinned.lattice import ASSIGNED, Lattice
+from topstat.likelihood.unbinned.lattice import Lattice
 from topstat.likelihood.unbinned.layout import UnbinnedKernel
 from topstat.likelihood.unbinned.stored import to_stored
-from topstat.likelihood.unbinned.subsample import Amount, AmountLike, Subsample, as_amount
+from topstat.likelihood.unbinned.subsample import (
+    ASSIGNED,
+    Amount,
+    AmountLike,
+    Subsample,
+    as_amount,
+    assign,
+)
 from topstat.plotting.comparison import Comparison
 from topstat.storage.files import AnyPath, write_json
 
@@ -113,17 +119,11 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def subsample_of(self, events: Events) -> Ints:
         """Each event's subsample, or −1 if it fails the cuts or lies outside the ranges."""
-        found = np.full(len(events), -1, dtype=np.int16)
-        for index, subsample in enumerate(self.subsamples):
-            chosen = events[ASSIGNED] == index if ASSIGNED in events else subsample.selects(events)
-            rows = chosen & subsample.in_range(events)
-            if (other := found[rows].max(initial=-1)) >= 0:
-                raise InputError(
-                    f"subsamples {self.subsamples[other].name!r} and {subsample.name!r} share "
-                    "events, which would count twice; make their cuts exclusive"
-                )
-            found[rows] = index
-        return found
+        members = {}
+        for index, part in enumerate(self.subsamples):
+            chosen = events[ASSIGNED] == index if ASSIGNED in events else part.selects(events)
+            members[part.name] = chosen & part.in_range(events)
+        return assign(members)
 
     def encode(self, events: Events) -> Curves:
         subsample = self.subsample_of(events)
@@ -223,11 +223,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
         The subsamples' integrals follow the events, as rows of their own.
         """
-        width = self._assembly.grid.width
-        weights = splines.interpolation_weights(self.axes, values[: len(self.axes)])
-        near = np.flatnonzero(weights)
-        signal = encoded.table[:, near] @ weights[near]
-        return np.column_stack([signal, encoded.table[:, width:-1]])
+        signal = self.subsamples[0].signal_at(encoded.table, values)
+        return np.column_stack([signal, encoded.table[:, self._assembly.grid.width : -1]])
 
     def rates(self, encoded: Curves, values: Floats) -> Floats:
         """`densities`, times each process's share."""

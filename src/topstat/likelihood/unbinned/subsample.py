@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
+from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.expressions import passes
 from topstat.events.table import Events
@@ -15,6 +15,8 @@ from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.density import Density
 
 SIGNAL = "signal"
+# A column that gives each row's subsample, so that the cuts' columns are not needed.
+ASSIGNED = "topstat_subsample"
 
 
 class Amount(NamedTuple):
@@ -104,14 +106,21 @@ class Subsample:
         axes = self.signal.axes
         if self.acceptance is None:
             return np.ones([axis.size for axis in axes])
-        at_reference = splines.interpolation_weights(axes, np.array([a.reference for a in axes]))
-        return self.acceptance / (splines.coefficients(self.acceptance[None])[0] @ at_reference)
+        reference = np.array([axis.reference for axis in axes])
+        return self.acceptance / self.signal_at(
+            splines.coefficients(self.acceptance[None]), reference
+        )
+
+    def signal_at(self, table: Floats, values: Floats) -> Floats:
+        """The signal's entry of each table row, at the hypothesis with which `values` begins."""
+        axes = self.signal.axes
+        weights = splines.interpolation_weights(axes, values[: len(axes)])
+        near = np.flatnonzero(weights)
+        return table[:, near] @ weights[near]
 
     def acceptance_at(self, values: Floats) -> float:
         """The relative acceptance at the hypothesis with which `values` begins."""
-        axes = self.signal.axes
-        weights = splines.interpolation_weights(axes, values[: len(axes)])
-        return float(self.integrals()[: len(weights)] @ weights)
+        return float(self.signal_at(self.integrals()[None], values)[0])
 
     def curves(self, events: Events) -> tuple[Floats, Floats]:
         """Table rows, each scaled to a largest density of 1, and the scales' logarithms."""
@@ -131,3 +140,16 @@ class Subsample:
         """The table row of the densities' integrals."""
         signal = splines.coefficients(self.relative_acceptance()[None])[0]
         return np.concatenate([signal, np.ones(len(self.backgrounds))])
+
+
+def assign(members: Mapping[str, Bools]) -> Ints:
+    """Each event's subsample, or −1, from each subsample's members."""
+    found = np.full(len(next(iter(members.values()))), -1, dtype=np.int16)
+    for index, (name, rows) in enumerate(members.items()):
+        if (other := found[rows].max(initial=-1)) >= 0:
+            raise InputError(
+                f"subsamples {list(members)[other]!r} and {name!r} share events, "
+                "which would count twice; make their cuts exclusive"
+            )
+        found[rows] = index
+    return found

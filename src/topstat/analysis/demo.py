@@ -1,0 +1,17 @@
+"""The bundled analysis."""
+
+from pathlib import Path
+
+from topstat.errors import InputError
+from topstat.storage.files import AnyPath, read_text, write_text
+
+DEMO = Path(__file__).with_name("demo.toml")
+
+
+def write_analysis(folder: AnyPath, text: str | None = None) -> Path:
+    """Write folder/analysis.toml, by default the demo's. An edited one is never replaced."""
+    path, text = Path(folder, "analysis.toml"), text or read_text(DEMO)
+    if path.exists() and read_text(path) != text:
+        raise InputError(f"{path}: already exists; remove it, or choose another folder")
+    write_text(path, text)
+    return path

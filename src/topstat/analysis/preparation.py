@@ -1,0 +1,173 @@
+"""From files to selected, reconstructed events, each in its subsample."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from topstat.analysis.inputs import Inputs
+from topstat.analysis.schema import Analysis, Input, SampleSpec, Variation
+from topstat.errors import InputError, located
+from topstat.events.expressions import columns_in, evaluate, passes
+from topstat.events.selection import keep_jets
+from topstat.events.table import Events
+from topstat.events.tagging import expand_tags
+from topstat.events.variations import scale_jets
+from topstat.likelihood.unbinned.subsample import ASSIGNED, assign
+from topstat.reconstruct.files import settings_for
+from topstat.reconstruct.reconstruction import reconstruct
+
+_FITTED = {
+    "mrec",
+    "chi2",
+    "ht",
+    "mjj",
+    "solution",
+    "leptonic_b",
+    "hadronic_b",
+    "w_jet_1",
+    "w_jet_2",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """A sample after every cut, and how many events were left after each."""
+
+    events: Events
+    cutflow: dict[str, int]
+
+    def check_survivors(self) -> None:
+        """Name the step, if any, that left no event."""
+        for step, count in self.cutflow.items():
+            if count == 0:
+                raise InputError("is empty" if step == "read" else f"no event passes {step}")
+
+
+@dataclass
+class _Steps:
+    """Definitions and cuts that wait for their columns, so that each runs as early as it can."""
+
+    definitions: dict[str, str]
+    cuts: dict[str, str]
+    cutflow: dict[str, int] = field(default_factory=dict)
+
+    def count(self, step: str, events: Events) -> None:
+        identifiers = events.identifiers
+        self.cutflow[step] = len(np.unique(identifiers) if "copy" in events else identifiers)
+
+    def run(self, events: Events, pending: Iterable[str] = ()) -> Events:
+        """Apply those that read no pending column."""
+        waiting = set(pending)
+        for name, expression in list(self.definitions.items()):
+            if columns_in(expression) & waiting:
+                waiting.add(name)
+            else:
+                events = events.with_columns({name: evaluate(self.definitions.pop(name), events)})
+        for step, expression in list(self.cuts.items()):
+            if not columns_in(expression) & waiting:
+                events = events.take(_passes(self.cuts.pop(step), events))
+                self.count(step, events)
+        return events
+
+
+@dataclass(frozen=True)
+class Preparer:
+    """Takes any sample of an analysis through its selection and reconstruction."""
+
+    analysis: Analysis
+    inputs: Inputs
+    workers: int | None = None
+
+    def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
+        """The columns that a sample's files must give."""
+        analysis = self.analysis
+        expressions = [
+            spec.cut,
+            analysis.selection.jets,
+            *analysis.define.values(),
+            *analysis.cuts(),
+        ]
+        expressions += [part.cut for part in analysis.subsamples.values()]
+        for variation in variations:
+            expressions += [variation.weight, variation.cut, *variation.replace.values()]
+            expressions += variation.replace
+        made = set(analysis.define) | (_FITTED if analysis.reconstruction else set())
+        if isinstance(spec, SampleSpec):
+            expressions += [spec.weight, *spec.tag_rates.values()]
+            expressions += [analysis.parameter.name] * (spec.role == "signal")
+            made |= {*spec.tag_rates, "weight"}
+        return {name for each in filter(None, expressions) for name in columns_in(each)} - made
+
+    def read(self, spec: Input, variations: Iterable[Variation] = ()) -> Events:
+        """A sample's files, with the columns that it and its variations need."""
+        # A definition may replace a column of the file, and read it too.
+        optional = ["jet_flavour", *self.analysis.define]
+        return self.inputs.read(spec.files, spec.layout, self.needed(spec, variations), optional)
+
+    def prepare(
+        self,
+        events: Events,
+        spec: Input,
+        variation: Variation | None = None,
+        label: str | None = None,
+    ) -> Prepared:
+        """Select and reconstruct a sample's events, after a variation's changes to them."""
+        analysis = self.analysis
+        tag_rates = spec.tag_rates if isinstance(spec, SampleSpec) else {}
+        if variation is not None:
+            events = _vary(events, variation)
+        if isinstance(spec, SampleSpec) and spec.weight:
+            events = events.with_columns({"weight": evaluate(spec.weight, events)})
+        if analysis.selection.jets:
+            events = keep_jets(events, analysis.selection.jets)
+
+        steps = _Steps(dict(analysis.define), self._cuts(spec))
+        steps.count("read", events)
+        fitted = _FITTED if analysis.reconstruction else set()
+        if tag_rates:
+            events = expand_tags(steps.run(events, {*tag_rates, "jet_btag", *fitted}), tag_rates)
+        if analysis.reconstruction:
+            with located("reconstruction.settings"):
+                defaults = settings_for(self.inputs.layout(spec.layout) or "topstat")
+                settings = defaults.updated(analysis.reconstruction.settings)
+            events = steps.run(events, fitted)
+            events = reconstruct(
+                events, settings, workers=self.workers, solutions=False, label=label
+            ).events
+            steps.count("kinematic fit", events)
+        events = steps.run(events)
+        members = {n: passes(part.cut or "true", events) for n, part in analysis.subsamples.items()}
+        return Prepared(events.with_columns({ASSIGNED: assign(members)}), steps.cutflow)
+
+    def _cuts(self, spec: Input) -> dict[str, str]:
+        cuts = {"the sample's own cut": spec.cut} if spec.cut else {}
+        cuts |= {cut: cut for cut in self.analysis.cuts()}
+        parts = [part.cut for part in self.analysis.subsamples.values()]
+        if all(parts):
+            cuts["in a subsample"] = " or ".join(f"({cut})" for cut in parts)
+        return cuts
+
+
+def reweigh(events: Events, variation: Variation) -> Events:
+    """Apply a variation's cut and weight factor to prepared events."""
+    if variation.cut:
+        events = events.take(_passes(variation.cut, events))
+    if variation.weight:
+        events = events.with_columns(
+            {"weight": events.weights * evaluate(variation.weight, events)}
+        )
+    return events
+
+
+def _vary(events: Events, variation: Variation) -> Events:
+    events = events.with_columns({n: evaluate(e, events) for n, e in variation.replace.items()})
+    return scale_jets(events, variation.jet_scale) if variation.jet_scale else events
+
+
+def _passes(cut: str, events: Events) -> np.ndarray:
+    # NaN fails every comparison, so a cut would drop such events without a word.
+    for name in columns_in(cut):
+        if events[name].ndim == 1 and events[name].dtype.kind == "f":
+            events.numbers(name)
+    return passes(cut, events)

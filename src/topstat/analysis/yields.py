@@ -1,0 +1,34 @@
+"""The tables that describe an analysis's selection."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from topstat.analysis.samples import Samples
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.subsample import ASSIGNED
+from topstat.plotting.tables import MISSING, Table
+
+_LONGEST_STEP = 60
+
+
+def cutflow_table(cutflows: Mapping[str, Mapping[str, int]]) -> Table:
+    """Each sample's events after each step."""
+    steps = dict.fromkeys(step for cutflow in cutflows.values() for step in cutflow)
+    rows = [
+        [step if len(step) <= _LONGEST_STEP else step[: _LONGEST_STEP - 1] + "…"]
+        + [f"{cutflow[step]:,}" if step in cutflow else MISSING for cutflow in cutflows.values()]
+        for step in steps
+    ]
+    return Table("Events after each step", ["step", *cutflows], rows)
+
+
+def yields_table(samples: Samples, data: Events | None, pseudo: bool) -> Table:
+    """Each subsample's expected events by sample, beside the data's."""
+    names, rows = list(samples.prepared), []
+    for index, (subsample, expected) in enumerate(samples.expectations.items()):
+        yields = [expected.yields[name] for name in names]
+        seen = [] if data is None else [f"{np.count_nonzero(data[ASSIGNED] == index):,}"]
+        rows.append([subsample, *(f"{each:,.2f}" for each in (*yields, sum(yields))), *seen])
+    last = [] if data is None else ["pseudo-data" if pseudo else "data"]
+    return Table("Expected events", ["subsample", *names, "total", *last], rows)

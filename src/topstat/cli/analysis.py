@@ -1,0 +1,67 @@
+"""topstat demo, init and run"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from topstat.cli.options import Out, Overwrite, Strict, Workers
+
+Methods = Annotated[str | None, Option(metavar="A,B|all", help="Methods, instead of the file's.")]
+Toys = Annotated[int | None, Option(min=1, metavar="N", help="Toys at each point.")]
+Seed = Annotated[int | None, Option(min=0, metavar="S", help="The random seed.")]
+
+
+def demo(
+    out: Out = None,
+    methods: Methods = None,
+    toys: Toys = None,
+    seed: Seed = None,
+    strict: Strict = False,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Measure the top mass in the bundled samples, and test the measurement."""
+    from topstat.analysis.demo import DEMO
+
+    options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
+    _run(DEMO, methods, strict, default_out="topstat-demo", **options)
+
+
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")]) -> None:
+    """Write DIR/analysis.toml: the demo's, ready to run and edit."""
+    from topstat.analysis.demo import write_analysis
+
+    path = write_analysis(folder)
+    print(f"Wrote {path}. Run it with: topstat run {path}")
+
+
+def run(
+    analysis: Annotated[Path, Argument(metavar="ANALYSIS.toml", help="The analysis file.")],
+    out: Out = None,
+    methods: Methods = None,
+    toys: Toys = None,
+    seed: Seed = None,
+    strict: Strict = False,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run an analysis file, from its samples to its report."""
+    options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
+    _run(analysis, methods, strict, **options)
+
+
+def _run(path: Path, methods: str | None, strict: bool, **options: Any) -> None:
+    from topstat.analysis.run import run
+    from topstat.parallel import progress_bars
+    from topstat.report.page import PAGE
+
+    names = None if methods is None else [name.strip() for name in methods.split(",")]
+    with progress_bars():
+        result = run(path, methods=names, **options)
+    print(result, f"Report: {result.folder / PAGE}", sep="\n\n")
+    results = result.methods.values()
+    failed = any(each.measurement and not each.measurement.fit.valid for each in results)
+    if failed or (strict and any(each.ensemble.summary.verdict != "pass" for each in results)):
+        raise typer.Exit(1)

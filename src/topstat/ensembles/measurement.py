@@ -1,0 +1,78 @@
+"""The fit to the data, corrected by the ensemble's calibration."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from topstat.ensembles.summary import Summary
+from topstat.fitting.single import FitResult
+from topstat.plotting.tables import decimals, with_interval
+from topstat.storage.files import FORMAT
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """The calibrated value, with the ends of its statistical interval.
+
+    The line moves the value and the ends, and the mean pull width scales the interval.
+    `calibration` is the line's error at the value; `systematic`, the total of the shifts.
+    """
+
+    fit: FitResult
+    pseudo_truth: float | None
+    value: float
+    lower: float
+    upper: float
+    calibration: float | None
+    systematic: float | None
+    warning: str
+
+    @classmethod
+    def of(cls, fit: FitResult, summary: Summary, pseudo_truth: float | None) -> "Measurement":
+        """Calibrate a fit."""
+        fitted, line = fit[summary.poi], summary.calibration
+        ends = fit.interval or (math.nan, math.nan)
+        value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
+        width = (summary.closure or summary.points[0]).pull_width.value
+        truths, warning = [point.truth for point in summary.points], ""
+        if not fit.valid:
+            warning = f"The fit failed: {fit.reason}."
+        elif fitted.at_bound:
+            warning = "The fit ended on a bound of the hypotheses, so this is only a limit."
+        elif line is None:
+            warning = "With one test point there is no calibration."
+        elif not min(truths) <= value <= max(truths):
+            warning = "The value is outside the tested points, so its calibration is extrapolated."
+        return cls(
+            fit=fit,
+            pseudo_truth=pseudo_truth,
+            value=value,
+            lower=value + (lower - value) * width,
+            upper=value + (upper - value) * width,
+            calibration=line.error_at(value) / abs(line.slope.value) if line else None,
+            systematic=summary.systematic_total.value if summary.systematic_total else None,
+            warning=warning,
+        )
+
+    def __str__(self) -> str:
+        if not self.fit.valid:
+            return "no valid fit"
+        places = decimals((self.upper - self.lower) / 2)
+        others = {"syst.": self.systematic, "calib.": self.calibration}
+        terms = [f"± {x:.{places}f} ({name})" for name, x in others.items() if x is not None]
+        return " ".join([with_interval(self.value, self.lower, self.upper), "(stat.)", *terms])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of result.json."""
+        names = ("value", "lower", "upper", "calibration", "systematic")
+        figures = {name: getattr(self, name) for name in names}
+        return {
+            "format": FORMAT,
+            "data": "real" if self.pseudo_truth is None else "pseudo",
+            "pseudo_truth": self.pseudo_truth,
+            "calibrated": {
+                n: x if x is None or math.isfinite(x) else None for n, x in figures.items()
+            },
+            "warning": self.warning,
+            "fit": self.fit.to_dict(),
+        }

@@ -1,0 +1,65 @@
+"""What a method is given, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from topstat.errors import unknown_name
+from topstat.events.table import Events
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.unbinned.subsample import Amount
+from topstat.plotting.sections import Section
+from topstat.storage.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class SubsampleEvents:
+    """One subsample's simulation. The backgrounds are merged, each weighted to its share.
+
+    `cut` is the whole selection, and `events` the number expected after it.
+    """
+
+    name: str
+    cut: str | None
+    signal: Events
+    background: Events | None
+    events: float
+    background_fraction: Amount
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    """The training half, or the test half, of an analysis's samples.
+
+    The signal's column `parameter` holds each event's generated value. `ranges` has every
+    observable of the analysis, and `labels` their axis labels and the parameter's.
+    """
+
+    parameter: str
+    reference: float
+    ranges: Mapping[str, tuple[float, float]]
+    labels: Mapping[str, str]
+    subsamples: Sequence[SubsampleEvents]
+    extended: bool = False
+
+
+class Method(Settings, ABC):
+    """A way to turn samples into a likelihood. Its fields are its table in the analysis file."""
+
+    observables: list[str] | None = None
+
+    def ranges(self, simulation: Simulation) -> dict[str, tuple[float, float]]:
+        """The ranges of the observables that this method uses: by default, all."""
+        names = self.observables or list(simulation.ranges)
+        for name in names:
+            if name not in simulation.ranges:
+                raise unknown_name("observable", name, simulation.ranges)
+        return {name: simulation.ranges[name] for name in names}
+
+    @abstractmethod
+    def train(self, training: Simulation, *, workers: int | None, label: str) -> Likelihood:
+        """The likelihood. `label` names its progress bar."""
+
+    @abstractmethod
+    def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
+        """The report's view of the trained model, against events that it has not seen."""

@@ -1,0 +1,60 @@
+"""Methods that learn a signal and a background density in each subsample."""
+
+from abc import abstractmethod
+from typing import Any
+
+from topstat.errors import located
+from topstat.events.table import Events
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.unbinned.density import Density
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.methods.base import Method, Simulation, SubsampleEvents
+from topstat.methods.exhibits import density_sections
+from topstat.parallel import map_blocks
+from topstat.plotting.sections import Section
+
+
+class DensityMethod(Method):
+    """Subclasses say how one density is learned; the mixture and the plots follow."""
+
+    @abstractmethod
+    def density(self, events: Events, training: Simulation, *, signal: bool) -> Density:
+        """The density of these events; the signal's depends on the parameter."""
+
+    def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
+        parts = training.subsamples
+        jobs = [(part, part.signal, True) for part in parts]
+        jobs += [(part, part.background, False) for part in parts if part.background is not None]
+
+        def learn(job: tuple[SubsampleEvents, Events, bool]) -> Density:
+            part, events, signal = job
+            with located(f"the {'signal' if signal else 'background'} of {part.name!r}"):
+                return self.density(events, training, signal=signal)
+
+        learned = map_blocks(learn, jobs, workers=workers, label=label)
+        found = {(job[0].name, job[2]): each for job, each in zip(jobs, learned, strict=True)}
+        return Mixture.combine(
+            Mixture(
+                found[part.name, True],
+                found.get((part.name, False)),
+                name=part.name,
+                cut=part.cut,
+                events=part.events,
+                **_amounts(part, training.extended),
+            )
+            for part in parts
+        )
+
+    def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
+        assert isinstance(model, Mixture)
+        return density_sections(model, test)
+
+
+def _amounts(part: SubsampleEvents, extended: bool) -> dict[str, Any]:
+    fraction, error = part.background_fraction
+    if not extended:
+        return {} if part.background is None else {"background_fraction": (fraction, error)}
+    yields: dict[str, Any] = {"signal": (part.events * (1 - fraction), None)}
+    if part.background is not None:
+        yields["background"] = (part.events * fraction, error and part.events * error)
+    return {"yields": yields}

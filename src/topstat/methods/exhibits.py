@@ -1,0 +1,125 @@
+"""A mixture's densities beside held-out events, as plots and tables."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.likelihood.unbinned.subsample import ASSIGNED, Subsample
+from topstat.methods.base import Simulation
+from topstat.plotting.densities import Template, plot_surface, plot_templates
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import MISSING, Table
+
+_BINS = 30
+_SURFACE_POINTS = 80
+_SHOWN_QUANTILES = (0.15, 0.5, 0.85)
+
+
+def density_sections(model: Mixture, test: Simulation) -> list[Section]:
+    """The templates with their fits and, for two observables, the surfaces."""
+    generated = np.unique(test.subsamples[0].signal.numbers(test.parameter))
+    shown = np.unique(np.quantile(generated, _SHOWN_QUANTILES, method="nearest")).tolist()
+    panels = [
+        partial(
+            plot_templates,
+            _templates(model, test, index, observable, shown),
+            test.labels[observable],
+            title=part.name,
+        )
+        for observable in model.observables
+        for index, part in enumerate(model.subsamples)
+    ]
+    caption = "Held-out events (points) and the fitted densities (lines), each of unit area."
+    columns = min(max(len(model.subsamples), 2), 4)
+    items: list[Table | Plot] = [
+        Plot.grid("templates", caption, panels, columns),
+        _goodness_table(model, test),
+    ]
+    sections = [Section("Templates", "The densities never saw these events.", items)]
+    if len(model.observables) == 2:
+        largest = max(model.subsamples, key=lambda part: part.events or 0)
+        caption = f"The densities in subsample {largest.name}. Contours hold 39% and 86% of events."
+        plot = Plot.grid("surfaces", caption, _surfaces(largest, test, shown), 4)
+        sections.append(Section("Surfaces", "", [plot]))
+    return sections
+
+
+def _templates(
+    model: Mixture, test: Simulation, index: int, observable: str, shown: list[float]
+) -> list[Template]:
+    part, start = test.subsamples[index], model.parameters.start
+    edges = np.linspace(*model.subsamples[index].ranges[observable], _BINS + 1)
+    generated = part.signal.numbers(test.parameter)
+    # Where the parameter is continuous, its nearest hundredth stands for each value.
+    reach = np.ptp(generated) / 200 if len(np.unique(generated)) > 100 else 0.0
+    samples = [
+        (
+            f"{test.parameter} = {value:g}",
+            part.signal.take(abs(generated - value) <= reach),
+            0,
+            value,
+        )
+        for value in shown
+    ]
+    if part.background is not None:
+        samples.append(("background", part.background, 1, start[0]))
+    templates = []
+    for label, events, process, value in samples:
+        points = model.lattice.of(process, np.append(value, start[1:]))
+        curve, _ = _shape(points.take(points[ASSIGNED] == index), observable, edges)
+        templates.append(Template(label, edges, *_shape(events, observable, edges), curve))
+    return templates
+
+
+def _shape(events: Events, observable: str, edges: Floats) -> tuple[Floats, Floats]:
+    """A histogram of unit area, and its errors."""
+    values, weights = events.numbers(observable), events.weights
+    area = (weights.sum() or 1.0) * np.diff(edges)
+    sums, squares = (np.histogram(values, edges, weights=w)[0] for w in (weights, weights**2))
+    return sums / area, np.sqrt(squares) / area
+
+
+def _surfaces(part: Subsample, test: Simulation, shown: list[float]) -> list[Callable[..., object]]:
+    (x_name, x), (y_name, y) = (
+        (name, np.linspace(*limits, _SURFACE_POINTS)) for name, limits in part.ranges.items()
+    )
+    grid = np.meshgrid(x, y, indexing="ij")
+    points = Events({x_name: grid[0].ravel(), y_name: grid[1].ravel()})
+    table, log_scale = part.curves(points)
+    others = [axis.reference for axis in part.signal.axes[1:]]
+    densities = {
+        f"{test.parameter} = {value:g}": part.signal_at(table, np.array([value, *others]))
+        for value in shown
+    }
+    densities |= dict(
+        zip(part.backgrounds, table.T[table.shape[1] - len(part.backgrounds) :], strict=True)
+    )
+    labels = (test.labels[x_name], test.labels[y_name])
+    return [
+        partial(
+            plot_surface, x, y, (z * np.exp(log_scale)).reshape(grid[0].shape), labels, title=name
+        )
+        for name, z in densities.items()
+    ]
+
+
+def _goodness_table(model: Mixture, test: Simulation) -> Table:
+    rows = []
+    for part, events in zip(model.subsamples, test.subsamples, strict=True):
+        pairs = [("signal", part.signal, events.signal)]
+        pairs += [
+            (n, d, events.background) for n, d in part.backgrounds.items() if events.background
+        ]
+        for name, density, held_out in pairs:
+            try:
+                result = density.goodness_of_fit(held_out)  # type: ignore[attr-defined]
+                figures = [f"{result.chi2:.0f}/{result.dof}", f"{result.p_value:.2g}"]
+            except InputError:
+                figures = ["too few events", MISSING]
+            rows.append([f"{part.name}: {name}", f"{len(held_out):,}", *figures])
+    return Table("Goodness of fit on held-out events", ["density", "rows", "χ²/ndf", "p"], rows)

@@ -1,0 +1,63 @@
+"""Templates with their fits, and two-dimensional surfaces."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.plotting.axes import axes_or_current, colour, plain
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+# What a two-dimensional Gaussian holds within two standard deviations, and within one.
+_CONTOUR_SHARES = (0.865, 0.393)
+
+
+class Template(NamedTuple):
+    """A histogram with errors, and the fitted density averaged over the same bins."""
+
+    label: str
+    edges: Floats
+    values: Floats
+    errors: Floats
+    fitted: Floats
+
+
+def plot_templates(
+    templates: Sequence[Template], label: str, *, title: str = "", ax: "Axes | None" = None
+) -> list["Artist"]:
+    """Each template as points, with its fit as a line."""
+    ax = axes_or_current(ax)
+    artists: list[Artist] = []
+    for index, (name, edges, values, errors, fitted) in enumerate(templates):
+        centres, shade = (edges[1:] + edges[:-1]) / 2, colour(index)
+        points = ax.errorbar(centres, values, errors, fmt="o", ms=2, lw=0.8, color=shade)
+        artists += points.get_children()
+        artists += ax.plot(centres, fitted, color=shade, lw=1.2, label=plain(name))
+    ax.set(xlabel=plain(label), ylabel="density", title=plain(title), ylim=(0, None))
+    ax.legend(frameon=False, fontsize="small")
+    return artists
+
+
+def plot_surface(
+    x: Floats,
+    y: Floats,
+    density: Floats,
+    labels: tuple[str, str],
+    *,
+    title: str = "",
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """A density of shape (x, y) on an even grid, with contours that hold 39% and 86% of it."""
+    ax = axes_or_current(ax)
+    falling = np.sort(density.ravel())[::-1]
+    held = np.cumsum(falling) / falling.sum()
+    levels = np.unique(falling[np.searchsorted(held, _CONTOUR_SHARES)])
+    extent = (x[0], x[-1], y[0], y[-1])
+    image = ax.imshow(density.T, "Blues", origin="lower", extent=extent, aspect="auto")
+    lines = ax.contour(x, y, density.T, levels, colors="black", linewidths=0.8)
+    ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]), title=plain(title))
+    return [image, lines]

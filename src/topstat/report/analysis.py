@@ -1,0 +1,143 @@
+"""What a report says of an analysis."""
+
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from topstat.ensembles.measurement import Measurement
+from topstat.ensembles.result import Ensemble
+from topstat.inference.scan import scan
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.comparison import plot_comparison
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_interval
+from topstat.report.contents import Contents, Headline, draw_sections
+from topstat.report.ensemble import ensemble_sections, verdict_headlines
+
+
+@dataclass(frozen=True, eq=False)
+class MethodResult:
+    """One method's model and ensemble, and its fit to the data if there are any."""
+
+    model: Likelihood
+    ensemble: Ensemble
+    sections: Sequence[Section]
+    dataset: Sized | None = None
+    measurement: Measurement | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnalysisResult(ShownAsTables):
+    """Every method's result, and the folder that holds them."""
+
+    title: str
+    description: str
+    unit: str
+    labels: Mapping[str, str]
+    methods: Mapping[str, MethodResult]
+    selection: Sequence[Table]
+    folder: Path
+
+    def tables(self) -> list[Table]:
+        tables = list(self.selection)
+        for name, method in self.methods.items():
+            tables += [replace(t, title=f"{name}: {t.title}") for t in method.ensemble.tables()]
+        return [*tables, self.closing_table()]
+
+    def closing_table(self) -> Table:
+        """Each method's result, expected error and verdict."""
+        rows, notes = [], []
+        for name, method in self.methods.items():
+            summary, measured = method.ensemble.summary, method.measurement
+            closure = summary.closure and ("holds" if summary.closure.holds else "not shown")
+            cells = (measured, summary.expected_error, closure, summary.verdict)
+            rows.append([name, *(MISSING if cell is None else str(cell) for cell in cells)])
+            notes += [_data_label(measured, self.unit), measured.warning] if measured else []
+        poi = self.labels[summary.poi]
+        headings = ["method", poi, "expected error", "closure", "verdict"]
+        return Table("Result", headings, rows, " ".join(filter(None, dict.fromkeys(notes))))
+
+
+def _data_label(measured: Measurement, unit: str) -> str:
+    if measured.pseudo_truth is None:
+        return "Fitted to the data."
+    truth = f"{measured.pseudo_truth:g} {unit}".strip()
+    return f"Fitted to a pseudo-dataset simulated at {truth}, not to real data."
+
+
+def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
+    """The analysis's report, with its plots drawn into the folder."""
+    several = len(result.methods) > 1
+    sections = [Section("Result", "", [result.closing_table()])] if several else []
+    for name, method in result.methods.items():
+        parts = [*method.sections, *_data_sections(method, result)]
+        measured = method.measurement and method.measurement.fit.interval
+        observed = (measured[1] - measured[0]) / 2 if measured else None
+        parts += ensemble_sections(method.ensemble, observed_error=observed)
+        for part in parts:
+            items = [
+                replace(i, name=f"{name}-{i.name}") if isinstance(i, Plot) else i
+                for i in part.items
+            ]
+            sections.append(
+                Section(f"{name}: {part.title}" if several else part.title, part.text, items)
+            )
+    sections.append(Section("Selection", "", result.selection))
+    return Contents(
+        title=result.title,
+        subtitle=result.description,
+        headlines=_headlines(result),
+        sections=draw_sections(sections, folder),
+    )
+
+
+def _headlines(result: AnalysisResult) -> list[Headline]:
+    """Those of the method with the smallest expected error, which the data had no part in."""
+
+    def expected(name: str) -> float:
+        error = result.methods[name].ensemble.summary.expected_error
+        return error.value if error else float("inf")
+
+    name = min(result.methods, key=expected)
+    summary, measured = result.methods[name].ensemble.summary, result.methods[name].measurement
+    headlines = []
+    if measured:
+        detail = f"{_data_label(measured, result.unit)} {measured.warning}"
+        value = f"{summary.poi} = {measured} {result.unit}"
+        headlines.append(Headline(label=f"Calibrated result ({name})", value=value, detail=detail))
+    if summary.expected_error and summary.calibration:
+        at = f"at {summary.calibration.reference:g} {result.unit}"
+        value = f"{summary.expected_error} {result.unit}"
+        headlines.append(Headline(label="Expected statistical error", value=value, detail=at))
+    return headlines + verdict_headlines(summary)
+
+
+def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section]:
+    measured = method.measurement
+    if measured is None:
+        return []
+    fit, text = measured.fit, f"{_data_label(measured, result.unit)} {measured.warning}"
+    if not (fit.valid and fit.poi and fit.interval):
+        return [Section("Fit to the data", text, fit.tables())]
+    comparisons = method.model.compare(method.dataset, fit.values)
+    comparisons.sort(key=lambda each: each.observable, reverse=True)
+    panels = [
+        partial(
+            plot_comparison,
+            replace(each, observable=result.labels.get(each.observable, each.observable)),
+        )
+        for each in comparisons
+    ]
+    kind = "Data" if measured.pseudo_truth is None else "The pseudo-dataset"
+    raw = with_interval(fit[fit.poi].value, *fit.interval)
+    curve = scan(method.model, method.dataset)
+    items: list[Table | Plot] = [
+        Plot.single(
+            "likelihood", f"The profile likelihood, before calibration: {raw}.", curve.plot
+        ),
+        *fit.tables(),
+    ]
+    if panels:
+        items.insert(0, Plot.grid("fit", f"{kind} and the fitted model.", panels, 4))
+    return [Section("Fit to the data", text, items)]
