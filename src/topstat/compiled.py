@@ -11,9 +11,13 @@ import numba
 import platformdirs
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# numba fills its tables on first use, without a lock, so that must not be left to threads.
+cpu_target.target_context.refresh()
 
 # Sums may be reordered, so that loops vectorise; NaN and infinity keep their meaning.
 _ARITHMETIC: dict[str, Any] = {
