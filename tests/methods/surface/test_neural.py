@@ -157,6 +157,17 @@ def test_any_parameter_in_any_units(kind):
     assert width / 1e4 == pytest.approx(1, abs=0.06)
 
 
+def test_a_peak_that_outruns_the_grid_is_noticed():
+    rng = np.random.default_rng(15)
+    true = np.repeat(np.linspace(0, 30, 7), 1000)
+    events = Events({"m": true, "x": rng.normal(true, 1)})
+    with pytest.warns(UserWarning, match="set nodes to 45 or more"):
+        quick().fit(events, "m")
+    mean, width = moments(quick(nodes=61).fit(events, "m"))
+    assert mean == pytest.approx(np.linspace(0, 30, 61), abs=0.15)
+    assert width == pytest.approx(1, abs=0.15)
+
+
 def test_three_correlated_observables():
     rng = np.random.default_rng(9)
     truth = stats.multivariate_normal([0, 5, -3], [[1, 0.6, 0], [0.6, 1, -0.5], [0, -0.5, 2]])

@@ -33,7 +33,7 @@ def default_regressor() -> MLPRegressor:
         activation="tanh",
         loss="poisson",
         solver="lbfgs",
-        alpha=1.0,
+        alpha=2.0,
         max_iter=600,
         tol=1e-7,
     )

@@ -1,6 +1,7 @@
 """The neural surface."""
 
 import copy
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -16,12 +17,13 @@ from topstat.methods.surface.coordinates import Coordinate, adaptive_edges, cove
 from topstat.methods.surface.fitted import Fitted, Ranges, inside, points
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
 from topstat.methods.surface.histograms import Slice, slices
-from topstat.methods.surface.tabulation import tabulate
+from topstat.methods.surface.tabulation import interpolation_error, tabulate
 
 # Along each observable, by the number of observables.
-_BINS = {1: 60, 2: 20, 3: 12, 4: 8, 5: 6, 6: 5}
-_TABLE_POINTS = {1: 120, 2: 40, 3: 22, 4: 13, 5: 8, 6: 6}
+_BINS = {1: 60, 2: 26, 3: 12, 4: 8, 5: 6, 6: 5}
+_TABLE_POINTS = {1: 120, 2: 48, 3: 22, 4: 13, 5: 8, 6: 6}
 _FEWEST_EVENTS = 20
+_LARGEST_INTERPOLATION_ERROR = 0.01
 # Continuous values stop just short of the ends between which they were drawn.
 _LARGEST_EXTRAPOLATION = 0.02
 
@@ -50,7 +52,7 @@ class NeuralSurface(Density):
     bins
         The number of histogram bins along each observable.
     nodes
-        The number of hypotheses. A peak should move by under a third of its width per node.
+        The number of hypotheses. `fit` warns if the density changes too fast for them.
     random_state
         The seed of the networks' starting weights.
     """
@@ -65,7 +67,7 @@ class NeuralSurface(Density):
         regressor: Any = None,
         networks: int = 3,
         bins: int | None = None,
-        nodes: int = 33,
+        nodes: int = 23,
         random_state: int = 0,
     ) -> None:
         self.observables = (observables,) if isinstance(observables, str) else tuple(observables)
@@ -136,6 +138,13 @@ class NeuralSurface(Density):
         bins = edges(self.bins or _BINS[len(columns)])
         shape = train(parts, bins, self.regressor, self.networks, self.random_state).log_shape
         grid = edges(max(_TABLE_POINTS[len(columns)] - 1, self.bins or 0))
+        for axis in axes:
+            if interpolation_error(shape, bins, axis.nodes) > _LARGEST_INTERPOLATION_ERROR:
+                warnings.warn(
+                    f"the density changes too fast for {axis.size} hypotheses of {axis.name}; "
+                    f"set nodes to {2 * axis.size - 1} or more, or narrow the span",
+                    stacklevel=2,
+                )
         table = tabulate(shape, grid, axes[0].nodes if axes else np.zeros(1))
         self._result = Fitted(ranges, coordinates, axes, table)
         return self

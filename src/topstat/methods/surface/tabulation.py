@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp
 
 from topstat.arrays import Floats
@@ -23,6 +24,14 @@ def tabulate(log_shape: LogShape, grid: Sequence[Floats], values: Floats) -> Log
     logs -= logsumexp(logs, axis=0, b=volumes[:, None])
     logs = np.logaddexp(logs, np.log(_FLOOR / volumes.sum()))
     return LogTable(grid, logs.round(_DECIMALS).reshape(*map(len, grid), len(values)))
+
+
+def interpolation_error(log_shape: LogShape, grid: Sequence[Floats], nodes: Floats) -> float:
+    """The most probability that splines through `nodes` misplace, half way between two."""
+    points, volumes, between = grid_points(grid), _volumes(grid), (nodes[1:] + nodes[:-1]) / 2
+    at_nodes, exact = np.exp(log_shape(points, nodes)), np.exp(log_shape(points, between))
+    errors = np.abs(CubicSpline(nodes, at_nodes, axis=1)(between) - exact)
+    return float(np.max(volumes @ errors / (volumes @ exact)))
 
 
 def _volumes(grid: Sequence[Floats]) -> Floats:
