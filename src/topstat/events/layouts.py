@@ -132,9 +132,15 @@ def recognise(branches: Collection[str]) -> str:
     needs = {name: load_layout(name).needs(branches) for name in BUILT_IN}
     missing = {name: sorted(needed.difference(branches)) for name, needed in needs.items()}
     nearest = min(BUILT_IN, key=lambda name: len(missing[name]) / len(needs[name]))
+    remedy = "describe the file in a layout, and give --layout FILE"
+    if len(missing[nearest]) > len(needs[nearest]) / 2:
+        raise InputError(
+            f"no built-in layout ({', '.join(BUILT_IN)}) fits: 'topstat' needs the "
+            f"missing branches {', '.join(missing['topstat'])}; {remedy}"
+        )
     if missing[nearest]:
         raise InputError(
             f"no built-in layout fits: the nearest, {nearest!r}, needs the missing branches "
-            f"{', '.join(missing[nearest])}; describe the file in a layout, and give --layout FILE"
+            f"{', '.join(missing[nearest])}; {remedy}"
         )
     return nearest

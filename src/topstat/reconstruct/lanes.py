@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-LANES = 32
+LANES = 64
 
 # The parameters: a factor on each measured four-momentum, then the neutrino's momentum.
 HADRONIC_B, QUARK_1, QUARK_2, LEPTONIC_B, LEPTON, NEUTRINO_X, NEUTRINO_Y, NEUTRINO_Z = range(8)

@@ -21,16 +21,29 @@ _SMALLEST_PIVOT = 1e-9
 # neutrino's pz as a part of its energy, which keeps a fit near the root where it began.
 _LARGEST_CUT = 0.7
 _LARGEST_PZ_MOVE = 0.7
+# A momentum scaled below this is at its bound of zero, where this curvature holds it.
+_VANISHED = 1e-4
+_STIFF = 1e12
 
 
 @kernel
 def advance(lanes: Lanes, constraints: Constraints) -> None:
     """Step on from a point that lowered χ², or go half the way back from one that did not."""
+    _hold_at_bounds(lanes)
     _factorise(lanes)
     _solve(lanes)
     _limit_step(lanes)
     _expect_forces(lanes, constraints)
     _move(lanes)
+
+
+@inlined
+def _hold_at_bounds(lanes: Lanes) -> None:
+    """A hopeless assignment would rather lose a jet. Hold it while the steps push outward."""
+    for i in range(MEASURED):
+        for k in range(LANES):
+            held = (lanes.point[i, k] < _VANISHED) & (lanes.step[i, k] < 0)
+            lanes.hessian[i, i, k] += _STIFF if held else 0.0
 
 
 @inlined
