@@ -89,9 +89,15 @@ def _open_parquet(path: Path, stack: ExitStack) -> EventFile:
 
 
 def _open_csv(path: Path) -> EventFile:
-    table = pyarrow.csv.read_csv(path)
+    form = "a CSV file needs names on its first line, commas between cells, and decimal points"
+    try:
+        table = pyarrow.csv.read_csv(path)
+    except pa.ArrowInvalid as error:
+        raise InputError(f"cannot be read: {form} ({_brief(error)})") from error
     if any(re.search("[;\t]", name) for name in table.column_names):
-        raise InputError("its columns must be separated by commas, with points in decimals")
+        raise InputError(form)
+    if not len(table):
+        raise InputError("has no rows below its column names")
     table = table.rename_columns([name.strip() for name in table.column_names])
     return _from_arrow(table.schema, len(table), lambda _: table)
 
@@ -125,7 +131,11 @@ def _refusing_damage(subject: str) -> Iterator[None]:
         raise
     # The readers and their decompressors answer damage with errors of every kind.
     except Exception as error:
-        cause = " ".join(str(error).split())[:200] or type(error).__name__
         raise InputError(
-            f"{subject} cannot be read; is the file cut short, or of another format? ({cause})"
+            f"{subject} cannot be read; is the file cut short, or of another format? "
+            f"({_brief(error)})"
         ) from error
+
+
+def _brief(error: Exception) -> str:
+    return " ".join(str(error).split())[:200] or type(error).__name__
