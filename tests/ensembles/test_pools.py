@@ -62,6 +62,7 @@ def test_quoted_errors_match_the_scatter_between_independent_pools():
         summary = topstat.ensemble(MODEL, sources, toys=500, seed=seed, workers=1).summary
         line, point = summary.calibration, summary.points[1]
         figures = (point.median, point.pull_mean, point.pull_width, line.slope, line.offset)
+        figures += (point.nuisances["background_fraction"].pull_mean,)
         found.append([(figure.value, figure.error) for figure in figures])
     values, errors = np.moveaxis(found, 2, 0)
     # The scatter of 120 values is known to 6.5%.

@@ -37,8 +37,6 @@ class Inputs:
             if not found:
                 raise InputError(f"no file matches {root / file}")
             sources += [f"{root / name}:{tree}".removesuffix(":") for name in sorted(found)]
-        if repeated := [source for source, count in Counter(sources).items() if count > 1]:
-            raise InputError(f"{repeated[0]} is named twice, so its events would count twice")
         return sources
 
     def layout(self, name: str | None) -> str | None:
@@ -55,8 +53,12 @@ class Inputs:
         """All the files' events, with the needed columns and those optional ones that exist."""
         tables: list[Events] = []
         files_at: Counter[float | None] = Counter()
-        for value, patterns in files.items():
-            for source in self.expand(patterns):
+        sources = {value: self.expand(patterns) for value, patterns in files.items()}
+        named = Counter(source for group in sources.values() for source in group)
+        if repeated := [source for source, count in named.items() if count > 1]:
+            raise InputError(f"{repeated[0]} is named twice, so its events would count twice")
+        for value, group in sources.items():
+            for source in group:
                 wanted = needed if value is None else needed - {self.parameter}
                 events = self._read_one(source, self.layout(layout), wanted, set(optional))
                 if value is not None:

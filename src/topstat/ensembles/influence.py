@@ -18,7 +18,7 @@ from topstat.fitting.batch import fit_batch
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.evaluator import Evaluator
 
-# In units of the POI's error.
+# In units of a parameter's error.
 _STEP = 0.02
 
 
@@ -55,12 +55,16 @@ class Effects:
 
 @dataclass(frozen=True, eq=False)
 class Influence:
-    """Effects on the fitted values' centre, and on the logarithms of the widths and error."""
+    """Effects on the fitted values' centre, and on the logarithms of the widths and error.
+
+    `nuisances` has the errors of each other parameter's pull mean and relative pull width.
+    """
 
     centre: Effects = field(default_factory=Effects)
     width: Effects = field(default_factory=Effects)
     error: Effects = field(default_factory=Effects)
     pull_width: Effects = field(default_factory=Effects)
+    nuisances: dict[str, tuple[float, float]] = field(default_factory=dict)
 
 
 class PoolRows(NamedTuple):
@@ -72,7 +76,9 @@ class PoolRows(NamedTuple):
     finite: Bools
 
 
-def pool_influence(model: Likelihood, encoded: Any, truth: Floats, rows: PoolRows) -> Influence:
+def pool_influence(
+    model: Likelihood, encoded: Any, truth: Floats, rows: PoolRows, *, with_nuisances: bool
+) -> Influence:
     """The influence of a pool's events, taken at the fit to the whole pool."""
     expected, urns, keys, finite = rows
     parameters, poi = model.parameters, model.parameters.poi_index
@@ -85,29 +91,36 @@ def pool_influence(model: Likelihood, encoded: Any, truth: Floats, rows: PoolRow
     scale = parameters.scale[free]
     hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * np.outer(scale, scale)
     covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * np.outer(scale, scale)
-    direction = np.zeros(len(parameters))
-    direction[free] = covariance[np.count_nonzero(free[:poi])]
-    variance = abs(direction[poi])
-
-    step = _STEP / np.sqrt(variance)
-    reach = np.abs(step * direction)
-    centre = np.clip(best, parameters.lower + reach, parameters.upper - reach)
-    below, at, above = (model.log_rates(encoded, centre + t * direction) for t in (-step, 0, step))
-    moves = (above - below) / (2 * step)
-    information = (2 * at - above - below) / step**2 / variance
-    spread = moves**2 / variance
-
     unique, event = np.unique(keys, return_inverse=True)
+    urn_sizes = np.bincount(urns, expected)
 
     def effects(per_row: Floats) -> Effects:
         # A toy's expected count from each urn is given, so only departures from its mean matter.
-        means = np.bincount(urns, expected * per_row)[urns] / np.bincount(urns, expected)[urns]
-        changes = finite * expected * (per_row - means)
+        means = np.bincount(urns, expected * per_row) / urn_sizes
+        changes = finite * expected * (per_row - means[urns])
         return Effects(unique, np.bincount(event, changes).astype(np.float64))
 
+    def responses(index: int) -> tuple[float, Floats, Floats]:
+        """A parameter's error, and each row's move and share of the information, in its units."""
+        direction = np.zeros(len(parameters))
+        direction[free] = covariance[np.count_nonzero(free[:index])]
+        error = np.sqrt(abs(direction[index])) or 1.0
+        step = _STEP * direction / error
+        centre = np.clip(best, parameters.lower + abs(step), parameters.upper - abs(step))
+        below, at, above = (model.log_rates(encoded, centre + t * step) for t in (-1, 0, 1))
+        return error, (above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2
+
+    nuisances = {}
+    for index in np.flatnonzero(free).tolist() if with_nuisances else ():
+        if index != poi:
+            _, moves, information = responses(index)
+            errors = effects(moves).error, effects((moves**2 - information) / 2).error
+            nuisances[parameters.names[index]] = errors
+    error, moves, information = responses(poi)
     return Influence(
-        centre=effects(moves),
-        width=effects(spread / 2 - information),
+        centre=effects(error * moves),
+        width=effects(moves**2 / 2 - information),
         error=effects(-information / 2),
-        pull_width=effects((spread - information) / 2),
+        pull_width=effects((moves**2 - information) / 2),
+        nuisances=nuisances,
     )

@@ -82,5 +82,9 @@ def _nuisance_pulls(toys: Toys) -> dict[str, NuisancePull]:
         if name != parameters.poi and not parameters.fixed[index]:
             pulls = (fits.values[:, index] - toys.truth[index]) / fits.errors[:, index]
             quantiles = Quantiles(pulls[valid])
-            found[name] = NuisancePull(quantiles.mean(), quantiles.width())
+            mean, width = quantiles.mean(), quantiles.width()
+            on_mean, on_width = toys.influence.nuisances.get(name, (0.0, 0.0))
+            found[name] = NuisancePull(
+                mean.with_pool(on_mean), width.with_pool(on_width and on_width * width.value)
+            )
     return found

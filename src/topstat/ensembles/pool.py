@@ -113,7 +113,10 @@ class Pool(Source):
         influence = Influence()
         if (finite := np.array([part.finite for part in parts])[urn_of_row]).any():
             rows = PoolRows(expected, urn_of_row, keys, finite)
-            influence = pool_influence(model, encoded, truth, rows)
+            # Paired pools serve only the POI's shifts.
+            influence = pool_influence(
+                model, encoded, truth, rows, with_nuisances=not self.partners
+            )
         return Supply(truth, draw, float(sizes.sum()), influence)
 
     def pseudo_data(self, observables: Sequence[str], rng: np.random.Generator) -> Events:

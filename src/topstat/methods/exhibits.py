@@ -15,7 +15,9 @@ from topstat.plotting.densities import Template, plot_surface, plot_templates
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table
 
-_BINS = 30
+_BINS = 32
+# A power of two, so that every bin holds equally many of the lattice's points.
+_CURVE_BINS = 64
 _SURFACE_POINTS = 80
 _SHOWN_QUANTILES = (0.15, 0.5, 0.85)
 
@@ -71,7 +73,8 @@ def _templates(
     templates = []
     for label, events, process, value in samples:
         points = model.lattice.of(process, np.append(value, start[1:]))
-        curve, _ = _shape(points.take(points[ASSIGNED] == index), observable, edges)
+        fine = np.linspace(edges[0], edges[-1], _CURVE_BINS + 1)
+        curve, _ = _shape(points.take(points[ASSIGNED] == index), observable, fine)
         templates.append(Template(label, edges, *_shape(events, observable, edges), curve))
     return templates
 

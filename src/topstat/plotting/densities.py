@@ -17,7 +17,7 @@ _CONTOUR_SHARES = (0.865, 0.393)
 
 
 class Template(NamedTuple):
-    """A histogram with errors, and the fitted density averaged over the same bins."""
+    """A histogram with errors, and the fitted density in finer, even bins of its range."""
 
     label: str
     edges: Floats
@@ -36,7 +36,8 @@ def plot_templates(
         centres, shade = (edges[1:] + edges[:-1]) / 2, colour(index)
         points = ax.errorbar(centres, values, errors, fmt="o", ms=2, lw=0.8, color=shade)
         artists += points.get_children()
-        artists += ax.plot(centres, fitted, color=shade, lw=1.2, label=plain(name))
+        fine = edges[0] + np.ptp(edges) * (np.arange(len(fitted)) + 0.5) / len(fitted)
+        artists += ax.plot(fine, fitted, color=shade, lw=1.2, label=plain(name))
     ax.set(xlabel=plain(label), ylabel="density", title=plain(title), ylim=(0, None))
     ax.legend(frameon=False, fontsize="small")
     return artists

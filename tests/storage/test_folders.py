@@ -1,0 +1,53 @@
+import pytest
+
+from topstat import InputError
+from topstat.storage.folders import ResultFolder
+
+
+def write(out, text, *, seed=1, toys=10, default="unused", **options):
+    folder = ResultFolder.choose(
+        out, str(default), entries=["result"], settings={"seed": seed}, toys=toys, **options
+    )
+    with folder.writing() as draft:
+        (draft / "result").write_text(text)
+        if text == "interrupted":
+            raise KeyboardInterrupt
+    return folder.path
+
+
+def test_the_same_run_may_be_repeated_or_extended_beside_other_files(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    write(tmp_path, "first")
+    write(tmp_path, "second", toys=20)
+    assert (tmp_path / "result").read_text() == "second"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["notes", "result", "run.json"]
+
+
+@pytest.mark.parametrize("change", [{"seed": 2}, {"toys": 5}])
+def test_another_run_replaces_results_only_when_told_to(tmp_path, change):
+    write(tmp_path, "first")
+    with pytest.raises(InputError, match="--overwrite"):
+        write(tmp_path, "second", **change)
+    assert (tmp_path / "result").read_text() == "first"
+    write(tmp_path, "second", overwrite=True, **change)
+    assert (tmp_path / "result").read_text() == "second"
+
+
+def test_a_users_own_file_is_never_replaced(tmp_path):
+    (tmp_path / "result").write_text("mine")
+    with pytest.raises(InputError, match="no recorded run wrote"):
+        write(tmp_path, "theirs", overwrite=True)
+
+
+def test_a_default_folder_steps_aside(tmp_path):
+    names = [write(None, "x", seed=seed, default=tmp_path / "out").name for seed in (1, 2, 1)]
+    assert names == ["out", "out-2", "out"]
+
+
+def test_an_interrupted_run_leaves_no_trace(tmp_path):
+    write(tmp_path / "old", "first")
+    for name in ("old", "new"):
+        with pytest.raises(KeyboardInterrupt):
+            write(tmp_path / name, "interrupted")
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["old", "result", "run.json"]
+    assert (tmp_path / "old" / "result").read_text() == "first"
