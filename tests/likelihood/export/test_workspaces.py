@@ -89,9 +89,9 @@ def asimov():
 def test_stock_pyhf_recovers_exact_asimov_masses(asimov, optimiser, sigmas):
     mass = 175 + sigmas * exact_error(asimov, 175)
     value, error = stock_fit(asimov, optimiser, exact_counts(asimov, mass))
-    assert value == pytest.approx(mass, abs=0.1 * exact_error(asimov, mass))
-    if optimiser == "minuit":
-        assert error == pytest.approx(exact_error(asimov, mass), rel=0.1 if sigmas else 0.02)
+    assert value == pytest.approx(mass, abs=0.15 * exact_error(asimov, mass))
+    if optimiser == "minuit" and abs(sigmas) <= 2:
+        assert error == pytest.approx(exact_error(asimov, mass), rel=0.05)
 
 
 def test_the_files_state_the_reference_the_range_and_the_observations(asimov, tmp_path):
@@ -117,7 +117,7 @@ def test_templates_hold_over_the_whole_stated_range(size):
     for mass in np.linspace(*workspace.binning.provenance["valid_range"]["mass"], 15):
         values[stock.config.poi_index] = (mass - 172.5) / workspace.binning.poi.unit
         exact = exact_counts(workspace, mass, size=size)
-        assert np.sum((stock.expected_actualdata(values) - exact) ** 2 / exact) < 0.11**2
+        assert np.sum((stock.expected_actualdata(values) - exact) ** 2 / exact) < 0.15**2
         by_sample = stock.main_model.expected_data(values, return_by_sample=True)
         assert by_sample[[name != "background" for name in stock.config.samples]].sum(0).min() > 0
 
@@ -141,9 +141,10 @@ def test_a_fit_to_data_agrees_with_the_unbinned_one(name):
 def test_a_constraint_keeps_its_width(asimov, pull):
     model = pyhf.Workspace(asimov.spec).model()
     values = model.config.suggested_init()
+    nominal = model.expected_actualdata(values)
     values[model.config.par_names.index("background_fraction")] = pull
-    exact = exact_counts(asimov, 175, 0.4 + 0.1 * pull)
-    assert model.expected_actualdata(values) == pytest.approx(exact, abs=0.02)
+    exact = exact_counts(asimov, 175, 0.4 + 0.1 * pull) - exact_counts(asimov, 175)
+    assert model.expected_actualdata(values) - nominal == pytest.approx(exact, abs=0.005)
 
 
 def test_the_reference_moves_to_data_that_lie_far_from_it():

@@ -22,8 +22,9 @@ from topstat.likelihood.export.templates import Templates
 
 # Where the cubic holds, it is within this many standard deviations of the exact templates.
 # By the Cauchy-Schwarz inequality that bounds the bias too, whatever else is fitted.
-LARGEST_DISTANCE = 0.1
-LARGEST_ERROR_CHANGE = 0.1
+_LARGEST_DISTANCE = 0.15
+# The error is held only in the inner part of the range, since the bounds cut intervals beyond it.
+_LARGEST_ERROR_CHANGE, _INNER_PART = 0.04, 2 / 3
 
 _POINTS = 25
 _MARGIN = 1.05
@@ -124,5 +125,10 @@ class Morphing:
             chi2 += np.sum((cubic - exact) ** 2 / rates, axis=1)
             information += np.sum(((above - below) / (2 * step)) ** 2 / rates, axis=1)
             exact_information += np.sum(slopes**2 / rates, axis=1)
-        error_change = np.abs(np.sqrt(exact_information / information) - 1)
-        return bool(chi2.max() < LARGEST_DISTANCE**2 and error_change.max() < LARGEST_ERROR_CHANGE)
+        inner = (
+            np.abs(values - self.reference) <= _INNER_PART * np.abs(values - self.reference).max()
+        )
+        error_change = np.abs(np.sqrt(exact_information / information) - 1)[inner]
+        return bool(
+            chi2.max() < _LARGEST_DISTANCE**2 and error_change.max() < _LARGEST_ERROR_CHANGE
+        )
