@@ -5,19 +5,44 @@ import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
 from numba import types
-from numba.core import cgutils
 from numba.core.registry import cpu_target
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba fills its tables on first use, without a lock, so that must not be left to threads.
 cpu_target.target_context.refresh()
+
+class _LinkOnly(JITCodeLibrary):
+    """A kernel's code, left for the entry point that links it to optimise and assemble.
+
+    numba would do both again for every caller on the way up, which triples the compile time.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        # Code that was never assembled has no address at which to store its environment.
+        return SimpleNamespace(set_env=lambda *_: None) if self._finalized else self._codegen
+
+
+class _KernelCompiler(Compiler):
+    def __init__(self, typing_context: Any, target: Any, _library: Any, *others: Any) -> None:
+        super().__init__(typing_context, target, _LinkOnly(target.codegen(), "kernel"), *others)
+
 
 # Sums may be reordered, so that loops vectorise; NaN and infinity keep their meaning.
 _ARITHMETIC: dict[str, Any] = {
@@ -32,10 +57,14 @@ KERNEL_OPTIONS: dict[str, Any] = {
     "forceinline": False,
     "no_cpython_wrapper": True,
     "no_cfunc_wrapper": True,
+    "pipeline_class": _KernelCompiler,
 }
 
+# An intrinsic's first argument is numba's typing context, which callers leave out.
+instruction: Callable[[Any], Any] = intrinsic
 
-@intrinsic
+
+@instruction
 def stay_separate(typing_context: Any) -> Any:
     """Stop LLVM from copying the calling kernel into each of its callers.
 
@@ -47,21 +76,6 @@ def stay_separate(typing_context: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(), generate
-
-
-@intrinsic
-def reference(typing_context: Any, value: Any) -> Any:
-    """A pointer to a copy of `value`, valid until the caller returns. Read it with `[0]`.
-
-    Passing a tuple of arrays by value copies seven words or more for each array.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        slot = cgutils.alloca_once(builder, context.get_data_type(value))
-        context.pack_value(builder, value, arguments[0], slot)
-        return slot
-
-    return types.CPointer(value)(value), generate
 
 
 def kernel(function: Function) -> Function:
@@ -98,6 +112,7 @@ def entry_point(*packages: str) -> Callable[[Function], Function]:
 def _fingerprint(packages: tuple[str, ...]) -> str:
     this_file = Path(__file__)
     digest = hashlib.sha256(this_file.read_bytes())
+    digest.update(this_file.with_name("references.py").read_bytes())
     for package in packages:
         for path in sorted((this_file.parent / package).rglob("*.py")):
             source = path.read_bytes()

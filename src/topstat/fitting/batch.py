@@ -1,32 +1,41 @@
 """Fitting many datasets in one compiled call."""
 
 import math
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from topstat.arrays import Bools, Floats, Ints
-from topstat.compiled import entry_point, inlined, reference
-from topstat.fitting.newton import Search, Status, copy_into, minimise
+from topstat.compiled import entry_point, inlined
+from topstat.fitting.flat import find_undetermined
+from topstat.fitting.newton import Status, minimise
 from topstat.fitting.profile import crossing, find_valley, profile_at
+from topstat.fitting.search import Search, copy_into, move
 from topstat.likelihood import hooks
 from topstat.likelihood.base import Likelihood
+from topstat.references import reference
 
 Errors = Literal["profile", "hessian", "none"]
 
-_TOLERANCE = 1e-4
-_MOST_RESTARTS = 5
+_MOST_RESTARTS = 8
+_PROFILE_SLACK = 2e-3
+_ON_BOUND = 1e-5
+# Not a plain −1, for which numba would compile the minimiser a second time.
+_NONE: Any = np.int64(-1)
 
 
 @dataclass(frozen=True, eq=False)
 class Fits:
     """One row per dataset.
 
-    `errors` come from the Hessian, and are NaN for a parameter that is fixed or on a bound.
+    `errors` come from the Hessian, and are NaN for a parameter that is fixed, on a bound or
+    `undetermined` by the data.
     `lower` and `upper` are the ends of the POI's interval, which stop at its bounds.
     `statistic` is the rise of the profile's −2 ln L at the tested value of the POI.
+    `retried` marks the fits that needed a second, more careful attempt, and `culprit` is the
+    position of the parameter to blame for a failure, or −1.
     """
 
     values: Floats
@@ -37,11 +46,19 @@ class Fits:
     lower: Floats
     upper: Floats
     statistic: Floats
+    undetermined: Bools
+    retried: Bools
+    culprit: Ints
 
     @property
     def valid(self) -> Bools:
         """Which fits converged, with an interval if one was asked for."""
         return self.status == int(Status.CONVERGED)
+
+    def reason(self, row: int, names: Sequence[str]) -> str:
+        """Why one fit failed and which parameter is at fault, or nothing if it is valid."""
+        reason, culprit = Status(self.status[row]).reason, int(self.culprit[row])
+        return f"{reason} ({names[culprit]})" if culprit >= 0 else reason
 
 
 class _Job(NamedTuple):
@@ -58,6 +75,9 @@ class _Job(NamedTuple):
     lower: Floats
     upper: Floats
     statistic: Floats
+    undetermined: Bools
+    retried: Bools
+    culprit: Ints
 
 
 def fit_batch(
@@ -92,8 +112,12 @@ def fit_batch(
         lower=np.full(count, np.nan),
         upper=np.full(count, np.nan),
         statistic=np.full(count, np.nan),
+        undetermined=np.zeros((count, size), dtype=np.bool_),
+        retried=np.empty(count, dtype=np.bool_),
+        culprit=np.empty(count, dtype=np.int32),
     )
-    _fit_all(model.kernel(datasets), Search.over(parameters), job)
+    search = Search.over(model)
+    _fit_all(model.kernel(datasets), search, job)
     on_edge = (job.values <= parameters.lower) | (job.values >= parameters.upper)
     return Fits(
         values=job.values,
@@ -104,26 +128,44 @@ def fit_batch(
         lower=job.lower,
         upper=job.upper,
         statistic=job.statistic,
+        undetermined=job.undetermined,
+        retried=job.retried,
+        culprit=job.culprit,
     )
 
 
 @entry_point("likelihood", "fitting")
-def _fit_all(kernel: Any, search: Search, job: _Job) -> None:
-    model = reference(kernel)
+def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
+    model, search, job = reference(kernel), reference(whole_search), reference(whole_job)
     for dataset in range(len(job.status)):
         hooks.select(model, dataset)
-        best = job.values[dataset]
-        minimum, status = _lowest_minimum(model, search, job, best)
-        for _ in range(_MOST_RESTARTS):
-            if status != Status.CONVERGED:
+        for careful in (False, True):
+            search.careful[0] = job.retried[dataset] = careful
+            status = _fit(model, search, job, dataset)
+            if status == Status.CONVERGED or status == Status.FLAT:
                 break
-            found_lower, status = _describe_minimum(model, search, job, dataset, minimum)
-            if not found_lower:
-                break
-            copy_into(best, search.point)
-            minimum, status = minimise(model, search, best, _TOLERANCE)
-        job.twice_nll[dataset] = minimum
         job.status[dataset] = status.value
+        job.culprit[dataset] = _culprit(search, job.poi, status)
+
+
+@inlined
+def _fit(model: Any, search: Search, job: _Job, dataset: int) -> Status:
+    best = job.values[dataset]
+    search.singular[0] = False
+    minimum, status = _lowest_minimum(model, search, job, best)
+    for _ in range(_MOST_RESTARTS):
+        if status != Status.CONVERGED and status != Status.FLAT:
+            break
+        search.singular[0] |= status == Status.FLAT
+        found_lower, status = _describe_minimum(model, search, job, dataset, minimum)
+        if not found_lower:
+            break
+        copy_into(best, search.point)
+        minimum, status = minimise(model, search, best, search.tolerance, _NONE)
+    else:
+        status = Status.STALLED
+    job.twice_nll[dataset] = minimum
+    return status
 
 
 @inlined
@@ -135,8 +177,12 @@ def _lowest_minimum(model: Any, search: Search, job: _Job, best: Floats) -> tupl
         if not hooks.propose_start(model, attempt, search.point, search.fixed):
             break
         for i in range(len(best)):
-            search.point[i] = min(max(search.point[i], search.lower[i]), search.upper[i])
-        value, outcome = minimise(model, search, search.point, _TOLERANCE)
+            # On a bound the likelihood can be zero, so a second attempt starts inside.
+            margin = 0.1 * search.scale[i] * (search.careful[0] and not search.fixed[i])
+            margin = min(margin, 0.5 * (search.upper[i] - search.lower[i]))
+            inside = max(search.point[i], search.lower[i] + margin)
+            search.point[i] = min(inside, search.upper[i] - margin)
+        value, outcome = minimise(model, search, search.point, search.tolerance, _NONE)
         last_is_best = attempt == 0 or value < minimum
         if last_is_best:
             minimum, status = value, outcome
@@ -145,7 +191,7 @@ def _lowest_minimum(model: Any, search: Search, job: _Job, best: Floats) -> tupl
     if last_is_best:
         return minimum, status
     # The model's factorisation must belong to the minimum that is kept.
-    return minimise(model, search, best, _TOLERANCE)
+    return minimise(model, search, best, search.tolerance, _NONE)
 
 
 @inlined
@@ -153,12 +199,24 @@ def _describe_minimum(
     model: Any, search: Search, job: _Job, dataset: int, minimum: float
 ) -> tuple[bool, Status]:
     """Write errors, interval and statistic, unless the profile leads to a lower minimum."""
-    best, poi = job.values[dataset], job.poi
+    best, poi, undetermined = job.values[dataset], job.poi, job.undetermined[dataset]
+    if search.singular[0]:
+        find_undetermined(model, search, best, undetermined)
     if job.wants_errors:
-        _hessian_errors(model, search, job.errors[dataset])
+        _hessian_errors(model, search, best, undetermined, job.errors[dataset])
     if poi < 0 or search.fixed[poi]:
         return False, Status.CONVERGED
-    reach = job.level * find_valley(model, search, poi)
+    if undetermined[poi]:
+        return False, Status.FLAT
+    error = find_valley(model, search, poi)
+    _settle_on_bound(search, best, poi, error, job.errors[dataset])
+    reach = job.level * error
+    if not math.isnan(job.tested):
+        copy_into(search.point, best)
+        rise = profile_at(model, search, best, poi, job.tested) - minimum
+        if not rise > -_PROFILE_SLACK:
+            return rise < 0.0, Status.NO_INTERVAL
+        job.statistic[dataset] = max(rise, 0.0)
     lower, upper = best[poi] - reach, best[poi] + reach
     near_bound = lower < search.lower[poi] or upper > search.upper[poi]
     if job.wants_profile or (job.wants_errors and near_bound):
@@ -169,21 +227,37 @@ def _describe_minimum(
             return rise < 0.0, Status.NO_INTERVAL
     if job.wants_errors:
         job.lower[dataset], job.upper[dataset] = lower, upper
-    if not math.isnan(job.tested):
-        copy_into(search.point, best)
-        rise = profile_at(model, search, best, poi, job.tested) - minimum
-        if not rise > -0.01:
-            return rise < 0.0, Status.NO_INTERVAL
-        job.statistic[dataset] = max(rise, 0.0)
     return False, Status.CONVERGED
 
 
 @inlined
-def _hessian_errors(model: Any, search: Search, errors: Floats) -> None:
+def _hessian_errors(
+    model: Any, search: Search, best: Floats, undetermined: Bools, errors: Floats
+) -> None:
+    hooks.variances(model, errors)
     for i in range(len(errors)):
-        errors[i] = math.nan
-        if search.free[i]:
-            for j in range(len(errors)):
-                search.step[j] = 1.0 if i == j else 0.0
-            hooks.solve(model, search.step)
-            errors[i] = math.sqrt(2.0 * search.step[i])
+        inside = (search.lower[i] < best[i]) & (best[i] < search.upper[i])
+        known = search.free[i] & inside & (not undetermined[i])
+        errors[i] = math.sqrt(2.0 * errors[i]) if known else math.nan
+
+
+@inlined
+def _settle_on_bound(search: Search, best: Floats, poi: int, error: float, errors: Floats) -> None:
+    """Put a POI that only rounding keeps off a bound onto it, as in Asimov data at the bound."""
+    for bound in (search.lower[poi], search.upper[poi]):
+        if abs(bound - best[poi]) <= _ON_BOUND * error:
+            move(search, best, search.valley, bound - best[poi], best)
+            best[poi], errors[poi] = bound, math.nan
+
+
+@inlined
+def _culprit(search: Search, poi: int, status: Status) -> int:
+    """The parameter to blame: for a stalled fit, the one with the steepest slope left."""
+    if status == Status.FLAT or status == Status.NO_INTERVAL:
+        return poi
+    culprit, steepest = -1, 0.0
+    for i in range(len(search.free) if status == Status.STALLED else 0):
+        slope = abs(search.gradient[i]) * search.scale[i] * search.free[i]
+        if slope > steepest:
+            culprit, steepest = i, slope
+    return culprit

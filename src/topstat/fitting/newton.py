@@ -1,21 +1,29 @@
-"""The one minimiser: Newton's method with bounds, damping and a line search."""
+"""The one minimiser: Newton's method with bounds and a line search.
+
+Where factorising the Hessian costs more than an evaluation, profile fits reuse it.
+"""
 
 import math
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from topstat.arrays import Bools, Floats
+from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel, stay_separate
+from topstat.fitting.search import Search, copy_into, dot, move
+from topstat.fitting.steps import chord_step, concave_step, newton_step
 from topstat.likelihood import hooks
-from topstat.likelihood.parameters import Parameters
 
 _MOST_STEPS = 200
-_MOST_BACKTRACKS = 30
-_FIRST_DAMPING = 1e-4
-_MOST_DAMPING = 1e14
+_MOST_CAREFUL_STEPS = 2000
+_MOST_BACKTRACKS = 40
 _SUFFICIENT_DECREASE = 1e-4
+# A step that leaves this much of its slope is tried again, longer.
+_STILL_STEEP = 0.7
+# An old factorisation serves while promises are below _NEAR and shrink by _CHORD_PROGRESS. It
+# can understate how far the minimum is, so its last promise must be smaller than Newton's.
+_NEAR = 1.0
+_CHORD_PROGRESS = 0.1
+_CHORD_CAUTION = 0.25
 
 
 class Status(IntEnum):
@@ -34,121 +42,161 @@ class Status(IntEnum):
             "",
             "the likelihood is zero at the starting values",
             "the minimiser did not converge",
-            "the data do not determine every parameter",
+            "the data do not determine the parameter of interest",
             "no interval was found for the parameter of interest",
         )[self]
 
 
-class Search(NamedTuple):
-    """The parameters' bounds, and the scratch arrays of one thread's fits."""
-
-    lower: Floats
-    upper: Floats
-    scale: Floats
-    fixed: Bools
-    free: Bools
-    gradient: Floats
-    step: Floats
-    trial: Floats
-    damping: Floats
-    point: Floats
-    valley: Floats
-
-    @classmethod
-    def over(cls, parameters: Parameters) -> "Search":
-        """Fresh scratch arrays for these parameters."""
-        size = len(parameters)
-        limits = (parameters.lower, parameters.upper, parameters.scale)
-        lower, upper, scale = (np.array(values, dtype=np.float64) for values in limits)
-        free = np.zeros(size, dtype=np.bool_)
-        return cls(lower, upper, scale, parameters.fixed.copy(), free, *np.zeros((6, size)))
-
-
-@inlined
-def copy_into(target: Floats, source: Floats) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
-
-
-@inlined
-def move(search: Search, origin: Floats, direction: Floats, length: float, out: Floats) -> None:
-    """out = origin + length × direction, held within the bounds."""
-    for i in range(len(origin)):
-        out[i] = min(max(origin[i] + length * direction[i], search.lower[i]), search.upper[i])
-
-
 @kernel
-def minimise(model: Any, search: Search, x: Floats, tolerance: float) -> tuple[float, Status]:
+def minimise(
+    model: Any, search: Search, x: Floats, tolerance: float, held: int
+) -> tuple[float, Status]:
     """Move `x` to the nearest minimum, and return −2 ln L there.
 
-    It stops once a step promises less than `tolerance`, and takes that last step on trust.
-    The model is left factorised over `search.free`.
+    It stops once a step promises less than `tolerance`. FLAT means that the Hessian there is
+    singular. If `held` is −1, the model is left factorised at the minimum, over `search.free`.
+    Otherwise this is a profile fit of that parameter, which starts from the last factorisation.
     """
     stay_separate()
-    value = hooks.evaluate(model, x, search.gradient)
-    if not math.isfinite(value):
-        return value, Status.UNDEFINED
-    for _ in range(_MOST_STEPS):
-        damping = _newton_step(model, search, x)
-        if damping > _MOST_DAMPING:
-            break
-        promised = 0.0
-        for i in range(len(x)):
-            promised -= 0.5 * search.gradient[i] * search.step[i]
-        if promised < tolerance:
-            if damping > 0.0:
-                return value, Status.FLAT
-            if promised < 1e-6 * tolerance or _room(search, x) >= 1.0:
+    has_walls = hooks.soften(model)
+    warm = held >= 0
+    while True:
+        value, promised, status = _descend(model, search, x, tolerance, held, warm)
+        if promised > 0.0:
+            if has_walls:
+                value = _last_step(model, search, x, value)
+            else:
                 move(search, x, search.step, 1.0, x)
-                return value - promised, Status.CONVERGED
-        lowered = _line_search(model, search, x, value, promised)
-        if not lowered <= value:
-            break
-        value = lowered
-    return value, Status.STALLED
+                value -= promised
+        if not (has_walls and hooks.sharpen(model)):
+            return value, status
+        warm = False
 
 
 @inlined
-def _newton_step(model: Any, search: Search, x: Floats) -> float:
-    """Write the step, and return the damping that made the Hessian positive definite."""
-    for i in range(len(x)):
-        pushed_out = (x[i] <= search.lower[i] and search.gradient[i] > 0.0) or (
-            x[i] >= search.upper[i] and search.gradient[i] < 0.0
-        )
-        search.free[i] = not (search.fixed[i] or pushed_out)
-        search.step[i] = -search.gradient[i]
-        search.damping[i] = 0.0
-    damping = 0.0
-    while damping <= _MOST_DAMPING and not hooks.factorise(model, search.free, search.damping):
-        damping = max(8.0 * damping, _FIRST_DAMPING)
-        for i in range(len(x)):
-            search.damping[i] = damping / search.scale[i] ** 2
-    hooks.solve(model, search.step)
-    return damping
+def _descend(
+    model: Any, search: Search, x: Floats, tolerance: float, held: int, warm: bool
+) -> tuple[float, float, Status]:
+    """The value reached, the promise of a last step that is still to be taken, and the status."""
+    value = hooks.evaluate(model, x, search.gradient)
+    if not math.isfinite(value):
+        return value, 0.0, Status.UNDEFINED
+    worthwhile = _NEAR
+    # Far from the minimum, the exact Hessian misleads.
+    exact = warm or search.careful[0]
+    may_reuse = held >= 0 and search.reuses and not search.careful[0]
+    reuse = may_reuse and warm
+    for _ in range(_MOST_CAREFUL_STEPS if search.careful[0] else _MOST_STEPS):
+        promised = chord_step(model, search, x, held) if reuse else math.nan
+        if promised < _CHORD_CAUTION * tolerance and _room(search, x) >= 1.0:
+            return value, promised, Status.CONVERGED
+        fresh = not promised < worthwhile
+        if fresh:
+            promised, own = newton_step(model, search, x, exact)
+            if math.isnan(promised):
+                break
+            if promised < tolerance and (promised < 1e-6 * tolerance or _room(search, x) >= 1.0):
+                if own:
+                    return value, promised, Status.CONVERGED
+                if exact:
+                    lowered = _leave_saddle(model, search, x, value - tolerance)
+                    if math.isnan(lowered):
+                        return value, 0.0, Status.FLAT
+                    value = lowered
+                exact, reuse = True, False
+                continue
+        exact = True
+        lowered, length = _line_search(model, search, x, value)
+        if lowered <= value:
+            worthwhile = _CHORD_PROGRESS * promised
+            value, reuse = lowered, may_reuse and length == 1.0 and promised < _NEAR
+            copy_into(x, search.trial)
+        else:
+            hooks.evaluate(model, x, search.gradient)
+            if fresh:
+                break
+            reuse = False
+    return value, 0.0, Status.STALLED
 
 
 @inlined
 def _room(search: Search, x: Floats) -> float:
-    """The share of the step that fits before the first new bound is met."""
+    """The share of the step that fits before the first bound is met, if that is below 1."""
     room = math.inf
     for i in range(len(x)):
-        gap = (search.upper[i] if search.step[i] > 0.0 else search.lower[i]) - x[i]
-        if gap != 0.0 and abs(gap) < abs(search.step[i]):
-            room = min(room, gap / search.step[i])
+        target = x[i] + search.step[i]
+        if (target < search.lower[i]) | (target > search.upper[i]):
+            bound = search.upper[i] if search.step[i] > 0.0 else search.lower[i]
+            room = min(room, (bound - x[i]) / search.step[i])
     return room
 
 
 @inlined
-def _line_search(model: Any, search: Search, x: Floats, value: float, promised: float) -> float:
-    """Take as much of the step as lowers the value. Returns NaN if none does."""
-    # Overshooting a little lets `move` land exactly on the bound.
-    to_bound = _room(search, x) * (1.0 + 1e-9)
+def _try(model: Any, search: Search, x: Floats, length: float) -> tuple[float, float]:
+    """Evaluate a trial along the step. Returns its value, and the old slope times the move."""
+    move(search, x, search.step, length, search.trial)
+    linear = 0.0
+    for i in range(len(x)):
+        linear += search.old_gradient[i] * (search.trial[i] - x[i])
+    return hooks.evaluate(model, search.trial, search.gradient), linear
+
+
+@inlined
+def _line_search(model: Any, search: Search, x: Floats, value: float) -> tuple[float, float]:
+    """Leave a lower point in `search.trial`. Returns its value, or NaN, and the step's length."""
+    copy_into(search.old_gradient, search.gradient)
+    length, backtracks = 1.0, 0
+    while backtracks < _MOST_BACKTRACKS:
+        lowered, linear = _try(model, search, x, length)
+        if linear < 0.0 and lowered <= value + _SUFFICIENT_DECREASE * linear:
+            if backtracks or dot(search.gradient, search.step) > _STILL_STEEP * linear:
+                return lowered, length
+            return _extend(model, search, x, lowered)
+        shorter = -0.5 * linear / (lowered - value - linear)
+        shorter = length * (min(shorter, 0.5) if shorter > 0.1 else 0.1)
+        # Overshooting a little lets `move` land exactly on the bound.
+        to_bound = _room(search, x) * (1.0 + 1e-9)
+        stops_at_bound = length > to_bound and (backtracks > 0 or to_bound > shorter)
+        length = to_bound if stops_at_bound else shorter
+        backtracks += 1
+    return math.nan, 0.0
+
+
+@kernel
+def _extend(model: Any, search: Search, x: Floats, value: float) -> tuple[float, float]:
+    """Lengthen a step that has lowered the value to `value`, for as long as that helps."""
+    stay_separate()
     length = 1.0
     for _ in range(_MOST_BACKTRACKS):
-        move(search, x, search.step, length, search.trial)
-        lowered = hooks.evaluate(model, search.trial, search.gradient)
-        if lowered <= value - _SUFFICIENT_DECREASE * length * promised:
+        lowered, _ = _try(model, search, x, 3.0 * length)
+        if not lowered < value:
+            break
+        value, length = lowered, 3.0 * length
+    return _try(model, search, x, length)[0], length
+
+
+@kernel
+def _leave_saddle(model: Any, search: Search, x: Floats, goal: float) -> float:
+    """Move `x` below `goal` along the most concave direction, or return NaN and stay."""
+    stay_separate()
+    concave_step(model, search)
+    length = 0.5
+    while abs(length) > 1e-3:
+        lowered, _ = _try(model, search, x, length)
+        if lowered < goal:
             copy_into(x, search.trial)
             return lowered
-        length = min(0.4 * length, to_bound) if length > to_bound else 0.4 * length
+        length *= -1.0 if length > 0.0 else -0.3
+    hooks.evaluate(model, x, search.gradient)
     return math.nan
+
+
+@kernel
+def _last_step(model: Any, search: Search, x: Floats, value: float) -> float:
+    """Take the step unless it runs into a wall; the model is left at the point that is kept."""
+    stay_separate()
+    lowered, _ = _try(model, search, x, 1.0)
+    if lowered <= value:
+        copy_into(x, search.trial)
+        return lowered
+    return hooks.evaluate(model, x, search.gradient)

@@ -5,12 +5,14 @@ from typing import Any
 
 from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel, stay_separate
-from topstat.fitting.newton import Search, Status, copy_into, minimise, move
+from topstat.fitting.newton import Status, minimise
+from topstat.fitting.search import Search, copy_into, move
 from topstat.likelihood import hooks
 
 _PROFILE_TOLERANCE = 2e-3
 # Newton's last step squares this miss, leaving the end within about 1e-3 of an error.
 _CROSSING_TOLERANCE = 0.05
+_AGREEMENT = 2e-3
 _MOST_CROSSING_STEPS = 60
 
 
@@ -20,7 +22,7 @@ def find_valley(model: Any, search: Search, poi: int) -> float:
     for i in range(len(search.valley)):
         search.valley[i] = 1.0 if i == poi else 0.0
     if not search.free[poi]:
-        return search.scale[poi]
+        return min(search.scale[poi], 1.0 / abs(search.gradient[poi]))
     hooks.solve(model, search.valley)
     half_variance = search.valley[poi]
     for i in range(len(search.valley)):
@@ -42,7 +44,7 @@ def profile_at(model: Any, search: Search, best: Floats, poi: int, target: float
     value = math.nan
     for _ in range(2):
         point[poi] = target
-        value, status = minimise(model, search, point, _PROFILE_TOLERANCE)
+        value, status = minimise(model, search, point, _PROFILE_TOLERANCE, poi)
         if status == Status.CONVERGED or status == Status.FLAT:
             break
         value = math.inf if status == Status.UNDEFINED else math.nan
@@ -67,6 +69,7 @@ def crossing(
     if room == 0.0:
         return bound, 0.0
     copy_into(search.point, best)
+    interior = search.lower[poi] < best[poi] < search.upper[poi]
     inside, outside, distance = 0.0, math.inf, abs(guess)
     for _ in range(_MOST_CROSSING_STEPS):
         distance = min(distance, room)
@@ -84,7 +87,11 @@ def crossing(
         # The root of the rise is nearly linear in the POI, so Newton's method suits it.
         change = (level - height) * 2.0 * height / (side * _profile_slope(search, poi))
         usable = inside <= distance + change <= outside and abs(change) < 2.0 * distance
-        if usable and abs(height - level) < _CROSSING_TOLERANCE and abs(change) < 0.1 * distance:
+        # That slope is noisy in a narrow valley, so a parabola through the start must agree.
+        tangent = level / abs(guess) if interior else height / distance
+        check = (level - height) / (2.0 * height / distance - tangent)
+        close = abs(height - level) < _CROSSING_TOLERANCE and abs(change) < 0.1 * distance
+        if usable and close and abs(change - check) < _AGREEMENT * distance:
             return best[poi] + side * min(distance + change, room), rise
         if outside - inside < 1e-4 * distance:
             return target, rise
@@ -99,6 +106,6 @@ def crossing(
 def _profile_slope(search: Search, poi: int) -> float:
     slope = search.gradient[poi]
     for i in range(len(search.valley)):
-        if search.free[i]:
+        if search.free[i] and i != poi:
             slope += search.valley[i] * search.gradient[i]
     return slope

@@ -49,6 +49,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     """
 
     parameters: Parameters
+    # A fit stops once a step promises less than this fall in −2 ln L.
+    tolerance: float = 1e-4
+    # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
+    costly_hessian: bool = False
 
     @property
     def start(self) -> dict[str, float]:

@@ -46,3 +46,17 @@ def solve_dense(factor: Floats, vector: Floats) -> None:
         vector[i] *= factor[i, i]
         for k in range(i):
             vector[k] -= factor[i, k] * vector[i]
+
+
+@inlined
+def inverse_diagonal(factor: Floats, out: Floats) -> None:
+    """Write the diagonal of (L Lᵀ)⁻¹: the squared lengths of the columns of L⁻¹."""
+    for column in range(len(out)):
+        length = 0.0
+        for i in range(column, len(out)):
+            entry = 1.0 if i == column else 0.0
+            for k in range(column, i):
+                entry -= factor[i, k] * out[k]
+            out[i] = entry * factor[i, i]
+            length += out[i] ** 2
+        out[column] = length

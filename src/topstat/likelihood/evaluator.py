@@ -9,10 +9,11 @@ from numba.experimental import structref
 from numpy.typing import ArrayLike
 
 from topstat.arrays import Floats
-from topstat.compiled import entry_point, reference
+from topstat.compiled import entry_point
 from topstat.errors import InputError
 from topstat.likelihood import hooks
 from topstat.likelihood.base import Likelihood
+from topstat.references import reference
 
 
 class Evaluator:

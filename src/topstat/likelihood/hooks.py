@@ -4,7 +4,7 @@ A likelihood's kernel is a NamedTuple. It registers a function for each hook bel
 `implements`, and numba picks among them by the tuple's class. The kernel keeps the current
 dataset and the last point's derivatives in its own scratch arrays, so it serves one thread.
 
-Callers pass `compiled.reference(kernel)`; the registered function receives the kernel itself.
+Callers pass `references.reference(kernel)`.
 """
 
 from collections.abc import Callable
@@ -34,9 +34,10 @@ def evaluate(model: Any, x: Floats, gradient: Floats) -> float:
     raise NotImplementedError
 
 
-def factorise(model: Any, free: Bools, damping: Floats) -> bool:
+def factorise(model: Any, free: Bools, damping: Floats, exact: bool) -> bool:
     """Factorise the last point's Hessian + diag(damping) over the free parameters.
 
+    Unless `exact`, the model may use a stand-in that is never concave, such as its expectation.
     Returns whether that matrix is positive definite.
     """
     raise NotImplementedError
@@ -47,8 +48,23 @@ def solve(model: Any, vector: Floats) -> None:
     raise NotImplementedError
 
 
+def variances(model: Any, out: Floats) -> None:
+    """Write the diagonal of the factorised matrix's inverse; entries not free become zero."""
+    raise NotImplementedError
+
+
 def hessian(model: Any, out: Floats) -> None:
-    """Write the last point's dense Hessian of −2 ln L."""
+    """Write the last point's dense Hessian of −2 ln L. The factorisation may be lost."""
+    raise NotImplementedError
+
+
+def soften(model: Any) -> bool:
+    """Round off any walls and corners, which would stall Newton's method; False if it has none."""
+    raise NotImplementedError
+
+
+def sharpen(model: Any) -> bool:
+    """Undo some of `soften`, or all if the last point is unaffected. False once nothing changes."""
     raise NotImplementedError
 
 
@@ -58,13 +74,12 @@ def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Functi
     def register(function: Function) -> Function:
         compiled = inlined(function)
 
-        def by_reference(model: Any, *arguments: Any) -> Any:
+        def separate(model: Any, *arguments: Any) -> Any:
             stay_separate()
-            return compiled(model[0], *arguments)
+            return compiled(model, *arguments)
 
         def choose(model: Any, *_: Any) -> Any:
-            held = getattr(model, "dtype", None)
-            return by_reference if getattr(held, "instance_class", None) is kernel_class else None
+            return separate if getattr(model, "instance_class", None) is kernel_class else None
 
         overload(hook, jit_options=KERNEL_OPTIONS, strict=False)(choose)
         return function

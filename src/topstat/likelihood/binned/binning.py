@@ -9,6 +9,7 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError, located
+from topstat.events.expressions import passes
 from topstat.events.table import Events
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings
@@ -58,9 +59,7 @@ class ChannelBinning:
         """Each event's bin, or −1 if it fails the cut or lies outside the bins."""
         inside = np.ones(len(events), dtype=np.bool_)
         if self.cut is not None:
-            from topstat.events.expressions import passes
-
-            inside &= passes(events, self.cut)
+            inside &= passes(self.cut, events)
         cell = np.zeros(len(events), dtype=np.int64)
         for (name, edges), size in zip(self.edges.items(), self.shape, strict=True):
             place = np.searchsorted(edges, events.numbers(name), side="right") - 1

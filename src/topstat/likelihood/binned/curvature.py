@@ -3,6 +3,8 @@
 Here r and W are the first two derivatives of −2 ln L by ν. Each piece is a product of a few
 rows: one for a bin, two for a sample. Local parameters meet only within their bin, so they are
 eliminated bin by bin, which leaves a dense matrix over the shared parameters alone.
+
+The stand-in for the Hessian is its expectation: r = 0 and W = 2/ν.
 """
 
 import math
@@ -13,6 +15,7 @@ from topstat.likelihood import hooks
 from topstat.likelihood.binned import matrices
 from topstat.likelihood.binned.lanes import (
     WIDTH,
+    Lanes,
     add,
     head,
     load,
@@ -23,21 +26,26 @@ from topstat.likelihood.binned.lanes import (
     where_less,
 )
 from topstat.likelihood.binned.layout import EVEN
-from topstat.likelihood.binned.matrices import SMALLEST_PIVOT, add_products, add_tile
+from topstat.likelihood.binned.matrices import add_products, add_tile
 from topstat.likelihood.binned.rates import layer_rate, layer_values, shift_slope, span
 from topstat.likelihood.binned.state import BinnedKernel
 
+# A pivot that has lost this much of its diagonal entry is rounding noise.
+_PIVOT_NOISE = 1e-13
+# One below this comes from a factor of zero.
+_LEAST_PIVOT = 1e-40
+
 
 @hooks.implements(hooks.factorise, BinnedKernel)
-def _factorise(model: BinnedKernel, free: Bools, damping: Floats) -> bool:
+def _factorise(model: BinnedKernel, free: Bools, damping: Floats, exact: bool) -> bool:
     work, factor = model.curvature, model.factor
     for i in range(len(free)):
         work.free[i] = free[i]
         work.diagonal[i] = model.point.constraint_curvature[i] + damping[i] * model.unit[i] ** 2
-    if not _assemble(model, True):
+    if not _assemble(model, exact, True):
         return False
     for column in range(factor.size):
-        least = SMALLEST_PIVOT * abs(factor.matrix[column, column])
+        least = _PIVOT_NOISE * abs(factor.matrix[column, column]) + _LEAST_PIVOT
         factor.least_pivot[column] = least if free[model.shared[column]] else math.inf
     locals_ = int(model.blocks.layer_row[-1])
     add_products(factor.matrix, work.coupling, work.coupling, work.coupling_weight, locals_)
@@ -51,7 +59,7 @@ def _hessian(model: BinnedKernel, out: Floats) -> None:
         work.diagonal[i] = model.point.constraint_curvature[i]
         for j in range(len(out)):
             out[i, j] = 0.0
-    _assemble(model, False)
+    _assemble(model, True, False)
     for row in range(len(shared)):
         for column in range(row, len(shared)):
             _put(model, out, shared[row], shared[column], model.factor.matrix[row, column])
@@ -74,28 +82,35 @@ def _put(model: BinnedKernel, out: Floats, i: int, j: int, entry: float) -> None
 
 
 @kernel
-def _assemble(model: BinnedKernel, eliminate: bool) -> bool:
+def _assemble(model: BinnedKernel, exact: bool, eliminate: bool) -> bool:
     """Fill the shared matrix, `local` and `coupling`. False if an elimination fails."""
     blocks, work, matrix = model.blocks, model.curvature, model.factor.matrix
     for block in range(len(blocks.first_sample)):
         first_bin, bins = span(blocks.first_bin, block)
         first_layer, layers = span(blocks.first_layer, block)
-        _fill_local(model, block, bins)
+        weight = load(model.point.weight if exact else model.point.information, block)
+        _fill_local(model, block, weight, load(model.point.residual, block) * (1.0 * exact))
         if eliminate and not _eliminate(model, block, bins):
             return False
-        store(work.bin_weight, first_bin, load(model.point.weight, block))
+        store(work.bin_weight, first_bin, weight)
         _fill_rows(model, block, -1, work.jacobian, first_bin)
         for layer in range(layers):
             _fill_rows(
                 model, block, layer, work.coupling, int(blocks.layer_row[first_layer + layer])
             )
-    _start_with_sample_curvature(model)
+    for column in range(0, len(matrix), WIDTH):
+        for row in range(column + WIDTH):
+            store(matrix, (row, column), 0.0)
+    if exact:
+        _start_with_sample_curvature(model)
+    for column in range(len(model.shared)):
+        matrix[column, column] += work.diagonal[model.shared[column]]
     add_products(matrix, work.jacobian, work.jacobian, work.bin_weight, int(blocks.first_bin[-1]))
     return True
 
 
 @inlined
-def _fill_local(model: BinnedKernel, block: int, bins: int) -> None:
+def _fill_local(model: BinnedKernel, block: int, weight: Lanes, residual: Lanes) -> None:
     """A block's local Hessian, and each part's weight in the layers' rows of the Hessian.
 
     ∂²L/∂γ∂α = Σ over parts of (W ∂ν/∂γ + r/γ if the part carries γ) × ∂(its rate)/∂α.
@@ -103,7 +118,7 @@ def _fill_local(model: BinnedKernel, block: int, bins: int) -> None:
     blocks, work = model.blocks, model.curvature
     first, layers = span(blocks.first_layer, block)
     first_part, parts = span(blocks.first_part, block)
-    residual, weight = load(model.point.residual, block), load(model.point.weight, block)
+    _, bins = span(blocks.first_bin, block)
     for layer in range(layers):
         inverse = 1.0 / layer_values(model, first + layer, bins)
         slope = layer_rate(model, block, layer, layer) * inverse
@@ -145,7 +160,7 @@ def _eliminate(model: BinnedKernel, block: int, bins: int) -> bool:
             pivot -= ratio * entry
             store(work.local, (row, other), ratio)
         free = head(load(work.free, blocks.layer_parameter[row]), bins, 0.0)
-        if total(where_less(SMALLEST_PIVOT * diagonal, pivot, 0.0, free)) > 0.0:
+        if total(where_less(_PIVOT_NOISE * diagonal + _LEAST_PIVOT, pivot, 0.0, free)) > 0.0:
             return False
         inverse = where_less(0.0, free, 1.0 / pivot, 0.0)
         store(work.local, (row, layer), inverse)
@@ -181,7 +196,7 @@ def _fill_rows(model: BinnedKernel, block: int, layer: int, out: Floats, row: in
 
 @inlined
 def _start_with_sample_curvature(model: BinnedKernel) -> None:
-    """Set the matrix to Σ r ∇²ν plus the diagonal.
+    """Set the matrix to Σ r ∇²ν.
 
     Off the diagonal a sample gives u cᵀ + c uᵀ, with u = ∇F/F and
     c = Σ r (u × its rate/2 + its histosys slopes).
@@ -191,8 +206,6 @@ def _start_with_sample_curvature(model: BinnedKernel) -> None:
     _fill_shape_terms(model)
     for column in range(0, len(diagonal), WIDTH):
         store(diagonal, column, 0.0)
-        for row in range(column + WIDTH):
-            store(matrix, (row, column), 0.0)
     for sample in range(samples):
         pull = total(load(point.pull, sample))
         for column in range(0, len(diagonal), WIDTH):
@@ -206,9 +219,10 @@ def _start_with_sample_curvature(model: BinnedKernel) -> None:
     else:
         add_products(matrix, point.log_slope, work.cross, work.twos, samples)
     for column in range(len(model.shared)):
-        entry = diagonal[column] + work.diagonal[model.shared[column]]
+        entry = diagonal[column]
         if column < model.shaped:
-            entry += point.even[2, column] * total(load(point.by_column, column))
+            work.even_pull[column] = total(load(point.by_column, column))
+            entry += point.even[2, column] * work.even_pull[column]
         matrix[column, column] = entry
 
 

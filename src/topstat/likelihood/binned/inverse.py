@@ -1,10 +1,21 @@
 """Products with the inverse of the Hessian that `curvature` has factorised."""
 
+
 from topstat.arrays import Floats
 from topstat.compiled import inlined
 from topstat.likelihood import hooks
 from topstat.likelihood.binned import matrices
-from topstat.likelihood.binned.lanes import WIDTH, add, head, load, number, spread, store, total
+from topstat.likelihood.binned.lanes import (
+    WIDTH,
+    Lanes,
+    add,
+    head,
+    load,
+    number,
+    spread,
+    store,
+    total,
+)
 from topstat.likelihood.binned.rates import span
 from topstat.likelihood.binned.state import BinnedKernel
 
@@ -67,3 +78,46 @@ def _restore_locals(model: BinnedKernel, block: int, out: Floats) -> None:
             work.local_vector[layer, lane] = entry
             i = blocks.layer_parameter[layer] + lane
             out[i] = entry * model.unit[i]
+
+
+@hooks.implements(hooks.variances, BinnedKernel)
+def _variances(model: BinnedKernel, out: Floats) -> None:
+    blocks, vectors, forms = model.blocks, model.point.by_column, model.curvature.vector
+    for first in range(0, len(model.shared), WIDTH):
+        for column in range(first, len(vectors)):
+            store(vectors, column, 0.0)
+        for lane in range(WIDTH):
+            vectors[first + lane, lane] = 1.0
+        store(forms, 0, matrices.inverse_forms(model.factor, vectors, first))
+        for column in range(first, min(first + WIDTH, len(model.shared))):
+            out[model.shared[column]] = forms[column - first]
+    for block in range(len(blocks.first_sample)):
+        _, bins = span(blocks.first_bin, block)
+        for layer in range(blocks.first_layer[block], blocks.first_layer[block + 1]):
+            store(forms, 0, _local_variances(model, block, layer))
+            for lane in range(bins):
+                out[blocks.layer_parameter[layer] + lane] = forms[lane]
+    for i in range(len(out)):
+        out[i] *= model.unit[i] ** 2
+
+
+@inlined
+def _local_variances(model: BinnedKernel, block: int, layer: int) -> Lanes:
+    """yᵀ D⁻¹ y + zᵀ S⁻¹ z, with y = L⁻¹ e, z = Cᵀ D⁻¹ y and S the shared matrix."""
+    blocks, work, vectors = model.blocks, model.curvature, model.point.by_column
+    first, layers = span(blocks.first_layer, block)
+    for column in range(len(vectors)):
+        store(vectors, column, 0.0)
+    own = spread(0.0)
+    for later in range(layer, first + layers):
+        entry = spread(1.0 if later == layer else 0.0)
+        for other in range(layer, later):
+            entry -= load(work.local, (later, other - first)) * load(work.local_vector, other)
+        store(work.local_vector, later, entry)
+        own += entry * entry * load(work.local, (later, later - first))
+        row, bins = span(blocks.layer_row, later)
+        for lane in range(bins):
+            amount = number(work.coupling_weight, row + lane) * work.local_vector[later, lane]
+            for column in range(len(model.shared)):
+                vectors[column, lane] += amount * number(work.coupling, (row + lane, column))
+    return own + matrices.inverse_forms(model.factor, vectors, 0)

@@ -14,10 +14,10 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 from topstat.arrays import Floats
-from topstat.compiled import inlined
+from topstat.compiled import inlined, instruction
 
 WIDTH = 8
 Lanes: TypeAlias = Any
@@ -26,10 +26,6 @@ _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 _LANE_NUMBERS = ir.VectorType(ir.IntType(32), WIDTH)
 _CACHE_LINE = 64
-
-
-# An instruction's first argument is numba's typing context, which callers leave out.
-_instruction: Callable[[Any], Any] = intrinsic
 
 
 def groups(count: int) -> int:
@@ -76,15 +72,13 @@ def _lanewise(build: Callable[..., Any]) -> Callable[..., Any]:
     return generate
 
 
-def _define_operator(function: Any, instruction: str) -> None:
+def _define_operator(function: Any, code: str) -> None:
     def typer(left: Any, right: Any) -> Any:
         fits = all(side == _lanes or isinstance(side, types.Number) for side in (left, right))
         return _lanes if fits and _lanes in (left, right) else None
 
     type_callable(function)(lambda _: typer)
-    generate = _lanewise(
-        lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
-    )
+    generate = _lanewise(lambda builder, a, b: getattr(builder, code)(a, b, flags=["contract"]))
     for sides in ((_lanes, _lanes), (_lanes, types.Number), (types.Number, _lanes)):
         lower_builtin(function, *sides)(generate)
 
@@ -111,7 +105,7 @@ def _holds_lanes(array: Any) -> bool:
     return bool(array.dtype == types.float64 and array.layout == "C")
 
 
-@_instruction
+@instruction
 def load(_: Any, array: Any, index: Any) -> Any:
     """The eight numbers from `array[index]` on."""
 
@@ -121,7 +115,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
     return (_lanes(array, index), generate) if _holds_lanes(array) else None
 
 
-@_instruction
+@instruction
 def number(_: Any, array: Any, index: Any) -> Any:
     """`array[index]`, without the test for a negative index."""
 
@@ -133,7 +127,7 @@ def number(_: Any, array: Any, index: Any) -> Any:
     return (types.float64(array, index), generate) if _holds_lanes(array) else None
 
 
-@_instruction
+@instruction
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write lanes, or one number eight times, from `array[index]` on."""
 
@@ -145,7 +139,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.none(array, index, value), generate) if _holds_lanes(array) else None
 
 
-@_instruction
+@instruction
 def add(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Add lanes to the eight numbers from `array[index]` on."""
 
@@ -158,13 +152,13 @@ def add(_: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.none(array, index, _lanes), generate) if _holds_lanes(array) else None
 
 
-@_instruction
+@instruction
 def spread(_: Any, value: Any) -> Any:
     """One number in every lane."""
     return _lanes(value), _lanewise(lambda builder, lanes: lanes)
 
 
-@_instruction
+@instruction
 def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     """`then` in the lanes where `left` < `right`, and `otherwise` in the rest."""
 
@@ -174,7 +168,7 @@ def where_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
     return _lanes(left, right, then, otherwise), _lanewise(build)
 
 
-@_instruction
+@instruction
 def head(_: Any, lanes: Any, count: Any, rest: Any) -> Any:
     """The first `count` of `lanes`, and `rest` in the others."""
 
@@ -185,30 +179,30 @@ def head(_: Any, lanes: Any, count: Any, rest: Any) -> Any:
     return _lanes(lanes, count, rest), _lanewise(build)
 
 
-def _reduction(instruction: str) -> Callable[..., Any]:
+def _reduction(code: str) -> Callable[..., Any]:
     def build(builder: Any, lanes: Any) -> Any:
         for distance in (4, 2, 1):
             partners = _LANE_NUMBERS([lane ^ distance for lane in range(WIDTH)])
             swapped = builder.shuffle_vector(lanes, lanes, partners)
-            lanes = getattr(builder, instruction)(lanes, swapped)
+            lanes = getattr(builder, code)(lanes, swapped)
         return builder.extract_element(lanes, ir.IntType(32)(0))
 
     return _lanewise(build)
 
 
-@_instruction
+@instruction
 def total(_: Any, lanes: Any) -> Any:
     """The sum of the lanes."""
     return types.float64(_lanes), _reduction("fadd")
 
 
-@_instruction
+@instruction
 def product(_: Any, lanes: Any) -> Any:
     """The product of the lanes."""
     return types.float64(_lanes), _reduction("fmul")
 
 
-@_instruction
+@instruction
 def _split(_: Any, lanes: Any) -> Any:
     """m and e, where a positive number is m × 2ᵉ with m between √½ and √2."""
 

@@ -22,8 +22,6 @@ from topstat.likelihood.binned.lanes import (
 
 # This many rows of a product stay in the processor's cache while all its tiles are summed.
 _ROWS_AT_ONCE = 64
-# A pivot that has lost this much of its diagonal entry is rounding noise.
-SMALLEST_PIVOT = 1e-13
 
 
 class Factor(NamedTuple):

@@ -8,7 +8,7 @@ from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws, Likelihood
-from topstat.likelihood.binned import curvature, inverse  # noqa: F401 (they register hooks)
+from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
@@ -18,6 +18,7 @@ from topstat.likelihood.binned.layout import lay_out
 from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
+from topstat.plotting.comparison import Comparison
 
 if TYPE_CHECKING:
     from topstat.likelihood.binned.workspace import Workspace
@@ -29,6 +30,10 @@ class BinnedModel(Likelihood[Floats, Ints]):
     A batch of datasets is an array with a row per dataset: the bins' counts and then the
     auxiliary data, in pyhf's order. `channels` gives each channel's slice of a row.
     """
+
+    # With millions of events the Hessian changes by 1% within 0.01σ of the minimum.
+    tolerance = 1e-5
+    costly_hessian = True
 
     def __init__(self, workspace: "Workspace", config: Spec, interpolation: Interpolation) -> None:
         channels = sorted(workspace.spec["channels"], key=lambda channel: channel["name"])
@@ -177,9 +182,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
     def data_points(self, dataset: Floats) -> float:
         return float(np.shape(dataset)[1])
 
-    def compare(self, dataset: Floats, values: Floats) -> list[Any]:
-        from topstat.plotting.comparison import Comparison
-
+    def compare(self, dataset: Floats, values: Floats) -> list[Comparison]:
         binning = self.workspace.binning.channels if self.workspace.binning else {}
         comparisons = []
         for name, samples in self.yields(values).items():

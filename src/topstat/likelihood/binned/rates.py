@@ -28,7 +28,7 @@ _TINY_FACTOR = 1e-50
 # A rate below this is zero, or comes from such a factor.
 ZERO_RATE = 1e-35
 # code0 and code1 have a corner at α = 0, which is rounded within this distance.
-_CORNER = 1e-4
+_CORNER = 1e-5
 
 
 @inlined
@@ -39,17 +39,22 @@ def set_point(model: BinnedKernel, x: Floats) -> None:
         point.theta[i] = (x[i] - model.origin[i]) * model.per_unit[i]
     for column in range(len(model.shared)):
         point.alpha[column] = point.theta[model.shared[column]]
-    width = _CORNER * model.softness[0] if model.interpolation.linear_histosys else 1.0
+    width = _corner(model) if model.interpolation.linear_histosys else 1.0
     for column in range(0, model.shaped, WIDTH):
         if model.interpolation.quadratic_histosys:
             even, slope, bend = extended_square(load(point.alpha, column))
         else:
-            even, slope, bend = rounded_modulus(load(point.alpha, column), min(width, 1.0))
+            even, slope, bend = rounded_modulus(load(point.alpha, column), width)
         store(point.even, (0, column), even)
         store(point.even, (1, column), slope)
         store(point.even, (2, column), bend)
     for sample in range(len(point.scale)):
         point.scale[sample] = _scale(model, sample)
+
+
+@inlined
+def _corner(model: BinnedKernel) -> float:
+    return _CORNER * math.sqrt(model.softness[0])
 
 
 @inlined
@@ -82,7 +87,7 @@ def _normsys(model: BinnedKernel, entry: int, alpha: Lanes) -> tuple[Lanes, Lane
     table = model.samples.normsys
     odd, even = load(table, (entry, ODD)), load(table, (entry, EVEN))
     if not model.interpolation.polynomial_normsys:
-        phi, slope, bend = rounded_modulus(alpha, min(_CORNER * model.softness[0], 1.0))
+        phi, slope, bend = rounded_modulus(alpha, _corner(model))
         slope = odd + even * slope
         return spread(1.0), odd * alpha + even * phi, slope, slope * slope + even * bend
     value, slope, half_bend = load(table, (entry, FIRST_POWER + 5)), spread(0.0), spread(0.0)

@@ -7,18 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Bools, Floats, Ints
 from topstat.likelihood.binned.configuration import Configuration, Constraints
 from topstat.likelihood.binned.interpolation import Interpolation
 from topstat.likelihood.binned.lanes import WIDTH, groups, zeros
 from topstat.likelihood.binned.layout import Blocks, Layout, Parts, Samples
 from topstat.likelihood.binned.matrices import Factor, new_factor
 
+_MOST_RIVALS = 6
+
 
 class Dataset(NamedTuple):
     """The current dataset."""
 
     counts: Floats  # [block, lane]
+    knee: Floats  # [block, lane]: see `value`
+    has_walls: Bools  # one entry
     centre: Floats  # by parameter: the θ at which its constraint peaks
     saturated: Floats  # one entry
 
@@ -39,6 +43,7 @@ class Point(NamedTuple):
     rate: Floats  # [block, lane]
     residual: Floats  # [block, lane]: ∂L/∂ν
     weight: Floats  # [block, lane]: ∂²L/∂ν²
+    information: Floats  # [block, lane]: the expectation of `weight`
     pull: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
     by_column: Floats  # [column, lane]: sums in the making
 
@@ -59,8 +64,24 @@ class Curvature(NamedTuple):
     coupling: Floats  # [local parameter, column]
     coupling_weight: Floats  # by local parameter
     cross: Floats  # [sample, column]
+    even_pull: Floats  # by column: ∂L/∂φ of its histosys
     ones: Floats  # by sample
     twos: Floats  # by sample
+
+
+class Rivals(NamedTuple):
+    """Further starts for the minimiser, and the scratch arrays that find them."""
+
+    found: Ints  # one entry
+    starts: Floats  # [rival, parameter]
+    landing: Floats  # by column
+    counts: Floats  # [block, lane]
+    rate: Floats  # [block, lane], at the first minimum
+    residual: Floats  # [block, lane], at the first minimum
+    minimum: Floats
+    gradient: Floats
+    step: Floats
+    valley: Floats
 
 
 class BinnedKernel(NamedTuple):
@@ -79,12 +100,13 @@ class BinnedKernel(NamedTuple):
     precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
     counted: Ints  # the constraints that are Poisson
     can_sink: Floats  # [block, lane]: 1 where the rate can become negative
-    softness: Floats  # one entry
+    softness: Floats  # one entry: how much walls and corners are rounded, 1 being the least
     datasets: Floats
     dataset: Dataset
     point: Point
     curvature: Curvature
     factor: Factor
+    rivals: Rivals
 
 
 def new_kernel(
@@ -114,10 +136,19 @@ def new_kernel(
         can_sink=can_sink,
         softness=np.ones(1),
         datasets=datasets,
-        dataset=Dataset(zeros(*can_sink.shape), zeros(count + WIDTH), np.zeros(1)),
+        dataset=Dataset(
+            *zeros(2, *can_sink.shape), np.zeros(1, np.bool_), zeros(count + WIDTH), np.zeros(1)
+        ),
         point=_new_point(layout, count + WIDTH),
         curvature=_new_curvature(layout, count + WIDTH),
         factor=new_factor(len(layout.shared)),
+        rivals=Rivals(
+            np.zeros(1, np.int64),
+            np.zeros((_MOST_RIVALS, count)),
+            zeros(groups(len(layout.shared)) * WIDTH),
+            *zeros(3, *can_sink.shape),
+            *np.zeros((4, count)),
+        ),
     )
 
 
@@ -138,6 +169,7 @@ def _new_point(layout: Layout, parameters: int) -> Point:
         rate=zeros(blocks, WIDTH),
         residual=zeros(blocks, WIDTH),
         weight=zeros(blocks, WIDTH),
+        information=zeros(blocks, WIDTH),
         pull=zeros(samples, WIDTH),
         by_column=zeros(columns, WIDTH),
     )
@@ -162,6 +194,7 @@ def _new_curvature(layout: Layout, parameters: int) -> Curvature:
         coupling=zeros(locals_, columns),
         coupling_weight=zeros(locals_),
         cross=zeros(samples, columns),
+        even_pull=zeros(columns),
         ones=np.ones(samples),
         twos=np.full(samples, 2.0),
     )

@@ -4,12 +4,13 @@ It is summed as the saturated model's value plus each term's excess over that, w
 differences precise however large the counts. A bin adds 2 (ν − n − n ln(ν/n)).
 
 A bin with no events would reward a negative ν without limit. Below a floor just above zero it
-therefore also adds a steep parabola, the wall.
+therefore also adds a steep parabola, the wall. While the model is softened, the wall is gentler,
+and a bin with events continues as a parabola below a knee, so that it stays finite.
 """
 
 import math
 
-from topstat.arrays import Bools, Floats
+from topstat.arrays import Floats
 from topstat.compiled import entry_point, inlined, kernel
 from topstat.likelihood import hooks
 from topstat.likelihood.binned.lanes import (
@@ -35,8 +36,11 @@ from topstat.likelihood.binned.rates import (
 )
 from topstat.likelihood.binned.state import BinnedKernel
 
-_FLOOR = 1e-6
-_STIFFNESS = 1e8
+_FLOOR = 1e-7
+_STIFFNESS = 1e9
+_SOFTEST = 1e8
+_SHARPENING = 100.0
+_FEW = 1e-2
 _STIRLING_FROM = 15.0
 
 
@@ -58,23 +62,21 @@ def _select(model: BinnedKernel, dataset: int) -> None:
 @inlined
 def _take_dataset(model: BinnedKernel, dataset: int) -> None:
     data, constraints, current = model.datasets[dataset], model.constraints, model.dataset
-    saturated = constraints.normalisation
+    saturated, has_walls = constraints.normalisation, False
     for block in range(len(current.counts)):
         first, bins = span(model.blocks.first_bin, block)
         for lane in range(bins):
-            current.counts[block, lane] = data[first + lane]
-            saturated += _saturated_poisson(data[first + lane])
+            count = current.counts[block, lane] = data[first + lane]
+            saturated += _saturated_poisson(count)
+            if model.can_sink[block, lane]:
+                current.knee[block, lane] = math.sqrt(min(count, _FEW**2))
+                has_walls |= count < 1.0
     first = len(data) - len(constraints.parameter)
     for i in range(len(constraints.parameter)):
         current.centre[constraints.parameter[i]] = data[first + i] / constraints.factor[i]
         if constraints.poisson[i]:
             saturated += _saturated_poisson(data[first + i])
-    current.saturated[0] = saturated
-
-
-@hooks.implements(hooks.propose_start, BinnedKernel)
-def _propose_start(model: BinnedKernel, attempt: int, x: Floats, fixed: Bools) -> bool:
-    return attempt == 0
+    current.saturated[0], current.has_walls[0] = saturated, has_walls
 
 
 @hooks.implements(hooks.evaluate, BinnedKernel)
@@ -86,9 +88,9 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats) -> float:
         store(point.pull, sample, 0.0)
     for column in range(model.shaped):
         store(point.by_column, column, 0.0)
-    terms = spread(0.0)
+    terms, bend = spread(0.0), _bend(model)
     for block in range(len(point.rate)):
-        terms += _bin_terms(model, block, block_rate(model, block))
+        terms += _bin_terms(model, block, block_rate(model, block), bend)
         _add_block_gradient(model, block)
     _add_shared_gradient(model)
     for i in range(len(x)):
@@ -125,17 +127,55 @@ def _constraint_terms(model: BinnedKernel, parameters: int) -> float:
 
 
 @inlined
-def _bin_terms(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
-    """A block's excess. Fills its `residual` and `weight`."""
-    count, softness = load(model.dataset.counts, block), model.softness[0]
-    inverse = where_less(0.0, count, 1.0 / rate, 0.0)
+def _bin_terms(model: BinnedKernel, block: int, rate: Lanes, bend: float) -> Lanes:
+    """A block's excess. Fills its `residual`, `weight` and `information`."""
+    count, point = load(model.dataset.counts, block), model.point
+    knee = load(model.dataset.knee, block) * bend
+    place = where_less(0.0, knee, where_less(rate, knee, knee, rate), rate)
+    inverse = where_less(0.0, count, 1.0 / place, 0.0)
     ratio = count * inverse
-    seen = where_less(ZERO_RATE, rate, count * log(ratio), math.inf)
-    depth = _FLOOR * load(model.can_sink, block) - rate
-    wall = where_less(0.0, count, 0.0, where_less(0.0, depth, _STIFFNESS / softness, 0.0))
-    store(model.point.residual, block, 2.0 * (1.0 - ratio - wall * depth))
-    store(model.point.weight, block, 2.0 * (ratio * inverse + wall))
-    return 2.0 * (rate - count + where_less(0.0, count, seen, 0.0)) + wall * depth * depth
+    seen = where_less(0.0, count, where_less(ZERO_RATE, place, count * log(ratio), math.inf), 0.0)
+    depth = where_less(0.0, count, place, _FLOOR * load(model.can_sink, block)) - rate
+    wall = where_less(0.0, depth, _STIFFNESS / model.softness[0], 0.0)
+    steepness = where_less(0.0, count, ratio * inverse, wall)
+    store(point.residual, block, 2.0 * (1.0 - ratio - steepness * depth))
+    store(point.weight, block, 2.0 * steepness)
+    store(point.information, block, 2.0 * where_less(_FEW, rate, 1.0 / rate, steepness))
+    return 2.0 * (rate - count + seen) + depth * (2.0 * ratio + steepness * depth)
+
+
+@inlined
+def _bend(model: BinnedKernel) -> float:
+    """What multiplies `knee`: zero unless the model is softened."""
+    return math.sqrt(model.softness[0] / _STIFFNESS) if model.softness[0] > 1.0 else 0.0
+
+
+@hooks.implements(hooks.soften, BinnedKernel)
+def _soften(model: BinnedKernel) -> bool:
+    needed = model.dataset.has_walls[0] or _has_corners(model)
+    model.softness[0] = _SOFTEST if needed else 1.0
+    return needed
+
+
+@hooks.implements(hooks.sharpen, BinnedKernel)
+def _sharpen(model: BinnedKernel) -> bool:
+    if model.softness[0] == 1.0:
+        return False
+    touching = spread(0.0)
+    for block in range(len(model.point.rate)):
+        count, knee = load(model.dataset.counts, block), load(model.dataset.knee, block)
+        edge = where_less(0.0, count, knee * _bend(model), _FLOOR * load(model.can_sink, block))
+        touching += where_less(load(model.point.rate, block), edge, 1.0, 0.0)
+    if total(touching) == 0.0 and not _has_corners(model):
+        model.softness[0] = 1.0
+        return False
+    model.softness[0] = max(model.softness[0] / _SHARPENING, 1.0)
+    return True
+
+
+@inlined
+def _has_corners(model: BinnedKernel) -> bool:
+    return model.interpolation.linear_histosys or not model.interpolation.polynomial_normsys
 
 
 @inlined

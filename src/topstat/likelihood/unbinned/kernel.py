@@ -15,7 +15,7 @@ import numpy as np
 from topstat.arrays import Bools, Floats
 from topstat.compiled import inlined, kernel
 from topstat.likelihood import hooks
-from topstat.likelihood.cholesky import factorise_dense, solve_dense
+from topstat.likelihood.cholesky import factorise_dense, inverse_diagonal, solve_dense
 from topstat.likelihood.unbinned.layout import CHUNK, Current, Grid, Terms, UnbinnedKernel
 from topstat.likelihood.unbinned.splines import blend
 
@@ -247,13 +247,24 @@ def _add_derivatives(
 
 
 @hooks.implements(hooks.factorise, UnbinnedKernel)
-def _factorise(model: UnbinnedKernel, free: Bools, damping: Floats) -> bool:
+def _factorise(model: UnbinnedKernel, free: Bools, damping: Floats, exact: bool) -> bool:
     return factorise_dense(model.scratch.hessian, free, damping, model.scratch.factor)
 
 
 @hooks.implements(hooks.solve, UnbinnedKernel)
 def _solve(model: UnbinnedKernel, vector: Floats) -> None:
     solve_dense(model.scratch.factor, vector)
+
+
+@hooks.implements(hooks.variances, UnbinnedKernel)
+def _variances(model: UnbinnedKernel, out: Floats) -> None:
+    inverse_diagonal(model.scratch.factor, out)
+
+
+@hooks.implements(hooks.soften, UnbinnedKernel)
+@hooks.implements(hooks.sharpen, UnbinnedKernel)
+def _has_no_walls(model: UnbinnedKernel) -> bool:
+    return False
 
 
 @hooks.implements(hooks.hessian, UnbinnedKernel)
