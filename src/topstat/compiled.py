@@ -11,15 +11,16 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba import types
-from numba.core.registry import cpu_target
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # numba fills its tables on first use, without a lock, so that must not be left to threads.
 cpu_target.target_context.refresh()
+
 
 class _LinkOnly(JITCodeLibrary):
     """A kernel's code, left for the entry point that links it to optimise and assemble.

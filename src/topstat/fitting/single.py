@@ -8,7 +8,6 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.fitting.batch import fit_batch
-from topstat.fitting.newton import Status
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.tables import ShownAsTables, Table, with_error, with_interval
 
@@ -76,7 +75,7 @@ def fit(model: Likelihood, data: Any = None) -> FitResult:
     rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
     return FitResult(
         valid=bool(fits.valid[0]),
-        reason=Status(fits.status[0]).reason,
+        reason=fits.reason(0, parameters.names),
         twice_nll=float(fits.twice_nll[0]),
         poi=parameters.poi,
         interval=None if math.isnan(sum(ends)) else ends,

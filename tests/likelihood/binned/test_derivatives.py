@@ -1,11 +1,11 @@
 import numpy as np
 import pyhf
 import pytest
-from topstat.likelihood.evaluator import Evaluator
 from workspace_examples import counting_spec, histosys, modifier, normsys, random_spec
 
 from topstat.likelihood.binned.binning import Binning, PhysicalParameter
 from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.evaluator import Evaluator
 
 CODES = [("code4p", "code4"), ("code0", "code1"), ("code2", "code4")]
 

@@ -35,9 +35,7 @@ def interpolation_of(histosys: HistosysCode, normsys: NormsysCode) -> Interpolat
         raise unknown_name("histosys interpolation", histosys, get_args(HistosysCode))
     if normsys not in get_args(NormsysCode):
         raise unknown_name("normsys interpolation", normsys, get_args(NormsysCode))
-    return Interpolation(
-        int(histosys == "code0"), int(histosys == "code2"), int(normsys == "code4")
-    )
+    return Interpolation(histosys == "code0", histosys == "code2", normsys == "code4")
 
 
 def normsys_polynomial(log_high: Floats, log_low: Floats) -> Floats:

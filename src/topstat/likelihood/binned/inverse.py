@@ -1,6 +1,5 @@
 """Products with the inverse of the Hessian that `curvature` has factorised."""
 
-
 from topstat.arrays import Floats
 from topstat.compiled import inlined
 from topstat.likelihood import hooks

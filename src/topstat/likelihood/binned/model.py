@@ -56,6 +56,11 @@ class BinnedModel(Likelihood[Floats, Ints]):
             f"{len(self.parameters)} parameters, POI {self.parameters.poi}>"
         )
 
+    @property
+    def observables(self) -> list[str]:
+        channels = self.workspace.binning.channels if self.workspace.binning else {}
+        return list(dict.fromkeys(name for channel in channels.values() for name in channel.edges))
+
     def kernel(self, datasets: Floats) -> BinnedKernel:
         rows = self._checked(datasets)
         can_sink = zeros(*self._in_use.shape)
@@ -92,23 +97,12 @@ class BinnedModel(Likelihood[Floats, Ints]):
         return out
 
     def prefit(self) -> tuple[Floats, Floats]:
-        """Each parameter's constraint, as centre and width; NaN where there is none."""
         setup = self._configuration
         constraints = setup.constraints
         centre, width = np.full((2, len(self.parameters)), np.nan)
         centre[constraints.parameter] = setup.auxiliary / constraints.factor
         width[constraints.parameter] = constraints.width
         return setup.origin + setup.unit * centre, setup.unit * width
-
-    def one_sigma(self, name: str) -> tuple[float, float]:
-        """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
-        parameters, (centre, width) = self.parameters, self.prefit()
-        i = parameters.index(name)
-        if not parameters.constrained[i]:
-            raise InputError(f"{name} has no constraint, so it has no ±1σ values")
-        ends = centre[i] - width[i], centre[i] + width[i]
-        low, high = np.clip(ends, parameters.lower[i], parameters.upper[i]).tolist()
-        return low, high
 
     def observed(self, events: Events | None = None) -> Floats:
         auxiliary = self._configuration.auxiliary[None]

@@ -9,7 +9,6 @@ where c is the slope of −2 ln L along the systematic's even part. That rules o
 cost. The rest are evaluated, and fitted only if the Hessian predicts that they come close.
 """
 
-
 from topstat.arrays import Bools, Floats
 from topstat.compiled import inlined, kernel, stay_separate
 from topstat.likelihood import hooks

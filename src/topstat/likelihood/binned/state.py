@@ -137,7 +137,11 @@ def new_kernel(
         softness=np.ones(1),
         datasets=datasets,
         dataset=Dataset(
-            *zeros(2, *can_sink.shape), np.zeros(1, np.bool_), zeros(count + WIDTH), np.zeros(1)
+            counts=zeros(*can_sink.shape),
+            knee=zeros(*can_sink.shape),
+            has_walls=np.zeros(1, np.bool_),
+            centre=zeros(count + WIDTH),
+            saturated=np.zeros(1),
         ),
         point=_new_point(layout, count + WIDTH),
         curvature=_new_curvature(layout, count + WIDTH),
