@@ -11,6 +11,7 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws
+from topstat.likelihood.binned.lanes import zeros
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned import kernel, layout, scan  # noqa: F401 (they register hooks)
 from topstat.likelihood.unbinned.subsample import SIGNAL, Amount, Subsample
@@ -78,15 +79,15 @@ class Assembly:
             copied=np.zeros(self.columns, dtype=np.bool_),
         )
         scratch = layout.Scratch(
-            signal=np.zeros((3, 3, layout.CHUNK)),
-            partial=np.zeros((3, 4, layout.CHUNK)),
-            features=np.zeros((np.diff(self.terms.first).max(), layout.CHUNK)),
-            by_rate=np.zeros(layout.CHUNK),
-            by_rate_squared=np.zeros(layout.CHUNK),
+            signal=zeros(3, 3, layout.CHUNK),
+            partial=zeros(3, 4, layout.CHUNK),
+            features=zeros(np.diff(self.terms.first).max(), layout.CHUNK),
+            by_rate=zeros(layout.CHUNK),
+            by_rate_squared=zeros(layout.CHUNK),
             hessian=np.zeros((size, size)),
             factor=np.zeros((size, size)),
-            product=np.zeros(self.grid.width),
-            scan=np.zeros(self.grid.width),
+            product=zeros(_padded(self.grid.width)),
+            scan=zeros(_padded(self.grid.width)),
         )
         precision = np.divide(1.0, self.widths**2, out=np.zeros(size), where=self.widths > 0)
         return layout.UnbinnedKernel(self.grid, self.terms, precision, batch, current, scratch)
@@ -152,4 +153,8 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         extended=np.array([subsample.extended for subsample in subsamples]),
         has_total=np.array([s.extended or s.acceptance is not None for s in subsamples]),
     )
-    return Assembly(parameters, centres, widths, grid, terms, zero_column + 1)
+    return Assembly(parameters, centres, widths, grid, terms, _padded(zero_column + 1))
+
+
+def _padded(size: int) -> int:
+    return -(-size // layout.PADDING) * layout.PADDING

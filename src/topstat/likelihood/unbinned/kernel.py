@@ -49,18 +49,31 @@ def _select(model: UnbinnedKernel, dataset: int) -> None:
         current.centres[i] = batch.centres[dataset, i]
     for column in range(len(current.copied)):
         current.copied[column] = False
-    copy_columns(batch.table, current, model.grid.width, len(current.copied))
+    for column in model.terms.column:
+        _copy_column(batch.table, current, column)
 
 
 @inlined
-def copy_columns(table: Floats, current: Current, first: int, last: int) -> None:
-    rows = current.rows[: current.end[-1] + 1]
-    for column in range(first, last):
-        if not current.copied[column]:
-            current.copied[column] = True
-            out, place = current.columns[column], np.uint64(column)
-            for i in range(len(rows)):
-                out[i] = table[np.uint64(rows[i]), place]
+def _copy_column(table: Floats, current: Current, column: int) -> None:
+    if not current.copied[column]:
+        current.copied[column] = True
+        out, place = current.columns[column], np.uint64(column)
+        for i in range(current.end[-1] + 1):
+            out[i] = table[np.uint64(current.rows[i]), place]
+
+
+@inlined
+def _copy_cell(table: Floats, current: Current, first: int) -> None:
+    """Copy the four columns of one spline cell, in one pass if none is there yet."""
+    copied, columns = current.copied[first:], current.columns[first:]
+    if not (copied[0] or copied[1] or copied[2] or copied[3]):
+        copied[0] = copied[1] = copied[2] = copied[3] = True
+        a, b, c, d = columns[0], columns[1], columns[2], columns[3]
+        for i in range(current.end[-1] + 1):
+            row = table[np.uint64(current.rows[i]), first:]
+            a[i], b[i], c[i], d[i] = row[0], row[1], row[2], row[3]
+    for column in range(first, first + 4):
+        _copy_column(table, current, column)
 
 
 @inlined
@@ -114,7 +127,7 @@ def _interpolate_signal(model: UnbinnedKernel, x: Floats, begin: int, count: int
     grid, scratch, current = model.grid, model.scratch, model.current
     cell, t = _cell(grid, 0, x[0])
     if len(grid.size) == 1:
-        copy_columns(model.batch.table, current, cell, cell + 4)
+        _copy_cell(model.batch.table, current, cell)
         out = (scratch.signal[0, 0], scratch.signal[1, 0], scratch.signal[2, 0])
         blend(current.columns, cell, begin, count, t, grid.spacing[0], out)
     else:
@@ -129,7 +142,7 @@ def _interpolate_plane(
     line, u = _cell(grid, 1, x[1])
     for offset in range(4):
         first = cell + (line + offset) * (grid.size[0] + 2)
-        copy_columns(model.batch.table, current, first, first + 4)
+        _copy_cell(model.batch.table, current, first)
         out = (scratch.partial[0, offset], scratch.partial[1, offset], scratch.partial[2, offset])
         blend(current.columns, first, begin, count, t, grid.spacing[0], out)
     for order in range(3):

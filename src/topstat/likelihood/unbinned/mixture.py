@@ -224,7 +224,9 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         The subsamples' integrals follow the events, as rows of their own.
         """
         signal = self.subsamples[0].signal_at(encoded.table, values)
-        return np.column_stack([signal, encoded.table[:, self._assembly.grid.width : -1]])
+        backgrounds = encoded.table[:, self._assembly.grid.width :]
+        most = max(len(part.backgrounds) for part in self.subsamples)
+        return np.column_stack([signal, backgrounds[:, :most]])
 
     def rates(self, encoded: Curves, values: Floats) -> Floats:
         """`densities`, times each process's share."""

@@ -8,18 +8,22 @@ import math
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
+from topstat.arrays import Bools, Floats, Ints
 from topstat.compiled import inlined
 from topstat.likelihood import hooks
 from topstat.likelihood.unbinned.kernel import signal_share
-from topstat.likelihood.unbinned.layout import Grid, UnbinnedKernel
+from topstat.likelihood.unbinned.layout import CHUNK, Grid, UnbinnedKernel
 
 # A dip this far above the deepest, in −2 ln L, could still win once it is fitted properly.
 _RIVAL_DEPTH = 4.0
 _MOST_STARTS = 4
-# Rates lie between 1e-12 and 1, so this many cannot take a product from 1e-100 to zero.
-_RUN = 16
-_SMALL_PRODUCT = 1e-100
+# Rates lie between about 1e-12 and 1, so eight cannot take a product from 1e-150 to zero.
+_RUN = 8
+_BOOST = 1e150
+_LOG_BOOST = math.log(_BOOST)
+
+# An event's table row, and the slope and offset that turn its entries into rates.
+_Event = tuple[Floats, float, float]
 
 
 @hooks.implements(hooks.propose_start, UnbinnedKernel)
@@ -51,11 +55,12 @@ def _node_index(grid: Grid, node: int, axis: int) -> int:
 @inlined
 def _scan(model: UnbinnedKernel, x: Floats, fixed: Bools) -> None:
     grid, scan, product = model.grid, model.scratch.scan, model.scratch.product
-    for node in range(grid.width):
+    for node in range(len(scan)):
         scan[node], product[node] = 0.0, 1.0
     for subsample in range(len(model.current.begin)):
         _scan_subsample(model, subsample, x)
-    _flush(scan, product)
+    for node in range(len(scan)):
+        scan[node] = scan[node] - 2.0 * math.log(product[node]) if node < grid.width else math.inf
     for axis in range(len(grid.size)):
         for node in range(grid.width):
             index = _node_index(grid, node, axis)
@@ -68,47 +73,71 @@ def _scan(model: UnbinnedKernel, x: Floats, fixed: Bools) -> None:
 
 @inlined
 def _scan_subsample(model: UnbinnedKernel, subsample: int, x: Floats) -> None:
-    terms, current, table = model.terms, model.current, model.batch.table
-    scan, product = model.scratch.scan, model.scratch.product
+    terms, current, background = model.terms, model.current, model.scratch.by_rate
     share = norm = signal_share(terms, subsample, x)
     first, last = terms.first[subsample], terms.first[subsample + 1]
     for term in range(first, last):
         norm += x[terms.parameter[term]] * (terms.slope[term] <= 0.0)
     begin, end = current.begin[subsample], current.end[subsample]
-    per_norm = 1.0 / norm
-    signal = share * per_norm
-    for i in range(begin, end + terms.has_total[subsample]):
-        row = table[np.uint64(current.rows[i])]
-        background = 0.0
+    for chunk in range(begin, end, CHUNK):
+        count = min(CHUNK, end - chunk)
+        for i in range(count):
+            background[i] = 0.0
         for term in range(first, last):
-            background += x[terms.parameter[term]] * row[terms.column[term]] * per_norm
-        if i == end and terms.extended[subsample]:
-            for node in range(len(scan)):
-                scan[node] += 2.0 * share * row[node]
-        elif i == end or len(model.batch.weights):
-            weight = -current.total_weight[subsample] if i == end else current.weights[i]
-            for node in range(len(scan)):
-                scan[node] -= 2.0 * weight * math.log(signal * row[node] + background)
+            amount, density = (
+                x[terms.parameter[term]] / norm,
+                current.columns[terms.column[term], chunk:],
+            )
+            for i in range(count):
+                background[i] += amount * density[i]
+        if len(model.batch.weights):
+            for i in range(count):
+                _add_logs(model, chunk + i, share / norm, background[i], current.weights[chunk + i])
         else:
-            for node in range(len(product)):
-                product[node] *= signal * row[node] + background
-            if i % _RUN == 0 and _is_small(product):
-                _flush(scan, product)
+            for run in range(0, count, _RUN):
+                _multiply(
+                    model, current.rows[chunk + run : chunk + count], share / norm, background[run:]
+                )
+    if terms.extended[subsample]:
+        integrals = model.batch.table[current.rows[end]]
+        for node in range(model.grid.width):
+            model.scratch.scan[node] += 2.0 * share * integrals[node]
+    elif terms.has_total[subsample]:
+        _add_logs(model, end, share, norm - share, -current.total_weight[subsample])
 
 
 @inlined
-def _is_small(product: Floats) -> bool:
-    small = 0
+def _add_logs(
+    model: UnbinnedKernel, event: int, signal: float, background: float, weight: float
+) -> None:
+    row = model.batch.table[model.current.rows[event]]
+    for node in range(model.grid.width):
+        model.scratch.scan[node] -= 2.0 * weight * math.log(signal * row[node] + background)
+
+
+@inlined
+def _multiply(model: UnbinnedKernel, rows: Ints, signal: float, background: Floats) -> None:
+    """Multiply every node's product by the rates of the first eight rows."""
+    scan, product, table = model.scratch.scan, model.scratch.product, model.batch.table
+
+    def event(i: int) -> _Event:
+        if i < len(rows):
+            return table[np.uint64(rows[i])], signal, background[i]
+        return table[np.uint64(rows[0])], 0.0, 1.0
+
+    a, b, c, d = event(0), event(1), event(2), event(3)
+    e, f, g, h = event(4), event(5), event(6), event(7)
     for node in range(len(product)):
-        small += product[node] < _SMALL_PRODUCT
-    return small > 0
+        value = product[node] * _rates(a, b, c, d, node) * _rates(e, f, g, h, node)
+        small = value < 1.0 / _BOOST
+        product[node] = value * _BOOST if small else value
+        scan[node] += 2.0 * _LOG_BOOST if small else 0.0
 
 
 @inlined
-def _flush(scan: Floats, product: Floats) -> None:
-    for node in range(len(scan)):
-        scan[node] -= 2.0 * math.log(product[node])
-        product[node] = 1.0
+def _rates(a: _Event, b: _Event, c: _Event, d: _Event, node: int) -> float:
+    first = (a[1] * a[0][node] + a[2]) * (b[1] * b[0][node] + b[2])
+    return first * (c[1] * c[0][node] + c[2]) * (d[1] * d[0][node] + d[2])
 
 
 @inlined
@@ -118,7 +147,7 @@ def _dip(grid: Grid, scan: Floats, rank: int) -> int:
     found, floor, ceiling = -1, -math.inf, math.inf
     for step in range(rank + 1):
         found, depth = -1, ceiling
-        for node in range(line, len(scan) - line):
+        for node in range(line, grid.width - line):
             value = scan[node]
             if floor < value < depth:
                 along = value <= scan[node - 1] and value <= scan[node + 1]
