@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from topstat.ensembles.toys import Toys
-from topstat.fitting.newton import Status
 
 
 def toy_table(points: Sequence[Toys], *, labels: Sequence[str] | None = None) -> pa.Table:
@@ -24,7 +23,8 @@ def _rows(toys: Toys, point: int | str) -> pa.Table:
         "point": pa.repeat(point, len(toys)),
         "toy": np.arange(len(toys)),
         "valid": fits.valid,
-        "reason": pa.array([status.reason for status in Status]).take(fits.status),
+        "reason": _reasons(toys),
+        "retried": fits.retried,
         "at_bound": fits.at_bound[:, poi],
         "twice_nll": fits.twice_nll,
         "truth": np.full(len(toys), toys.true_value),
@@ -43,3 +43,11 @@ def _rows(toys: Toys, point: int | str) -> pa.Table:
         offsets = np.arange(len(toys) + 1) * toys.data.shape[1]
         columns["data"] = pa.LargeListArray.from_arrays(offsets, toys.data.ravel())
     return pa.table(columns)
+
+
+def _reasons(toys: Toys) -> pa.Array:
+    failed = np.flatnonzero(~toys.fits.valid)
+    texts = ["", *(toys.fits.reason(row, toys.parameters.names) for row in failed)]
+    entries = np.zeros(len(toys), dtype=np.int32)
+    entries[failed] = 1 + np.arange(len(failed))
+    return pa.array(texts).take(entries)
