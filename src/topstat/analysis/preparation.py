@@ -14,6 +14,7 @@ from topstat.events.table import Events
 from topstat.events.tagging import expand_tags
 from topstat.events.variations import scale_jets
 from topstat.likelihood.unbinned.subsample import ASSIGNED, assign
+from topstat.methods.base import Needs
 from topstat.reconstruct.files import settings_for
 from topstat.reconstruct.reconstruction import reconstruct
 
@@ -27,7 +28,10 @@ _FITTED = {
     "hadronic_b",
     "w_jet_1",
     "w_jet_2",
+    "solution_chi2",
+    "solution_mass",
 }
+_REJECTED = "topstat_rejected"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +50,18 @@ class Prepared:
 
 @dataclass
 class _Steps:
-    """Definitions and cuts that wait for their columns, so that each runs as early as it can."""
+    """Definitions and cuts that wait for their columns, so that each runs as early as it can.
+
+    The `lenient` cuts only mark the events that fail them.
+    """
 
     definitions: dict[str, str]
     cuts: dict[str, str]
+    lenient: set[str]
     cutflow: dict[str, int] = field(default_factory=dict)
 
     def count(self, step: str, events: Events) -> None:
-        identifiers = events.identifiers
+        identifiers = events.identifiers[~_rejected(events)]
         self.cutflow[step] = len(np.unique(identifiers) if "copy" in events else identifiers)
 
     def run(self, events: Events, pending: Iterable[str] = ()) -> Events:
@@ -66,7 +74,11 @@ class _Steps:
                 events = events.with_columns({name: evaluate(self.definitions.pop(name), events)})
         for step, expression in list(self.cuts.items()):
             if not columns_in(expression) & waiting:
-                events = events.take(_passes(self.cuts.pop(step), events))
+                passed = _passes(self.cuts.pop(step), events)
+                if step in self.lenient:
+                    events = events.with_columns({_REJECTED: _rejected(events) | ~passed})
+                else:
+                    events = events.take(passed)
                 self.count(step, events)
         return events
 
@@ -78,6 +90,7 @@ class Preparer:
     analysis: Analysis
     inputs: Inputs
     workers: int | None = None
+    needs: Needs = field(default_factory=Needs)
 
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
         """The columns that a sample's files must give."""
@@ -97,7 +110,8 @@ class Preparer:
             expressions += [spec.weight, *spec.tag_rates.values()]
             expressions += [analysis.parameter.name] * (spec.role == "signal")
             made |= {*spec.tag_rates, "weight"}
-        return {name for each in filter(None, expressions) for name in columns_in(each)} - made
+        read = {name for each in filter(None, expressions) for name in columns_in(each)}
+        return (read | self.needs.columns) - made
 
     def read(self, spec: Input, variations: Iterable[Variation] = ()) -> Events:
         """A sample's files, with the columns that it and its variations need."""
@@ -122,7 +136,10 @@ class Preparer:
         if analysis.selection.jets:
             events = keep_jets(events, analysis.selection.jets)
 
-        steps = _Steps(dict(analysis.define), self._cuts(spec))
+        lenient = set(analysis.optional_cuts() if self.needs.rejected else ())
+        steps = _Steps(
+            dict(analysis.define), self._cuts(spec), lenient - {*analysis.selection.cuts}
+        )
         steps.count("read", events)
         fitted = _FITTED if analysis.reconstruction else set()
         if tag_rates:
@@ -133,12 +150,18 @@ class Preparer:
                 settings = defaults.updated(analysis.reconstruction.settings)
             events = steps.run(events, fitted)
             events = reconstruct(
-                events, settings, workers=self.workers, solutions=False, label=label
+                events,
+                settings,
+                workers=self.workers,
+                solutions=self.needs.whole_events,
+                label=label,
             ).events
             steps.count("kinematic fit", events)
         events = steps.run(events)
         members = {n: passes(part.cut or "true", events) for n, part in analysis.subsamples.items()}
-        return Prepared(events.with_columns({ASSIGNED: assign(members)}), steps.cutflow)
+        assigned = assign(members) + len(members) * _rejected(events).astype(np.int16)
+        events = events.keep_columns(name for name in events.columns if name != _REJECTED)
+        return Prepared(events.with_columns({ASSIGNED: assigned}), steps.cutflow)
 
     def _cuts(self, spec: Input) -> dict[str, str]:
         cuts = {"the sample's own cut": spec.cut} if spec.cut else {}
@@ -158,6 +181,10 @@ def reweigh(events: Events, variation: Variation) -> Events:
             {"weight": events.weights * evaluate(variation.weight, events)}
         )
     return events
+
+
+def _rejected(events: Events) -> np.ndarray:
+    return events[_REJECTED] if _REJECTED in events else np.zeros(len(events), dtype=bool)
 
 
 def _vary(events: Events, variation: Variation) -> Events:

@@ -9,6 +9,7 @@ import numpy as np
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.model_test import save_with_report
 from topstat.analysis.preparation import Preparer
+from topstat.analysis.rejected import accepted
 from topstat.analysis.samples import Samples
 from topstat.analysis.schema import Analysis, Input
 from topstat.analysis.yields import cutflow_table, yields_table
@@ -20,9 +21,10 @@ from topstat.errors import InputError, located
 from topstat.events.reading import write_parquet
 from topstat.events.table import Events
 from topstat.fitting.single import fit
+from topstat.likelihood.base import Likelihood
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.subsample import ASSIGNED
-from topstat.methods.base import Method
+from topstat.methods.base import Method, Needs
 from topstat.report.analysis import AnalysisResult, MethodResult, analysis_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath, write_json
@@ -51,8 +53,9 @@ def run(
     changes = {name: value for name, value in (("toys", toys), ("seed", seed)) if value is not None}
     plan = analysis.ensemble.from_dict(analysis.ensemble.model_dump() | changes)
     analysis = analysis.model_copy(update={"ensemble": plan})
-    preparer = Preparer(analysis, Inputs(path.parent, analysis.parameter.name), workers)
     chosen = analysis.chosen_methods(list(methods) if methods else None)
+    inputs = Inputs(path.parent, analysis.parameter.name)
+    preparer = Preparer(analysis, inputs, workers, Needs.of(chosen.values()))
     with located(path):
         hashes = file_hashes(_all_files(preparer))
     settings = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
@@ -103,10 +106,16 @@ class _Job:
     data: Events | None
     workers: int | None
 
+    def data_for(self, model: Likelihood) -> Events | None:
+        """The data, with their rejected events if the model takes them."""
+        if self.data is None or model.takes_rejected:
+            return self.data
+        return accepted(self.data, len(self.analysis.subsamples))
+
     def run(self, name: str, method: Method, folder: Path) -> MethodResult:
         """Train one method, test it, fit the data with it, and write its folder."""
         samples, plan = self.samples, self.analysis.ensemble
-        training = samples.simulation(test=False)
+        training = samples.simulation(test=False, needs=method.needs)
         model = method.train(training, workers=self.workers, label=f"{name}: training")
         result = ensemble(
             model,
@@ -122,11 +131,12 @@ class _Job:
         save_with_report(result, folder)
         assert isinstance(model, Mixture)
         model.save(folder / "model.json")
-        model.to_workspace(self.data).save(folder / "workspace.json")
-        sections = method.sections(model, samples.simulation(test=True))
-        if self.data is None or self.analysis.data is None:
+        data = self.data_for(model)
+        model.to_workspace(data).save(folder / "workspace.json")
+        sections = method.sections(model, samples.simulation(test=True, needs=method.needs))
+        if data is None or self.analysis.data is None:
             return MethodResult(model, result, sections)
-        dataset = model.observed(self.data)
+        dataset = model.observed(data)
         measurement = Measurement.of(fit(model, dataset), result.summary, self.analysis.data.pseudo)
         write_json(folder / "result.json", measurement.to_dict())
         return MethodResult(model, result, sections, dataset, measurement)

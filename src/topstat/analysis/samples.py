@@ -1,19 +1,21 @@
 """An analysis's simulation, split for training and testing, and the pools that it gives."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from topstat.analysis.preparation import Prepared, Preparer, reweigh
+from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
 from topstat.analysis.schema import Variation
+from topstat.arrays import Floats
 from topstat.ensembles.pool import Component, Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.errors import InputError, located
 from topstat.events.identity import split
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.subsample import ASSIGNED, Amount
-from topstat.methods.base import Simulation, SubsampleEvents
+from topstat.methods.base import Needs, Simulation, SubsampleEvents
 
 _MOST_POINTS = 100
 
@@ -24,6 +26,7 @@ class Expectation:
 
     yields: Mapping[str, float]
     background_fraction: Amount
+    acceptance: Callable[[Floats], Floats] | None = None
 
 
 class Samples:
@@ -50,20 +53,29 @@ class Samples:
             with located(f"subsamples.{name}"):
                 self.expectations[name] = self._expectation(index, name)
 
-    def simulation(self, *, test: bool) -> Simulation:
-        """The test half, or the training half, as methods take it."""
-        analysis, half = self._analysis, self._test if test else self._training
-        parts = []
+    def simulation(self, *, test: bool, needs: Needs | None = None) -> Simulation:
+        """The test half, or the training half, as a method with these needs takes it."""
+        return self._simulation(self._test if test else self._training, needs or Needs())
+
+    def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
+        analysis, parts = self._analysis, []
+        half = half if needs.whole_events else {n: _flat(events) for n, events in half.items()}
+        shared_cuts = analysis.selection.cuts if needs.rejected else analysis.cuts()
+        taken = {
+            sample: reassigned(events, len(self.expectations)) if needs.rejected else events
+            for sample, events in half.items()
+        }
         for index, (name, expected) in enumerate(self.expectations.items()):
-            members = {
-                sample: _flat(_in_subsample(events, index)) for sample, events in half.items()
-            }
+            members = {sample: _in_subsample(events, index) for sample, events in taken.items()}
+            if needs.rejected:
+                with located(f"subsamples.{name}"):
+                    expected = self._with_rejected(expected, half, index)
             backgrounds = [
                 _weighted_to(members[sample], expected.yields[sample], number)
                 for number, sample in enumerate(analysis.backgrounds)
                 if expected.yields[sample] and members[sample].weights.sum() > 0
             ]
-            cuts = filter(None, [*analysis.cuts(), analysis.subsamples[name].cut])
+            cuts = filter(None, [*shared_cuts, analysis.subsamples[name].cut])
             parts.append(
                 SubsampleEvents(
                     name=name,
@@ -72,6 +84,7 @@ class Samples:
                     background=Events.concatenate(backgrounds) if backgrounds else None,
                     events=sum(expected.yields.values()),
                     background_fraction=expected.background_fraction,
+                    acceptance=expected.acceptance,
                 )
             )
         parameter, observables = analysis.parameter, analysis.observables
@@ -79,8 +92,33 @@ class Samples:
         labels[parameter.name] = parameter.name + f" [{parameter.unit}]" * bool(parameter.unit)
         ranges = {name: spec.range for name, spec in observables.items()}
         return Simulation(
-            parameter.name, parameter.reference, ranges, labels, parts, analysis.extended
+            parameter.name,
+            parameter.reference,
+            ranges,
+            labels,
+            parts,
+            analysis.extended,
+            needs.rejected,
         )
+
+    def _with_rejected(
+        self, expected: Expectation, half: Mapping[str, Events], index: int
+    ) -> Expectation:
+        analysis, count = self._analysis, len(self.expectations)
+        growth = signal_growth(half[analysis.signal], analysis.parameter.name, index, count)
+        signal = expected.yields[analysis.signal] * np.exp(growth(analysis.parameter.reference))
+        backgrounds = {
+            name: expected.yields[name] * (1 + rejected_per_accepted(half[name], index, count))
+            for name in analysis.backgrounds
+        }
+        fraction = widened(
+            expected.background_fraction,
+            float(signal),
+            sum(backgrounds.values()),
+            extended=analysis.extended,
+        )
+        yields = {analysis.signal: float(signal), **backgrounds}
+        return Expectation(yields, fraction, lambda values: np.exp(growth(values)))
 
     def pool(self, value: float, *, whole_events: bool = False) -> Pool:
         """The nominal pool at a true value. With `whole_events`, its jets are kept too."""
@@ -137,11 +175,13 @@ class Samples:
         rates: Mapping[str, np.ndarray],
         whole_events: bool = False,
     ) -> Pool:
-        analysis = self._analysis
+        analysis, needs, count = self._analysis, self._preparer.needs, len(self.expectations)
+        if not (whole_events or needs.whole_events):
+            samples = {name: _flat(events) for name, events in samples.items()}
         components = [
             Component(
                 sample=name,
-                events=_in_subsample(events if whole_events else _flat(events), index),
+                events=_in_subsample(events, index),
                 expected=expected.yields[name] * (rates[name][index] if name in rates else 1.0),
                 process=int(name != analysis.signal),
                 subsample=subsample,
@@ -149,6 +189,11 @@ class Samples:
             for index, (subsample, expected) in enumerate(self.expectations.items())
             for name, events in samples.items()
         ]
+        for part in list(components) if needs.rejected else ():
+            events, index = samples[part.sample], list(self.expectations).index(part.subsample)
+            failing = _in_subsample(events, count + index)
+            size = part.expected * rejected_per_accepted(events, index, count)
+            components.append(replace(part, events=failing, expected=size, rejected=True))
         counts = analysis.ensemble.counts or ("poisson" if analysis.extended else "binomial")
         return Pool(components, {analysis.parameter.name: value}, counts)
 
@@ -215,7 +260,8 @@ class Samples:
         return split(events, self._analysis.ensemble.test_fraction)
 
     def _sums(self, events: Events) -> np.ndarray:
-        return np.bincount(events[ASSIGNED], events.weights, len(self._analysis.subsamples))
+        count = len(self._analysis.subsamples)
+        return np.bincount(events[ASSIGNED], events.weights, count)[:count]
 
 
 def _in_subsample(events: Events, index: int) -> Events:

@@ -260,6 +260,10 @@ class Analysis(Settings):
 
     def cuts(self) -> list[str]:
         """The cuts that all subsamples share: the selection, the fit's, and the ranges."""
+        return [*self.selection.cuts, *self.optional_cuts()]
+
+    def optional_cuts(self) -> list[str]:
+        """The cuts that a method may do without: the fit's, and the ranges."""
         quality = self.reconstruction and self.reconstruction.cut
         ranges = [f"{o.range[0]!r} <= {n} <= {o.range[1]!r}" for n, o in self.observables.items()]
-        return [*self.selection.cuts, *([quality] if quality else []), *ranges]
+        return [*([quality] if quality else []), *ranges]

@@ -68,19 +68,23 @@ class Influence:
 
 
 class PoolRows(NamedTuple):
-    """Each row's expected copies in a toy, its urn, its event, and whether it is simulated."""
+    """Each row's expected copies in a toy, its urn, its event, and whether it is simulated.
+
+    An urn's size is that of its `counted` rows, and its other rows come in proportion.
+    """
 
     expected: Floats
     urns: Ints
     keys: Ints
     finite: Bools
+    counted: Bools
 
 
 def pool_influence(
     model: Likelihood, encoded: Any, truth: Floats, rows: PoolRows, *, with_nuisances: bool
 ) -> Influence:
     """The influence of a pool's events, taken at the fit to the whole pool."""
-    expected, urns, keys, finite = rows
+    expected, urns, keys, finite, counted = rows
     parameters, poi = model.parameters, model.parameters.poi_index
     whole = Draws.whole(len(expected), expected)
     asimov = model.gather(encoded, whole, model.auxiliary(truth, 1, None))
@@ -92,12 +96,12 @@ def pool_influence(
     hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * np.outer(scale, scale)
     covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * np.outer(scale, scale)
     unique, event = np.unique(keys, return_inverse=True)
-    urn_sizes = np.bincount(urns, expected)
+    urn_sizes = np.bincount(urns, expected * counted)
 
     def effects(per_row: Floats) -> Effects:
         # A toy's expected count from each urn is given, so only departures from its mean matter.
         means = np.bincount(urns, expected * per_row) / urn_sizes
-        changes = finite * expected * (per_row - means[urns])
+        changes = finite * expected * (per_row - counted * means[urns])
         return Effects(unique, np.bincount(event, changes).astype(np.float64))
 
     def responses(index: int) -> tuple[float, Floats, Floats]:

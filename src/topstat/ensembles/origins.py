@@ -83,6 +83,11 @@ def _components(
     for index, part in enumerate(model.subsamples):
         sizes = model.expected_events(index, values)
         for place, process in enumerate(part.processes[:1] if whole else part.processes):
+            if model.is_ratio and process not in assigned:
+                raise InputError(
+                    f"the model is only a ratio of densities, so it cannot simulate its {process}; "
+                    "give events of every process"
+                )
             events = assigned[process] if process in assigned else model.lattice.of(place, values)
             yield Component(
                 "events" if whole else process,

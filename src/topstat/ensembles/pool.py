@@ -27,6 +27,8 @@ class Component:
 
     `process` is the sample's place in the model: 0 for the signal, then the backgrounds,
     or None if it holds them all. `finite` is False for points that stand for an exact density.
+    `rejected` events fail cuts that only some models do without. They come on top of the
+    sample's accepted events in that subsample, and leave every other draw as it was.
     """
 
     sample: str
@@ -35,6 +37,7 @@ class Component:
     process: int | None = 0
     subsample: str = ""
     finite: bool = True
+    rejected: bool = False
 
     @property
     def keys(self) -> Ints:
@@ -81,9 +84,11 @@ class Pool(Source):
         return replace(self, partners=pools)
 
     def supply(self, model: Likelihood) -> Supply:
-        sizes = self._sizes()
-        parts = [part for part, size in zip(self.components, sizes, strict=True) if size > 0]
-        sizes = sizes[sizes > 0]
+        everything, all_sizes = self._sized(model.takes_rejected)
+        # Seeds go by place among all components, so that an empty one leaves the rest paired.
+        places = np.flatnonzero(all_sizes > 0)
+        parts, sizes = [everything[place] for place in places], all_sizes[places]
+        counted = np.array([not part.rejected for part in parts])
         lengths = [len(part.events) for part in parts]
         urn_of_row = np.repeat(np.arange(len(parts)), lengths)
         weights = np.concatenate([part.events.weights for part in parts])
@@ -100,45 +105,68 @@ class Pool(Source):
         sampler = Sampler(
             [self._urn(part, firsts[i], model.observables) for i, part in enumerate(parts)]
         )
-        groups = np.unique([part.subsample for part in parts], return_inverse=True)[1]
-        # Seeds go by place among all components, so that an empty one leaves the rest paired.
-        places = [self.components.index(part) for part in parts]
+        accepted = sum(not part.rejected for part in everything)
 
         def draw(toys: int, rng: np.random.Generator) -> Sized:
-            seeds = rng.integers(2**64, size=(toys, len(self.components)), dtype=np.uint64)
-            auxiliary = model.auxiliary(truth, toys, rng)
-            counts = _draw_counts(self.counts, sizes, groups, toys, rng)
-            return model.gather(encoded, sampler.draw(counts, seeds[:, places]), auxiliary)
+            # Separate streams, so that the events do not depend on the model's constraints.
+            for_constraints, for_counts = rng.spawn(2)
+            seeds = np.hstack(
+                [
+                    rng.integers(2**64, size=(toys, columns), dtype=np.uint64)
+                    for columns in (accepted, len(everything) - accepted)
+                ]
+            )
+            counts = _all_counts(self.counts, parts, sizes, toys, for_counts)
+            draws = sampler.draw(counts, seeds[:, places])
+            return model.gather(encoded, draws, model.auxiliary(truth, toys, for_constraints))
 
         influence = Influence()
         if (finite := np.array([part.finite for part in parts])[urn_of_row]).any():
-            rows = PoolRows(expected, urn_of_row, keys, finite)
+            origins = [(part.sample, part.subsample) for part in parts]
+            urns = [origins.index(o) if parts[i].rejected else i for i, o in enumerate(origins)]
+            rows = PoolRows(expected, np.array(urns)[urn_of_row], keys, finite, counted[urn_of_row])
             # Paired pools serve only the POI's shifts.
             influence = pool_influence(
                 model, encoded, truth, rows, with_nuisances=not self.partners
             )
-        return Supply(truth, draw, float(sizes.sum()), influence)
+        return Supply(truth, draw, float(sizes[counted].sum()), influence)
 
     def pseudo_data(self, observables: Sequence[str], rng: np.random.Generator) -> Events:
-        """One toy as a table of unweighted events."""
-        sizes = self._sizes()
-        groups = np.unique([part.subsample for part in self.components], return_inverse=True)[1]
-        counts = _draw_counts(self.counts, sizes, groups, 1, rng)[0]
+        """One toy as a table of unweighted events, rejected ones last."""
+        parts, sizes = self._sized(with_rejected=True)
+        counts = _all_counts(self.counts, parts, sizes, 1, rng)[0]
         events = Events.concatenate(
             [
                 part.events.take(rng.choice(len(part.events), n, p=_chances(part, observables)))
-                for part, n in zip(self.components, counts, strict=True)
+                for part, n in zip(parts, counts, strict=True)
                 if n
             ]
         )
         return events.keep_columns(name for name in events.columns if name != "weight")
 
-    def _sizes(self) -> Floats:
-        """The components' expected counts, once those that are fixed are whole numbers."""
-        sizes = np.array([float(part.expected) for part in self.components])
+    def _sized(self, with_rejected: bool) -> tuple[list[Component], Floats]:
+        """The components, rejected ones last, and their expected counts."""
+        parts = [part for part in self.components if not part.rejected]
+        sizes = self._sizes(parts).tolist()
+        rounding = {
+            (part.sample, part.subsample): size / (part.expected or 1)
+            for part, size in zip(parts, sizes, strict=True)
+        }
+        for part in self.components:
+            if part.rejected and with_rejected:
+                if (part.sample, part.subsample) not in rounding:
+                    raise InputError(f"{part.sample!r} has rejected events but no accepted ones")
+                size = part.expected * rounding[part.sample, part.subsample]
+                parts.append(part)
+                sizes.append(round(size) if self.counts == "fixed" else size)
+        return parts, np.array(sizes)
+
+    def _sizes(self, parts: Sequence[Component]) -> Floats:
+        """The expected counts, once those that are fixed are whole numbers."""
+        sizes = np.array([float(part.expected) for part in parts])
         if self.counts == "poisson":
             return sizes
-        subsamples = np.array([part.subsample for part in self.components])
+        subsamples = np.array([part.subsample for part in parts])
         for name in np.unique(subsamples[sizes > 0]):
             members = sizes[subsamples == name]
             members *= np.rint(members.sum()) / members.sum()
@@ -153,7 +181,8 @@ class Pool(Source):
             twin
             for pool in self.partners
             for twin in pool.components
-            if (twin.sample, twin.subsample) == (part.sample, part.subsample) and twin.expected > 0
+            if (twin.sample, twin.subsample) == (part.sample, part.subsample)
+            if twin.rejected == part.rejected and twin.expected > 0
         ]
         if all(twin.events is part.events for twin in twins):
             return Urn(rows[chances > 0], chances[chances > 0])
@@ -186,6 +215,27 @@ def _row_keys(part: Component) -> Ints:
     copy = np.empty(len(keys), dtype=np.uint64)
     copy[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
     return keys + copy * np.uint64(0xD1B54A32D192ED03)
+
+
+def _all_counts(
+    counts: Counts, parts: Sequence[Component], sizes: Floats, toys: int, rng: np.random.Generator
+) -> Ints:
+    """Each toy's count of each component.
+
+    Where a subsample's n accepted events are fixed, the rejected ones are those that arrive
+    while waiting for them: Poisson counts over a time that is Gamma(n)/n.
+    """
+    groups = np.unique([part.subsample for part in parts], return_inverse=True)[1]
+    rejected = np.array([part.rejected for part in parts])
+    (own,) = rng.spawn(1)
+    accepted = _draw_counts(counts, sizes[~rejected], groups[~rejected], toys, rng)
+    means = np.tile(sizes[rejected], (toys, 1))
+    if counts == "binomial":
+        totals = np.maximum(np.bincount(groups, sizes * ~rejected).round(), 1)
+        means *= own.gamma(totals, 1 / totals, (toys, len(totals)))[:, groups[rejected]]
+    return np.hstack(
+        [accepted, means.astype(np.int64) if counts == "fixed" else own.poisson(means)]
+    )
 
 
 def _draw_counts(

@@ -53,6 +53,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     tolerance: float = 1e-4
     # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
     costly_hessian: bool = False
+    # Whether its toys hold a pool's rejected components too.
+    takes_rejected: bool = False
 
     @property
     def start(self) -> dict[str, float]:

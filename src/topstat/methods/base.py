@@ -1,9 +1,10 @@
 """What a method is given, and what it gives back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from topstat.arrays import Floats
 from topstat.errors import unknown_name
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -12,11 +13,36 @@ from topstat.plotting.sections import Section
 from topstat.storage.settings import Settings
 
 
+@dataclass(frozen=True)
+class Needs:
+    """What a method wants beyond the observables of the events that pass every cut.
+
+    `rejected` adds the events that fail only the reconstruction's cut or an observable's range.
+    `columns` are read from the files. `whole_events` keeps the jets, and the χ² and mass of
+    every solution of the kinematic fit.
+    """
+
+    rejected: bool = False
+    columns: frozenset[str] = frozenset()
+    whole_events: bool = False
+
+    @classmethod
+    def of(cls, methods: Iterable["Method"]) -> "Needs":
+        """Whatever any of the methods needs."""
+        each = [method.needs for method in methods]
+        return cls(
+            rejected=any(needs.rejected for needs in each),
+            columns=frozenset().union(*(needs.columns for needs in each)),
+            whole_events=any(needs.whole_events for needs in each),
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class SubsampleEvents:
     """One subsample's simulation. The backgrounds are merged, each weighted to its share.
 
-    `cut` is the whole selection, and `events` the number expected after it.
+    `cut` is the whole selection, and `events` the number expected after it, at the reference.
+    With rejected events, `acceptance` is in proportion to the signal expected at other values.
     """
 
     name: str
@@ -25,6 +51,7 @@ class SubsampleEvents:
     background: Events | None
     events: float
     background_fraction: Amount
+    acceptance: Callable[[Floats], Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +68,18 @@ class Simulation:
     labels: Mapping[str, str]
     subsamples: Sequence[SubsampleEvents]
     extended: bool = False
+    has_rejected: bool = False
 
 
 class Method(Settings, ABC):
     """A way to turn samples into a likelihood. Its fields are its table in the analysis file."""
 
     observables: list[str] | None = None
+
+    @property
+    def needs(self) -> Needs:
+        """What its simulation, toys and data must hold."""
+        return Needs()
 
     def ranges(self, simulation: Simulation) -> dict[str, tuple[float, float]]:
         """The ranges of the observables that this method uses: by default, all."""

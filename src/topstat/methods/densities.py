@@ -1,8 +1,12 @@
 """Methods that learn a signal and a background density in each subsample."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from topstat.arrays import Floats
 from topstat.errors import located
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -33,21 +37,38 @@ class DensityMethod(Method):
 
         learned = map_blocks(learn, jobs, workers=workers, label=label)
         found = {(job[0].name, job[2]): each for job, each in zip(jobs, learned, strict=True)}
-        return Mixture.combine(
-            Mixture(
-                found[part.name, True],
-                found.get((part.name, False)),
-                name=part.name,
-                cut=part.cut,
-                events=part.events,
-                **_amounts(part, training.extended),
-            )
-            for part in parts
-        )
+        pairs = [(found[part.name, True], found.get((part.name, False))) for part in parts]
+        return mixture_of(training, pairs)
 
     def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
         assert isinstance(model, Mixture)
         return density_sections(model, test)
+
+
+def mixture_of(
+    training: Simulation, densities: Sequence[tuple[Density, Density | None]]
+) -> Mixture:
+    """The likelihood of each subsample's signal and background density."""
+    mixture = Mixture.combine(
+        Mixture(
+            signal,
+            background,
+            name=part.name,
+            cut=part.cut,
+            events=part.events,
+            acceptance=_acceptance(part, signal),
+            **_amounts(part, training.extended),
+        )
+        for part, (signal, background) in zip(training.subsamples, densities, strict=True)
+    )
+    mixture.takes_rejected = training.has_rejected
+    return mixture
+
+
+def _acceptance(part: SubsampleEvents, signal: Density) -> Floats | None:
+    if part.acceptance is None:
+        return None
+    return part.acceptance(np.meshgrid(*(axis.nodes for axis in signal.axes), indexing="ij")[0])
 
 
 def _amounts(part: SubsampleEvents, extended: bool) -> dict[str, Any]:

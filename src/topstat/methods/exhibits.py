@@ -1,6 +1,7 @@
 """A mixture's densities beside held-out events, as plots and tables."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,8 @@ _SHOWN_QUANTILES = (0.15, 0.5, 0.85)
 
 def density_sections(model: Mixture, test: Simulation) -> list[Section]:
     """The templates with their fits and, for two observables, the surfaces."""
+    if model.is_ratio:
+        return density_sections(model.projected(), _summarised(model, test))
     generated = np.unique(test.subsamples[0].signal.numbers(test.parameter))
     shown = np.unique(np.quantile(generated, _SHOWN_QUANTILES, method="nearest")).tolist()
     panels = [
@@ -49,6 +52,19 @@ def density_sections(model: Mixture, test: Simulation) -> list[Section]:
         plot = Plot.grid("surfaces", caption, _surfaces(largest, test, shown), 4)
         sections.append(Section("Surfaces", "", [plot]))
     return sections
+
+
+def _summarised(model: Mixture, test: Simulation) -> Simulation:
+    parts = [
+        replace(
+            part,
+            signal=model.with_summaries(part.signal),
+            background=part.background and model.with_summaries(part.background),
+        )
+        for part in test.subsamples
+    ]
+    labels = {name: name.replace("_", " ") for name in model.projected().observables}
+    return replace(test, subsamples=parts, labels={**labels, **test.labels})
 
 
 def _templates(

@@ -5,9 +5,10 @@ from typing import Any
 
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.stored import Readers, StoredMixture
+from topstat.methods.ratios import Ratio
 from topstat.methods.surface.neural import NeuralSurface
 
-DENSITIES: Readers = {kind.__name__: kind.from_dict for kind in (NeuralSurface,)}
+DENSITIES: Readers = {kind.__name__: kind.from_dict for kind in (NeuralSurface, Ratio)}
 
 
 def read_mixture(content: Mapping[str, Any]) -> Mixture:

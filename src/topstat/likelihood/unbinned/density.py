@@ -65,6 +65,15 @@ class Density(ABC):
     def log_density(self, events: Events) -> Floats:
         """An array of shape (events, *nodes), for events within `ranges`."""
 
+    def summaries(self, events: Events) -> dict[str, Floats]:
+        """If the signal is only a ratio, one or two numbers per event, which `projection` takes."""
+        return {}
+
+    @property
+    def projection(self) -> "Density":
+        """What is drawn, sampled and binned: this density, or else that of its summaries."""
+        return self
+
     def within(self, ranges: Mapping[str, tuple[float, float]]) -> "Density":
         """This density, normalised over narrower ranges."""
         if dict(ranges) != self.ranges:

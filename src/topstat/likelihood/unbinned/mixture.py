@@ -121,7 +121,10 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         """Each event's subsample, or −1 if it fails the cuts or lies outside the ranges."""
         members = {}
         for index, part in enumerate(self.subsamples):
-            chosen = events[ASSIGNED] == index if ASSIGNED in events else part.selects(events)
+            labels = [index, index + len(self.subsamples) * self.takes_rejected]
+            chosen = (
+                np.isin(events[ASSIGNED], labels) if ASSIGNED in events else part.selects(events)
+            )
             members[part.name] = chosen & part.in_range(events)
         return assign(members)
 
@@ -192,24 +195,59 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         return np.inf
 
     def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
+        if self.is_ratio and dataset.curves.events is not self.lattice.points:
+            curves = replace(dataset.curves, events=self.with_summaries(dataset.curves.events))
+            dataset = replace(dataset, curves=curves)
         return self.lattice.compare(dataset, values)
+
+    @property
+    def is_ratio(self) -> bool:
+        """Whether its densities are only ratios, so that summaries stand in for them."""
+        return any(part.signal.projection is not part.signal for part in self.subsamples)
+
+    def projected(self) -> "Mixture":
+        """The same model of the events' summaries, if it is only a ratio, and else itself."""
+        if not self.is_ratio:
+            return self
+        parts = [
+            replace(
+                part,
+                signal=part.signal.projection,
+                backgrounds={name: each.projection for name, each in part.backgrounds.items()},
+            )
+            for part in self.subsamples
+        ]
+        model = self.of(parts, self.priors).with_parameters(self.parameters)
+        model.takes_rejected = self.takes_rejected
+        return model
+
+    def with_summaries(self, events: Events) -> Events:
+        """The events, with the columns that `projected` takes: 0 for those in no subsample."""
+        columns: dict[str, Floats] = {}
+        if self.is_ratio:
+            subsample = self.subsample_of(events)
+            for index, part in enumerate(self.subsamples):
+                rows = subsample == index
+                for name, values in part.signal.summaries(events.take(rows)).items():
+                    columns.setdefault(name, np.zeros(len(events)))[rows] = values
+        return events.with_columns(columns)
 
     def to_workspace(self, data: Events | None = None, **options: Any) -> "Workspace":
         """A workspace in which stock pyhf fits the POI: see `export.workspaces.to_workspace`."""
         from topstat.likelihood.export.workspaces import to_workspace
 
-        return to_workspace(self, data, **options)
+        return to_workspace(self.projected(), data and self.with_summaries(data), **options)
 
     def to_workspaces(self, data: Events | None = None, **options: Any) -> dict[float, "Workspace"]:
         """A workspace for each value of the POI: see `export.workspaces.to_workspaces`."""
         from topstat.likelihood.export.workspaces import to_workspaces
 
-        return to_workspaces(self, data, **options)
+        return to_workspaces(self.projected(), data and self.with_summaries(data), **options)
 
     @cached_property
     def lattice(self) -> Lattice:
-        """Weighted points that stand for the model's own densities."""
-        return Lattice(self)
+        """Weighted points that stand for the model's own densities, or for its summaries'."""
+        return Lattice(self.projected())
 
     def shares(self, subsample: int, values: Floats) -> Floats:
         """The coefficient of each of a subsample's densities in its rate, signal first."""

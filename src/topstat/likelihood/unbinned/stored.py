@@ -17,11 +17,19 @@ from topstat.storage.settings import Settings
 Readers = Mapping[str, Callable[[Mapping[str, Any]], Density]]
 
 
-class _StoredDensity(Settings):
+class StoredDensity(Settings):
+    """A density in a file, with the name of its class."""
+
     kind: str
     content: dict[str, Any]
 
+    @staticmethod
+    def of(density: Density) -> dict[str, Any]:
+        """Plain JSON of this form."""
+        return {"kind": type(density).__name__, "content": density.to_dict()}
+
     def read(self, readers: Readers) -> Density:
+        """The density, from the reader for its kind."""
         if self.kind not in readers:
             raise unknown_name("kind of density", self.kind, readers)
         return readers[self.kind](self.content)
@@ -34,8 +42,8 @@ class _StoredSubsample(Settings):
     extended: bool
     amounts: dict[str, Amount]
     acceptance: list[float] | list[list[float]] | None
-    signal: _StoredDensity
-    backgrounds: dict[str, _StoredDensity]
+    signal: StoredDensity
+    backgrounds: dict[str, StoredDensity]
 
 
 class _StoredParameter(Settings):
@@ -93,10 +101,7 @@ def to_stored(
     subsamples: Sequence[Subsample], priors: Mapping[str, Amount], parameters: Parameters
 ) -> dict[str, Any]:
     """What `StoredMixture.read` takes."""
-
-    def stored(density: Density) -> dict[str, Any]:
-        return {"kind": type(density).__name__, "content": density.to_dict()}
-
+    stored = StoredDensity.of
     columns = (parameters.start, parameters.lower, parameters.upper, parameters.fixed)
     rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
     return {

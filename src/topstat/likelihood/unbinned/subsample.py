@@ -15,7 +15,8 @@ from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.density import Density
 
 SIGNAL = "signal"
-# A column that gives each row's subsample, so that the cuts' columns are not needed.
+# A column that gives each row's subsample, so that the cuts' columns are not needed. Among n
+# subsamples, n + i marks an event of the i-th that only a model which takes rejected events uses.
 ASSIGNED = "topstat_subsample"
 
 

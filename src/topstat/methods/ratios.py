@@ -1,0 +1,102 @@
+"""Densities that are known only as the ratio of signal to background.
+
+A ratio serves the likelihood as it is, but cannot be integrated, drawn or sampled. For those
+jobs each event is summarised by its curve's peak, and the summaries' own densities are learned.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, logsumexp, softmax
+
+from topstat.arrays import Floats
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.likelihood.unbinned.stored import StoredDensity
+from topstat.methods.surface.neural import NeuralSurface
+from topstat.storage.settings import Settings
+
+PROMINENCE = "prominence"
+# The curve's power whose mean is the peak's place: near the mode, yet continuous.
+_PEAK_POWER = 4
+
+
+def peak_summaries(log_ratios: Floats, axis: Axis) -> dict[str, Floats]:
+    """Where each curve r(θ) peaks, and peak/(peak + mean r + 1), which is from 0 to 1."""
+    shares = softmax(_PEAK_POWER * log_ratios, axis=1)
+    peak = np.sum(shares * log_ratios, axis=1)
+    level = np.logaddexp(logsumexp(log_ratios, axis=1) - np.log(axis.size), 0)
+    place = np.clip(shares @ axis.nodes, axis.low, axis.high)
+    return dict(zip(_summary_ranges(axis), (place, expit(peak - level)), strict=True))
+
+
+def _summary_ranges(axis: Axis) -> dict[str, tuple[float, float]]:
+    return {f"likeliest_{axis.name}": (axis.low, axis.high), PROMINENCE: (0.0, 1.0)}
+
+
+class _Saved(Settings):
+    ratio: StoredDensity | None
+    surface: StoredDensity
+
+
+@dataclass(frozen=True, eq=False)
+class Ratio(Density):
+    """A process's density over the background's, and the density of its summaries.
+
+    The signal's `ratio` has one axis. The background's is 1, and is given as None.
+    """
+
+    ratio: Density | None
+    surface: Density
+
+    @classmethod
+    def learn(cls, ratio: Density, events: Events, log_ratios: Floats, *, signal: bool) -> Self:
+        """From a process's events and their `log_ratios`, best of networks that never saw them."""
+        (axis,) = ratio.axes
+        ranges = _summary_ranges(axis)
+        surface = NeuralSurface(
+            list(ranges),
+            ranges=ranges,
+            span=(axis.low, axis.high) if signal else None,
+            reference=axis.reference if signal else None,
+            nodes=axis.size,
+            networks=1,
+            bins=18,
+        )
+        summarised = events.with_columns(peak_summaries(log_ratios, axis))
+        return cls(
+            ratio if signal else None, surface.fit(summarised, axis.name if signal else None)
+        )
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return self.surface.axes
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return {}
+
+    @property
+    def projection(self) -> Density:
+        return self.surface
+
+    def log_density(self, events: Events) -> Floats:
+        return np.zeros(len(events)) if self.ratio is None else self.ratio.log_density(events)
+
+    def summaries(self, events: Events) -> dict[str, Floats]:
+        return peak_summaries(self.log_density(events), self.axes[0]) if self.axes else {}
+
+    def to_dict(self) -> dict[str, Any]:
+        ratio = None if self.ratio is None else StoredDensity.of(self.ratio)
+        return {"ratio": ratio, "surface": StoredDensity.of(self.surface)}
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        from topstat.methods.saved import DENSITIES
+
+        saved = _Saved.from_dict(content)
+        ratio = None if saved.ratio is None else saved.ratio.read(DENSITIES)
+        return cls(ratio, saved.surface.read(DENSITIES))
