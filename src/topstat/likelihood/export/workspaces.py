@@ -119,8 +119,7 @@ class _BinnedMixture:
             if seen is None:
                 observations.append(each.signal(values[0]) + each.background)
             else:
-                places = replace(each.binning, cut=None).bin_of(seen)
-                counts = np.bincount(places, minlength=each.binning.bins)
+                counts = np.bincount(each.binning.bin_of(seen), minlength=each.binning.bins)
                 observations.append(counts.astype(np.float64))
                 if not part.extended:
                     each = replace(each, yields=yields * max(len(seen), 1) / yields.sum())

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topstat.arrays import Floats, Ints
+from topstat.ensembles.cancellation import cancel_negative_weights
 from topstat.errors import InputError
 from topstat.methods.surface.coordinates import grid_points
 
@@ -52,7 +53,7 @@ class Slice:
         """
         places = grid_points([np.arange(len(axis) - 1.0) for axis in edges])
         contents = np.bincount(self.cells(edges), self.weights, minlength=len(places))
-        return _cancel_negative(contents * (self.effective_size / contents.sum()), places)
+        return cancel_negative_weights(contents * (self.effective_size / contents.sum()), places)
 
 
 def slices(points: Floats, values: Floats, weights: Floats, identifiers: Ints) -> list[Slice]:
@@ -73,18 +74,3 @@ def slices(points: Floats, values: Floats, weights: Floats, identifiers: Ints) -
         owners = np.unique(identifiers[rows], return_inverse=True)[1]
         parts.append(Slice(points[rows], values[rows], weights[rows], owners))
     return parts
-
-
-def _cancel_negative(contents: Floats, places: Floats) -> Floats:
-    """Take each negative bin's deficit from the nearest positive bins.
-
-    Clipping it to zero would instead add events to the sparse tails.
-    """
-    positive = np.maximum(contents, 0)
-    for cell in np.flatnonzero(contents < 0):
-        distances = np.sum((places - places[cell]) ** 2, axis=1)
-        rings = np.unique(distances, return_inverse=True)[1]
-        held = np.bincount(rings, positive)
-        taken = np.clip(-contents[cell] - (np.cumsum(held) - held), 0, held)
-        positive *= 1 - np.divide(taken, held, out=np.zeros_like(held), where=held > 0)[rings]
-    return positive
