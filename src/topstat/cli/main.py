@@ -7,6 +7,7 @@ import typer
 from topstat.cli.analysis import demo, init, run
 from topstat.cli.ensemble import ensemble
 from topstat.cli.fit import fit
+from topstat.cli.inspect import inspect
 from topstat.cli.reconstruct import reconstruct
 from topstat.cli.report import report
 from topstat.cli.simulate import simulate
@@ -29,6 +30,7 @@ def _group() -> None:
 app.command()(demo)
 app.command()(init)
 app.command()(run)
+app.command()(inspect)
 app.command()(reconstruct)
 app.command()(fit)
 app.command()(ensemble)

@@ -33,7 +33,7 @@ class EventFile:
         """One branch, as a column of an event table. Empty cells become NaN."""
         if name not in self.branches:
             raise unknown_name("branch", name, self.branches)
-        with _refusing_damage(f"branch {name!r}"):
+        with refusing_damage(f"branch {name!r}"):
             array = self._load(name)
             if isinstance(array, ak.Array) and isinstance(array.type.content, ak.types.RegularType):
                 return ak.to_numpy(array)
@@ -46,14 +46,18 @@ def file_of(source: AnyPath) -> Path:
     return Path(found["file"] if found else source)
 
 
+def is_root(source: AnyPath) -> bool:
+    """Whether a source is a ROOT file, by its ending."""
+    return bool(_ROOT_SOURCE.fullmatch(os.fspath(source)))
+
+
 @contextmanager
 def open_events(source: AnyPath) -> Iterator[EventFile]:
     """Open a file by its ending. Errors raised while it is open name it."""
     path = file_of(source)
     with located(source), ExitStack() as stack:
-        if not path.is_file():
-            raise InputError("is a folder; name a file" if path.is_dir() else "does not exist")
-        with _refusing_damage("it"):
+        _check_is_file(path)
+        with refusing_damage("it"):
             if root := _ROOT_SOURCE.fullmatch(os.fspath(source)):
                 file = _open_root(path, root["tree"], stack)
             elif path.suffix.lower() in (".parquet", ".pq"):
@@ -65,13 +69,32 @@ def open_events(source: AnyPath) -> Iterator[EventFile]:
         yield file
 
 
-def _open_root(path: Path, name: str | None, stack: ExitStack) -> EventFile:
+@contextmanager
+def open_root(path: AnyPath) -> Iterator[Any]:
+    """A local ROOT file's top directory."""
     import uproot  # Slow to import, and most runs read no ROOT file.
 
-    stream = stack.enter_context(path.open("rb"))
-    directory = stack.enter_context(uproot.open(stream, array_cache=None))
-    classes = directory.classnames(cycle=False)
-    trees = [key for key, kind in classes.items() if kind in _TREE_CLASSES]
+    _check_is_file(Path(path))
+    with ExitStack() as stack:
+        with refusing_damage("it"):
+            stream = stack.enter_context(Path(path).open("rb"))
+            directory = stack.enter_context(uproot.open(stream, array_cache=None))
+        yield directory
+
+
+def trees_in(directory: Any) -> list[str]:
+    """The paths of a ROOT directory's TTrees and RNTuples."""
+    return [key for key, kind in directory.classnames(cycle=False).items() if kind in _TREE_CLASSES]
+
+
+def _check_is_file(path: Path) -> None:
+    if not path.is_file():
+        raise InputError("is a folder; name a file" if path.is_dir() else "does not exist")
+
+
+def _open_root(path: Path, name: str | None, stack: ExitStack) -> EventFile:
+    directory = stack.enter_context(open_root(path))
+    trees = trees_in(directory)
     if not trees:
         raise InputError("holds no TTree or RNTuple")
     if not name and len(trees) > 1:
@@ -124,7 +147,8 @@ def _from_arrow_column(column: pa.ChunkedArray) -> Any:
 
 
 @contextmanager
-def _refusing_damage(subject: str) -> Iterator[None]:
+def refusing_damage(subject: str) -> Iterator[None]:
+    """Turn a reader's failure into an InputError about `subject`."""
     try:
         yield
     except (InputError, MemoryError):

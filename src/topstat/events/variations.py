@@ -1,10 +1,39 @@
-"""Systematic variations of the same events."""
+"""Systematic variations of events, and families of them."""
+
+from statistics import NormalDist
+from typing import Literal, get_args
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat.errors import InputError, unknown_name
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
+
+Combination = Literal["replicas", "hessian", "symmetric-hessian", "envelope"]
+
+
+def check_family(has_up: bool, sides: int, members: int, combine: str | None) -> None:
+    """Refuse a systematic that is neither one or two sides, nor a whole family."""
+    kinds = get_args(Combination)
+    if bool(sides) == bool(members) or bool(sides) != has_up:
+        raise InputError("give up, or up and down, or else a family's members")
+    if bool(members) != (combine is not None):
+        raise InputError(f"members need combine, and combine needs members: {', '.join(kinds)}")
+    if combine is not None and combine not in kinds:
+        raise unknown_name("combination", combine, kinds)
+    if combine == "hessian" and members % 2:
+        raise InputError(f"hessian members come in pairs, up then down, but there are {members}")
+    if combine == "replicas" and members < 2:
+        raise InputError("replicas need two members or more")
+
+
+def to_one_sigma(confidence: float | None) -> float:
+    """The factor that takes a variation of this many per cent to 68%."""
+    if confidence is None or round(confidence) == 68:
+        return 1.0
+    if not 50 <= confidence < 100:
+        raise InputError(f"confidence is in per cent, such as 90, not {confidence:g}")
+    return 1 / NormalDist().inv_cdf(0.5 + confidence / 200)
 
 
 def scale_jets(events: Events, factor: float) -> Events:

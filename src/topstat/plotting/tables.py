@@ -29,12 +29,12 @@ class Table:
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
         for index, heading in enumerate(self.headings):
-            table.add_column(Text(_printable(heading)), justify="right" if index else "left")
+            table.add_column(Text(printable(heading)), justify="right" if index else "left")
         for row in self.rows:
-            table.add_row(*(Text(_printable(cell)) for cell in row))
+            table.add_row(*(Text(printable(cell)) for cell in row))
         out = StringIO()
         Console(file=out, width=_WIDEST, color_system=None, force_jupyter=False).print(table)
-        lines = [_printable(self.title), *out.getvalue().splitlines(), _printable(self.note)]
+        lines = [printable(self.title), *out.getvalue().splitlines(), printable(self.note)]
         return "\n".join(line.rstrip() for line in lines if line)
 
     def _repr_html_(self) -> str:
@@ -86,5 +86,6 @@ def with_interval(value: float, lower: float, upper: float) -> str:
     return f"{value:z.{places}f} +{upper - value:.{places}f} −{value - lower:.{places}f}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """Text that cannot steer a terminal."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,10 +1,12 @@
 """Merging cells into the few bins that keep most of their information."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from topstat.arrays import Floats, Ints
+from topstat.likelihood.binned.binning import ChannelBinning
 
 _TINY = 1e-100
 
@@ -36,6 +38,21 @@ def informative_boxes(rates: Floats, slopes: Floats, *, most: int, fewest_events
     for index, (box, _) in enumerate(boxes):
         bins[box] = index
     return bins
+
+
+def binning_of_boxes(edges: Mapping[str, Floats], boxes: Ints, cut: str | None) -> ChannelBinning:
+    """The binning that puts each cell in its box, with only the edges that it needs."""
+    needed = {}
+    for axis, (name, all_edges) in enumerate(edges.items()):
+        used = np.sort(np.unique(boxes, axis=axis, return_index=True)[1])
+        boxes = boxes.take(used, axis=axis)
+        needed[name] = np.append(all_edges[used], all_edges[-1])
+    return ChannelBinning(needed, cut, boxes)
+
+
+def closed(edges: Floats) -> Floats:
+    """These edges, with the last bin holding its upper edge too."""
+    return np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
 
 
 def _best_split(box: Box, rates: Floats, slopes: Floats, fewest_events: float) -> _Split:

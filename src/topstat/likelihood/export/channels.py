@@ -79,7 +79,7 @@ class Channel:
 
     def _normfactor(self, name: str, start: float) -> Spec:
         self.settings.append(setting(name, start, 0.0, _LARGEST_NORMFACTOR))
-        return {"name": name, "type": "normfactor", "data": None}
+        return normfactor(name)
 
     def _bound(self, name: str, low: float, high: float) -> None:
         self.settings.append(setting(name, 0.0, max(low, -_LARGEST_PULL), min(high, _LARGEST_PULL)))
@@ -96,7 +96,7 @@ def morphing_signal(
             f"{SIGNAL}_{half}",
             nominal,
             histosys(poi, nominal, odd, even + sign * cubic),
-            _normsys(poi, morphing.normsys**sign, morphing.normsys**-sign),
+            normsys(poi, morphing.normsys**sign, morphing.normsys**-sign),
             *shifts,
         )
         for half, sign in ((1, 1), (2, -1))
@@ -126,8 +126,14 @@ def setting(name: str, start: float, low: float, high: float) -> Spec:
 
 def _scaling(name: str, change: float) -> Spec:
     """The normsys that is nearest to 1 + `change` × α."""
-    return _normsys(name, max(1 + change, _SMALLEST_NORMSYS), max(1 - change, _SMALLEST_NORMSYS))
+    return normsys(name, max(1 + change, _SMALLEST_NORMSYS), max(1 - change, _SMALLEST_NORMSYS))
 
 
-def _normsys(name: str, high: float, low: float) -> Spec:
+def normfactor(name: str) -> Spec:
+    """A free factor."""
+    return {"name": name, "type": "normfactor", "data": None}
+
+
+def normsys(name: str, high: float, low: float) -> Spec:
+    """The modifier with these factors at ±1σ."""
     return {"name": name, "type": "normsys", "data": {"hi": float(high), "lo": float(low)}}

@@ -7,7 +7,7 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.likelihood.binned.binning import ChannelBinning
-from topstat.likelihood.export.boxes import informative_boxes
+from topstat.likelihood.export.boxes import binning_of_boxes, closed, informative_boxes
 from topstat.likelihood.export.cells import Cells
 from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.subsample import Subsample
@@ -74,13 +74,10 @@ class Templates:
         boxes = informative_boxes(rates, slopes, most=bins, fewest_events=_FEWEST_EVENTS)
         table = np.zeros((boxes.max() + 1, self.table.shape[1]))
         np.add.at(table, boxes.ravel(), self.table)
-        edges = {}
-        for axis, (name, all_edges) in enumerate(self.binning.edges.items()):
-            used = np.sort(np.unique(boxes, axis=axis, return_index=True)[1])
-            boxes = boxes.take(used, axis=axis)
-            # A mixture's range includes its upper end, and a bin does not.
-            edges[name] = np.append(all_edges[used], np.nextafter(all_edges[-1], np.inf))
-        return replace(self, binning=ChannelBinning(edges, self.subsample.cut, boxes), table=table)
+        # A mixture's range includes its upper end, and a bin does not.
+        edges = {name: closed(each) for name, each in self.binning.edges.items()}
+        binning = binning_of_boxes(edges, boxes, self.subsample.cut)
+        return replace(self, binning=binning, table=table)
 
     def _measurements(self) -> tuple[Floats, Floats]:
         """The rates and slopes of what the bins should measure, with equal information each."""

@@ -53,7 +53,7 @@ def to_workspace(
         if abs(best - morphing.reference) > (morphing.high - morphing.low) / 4:
             binned = _BinnedMixture.of(mixture, data, best, bins)
             morphing = Morphing.widest(binned.templates)
-    poi = _stretched(name, morphing.reference, morphing.unit)
+    poi = stretched(name, morphing.reference, morphing.unit)
     signals = [
         channels.morphing_signal(each, morphing, poi.parameter, binned.second_parameter(each))
         for each in binned.templates
@@ -160,7 +160,7 @@ class _BinnedMixture:
         room = np.array([axes[1].low, axes[1].high]) - value
         error = expected_error(self.templates, axis=1)
         if prior is None:
-            second = _stretched(axes[1].name, value, stretch(error, np.abs(room).max()))
+            second = stretched(axes[1].name, value, stretch(error, np.abs(room).max()))
         else:
             second = PhysicalParameter(axes[1].name, axes[1].name, value, prior)
         steps = np.clip(np.array([-1, 1]) * min(error, second.unit), *room)
@@ -212,7 +212,7 @@ def _amounts(mixture: "Mixture", values: Floats) -> dict[str, Amount]:
     }
 
 
-def _stretched(name: str, reference: float, unit: float) -> PhysicalParameter:
+def stretched(name: str, reference: float, unit: float) -> PhysicalParameter:
     """The parameter (name − reference)/unit, called for example mtop_minus_172p5_over_1000."""
     shift, scale = (
         np.format_float_positional(abs(number), 10, fractional=False, trim="-").replace(".", "p")

@@ -1,0 +1,22 @@
+"""topstat inspect"""
+
+import sys
+from typing import Annotated
+
+from typer import Argument
+
+Files = Annotated[
+    list[str],
+    Argument(metavar="FILE...", help="Workspaces, saved models, FILE.root[:NAME], Parquet or CSV."),
+]
+
+
+def inspect(files: Files) -> None:
+    """Show what files hold, and what looks wrong."""
+    from topstat.inspection.files import inspect
+    from topstat.plotting.tables import printable
+
+    found = inspect(*files)
+    print(*found.contents, sep="\n\n", flush=True)
+    for warning in found.warnings:
+        print(f"warning: {printable(warning)}", file=sys.stderr)

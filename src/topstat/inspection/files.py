@@ -1,0 +1,39 @@
+"""Inspecting files of any kind."""
+
+from topstat.errors import InputError, located, unknown_name
+from topstat.events.formats import file_of, is_root, open_root, trees_in
+from topstat.inspection.findings import Inspection
+from topstat.inspection.histograms import compare_with_data, inspect_histograms
+from topstat.inspection.tables import inspect_table
+from topstat.storage.files import AnyPath
+
+
+def inspect(*sources: AnyPath) -> Inspection:
+    """What workspaces, saved models, ROOT files and tables hold, and what looks wrong.
+
+    "file.root:name" picks one tree, folder or histogram. Several ROOT files' histograms are
+    also checked against those of the one with "data" in its name.
+    """
+    found, histograms = Inspection(), {}
+    for source in map(str, sources):
+        path = file_of(source)
+        if path.suffix.lower() == ".json":
+            from topstat.inspection.models import inspect_json
+
+            found += inspect_json(path)
+        elif is_root(source):
+            part = "" if source.lower().endswith(path.name.lower()) else source.rpartition(":")[2]
+            with located(path), open_root(path) as directory:
+                trees, keys = trees_in(directory), directory.keys(cycle=False)
+                if part and part.strip("/") not in keys:
+                    raise unknown_name("tree, folder or histogram", part, keys)
+            here, histograms[str(path)] = inspect_histograms(path, part)
+            for tree in trees:
+                if not part or f"{tree}/".startswith(f"{part.strip('/')}/"):
+                    here += inspect_table(f"{path}:{tree}")
+            if not here.contents and not here.warnings:
+                raise InputError(f"{source}: holds no tree and no histogram")
+            found += here
+        else:
+            found += inspect_table(source)
+    return found + compare_with_data(histograms)

@@ -1,0 +1,145 @@
+"""Workspaces, PatchSets and saved models."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.errors import InputError, located
+from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure, listed
+from topstat.likelihood.binned.checks import Spec, check_schema
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.parameters import Parameters
+from topstat.plotting.tables import MISSING, Table
+from topstat.storage.files import read_json
+
+_MAJOR_SHARE = 0.2
+_MANY_DATA = 10
+_FEW_IN_A_BIN = 4
+
+
+def inspect_json(path: Path) -> Inspection:
+    """A JSON file of any of the three kinds."""
+    content = read_json(path)
+    with located(path):
+        if isinstance(content, dict) and "model" in content:
+            return _mixture(path, content)
+        if isinstance(content, dict) and "patches" in content:
+            check_schema(content, "patchset.json")
+            labels, patches = content["metadata"]["labels"], content["patches"]
+            rows = [[p["metadata"]["name"], *map(str, p["metadata"]["values"])] for p in patches]
+            return Inspection([Table(f"Patches in {path}", ["name", *labels], rows)])
+    return _workspace(Workspace.load(path))
+
+
+def _mixture(path: Path, content: dict[str, object]) -> Inspection:
+    from topstat.methods.saved import read_mixture
+
+    mixture = read_mixture(content)
+    rows = [
+        [
+            part.name or MISSING,
+            figure(part.events),
+            type(part.signal).__name__,
+            ", ".join(f"{name} {low:g} to {high:g}" for name, (low, high) in part.ranges.items()),
+            ", ".join(part.backgrounds) or MISSING,
+        ]
+        for part in mixture.subsamples
+    ]
+    headings = ["subsample", "events", "density", "observables", "backgrounds"]
+    return Inspection([Table(f"The mixture in {path}", headings, rows), _free(mixture.parameters)])
+
+
+def _workspace(workspace: Workspace) -> Inspection:
+    spec, traps = workspace.spec, Traps(str(workspace.path))
+    observed = {entry["name"]: np.array(entry["data"]) for entry in spec["observations"]}
+    tables = [_channel(channel, observed[channel["name"]], traps) for channel in spec["channels"]]
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    for modifier, _ in _modifiers(spec):
+        names[modifier["type"]][modifier["name"]] = None
+    rows = [[kind, str(len(each)), listed(each)] for kind, each in sorted(names.items())]
+    tables.append(Table("Modifiers", ["type", "names", "first names"], rows))
+    used = {name for each in names.values() for name in each}
+    for measurement in spec["measurements"]:
+        name, config = measurement["name"], measurement["config"]
+        parameters = workspace.model(name).parameters
+        tables.append(_free(parameters, f"Measurement {name}"))
+        if config["poi"] and parameters.poi is None:
+            traps.note("no sample uses the POI, so apply a patch or choose --poi", config["poi"])
+        for setting in config["parameters"]:
+            if setting["name"] not in used:
+                traps.note("settings for parameters that no sample uses", setting["name"])
+    _check_variations(spec, traps)
+    warnings = traps.warnings()
+    try:
+        workspace.model().observed()
+    except InputError as error:
+        warnings.append(str(error))
+    return Inspection(tables, warnings)
+
+
+def _channel(channel: Spec, data: Floats, traps: Traps) -> Table:
+    name, rows = channel["name"], []
+    total = np.sum([sample["data"] for sample in channel["samples"]], axis=0)
+    total_variances = np.zeros(len(data))
+    for sample in channel["samples"]:
+        place, values = f"{sample['name']} in {name}", np.array(sample["data"], dtype=float)
+        errors = [m["data"] for m in sample["modifiers"] if m["type"] in ("staterror", "shapesys")]
+        variances = np.sum(np.square([np.zeros(len(values)), *errors]), axis=0)
+        total_variances += variances
+        effective = values.sum() ** 2 / variances.sum() if variances.any() else None
+        rows.append([sample["name"], figure(values.sum()), figure(effective)])
+        if effective is not None and effective < FEW_ENTRIES:
+            traps.note("too few effective entries for a template", f"{place} ({effective:.2g})")
+        if np.any(values < 0):
+            traps.note("negative yields", place)
+        holes = (values == 0) & (data >= _MANY_DATA) & (values.sum() > _MAJOR_SHARE * total.sum())
+        for index in np.flatnonzero(holes):
+            problem = "a major sample is 0 ± 0 where there are data"
+            traps.note(problem, f"{place}, bin {index} ({data[index]:g} events)")
+    for index in np.flatnonzero(total**2 < _FEW_IN_A_BIN * total_variances):
+        traps.note("bins whose simulation error is over 50%", f"{name} bin {index}")
+    for index in np.flatnonzero(total == 0):
+        traps.note("bins that expect nothing", f"{name} bin {index}")
+    if np.any(data % 1):
+        traps.note("the data are not whole numbers, so they are probably simulated", name)
+    rows += [["total", figure(total.sum()), ""], ["data", figure(data.sum()), ""]]
+    title = f"Channel {name}, {len(data)} bin{'s' * (len(data) > 1)}"
+    return Table(title, ["sample", "yield", "effective entries"], rows)
+
+
+def _modifiers(spec: Spec) -> Iterator[tuple[Spec, Spec]]:
+    samples = (sample for channel in spec["channels"] for sample in channel["samples"])
+    return ((modifier, sample) for sample in samples for modifier in sample["modifiers"])
+
+
+def _check_variations(spec: Spec, traps: Traps) -> None:
+    for modifier, sample in _modifiers(spec):
+        name, data = modifier["name"], modifier["data"]
+        if modifier["type"] == "normsys":
+            up, down = np.array([[data["hi"] - 1], [data["lo"] - 1]])
+        elif modifier["type"] == "histosys":
+            up, down = np.subtract([data["hi_data"], data["lo_data"]], sample["data"])
+            if min(*data["hi_data"], *data["lo_data"]) < 0:
+                traps.note("variations with negative yields", name)
+        else:
+            continue
+        if up @ down > 0 or up.any() != down.any():
+            traps.note("one-sided systematics, which can give a fit several minima", name)
+
+
+def _free(parameters: Parameters, title: str = "Parameters") -> Table:
+    """Those that no constraint holds, and the POI."""
+    shown = ~parameters.constrained | (np.array(parameters.names) == parameters.poi)
+    rows = [
+        [
+            parameters.names[i],
+            *(f"{each[i]:g}" for each in (parameters.start, parameters.lower, parameters.upper)),
+            "fixed" if parameters.fixed[i] else "POI" * (parameters.names[i] == parameters.poi),
+        ]
+        for i in np.flatnonzero(shown)
+    ]
+    note = f"Parameters: {len(parameters)} in all, {parameters.constrained.sum()} constrained."
+    return Table(title, ["parameter", "start", "lowest", "highest", ""], rows, note)

@@ -1,0 +1,1 @@
+"""Histograms of samples and their variations, and the workspaces that they make."""

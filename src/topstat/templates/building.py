@@ -1,0 +1,246 @@
+"""A pyhf workspace, from histograms."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from topstat.errors import InputError, located, unknown_name
+from topstat.likelihood.binned.binning import Binning, PhysicalParameter
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.export import channels
+from topstat.likelihood.export.channels import Spec
+from topstat.likelihood.export.morphing import stretch
+from topstat.likelihood.export.workspaces import stretched
+from topstat.templates.changes import Nominal, expected_by_channel, in_data_errors
+from topstat.templates.histogram import Histogram
+from topstat.templates.morphing import Morph
+from topstat.templates.nuisances import Nuisance, nuisances_of
+from topstat.templates.uncertainty import Uncertainty
+
+Spectra: TypeAlias = Mapping[str, Any]
+
+STRENGTH_BOUNDS = (0.0, 10.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A process: its expected events as a histogram per channel, or a `Morph` of them.
+
+    `normfactors` names the free factors that multiply it, everywhere or by channel. With
+    `statistics`, its variances enter each channel's staterror.
+    """
+
+    histograms: Spectra | Morph
+    normfactors: str | Sequence[str] | Mapping[str, Sequence[str]] = ()
+    _: KW_ONLY
+    statistics: bool = True
+
+    def factors_in(self, channel: str) -> Sequence[str]:
+        """The normfactors' names in one channel."""
+        names = self.normfactors
+        if isinstance(names, Mapping):
+            return names.get(channel, ())
+        return [names] if isinstance(names, str) else names
+
+
+Samples: TypeAlias = Mapping[str, Sample | Spectra]
+
+
+def build_workspace(
+    samples: Samples,
+    data: Spectra | None = None,
+    uncertainties: Iterable[Uncertainty | Nuisance] = (),
+    *,
+    poi: str | None = None,
+    start: float = 1.0,
+    bounds: tuple[float, float] = STRENGTH_BOUNDS,
+) -> Workspace:
+    """The workspace of these samples. Without `data`, its observations are Asimov data.
+
+    The POI is a `Morph`'s parameter, free between the outermost generated values, or else the
+    normfactor `poi`, with its `start` and `bounds`.
+    """
+    builder = _Builder(samples, uncertainties)
+    if builder.morph is None:
+        if poi is None:
+            return builder.workspace(builder.nominal, data)
+        return builder.workspace(builder.nominal, data, poi, channels.setting(poi, start, *bounds))
+    name, morph = builder.morph
+    if poi not in (None, morph.parameter):
+        raise InputError(f"with a morphed sample, the POI is {morph.parameter}, not {poi}")
+    physical = _physical(morph, builder.nominal)
+    alpha, centre, shapes = physical.parameter, morph.at(morph.reference), {}
+    for channel, histogram in centre.items():
+        contents, odd, even = morph.coefficients(channel, physical.unit)
+        centre[channel] = replace(histogram, values=contents)
+        shapes[name, channel] = [channels.histosys(alpha, contents, odd, even)]
+    ends = morph.values[0], morph.values[-1]
+    setting = channels.setting(alpha, 0, *((np.array(ends) - morph.reference) / physical.unit))
+    notes = {"valid_range": {morph.parameter: list(ends)}, "morphing_degree": morph.degree}
+    contents_by_sample = {**builder.nominal, name: centre}
+    return builder.workspace(contents_by_sample, data, alpha, setting, shapes, physical, notes)
+
+
+def build_workspaces(
+    samples: Samples,
+    data: Spectra | None = None,
+    uncertainties: Iterable[Uncertainty | Nuisance] = (),
+) -> dict[float, Workspace]:
+    """One workspace, with no POI, for each generated value of the morphed sample.
+
+    Each holds that value's own histograms, and all hold the same observations.
+    """
+    builder = _Builder(samples, uncertainties)
+    if builder.morph is None:
+        raise InputError("no sample is a Morph, so there is only one workspace")
+    name, morph = builder.morph
+    return {
+        value: builder.workspace(
+            {**builder.nominal, name: node},
+            data or builder.asimov(),
+            notes={"hypothesis": {morph.parameter: value}}
+            | ({} if data else {"observations": "Asimov data"}),
+        )
+        for value, node in morph.nodes.items()
+    }
+
+
+def with_nuisances(
+    spec: Spec, nuisances: Sequence[Nuisance], process: Callable[[str], str] = str
+) -> Spec:
+    """A workspace's JSON with more modifiers. `process` says whose effects a sample takes."""
+    taken = {m["name"] for c in spec["channels"] for s in c["samples"] for m in s["modifiers"]}
+    for name in sorted(taken & {each.name for each in nuisances}):
+        raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
+
+    def varied(sample: Spec, channel: str) -> Spec:
+        key, contents = (process(sample["name"]), channel), np.array(sample["data"])
+        effects = ((each.name, each.effects[key]) for each in nuisances if key in each.effects)
+        added = [m for name, effect in effects for m in effect.modifiers(name, contents)]
+        return sample | {"modifiers": [*sample["modifiers"], *added]}
+
+    changed = [
+        c | {"samples": [varied(s, c["name"]) for s in c["samples"]]} for c in spec["channels"]
+    ]
+    return spec | {"channels": changed}
+
+
+class _Builder:
+    """What the forms of a workspace share."""
+
+    def __init__(self, samples: Samples, uncertainties: Iterable[Uncertainty | Nuisance]) -> None:
+        self.samples = {n: s if isinstance(s, Sample) else Sample(s) for n, s in samples.items()}
+        self.nominal: dict[str, dict[str, Histogram]] = {}
+        self.morph: tuple[str, Morph] | None = None
+        self.first: dict[str, Histogram] = {}
+        for name, sample in self.samples.items():
+            with located(f"sample {name!r}"):
+                self._add(name, sample)
+        if not self.first:
+            raise InputError("a workspace needs a sample with a histogram")
+        given = list(uncertainties)
+        self.nuisances = [each for each in given if isinstance(each, Nuisance)]
+        self.nuisances += nuisances_of(
+            (u for u in given if isinstance(u, Uncertainty)), self.nominal
+        )
+
+    def asimov(self) -> dict[str, Histogram]:
+        expected = expected_by_channel(self.nominal)
+        return {name: Histogram(each.binning, expected[name]) for name, each in self.first.items()}
+
+    def workspace(
+        self,
+        contents: Nominal,
+        data: Spectra | None,
+        poi: str = "",
+        setting: Spec | None = None,
+        shapes: Mapping[tuple[str, str], list[Spec]] | None = None,
+        physical: PhysicalParameter | None = None,
+        notes: Mapping[str, Any] | None = None,
+    ) -> Workspace:
+        specs = [self._channel(name, contents, shapes or {}) for name in self.first]
+        used = {m["name"] for c in specs for s in c["samples"] for m in s["modifiers"]}
+        if poi and poi not in used:
+            raise unknown_name("normfactor", poi, sorted(used))
+        if data is None:
+            start = setting["inits"][0] if setting and not physical else 1.0
+            observations = [{"name": c["name"], "data": _expected(c, poi, start)} for c in specs]
+        else:
+            observations = [{"name": c, "data": self._observed(data, c)} for c in self.first]
+        config = {"poi": poi, "parameters": [setting] if setting else []}
+        spec = {
+            "version": "1.0.0",
+            "channels": specs,
+            "observations": observations,
+            "measurements": [{"name": "asimov" if data is None else "fit", "config": config}],
+        }
+        provenance = {"observations": "Asimov data" if data is None else "data", **(notes or {})}
+        binning = Binning({name: h.binning for name, h in self.first.items()}, physical, provenance)
+        return Workspace(with_nuisances(spec, self.nuisances), binning)
+
+    def _add(self, name: str, sample: Sample) -> None:
+        given = sample.histograms
+        if isinstance(given, Morph):
+            if self.morph:
+                raise InputError("only one sample can be morphed; add their histograms together")
+            self.morph, given = (name, given), given.nominal
+        if not isinstance(given, Mapping):
+            raise InputError('give its histograms by channel, as in {"channel": histogram}')
+        self.nominal[name] = {channel: Histogram.of(each) for channel, each in given.items()}
+        for channel, histogram in self.nominal[name].items():
+            with located(f"channel {channel!r}"):
+                histogram.check_same_bins(self.first.setdefault(channel, histogram))
+
+    def _channel(
+        self, channel: str, contents: Nominal, shapes: Mapping[tuple[str, str], list[Spec]]
+    ) -> Spec:
+        specs = []
+        for name, sample in self.samples.items():
+            if (histogram := contents[name].get(channel)) is None:
+                continue
+            modifiers = [channels.normfactor(factor) for factor in sample.factors_in(channel)]
+            modifiers += shapes.get((name, channel), [])
+            if sample.statistics:
+                if histogram.variances is None:
+                    raise InputError(
+                        f"sample {name!r} has no variances in {channel!r}, and may be weighted; "
+                        "store them (Sumw2), declare it unweighted, or turn its statistics off"
+                    )
+                errors = np.sqrt(histogram.variances).tolist()
+                modifiers.append(
+                    {"name": f"staterror_{channel}", "type": "staterror", "data": errors}
+                )
+            specs.append(channels.sample(name, histogram.values, *modifiers))
+        return {"name": channel, "samples": specs}
+
+    def _observed(self, data: Spectra, channel: str) -> list[float]:
+        with located(f"the data in {channel!r}"):
+            if data.keys() != self.first.keys():
+                raise InputError(f"give a histogram for each of {', '.join(self.first)}, only")
+            histogram = Histogram.of(data[channel])
+            histogram.check_same_bins(self.first[channel])
+        return histogram.values.tolist()
+
+
+def _expected(channel: Spec, poi: str, strength: float) -> list[float]:
+    parts = (
+        np.multiply(s["data"], strength if any(m["name"] == poi for m in s["modifiers"]) else 1)
+        for s in channel["samples"]
+    )
+    return np.maximum(sum(parts), 0).tolist()
+
+
+def _physical(morph: Morph, nominal: Nominal) -> PhysicalParameter:
+    """The stretched parameter, whose unit is far beyond both its error and its range."""
+    low, high = morph.values[0], morph.values[-1]
+    below, above, expected = morph.at(low), morph.at(high), expected_by_channel(nominal)
+    changes = [in_data_errors(above[c].values - below[c].values, expected[c]) for c in below]
+    distance = float(np.linalg.norm(np.hstack(changes)))
+    if not distance > 1e-3:
+        raise InputError(
+            f"the expected events do not depend on {morph.parameter}; check the inputs"
+        )
+    reach = max(high - morph.reference, morph.reference - low)
+    return stretched(morph.parameter, morph.reference, stretch((high - low) / distance, reach))
