@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topstat.analysis.inputs import Inputs
-from topstat.analysis.schema import Analysis, Input, SampleSpec, Variation
+from topstat.analysis.schema import Analysis, Input, SampleSpec
+from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.selection import keep_jets
@@ -43,7 +44,12 @@ class Prepared:
 
     def check_survivors(self) -> None:
         """Name the step, if any, that left no event."""
-        for step, count in self.cutflow.items():
+        self.check_cutflow(self.cutflow)
+
+    @staticmethod
+    def check_cutflow(cutflow: dict[str, int]) -> None:
+        """Name the step of a cutflow, if any, that left no event."""
+        for step, count in cutflow.items():
             if count == 0:
                 raise InputError("is empty" if step == "read" else f"no event passes {step}")
 
@@ -74,7 +80,7 @@ class _Steps:
                 events = events.with_columns({name: evaluate(self.definitions.pop(name), events)})
         for step, expression in list(self.cuts.items()):
             if not columns_in(expression) & waiting:
-                passed = _passes(self.cuts.pop(step), events)
+                passed = checked_passes(self.cuts.pop(step), events)
                 if step in self.lenient:
                     events = events.with_columns({_REJECTED: _rejected(events) | ~passed})
                 else:
@@ -105,13 +111,18 @@ class Preparer:
         for variation in variations:
             expressions += [variation.weight, variation.cut, *variation.replace.values()]
             expressions += variation.replace
-        made = set(analysis.define) | (_FITTED if analysis.reconstruction else set())
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
-            expressions += [analysis.parameter.name] * (spec.role == "signal")
-            made |= {*spec.tag_rates, "weight"}
+            expressions += [analysis.parameter.name] * (
+                spec.role == "signal" and not analysis.parameter.strength
+            )
         read = {name for each in filter(None, expressions) for name in columns_in(each)}
-        return (read | self.needs.columns) - made
+        return (read | self.needs.columns) - self.made(spec)
+
+    def made(self, spec: Input) -> set[str]:
+        """The columns that preparation adds or changes."""
+        made = set(self.analysis.define) | (_FITTED if self.analysis.reconstruction else set())
+        return made | ({*spec.tag_rates, "weight"} if isinstance(spec, SampleSpec) else set())
 
     def read(self, spec: Input, variations: Iterable[Variation] = ()) -> Events:
         """A sample's files, with the columns that it and its variations need."""
@@ -130,7 +141,7 @@ class Preparer:
         analysis = self.analysis
         tag_rates = spec.tag_rates if isinstance(spec, SampleSpec) else {}
         if variation is not None:
-            events = _vary(events, variation)
+            events = vary(events, variation)
         if isinstance(spec, SampleSpec) and spec.weight:
             events = events.with_columns({"weight": evaluate(spec.weight, events)})
         if analysis.selection.jets:
@@ -173,13 +184,15 @@ class Preparer:
 
 
 def reweigh(events: Events, variation: Variation) -> Events:
-    """Apply a variation's cut and weight factor to prepared events."""
+    """Apply a variation's cut and weight factors to prepared events."""
     if variation.cut:
-        events = events.take(_passes(variation.cut, events))
+        events = events.take(checked_passes(variation.cut, events))
     if variation.weight:
         events = events.with_columns(
             {"weight": events.weights * evaluate(variation.weight, events)}
         )
+    if variation.scale:
+        events = events.with_columns({"weight": events.weights * variation.scale})
     return events
 
 
@@ -187,13 +200,14 @@ def _rejected(events: Events) -> np.ndarray:
     return events[_REJECTED] if _REJECTED in events else np.zeros(len(events), dtype=bool)
 
 
-def _vary(events: Events, variation: Variation) -> Events:
+def vary(events: Events, variation: Variation) -> Events:
+    """Apply the changes that come before selection."""
     events = events.with_columns({n: evaluate(e, events) for n, e in variation.replace.items()})
     return scale_jets(events, variation.jet_scale) if variation.jet_scale else events
 
 
-def _passes(cut: str, events: Events) -> np.ndarray:
-    # NaN fails every comparison, so a cut would drop such events without a word.
+def checked_passes(cut: str, events: Events) -> np.ndarray:
+    """NaN fails every comparison, so it is refused: a cut would drop it without a word."""
     for name in columns_in(cut):
         if events[name].ndim == 1 and events[name].dtype.kind == "f":
             events.numbers(name)

@@ -1,34 +1,31 @@
 """Running an analysis file, from its samples to its report."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
+from topstat.analysis.event_study import EventStudy
+from topstat.analysis.histogram_study import HistogramStudy
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.model_test import save_with_report
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.rejected import accepted
-from topstat.analysis.samples import Samples
-from topstat.analysis.schema import Analysis, Input
-from topstat.analysis.yields import cutflow_table, yields_table
+from topstat.analysis.schema import Analysis
+from topstat.analysis.study import Study, Trained, draws_bins
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.run import ensemble
-from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.verdict import Tolerances
-from topstat.errors import InputError, located
+from topstat.errors import located
 from topstat.events.reading import write_parquet
-from topstat.events.table import Events
 from topstat.fitting.single import fit
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
+from topstat.methods.template import Template
 from topstat.report.analysis import AnalysisResult, MethodResult, analysis_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import ResultFolder, file_hashes
+from topstat.templates.noise import noise_table
 
 _DATA = "data.parquet"
 
@@ -69,25 +66,24 @@ def run(
     )
     with folder.writing() as draft:
         with located(path):
-            samples = Samples(preparer)
-            data, data_cutflow = _data(preparer, samples)
-            job = _Job(analysis, samples, samples.systematics(), data, workers)
+            study = _study(preparer, chosen)
             results = {}
             for name, method in chosen.items():
                 with located(f"methods.{name}"):
-                    results[name] = job.run(name, method, draft / name)
-        if data is not None:
+                    results[name] = _test_and_fit(
+                        preparer, name, study.train(name, method), draft / name
+                    )
+        if (data := study.data) is not None:
             write_parquet(
                 data.keep_columns(n for n in data.columns if n != ASSIGNED), draft / _DATA
             )
-        cutflows = {name: each.cutflow for name, each in samples.prepared.items()} | data_cutflow
         result = AnalysisResult(
             title=analysis.title,
             description=analysis.description,
             unit=analysis.parameter.unit,
-            labels=samples.simulation(test=True).labels,
+            labels=analysis.labels,
             methods=results,
-            selection=[cutflow_table(cutflows), yields_table(samples, data, not data_cutflow)],
+            selection=study.selection(),
             folder=folder.path,
         )
         contents = analysis_contents(result, draft)
@@ -96,50 +92,46 @@ def run(
     return result
 
 
-@dataclass(frozen=True, eq=False)
-class _Job:
-    """What every method shares."""
+def _study(preparer: Preparer, methods: Mapping[str, Method]) -> Study:
+    if not draws_bins(preparer.analysis, list(methods)):
+        return EventStudy(preparer)
+    (template,) = methods.values()
+    assert isinstance(template, Template)
+    return HistogramStudy(preparer, template)
 
-    analysis: Analysis
-    samples: Samples
-    systematics: Sequence[Systematic]
-    data: Events | None
-    workers: int | None
 
-    def data_for(self, model: Likelihood) -> Events | None:
-        """The data, with their rejected events if the model takes them."""
-        if self.data is None or model.takes_rejected:
-            return self.data
-        return accepted(self.data, len(self.analysis.subsamples))
-
-    def run(self, name: str, method: Method, folder: Path) -> MethodResult:
-        """Train one method, test it, fit the data with it, and write its folder."""
-        samples, plan = self.samples, self.analysis.ensemble
-        training = samples.simulation(test=False, needs=method.needs)
-        model = method.train(training, workers=self.workers, label=f"{name}: training")
-        result = ensemble(
-            model,
-            [samples.pool(value) for value in samples.points],
-            toys=plan.toys,
-            seed=plan.seed,
-            systematics=self.systematics,
-            reference=self.analysis.parameter.reference,
-            tolerances=Tolerances.with_changes(plan.tolerances),
-            workers=self.workers,
-            label=f"{name}: toys",
+def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path) -> MethodResult:
+    """Test one method's likelihood, fit the data with it, and write its folder."""
+    analysis, plan, model = preparer.analysis, preparer.analysis.ensemble, trained.model
+    result = ensemble(
+        model,
+        trained.sources,
+        toys=plan.toys,
+        seed=plan.seed,
+        systematics=trained.systematics,
+        reference=analysis.parameter.reference,
+        asimov=plan.asimov,
+        tolerances=Tolerances.with_changes(plan.tolerances),
+        workers=preparer.workers,
+        label=f"{name}: toys",
+    )
+    save_with_report(result, folder)
+    for file, content in trained.files.items():
+        content.save(folder / file)
+    measurement = None
+    if trained.dataset is not None and analysis.data is not None:
+        measurement = Measurement.of(
+            fit(model, trained.dataset),
+            result.summary,
+            analysis.data.pseudo,
+            calibrate=trained.calibrate,
+            profiled=isinstance(model, BinnedModel),
         )
-        save_with_report(result, folder)
-        assert isinstance(model, Mixture)
-        model.save(folder / "model.json")
-        data = self.data_for(model)
-        model.to_workspace(data).save(folder / "workspace.json")
-        sections = method.sections(model, samples.simulation(test=True, needs=method.needs))
-        if data is None or self.analysis.data is None:
-            return MethodResult(model, result, sections)
-        dataset = model.observed(data)
-        measurement = Measurement.of(fit(model, dataset), result.summary, self.analysis.data.pseudo)
+        warning = f"{measurement.warning} {trained.warning}".strip()
+        measurement = replace(measurement, warning=warning)
         write_json(folder / "result.json", measurement.to_dict())
-        return MethodResult(model, result, sections, dataset, measurement)
+    tables = [*trained.tables, *filter(None, [noise_table(trained.noises)])]
+    return MethodResult(model, result, trained.sections, trained.dataset, measurement, tables)
 
 
 def _all_files(preparer: Preparer) -> list[str]:
@@ -147,8 +139,10 @@ def _all_files(preparer: Preparer) -> list[str]:
     analysis, inputs = preparer.analysis, preparer.inputs
     groups = {f"samples.{name}": spec.files for name, spec in analysis.samples.items()}
     for name, systematic in analysis.systematics.items():
-        for side, variation in zip(("up", "down"), systematic.sides, strict=False):
-            groups[f"systematics.{name}.{side}"] = variation.files or {}
+        sides = {"up": systematic.up, "down": systematic.down, "reference": systematic.reference}
+        sides |= {f"members.{index}": each for index, each in enumerate(systematic.members)}
+        for side, variation in sides.items():
+            groups[f"systematics.{name}.{side}"] = (variation and variation.files) or {}
     if analysis.data and analysis.data.files:
         groups["data"] = {None: analysis.data.files}
     files = []
@@ -157,22 +151,3 @@ def _all_files(preparer: Preparer) -> list[str]:
             files += [file for patterns in group.values() for file in inputs.expand(patterns)]
     layouts = [spec.layout for spec in (*analysis.samples.values(), analysis.data) if spec]
     return files + [str(inputs.layout(name)) for name in layouts if name and name.endswith(".toml")]
-
-
-def _data(preparer: Preparer, samples: Samples) -> tuple[Events | None, dict[str, dict[str, int]]]:
-    """The selected data or the pseudo-dataset, and the cutflow of real data."""
-    analysis, spec = preparer.analysis, preparer.analysis.data
-    if spec is None:
-        return None, {}
-    if spec.pseudo is not None:
-        rng = np.random.default_rng(analysis.ensemble.seed)
-        pool = samples.pool(spec.pseudo, whole_events=True)
-        return pool.pseudo_data(list(analysis.observables), rng), {}
-    with located("data"):
-        layout = spec.layout or analysis.samples[analysis.signal].layout
-        source = Input(files={None: spec.files or []}, layout=layout, cut=spec.cut)
-        prepared = preparer.prepare(preparer.read(source), source)
-        prepared.check_survivors()
-        if np.any(prepared.events.weights != 1):
-            raise InputError("its events have weights, but data count once each; remove them")
-    return prepared.events, {"data": prepared.cutflow}

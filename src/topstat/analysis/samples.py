@@ -7,7 +7,7 @@ import numpy as np
 
 from topstat.analysis.preparation import Prepared, Preparer, reweigh
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
-from topstat.analysis.schema import Variation
+from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
 from topstat.ensembles.pool import Component, Pool
 from topstat.ensembles.shifts import Systematic
@@ -60,7 +60,6 @@ class Samples:
     def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
         analysis, parts = self._analysis, []
         half = half if needs.whole_events else {n: _flat(events) for n, events in half.items()}
-        shared_cuts = analysis.selection.cuts if needs.rejected else analysis.cuts()
         taken = {
             sample: reassigned(events, len(self.expectations)) if needs.rejected else events
             for sample, events in half.items()
@@ -75,11 +74,10 @@ class Samples:
                 for number, sample in enumerate(analysis.backgrounds)
                 if expected.yields[sample] and members[sample].weights.sum() > 0
             ]
-            cuts = filter(None, [*shared_cuts, analysis.subsamples[name].cut])
             parts.append(
                 SubsampleEvents(
                     name=name,
-                    cut=" and ".join(f"({cut})" for cut in cuts),
+                    cut=analysis.cut_of(name, rejected=needs.rejected),
                     signal=members[analysis.signal],
                     background=Events.concatenate(backgrounds) if backgrounds else None,
                     events=sum(expected.yields.values()),
@@ -88,14 +86,12 @@ class Samples:
                 )
             )
         parameter, observables = analysis.parameter, analysis.observables
-        labels = {name: spec.label or name for name, spec in observables.items()}
-        labels[parameter.name] = parameter.name + f" [{parameter.unit}]" * bool(parameter.unit)
         ranges = {name: spec.range for name, spec in observables.items()}
         return Simulation(
             parameter.name,
             parameter.reference,
             ranges,
-            labels,
+            analysis.labels,
             parts,
             analysis.extended,
             needs.rejected,
@@ -126,12 +122,15 @@ class Samples:
         return self._pool(value, samples, {}, whole_events)
 
     def systematics(self) -> list[Systematic]:
-        """Every systematic's pools, at the reference."""
+        """Every external systematic's pools, at the reference."""
         found = []
-        for name, spec in self._analysis.systematics.items():
+        for name in self._analysis.treated("external"):
+            spec = self._analysis.systematics[name]
             with located(f"systematics.{name}"):
-                up, *down = (self._varied_pool(name, side) for side in spec.sides)
-            found.append(Systematic(name, up, down[0] if down else None))
+                pools = [self._varied_pool(name, side) for side in spec.variations]
+            found.append(
+                spec.shift(name, pools[: len(spec.sides)], pools[-1] if spec.reference else None)
+            )
         return found
 
     def _varied_pool(self, systematic: str, variation: Variation) -> Pool:
@@ -159,10 +158,8 @@ class Samples:
         """
         spec, parameter = self._analysis.samples[sample], self._analysis.parameter
         events = self._raw[sample]
-        if variation.files:
-            files = variation.files
-            if spec.role == "signal" and None not in spec.files and None in files:
-                files = {parameter.reference: files[None]}
+        if variation.files or variation.tree:
+            files = self._analysis.files_of(sample, variation)
             events = self._preparer.read(spec.model_copy(update={"files": files}), [variation])
         events = self._at(sample, events, parameter.reference)
         independent = not np.isin(events.identifiers, self._raw[sample].identifiers).any()
@@ -245,8 +242,9 @@ class Samples:
 
     def _variations_of(self, sample: str) -> list[Variation]:
         analysis = self._analysis
-        names = [name for name in analysis.systematics if sample in analysis.varied_samples(name)]
-        return [side for n in names for side in analysis.systematics[n].sides if not side.files]
+        names = [n for n in analysis.treated("external") if sample in analysis.varied_samples(n)]
+        sides = (side for name in names for side in analysis.systematics[name].variations)
+        return [side for side in sides if not (side.files or side.tree)]
 
     def _at(self, sample: str, events: Events, value: float) -> Events:
         """The signal's events at one generated value, or all of a background's."""

@@ -3,7 +3,6 @@
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -14,26 +13,15 @@ from pydantic import (
     model_validator,
 )
 
+from topstat.analysis.fields import Expression, Files, Names, as_list
+from topstat.analysis.systematics import SystematicSpec, Variation
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, located, unknown_name
-from topstat.events.expressions import columns_in
+from topstat.events.formats import file_of
 from topstat.methods.base import Method
 from topstat.methods.registry import METHODS
 from topstat.storage.settings import Settings
-
-
-def _well_formed(expression: str) -> str:
-    columns_in(expression)
-    return expression
-
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
-
-
-def _by_value(given: Any) -> Any:
-    return given if isinstance(given, dict) else {None: given}
 
 
 def _with_error(given: Any) -> Any:
@@ -42,19 +30,32 @@ def _with_error(given: Any) -> Any:
     return given
 
 
-Expression = Annotated[str, AfterValidator(_well_formed)]
-Names = Annotated[list[str], BeforeValidator(_as_list), Field(min_length=1)]
-# Files by their generated value; under None, those that have a column for it or need none.
-Files = Annotated[dict[float | None, Names], BeforeValidator(_by_value), Field(min_length=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 
 class ParameterSpec(Settings):
-    """What is measured. Shifts and the expected error are taken at `reference`."""
+    """What is measured. Shifts and the expected error are taken at `reference`.
+
+    A `strength` multiplies the signal, within `bounds`, and needs no generated values.
+    """
 
     name: str
     reference: float
     unit: str = ""
+    strength: bool = False
+    bounds: tuple[float, float] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _strength_of_one(cls, content: Any) -> Any:
+        is_strength = isinstance(content, dict) and content.get("strength") is True
+        return {"reference": 1.0} | content if is_strength else content
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.bounds and not self.strength:
+            raise InputError("bounds are for a strength; the generated values bound the others")
+        return self
 
 
 class Input(Settings):
@@ -63,6 +64,7 @@ class Input(Settings):
     files: Files
     layout: str | None = None
     cut: Expression | None = None
+    histogram: str | None = None
 
 
 class SampleSpec(Input):
@@ -72,6 +74,10 @@ class SampleSpec(Input):
     weight: Expression | None = None
     share: PositiveFloat | None = None
     tag_rates: dict[str, str] = {}
+    scale: PositiveFloat = 1.0
+    normfactors: Annotated[list[str], BeforeValidator(as_list)] = []
+    statistics: bool | Literal["unweighted"] = True
+    merge: str | None = None
 
 
 class DataSpec(Settings):
@@ -80,6 +86,7 @@ class DataSpec(Settings):
     files: Names | None = None
     layout: str | None = None
     cut: Expression | None = None
+    histogram: str | None = None
     pseudo: float | None = None
 
     @model_validator(mode="after")
@@ -93,7 +100,7 @@ class SelectionSpec(Settings):
     """Which jets count, and the cuts that every event passes."""
 
     jets: Expression | None = None
-    cuts: Annotated[list[Expression], BeforeValidator(_as_list)] = []
+    cuts: Annotated[list[Expression], BeforeValidator(as_list)] = []
 
 
 class ReconstructionSpec(Settings):
@@ -107,6 +114,7 @@ class SubsampleSpec(Settings):
     """Events and background fraction after all cuts; by default, the sums of weights."""
 
     cut: Expression | None = None
+    histogram: str | None = None
     events: PositiveFloat | None = None
     background_fraction: (
         Annotated[tuple[Fraction, NonNegativeFloat | Literal["free"]], BeforeValidator(_with_error)]
@@ -137,54 +145,14 @@ class EnsembleSpec(Settings):
     counts: Counts | None = None
     test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.5
     tolerances: dict[str, float] = {}
+    asimov: bool = False
+    draw: Literal["events", "bins"] | None = None
 
     @field_validator("tolerances")
     @classmethod
     def _known(cls, changes: dict[str, float]) -> dict[str, float]:
         Tolerances.with_changes(changes)
         return changes
-
-
-class Variation(Settings):
-    """One side of a systematic. Its changes apply together."""
-
-    files: Files | None = None
-    jet_scale: PositiveFloat | None = None
-    replace: dict[str, Expression] = {}
-    weight: Expression | None = None
-    cut: Expression | None = None
-
-    @model_validator(mode="after")
-    def _changes_something(self) -> Self:
-        if not self.model_fields_set:
-            raise InputError("it changes nothing; give files, jet_scale, replace, weight or cut")
-        return self
-
-    @property
-    def needs_selection(self) -> bool:
-        """Whether its events must pass through selection and reconstruction again."""
-        return bool(self.files or self.jet_scale or self.replace)
-
-
-class SystematicSpec(Settings):
-    """`samples` default to the signal for other files, and else to all. With `rate`, yields
-    follow the variation's efficiency; by default they do unless it has files or a cut."""
-
-    up: Variation
-    down: Variation | None = None
-    samples: Names | None = None
-    rate: bool | None = None
-
-    @property
-    def sides(self) -> list[Variation]:
-        """Up and, if it is two-sided, down."""
-        return [self.up, self.down] if self.down else [self.up]
-
-    @property
-    def changes_rate(self) -> bool:
-        """Whether yields follow the variation."""
-        by_default = not any(side.files or side.cut for side in self.sides)
-        return by_default if self.rate is None else self.rate
 
 
 class Analysis(Settings):
@@ -199,11 +167,24 @@ class Analysis(Settings):
     selection: SelectionSpec = SelectionSpec()
     reconstruction: ReconstructionSpec | None = None
     subsamples: Annotated[dict[str, SubsampleSpec], Field(min_length=1)] = {"all": SubsampleSpec()}
-    observables: Annotated[dict[str, ObservableSpec], Field(min_length=1)]
+    observables: dict[str, ObservableSpec] = {}
     methods: dict[str, dict[str, Any]] = {"surface": {}}
     ensemble: EnsembleSpec = EnsembleSpec()
     systematics: dict[str, SystematicSpec] = {}
+    systematic_defaults: dict[str, Any] = {}
     data: DataSpec | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_defaults(cls, content: Any) -> Any:
+        tables = content if isinstance(content, dict) else {}
+        defaults, given = (tables.get(key) for key in ("systematic_defaults", "systematics"))
+        if not (isinstance(defaults, dict) and isinstance(given, dict)):
+            return content
+        with located("systematic_defaults"):
+            SystematicSpec.from_dict({"up": {"weight": "1"}} | defaults)
+        merged = {name: defaults | s if isinstance(s, dict) else s for name, s in given.items()}
+        return content | {"systematics": merged}
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -219,6 +200,8 @@ class Analysis(Settings):
                 self.varied_samples(name)
         if self.extended and self.ensemble.counts not in (None, "poisson"):
             raise InputError('ensemble.counts: an extended likelihood needs "poisson" counts')
+        if not self.observables and not all(map(self.has_histograms, self.samples.values())):
+            raise InputError("observables: give at least one, with its range")
         self.chosen_methods(None)
         return self
 
@@ -235,7 +218,7 @@ class Analysis(Settings):
     def varied_samples(self, systematic: str) -> list[str]:
         """The samples that a systematic changes."""
         spec = self.systematics[systematic]
-        has_files = any(side.files for side in spec.sides)
+        has_files = any(side.files for side in spec.variations)
         names = spec.samples or ([self.signal] if has_files else list(self.samples))
         for name in names:
             if name not in self.samples:
@@ -244,9 +227,38 @@ class Analysis(Settings):
             raise InputError("its files can replace only one sample")
         return names
 
+    def treated(self, treatment: str) -> list[str]:
+        """The systematics that are "profiled", or those that are "external"."""
+        return [name for name, spec in self.systematics.items() if spec.treatment == treatment]
+
+    def has_histograms(self, spec: Input | DataSpec) -> bool:
+        """Whether these files hold ready-made histograms, and no events."""
+        return bool(spec.histogram or any(part.histogram for part in self.subsamples.values()))
+
+    def files_of(
+        self, sample: str, variation: Variation | None = None
+    ) -> dict[float | None, list[str]]:
+        """The files that hold a sample, or a variation of it, at the reference."""
+        own, reference = self.samples[sample].files, self.parameter.reference
+        files = variation.files if variation and variation.files else own
+        if sample == self.signal:
+            if None not in own and None in files:
+                files = {reference: files[None]}
+            files = {value: names for value, names in files.items() if value in (None, reference)}
+        if not files:
+            raise InputError(f"no files of {sample} are given for the reference, {reference:g}")
+        if variation and variation.tree:
+            return {
+                v: [f"{file_of(n)}:{variation.tree}" for n in names] for v, names in files.items()
+            }
+        return files
+
     def chosen_methods(self, names: list[str] | None) -> dict[str, Method]:
         """The named methods, or ["all"], or else the file's own, with the file's settings."""
         chosen = {}
+        unnamed = names == ["all"] or not (names or "methods" in self.model_fields_set)
+        if unnamed and self.key_needing_bins():
+            names = ["template"]
         for name in list(METHODS) if names == ["all"] else names or self.methods:
             if name not in METHODS:
                 raise unknown_name("method", name, METHODS)
@@ -257,6 +269,33 @@ class Analysis(Settings):
         if not chosen:
             raise InputError(f"methods: name at least one of {', '.join(METHODS)}")
         return chosen
+
+    def key_needing_bins(self) -> str | None:
+        """A key, if any, that can be honoured only where toys are drawn in bins."""
+        keys = {"ensemble.draw": self.ensemble.draw == "bins"}
+        keys["parameter.strength"] = self.parameter.strength
+        for name, sample in self.samples.items():
+            keys[f"the histogram of samples.{name}"] = self.has_histograms(sample)
+            for key in ("scale", "normfactors", "statistics", "merge"):
+                keys[f"samples.{name}.{key}"] = key in sample.model_fields_set
+        keys["data.histogram"] = bool(self.data and self.data.histogram)
+        for name in self.treated("external"):
+            if found := self.systematics[name].needs_templates:
+                keys[f"{found} in the external systematics.{name}"] = True
+        return next((key for key, is_set in keys.items() if is_set), None)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The axis labels of the observables and the parameter."""
+        name, unit = self.parameter.name, self.parameter.unit
+        labels = {each: spec.label or each for each, spec in self.observables.items()}
+        return labels | {name: name + f" [{unit}]" * bool(unit)}
+
+    def cut_of(self, subsample: str, *, rejected: bool = False) -> str:
+        """A subsample's whole selection, or that which its `rejected` events pass too."""
+        shared = self.selection.cuts if rejected else self.cuts()
+        cuts = filter(None, [*shared, self.subsamples[subsample].cut])
+        return " and ".join(f"({cut})" for cut in cuts)
 
     def cuts(self) -> list[str]:
         """The cuts that all subsamples share: the selection, the fit's, and the ranges."""

@@ -2,11 +2,6 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from topstat.analysis.samples import Samples
-from topstat.events.table import Events
-from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.plotting.tables import MISSING, Table
 
 _LONGEST_STEP = 60
@@ -23,12 +18,14 @@ def cutflow_table(cutflows: Mapping[str, Mapping[str, int]]) -> Table:
     return Table("Events after each step", ["step", *cutflows], rows)
 
 
-def yields_table(samples: Samples, data: Events | None, pseudo: bool) -> Table:
+def yields_table(
+    expected: Mapping[str, Mapping[str, float]], observed: Mapping[str, float] | None, pseudo: bool
+) -> Table:
     """Each subsample's expected events by sample, beside the data's."""
-    names, rows = list(samples.prepared), []
-    for index, (subsample, expected) in enumerate(samples.expectations.items()):
-        yields = [expected.yields[name] for name in names]
-        seen = [] if data is None else [f"{np.count_nonzero(data[ASSIGNED] == index):,}"]
+    names, rows = list(next(iter(expected.values()))), []
+    for subsample, by_sample in expected.items():
+        yields = [by_sample[name] for name in names]
+        seen = [] if observed is None else [f"{observed[subsample]:,.10g}"]
         rows.append([subsample, *(f"{each:,.2f}" for each in (*yields, sum(yields))), *seen])
-    last = [] if data is None else ["pseudo-data" if pseudo else "data"]
+    last = [] if observed is None else ["pseudo-data" if pseudo else "data"]
     return Table("Expected events", ["subsample", *names, "total", *last], rows)

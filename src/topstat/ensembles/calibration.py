@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.estimates import Estimate, Number
 from topstat.ensembles.influence import Effects
 from topstat.ensembles.points import PointSummary
@@ -53,7 +54,7 @@ def combined(
 
 
 def fit_line(
-    points: Sequence[PointSummary], effects: Sequence[Effects], reference: float
+    points: Sequence[PointSummary | AsimovFit], effects: Sequence[Effects], reference: float
 ) -> Calibration | None:
     """Generalised least squares through the medians, if there are two truths or more."""
     usable = [i for i, point in enumerate(points) if point.median.error > 0]

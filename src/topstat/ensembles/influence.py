@@ -7,7 +7,7 @@ reduces to σ²n/N for one plain pool, and keeps the correlation between ensembl
 events: mass points with one background, or a variation with its nominal.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -80,6 +80,31 @@ class PoolRows(NamedTuple):
     counted: Bools
 
 
+class Responses:
+    """How one more copy of each encoded row moves the fit to the dataset `asimov`."""
+
+    def __init__(self, model: Likelihood, encoded: Any, asimov: Sized, truth: Floats) -> None:
+        self._model, self._encoded, parameters = model, encoded, model.parameters
+        fits = fit_batch(model, asimov, errors="none", start=truth)
+        self._best = best = fits.values[0] if fits.valid[0] else truth
+        self.free = free = ~parameters.fixed & (best > parameters.lower) & (best < parameters.upper)
+        free[parameters.poi_index] = True
+        scales = np.outer(parameters.scale[free], parameters.scale[free])
+        hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * scales
+        self._covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * scales
+
+    def of(self, index: int) -> tuple[float, Floats, Floats]:
+        """A parameter's error, and each row's move and share of the information, in its units."""
+        model, parameters = self._model, self._model.parameters
+        direction = np.zeros(len(parameters))
+        direction[self.free] = self._covariance[np.count_nonzero(self.free[:index])]
+        error = np.sqrt(abs(direction[index])) or 1.0
+        step = _STEP * direction / error
+        centre = np.clip(self._best, parameters.lower + abs(step), parameters.upper - abs(step))
+        below, at, above = (model.log_rates(self._encoded, centre + t * step) for t in (-1, 0, 1))
+        return error, (above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2
+
+
 def pool_influence(
     model: Likelihood, encoded: Any, truth: Floats, rows: PoolRows, *, with_nuisances: bool
 ) -> Influence:
@@ -88,13 +113,7 @@ def pool_influence(
     parameters, poi = model.parameters, model.parameters.poi_index
     whole = Draws.whole(len(expected), expected)
     asimov = model.gather(encoded, whole, model.auxiliary(truth, 1, None))
-    fits = fit_batch(model, asimov, errors="none", start=truth)
-    best = fits.values[0] if fits.valid[0] else truth
-    free = ~parameters.fixed & (best > parameters.lower) & (best < parameters.upper)
-    free[poi] = True
-    scale = parameters.scale[free]
-    hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * np.outer(scale, scale)
-    covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * np.outer(scale, scale)
+    responses = Responses(model, encoded, asimov, truth)
     unique, event = np.unique(keys, return_inverse=True)
     urn_sizes = np.bincount(urns, expected * counted)
 
@@ -104,23 +123,13 @@ def pool_influence(
         changes = finite * expected * (per_row - counted * means[urns])
         return Effects(unique, np.bincount(event, changes).astype(np.float64))
 
-    def responses(index: int) -> tuple[float, Floats, Floats]:
-        """A parameter's error, and each row's move and share of the information, in its units."""
-        direction = np.zeros(len(parameters))
-        direction[free] = covariance[np.count_nonzero(free[:index])]
-        error = np.sqrt(abs(direction[index])) or 1.0
-        step = _STEP * direction / error
-        centre = np.clip(best, parameters.lower + abs(step), parameters.upper - abs(step))
-        below, at, above = (model.log_rates(encoded, centre + t * step) for t in (-1, 0, 1))
-        return error, (above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2
-
     nuisances = {}
-    for index in np.flatnonzero(free).tolist() if with_nuisances else ():
+    for index in np.flatnonzero(responses.free).tolist() if with_nuisances else ():
         if index != poi:
-            _, moves, information = responses(index)
+            _, moves, information = responses.of(index)
             errors = effects(moves).error, effects((moves**2 - information) / 2).error
             nuisances[parameters.names[index]] = errors
-    error, moves, information = responses(poi)
+    error, moves, information = responses.of(poi)
     return Influence(
         centre=effects(error * moves),
         width=effects(moves**2 / 2 - information),

@@ -16,6 +16,7 @@ class Measurement:
 
     The line moves the value and the ends, and the mean pull width scales the interval.
     `calibration` is the line's error at the value; `systematic`, the total of the shifts.
+    With `profiled`, the interval holds nuisance parameters too.
     """
 
     fit: FitResult
@@ -26,21 +27,30 @@ class Measurement:
     calibration: float | None
     systematic: float | None
     warning: str
+    profiled: bool = False
 
     @classmethod
-    def of(cls, fit: FitResult, summary: Summary, pseudo_truth: float | None) -> "Measurement":
-        """Calibrate a fit."""
-        fitted, line = fit[summary.poi], summary.calibration
+    def of(
+        cls,
+        fit: FitResult,
+        summary: Summary,
+        pseudo_truth: float | None,
+        *,
+        calibrate: bool = True,
+        profiled: bool = False,
+    ) -> "Measurement":
+        """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those."""
+        fitted, line = fit[summary.poi], summary.calibration if calibrate else None
         ends = fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
-        width = (summary.closure or summary.points[0]).pull_width.value
-        truths, warning = [point.truth for point in summary.points], ""
+        width = (summary.closure or summary.points[0]).pull_width.value if calibrate else 1.0
+        truths, warning = [point.truth for point in summary.medians], ""
         if not fit.valid:
             warning = f"The fit failed: {fit.reason}."
         elif fitted.at_bound:
             warning = "The fit ended on a bound of the hypotheses, so this is only a limit."
         elif line is None:
-            warning = "With one test point there is no calibration."
+            warning = "With one test point there is no calibration." * calibrate
         elif not min(truths) <= value <= max(truths):
             warning = "The value is outside the tested points, so its calibration is extrapolated."
         return cls(
@@ -52,6 +62,7 @@ class Measurement:
             calibration=line.error_at(value) / abs(line.slope.value) if line else None,
             systematic=summary.systematic_total.value if summary.systematic_total else None,
             warning=warning,
+            profiled=profiled,
         )
 
     def __str__(self) -> str:
@@ -60,7 +71,8 @@ class Measurement:
         places = decimals((self.upper - self.lower) / 2)
         others = {"syst.": self.systematic, "calib.": self.calibration}
         terms = [f"± {x:.{places}f} ({name})" for name, x in others.items() if x is not None]
-        return " ".join([with_interval(self.value, self.lower, self.upper), "(stat.)", *terms])
+        kind = "(stat. + profiled)" if self.profiled else "(stat.)"
+        return " ".join([with_interval(self.value, self.lower, self.upper), kind, *terms])
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""

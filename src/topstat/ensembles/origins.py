@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.pool import Component, Counts, Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source, Supply
@@ -136,31 +137,12 @@ class OtherModel(Source):
         generated = values[source.index(poi) if poi in source.names else source.poi_index]
         truth = model.parameters.values({**self.nominal, poi: float(generated)})
         if isinstance(model, BinnedModel) and isinstance(self.generator, BinnedModel):
-            return _from_counts(model, truth, self.generator, values)
+            expected = self.generator.asimov(values)[0]
+            counts = {name: expected[bins] for name, bins in self.generator.channels.items()}
+            return ExpectedCounts(counts, {**self.nominal, poi: float(generated)}).supply(model)
         if isinstance(model, Mixture) and isinstance(self.generator, Mixture):
             return _from_densities(model, truth, self.generator, values)
         raise InputError("toys for a workspace come from a workspace, and for a mixture from one")
-
-
-def _from_counts(
-    model: BinnedModel, truth: Floats, generator: BinnedModel, values: Floats
-) -> Supply:
-    expected, rates = generator.asimov(values)[0], []
-    for name, bins in model.channels.items():
-        rates.append(expected[generator.channels.get(name, slice(0))])
-        if len(rates[-1]) != bins.stop - bins.start:
-            raise InputError(
-                f"the model's channel {name!r} has {bins.stop - bins.start} bins, but the "
-                f"source has {len(rates[-1]) or 'no such channel'}"
-            )
-    means = np.concatenate(rates)
-
-    def draw(toys: int, rng: np.random.Generator) -> Floats:
-        # Constraints first, so that paired points share them whatever their counts take.
-        auxiliary = model.auxiliary(truth, toys, rng)
-        return np.hstack([rng.poisson(means, (toys, len(means))), auxiliary])
-
-    return Supply(truth, draw)
 
 
 def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: Floats) -> Supply:

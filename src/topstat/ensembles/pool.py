@@ -13,7 +13,7 @@ from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influ
 from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.sampling import Sampler, Urn
 
 Counts = Literal["poisson", "binomial", "fixed"]
@@ -79,9 +79,9 @@ class Pool(Source):
         origin = " and ".join(sorted(names, reverse=True))
         return f"{origin}, with {self.counts.replace('poisson', 'Poisson')} counts"
 
-    def paired_with(self, pools: Sequence["Pool"]) -> Self:
+    def paired_with(self, sources: Sequence[Source]) -> Self:
         """This pool, drawing the same events as the others wherever their weights allow."""
-        return replace(self, partners=pools)
+        return replace(self, partners=[each for each in sources if isinstance(each, Pool)])
 
     def supply(self, model: Likelihood) -> Supply:
         everything, all_sizes = self._sized(model.takes_rejected)
@@ -120,6 +120,10 @@ class Pool(Source):
             draws = sampler.draw(counts, seeds[:, places])
             return model.gather(encoded, draws, model.auxiliary(truth, toys, for_constraints))
 
+        def asimov() -> Sized:
+            whole = Draws.whole(len(expected), expected)
+            return model.gather(encoded, whole, model.auxiliary(truth, 1, None))
+
         influence = Influence()
         if (finite := np.array([part.finite for part in parts])[urn_of_row]).any():
             origins = [(part.sample, part.subsample) for part in parts]
@@ -129,7 +133,7 @@ class Pool(Source):
             influence = pool_influence(
                 model, encoded, truth, rows, with_nuisances=not self.partners
             )
-        return Supply(truth, draw, float(sizes[counted].sum()), influence)
+        return Supply(truth, draw, asimov, float(sizes[counted].sum()), influence)
 
     def pseudo_data(self, observables: Sequence[str], rng: np.random.Generator) -> Events:
         """One toy as a table of unweighted events, rejected ones last."""

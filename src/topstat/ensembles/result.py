@@ -91,7 +91,7 @@ class Ensemble(ShownAsTables):
 
     def plot_linearity(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """Each point's median minus its truth, with the line and its error band."""
-        points, line = self.summary.points, self.summary.calibration
+        points, line = self.summary.medians, self.summary.calibration
         truths = np.array([point.truth for point in points])
         biases = [(point.median.value - point.truth, point.median.error) for point in points]
         band = None

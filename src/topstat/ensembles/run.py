@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from topstat.ensembles.asimov import AsimovFit, asimov_fits
 from topstat.ensembles.calibration import Calibration, fit_line
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.origins import OtherModel, pools
 from topstat.ensembles.points import PointSummary, summarise
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.rows import toy_table
-from topstat.ensembles.shifts import Systematic, measure_shift, quadrature_sum
+from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift, quadrature_sum
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point, run_points
@@ -20,8 +21,6 @@ from topstat.fitting.batch import Errors
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.unbinned.mixture import Mixture
 
-_SIDES = ("nominal", "up", "down")
-
 
 def ensemble(
     model: Likelihood,
@@ -31,6 +30,7 @@ def ensemble(
     seed: int = 0,
     systematics: Sequence[Systematic] = (),
     reference: float | None = None,
+    asimov: bool = False,
     errors: Errors | None = None,
     tolerances: Tolerances | None = None,
     keep_data: bool = False,
@@ -45,6 +45,9 @@ def ensemble(
     `reference`, by default the POI's starting value. `errors` is "profile" or "hessian", by
     default the first for a mixture and the second for a workspace; coverage is always that of
     the profile interval. The result does not depend on `workers`.
+
+    With `asimov`, one weighted fit of each source gives the line, the expected error and the
+    shifts, and toys are run only at the reference.
     """
     parameters = model.parameters
     if parameters.fixed[parameters.poi_index]:
@@ -55,25 +58,35 @@ def ensemble(
     errors = errors or ("profile" if isinstance(model, Mixture) else "hessian")
     plan = Plan(toys, seed, errors, workers, keep_data)
 
+    wanted = parameters.start[parameters.poi_index] if reference is None else reference
+    fitted, line = None, None
+    if asimov:
+        found = asimov_fits([Point(model, each) for each in sources], workers=workers)
+        fitted, effects = [fit for fit, _ in found], [each for _, each in found]
+        nearest = _nearest(fitted, wanted)
+        line, sources = fit_line(fitted, effects, fitted[nearest].truth), [sources[nearest]]
     results = run_points([Point(model, each) for each in sources], plan, label)
     points = [summarise(result) for result in results]
     influences = [result.influence for result in results]
-    wanted = parameters.start[parameters.poi_index] if reference is None else reference
-    central = min(range(len(points)), key=lambda index: abs(points[index].truth - wanted))
-    line = fit_line(points, [each.centre for each in influences], points[central].truth)
+    central = _nearest(points, wanted)
+    line = line or fit_line(points, [each.centre for each in influences], points[central].truth)
     checks = run_checks(points, influences, line, tolerances or Tolerances())
+    width = Estimate(fitted[nearest].error, 0.0) if fitted else points[central].width
 
     shifts, varied, labels = {}, [], []
-    for systematic in systematics:
+    slope = line.slope.value if line else 1.0
+    if asimov:
+        shifts = _asimov_shifts(model, sources[central], systematics, slope, workers, label)
+    for systematic in () if asimov else systematics:
         sides = run_points(
             systematic.points(model, sources[central]),
             replace(plan, errors="none", keep_data=False),
             f"{label}: {systematic.name}",
         )
-        shifts[systematic.name] = measure_shift(sides, line.slope.value if line else 1.0)
+        shifts[systematic.name] = measure_shift(systematic, list(map(Centre.of, sides)), slope)
         varied += sides
-        labels += [f"{systematic.name}:{side}" for side in _SIDES[: len(sides)]]
-    summed = [shifts[systematic.name] for systematic in systematics if systematic.in_total]
+        labels += systematic.labels
+    summed = [shifts[each.name].counted for each in systematics if each.in_total]
 
     on_pools = any(point.median.pool_error for point in points)
     summary = Summary(
@@ -84,10 +97,11 @@ def ensemble(
         points=points,
         checks=checks,
         calibration=line,
-        expected_error=_expected_error(points[central], line) if line else None,
+        expected_error=_expected_error(width, line) if line else width if asimov else None,
         closure=closure(points, influences, line) if line and on_pools else None,
         systematics=shifts or None,
         systematic_total=quadrature_sum(summed) if summed else None,
+        asimov=fitted,
     )
     return Ensemble(
         summary, toy_table(results), toy_table(varied, labels=labels) if varied else None
@@ -104,8 +118,34 @@ def _as_sources(
     return [source] if isinstance(source, Source) else list(source or [OwnModel()])
 
 
-def _expected_error(point: PointSummary, line: Calibration) -> Estimate:
-    width, slope = point.width.scaled(1 / line.slope.value), line.slope
+def _nearest(points: Sequence[PointSummary | AsimovFit], truth: float) -> int:
+    return min(range(len(points)), key=lambda index: abs(points[index].truth - truth))
+
+
+def _asimov_shifts(
+    model: Likelihood,
+    reference: Source,
+    systematics: Sequence[Systematic],
+    slope: float,
+    workers: int | None,
+    label: str,
+) -> dict[str, Shift]:
+    groups = [systematic.points(model, reference, paired=False) for systematic in systematics]
+    points = [point for group in groups for point in group]
+    found = iter(asimov_fits(points, workers=workers, label=f"{label}: shifts" if points else None))
+    shifts = {}
+    for systematic, group in zip(systematics, groups, strict=True):
+        fits = [next(found) for _ in group]
+        centres = [Centre(fit.median.value - fit.truth, effects) for fit, effects in fits]
+        at_bound = any(fit.at_bound for fit, _ in fits) or None
+        shifts[systematic.name] = replace(
+            measure_shift(systematic, centres, slope), at_bound=at_bound
+        )
+    return shifts
+
+
+def _expected_error(width: Estimate, line: Calibration) -> Estimate:
+    width, slope = width.scaled(1 / line.slope.value), line.slope
     from_slope = slope.scaled(width.value / slope.value)
     error = (width.error**2 + from_slope.error**2) ** 0.5
     return Estimate(width.value, error, (width.pool_error**2 + from_slope.pool_error**2) ** 0.5)

@@ -2,81 +2,151 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
-from topstat.ensembles.estimates import Estimate, Quantiles
+from topstat.arrays import Floats
+from topstat.ensembles.estimates import Estimate, Number, Quantiles
 from topstat.ensembles.influence import Effects
-from topstat.ensembles.pool import Pool
 from topstat.ensembles.sources import Source
 from topstat.ensembles.toys import Point, Toys
+from topstat.errors import located
+from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.likelihood.base import Likelihood
 
 
 @dataclass(frozen=True, eq=False)
 class Systematic:
-    """Varied sources of toys: `up` alone for a one-sided variation.
+    """Varied sources of toys: `up` alone, `up` and `down`, or a family's `members`.
 
     They are compared with `nominal`, or else with the ensemble's reference point. `model`
     fits them instead of the ensemble's own. `in_total` is False for a shift that is no
-    uncertainty in its own right.
+    uncertainty in its own right. The variations span `confidence` per cent, if that is given.
+    With `at_least_error`, a shift smaller than its error is quoted as that error.
     """
 
     name: str
-    up: Source
+    up: Source | None = None
     down: Source | None = None
     nominal: Source | None = None
     model: Likelihood | None = None
     in_total: bool = True
+    members: Sequence[Source] = ()
+    combine: Combination | None = None
+    confidence: float | None = None
+    at_least_error: bool = False
 
-    def points(self, model: Likelihood, reference: Source) -> list[Point]:
-        """The nominal, up and down points, which draw paired toys."""
-        sources = [self.nominal or reference, self.up, *([self.down] if self.down else [])]
-        pools = [source for source in sources if isinstance(source, Pool)]
-        paired = [s.paired_with(pools) if isinstance(s, Pool) else s for s in sources]
-        return [Point(self.model or model, source, stream=self.name) for source in paired]
+    def __post_init__(self) -> None:
+        with located(f"systematic {self.name!r}"):
+            sides = sum(side is not None for side in (self.up, self.down))
+            check_family(self.up is not None, sides, len(self.members), self.combine)
+
+    @property
+    def labels(self) -> list[str]:
+        """What its points are called."""
+        sides = map(str, range(1, len(self.members) + 1)) if self.members else ("up", "down")
+        names = ["nominal", *sides][: 1 + len(self._varied)]
+        return [f"{self.name}:{name}" for name in names]
+
+    def points(self, model: Likelihood, reference: Source, *, paired: bool = True) -> list[Point]:
+        """The nominal point and the varied ones, which draw paired toys."""
+        sources = [self.nominal or reference, *self._varied]
+        sources = [source.paired_with(sources) for source in sources] if paired else sources
+        return [Point(self.model or model, source, stream=self.name) for source in sources]
+
+    @property
+    def _varied(self) -> Sequence[Source]:
+        return self.members or [side for side in (self.up, self.down) if side is not None]
 
 
 @dataclass(frozen=True)
 class Shift(Estimate):
     """A signed shift, divided by the calibration slope, with each side's own beside it.
 
-    Two sides give half their difference or, if both move the same way, the larger.
+    Two sides give half their difference or, if both move the same way, the larger. `quoted`,
+    where it was asked for, is the larger of the shift's size and its error. `at_bound` says
+    that an Asimov fit ended on a bound of the POI, which cuts the shift short.
     """
 
     up: Estimate | None = None
     down: Estimate | None = None
+    quoted: Number | None = None
+    at_bound: bool | None = None
+
+    @property
+    def counted(self) -> Estimate:
+        """What enters a total."""
+        value = self.value if self.quoted is None else self.quoted
+        return Estimate(value, self.error, self.pool_error)
 
 
-def measure_shift(sides: Sequence[Toys], slope: float) -> Shift:
-    """The shift between the medians of a systematic's nominal, up and down toys."""
-    nominal, *varied = sides
-    up, *others = (_difference(side, nominal).scaled(1 / slope) for side in varied)
-    if not others:
-        return Shift(up.value, up.error, up.pool_error, up)
-    down = others[0]
-    if up.value * down.value > 0:
-        quoted = max(up, down, key=lambda side: abs(side.value))
-    else:
-        quoted = _difference(*varied).scaled(0.5 / slope)
-    return Shift(quoted.value, quoted.error, quoted.pool_error, up, down)
+@dataclass(frozen=True, eq=False)
+class Centre:
+    """A source's median fit minus its truth, and how its events and its toys each move that."""
 
+    bias: float
+    effects: Effects
+    per_toy: Floats = field(default_factory=lambda: np.zeros(2))
 
-def _difference(first: Toys, second: Toys) -> Estimate:
-    """The difference of two medians' biases. Noise that paired toys share cancels in its error."""
-    both = np.isfinite(first.values) & np.isfinite(second.values)
-    if np.count_nonzero(both) < 2:
-        return Estimate()
-    value, per_toy = 0.0, np.zeros(np.count_nonzero(both))
-    for sign, toys in ((1, first), (-1, second)):
+    @classmethod
+    def of(cls, toys: Toys) -> Self:
+        """From toys. Those that failed are NaN."""
         quantiles = Quantiles(toys.values)
+        if len(quantiles) < 2:
+            return cls(math.nan, Effects(), np.full(len(toys), np.nan))
         median = quantiles.at(0.5)
-        value += sign * (median - toys.true_value)
-        per_toy += sign * np.sign(toys.values[both] - median) * quantiles.sparsity(0.5) / 2
-    pool = Effects.combine([(1.0, first.influence.centre), (-1.0, second.influence.centre)])
-    noise = float(np.sqrt(np.mean(per_toy**2) / len(per_toy)))
-    return Estimate(value, noise).with_pool(pool.error)
+        per_toy = np.sign(toys.values - median) * quantiles.sparsity(0.5) / 2
+        return cls(median - toys.true_value, toys.influence.centre, per_toy)
+
+
+def measure_shift(systematic: Systematic, centres: Sequence[Centre], slope: float) -> Shift:
+    """The shift between a systematic's nominal centre, which comes first, and the others."""
+    factor, (nominal, *varied) = to_one_sigma(systematic.confidence) / slope, centres
+
+    def difference(first: Centre, second: Centre) -> Estimate:
+        return _weighted_sum([(1.0, first), (-1.0, second)]).scaled(factor)
+
+    sides = []
+    if systematic.combine:
+        weights = _family_weights(systematic.combine, np.array([c.bias for c in centres]))
+        found = _weighted_sum(list(zip(weights, centres, strict=True))).scaled(abs(factor))
+    else:
+        sides = [difference(side, nominal) for side in varied]
+        found = max(sides, key=lambda side: abs(side.value))
+        if len(sides) == 2 and not sides[0].value * sides[1].value > 0:
+            found = difference(*varied).scaled(0.5)
+    shift = Shift(found.value, found.error, found.pool_error, *sides[:2])  # type: ignore[arg-type]
+    quoted = max(abs(found.value), found.error)
+    return replace(shift, quoted=quoted) if systematic.at_least_error else shift
+
+
+def _family_weights(combine: Combination, biases: Floats) -> Floats:
+    """The derivatives of a family's size by each centre. Weighted by them, those add up to it."""
+    shifts, weights = biases[1:] - biases[0], np.zeros(len(biases) - 1)
+    if combine == "replicas":
+        weights = (shifts - shifts.mean()) / (len(shifts) - 1)
+    elif combine == "hessian":
+        weights = np.outer(shifts[::2] - shifts[1::2], [0.25, -0.25]).ravel()
+    elif combine == "symmetric-hessian":
+        weights = shifts
+    else:
+        largest = np.abs(shifts).argmax()
+        weights[largest] = shifts[largest]
+    weights = weights / (math.sqrt(abs(weights @ shifts)) or 1.0)
+    return np.append(-weights.sum(), weights)
+
+
+def _weighted_sum(terms: Sequence[tuple[float, Centre]]) -> Estimate:
+    """Noise that paired toys or shared events give to several terms cancels in its error."""
+    per_toy = np.sum([weight * centre.per_toy for weight, centre in terms], axis=0)
+    per_toy = per_toy[np.isfinite(per_toy)]
+    if len(per_toy) < 2:
+        return Estimate()
+    value = float(sum(weight * centre.bias for weight, centre in terms))
+    pool = Effects.combine((weight, centre.effects) for weight, centre in terms)
+    return Estimate(value, float(np.sqrt(np.mean(per_toy**2) / len(per_toy)))).with_pool(pool.error)
 
 
 def quadrature_sum(shifts: Iterable[Estimate]) -> Estimate:

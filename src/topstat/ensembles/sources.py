@@ -1,9 +1,10 @@
 """What generates toys, apart from what fits them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -17,10 +18,12 @@ class Supply:
     """A source, made ready for one model.
 
     `draw(toys, rng)` gives datasets, of about `events` rows each if they are made of rows.
+    `asimov()` gives the one dataset that equals their expectation.
     """
 
     truth: Floats
     draw: Callable[[int, np.random.Generator], Sized]
+    asimov: Callable[[], Sized]
     events: float = 0.0
     influence: Influence = field(default_factory=Influence)
 
@@ -36,6 +39,10 @@ class Source(ABC):
     @abstractmethod
     def supply(self, model: Likelihood) -> Supply:
         """Get ready to make datasets for `model`."""
+
+    def paired_with(self, sources: Sequence["Source"]) -> Self:
+        """This source, drawing the same toys as the others as far as it can."""
+        return self
 
 
 @dataclass(frozen=True)
@@ -53,4 +60,5 @@ class OwnModel(Source):
 
     def supply(self, model: Likelihood) -> Supply:
         truth = model.parameters.values(self.at)
-        return Supply(truth, partial(model.generate, truth), model.toy_rows(truth))
+        draw, asimov = partial(model.generate, truth), partial(model.asimov, truth)
+        return Supply(truth, draw, asimov, model.toy_rows(truth))

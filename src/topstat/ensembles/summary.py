@@ -1,19 +1,21 @@
 """An ensemble's figures: what summary.json holds, and how it prints."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.points import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
 from topstat.ensembles.verdict import Check, Closure, Outcome
 from topstat.errors import InputError
-from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
+from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 from topstat.storage.files import FORMAT, check_format
 
 _WORST_NUISANCES = 5
@@ -24,6 +26,7 @@ class Summary(ShownAsTables):
     """Figures that do not apply to a run are None, and are left out of its JSON.
 
     `expected_error` is the width at the reference point, divided by the calibration slope.
+    In Asimov mode it, the line and the shifts come from `asimov` fits instead of toys.
     """
 
     poi: str
@@ -37,6 +40,12 @@ class Summary(ShownAsTables):
     closure: Closure | None = None
     systematics: dict[str, Shift] | None = None
     systematic_total: Estimate | None = None
+    asimov: list[AsimovFit] | None = None
+
+    @property
+    def medians(self) -> Sequence[PointSummary | AsimovFit]:
+        """The points that the line goes through."""
+        return self.asimov or self.points
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
@@ -95,13 +104,19 @@ class Summary(ShownAsTables):
         """Each systematic shift, and their total."""
         if not self.systematics:
             return None
+        quoted = any(shift.quoted is not None for shift in self.systematics.values())
         rows = [
             [name, *(_signed(side) for side in (shift.up, shift.down, shift))]
+            + [f"{abs(shift.counted.value):.{decimals(shift.error)}f}"] * quoted
             for name, shift in self.systematics.items()
         ]
         if self.systematic_total:
-            rows.append(["total", "", "", str(self.systematic_total)])
-        return Table(f"Systematic shifts of {self.poi}", ["source", "up", "down", "shift"], rows)
+            rows.append(["total", "", "", *[""] * quoted, str(self.systematic_total)])
+        note = "Each is one Asimov fit, with its simulation's error." if self.asimov else ""
+        if cut_short := [name for name, shift in self.systematics.items() if shift.at_bound]:
+            note += f" A bound of {self.poi} cuts these short: {', '.join(cut_short)}."
+        headings = ["source", "up", "down", "shift", *["quoted"] * quoted]
+        return Table(f"Systematic shifts of {self.poi}", headings, rows, note)
 
     def nuisances_table(self) -> Table | None:
         """The nuisance parameters whose pulls are farthest from a unit Gaussian."""

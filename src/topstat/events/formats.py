@@ -42,8 +42,13 @@ class EventFile:
 
 def file_of(source: AnyPath) -> Path:
     """The file in "file.root:tree"."""
+    return file_and_tree(source)[0]
+
+
+def file_and_tree(source: AnyPath) -> tuple[Path, str]:
+    """Both parts of "file.root:tree". The second is empty if there is none."""
     found = _ROOT_SOURCE.fullmatch(os.fspath(source))
-    return Path(found["file"] if found else source)
+    return (Path(found["file"]), found["tree"] or "") if found else (Path(source), "")
 
 
 def is_root(source: AnyPath) -> bool:

@@ -1,7 +1,7 @@
 """Inspecting files of any kind."""
 
 from topstat.errors import InputError, located, unknown_name
-from topstat.events.formats import file_of, is_root, open_root, trees_in
+from topstat.events.formats import file_and_tree, is_root, open_root, trees_in
 from topstat.inspection.findings import Inspection
 from topstat.inspection.histograms import compare_with_data, inspect_histograms
 from topstat.inspection.tables import inspect_table
@@ -16,13 +16,12 @@ def inspect(*sources: AnyPath) -> Inspection:
     """
     found, histograms = Inspection(), {}
     for source in map(str, sources):
-        path = file_of(source)
+        path, part = file_and_tree(source)
         if path.suffix.lower() == ".json":
             from topstat.inspection.models import inspect_json
 
             found += inspect_json(path)
         elif is_root(source):
-            part = "" if source.lower().endswith(path.name.lower()) else source.rpartition(":")[2]
             with located(path), open_root(path) as directory:
                 trees, keys = trees_in(directory), directory.keys(cycle=False)
                 if part and part.strip("/") not in keys:

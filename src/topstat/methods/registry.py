@@ -2,5 +2,6 @@
 
 from topstat.methods.base import Method
 from topstat.methods.surface.method import Surface
+from topstat.methods.template import Template
 
-METHODS: dict[str, type[Method]] = {"surface": Surface}
+METHODS: dict[str, type[Method]] = {"surface": Surface, "template": Template}

@@ -25,6 +25,7 @@ class MethodResult:
     sections: Sequence[Section]
     dataset: Sized | None = None
     measurement: Measurement | None = None
+    tables: Sequence[Table] = ()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,7 +43,8 @@ class AnalysisResult(ShownAsTables):
     def tables(self) -> list[Table]:
         tables = list(self.selection)
         for name, method in self.methods.items():
-            tables += [replace(t, title=f"{name}: {t.title}") for t in method.ensemble.tables()]
+            own = [*method.ensemble.tables(), *method.tables]
+            tables += [replace(table, title=f"{name}: {table.title}") for table in own]
         return [*tables, self.closing_table()]
 
     def closing_table(self) -> Table:

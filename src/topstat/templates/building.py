@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from topstat.arrays import Floats
 from topstat.errors import InputError, located, unknown_name
 from topstat.likelihood.binned.binning import Binning, PhysicalParameter
 from topstat.likelihood.binned.workspace import Workspace
@@ -37,6 +38,11 @@ class Sample:
     _: KW_ONLY
     statistics: bool = True
 
+    @staticmethod
+    def of(given: "Sample | Spectra | Morph") -> "Sample":
+        """Bare histograms stand for a sample with no free factor."""
+        return given if isinstance(given, Sample) else Sample(given)
+
     def factors_in(self, channel: str) -> Sequence[str]:
         """The normfactors' names in one channel."""
         names = self.normfactors
@@ -45,7 +51,7 @@ class Sample:
         return [names] if isinstance(names, str) else names
 
 
-Samples: TypeAlias = Mapping[str, Sample | Spectra]
+Samples: TypeAlias = Mapping[str, Sample | Spectra | Morph]
 
 
 def build_workspace(
@@ -127,11 +133,21 @@ def with_nuisances(
     return spec | {"channels": changed}
 
 
+def with_observations(workspace: Workspace, counts: Mapping[str, Floats]) -> Workspace:
+    """A workspace that was built with Asimov data, with real counts by channel."""
+    assert workspace.binning
+    observations = [{"name": name, "data": each.tolist()} for name, each in counts.items()]
+    measurements = [workspace.spec["measurements"][0] | {"name": "fit"}]
+    provenance = {**workspace.binning.provenance, "observations": "data"}
+    spec = workspace.spec | {"observations": observations, "measurements": measurements}
+    return Workspace(spec, replace(workspace.binning, provenance=provenance))
+
+
 class _Builder:
     """What the forms of a workspace share."""
 
     def __init__(self, samples: Samples, uncertainties: Iterable[Uncertainty | Nuisance]) -> None:
-        self.samples = {n: s if isinstance(s, Sample) else Sample(s) for n, s in samples.items()}
+        self.samples = {name: Sample.of(sample) for name, sample in samples.items()}
         self.nominal: dict[str, dict[str, Histogram]] = {}
         self.morph: tuple[str, Morph] | None = None
         self.first: dict[str, Histogram] = {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from topstat.errors import InputError, located, unknown_name
-from topstat.events.formats import file_of, open_root, refusing_damage
+from topstat.events.formats import file_and_tree, open_root, refusing_damage
 from topstat.storage.files import AnyPath
 from topstat.templates.histogram import Histogram
 
@@ -44,9 +44,8 @@ def open_histograms(path: AnyPath) -> Iterator[HistogramFile]:
 
 def read_histogram(source: AnyPath, axes: Sequence[str] | None = None) -> Histogram:
     """Read "file.root:folder/name". `axes` names the observables."""
-    path = file_of(source)
-    name = str(source).rpartition(":")[2]
-    if file_of(name) == path:
+    path, name = file_and_tree(source)
+    if not name:
         raise InputError(f"{path}: name one of its histograms, as in {path}:NAME")
     with open_histograms(path) as file:
         return file.load(name, axes)

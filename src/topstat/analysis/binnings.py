@@ -1,0 +1,54 @@
+"""Each subsample's bins, where samples are kept as histograms."""
+
+from dataclasses import replace
+
+from topstat.analysis.filling import Filler
+from topstat.analysis.preparation import Preparer
+from topstat.analysis.ready_made import read_channels
+from topstat.analysis.uncertainties import Processes
+from topstat.errors import located
+from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.methods.template import Template
+
+
+def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBinning]:
+    """The method's edges or, where it has none, bins chosen from the samples at the reference."""
+    analysis, stored, binnings = preparer.analysis, _stored(preparer), {}
+    ranges = {name: spec.range for name, spec in analysis.observables.items()}
+    for name in analysis.subsamples:
+        with located(f"methods.template, in subsample {name!r}"):
+            binnings[name] = method.grid(name, ranges, stored.get(name))
+    with located("methods.template"):
+        method.check_names(list(binnings), list(binnings.values()))
+    automatic = [
+        n for n, g in binnings.items() if method.is_automatic(n, g, ready_made=bool(stored))
+    ]
+    if automatic:
+        filled = Filler(preparer, binnings).fill([], every_value=False)
+        members = {n: {n: dict.fromkeys(binnings, s.scale)} for n, s in analysis.samples.items()}
+        nominal = Processes(analysis, filled, members, rates=True).nominal
+        for name in automatic:
+            signal, *backgrounds = (
+                nominal[s][name] for s in (analysis.signal, *analysis.backgrounds)
+            )
+            with located(f"methods.template, in subsample {name!r}"):
+                binnings[name] = method.merged(
+                    name, signal, backgrounds, strength=analysis.parameter.strength
+                )
+    if stored:
+        return binnings
+    return {name: replace(each, cut=analysis.cut_of(name)) for name, each in binnings.items()}
+
+
+def _stored(preparer: Preparer) -> dict[str, ChannelBinning]:
+    """The bins of the first sample that is ready-made histograms, if there is one."""
+    analysis = preparer.analysis
+    for name, spec in analysis.samples.items():
+        if analysis.has_histograms(spec):
+            with located(f"samples.{name}"):
+                (value, files), *_ = analysis.files_of(name).items()
+                found = read_channels(
+                    analysis, preparer.inputs.expand(files)[0], spec, (name, value)
+                )
+            return {channel: histogram.binning for channel, histogram in found.items()}
+    return {}

@@ -1,0 +1,132 @@
+"""Samples kept as events: methods train on one half, and toys are drawn from the other."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from topstat.analysis.filling import Filler
+from topstat.analysis.preparation import Preparer
+from topstat.analysis.rejected import accepted
+from topstat.analysis.samples import Samples
+from topstat.analysis.study import Saved, Study, Trained, prepare_data
+from topstat.analysis.uncertainties import Processes, central_key
+from topstat.analysis.yields import cutflow_table, yields_table
+from topstat.errors import InputError, located
+from topstat.events.table import Events
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.likelihood.unbinned.subsample import ASSIGNED, SIGNAL
+from topstat.methods.base import Method
+from topstat.methods.template import BACKGROUND
+from topstat.plotting.tables import Table
+from topstat.templates.building import with_nuisances, with_observations
+from topstat.templates.nuisances import Nuisance, nuisances_of
+
+
+class EventStudy(Study):
+    """Every method sees the same toys. One with profiled systematics is fitted in bins."""
+
+    def __init__(self, preparer: Preparer) -> None:
+        self._preparer, self._analysis = preparer, preparer.analysis
+        self.samples = samples = Samples(preparer)
+        self._cutflows = {name: each.cutflow for name, each in samples.prepared.items()}
+        spec = self._analysis.data
+        if spec and spec.pseudo is not None:
+            rng = np.random.default_rng(self._analysis.ensemble.seed)
+            pool = samples.pool(spec.pseudo, whole_events=True)
+            self.data = pool.pseudo_data(list(self._analysis.observables), rng)
+        elif spec:
+            with located("data"):
+                prepared = prepare_data(preparer)
+            self.data, self._cutflows["data"] = prepared.events, prepared.cutflow
+        self._systematics = samples.systematics()
+
+    def train(self, name: str, method: Method) -> Trained:
+        samples, workers = self.samples, self._preparer.workers
+        training = samples.simulation(test=False, needs=method.needs)
+        model = method.train(training, workers=workers, label=f"{name}: training")
+        sections = method.sections(model, samples.simulation(test=True, needs=method.needs))
+        data = self.data
+        if data is not None and not model.takes_rejected:
+            data = accepted(data, len(samples.expectations))
+        workspace, nuisances = self._profiled(self._workspace(model, data))
+        files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
+        if isinstance(model, Mixture):
+            files["density.json" if nuisances else "model.json"] = model
+        if nuisances or not isinstance(model, Mixture):
+            model = self._for_prepared_events(workspace)
+        poi = model.parameters.poi_index
+        low, high = model.parameters.lower[poi], model.parameters.upper[poi]
+        return Trained(
+            model=model,
+            # A mixture's binned form may hold over less than all the generated values.
+            sources=[samples.pool(v) for v in samples.points if not nuisances or low <= v <= high],
+            systematics=self._systematics,
+            dataset=None if data is None else model.observed(data),
+            files=files,
+            sections=sections,
+            nuisances=nuisances,
+            noises={each.name: each.noise for each in nuisances},
+        )
+
+    def selection(self) -> list[Table]:
+        expected = {name: each.yields for name, each in self.samples.expectations.items()}
+        seen = None
+        if self.data is not None:
+            counts = np.bincount(self.data[ASSIGNED], minlength=len(expected))[: len(expected)]
+            seen = dict(zip(expected, counts.tolist(), strict=True))
+        pseudo = "data" not in self._cutflows
+        return [cutflow_table(self._cutflows), yields_table(expected, seen, pseudo)]
+
+    def _workspace(self, model: Likelihood, data: Events | None) -> Workspace:
+        if isinstance(model, Mixture):
+            return model.to_workspace(data)
+        assert isinstance(model, BinnedModel)
+        if data is None:
+            return model.workspace
+        binned = self._for_prepared_events(model.workspace)
+        counts = binned.observed(data)[0]
+        return with_observations(
+            model.workspace, {c: counts[b] for c, b in binned.channels.items()}
+        )
+
+    def _profiled(self, workspace: Workspace) -> tuple[Workspace, list[Nuisance]]:
+        """The workspace with the relative changes that each variation makes in its bins."""
+        analysis, names = self._analysis, self._analysis.treated("profiled")
+        if not names:
+            return workspace, []
+        assert workspace.binning
+        for channel in workspace.binning.channels.values():
+            for name in channel.edges.keys() - analysis.observables.keys():
+                raise InputError(
+                    f"its bins are in {name}, which it learns, so variations cannot be filled "
+                    f"into them; make {names[0]} and the other profiled systematics external"
+                )
+        filler = Filler(self._preparer, workspace.binning.channels, training=True)
+        filled = filler.fill(names, every_value=False)
+        members: dict[str, dict[str, dict[str, float]]] = {}
+        for sample in analysis.samples:
+            channels = filled.histograms[central_key(analysis, sample)]
+            members.setdefault(SIGNAL if sample == analysis.signal else BACKGROUND, {})[sample] = {
+                name: each.yields[sample] / (channels[name].total or 1.0)
+                for name, each in self.samples.expectations.items()
+            }
+        processes = Processes(analysis, filled, members, rates=False)
+        nuisances = nuisances_of(processes.uncertainties(names), processes.nominal)
+        spec = with_nuisances(
+            workspace.spec,
+            nuisances,
+            lambda name: SIGNAL if name.startswith(SIGNAL) else BACKGROUND,
+        )
+        return replace(workspace, spec=spec), nuisances
+
+    def _for_prepared_events(self, workspace: Workspace) -> BinnedModel:
+        """Prepared events know their subsample, and may have lost the columns that chose it."""
+        assert workspace.binning
+        channels = {
+            name: replace(workspace.binning.channels[name], cut=f"{ASSIGNED} == {index}")
+            for index, name in enumerate(self._analysis.subsamples)
+        }
+        return replace(workspace, binning=replace(workspace.binning, channels=channels)).model()

@@ -1,0 +1,196 @@
+"""Samples kept as histograms: all the simulation is in the templates, and toys are per bin."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from topstat.analysis.binnings import choose_binnings
+from topstat.analysis.filling import Channels, Filler
+from topstat.analysis.preparation import Prepared, Preparer
+from topstat.analysis.ready_made import check_inputs, read_channels
+from topstat.analysis.study import Saved, Study, Trained, prepare_data
+from topstat.analysis.uncertainties import Processes, central_key
+from topstat.analysis.yields import cutflow_table, yields_table
+from topstat.ensembles.counts import ExpectedCounts
+from topstat.ensembles.shifts import Systematic
+from topstat.ensembles.sources import OwnModel
+from topstat.errors import InputError, located
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.methods.base import Method
+from topstat.methods.morphing_test import leave_one_out, morphing_section
+from topstat.methods.template import Template
+from topstat.plotting.tables import Table
+from topstat.templates.building import STRENGTH_BOUNDS, Sample, build_workspace, build_workspaces
+from topstat.templates.changes import Change, expected_by_channel, transferred
+from topstat.templates.histogram import GROUPS, Histogram
+from topstat.templates.morphing import Morph
+from topstat.templates.noise import Noise, noise_of
+from topstat.templates.nuisances import nuisances_of
+
+
+class HistogramStudy(Study):
+    """Memory and the toys' time depend on the bins, and not on the number of events."""
+
+    def __init__(self, preparer: Preparer, method: Template) -> None:
+        self._preparer, self._analysis = preparer, preparer.analysis
+        analysis, self._method = self._analysis, method
+        check_inputs(analysis)
+        self._filler = Filler(preparer, choose_binnings(preparer, method))
+        self._filled = filled = self._filler.fill(analysis.systematics)
+        self._cutflows = {
+            n: dict(filled.cutflows[n]) for n in analysis.samples if n in filled.cutflows
+        }
+        members: dict[str, dict[str, dict[str, float]]] = {}
+        for name, spec in analysis.samples.items():
+            with located(f"samples.{name}"):
+                Prepared.check_cutflow(self._cutflows.get(name, {}))
+                if central_key(analysis, name) not in filled.histograms:
+                    raise InputError(f"it has no event at {analysis.parameter.reference:g}")
+            factors = dict.fromkeys(analysis.subsamples, spec.scale)
+            members.setdefault(spec.merge or name, {})[name] = factors
+        self._processes = Processes(analysis, filled, members, rates=True)
+        self._signal = analysis.samples[analysis.signal].merge or analysis.signal
+        self._samples = {name: self._sample(name) for name in members}
+        with located("data"):
+            self._observed = self._observations()
+
+    def train(self, name: str, method: Method) -> Trained:
+        analysis, parameter, nominal = (
+            self._analysis,
+            self._analysis.parameter,
+            self._processes.nominal,
+        )
+        profiled = self._processes.uncertainties(analysis.treated("profiled"))
+        nuisances = nuisances_of(profiled, nominal)
+        inputs = self._samples, self._observed, nuisances
+        bounds = parameter.bounds or STRENGTH_BOUNDS
+        workspace = build_workspace(
+            *inputs, poi=parameter.name, start=parameter.reference, bounds=bounds
+        )
+        model = workspace.model()
+        files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
+        external = list(self._external(model))
+        trained = Trained(
+            model=model,
+            sources=[OwnModel({parameter.name: value}) for value in self._points(model)],
+            systematics=[systematic for _, systematic, _ in external],
+            dataset=None if self._observed is None else model.observed(),
+            files=files,
+            sections=[],
+            calibrate=False,
+            nuisances=nuisances,
+            owners={systematic.name: owner for owner, systematic, _ in external},
+            noises={each.name: each.noise for each in nuisances}
+            | {systematic.name: noise for _, systematic, noise in external},
+        )
+        if parameter.strength:
+            return trained
+        for value, each in build_workspaces(*inputs).items():
+            files[f"workspaces/{value:g}.json"] = each
+        test = leave_one_out(self._samples)
+        return replace(
+            trained,
+            sections=[morphing_section(self._samples, analysis.labels, test)],
+            tables=test.tables(),
+            warning="The morphing fails its leave-one-out test." if test.holds is False else "",
+        )
+
+    def selection(self) -> list[Table]:
+        nominal, data = self._processes.nominal, self._analysis.data
+        expected = {
+            channel: {name: each[channel].total for name, each in nominal.items()}
+            for channel in self._analysis.subsamples
+        }
+        seen = None if self._observed is None else {c: h.total for c, h in self._observed.items()}
+        cutflow = [cutflow_table(self._cutflows)] if self._cutflows else []
+        return [*cutflow, yields_table(expected, seen, bool(data and data.pseudo is not None))]
+
+    def _sample(self, process: str) -> Sample:
+        analysis, parameter = self._analysis, self._analysis.parameter
+        specs = [analysis.samples[name] for name in self._processes.members[process]]
+        if any((s.role, s.normfactors) != (specs[0].role, specs[0].normfactors) for s in specs):
+            raise InputError(
+                f"the samples merged into {process} need the same role and normfactors"
+            )
+        factors, histograms = list(specs[0].normfactors), self._processes.nominal[process]
+        statistics = any(spec.statistics for spec in specs)
+        if process != self._signal or parameter.strength:
+            factors += [parameter.name] * (process == self._signal)
+            return Sample(histograms, factors, statistics=statistics)
+        if not self._method.rate and "normfactors" not in specs[0].model_fields_set:
+            factors = [f"{process}_norm"]
+        nodes = {
+            key.value: self._processes.merged(process, {key.sample: channels})
+            for key, channels in self._filled.histograms.items()
+            if key.sample == analysis.signal and key.value is not None
+        }
+        with located(f"samples.{analysis.signal}"):
+            morph = self._method.morph(parameter.name, parameter.reference, nodes)
+        return Sample(morph, factors, statistics=statistics)
+
+    def _observations(self) -> Channels | None:
+        analysis, spec, binnings = self._analysis, self._analysis.data, self._filler.binnings
+        if spec is None:
+            return None
+        if spec.pseudo is not None:
+            return self._pseudo_data(spec.pseudo)
+        if analysis.has_histograms(spec):
+            total: Channels = {}
+            for source in self._preparer.inputs.expand(spec.files or ()):
+                found = read_channels(analysis, source, spec, ("data", None), None, binnings)
+                total = {c: total[c] + each if total else each for c, each in found.items()}
+            return total
+        prepared = prepare_data(self._preparer)
+        self.data, self._cutflows["data"] = prepared.events, prepared.cutflow
+        places = self._filler.place(prepared.events)
+        return {name: place.histogram(with_variances=True) for name, place in places.items()}
+
+    def _pseudo_data(self, truth: float) -> Channels:
+        morph, nominal = self._samples[self._signal].histograms, self._processes.nominal
+        if isinstance(morph, Morph) and truth not in morph.nodes:
+            listed = ", ".join(f"{value:g}" for value in morph.values)
+            raise InputError(f"pseudo: no sample has {truth:g}; the choices are {listed}")
+        signal = (
+            morph.nodes[truth]
+            if isinstance(morph, Morph)
+            else {c: h * truth for c, h in morph.items()}
+        )
+        rng = np.random.default_rng(self._analysis.ensemble.seed)
+        expected = expected_by_channel(nominal | {self._signal: signal})
+        return {
+            name: Histogram(binning, rng.poisson(np.maximum(expected[name], 0)).astype(np.float64))
+            for name, binning in self._filler.binnings.items()
+        }
+
+    def _points(self, model: BinnedModel) -> list[float]:
+        morph, analysis = self._samples[self._signal].histograms, self._analysis
+        inner = morph.values[1:-1] if isinstance(morph, Morph) else []
+        points = sorted({*(analysis.ensemble.points or inner), analysis.parameter.reference})
+        with located("ensemble.points"):
+            for value in points:
+                model.parameters.values({analysis.parameter.name: value})
+        return points
+
+    def _external(self, model: BinnedModel) -> Iterator[tuple[str, Systematic, Noise]]:
+        """Each piece of each external systematic: the model's expectation, changed by it."""
+        analysis, nominal = self._analysis, self._processes.nominal
+        yields = model.yields(model.parameters.start)
+        for uncertainty in self._processes.uncertainties(analysis.treated("external")):
+            spec = analysis.systematics[uncertainty.name]
+            for name, changes in uncertainty.components(nominal).items():
+                sources = [self._source(yields, change) for change in changes]
+                shift = spec.shift(name, sources, self._source(yields, {}))
+                yield uncertainty.name, shift, noise_of(changes, nominal)
+
+    def _source(
+        self, yields: Mapping[str, Mapping[str, np.ndarray]], change: Change
+    ) -> ExpectedCounts:
+        counts = {channel: np.sum(list(each.values()), axis=0) for channel, each in yields.items()}
+        spread = {channel: np.zeros((GROUPS, len(each))) for channel, each in counts.items()}
+        for (process, channel), rows in change.items():
+            own = self._processes.nominal[process][channel].values
+            moved = transferred(rows, own, yields[channel][process])
+            counts[channel] += moved[0]
+            spread[channel] += moved[1:]
+        return ExpectedCounts(counts, spread=spread if change else None)

@@ -1,0 +1,64 @@
+"""Toys drawn bin by bin, at a cost that does not depend on the number of events."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.ensembles.influence import Effects, Influence, Responses
+from topstat.ensembles.sources import Source, Supply
+from topstat.errors import InputError
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+
+
+@dataclass(frozen=True, eq=False)
+class ExpectedCounts(Source):
+    """Poisson counts around `counts`, by channel, at the true values `truth`.
+
+    `spread` is their simulation noise, with a row for each group of events: see `Histogram`.
+    """
+
+    counts: Mapping[str, Floats]
+    truth: Mapping[str, float] = field(default_factory=dict)
+    spread: Mapping[str, Floats] | None = None
+    partners: Sequence["ExpectedCounts"] = ()
+
+    @property
+    def kind(self) -> str:
+        return "simulated histograms, bin by bin"
+
+    def paired_with(self, sources: Sequence[Source]) -> Self:
+        return replace(self, partners=[s for s in sources if isinstance(s, ExpectedCounts)])
+
+    def supply(self, model: Likelihood) -> Supply:
+        if not isinstance(model, BinnedModel):
+            raise InputError("counts in bins can be fitted only by a workspace")
+        truth, means = model.parameters.values(self.truth), self._means(model)
+        shared = np.min([means, *(partner._means(model) for partner in self.partners)], axis=0)
+        asimov = np.hstack([means[None], model.auxiliary(truth, 1, None)])
+
+        def draw(toys: int, rng: np.random.Generator) -> Floats:
+            # What partners share is drawn first, so that its noise cancels between them.
+            auxiliary, size = model.auxiliary(truth, toys, rng), (toys, len(means))
+            counts = rng.poisson(shared, size) + rng.poisson(means - shared, size)
+            return np.hstack([counts, auxiliary])
+
+        influence = Influence()
+        if self.spread is not None:
+            responses = Responses(model, np.arange(model.bins)[None], asimov, truth)
+            error, moves, _ = responses.of(model.parameters.poi_index)
+            changes = np.hstack([self.spread[name] for name in model.channels]) @ (error * moves)
+            influence = Influence(Effects(np.arange(len(changes), dtype=np.uint64), changes))
+        return Supply(truth, draw, lambda: asimov, influence=influence)
+
+    def _means(self, model: BinnedModel) -> Floats:
+        for name, bins in model.channels.items():
+            if (found := len(self.counts.get(name, ()))) != bins.stop - bins.start:
+                raise InputError(
+                    f"the model's channel {name!r} has {bins.stop - bins.start} bins, but the "
+                    f"source has {found or 'no such channel'}"
+                )
+        return np.maximum(np.concatenate([self.counts[name] for name in model.channels]), 0.0)

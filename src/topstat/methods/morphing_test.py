@@ -1,0 +1,144 @@
+"""Whether a morphing holds: each generated value, fitted with the morphing of the others."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import chdtrc
+
+from topstat.ensembles.asimov import asimov_fits
+from topstat.ensembles.counts import ExpectedCounts
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.toys import Point
+from topstat.errors import InputError
+from topstat.plotting.morphing import plot_morphing
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
+from topstat.templates.building import Sample, Samples, build_workspace
+from topstat.templates.changes import spread_of
+from topstat.templates.histogram import GROUPS, Histogram
+from topstat.templates.morphing import Morph
+
+_ERRORS_ALLOWED = 3.0
+# A bias below this share of the statistical error is harmless, however significant.
+_HARMLESS = 0.1
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    """The `bias` of the fit to one value's histograms, beside the fit's statistical `error`.
+
+    `chi2` compares those histograms with the morphing, within their simulation's errors.
+    """
+
+    value: float
+    bias: Estimate
+    error: float
+    chi2: float
+    bins: int
+
+    @property
+    def holds(self) -> bool:
+        """Whether the bias is insignificant, or negligible."""
+        return abs(self.bias.value) <= max(
+            _ERRORS_ALLOWED * self.bias.error, _HARMLESS * self.error
+        )
+
+
+@dataclass(frozen=True, repr=False)
+class MorphingTest(ShownAsTables):
+    """`points` is empty if there are too few generated values to leave one out."""
+
+    parameter: str
+    points: list[LeftOut]
+
+    @property
+    def holds(self) -> bool | None:
+        """Whether every point holds; None if there is none."""
+        return all(point.holds for point in self.points) if self.points else None
+
+    def tables(self) -> list[Table]:
+        rows = [
+            [
+                f"{point.value:g}",
+                with_error(point.bias.value, point.bias.error, signed=True),
+                f"{point.error:.3g}",
+                f"{point.chi2:.0f}/{point.bins}" if point.bins else MISSING,
+                f"{chdtrc(point.bins, point.chi2):.2g}" if point.bins else MISSING,
+            ]
+            for point in self.points
+        ]
+        note = {
+            True: "The morphing holds: every bias is within three errors, or negligible.",
+            False: "The morphing does NOT hold: make it quadratic, or narrow the generated values.",
+            None: "The morphing is untested: it needs one more generated value than it has terms.",
+        }[self.holds]
+        headings = [self.parameter, "bias", "statistical error", "χ²/bins", "p"]
+        return [Table("Each value left out of the morphing", headings, rows, note)]
+
+
+def leave_one_out(samples: Samples) -> MorphingTest:
+    """Fit each inner value's histograms with the others' morphing, and no systematics."""
+    name, morph = _morphed(samples)
+    bare = {n: replace(Sample.of(sample), statistics=False) for n, sample in samples.items()}
+    points = []
+    for value in morph.values[1:-1] if len(morph.values) > morph.degree + 1 else ():
+        others = morph.without(value)
+        model = build_workspace(bare | {name: replace(bare[name], histograms=others)}).model()
+        truth = {morph.parameter: value}
+        expected, predicted = model.expected(model.parameters.values(truth)), others.at(value)
+        misses = {c: each + predicted[c] * -1 for c, each in morph.nodes[value].items()}
+        counts = {c: expected[bins].copy() for c, bins in model.channels.items()}
+        spread = {c: np.zeros((GROUPS, len(each))) for c, each in counts.items()}
+        for channel, miss in misses.items():
+            counts[channel] += miss.values
+            if miss.variances is not None:
+                spread[channel] += spread_of(miss, channel)
+        ((fit, _),) = asimov_fits([Point(model, ExpectedCounts(counts, truth, spread))])
+        bias = fit.median.scaled(1.0, origin=value)
+        points.append(LeftOut(value, bias, fit.error, *_chi2(misses)))
+    return MorphingTest(morph.parameter, points)
+
+
+def morphing_section(
+    samples: Samples, labels: Mapping[str, str], test: MorphingTest | None = None
+) -> Section:
+    """The report's view of the morphing."""
+    _, morph = _morphed(samples)
+    shown = [value for value in morph.values if value != morph.reference]
+    shown, centre = shown[:1] + shown[1:][-1:], morph.at(morph.reference)
+    panels = []
+    for channel, histogram in centre.items():
+        (observable, edges), *more = histogram.binning.edges.items()
+        if more:
+            observable, edges = "bin", np.arange(len(histogram.values) + 1.0)
+        curves = {}
+        for value in shown:
+            node = morph.nodes[value][channel]
+            errors = 0 * node.values if node.variances is None else np.sqrt(node.variances)
+            rows = np.array([node.values, errors, morph.at(value)[channel].values])
+            ratios = rows / np.where(histogram.values > 0, histogram.values, np.nan)
+            curves[f"{morph.parameter} = {value:g}"] = ratios
+        label = labels.get(observable, observable)
+        panels.append(partial(plot_morphing, edges, curves, label, title=channel))
+    caption = "The outermost samples (points) and the morphing (lines), over that at the reference."
+    plot = Plot.grid("morphing", caption, panels, min(max(len(panels), 2), 4))
+    return Section("Morphing", "", [plot, *(test or leave_one_out(samples)).tables()])
+
+
+def _morphed(samples: Samples) -> tuple[str, Morph]:
+    for name, sample in samples.items():
+        given = Sample.of(sample).histograms
+        if isinstance(given, Morph):
+            return name, given
+    raise InputError("no sample is a Morph")
+
+
+def _chi2(misses: Mapping[str, Histogram]) -> tuple[float, int]:
+    terms = [
+        miss.values[miss.variances > 0] ** 2 / miss.variances[miss.variances > 0]
+        for miss in misses.values()
+        if miss.variances is not None
+    ]
+    return float(sum(map(np.sum, terms))), sum(map(len, terms))
