@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from topstat.analysis.filling import Filler
+from topstat.analysis.in_situ import InSitu
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.rejected import accepted
 from topstat.analysis.samples import Samples
@@ -48,6 +49,12 @@ class EventStudy(Study):
         training = samples.simulation(test=False, needs=method.needs)
         model = method.train(training, workers=workers, label=f"{name}: training")
         sections = method.sections(model, samples.simulation(test=True, needs=method.needs))
+        systematics = self._systematics
+        if self._analysis.in_situ and name in self._analysis.in_situ.methods:
+            in_situ = InSitu(self._analysis, samples)
+            model = in_situ.extend(model, training, method.needs)
+            sections.append(in_situ.section(model, systematics, workers))
+            systematics = in_situ.counted_once(systematics)
         data = self.data
         if data is not None and not model.takes_rejected:
             data = accepted(data, len(samples.expectations))
@@ -63,7 +70,7 @@ class EventStudy(Study):
             model=model,
             # A mixture's binned form may hold over less than all the generated values.
             sources=[samples.pool(v) for v in samples.points if not nuisances or low <= v <= high],
-            systematics=self._systematics,
+            systematics=systematics,
             dataset=None if data is None else model.observed(data),
             files=files,
             sections=sections,

@@ -57,6 +57,16 @@ class Samples:
         """The test half, or the training half, as a method with these needs takes it."""
         return self._simulation(self._test if test else self._training, needs or Needs())
 
+    def varied_training(self, systematic: str, variation: Variation, needs: Needs) -> Simulation:
+        """The training half's own events, under one side of a systematic."""
+        half = dict(self._training)
+        for name in self._analysis.varied_samples(systematic):
+            if variation.needs_selection:
+                raw, spec = self._split(self._raw[name])[0], self._analysis.samples[name]
+                half[name] = self._preparer.prepare(raw, spec, variation).events
+            half[name] = reweigh(half[name], variation)
+        return self._simulation(half, needs)
+
     def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
         analysis, parts = self._analysis, []
         half = half if needs.whole_events else {n: _flat(events) for n, events in half.items()}

@@ -155,6 +155,28 @@ class EnsembleSpec(Settings):
         return changes
 
 
+class InSituSpec(Settings):
+    """A systematic that `methods` fit as a second parameter. `prior` is by default its own size."""
+
+    systematic: str
+    prior: PositiveFloat | Literal["free"] | None = None
+    methods: Names = ["surface"]
+
+    def check(self, analysis: "Analysis") -> None:
+        """Refuse a systematic or a method that cannot serve."""
+        if self.systematic not in analysis.systematics:
+            raise unknown_name("systematic", self.systematic, analysis.systematics)
+        for name in set(self.methods) - set(METHODS):
+            raise unknown_name("method", name, METHODS)
+        spec = analysis.systematics[self.systematic]
+        plain = not (spec.reference or spec.confidence or spec.treatment == "profiled")
+        if not (spec.up and spec.down and plain) or any(s.files or s.tree for s in spec.sides):
+            raise InputError(
+                f"{self.systematic} needs an up and a down side that change the samples' own "
+                "events, and no reference, confidence or treatment"
+            )
+
+
 class Analysis(Settings):
     """The whole file."""
 
@@ -172,6 +194,7 @@ class Analysis(Settings):
     ensemble: EnsembleSpec = EnsembleSpec()
     systematics: dict[str, SystematicSpec] = {}
     systematic_defaults: dict[str, Any] = {}
+    in_situ: InSituSpec | None = None
     data: DataSpec | None = None
 
     @model_validator(mode="before")
@@ -198,6 +221,9 @@ class Analysis(Settings):
         for name in self.systematics:
             with located(f"systematics.{name}"):
                 self.varied_samples(name)
+        if self.in_situ:
+            with located("in_situ"):
+                self.in_situ.check(self)
         if self.extended and self.ensemble.counts not in (None, "poisson"):
             raise InputError('ensemble.counts: an extended likelihood needs "poisson" counts')
         if not self.observables and not all(map(self.has_histograms, self.samples.values())):
@@ -291,11 +317,11 @@ class Analysis(Settings):
         labels = {each: spec.label or each for each, spec in self.observables.items()}
         return labels | {name: name + f" [{unit}]" * bool(unit)}
 
-    def cut_of(self, subsample: str, *, rejected: bool = False) -> str:
+    def cut_of(self, subsample: str, *, rejected: bool = False) -> str | None:
         """A subsample's whole selection, or that which its `rejected` events pass too."""
         shared = self.selection.cuts if rejected else self.cuts()
         cuts = filter(None, [*shared, self.subsamples[subsample].cut])
-        return " and ".join(f"({cut})" for cut in cuts)
+        return " and ".join(f"({cut})" for cut in cuts) or None
 
     def cuts(self) -> list[str]:
         """The cuts that all subsamples share: the selection, the fit's, and the ranges."""

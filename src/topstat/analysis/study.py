@@ -70,6 +70,7 @@ def draws_bins(analysis: Analysis, methods: Sequence[str]) -> bool:
     plan = analysis.ensemble
     keys = {f"the method {name}": name != "template" for name in methods}
     keys["ensemble.draw"] = plan.draw == "events"
+    keys["in_situ"] = analysis.in_situ is not None
     keys["ensemble.counts"] = plan.counts not in (None, "poisson")
     for name, part in analysis.subsamples.items():
         keys[f"subsamples.{name}.events"] = part.events is not None

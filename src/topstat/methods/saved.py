@@ -5,10 +5,14 @@ from typing import Any
 
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.stored import Readers, StoredMixture
+from topstat.methods.full_event.ratio import EventRatio
+from topstat.methods.in_situ.tilted import Tilted
 from topstat.methods.ratios import Ratio
 from topstat.methods.surface.neural import NeuralSurface
 
-DENSITIES: Readers = {kind.__name__: kind.from_dict for kind in (NeuralSurface, Ratio)}
+DENSITIES: Readers = {
+    kind.__name__: kind.from_dict for kind in (NeuralSurface, Ratio, EventRatio, Tilted)
+}
 
 
 def read_mixture(content: Mapping[str, Any]) -> Mixture:

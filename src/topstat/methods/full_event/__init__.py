@@ -1,0 +1,1 @@
+"""A per-event likelihood, learned from everything that an event offers."""

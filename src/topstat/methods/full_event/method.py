@@ -1,0 +1,139 @@
+"""The method `full-event`."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from topstat.arrays import Floats
+from topstat.errors import InputError, located
+from topstat.events.identity import uniform
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.unbinned.density import Axis
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.methods.base import Method, Needs, Simulation
+from topstat.methods.densities import mixture_of
+from topstat.methods.exhibits import density_sections
+from topstat.methods.full_event.calibration import Correction, HeldOut, calibrate
+from topstat.methods.full_event.examples import Process, TrainingSet, generated_values
+from topstat.methods.full_event.network import Network
+from topstat.methods.full_event.ratio import EventRatio, Reader
+from topstat.methods.full_event.training import train
+from topstat.methods.ratios import Ratio
+from topstat.parallel import map_blocks
+from topstat.plotting.sections import Section
+
+_FOLD_STREAM = 5
+# No peak is narrower than this many steps of the grid, or of the generated values.
+_NARROWEST_PEAK = 1.2
+
+
+class FullEvent(Method):
+    """Networks that give each event's likelihood ratio, from all its jet assignments.
+
+    With no kinematic fit, or if `observables` are named, they see the observables instead.
+    `inputs` are further columns. Each network leaves out its own share of the training events,
+    on which the result is calibrated.
+    """
+
+    inputs: list[str] = []
+    rejected: bool = True
+    networks: Annotated[int, Field(ge=2)] = 4
+    hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [96, 48]
+    epochs: PositiveInt = 12
+    nodes: Annotated[int, Field(ge=4)] = 23
+    random_state: NonNegativeInt = 0
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(self.rejected, frozenset(self.inputs), whole_events=self.observables is None)
+
+    def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
+        reader = self._reader(training)
+        data = TrainingSet.of(training, reader, workers)
+        networks, held_out = self._cross_fit(data, reader, workers, label)
+        ratios = [
+            EventRatio(
+                reader,
+                data.scaling,
+                [data.specialised(network, index) for network in networks],
+                _correction(training, index, data, reader, held_out),
+            )
+            for index in range(len(training.subsamples))
+        ]
+
+        def summarise(process: Process) -> Ratio:
+            ratio = ratios[process.subsample]
+            logs = ratio.correction(held_out[process.rows])
+            with located(f"subsample {training.subsamples[process.subsample].name!r}"):
+                return Ratio.learn(ratio, process.events, logs, signal=process.signal)
+
+        learned = map_blocks(summarise, data.processes, workers=workers, label=f"{label} summaries")
+        found = {(p.subsample, p.signal): r for p, r in zip(data.processes, learned, strict=True)}
+        pairs = [(found[index, True], found.get((index, False))) for index in range(len(ratios))]
+        return mixture_of(training, pairs)
+
+    def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
+        assert isinstance(model, Mixture)
+        return density_sections(model, test)
+
+    def _reader(self, training: Simulation) -> Reader:
+        if training.parameter in self.inputs:
+            raise InputError(f"inputs: {training.parameter!r} is what is measured; leave it out")
+        low, high = generated_values(training)[[0, -1]].tolist()
+        axis = Axis(training.parameter, low, high, self.nodes, training.reference)
+        signal = training.subsamples[0].signal
+        if self.observables or "solution_chi2" not in signal:
+            columns = dict.fromkeys([*self.ranges(training), *self.inputs])
+            return Reader(axis, tuple(columns), assignments=False)
+        if not low <= np.median(signal.numbers("mrec")) <= high:
+            raise InputError(
+                f"the fitted masses lie outside {axis.name} = {low:g} to {high:g}; for a parameter "
+                "other than the top mass in GeV, name the observables to use"
+            )
+        return Reader(axis, tuple(self.inputs), assignments=True)
+
+    def _cross_fit(
+        self, data: TrainingSet, reader: Reader, workers: int | None, label: str
+    ) -> tuple[list[Network], Floats]:
+        """The networks, and each example's curve from the one that did not see it."""
+        examples, nodes = data.examples, reader.scaled(reader.axis.nodes)
+        identifiers = np.concatenate([process.events.identifiers for process in data.processes])
+        folds = (uniform(identifiers, _FOLD_STREAM) * self.networks).astype(np.int64)
+        step = max(np.diff(nodes).max(), np.median(np.diff(examples.values)))
+        held_out = np.empty((len(folds), len(nodes)), dtype=np.float32)
+
+        def learn(fold: int) -> Network:
+            network = train(
+                examples,
+                np.flatnonzero(folds != fold),
+                hidden=self.hidden,
+                sharpest=1 / (_NARROWEST_PEAK * float(step)),
+                epochs=self.epochs,
+                rng=np.random.default_rng([self.random_state, fold]),
+            )
+            unseen = np.flatnonzero(folds == fold)
+            held_out[unseen] = network.log_ratios(examples.candidates.take(unseen), nodes)
+            return network
+
+        return map_blocks(learn, range(self.networks), workers=workers, label=label), held_out
+
+
+def _correction(
+    training: Simulation, index: int, data: TrainingSet, reader: Reader, held_out: Floats
+) -> Correction:
+    part = training.subsamples[index]
+    signal, *backgrounds = (each for each in data.processes if each.subsample == index)
+    present, places = np.unique(data.examples.classes[signal.rows], return_inverse=True)
+    values, fraction = data.generated[present], part.background_fraction.value
+    odds = np.full(len(values), fraction / (1 - fraction) if backgrounds else 0.0)
+    if part.acceptance is not None:
+        odds *= part.acceptance(np.array(training.reference)) / part.acceptance(values)
+    others = [HeldOut(held_out[each.rows], each.events.weights) for each in backgrounds]
+    return calibrate(
+        reader.scaled(reader.axis.nodes).astype(np.float64),
+        reader.scaled(values).astype(np.float64),
+        HeldOut(held_out[signal.rows], signal.events.weights, places),
+        others[0] if others else None,
+        odds,
+    )

@@ -1,0 +1,61 @@
+"""The total error against the width of the second parameter's prior."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from topstat.arrays import Floats
+from topstat.likelihood.evaluator import Evaluator
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.plotting.axes import axes_or_current, colour, plain
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Precision:
+    """What Asimov data alone say of a mixture's two parameters, θ and k.
+
+    `held` is θ's error with k held, `slope` the shift of that fit for a unit change in the
+    true k, and `scale` the error on k with no prior.
+    """
+
+    held: float
+    slope: float
+    scale: float
+
+    @classmethod
+    def of(cls, model: Mixture) -> Self:
+        """From the likelihood's curvature at its starting values, with the fractions fitted."""
+        parameters, second = model.parameters, model.axes[1].name
+        curvature = Evaluator(model, model.asimov(parameters.start)).hessian(parameters.start) / 2
+        if second in model.priors and (prior := model.priors[second].error):
+            curvature[1, 1] -= prior**-2
+        free = ~parameters.fixed
+        free[:2] = True
+        (first, both), (_, scale) = np.linalg.inv(curvature[np.ix_(free, free)])[:2, :2].tolist()
+        return cls((first - both**2 / scale) ** 0.5, -both / scale, scale**0.5)
+
+    def in_situ(self, priors: ArrayLike) -> Floats:
+        """θ's total error, with k fitted under priors of these widths."""
+        widths = np.asarray(priors, dtype=np.float64)
+        return self.external(self.scale * np.sin(np.arctan2(widths, self.scale)))
+
+    def external(self, priors: ArrayLike) -> Floats:
+        """θ's total error, with k held and its shift added in quadrature."""
+        return np.hypot(self.held, self.slope * np.asarray(priors, dtype=np.float64))
+
+    def plot(
+        self, widest: float, labels: tuple[str, str], *, ax: "Axes | None" = None
+    ) -> list["Artist"]:
+        """Both total errors, for priors up to `widest`."""
+        ax, priors = axes_or_current(ax), np.linspace(0, widest, 100)
+        lines = ax.plot(priors, self.external(priors), "--", color=colour(1), label="external")
+        lines += ax.plot(priors, self.in_situ(priors), color=colour(0), label="in situ")
+        ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]), xlim=(0, widest), ylim=(0, None))
+        ax.legend(frameon=False, fontsize="small")
+        return list(lines)

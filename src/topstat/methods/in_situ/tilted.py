@@ -1,0 +1,165 @@
+"""A density that depends on a second parameter k, through a smooth tilt of its shape:
+
+    p(x | θ, k) ∝ p(x | θ) · exp asinh[(k − k₀) g(x, θ)]
+
+The asinh keeps a sparse tail from growing exponentially far from k₀.
+"""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+from scipy.special import softmax
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.likelihood.unbinned.stored import StoredDensity
+from topstat.storage.settings import Settings
+
+# Along each observable, by the number of observables.
+BUMPS = {1: 9, 2: 6, 3: 4}
+_OUTERMOST_BUMP = 0.8
+_SOBOL_EXPONENT = 14
+
+
+class Trend(Settings):
+    """An observable's mean, `centre` + `slope` × u, and its spread. u is ±1 at θ's ends."""
+
+    name: str
+    centre: float
+    slope: float
+    width: pydantic.PositiveFloat
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The functions of which g is a sum: bumps that follow the observables' means, and u × each."""
+
+    axis: Axis
+    trends: tuple[Trend, ...]
+
+    @classmethod
+    def around(cls, events: Events, axis: Axis, observables: list[str]) -> Self:
+        """The basis that covers these signal events."""
+        if len(observables) not in BUMPS:
+            raise InputError(
+                f"an in-situ fit takes 1 to {max(BUMPS)} observables, not {len(observables)}"
+            )
+        u, trends = cls(axis, ()).scaled(events.numbers(axis.name)), []
+        for name in observables:
+            slope, centre = np.polyfit(u, events.numbers(name), 1)
+            low, high = np.quantile(events.numbers(name) - centre - slope * u, [0.16, 0.84])
+            trends.append(Trend(name=name, centre=centre, slope=slope, width=(high - low) / 2 or 1))
+        return cls(axis, tuple(trends))
+
+    @property
+    def size(self) -> int:
+        """The number of functions."""
+        return 2 * BUMPS.get(len(self.trends), 0) ** len(self.trends)
+
+    def scaled(self, value: Any) -> Any:
+        """u, from θ."""
+        return (2 * value - self.axis.low - self.axis.high) / (self.axis.high - self.axis.low)
+
+    def __call__(self, events: Events, value: float) -> Floats:
+        """The functions at one θ, with a row per event."""
+        products = np.broadcast_to([1, self.scaled(value)], (len(events), 2))
+        for bumps in self._bumps(events, value):
+            products = np.einsum("ei,je->eij", products, bumps).reshape(len(events), -1)
+        return products
+
+    def sum(self, events: Events, value: float, coefficients: Floats) -> Floats:
+        """The functions times `coefficients`, without forming their products."""
+        first, *others = self._bumps(events, value)
+        total = np.dot([1, self.scaled(value)], coefficients.reshape(2, -1))
+        total = total.reshape(len(first), -1).T @ first
+        for bumps in others:
+            by_bump = total.reshape(len(bumps), len(total) // len(bumps), len(events))
+            total = np.einsum("ire,ie->re", by_bump, bumps)
+        return total[0]
+
+    def _bumps(self, events: Events, value: float) -> list[Floats]:
+        places = np.linspace(-_OUTERMOST_BUMP, _OUTERMOST_BUMP, BUMPS[len(self.trends)])
+        found = []
+        for trend in self.trends:
+            offsets = events.numbers(trend.name) - trend.centre - trend.slope * self.scaled(value)
+            distances = (np.tanh(offsets / (2 * trend.width)) - places[:, None]) / np.diff(places)[
+                0
+            ]
+            found.append(np.exp(-(distances**2) / 2))
+        return found
+
+
+class _Saved(Settings):
+    base: StoredDensity
+    axis: Axis
+    trends: tuple[Trend, ...]
+    coefficients: list[float]
+
+
+@dataclass(frozen=True, eq=False)
+class Tilted(Density):
+    """`base` at the second `axis`'s reference, and normalised at every node of both axes."""
+
+    base: Density
+    axis: Axis
+    basis: Basis
+    coefficients: Floats
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (*self.base.axes, self.axis)
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return self.base.ranges
+
+    def log_density(self, events: Events) -> Floats:
+        means, log_norms = self._integrals
+        tilts = self._tilts(self._slopes(events) - means)
+        return self.base.log_density(events)[:, :, None] + tilts - log_norms
+
+    def _slopes(self, events: Events) -> Floats:
+        nodes = self.basis.axis.nodes
+        return np.column_stack([self.basis.sum(events, v, self.coefficients) for v in nodes])
+
+    def _tilts(self, slopes: Floats) -> Floats:
+        return np.arcsinh(np.multiply.outer(slopes, self.axis.nodes - self.axis.reference))
+
+    @cached_property
+    def _integrals(self) -> tuple[Floats, Floats]:
+        """The mean of g, which is taken from it, and each node's log-norm, from Sobol points."""
+        from scipy.stats import qmc
+
+        low, high = np.array(list(self.ranges.values())).T
+        unit = qmc.Sobol(len(low), rng=0).random_base2(_SOBOL_EXPONENT + len(low) - 1)
+        points = Events(dict(zip(self.ranges, (low + (high - low) * unit).T, strict=True)))
+        shares, slopes = softmax(self.base.log_density(points), axis=0), self._slopes(points)
+        means = np.sum(shares * slopes, axis=0)
+        return means, np.log(np.einsum("en,enk->nk", shares, np.exp(self._tilts(slopes - means))))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "base": StoredDensity.of(self.base),
+            "axis": asdict(self.axis),
+            "trends": [trend.model_dump() for trend in self.basis.trends],
+            "coefficients": self.coefficients.tolist(),
+        }
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        from topstat.methods.saved import DENSITIES
+
+        saved = _Saved.from_dict(content)
+        base = saved.base.read(DENSITIES)
+        if len(base.axes) == 1 and {trend.name for trend in saved.trends} == set(base.ranges):
+            basis = Basis(base.axes[0], saved.trends)
+            if 0 < basis.size == len(saved.coefficients):
+                return cls(base, saved.axis, basis, np.array(saved.coefficients))
+        raise InputError("the tilt does not match its density; train and save the model again")
