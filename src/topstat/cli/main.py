@@ -5,12 +5,23 @@ import sys
 import typer
 
 from topstat.cli.analysis import demo, init, run
+from topstat.cli.breakdown import breakdown
+from topstat.cli.cls import cls
+from topstat.cli.correlations import correlations
 from topstat.cli.ensemble import ensemble
 from topstat.cli.fit import fit
 from topstat.cli.inspect import inspect
+from topstat.cli.gof import gof
+from topstat.cli.interval import interval
+from topstat.cli.limit import limit
+from topstat.cli.pulls import pulls
+from topstat.cli.ranking import ranking
 from topstat.cli.reconstruct import reconstruct
 from topstat.cli.report import report
+from topstat.cli.scan import scan
+from topstat.cli.significance import significance
 from topstat.cli.simulate import simulate
+from topstat.cli.yields import yields
 from topstat.errors import InputError
 
 app = typer.Typer(
@@ -33,6 +44,17 @@ app.command()(run)
 app.command()(inspect)
 app.command()(reconstruct)
 app.command()(fit)
+app.command()(interval)
+app.command()(scan)
+app.command()(pulls)
+app.command()(correlations)
+app.command()(ranking)
+app.command()(breakdown)
+app.command()(yields)
+app.command()(gof)
+app.command()(significance)
+app.command()(cls)
+app.command()(limit)
 app.command()(ensemble)
 app.command()(report)
 app.command()(simulate)

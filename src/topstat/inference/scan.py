@@ -1,42 +1,143 @@
-"""Profile-likelihood scans."""
+"""Profile-likelihood scans, in one and two dimensions."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from topstat.arrays import Floats
-from topstat.fitting.batch import fit_batch
+from topstat.ensembles.estimates import ONE_SIGMA
+from topstat.errors import InputError
+from topstat.inference.profile import Profile, floating
+from topstat.inference.results import Result, check_level, number, sentences
 from topstat.likelihood.base import Likelihood
-from topstat.plotting.scan import plot_scan
+from topstat.plotting.scan import plot_contours, plot_scan
+from topstat.plotting.tables import Table
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-_POINTS = 41
 _SIGMAS = 3.0
+_LEVELS = (ONE_SIGMA, 0.95)
 
 
-@dataclass(frozen=True, eq=False)
-class Scan:
-    """The rise of −2 ln L at each value of a parameter, with the others fitted."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Result):
+    """The rise of −2 ln L at each value of a parameter, with the others fitted; NaN if failed."""
 
     parameter: str
+    best: float
     values: Floats
     rises: Floats
+
+    def tables(self) -> list[Table]:
+        pairs = zip(self.values, self.rises, strict=True)
+        rows = [[f"{value:z.6g}", number(round(rise, 4))] for value, rise in pairs]
+        note = sentences([f"The best fit is at {self.best:z.6g}.", _failures(self.rises)])
+        return [Table("Profile likelihood", [self.parameter, "−2 Δ ln L"], rows, note)]
 
     def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """The curve, with the 1σ and 2σ levels."""
         return plot_scan(self.values, self.rises, self.parameter, ax=ax)
 
 
-def scan(model: Likelihood, data: Any = None, parameter: str | None = None) -> Scan:
-    """Profile a parameter, by default the POI, over three standard deviations."""
-    dataset, parameters = model.as_dataset(data), model.parameters
-    name = parameter or parameters.names[parameters.poi_index]
-    best = fit_batch(model.with_parameters(parameters.with_poi(name)), dataset, level=_SIGMAS)
-    values = np.linspace(best.lower[0], best.upper[0], _POINTS)
-    held = (model.with_parameters(parameters.with_fixed({name: value})) for value in values)
-    minima = [fit_batch(each, dataset, errors="none", start=best.values[0]) for each in held]
-    return Scan(name, values, np.array([fits.twice_nll[0] for fits in minima]) - best.twice_nll[0])
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan2D(Result):
+    """`rises[i, j]` is the rise of −2 ln L at `x[i]` and `y[j]`, or NaN if that fit failed."""
+
+    parameters: tuple[str, str]
+    best: tuple[float, float]
+    x: Floats
+    y: Floats
+    rises: Floats
+
+    def contours(self, cl: float = ONE_SIGMA) -> list[Floats]:
+        """The edge of the region at this confidence level, as lines of (x, y) points."""
+        from contourpy import contour_generator
+
+        check_level(cl)
+        # The root of the rise is nearly linear between grid points, and the rise is not.
+        generator = contour_generator(self.x, self.y, np.sqrt(self.rises.T), line_type="Separate")
+        return [np.asarray(line) for line in generator.lines(math.sqrt(-2 * math.log1p(-cl)))]
+
+    def to_dict(self) -> dict[str, Any]:
+        contours = [{"cl": cl, "lines": [c.tolist() for c in self.contours(cl)]} for cl in _LEVELS]
+        return {**super().to_dict(), "contours": contours}
+
+    def tables(self) -> list[Table]:
+        rows = [["best fit", *map(number, self.best)]]
+        for cl in _LEVELS:
+            lines = self.contours(cl) or [np.full((1, 2), math.nan)]
+            ranges = [f"{number(v.min())} to {number(v.max())}" for v in np.vstack(lines).T]
+            rows.append([f"{cl:.0%} contour", *ranges])
+        note = sentences(
+            [f"The grid has {len(self.x)} × {len(self.y)} points.", _failures(self.rises)]
+        )
+        return [Table("Profile likelihood", ["", *self.parameters], rows, note)]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """The best fit, and the 68% and 95% contours."""
+        contours = {f"{cl:.0%}": self.contours(cl) for cl in _LEVELS}
+        return plot_contours(contours, self.best, self.parameters, (self.x, self.y), ax=ax)
+
+
+def scan(
+    model: Likelihood,
+    data: Any = None,
+    parameter: str | None = None,
+    *,
+    values: ArrayLike | None = None,
+    points: int = 41,
+) -> Scan:
+    """Profile a parameter, by default the POI, at `values` or over three standard deviations."""
+    name = floating(model, parameter)
+    profile = Profile(model, data)
+
+    def compute() -> Scan:
+        grid = _grid(profile, name, values, points)
+        rises = [profile.rise(profile.held({name: value})) for value in grid]
+        return Scan(name, profile.value(name), grid, np.array(rises))
+
+    return profile.settled(compute)
+
+
+def scan_2d(
+    model: Likelihood,
+    data: Any = None,
+    *,
+    x: str | None = None,
+    y: str,
+    x_values: ArrayLike | None = None,
+    y_values: ArrayLike | None = None,
+    points: int = 25,
+) -> Scan2D:
+    """Profile two parameters on a grid. `x` is by default the POI."""
+    first, second = floating(model, x), floating(model, y)
+    if first == second:
+        raise InputError(f"a two-dimensional scan needs two parameters, but both are {first}")
+    profile = Profile(model, data)
+
+    def compute() -> Scan2D:
+        xs, ys = _grid(profile, first, x_values, points), _grid(profile, second, y_values, points)
+        rises = [[profile.rise(profile.held({first: a, second: b})) for b in ys] for a in xs]
+        best = profile.value(first), profile.value(second)
+        return Scan2D((first, second), best, xs, ys, np.array(rises))
+
+    return profile.settled(compute)
+
+
+def _grid(profile: Profile, name: str, values: ArrayLike | None, points: int) -> Floats:
+    if values is None:
+        values = np.linspace(*profile.span(name, _SIGMAS), max(points, 0))
+    grid = np.unique(np.asarray(values, dtype=np.float64))
+    if len(grid) < 2:
+        raise InputError(f"a scan needs two or more different values of {name}")
+    return grid
+
+
+def _failures(rises: Floats) -> str:
+    failed = np.count_nonzero(np.isnan(rises))
+    return f"{failed} of {rises.size} fits failed." if failed else ""

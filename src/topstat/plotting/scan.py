@@ -1,5 +1,6 @@
 """Likelihood curves."""
 
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from topstat.arrays import Floats
@@ -19,3 +20,23 @@ def plot_scan(
     curve = ax.plot(values, rises, color=colour(0))
     ax.set(xlabel=plain(label), ylabel="−2 Δ ln L", xlim=values[[0, -1]], ylim=(0, None))
     return [*levels, *curve]
+
+
+def plot_contours(
+    contours: Mapping[str, Sequence[Floats]],
+    best: tuple[float, float],
+    labels: tuple[str, str],
+    grid: tuple[Floats, Floats],
+    *,
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """The best fit and each named contour, which is a list of lines of (x, y) points."""
+    ax = axes_or_current(ax)
+    artists: list[Artist] = [*ax.plot(*best, "k+", label="best fit")]
+    for index, (name, lines) in enumerate(contours.items()):
+        for k, line in enumerate(lines):
+            artists += ax.plot(*line.T, color=colour(index), label=None if k else name)
+    x, y = grid
+    ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]), xlim=x[[0, -1]], ylim=y[[0, -1]])
+    ax.legend(fontsize="small", frameon=False)
+    return artists

@@ -1,0 +1,34 @@
+"""topstat breakdown"""
+
+from functools import partial
+from typing import Annotated
+
+from typer import Option
+
+from topstat.cli.inference import Plot, show
+from topstat.cli.options import Asimov, Data, Json, ModelOptions, takes_model
+from topstat.errors import InputError
+
+
+@takes_model
+def breakdown(
+    options: ModelOptions,
+    group: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=PATTERN,...", help="A group's parameters; * and ? are wildcards."),
+    ] = None,
+    data: Data = None,
+    asimov: Asimov = False,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Split the POI's error among groups of nuisance parameters."""
+    from topstat.inference.breakdown import breakdown
+
+    groups: dict[str, list[str]] = {}
+    for text in group or ():
+        name, _, patterns = (part.strip() for part in text.partition("="))
+        if not (name and patterns):
+            raise InputError(f"--group {text!r}: write it as NAME=PATTERN,PATTERN,...")
+        groups.setdefault(name, []).extend(pattern.strip() for pattern in patterns.split(","))
+    show(partial(breakdown, groups=groups), options, data, asimov, as_json, plot)

@@ -1,0 +1,72 @@
+"""What the commands of inference share: their options, and how a result is shown."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Exit, Option
+
+from topstat.cli.options import ModelOptions
+from topstat.errors import InputError
+
+if TYPE_CHECKING:
+    from topstat.inference.results import Result
+
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a plot: .png, .pdf or .svg.")]
+Toys = Annotated[
+    int | None, Option(min=1, metavar="N", help="Use N toys per hypothesis, not asymptotics.")
+]
+Seed = Annotated[int, Option(min=0, metavar="S", help="The toys' seed.")]
+Level = Annotated[float, Option("--cl", metavar="LEVEL", help="The confidence level.")]
+Top = Annotated[int, Option(min=1, metavar="N", help="The most parameters in the plot.")]
+Signal = Annotated[
+    float | None, Option(metavar="VALUE", help="The signal's strength [default: nominal].")
+]
+
+_PLOT_FORMATS = (".png", ".pdf", ".svg")
+
+
+def show(
+    compute: Callable[..., "Result"],
+    options: ModelOptions,
+    data: str | None,
+    asimov: bool,
+    as_json: bool,
+    plot: Path | None,
+    **style: Any,
+) -> None:
+    """Call `compute` with the model and its dataset, print the result and save its plot."""
+    from topstat.analysis.models import dataset_for
+    from topstat.inference.profile import FitError
+    from topstat.parallel import progress_bars
+
+    if plot and plot.suffix.lower() not in _PLOT_FORMATS:
+        raise InputError(f"--plot {plot}: the name must end in {', '.join(_PLOT_FORMATS)}")
+    model = options.load()
+    dataset = dataset_for(model, data, asimov=asimov)
+    try:
+        with progress_bars() if sys.stderr.isatty() else nullcontext():
+            result = compute(model, dataset)
+    except FitError as error:
+        print(f"topstat: {options.path}: {error}", file=sys.stderr)
+        raise Exit(1) from error
+    print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
+    if plot:
+        _save(result, plot, style)
+
+
+def _save(result: "Result", path: Path, style: dict[str, Any]) -> None:
+    from matplotlib import pyplot
+
+    from topstat.storage.files import atomic_file
+
+    pyplot.switch_backend("agg")
+    with pyplot.rc_context({"figure.constrained_layout.use": True}), atomic_file(path) as draft:
+        try:
+            result.plot(**style)
+            pyplot.savefig(draft, dpi=150)
+        finally:
+            pyplot.close()

@@ -1,0 +1,50 @@
+"""topstat interval"""
+
+from functools import partial
+from typing import Annotated, Any
+
+from typer import Option
+
+from topstat.cli.inference import Plot, Seed, show
+from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, takes_model
+from topstat.errors import InputError
+
+
+@takes_model
+def interval(
+    options: ModelOptions,
+    parameter: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Whose interval; repeatable [default: the POI]."),
+    ] = None,
+    cl: Annotated[
+        float | None, Option("--cl", metavar="LEVEL", help="The confidence level [default: 1σ].")
+    ] = None,
+    unified: Annotated[
+        bool, Option("--feldman-cousins", help="Build the interval from toys, within the bounds.")
+    ] = False,
+    toys: Annotated[
+        int | None, Option(min=1, metavar="N", help="Toys per tested value [default: 2000].")
+    ] = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+    data: Data = None,
+    asimov: Asimov = False,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Find profile-likelihood or Feldman-Cousins intervals."""
+    from topstat.inference.intervals import interval
+    from topstat.inference.unified import feldman_cousins
+
+    names = parameter or []
+    given: dict[str, Any] = {k: v for k, v in (("cl", cl), ("toys", toys)) if v is not None}
+    if toys and not unified:
+        raise InputError("a profile interval uses no toys; add --feldman-cousins, or drop --toys")
+    if unified and len(names) > 1:
+        raise InputError("--feldman-cousins takes one --parameter at a time")
+    compute: Any = partial(interval, parameters=names, **given)
+    if unified:
+        name = names[0] if names else None
+        compute = partial(feldman_cousins, parameter=name, seed=seed, workers=workers, **given)
+    show(compute, options, data, asimov, as_json, plot)

@@ -1,0 +1,53 @@
+"""topstat scan"""
+
+from functools import partial
+from typing import Annotated, Any
+
+from typer import Option
+
+from topstat.cli.inference import Plot, show
+from topstat.cli.options import Asimov, Data, Json, ModelOptions, assignments, takes_model
+from topstat.errors import InputError
+
+
+@takes_model
+def scan(
+    options: ModelOptions,
+    parameter: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME[=LOW,HIGH]", help="What to scan; twice for a contour [default: the POI]."
+        ),
+    ] = None,
+    points: Annotated[
+        int | None,
+        Option(min=2, metavar="N", help="Points along an axis [default: 41, or 25 of two]."),
+    ] = None,
+    data: Data = None,
+    asimov: Asimov = False,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Scan the profile likelihood of one parameter, or of two."""
+    from topstat.inference.scan import scan, scan_2d
+
+    given = parameter or []
+    if len(given) > 2:
+        raise InputError(f"--parameter is given {len(given)} times; a scan has one or two")
+    count = points or (25 if len(given) == 2 else 41)
+    (x, xs), *second = [_axis(text, count) for text in given] or [(None, None)]
+    compute: Any = partial(scan, parameter=x, values=xs, points=count)
+    for y, ys in second:
+        compute = partial(scan_2d, x=x, y=y, x_values=xs, y_values=ys, points=count)
+    show(compute, options, data, asimov, as_json, plot)
+
+
+def _axis(text: str, points: int) -> tuple[Any, Any]:
+    import numpy as np
+
+    if "=" not in text:
+        return text, None
+    ((name, (low, high)),) = assignments("--parameter", [text], count=2).items()
+    if not np.isfinite([low, high]).all():
+        raise InputError(f"--parameter {text!r}: the ends of a scan must be finite")
+    return name, np.linspace(low, high, points)

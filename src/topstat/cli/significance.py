@@ -1,0 +1,25 @@
+"""topstat significance"""
+
+from functools import partial
+
+from topstat.cli.inference import Plot, Seed, Signal, Toys, show
+from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, takes_model
+
+
+@takes_model
+def significance(
+    options: ModelOptions,
+    signal: Signal = None,
+    toys: Toys = None,
+    seed: Seed = 0,
+    workers: Workers = None,
+    data: Data = None,
+    asimov: Asimov = False,
+    as_json: Json = False,
+    plot: Plot = None,
+) -> None:
+    """Find the observed and expected significance of a signal."""
+    from topstat.inference.significance import significance
+
+    compute = partial(significance, signal=signal, toys=toys, seed=seed, workers=workers)
+    show(compute, options, data, asimov, as_json, plot)

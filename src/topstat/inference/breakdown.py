@@ -1,0 +1,140 @@
+"""The error of the parameter of interest, split among groups of nuisance parameters."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.inference.covariance import covariance_of
+from topstat.inference.groups import modifier_kinds, sort_into_groups
+from topstat.inference.profile import Profile, floating
+from topstat.inference.results import Result, sentences
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.parameters import plot_breakdown
+from topstat.plotting.tables import MISSING, Table, decimals
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Component:
+    """`up` and `down` are what the profile errors lose, in quadrature, when `parameters` are held.
+
+    `additive` is the POI's scatter due to their constraints' centres, from the Hessian. Unlike
+    the others, it adds in quadrature to the total. It is NaN where it does not exist.
+    """
+
+    up: float
+    down: float
+    additive: float
+    parameters: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Breakdown(Result):
+    """`systematic` is all the groups at once, and `statistical` is what they leave of `total`."""
+
+    poi: str
+    value: float
+    at_bound: bool
+    groups: dict[str, Component]
+    systematic: Component
+    statistical: Component
+    total: Component
+
+    def __getitem__(self, group: str) -> Component:
+        return self.groups[group]
+
+    def tables(self) -> list[Table]:
+        places = 1 + decimals(max(self.total.up, self.total.down))
+        rows = [
+            [
+                name,
+                str(len(each.parameters) or ""),
+                f"+{each.up:.{places}f}",
+                f"−{each.down:.{places}f}",
+                MISSING if math.isnan(each.additive) else f"{each.additive:.{places}f}",
+            ]
+            for name, each in self._rows()
+        ]
+        note = sentences(
+            [
+                "Up and down come from holding a group fixed; only the last column adds up.",
+                self.at_bound
+                and f"A bound of {self.poi} cuts its interval; widen it with --bounds.",
+            ]
+        )
+        title = f"The error of {self.poi} = {self.value:z.{places}f}"
+        return [Table(title, ["source", "parameters", "up", "down", "additive"], rows, note)]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """A bar for each source."""
+        names, parts = zip(*self._rows(), strict=True)
+        return plot_breakdown(names, *np.array([[p.down, p.up] for p in parts]).T, self.poi, ax=ax)
+
+    def _rows(self) -> list[tuple[str, Component]]:
+        sums = {"systematic": self.systematic, "statistical": self.statistical, "total": self.total}
+        return [*self.groups.items(), *sums.items()]
+
+
+def breakdown(
+    model: Likelihood, data: Any = None, *, groups: Mapping[str, str | Iterable[str]] | None = None
+) -> Breakdown:
+    """Split the POI's error. `groups` maps names to parameters, or patterns such as "JES_*".
+
+    Other constrained parameters are grouped by kind. Other free ones count as statistical.
+    """
+    poi, members = floating(model), sort_into_groups(model, groups or {})
+    profile = Profile(model, data)
+    return profile.settled(lambda: _split(profile, poi, members))
+
+
+def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Breakdown:
+    parameters, value = profile.parameters, profile.value(poi)
+    error, variances = _additive_variances(profile)
+
+    def errors(held: Sequence[int]) -> Floats:
+        values = {parameters.names[i]: profile.best.values[i] for i in held}
+        lower, upper = profile.span(poi, held=values)
+        return np.array([upper - value, value - lower])
+
+    def component(held: Sequence[int]) -> Component:
+        up, down = np.sqrt(np.maximum(total**2 - errors(held) ** 2, 0.0)).tolist()
+        shares = [variances[i] for i in held if parameters.constrained[i]]
+        additive = math.sqrt(sum(shares)) if shares or not held else math.nan
+        return Component(up, down, additive, tuple(parameters.names[i] for i in held))
+
+    total, everything = errors([]), [i for group in members.values() for i in group]
+    groups = {name: component(group) for name, group in members.items()}
+    rest = math.sqrt(np.maximum(error**2 - sum(variances[i] for i in everything), 0.0))
+    lower, upper = profile.span(poi)
+    index = parameters.poi_index
+    return Breakdown(
+        poi=poi,
+        value=value,
+        at_bound=bool(lower <= parameters.lower[index] or upper >= parameters.upper[index]),
+        groups=dict(sorted(groups.items(), key=lambda item: -item[1].up - item[1].down)),
+        systematic=component(everything),
+        statistical=_whole(errors(everything), rest),
+        total=_whole(total, error),
+    )
+
+
+def _whole(errors: Floats, additive: float) -> Component:
+    return Component(float(errors[0]), float(errors[1]), additive)
+
+
+def _additive_variances(profile: Profile) -> tuple[float, Floats]:
+    """The POI's Hessian error, and each constraint's share of its square: cov(POI, θ)² × ½χ²″."""
+    covariance, poi = covariance_of(profile), profile.parameters.poi_index
+    centre, width = profile.model.prefit()
+    curvature = np.nan_to_num(width**-2.0)
+    poisson = (np.array(modifier_kinds(profile.model)) == "shapesys") & covariance.known
+    curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2
+    error = float(covariance.errors[poi])
+    return error, covariance.matrix[poi] ** 2 * curvature * (math.nan if math.isnan(error) else 1)

@@ -1,0 +1,193 @@
+"""CLs for one signal strength, with the statistic q̃."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import log_ndtr, ndtr
+
+from topstat.arrays import Floats
+from topstat.ensembles.toys import Plan, Toys
+from topstat.inference.profile import Profile
+from topstat.inference.results import Result, number, sentences
+from topstat.inference.signal import (
+    BAND_LABELS,
+    BAND_SHARES,
+    BAND_SIGMAS,
+    signal_strength,
+    without_negative_signal,
+)
+from topstat.inference.toys import (
+    Sampled,
+    ToyCount,
+    ToySet,
+    count_toys,
+    plan_for,
+    rises,
+    sampled_tails,
+    tail_values,
+)
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.hypotheses import Tails, plot_tails
+from topstat.plotting.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+# Below this, the Asimov data cannot tell the signal from none, and CLs is 1.
+_LEAST_ASIMOV_STATISTIC = 1e-8
+
+
+@dataclass(frozen=True, repr=False)
+class Banded(Result):
+    """An observed number, and its expectation without signal from −2σ to +2σ.
+
+    The errors are the toys' own, and NaN without toys.
+    """
+
+    poi: str
+    observed: float
+    expected: tuple[float, ...]
+    observed_error: float
+    expected_errors: tuple[float, ...]
+    toys: ToyCount | None
+
+    def rows(self) -> list[list[str]]:
+        """A table's rows: the observed number, and then the expected ones."""
+        values, errors = (
+            (self.observed, *self.expected),
+            (self.observed_error, *self.expected_errors),
+        )
+        cells = zip(("observed", *BAND_LABELS), values, errors, strict=True)
+        return [[label, number(value, error)] for label, value, error in cells]
+
+
+def banded(values: Floats, errors: Floats) -> dict[str, Any]:
+    """The fields of a `Banded`, from arrays that start with the observed entry."""
+    return {
+        "observed": float(values[0]),
+        "expected": tuple(values[1:].tolist()),
+        "observed_error": float(errors[0]),
+        "expected_errors": tuple(errors[1:].tolist()),
+    }
+
+
+@dataclass(frozen=True, repr=False)
+class CLs(Banded):
+    """`observed` is `clsb`/`clb`, the tail probabilities of `statistic` with and without signal."""
+
+    signal: float
+    statistic: float
+    clsb: float
+    clb: float
+    tails: Tails = field(repr=False)
+
+    def tables(self) -> list[Table]:
+        parts = f"q̃ = {self.statistic:.4g}, CLs+b = {self.clsb:.4g} and CLb = {self.clb:.4g}."
+        note = sentences([parts, str(self.toys) if self.toys else "They are asymptotic."])
+        return [Table(f"CLs of {self.poi} = {self.signal:g}", ["", "CLs"], self.rows(), note)]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """The statistic's tail probability with and without signal."""
+        return plot_tails(self.tails, self.statistic, "q̃", ax=ax)
+
+
+class Exclusion:
+    """Tests of any strength on one dataset. They share the fit and the data without signal."""
+
+    def __init__(self, model: Likelihood, data: Any, plan: Plan | None) -> None:
+        self.model, self.poi = without_negative_signal(model)
+        self.profile, self._plan = Profile(self.model, data), plan
+        self._null = self.profile.required({self.poi: 0.0}).values
+        self._background_fits: Toys | None = None
+
+    @cached_property
+    def asimov(self) -> Profile:
+        """The expectation without signal."""
+        return Profile(self.model, self.model.asimov(self._null))
+
+    def statistic(self, profile: Profile, strength: float) -> float:
+        """q̃: the profile's rise at a strength above the best fit, and zero below."""
+        rise = profile.rise(profile.required({self.poi: strength}))
+        return rise if profile.value(self.poi) < strength else 0.0
+
+    def asymptotic(self, strength: float) -> CLs:
+        """The test, with q̃'s asymptotic distributions."""
+        q, asimov = (self.statistic(each, strength) for each in (self.profile, self.asimov))
+        separation = math.sqrt(max(asimov, _LEAST_ASIMOV_STATISTIC))
+
+        def deviate(statistic: Any) -> Floats:
+            """The unit Gaussian variable, under the signal, that gives this q̃."""
+            beyond = (statistic + separation**2) / (2 * separation)
+            return np.where(statistic <= separation**2, np.sqrt(statistic), beyond)
+
+        deviates = np.append(deviate(q), separation - BAND_SIGMAS)
+        ratios = np.exp(log_ndtr(-deviates) - log_ndtr(separation - deviates))
+        values = tail_values(q, asimov, 9.0)
+        curves = ndtr(-deviate(values)), ndtr(separation - deviate(values))
+        return CLs(
+            poi=self.poi,
+            **banded(ratios, ratios * math.nan),
+            toys=None,
+            signal=strength,
+            statistic=q,
+            clsb=float(ndtr(-deviates[0])),
+            clb=float(ndtr(separation - deviates[0])),
+            tails=Tails(values, dict(zip(self._names(strength), curves, strict=True))),
+        )
+
+    def from_toys(self, strength: float) -> CLs:
+        """The test, with toys drawn at the fits to the data with this signal and with none."""
+        assert self._plan is not None
+        held, (with_signal, without) = {self.poi: strength}, self._names(strength)
+        truth, q = self.profile.required(held).values, self.statistic(self.profile, strength)
+        signal_toys = ToySet(self.model, truth, self._plan, f"toys at {with_signal}")
+        background_toys = ToySet(self.model, self._null, self._plan, f"toys at {without}")
+        if self._background_fits is None:
+            (self._background_fits,) = background_toys.fit({})
+        both = self._sampled(*signal_toys.fit({}, held), strength=strength)
+        background = self._sampled(
+            self._background_fits, *background_toys.fit(held), strength=strength
+        )
+        statistics = [q, *background.quantiles(1 - BAND_SHARES)]
+        (clsb, clsb_error), (clb, clb_error) = (
+            np.array([[p.value, p.error] for p in map(each.p_value, statistics)]).T
+            for each in (both, background)
+        )
+        divisor = np.where(clb > 0, clb, math.nan)
+        ratios = clsb / divisor
+        return CLs(
+            poi=self.poi,
+            **banded(ratios, np.hypot(clsb_error, ratios * clb_error) / divisor),
+            toys=count_toys(self._plan, both, background),
+            signal=strength,
+            statistic=q,
+            clsb=float(clsb[0]),
+            clb=float(clb[0]),
+            tails=sampled_tails({with_signal: both, without: background}, q),
+        )
+
+    def _sampled(self, free: Toys, held: Toys, *, strength: float) -> Sampled:
+        below = free.fits.values[:, self.model.parameters.poi_index] < strength
+        return Sampled(rises(free, held) * below)
+
+    def _names(self, strength: float) -> tuple[str, str]:
+        return f"{self.poi} = {strength:.6g}", f"{self.poi} = 0"
+
+
+def cls(
+    model: Likelihood,
+    data: Any = None,
+    *,
+    signal: float | None = None,
+    toys: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+) -> CLs:
+    """Test one signal strength, asymptotically or with `toys` for each hypothesis."""
+    test = Exclusion(model, data, None if toys is None else plan_for(toys, seed, workers))
+    strength = signal_strength(model, signal)
+    return test.asymptotic(strength) if toys is None else test.from_toys(strength)

@@ -1,0 +1,145 @@
+"""Goodness of fit against the saturated model."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import chdtrc, chdtri
+
+from topstat.arrays import Floats
+from topstat.ensembles.sources import OwnModel, Supply
+from topstat.errors import InputError
+from topstat.inference.covariance import covariance_of
+from topstat.inference.profile import Profile
+from topstat.inference.results import Result, number, sentences
+from topstat.inference.toys import (
+    Sampled,
+    ToyCount,
+    ToySet,
+    count_toys,
+    minima,
+    plan_for,
+    sampled_tails,
+    tail_values,
+)
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.plotting.hypotheses import Tails, plot_tails
+from topstat.plotting.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_FEW_EVENTS = 5
+
+
+@dataclass(frozen=True, repr=False)
+class GoodnessOfFit(Result):
+    """`p_value` is from toys if there were any, and else is `asymptotic_p_value`.
+
+    That needs a degree of freedom, and is doubtful with `sparse_bins`, of under five events.
+    """
+
+    deviance: float
+    degrees_of_freedom: int
+    p_value: float
+    p_value_error: float
+    asymptotic_p_value: float
+    sparse_bins: int
+    toys: ToyCount | None
+    tails: Tails = field(repr=False)
+
+    def tables(self) -> list[Table]:
+        rows = [
+            ["deviance", f"{self.deviance:.3f}"],
+            ["degrees of freedom", str(self.degrees_of_freedom)],
+            ["p-value, asymptotic", number(self.asymptotic_p_value)],
+        ]
+        if self.toys:
+            rows.append(["p-value, from toys", number(self.p_value, self.p_value_error)])
+        sparse = f"Bins that expect under {_FEW_EVENTS} events: {self.sparse_bins}; use --toys."
+        note = sentences(
+            [
+                self.degrees_of_freedom == 0 and "The model can match any data, so χ² has no test.",
+                str(self.toys) if self.toys else self.sparse_bins and sparse,
+            ]
+        )
+        return [Table("Goodness of fit", ["", "value"], rows, note)]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """The deviance's tail probability, with the observed value."""
+        return plot_tails(self.tails, self.deviance, "deviance", ax=ax)
+
+
+def goodness_of_fit(
+    model: Likelihood,
+    data: Any = None,
+    *,
+    toys: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+) -> GoodnessOfFit:
+    """Compare the best fit with a model that matches every count and auxiliary datum.
+
+    A fixed parameter's constraint is no part of the test. Toys are drawn at the best fit.
+    """
+    if not isinstance(model, BinnedModel):
+        raise InputError("the saturated model needs bins; test this model's workspace instead")
+    profile = Profile(
+        model, _without_fixed_constraints(model, np.array(model.as_dataset(data), float))
+    )
+    best, parameters = profile.best, model.parameters
+    deviance = max(best.twice_nll - float(model.saturated(profile.dataset)[0]), 0.0)
+    expected, at_start = (
+        model.expected(at)[: model.bins] for at in (best.values, parameters.start)
+    )
+    # A bin that no sample fills tests nothing, and a flat direction fits nothing.
+    filled = (expected > 0) | (at_start > 0)
+    free = np.count_nonzero(~(parameters.fixed | parameters.constrained))
+    freedom = max(int(filled.sum() - free + covariance_of(profile).flat), 0)
+    values = tail_values(deviance, chdtri(max(freedom, 1), 1e-3))
+    asymptotic = float(chdtrc(freedom, deviance)) if freedom else math.nan
+    result = GoodnessOfFit(
+        deviance=deviance,
+        degrees_of_freedom=freedom,
+        p_value=asymptotic,
+        p_value_error=math.nan,
+        asymptotic_p_value=asymptotic,
+        sparse_bins=int(np.count_nonzero(expected[filled] < _FEW_EVENTS)),
+        toys=None,
+        tails=Tails(values, {"χ²": chdtrc(freedom or math.nan, values)}),
+    )
+    if toys is None:
+        return result
+    plan = plan_for(toys, seed, workers, keep_data=True)
+    source = _Toys(dict(zip(parameters.names, best.values.tolist(), strict=True)))
+    (fitted,) = ToySet(model, best.values, plan, "toys at the best fit").fit({}, source=source)
+    sample = Sampled(minima(fitted) - model.saturated(np.asarray(fitted.data)))
+    p, tails = sample.p_value(deviance), sampled_tails({"toys": sample}, deviance)
+    both = Tails(
+        tails.values, {"χ²": chdtrc(freedom or math.nan, tails.values), **tails.probabilities}
+    )
+    return replace(
+        result, p_value=p.value, p_value_error=p.error, toys=count_toys(plan, sample), tails=both
+    )
+
+
+class _Toys(OwnModel):
+    def supply(self, model: Any) -> Supply:
+        own = super().supply(model)
+        return replace(own, draw=lambda n, rng: _without_fixed_constraints(model, own.draw(n, rng)))
+
+
+def _without_fixed_constraints(model: BinnedModel, datasets: Any) -> Floats:
+    """Set the auxiliary data of fixed parameters to their expectation, in place.
+
+    pyhf gives an empty bin a fixed parameter with a constraint. Redrawn, its datum would add
+    to each toy's deviance and not to the data's, and make every fit look good.
+    """
+    start, fixed = model.parameters.start, model.parameters.fixed
+    expectation, moved = (model.auxiliary(at, 1, None)[0] for at in (start, start + fixed))
+    entries = np.flatnonzero(moved != expectation)
+    datasets[:, model.bins + entries] = expectation[entries]
+    return datasets

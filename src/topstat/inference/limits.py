@@ -1,0 +1,166 @@
+"""CLs upper limits."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.optimize import brentq, isotonic_regression
+
+from topstat.arrays import Floats
+from topstat.inference.exclusion import Banded, CLs, Exclusion, banded
+from topstat.inference.results import check_level, sentences
+from topstat.inference.toys import ToyCount, plan_for
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.hypotheses import plot_cls
+from topstat.plotting.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_CURVES = 6
+_MOST_DOUBLINGS = 60
+_POINTS_DRAWN = 30
+# Toys are run at strengths this factor apart, which may go so many steps past the first range.
+_TOY_STEP = 1.15
+_MOST_EXTRA_STEPS = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Limit(Banded):
+    """Limits at the level `cl`: infinite beyond the POI's bound, NaN if toys were too few.
+
+    `curves` has a row for each of the tested `values`: CLs observed, and then expected.
+    """
+
+    cl: float
+    values: Floats
+    curves: Floats
+
+    def tables(self) -> list[Table]:
+        limits = np.array([self.observed, *self.expected])
+        note = sentences(
+            [
+                str(self.toys) if self.toys else "The limits are asymptotic.",
+                bool(np.isinf(limits).any())
+                and f"A dash lies beyond the upper bound of {self.poi}; raise it with --bounds.",
+                bool(np.isnan(limits).any()) and "A dash needs more toys.",
+            ]
+        )
+        title = f"{100 * self.cl:.4g}% CLs upper limits"
+        return [Table(title, ["", self.poi], self.rows(), note)]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """CLs against the signal strength, with the expected bands."""
+        observed, expected = self.curves[:, 0], self.curves[:, 1:]
+        return plot_cls(self.values, observed, expected, 1 - self.cl, self.poi, ax=ax)
+
+
+def upper_limit(
+    model: Likelihood,
+    data: Any = None,
+    *,
+    cl: float = 0.95,
+    toys: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+) -> Limit:
+    """The strength at which CLs falls to 1 − `cl`, asymptotically or from toys.
+
+    Each tested strength takes `toys` with signal and as many without.
+    """
+    check_level(cl)
+    test = Exclusion(model, data, None if toys is None else plan_for(toys, seed, workers))
+    parameters = test.model.parameters
+    bound, scale = (float(a[parameters.poi_index]) for a in (parameters.upper, parameters.scale))
+
+    def asymptotic() -> Floats:
+        curves = cache(lambda strength: _curves(test.asymptotic(strength)))
+        return np.array(
+            [
+                _root(lambda s, k=k: curves(s)[k] - (1 - cl), scale / 10, bound)
+                for k in range(_CURVES)
+            ]
+        )  # type: ignore[misc]
+
+    limits, errors = test.profile.settled(asymptotic), np.full(_CURVES, math.nan)
+    reached = np.minimum(limits, min(bound, scale * 2.0**_MOST_DOUBLINGS))
+    count = None
+    if toys is None:
+        values = np.linspace(0, min(1.2 * reached.max(), bound), _POINTS_DRAWN + 1)[1:]
+        tests = [test.asymptotic(value) for value in values.tolist()]
+    else:
+        tests = _toy_tests(
+            test, reached.min() / _TOY_STEP**2, reached.max() * _TOY_STEP, bound, 1 - cl
+        )
+        limits, errors = _toy_limits(tests, bound, 1 - cl)
+        counts = [each.toys for each in tests if each.toys]
+        count = ToyCount(seed, sum(c.generated for c in counts), sum(c.failed for c in counts))
+    return Limit(
+        poi=test.poi,
+        **banded(limits, errors),
+        toys=count,
+        cl=cl,
+        values=np.array([each.signal for each in tests]),
+        curves=np.array([_curves(each) for each in tests]),
+    )
+
+
+def _curves(test: CLs) -> Floats:
+    return np.array([test.observed, *test.expected])
+
+
+def _root(excess: Callable[[float], float], guess: float, bound: float) -> float:
+    """Where a function that is positive at zero turns negative; infinity if not by `bound`."""
+    low, high = 0.0, min(guess, bound)
+    for _ in range(_MOST_DOUBLINGS):
+        if excess(high) < 0:
+            return brentq(excess, low, high, xtol=1e-12 * high, rtol=1e-5)
+        if high == bound:
+            break
+        low, high = high, min(2 * high, bound)
+    return math.inf
+
+
+def _toy_tests(test: Exclusion, low: float, high: float, bound: float, size: float) -> list[CLs]:
+    """Tests from `low` to `high`, and further out until every curve crosses `size`."""
+    high = min(high, bound)
+    values = np.geomspace(low, high, 1 + math.ceil(math.log(high / low, _TOY_STEP)))
+    tests = [test.from_toys(value) for value in values.tolist()]
+    for _ in range(_MOST_EXTRA_STEPS):
+        if (_curves(tests[0]) <= size).any():
+            tests.insert(0, test.from_toys(tests[0].signal / _TOY_STEP))
+        if (_curves(tests[-1]) >= size).any() and tests[-1].signal < bound:
+            tests.append(test.from_toys(min(tests[-1].signal * _TOY_STEP, bound)))
+    return tests
+
+
+def _toy_limits(tests: list[CLs], bound: float, size: float) -> tuple[Floats, Floats]:
+    """Each curve's crossing, and its error from the crossings of the curve ± its error."""
+    values = np.array([each.signal for each in tests])
+    curves = np.array([_curves(each) for each in tests]).T
+    noises = np.array([[each.observed_error, *each.expected_errors] for each in tests]).T
+    limits, errors = np.full((2, _CURVES), math.nan)
+    for k, (curve, noise) in enumerate(zip(curves, noises, strict=True)):
+        # CLs = 0 says only that no toy was found, and its error is about what one would add.
+        curve = np.where(curve == 0, noise / 2, curve)
+        limits[k] = _crossing(values, curve, size)
+        if math.isnan(limits[k]) and values[-1] == bound and curve[-1] - noise[-1] > size:
+            limits[k] = math.inf
+        shifted = [_crossing(values, curve * np.exp(n * noise / curve), size) for n in (-1, 1)]
+        distances = np.abs(np.array(shifted) - limits[k])
+        if np.isfinite(distances).any():
+            errors[k] = np.nanmean(distances)
+    return limits, errors
+
+
+def _crossing(values: Floats, curve: Floats, size: float) -> float:
+    """Where the nearest falling curve crosses `size`, interpolated in ln CLs; NaN if nowhere."""
+    known = np.isfinite(curve)
+    if not known.any():
+        return math.nan
+    falling = isotonic_regression(curve[known], increasing=False).x
+    return float(np.interp(-math.log(size), -np.log(falling), values[known], math.nan, math.nan))

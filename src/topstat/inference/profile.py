@@ -1,0 +1,119 @@
+"""The likelihood of one dataset, minimised with and without some parameters held."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from topstat.arrays import Bools, Floats
+from topstat.errors import InputError
+from topstat.fitting.batch import Fits, fit_batch
+from topstat.fitting.newton import Status
+from topstat.likelihood.base import Likelihood
+
+Outcome = TypeVar("Outcome")
+
+# A fit must undercut the best one by this much in −2 ln L to count as another minimum.
+_DISTINCT = 1e-3
+
+
+class FitError(RuntimeError):
+    """A fit that a result depends on has failed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Minimum:
+    """Parameter values and their −2 ln L. If the fit failed they are NaN, and `reason` says why."""
+
+    values: Floats
+    twice_nll: float
+    reason: str = ""
+
+
+def reached_minimum(fits: Fits) -> Bools:
+    """The fits whose −2 ln L is a minimum, even if they leave a parameter undetermined."""
+    return np.isin(fits.status, (Status.CONVERGED, Status.FLAT))
+
+
+class Profile:
+    """`best` is the lowest minimum seen so far: a fit with parameters held can improve it."""
+
+    def __init__(self, model: Likelihood, data: Any = None) -> None:
+        self.model, self.parameters = model, model.parameters
+        self.dataset = model.as_dataset(data)
+        self.best = self._minimise(model, None)
+        if self.best.reason:
+            raise FitError(f"the fit failed: {self.best.reason}")
+
+    def value(self, name: str) -> float:
+        """A parameter's best-fit value."""
+        return float(self.best.values[self.parameters.index(name)])
+
+    def at_bound(self) -> Bools:
+        """The floating parameters that the best fit leaves on a bound."""
+        parameters, values = self.parameters, self.best.values
+        return ((values <= parameters.lower) | (values >= parameters.upper)) & ~parameters.fixed
+
+    def held(self, values: Mapping[str, float]) -> Minimum:
+        """The minimum with these parameters held.
+
+        One-sided systematics give several minima, so it is the lower of two fits: one from the
+        best fit and one from the starting values.
+        """
+        model = self.model.with_parameters(self.parameters.with_fixed(values))
+        attempts = [self._minimise(model, start) for start in (self.best.values, None)]
+        found = min(attempts, key=lambda each: math.inf if each.reason else each.twice_nll)
+        if found.twice_nll < self.best.twice_nll - _DISTINCT:
+            released = self._minimise(self.model, found.values)
+            if released.reason:
+                raise FitError(f"the fit failed, on its way to a lower minimum: {released.reason}")
+            self.best = released if released.twice_nll < found.twice_nll else found
+        return found
+
+    def required(self, values: Mapping[str, float]) -> Minimum:
+        """`held`, for a result that cannot do without this fit."""
+        found = self.held(values)
+        if found.reason:
+            place = ", ".join(f"{name} = {value:g}" for name, value in values.items())
+            raise FitError(f"the fit at {place} failed: {found.reason}")
+        return found
+
+    def rise(self, minimum: Minimum) -> float:
+        """How far a minimum lies above the best fit in −2 ln L."""
+        return float(np.maximum(minimum.twice_nll - self.best.twice_nll, 0.0))
+
+    def settled(self, compute: Callable[[], Outcome]) -> Outcome:
+        """What `compute` returns, once its fits no longer turn up a lower minimum."""
+        while True:
+            before, outcome = self.best, compute()
+            if self.best is before:
+                return outcome
+
+    def span(
+        self, name: str, sigmas: float = 1.0, *, held: Mapping[str, float] | None = None
+    ) -> tuple[float, float]:
+        """Where a parameter's profile rises by sigmas², or its bounds if they come first."""
+        model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(name))
+        fits = fit_batch(model, self.dataset, start=self.best.values, level=sigmas)
+        if not fits.valid[0]:
+            raise FitError(f"no interval was found for {name}: {Status(fits.status[0]).reason}")
+        if fits.twice_nll[0] < self.best.twice_nll - _DISTINCT:
+            self.best = Minimum(fits.values[0], float(fits.twice_nll[0]))
+        return float(fits.lower[0]), float(fits.upper[0])
+
+    def _minimise(self, model: Likelihood, start: Floats | None) -> Minimum:
+        fits = fit_batch(model, self.dataset, errors="none", start=start)
+        if reached_minimum(fits)[0]:
+            return Minimum(fits.values[0], float(fits.twice_nll[0]))
+        return Minimum(fits.values[0] * math.nan, math.nan, Status(fits.status[0]).reason)
+
+
+def floating(model: Likelihood, name: str | None = None) -> str:
+    """The name of a parameter that is not fixed; by default the POI."""
+    parameters = model.parameters
+    index = parameters.poi_index if name is None else parameters.index(name)
+    if parameters.fixed[index]:
+        raise InputError(f"{parameters.names[index]} is fixed; let it float, or choose another")
+    return parameters.names[index]

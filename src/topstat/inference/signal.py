@@ -1,0 +1,34 @@
+"""What tests of a signal strength share: a POI that is zero without signal, and the bands."""
+
+import numpy as np
+from scipy.special import ndtr
+
+from topstat.errors import InputError
+from topstat.inference.profile import floating
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+
+BAND_SIGMAS = np.arange(-2.0, 3.0)
+BAND_SHARES = ndtr(BAND_SIGMAS)
+BAND_LABELS = ("expected −2σ", "expected −1σ", "expected", "expected +1σ", "expected +2σ")
+
+
+def without_negative_signal(model: Likelihood) -> tuple[Likelihood, str]:
+    """The model with its POI bounded at zero, and the POI's name."""
+    poi, parameters = floating(model), model.parameters
+    lower, upper = parameters.lower[parameters.poi_index], parameters.upper[parameters.poi_index]
+    if not lower <= 0 < upper:
+        raise InputError(
+            f"{poi} = 0 must mean no signal, but its bounds are {lower:g} to {upper:g}; "
+            "choose the signal's strength with --poi, or widen them with --bounds"
+        )
+    return model.with_parameters(parameters.with_bounds({poi: (0.0, upper)})), poi
+
+
+def signal_strength(model: Likelihood, given: float | None) -> float:
+    """The given strength or else the nominal one: 1 in a workspace, the start in a mixture."""
+    nominal = 1.0 if isinstance(model, BinnedModel) else model.start[floating(model)]
+    strength = float(nominal if given is None else given)
+    if not strength > 0:
+        raise InputError(f"the signal's strength must be above zero, not {strength:g}")
+    return strength

@@ -1,0 +1,143 @@
+"""The significance of a signal."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from topstat.arrays import Floats
+from topstat.inference.profile import Profile
+from topstat.inference.results import Result, number, sentences
+from topstat.inference.signal import (
+    BAND_LABELS,
+    BAND_SHARES,
+    BAND_SIGMAS,
+    signal_strength,
+    without_negative_signal,
+)
+from topstat.inference.toys import (
+    Sampled,
+    ToyCount,
+    ToySet,
+    count_toys,
+    plan_for,
+    rises,
+    sampled_tails,
+    tail_values,
+)
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.hypotheses import Tails, plot_tails
+from topstat.plotting.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Excess:
+    """A p-value of no signal, and its `sigmas`: zero for a deficit, infinite if no toy reached it.
+
+    The errors are the toys' own, and NaN without toys.
+    """
+
+    p_value: float
+    sigmas: float
+    p_value_error: float = math.nan
+    sigmas_error: float = math.nan
+
+
+@dataclass(frozen=True, repr=False)
+class Significance(Result):
+    """`expected` runs from −2σ to +2σ, for a signal of the strength `signal`."""
+
+    poi: str
+    signal: float
+    statistic: float
+    observed: Excess
+    expected: tuple[Excess, ...]
+    toys: ToyCount | None
+    tails: Tails = field(repr=False)
+
+    def tables(self) -> list[Table]:
+        entries = [self.observed, *self.expected]
+        rows = [
+            [
+                label,
+                number(each.sigmas, each.sigmas_error),
+                number(each.p_value, each.p_value_error),
+            ]
+            for label, each in zip(("observed", *BAND_LABELS), entries, strict=True)
+        ]
+        note = sentences(
+            [
+                f"q0 = {self.statistic:.4g}. Expected values are for {self.poi} = {self.signal:g}.",
+                str(self.toys) if self.toys else "The p-values are asymptotic.",
+                any(math.isinf(e.sigmas) for e in entries) and "A dash needs more toys.",
+            ]
+        )
+        return [Table(f"Significance of {self.poi} > 0", ["", "σ", "p-value"], rows, note)]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """The statistic's tail probability with and without signal."""
+        return plot_tails(self.tails, self.statistic, "q0", ax=ax)
+
+
+def significance(
+    model: Likelihood,
+    data: Any = None,
+    *,
+    signal: float | None = None,
+    toys: int | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+) -> Significance:
+    """Test POI = 0 with the statistic q0, asymptotically or with `toys` for each hypothesis.
+
+    Each hypothesis takes its nuisance parameters from the fit to the data under it.
+    """
+    model, poi = without_negative_signal(model)
+    strength, profile = signal_strength(model, signal), Profile(model, data)
+    with_signal, null = profile.required({poi: strength}), profile.required({poi: 0.0})
+    q0, names = profile.rise(null), (f"{poi} = 0", f"{poi} = {strength:g}")
+    if toys is None:
+        asimov = Profile(model, model.asimov(with_signal.values))
+        median = math.sqrt(asimov.rise(asimov.required({poi: 0.0})))
+        sigmas = [math.sqrt(q0), *np.maximum(median + BAND_SIGMAS, 0.0).tolist()]
+        observed, *expected = (Excess(float(ndtr(-z)), z) for z in sigmas)
+        values = tail_values(q0, median**2, 9.0)
+        curves = ndtr(-np.sqrt(values)), ndtr(median - np.sqrt(values))
+        tails, count = Tails(values, dict(zip(names, curves, strict=True))), None
+    else:
+        plan = plan_for(toys, seed, workers)
+        background, both = (
+            Sampled(rises(*ToySet(model, at.values, plan, f"toys at {name}").fit({}, {poi: 0.0})))
+            for at, name in zip((null, with_signal), names, strict=True)
+        )
+        observed, expected = _excess(background, q0), _expected(background, both)
+        tails = sampled_tails(dict(zip(names, (background, both), strict=True)), q0)
+        count = count_toys(plan, background, both)
+    return Significance(poi, strength, q0, observed, tuple(expected), count, tails)
+
+
+def _excess(background: Sampled, statistic: float, extra_error: float = 0.0) -> Excess:
+    p = background.p_value(statistic)
+    error, sigmas = math.hypot(p.error, extra_error), max(0.0, -float(ndtri(p.value)))
+    slope = math.sqrt(2 * math.pi) * math.exp(sigmas**2 / 2) if p.value > 0 else math.nan
+    return Excess(p.value, sigmas, error, error * slope)
+
+
+def _expected(background: Sampled, signal: Sampled) -> list[Excess]:
+    """The excess at each quantile of the toys with signal, whose own noise adds to its error."""
+    noise: Floats = np.sqrt(BAND_SHARES * (1 - BAND_SHARES) / len(signal.values))
+    lows, middles, highs = (
+        signal.quantiles(np.clip(BAND_SHARES + n * noise, 0, 1)) for n in (-1, 0, 1)
+    )
+    return [
+        _excess(
+            background, middle, (background.p_value(low).value - background.p_value(high).value) / 2
+        )
+        for low, middle, high in zip(lows, middles, highs, strict=True)
+    ]

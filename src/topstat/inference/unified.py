@@ -1,0 +1,152 @@
+"""Feldman-Cousins intervals: the likelihood-ratio test, inverted with toys."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.ensembles.estimates import ONE_SIGMA, Estimate
+from topstat.ensembles.toys import Plan
+from topstat.errors import InputError
+from topstat.inference.intervals import Interval, sigmas_of
+from topstat.inference.profile import FitError, Profile, floating
+from topstat.inference.results import Result, check_level, number
+from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.hypotheses import plot_p_values
+from topstat.plotting.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_STEPS_A_SIDE = 8
+_EXTRA_SIGMAS = 1.0
+_MOST_STEPS = 40
+_BISECTIONS = 4
+_LEAST_TOYS_IN_THE_TAIL = 5
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UnifiedInterval(Result, Interval):
+    """The interval spans every tested value whose p-value exceeds 1 − `cl`.
+
+    The ends' errors are from the toys' noise and the spacing of `values`.
+    """
+
+    lower_error: float
+    upper_error: float
+    parameter: str
+    cl: float
+    toys: ToyCount
+    values: Floats
+    p_values: Floats
+    p_value_errors: Floats
+
+    def tables(self) -> list[Table]:
+        ends = [
+            number(self.lower, self.lower_error) + " (bound)" * self.lower_at_bound,
+            number(self.upper, self.upper_error) + " (bound)" * self.upper_at_bound,
+        ]
+        title = f"{100 * self.cl:.4g}% Feldman-Cousins interval"
+        row = [self.parameter, number(self.value), *ends]
+        return [Table(title, ["parameter", "value", "from", "to"], [row], str(self.toys))]
+
+    def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """The p-value of each tested value."""
+        curve, ends = (self.values, self.p_values, self.p_value_errors), (self.lower, self.upper)
+        return plot_p_values(*curve, 1 - self.cl, ends, self.parameter, ax=ax)
+
+
+def feldman_cousins(
+    model: Likelihood,
+    data: Any = None,
+    parameter: str | None = None,
+    *,
+    cl: float = ONE_SIGMA,
+    toys: int = 2000,
+    seed: int = 0,
+    workers: int | None = None,
+) -> UnifiedInterval:
+    """An interval within the parameter's bounds, which are taken as its physical range.
+
+    Each tested value takes `toys`, drawn at the fit to the data with that value held.
+    """
+    check_level(cl)
+    name, plan = floating(model, parameter), plan_for(toys, seed, workers)
+    if toys < (least := math.ceil(round(_LEAST_TOYS_IN_THE_TAIL / (1 - cl), 6))):
+        raise InputError(f"a {100 * cl:.4g}% interval needs at least {least} toys, not {toys}")
+    profile = Profile(model, data)
+    return profile.settled(lambda: _Inversion(profile, name, cl, plan).interval())
+
+
+class _Inversion:
+    def __init__(self, profile: Profile, name: str, cl: float, plan: Plan) -> None:
+        self._profile, self._name, self._cl, self._plan = profile, name, cl, plan
+        self._best = profile.value(name)
+        self._p_values = {self._best: Estimate(1.0, 0.0)}
+        self._failed = 0
+
+    def interval(self) -> UnifiedInterval:
+        parameters = self._profile.parameters
+        i = parameters.index(self._name)
+        bounds = float(parameters.lower[i]), float(parameters.upper[i])
+        reaches = self._profile.span(self._name, sigmas_of(self._cl) + _EXTRA_SIGMAS)
+        (lower, lower_error), (upper, upper_error) = map(self._end, reaches, bounds)
+        values = sorted(self._p_values)
+        return UnifiedInterval(
+            value=self._best,
+            lower=lower,
+            upper=upper,
+            lower_at_bound=lower == bounds[0],
+            upper_at_bound=upper == bounds[1],
+            lower_error=lower_error,
+            upper_error=upper_error,
+            parameter=self._name,
+            cl=self._cl,
+            toys=ToyCount(self._plan.seed, self._plan.toys * (len(values) - 1), self._failed),
+            values=np.array(values),
+            p_values=np.array([self._p_values[value].value for value in values]),
+            p_value_errors=np.array([self._p_values[value].error for value in values]),
+        )
+
+    def _end(self, reach: float, bound: float) -> tuple[float, float]:
+        """The outermost accepted value towards `bound`, and its error.
+
+        With few events the p-value is jagged, so the search goes past the first rejection.
+        """
+        step, tested = (reach - self._best) / _STEPS_A_SIDE, [self._best]
+        while tested[-1] != bound and (len(tested) <= _STEPS_A_SIDE or self._accepts(tested[-1])):
+            if len(tested) > _MOST_STEPS:
+                raise FitError(f"the toys exclude no value of {self._name} up to {tested[-1]:g}")
+            value = self._best + len(tested) * step
+            tested.append(bound if (bound - value) / step < 0.01 else value)
+        last = max(k for k, value in enumerate(tested) if self._accepts(value))
+        if tested[last] == bound:
+            return bound, math.nan
+        inside, outside = tested[last : last + 2]
+        for _ in range(_BISECTIONS):
+            tested.append(middle := (inside + outside) / 2)
+            inside, outside = (middle, outside) if self._accepts(middle) else (inside, middle)
+        tested.sort(key=lambda value: abs(value - self._best))
+        noise = (self._crossing(tested, 1) - self._crossing(tested, -1)) / 2
+        return (inside + outside) / 2, math.hypot(noise, (outside - inside) / math.sqrt(12))
+
+    def _crossing(self, outwards: list[float], errors: int) -> float:
+        """Where the p-value, moved by so many errors, last falls through 1 − cl."""
+        estimates = [self._p_values[value] for value in outwards]
+        excess = np.array([p.value + errors * p.error for p in estimates]) - (1 - self._cl)
+        last = int(np.flatnonzero(excess > 0)[-1])
+        return float(np.interp(0.0, -excess[last : last + 2], outwards[last : last + 2]))
+
+    def _accepts(self, value: float) -> bool:
+        if value not in self._p_values:
+            held, label = {self._name: value}, f"toys at {self._name} = {value:.8g}"
+            minimum = self._profile.required(held)
+            toys = ToySet(self._profile.model, minimum.values, self._plan, label)
+            sample = Sampled(rises(*toys.fit({}, held)))
+            self._failed += sample.failed
+            self._p_values[value] = sample.p_value(self._profile.rise(minimum))
+        return self._p_values[value].value > 1 - self._cl

@@ -1,0 +1,129 @@
+"""Plots with a row for each parameter. Without `ax`, each opens a figure that fits its rows."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.plotting.axes import colour, plain
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_PULL_LABEL = "(fit − centre) / pre-fit width"
+_LEAST_PULL_RANGE = 2.4
+_INCHES_A_ROW = 0.22
+_INCHES_A_LETTER = 0.07
+
+
+def plot_intervals(
+    names: Sequence[str],
+    values: Floats,
+    lower: Floats,
+    upper: Floats,
+    *,
+    label: str,
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """A point and a bar for each parameter."""
+    ax = _with_rows(ax, names)
+    ax.set_xlabel(label)
+    return _points(ax, values, np.abs([values - lower, upper - values]))
+
+
+def plot_pulls(
+    names: Sequence[str], pulls: Floats, errors: Floats, *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """Pulls with their errors, on the constraints' 1σ and 2σ bands."""
+    ax = _with_rows(ax, names)
+    bands = [ax.axvspan(-n, n, color=colour(5), alpha=0.2, lw=0) for n in (2, 1)]
+    return [*bands, *_pulls(ax, pulls, errors)]
+
+
+def plot_ranking(
+    names: Sequence[str],
+    pulls: Floats,
+    errors: Floats,
+    shifts: Floats,
+    poi: str,
+    *,
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """`shifts` has the columns pre-fit up and down, then post-fit up and down."""
+    ax = _with_rows(ax, names, margin=2.0)
+    artists: list[Artist] = []
+    for column, label in enumerate(("pre-fit +σ", "pre-fit −σ", "post-fit +σ", "post-fit −σ")):
+        shade, filled = colour(column % 2), column >= 2
+        bars = ax.barh(np.arange(len(names)), np.nan_to_num(shifts[:, column]), 0.7, label=label)
+        for bar in bars:
+            bar.set(fill=filled, facecolor=(shade, 0.6), edgecolor=shade, lw=0 if filled else 1)
+        artists += bars
+    reach = 1.1 * np.abs(np.nan_to_num(shifts)).max(initial=0.0) or 1.0
+    ax.set(xlabel=f"shift of {plain(poi)}", xlim=(-reach, reach))
+    if names:
+        ax.legend(loc="lower right", fontsize="x-small", frameon=False)
+    above = ax.twiny()
+    guides = [above.axvline(x, color="black", ls=":", lw=0.8) for x in (-1, 1)]
+    return [*artists, *guides, *_pulls(above, pulls, errors)]
+
+
+def plot_breakdown(
+    names: Sequence[str], down: Floats, up: Floats, poi: str, *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """A bar from −down to +up for each source of error."""
+    ax = _with_rows(ax, names)
+    ax.use_sticky_edges = False
+    bars = ax.barh(np.arange(len(names)), up + down, 0.6, left=-down, color=colour(0))
+    ax.set_xlabel(f"error of {plain(poi)}")
+    return [*bars, ax.axvline(0, color="black", lw=0.8)]
+
+
+def plot_correlations(
+    names: Sequence[str], matrix: Floats, *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """The matrix in colour, with its entries in percent."""
+    side = 1.5 + 0.3 * len(names) + _label_inches(names)
+    ax = ax or _new_axes(side + 1, side)
+    image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
+    labels = [plain(name) for name in names]
+    ax.set_xticks(range(len(names)), labels, rotation=90, fontsize="small")
+    ax.set_yticks(range(len(names)), labels, fontsize="small")
+    ax.figure.colorbar(image, ax=ax, label="correlation", shrink=0.8)
+    artists: list[Artist] = [image]
+    for (row, column), value in np.ndenumerate(matrix):
+        text = ax.text(column, row, f"{100 * value:z.0f}", ha="center", va="center", size="x-small")
+        text.set_color("white" if abs(value) > 0.6 else "black")
+        artists.append(text)
+    return artists
+
+
+def _pulls(ax: "Axes", pulls: Floats, errors: Floats) -> list["Artist"]:
+    reach = 1.05 * (np.abs(np.nan_to_num(pulls)) + np.nan_to_num(errors)).max(initial=0.0)
+    reach = max(reach, _LEAST_PULL_RANGE)
+    ax.set(xlabel=_PULL_LABEL, xlim=(-reach, reach))
+    return [ax.axvline(0, color="black", lw=0.8), *_points(ax, pulls, np.nan_to_num(errors))]
+
+
+def _points(ax: "Axes", values: Floats, errors: Floats) -> list["Artist"]:
+    return ax.errorbar(
+        values, np.arange(len(values)), xerr=errors, fmt="ok", ms=3, lw=1
+    ).get_children()
+
+
+def _with_rows(ax: "Axes | None", names: Sequence[str], margin: float = 1.0) -> "Axes":
+    ax = ax or _new_axes(5 + _label_inches(names), margin + _INCHES_A_ROW * len(names))
+    ax.set_yticks(range(len(names)), [plain(name) for name in names], fontsize="small")
+    ax.set_ylim(max(len(names), 1) - 0.4, -0.6)
+    return ax
+
+
+def _label_inches(names: Sequence[str]) -> float:
+    return _INCHES_A_LETTER * max(map(len, names), default=0)
+
+
+def _new_axes(width: float, height: float) -> "Axes":
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()

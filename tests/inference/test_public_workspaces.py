@@ -1,0 +1,55 @@
+"""Agreement with pyhf's and cabinetry's results, which make_peer_results.py recorded."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import topstat
+
+PEERS = json.loads(Path(__file__).with_name("peer_results.json").read_text())
+
+
+def load(public_data, name, patch=None):
+    workspace = topstat.Workspace.load(public_data / "workspaces" / f"{name}.json")
+    if patch:
+        workspace = workspace.patched(public_data / "workspaces" / patch[0], patch[1])
+    return workspace.model()
+
+
+@pytest.mark.parametrize("name", PEERS["cls"])
+def test_cls_is_pyhfs(public_data, name):
+    peer = PEERS["cls"][name]
+    found = topstat.cls(load(public_data, name, peer["patch"]))
+    assert found.observed == pytest.approx(peer["observed"], rel=2e-3)
+    assert found.expected == pytest.approx(peer["expected"], rel=2e-3)
+
+
+@pytest.mark.parametrize("name", PEERS["goodness"])
+def test_goodness_of_fit_is_cabinetrys(public_data, name):
+    found = topstat.goodness_of_fit(load(public_data, name))
+    assert found.p_value == pytest.approx(PEERS["goodness"][name], rel=2e-3)
+
+
+@pytest.mark.parametrize("name", PEERS["ranking"])
+def test_ranking_is_cabinetrys(public_data, name):
+    model = load(public_data, name)
+    found, error = topstat.ranking(model), topstat.fit(model)[model.parameters.poi].error
+    assert found.failed == ()
+    for parameter, shifts in PEERS["ranking"][name].items():
+        ours = np.nan_to_num(found[parameter].shifts)
+        assert ours == pytest.approx(shifts, abs=0.01 * error), parameter
+
+
+@pytest.mark.parametrize("stage", ["prefit", "postfit"])
+@pytest.mark.parametrize("name", PEERS["yields"])
+def test_yields_are_cabinetrys(public_data, name, stage):
+    peer = PEERS["yields"][name][stage]
+    found = topstat.yields(load(public_data, name), prefit=stage == "prefit").channels[0]
+    samples = [found.samples[sample] for sample in peer["samples"]]
+    assert [each.value for each in samples] == pytest.approx(peer["totals"], rel=2e-3)
+    assert [each.error for each in (*samples, found.total)] == pytest.approx(
+        peer["errors"], rel=0.01
+    )
+    assert found.total.bin_errors == pytest.approx(peer["bin_errors"], rel=0.01)
