@@ -46,7 +46,7 @@ def goodness(folder, name):
 
 def ranking(folder, name):
     model, data, _ = load(folder, name)
-    found = cabinetry.fit.ranking(model, data, tolerance=1e-3)
+    found = cabinetry.fit.ranking(model, data, strategy=1, tolerance=0.01)
     shifts = [found.prefit_up, found.prefit_down, found.postfit_up, found.postfit_down]
     return dict(zip(found.labels, np.round(shifts, 6).T.tolist(), strict=True))
 

@@ -11,7 +11,7 @@ from workspace_examples import (
     histosys,
     modifier,
     normfactor,
-    random_spec,
+    normsys,
     sample,
     workspace_spec,
 )
@@ -113,16 +113,18 @@ def test_breakdown_of_a_linear_model(linear):
     assert found["jets"].parameters == ("jes a", "jes b")
 
 
-@pytest.mark.parametrize("seed", [1, 4])
-def test_the_additive_statistical_error_is_what_the_counts_alone_propagate(seed):
-    model = Workspace(random_spec(seed, events=500.0)).model()
+def test_the_additive_statistical_error_is_what_the_counts_alone_propagate():
+    modifiers = normsys("rate", 0.8, 1.3), modifier("shapesys", "stat", [60, 30, 25])
+    model = Workspace(
+        counting_spec([700, 420, 330], [50, 150, 200], [500, 300, 100], *modifiers)
+    ).model()
     data = model.asimov(topstat.fit(model).values)
     found, variance = topstat.breakdown(model, data), 0.0
     for i in range(model.bins):
         step = 0.1 * math.sqrt(data[0, i]) * (np.arange(data.shape[1]) == i)
         high, low = (topstat.fit(model, data + sign * step)["mu"].value for sign in (1, -1))
         variance += ((high - low) / 0.2) ** 2
-    assert found.statistical.additive == pytest.approx(math.sqrt(variance), rel=0.02)
+    assert found.statistical.additive == pytest.approx(math.sqrt(variance), rel=2e-3)
 
 
 def test_a_mixtures_statistical_error_is_that_of_a_fit_with_the_fraction_fixed(mixture):

@@ -36,8 +36,10 @@ def test_asymptotic_tests_are_pyhfs(observed):
     options = {"return_expected_set": True, "return_tail_probs": True}
     ratio, tails, band = pyhf.infer.hypotest(1.5, *peer, **options)
     found = topstat.cls(model, signal=1.5)
-    assert [found.observed, found.clsb, found.clb] == pytest.approx([ratio, *tails], rel=2e-3)
-    assert found.expected == pytest.approx(band, rel=2e-3)
+    assert [found.observed, found.clsb, found.clb] == pytest.approx(
+        np.array([ratio, *tails]), rel=2e-3
+    )
+    assert found.expected == pytest.approx(np.array(band), rel=2e-3)
     p_value, median = pyhf.infer.hypotest(0.0, *peer, test_stat="q0", return_expected=True)
     excess = topstat.significance(model)
     assert excess.observed.p_value == pytest.approx(p_value, rel=2e-3)

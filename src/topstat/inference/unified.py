@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,10 +23,11 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-_STEPS_A_SIDE = 8
+_STEPS_A_SIDE = 6
 _EXTRA_SIGMAS = 1.0
 _MOST_STEPS = 40
-_BISECTIONS = 4
+_FINE_STEPS = 8
+_BISECTIONS = 2
 _LEAST_TOYS_IN_THE_TAIL = 5
 
 
@@ -87,7 +89,7 @@ class _Inversion:
         self._profile, self._name, self._cl, self._plan = profile, name, cl, plan
         self._best = profile.value(name)
         self._p_values = {self._best: Estimate(1.0, 0.0)}
-        self._failed = 0
+        self._size, self._failed = 1 - cl, 0
 
     def interval(self) -> UnifiedInterval:
         parameters = self._profile.parameters
@@ -115,33 +117,52 @@ class _Inversion:
     def _end(self, reach: float, bound: float) -> tuple[float, float]:
         """The outermost accepted value towards `bound`, and its error.
 
-        With few events the p-value is jagged, so the search goes past the first rejection.
+        With few events the p-value is a sawtooth, which can pass 1 − cl again after a first
+        rejection. So the search walks back in fine steps from where it is well below.
         """
-        step, tested = (reach - self._best) / _STEPS_A_SIDE, [self._best]
-        while tested[-1] != bound and (len(tested) <= _STEPS_A_SIDE or self._accepts(tested[-1])):
-            if len(tested) > _MOST_STEPS:
-                raise FitError(f"the toys exclude no value of {self._name} up to {tested[-1]:g}")
-            value = self._best + len(tested) * step
-            tested.append(bound if (bound - value) / step < 0.01 else value)
-        last = max(k for k, value in enumerate(tested) if self._accepts(value))
-        if tested[last] == bound:
+        coarse = self._outwards(reach, bound)
+        last = max(k for k, value in enumerate(coarse) if self._p(value) > self._size / 2)
+        if self._p(coarse[-1]) > self._size:
             return bound, math.nan
-        inside, outside = tested[last : last + 2]
+        ends = coarse[: last + 2]
+        fine = np.interp(np.arange(0, len(ends) - 0.99, 1 / _FINE_STEPS), range(len(ends)), ends)
+        inside, outside = next(
+            pair
+            for pair in reversed(list(pairwise(fine.tolist())))
+            if self._p(pair[0]) > self._size
+        )
         for _ in range(_BISECTIONS):
-            tested.append(middle := (inside + outside) / 2)
-            inside, outside = (middle, outside) if self._accepts(middle) else (inside, middle)
-        tested.sort(key=lambda value: abs(value - self._best))
+            middle = (inside + outside) / 2
+            inside, outside = (
+                (middle, outside) if self._p(middle) > self._size else (inside, middle)
+            )
+        tested = sorted(
+            (v for v in self._p_values if (v - self._best) * (reach - self._best) >= 0),
+            reverse=reach < self._best,
+        )
         noise = (self._crossing(tested, 1) - self._crossing(tested, -1)) / 2
         return (inside + outside) / 2, math.hypot(noise, (outside - inside) / math.sqrt(12))
+
+    def _outwards(self, reach: float, bound: float) -> list[float]:
+        """Even steps from the best fit, to the bound or to a clear rejection past `reach`."""
+        step, values = (reach - self._best) / _STEPS_A_SIDE, [self._best]
+        while values[-1] != bound and (
+            len(values) <= _STEPS_A_SIDE or self._p(values[-1]) > self._size / 2
+        ):
+            if len(values) > _MOST_STEPS:
+                raise FitError(f"the toys exclude no value of {self._name} up to {values[-1]:g}")
+            value = self._best + len(values) * step
+            values.append(bound if (bound - value) / step < 0.01 else value)
+        return values
 
     def _crossing(self, outwards: list[float], errors: int) -> float:
         """Where the p-value, moved by so many errors, last falls through 1 − cl."""
         estimates = [self._p_values[value] for value in outwards]
-        excess = np.array([p.value + errors * p.error for p in estimates]) - (1 - self._cl)
+        excess = np.array([p.value + errors * p.error for p in estimates]) - self._size
         last = int(np.flatnonzero(excess > 0)[-1])
         return float(np.interp(0.0, -excess[last : last + 2], outwards[last : last + 2]))
 
-    def _accepts(self, value: float) -> bool:
+    def _p(self, value: float) -> float:
         if value not in self._p_values:
             held, label = {self._name: value}, f"toys at {self._name} = {value:.8g}"
             minimum = self._profile.required(held)
@@ -149,4 +170,4 @@ class _Inversion:
             sample = Sampled(rises(*toys.fit({}, held)))
             self._failed += sample.failed
             self._p_values[value] = sample.p_value(self._profile.rise(minimum))
-        return self._p_values[value].value > 1 - self._cl
+        return self._p_values[value].value
