@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import cabinetry
+import jax
 import numpy as np
 import pyhf
 
@@ -18,8 +19,15 @@ CLS = {
     "atlas_1Lbb_bkgonly": "atlas_1Lbb_patchset",
     "pyhf_example_bkgonly": "pyhf_example_patchset",
 }
-GOODNESS = ["cms_tutorial_nbjets", "agc_cms_opendata_ttbar", "atlas_ttbar_ljets_xsec"]
-RANKING = ["cms_tutorial_nbjets", "agc_cms_opendata_ttbar"]
+GOODNESS = [
+    "cms_tutorial_nbjets",
+    "agc_cms_opendata_ttbar",
+    "agc_cms_opendata_ttbar_ml",
+    "atlas_ttbar_ljets_xsec",
+    "atlas_sbottom_with_signal",
+    "atlas_sbottom_regionB_bkgonly",
+]
+RANKING = ["cms_tutorial_nbjets", "pyhf_example_bkgonly"]
 
 
 def load(folder, name, patches=None):
@@ -28,7 +36,7 @@ def load(folder, name, patches=None):
     if patches:
         patch = pyhf.PatchSet(json.loads((folder / f"{patches}.json").read_text())).patches[0]
         workspace = pyhf.Workspace(patch.apply(workspace))
-    model = workspace.model()
+    model = workspace.model(**({"poi_name": None} if "bkgonly" in name and not patch else {}))
     return model, workspace.data(model), patch and [f"{patches}.json", patch.name]
 
 
@@ -40,34 +48,52 @@ def cls(folder, name):
 
 
 def goodness(folder, name):
+    """cabinetry's own fit fails on a large workspace, so it is given pyhf's known minimum."""
     model, data, _ = load(folder, name)
-    return float(cabinetry.fit.fit(model, data, goodness_of_fit=True).goodness_of_fit)
+    minimum = json.loads((folder.parent / "expected_fits.json").read_text())[f"{name}.json"]
+    return float(cabinetry.fit._goodness_of_fit(model, data, minimum["twice_nll"]))
+
+
+def exact_fit(model, data):
+    """pyhf's fit with the exact Hessian's errors: Minuit's are 8% off on one workspace."""
+    pyhf.set_backend("jax", pyhf.optimize.scipy_optimizer(tolerance=1e-10))
+    best, minimum = pyhf.infer.mle.fit(data, model, return_fitted_val=True)
+    hessian = np.array(jax.jit(jax.hessian(lambda at: -model.logpdf(at, data)[0]))(best))
+    free = ~np.array(model.config.suggested_fixed())
+    covariance = np.zeros_like(hessian)
+    covariance[np.ix_(free, free)] = np.linalg.inv(hessian[np.ix_(free, free)])
+    errors = np.sqrt(np.diag(covariance))
+    correlations = covariance / np.outer(errors + ~free, errors + ~free)
+    pyhf.set_backend("numpy")
+    names = model.config.par_names
+    return cabinetry.fit.FitResults(np.array(best), errors, names, correlations, float(minimum))
 
 
 def ranking(folder, name):
-    model, data, _ = load(folder, name)
-    found = cabinetry.fit.ranking(model, data, strategy=1, tolerance=0.01)
+    model, data, _ = load(folder, name, CLS.get(name))
+    found = cabinetry.fit.ranking(model, data, fit_results=exact_fit(model, data), tolerance=0.01)
     shifts = [found.prefit_up, found.prefit_down, found.postfit_up, found.postfit_down]
     return dict(zip(found.labels, np.round(shifts, 6).T.tolist(), strict=True))
 
 
 def yields(folder, name):
     model, data, _ = load(folder, name)
-    found = {}
-    for stage, fit in (("prefit", None), ("postfit", cabinetry.fit.fit(model, data, strategy=2))):
-        prediction = cabinetry.model_utils.prediction(model, fit_results=fit)
+    # Shrunken errors make cabinetry's ±1σ variations into derivatives.
+    fit, found = exact_fit(model, data), {}
+    shrunken = fit._replace(uncertainty=fit.uncertainty / 100)
+    for stage, results, factor in (("prefit", None, 1), ("postfit", shrunken, 100)):
+        prediction = cabinetry.model_utils.prediction(model, fit_results=results)
         found[stage] = {
             "samples": model.config.samples,
             "totals": np.sum(prediction.model_yields[0], axis=1).tolist(),
-            "errors": prediction.total_stdev_model_channels[0],
-            "bin_errors": prediction.total_stdev_model_bins[0][-1],
+            "errors": [factor * e for e in prediction.total_stdev_model_channels[0]],
+            "bin_errors": [factor * e for e in prediction.total_stdev_model_bins[0][-1]],
         }
     return found
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1], "workspaces")
-    pyhf.set_backend("jax")
     results = {"versions": {"pyhf": pyhf.__version__, "cabinetry": cabinetry.__version__}}
     for job, names in ((cls, CLS), (yields, RANKING[:1]), (ranking, RANKING), (goodness, GOODNESS)):
         results[job.__name__] = {name: job(folder, name) for name in names}

@@ -159,6 +159,11 @@ def test_yields_of_a_linear_model(linear):
     assert after.samples["background"].error == pytest.approx(systematic, rel=1e-4)
 
 
+def test_a_free_total_keeps_its_poisson_error_however_large_the_systematics():
+    model = Workspace(counting_spec([1e6], [5e5], [5e5], normsys("rate", 0.5, 1.6))).model()
+    assert topstat.yields(model)["region"].total.error == pytest.approx(1e3, rel=1e-3)
+
+
 def test_an_extended_mixture_yields_the_events_seen_with_their_poisson_error(mixture):
     model = Mixture(Peak(), Falling(), yields={"signal": (150, None), "background": (150, None)})
     (found,) = topstat.yields(model, mixture[1]).channels

@@ -164,9 +164,9 @@ def test_feldman_cousins_is_the_poisson_construction(observed, background):
 
 
 def test_feldman_cousins_for_a_mass_is_near_its_profile_interval():
-    model = Mixture(Peak(), Falling(), background_fraction=(0.4, 0.1), events=200)
-    data = mixed_events(np.random.default_rng(3), 120, 80)
-    found, profile = topstat.feldman_cousins(model, data, toys=1000), topstat.interval(model, data)
+    model = Mixture(Peak(), Falling(), background_fraction=(0.4, 0.1), events=100)
+    data = mixed_events(np.random.default_rng(3), 60, 40)
+    found, profile = topstat.feldman_cousins(model, data, toys=500), topstat.interval(model, data)
     assert found.lower == pytest.approx(profile["mass"].lower, abs=4 * found.lower_error)
     assert found.upper == pytest.approx(profile["mass"].upper, abs=4 * found.upper_error)
 

@@ -35,14 +35,15 @@ def scan(
     if len(given) > 2:
         raise InputError(f"--parameter is given {len(given)} times; a scan has one or two")
     count = points or (25 if len(given) == 2 else 41)
-    (x, xs), *second = [_axis(text, count) for text in given] or [(None, None)]
+    axes = [_axis(text, count) for text in given]
+    x, xs = axes[0] if axes else (None, None)
     compute: Any = partial(scan, parameter=x, values=xs, points=count)
-    for y, ys in second:
+    for y, ys in axes[1:]:
         compute = partial(scan_2d, x=x, y=y, x_values=xs, y_values=ys, points=count)
     show(compute, options, data, asimov, as_json, plot)
 
 
-def _axis(text: str, points: int) -> tuple[Any, Any]:
+def _axis(text: str, points: int) -> tuple[str, Any]:
     import numpy as np
 
     if "=" not in text:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.inference.constraints import constraint_centres
 from topstat.inference.covariance import covariance_of
 from topstat.inference.groups import modifier_kinds, sort_into_groups
 from topstat.inference.profile import Profile, floating
@@ -75,7 +76,8 @@ class Breakdown(Result):
     def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """A bar for each source."""
         names, parts = zip(*self._rows(), strict=True)
-        return plot_breakdown(names, *np.array([[p.down, p.up] for p in parts]).T, self.poi, ax=ax)
+        down, up = np.array([[part.down, part.up] for part in parts]).T
+        return plot_breakdown(names, down, up, self.poi, ax=ax)
 
     def _rows(self) -> list[tuple[str, Component]]:
         sums = {"systematic": self.systematic, "statistical": self.statistical, "total": self.total}
@@ -132,7 +134,7 @@ def _whole(errors: Floats, additive: float) -> Component:
 def _additive_variances(profile: Profile) -> tuple[float, Floats]:
     """The POI's Hessian error, and each constraint's share of its square: cov(POI, θ)² × ½χ²″."""
     covariance, poi = covariance_of(profile), profile.parameters.poi_index
-    centre, width = profile.model.prefit()
+    centre, width = constraint_centres(profile.model, profile.dataset), profile.model.prefit()[1]
     curvature = np.nan_to_num(width**-2.0)
     poisson = (np.array(modifier_kinds(profile.model)) == "shapesys") & covariance.known
     curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2

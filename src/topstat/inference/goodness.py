@@ -10,6 +10,7 @@ from scipy.special import chdtrc, chdtri
 from topstat.arrays import Floats
 from topstat.ensembles.sources import OwnModel, Supply
 from topstat.errors import InputError
+from topstat.inference.constraints import auxiliary_parameters
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
@@ -138,8 +139,7 @@ def _without_fixed_constraints(model: BinnedModel, datasets: Any) -> Floats:
     pyhf gives an empty bin a fixed parameter with a constraint. Redrawn, its datum would add
     to each toy's deviance and not to the data's, and make every fit look good.
     """
-    start, fixed = model.parameters.start, model.parameters.fixed
-    expectation, moved = (model.auxiliary(at, 1, None)[0] for at in (start, start + fixed))
-    entries = np.flatnonzero(moved != expectation)
+    expectation = model.auxiliary(model.parameters.start, 1, None)[0]
+    entries = np.flatnonzero(model.parameters.fixed[auxiliary_parameters(model)])
     datasets[:, model.bins + entries] = expectation[entries]
     return datasets

@@ -76,17 +76,8 @@ def upper_limit(
     test = Exclusion(model, data, None if toys is None else plan_for(toys, seed, workers))
     parameters = test.model.parameters
     bound, scale = (float(a[parameters.poi_index]) for a in (parameters.upper, parameters.scale))
-
-    def asymptotic() -> Floats:
-        curves = cache(lambda strength: _curves(test.asymptotic(strength)))
-        return np.array(
-            [
-                _root(lambda s, k=k: curves(s)[k] - (1 - cl), scale / 10, bound)
-                for k in range(_CURVES)
-            ]
-        )  # type: ignore[misc]
-
-    limits, errors = test.profile.settled(asymptotic), np.full(_CURVES, math.nan)
+    limits = test.profile.settled(lambda: _asymptotic_limits(test, scale / 10, bound, 1 - cl))
+    errors = np.full(_CURVES, math.nan)
     reached = np.minimum(limits, min(bound, scale * 2.0**_MOST_DOUBLINGS))
     count = None
     if toys is None:
@@ -111,6 +102,15 @@ def upper_limit(
 
 def _curves(test: CLs) -> Floats:
     return np.array([test.observed, *test.expected])
+
+
+def _asymptotic_limits(test: Exclusion, guess: float, bound: float, size: float) -> Floats:
+    curves = cache(lambda strength: _curves(test.asymptotic(strength)))
+
+    def limit(curve: int) -> float:
+        return _root(lambda strength: curves(strength)[curve] - size, guess, bound)
+
+    return np.array([limit(curve) for curve in range(_CURVES)])
 
 
 def _root(excess: Callable[[float], float], guess: float, bound: float) -> float:

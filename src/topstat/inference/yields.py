@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
 
 _ROWS_AT_ONCE = 1024
+# After a fit, large variations cancel each other, and only true derivatives keep them in step.
+_POSTFIT_STEP = 1e-2
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +95,8 @@ class Yields(Result):
 def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yields:
     """The yields at the best fit or, with `prefit`, at the constraints' centres.
 
-    Errors are propagated linearly from each parameter's ±1σ variation: with the fit's
-    covariance, or before the fit with the constraints' widths.
+    Errors are propagated linearly: with the fit's covariance, or before the fit from each
+    constraint's ±1σ variation.
     """
     parameters, dataset = model.parameters, model.as_dataset(data)
     held: tuple[str, ...] = ()
@@ -108,7 +110,8 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
         profile = Profile(model, dataset)
         values, covariance = profile.best.values, covariance_of(profile).matrix
         held = tuple(parameters.names[i] for i in np.flatnonzero(profile.at_bound()))
-    errors = _propagated(_slopes(model, dataset, values, np.sqrt(np.diag(covariance))), covariance)
+    steps = np.sqrt(np.diag(covariance)) * (1.0 if prefit else _POSTFIT_STEP)
+    errors = _propagated(_slopes(model, dataset, values, steps), covariance)
     channels = []
     for comparison in model.compare(dataset, values):
         table = _with_sums(comparison)

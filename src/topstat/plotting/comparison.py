@@ -1,7 +1,7 @@
 """Data beside a model's stacked expectation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -49,6 +49,8 @@ def plot_comparison(
     artists: list[Artist] = []
     top = total
     for index, (name, part) in enumerate(comparison.expected.items()):
+        if not np.any(part):
+            continue
         style = {"fill": True, "color": _shade(index), "label": plain(name)}
         artists.append(ax.stairs(top, edges, baseline=top - part, **style))  # type: ignore[arg-type]
         top = top - part
@@ -57,7 +59,7 @@ def plot_comparison(
     ax.set_title(plain(comparison.channel), fontsize="medium")
     highest = max(total.max(), comparison.data.max() + np.sqrt(comparison.data.max()), 1.0)
     # The legend goes in the room above the highest bin.
-    entries = len(comparison.expected) + 2
+    entries = len(ax.get_legend_handles_labels()[1])
     columns = 2 if entries <= _LONGEST_LEGEND else 3
     room = min(0.06 * -(-entries // columns) + 0.05, 0.6)
     if log:
@@ -112,6 +114,12 @@ def plot_with_ratios(
     from matplotlib import pyplot
 
     rows, columns = _grid(len(comparisons))
+    # Every panel lists every process, so that each keeps its colour.
+    names = dict.fromkeys(name for each in comparisons for name in each.expected)
+    comparisons = [
+        replace(each, expected={name: each.expected.get(name, 0 * each.total) for name in names})
+        for each in comparisons
+    ]
     size = columns * _PANEL_INCHES, rows * _PANEL_INCHES
     figure = figure or pyplot.figure(figsize=size, layout="constrained")
     return [
