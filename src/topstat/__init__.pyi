@@ -24,11 +24,11 @@ from .inference.nuisances import pulls as pulls
 from .inference.profile import FitError as FitError
 from .inference.ranking import ranking as ranking
 from .inference.scan import scan as scan
-from .inspection.files import inspect as inspect
 from .inference.scan import scan_2d as scan_2d
 from .inference.significance import significance as significance
 from .inference.unified import feldman_cousins as feldman_cousins
 from .inference.yields import yields as yields
+from .inspection.files import inspect as inspect
 from .likelihood.binned.workspace import Workspace as Workspace
 from .likelihood.unbinned.density import Axis as Axis
 from .likelihood.unbinned.density import Density as Density

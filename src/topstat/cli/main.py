@@ -10,8 +10,8 @@ from topstat.cli.cls import cls
 from topstat.cli.correlations import correlations
 from topstat.cli.ensemble import ensemble
 from topstat.cli.fit import fit
-from topstat.cli.inspect import inspect
 from topstat.cli.gof import gof
+from topstat.cli.inspect import inspect
 from topstat.cli.interval import interval
 from topstat.cli.limit import limit
 from topstat.cli.pulls import pulls

@@ -98,7 +98,9 @@ class Profile:
         model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(name))
         fits = fit_batch(model, self.dataset, start=self.best.values, level=sigmas)
         if not fits.valid[0]:
-            raise FitError(f"no interval was found for {name}: {Status(fits.status[0]).reason}")
+            raise FitError(
+                f"no interval was found for {name}: {fits.reason(0, self.parameters.names)}"
+            )
         if fits.twice_nll[0] < self.best.twice_nll - _DISTINCT:
             self.best = Minimum(fits.values[0], float(fits.twice_nll[0]))
         return float(fits.lower[0]), float(fits.upper[0])
@@ -107,7 +109,7 @@ class Profile:
         fits = fit_batch(model, self.dataset, errors="none", start=start)
         if reached_minimum(fits)[0]:
             return Minimum(fits.values[0], float(fits.twice_nll[0]))
-        return Minimum(fits.values[0] * math.nan, math.nan, Status(fits.status[0]).reason)
+        return Minimum(fits.values[0] * math.nan, math.nan, fits.reason(0, self.parameters.names))
 
 
 def floating(model: Likelihood, name: str | None = None) -> str:
