@@ -97,6 +97,14 @@ def test_an_excess_that_no_toy_reaches_has_no_significance():
     assert "more toys" in str(found)
 
 
+def test_toys_that_only_signal_can_give_are_kept():
+    found = topstat.significance(count(2, 0.0), toys=1000)
+    assert (found.statistic, found.observed.p_value, found.toys.failed) == (math.inf, 0, 0)
+    # One expected event leaves 37% of the toys empty.
+    assert [each.sigmas for each in found.expected] == [0, 0, math.inf, math.inf, math.inf]
+    assert "impossible without signal" in str(topstat.significance(count(2, 0.0)))
+
+
 def exact_limit(observed, background):
     tail = stats.poisson(background).cdf(observed)
     return optimize.brentq(
@@ -104,10 +112,10 @@ def exact_limit(observed, background):
     )
 
 
-@pytest.mark.parametrize(("observed", "background"), [(0, 1.2), (6, 4.4)])
+@pytest.mark.parametrize(("observed", "background"), [(0, 1.2), (6, 4.4), (1, 0.0)])
 def test_toy_limits_of_a_count_are_the_exact_ones(observed, background):
     found = topstat.upper_limit(count(observed, background), toys=8000)
-    counts = [observed, *stats.poisson.ppf(SHARES, background)]
+    counts = [observed, *stats.poisson.ppf(SHARES, background + 1e-9)]
     exact = np.array([exact_limit(n, background) for n in counts])
     errors = np.array([found.observed_error, *found.expected_errors])
     assert (np.abs([found.observed, *found.expected] - exact) < 4 * errors).all()
@@ -153,7 +161,7 @@ def enumerated_interval(observed, background, cl):
     return accepted[0], accepted[-1]
 
 
-@pytest.mark.parametrize(("observed", "background"), [(0, 0.5), (1, 3.0), (4, 0.5), (10, 3.0)])
+@pytest.mark.parametrize(("observed", "background"), [(0, 0.5), (1, 3.0), (2, 0.0), (10, 3.0)])
 def test_feldman_cousins_is_the_poisson_construction(observed, background):
     found = topstat.feldman_cousins(count(observed, background), cl=0.9, toys=8000)
     lower, upper = enumerated_interval(observed, background, 0.9)

@@ -16,6 +16,7 @@ from topstat.inference.signal import (
     BAND_LABELS,
     BAND_SHARES,
     BAND_SIGMAS,
+    null_hypothesis,
     signal_strength,
     without_negative_signal,
 )
@@ -101,13 +102,13 @@ class Exclusion:
     def __init__(self, model: Likelihood, data: Any, plan: Plan | None) -> None:
         self.model, self.poi = without_negative_signal(model)
         self.profile, self._plan = Profile(self.model, data), plan
-        self._null = self.profile.required({self.poi: 0.0}).values
+        self._null = null_hypothesis(self.profile, self.poi)
         self._background_fits: Toys | None = None
 
     @cached_property
     def asimov(self) -> Profile:
         """The expectation without signal."""
-        return Profile(self.model, self.model.asimov(self._null))
+        return Profile(self.model, self.model.asimov(self._null), self._null)
 
     def statistic(self, profile: Profile, strength: float) -> float:
         """q̃: the profile's rise at a strength above the best fit, and zero below."""

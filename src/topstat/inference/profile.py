@@ -25,7 +25,10 @@ class FitError(RuntimeError):
 
 @dataclass(frozen=True, eq=False)
 class Minimum:
-    """Parameter values and their −2 ln L. If the fit failed they are NaN, and `reason` says why."""
+    """Parameter values and their −2 ln L. If the fit failed they are NaN, and `reason` says why.
+
+    `twice_nll` is infinite where the data are impossible, such as events without any rate.
+    """
 
     values: Floats
     twice_nll: float
@@ -40,10 +43,10 @@ def reached_minimum(fits: Fits) -> Bools:
 class Profile:
     """`best` is the lowest minimum seen so far: a fit with parameters held can improve it."""
 
-    def __init__(self, model: Likelihood, data: Any = None) -> None:
+    def __init__(self, model: Likelihood, data: Any = None, start: Floats | None = None) -> None:
         self.model, self.parameters = model, model.parameters
         self.dataset = model.as_dataset(data)
-        self.best = self._minimise(model, None)
+        self.best = self._minimise(model, start)
         if self.best.reason:
             raise FitError(f"the fit failed: {self.best.reason}")
 
@@ -64,7 +67,7 @@ class Profile:
         """
         model = self.model.with_parameters(self.parameters.with_fixed(values))
         attempts = [self._minimise(model, start) for start in (self.best.values, None)]
-        found = min(attempts, key=lambda each: math.inf if each.reason else each.twice_nll)
+        found = min(attempts, key=_preference)
         if found.twice_nll < self.best.twice_nll - _DISTINCT:
             released = self._minimise(self.model, found.values)
             if released.reason:
@@ -72,10 +75,10 @@ class Profile:
             self.best = released if released.twice_nll < found.twice_nll else found
         return found
 
-    def required(self, values: Mapping[str, float]) -> Minimum:
+    def required(self, values: Mapping[str, float], *, or_impossible: bool = False) -> Minimum:
         """`held`, for a result that cannot do without this fit."""
         found = self.held(values)
-        if found.reason:
+        if found.reason and not (or_impossible and found.twice_nll == math.inf):
             place = ", ".join(f"{name} = {value:g}" for name, value in values.items())
             raise FitError(f"the fit at {place} failed: {found.reason}")
         return found
@@ -109,7 +112,13 @@ class Profile:
         fits = fit_batch(model, self.dataset, errors="none", start=start)
         if reached_minimum(fits)[0]:
             return Minimum(fits.values[0], float(fits.twice_nll[0]))
-        return Minimum(fits.values[0] * math.nan, math.nan, fits.reason(0, self.parameters.names))
+        twice_nll = math.inf if fits.status[0] == Status.UNDEFINED else math.nan
+        return Minimum(fits.values[0] * math.nan, twice_nll, fits.reason(0, self.parameters.names))
+
+
+def _preference(minimum: Minimum) -> tuple[bool, float]:
+    """A success comes first. A failure at finite values shows that the data are not impossible."""
+    return bool(minimum.reason), -math.inf if math.isnan(minimum.twice_nll) else minimum.twice_nll
 
 
 def floating(model: Likelihood, name: str | None = None) -> str:

@@ -35,7 +35,7 @@ class Scan(Result):
 
     def tables(self) -> list[Table]:
         pairs = zip(self.values, self.rises, strict=True)
-        rows = [[f"{value:z.6g}", number(round(rise, 4))] for value, rise in pairs]
+        rows = [[f"{value:z.6g}", number(round(float(rise), 4))] for value, rise in pairs]
         note = sentences([f"The best fit is at {self.best:z.6g}.", _failures(self.rises)])
         return [Table("Profile likelihood", [self.parameter, "−2 Δ ln L"], rows, note)]
 

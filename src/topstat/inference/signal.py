@@ -3,11 +3,13 @@
 import numpy as np
 from scipy.special import ndtr
 
+from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.inference.profile import floating
+from topstat.inference.profile import Profile, floating
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
 
+_TRACE = 1e-6
 BAND_SIGMAS = np.arange(-2.0, 3.0)
 BAND_SHARES = ndtr(BAND_SIGMAS)
 BAND_LABELS = ("expected −2σ", "expected −1σ", "expected", "expected +1σ", "expected +2σ")
@@ -23,6 +25,14 @@ def without_negative_signal(model: Likelihood) -> tuple[Likelihood, str]:
             "choose the signal's strength with --poi, or widen them with --bounds"
         )
     return model.with_parameters(parameters.with_bounds({poi: (0.0, upper)})), poi
+
+
+def null_hypothesis(profile: Profile, poi: str) -> Floats:
+    """The fit without signal or, if some events can only be signal, its limit as that vanishes."""
+    found = profile.required({poi: 0.0}, or_impossible=True)
+    if found.reason:
+        found = profile.required({poi: _TRACE * profile.value(poi)})
+    return profile.parameters.values({poi: 0.0}, base=found.values)
 
 
 def signal_strength(model: Likelihood, given: float | None) -> float:

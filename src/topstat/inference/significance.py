@@ -14,6 +14,7 @@ from topstat.inference.signal import (
     BAND_LABELS,
     BAND_SHARES,
     BAND_SIGMAS,
+    null_hypothesis,
     signal_strength,
     without_negative_signal,
 )
@@ -71,11 +72,12 @@ class Significance(Result):
             ]
             for label, each in zip(("observed", *BAND_LABELS), entries, strict=True)
         ]
+        dash = "A dash needs more toys." if self.toys else "A dash is impossible without signal."
         note = sentences(
             [
                 f"q0 = {self.statistic:.4g}. Expected values are for {self.poi} = {self.signal:g}.",
                 str(self.toys) if self.toys else "The p-values are asymptotic.",
-                any(math.isinf(e.sigmas) for e in entries) and "A dash needs more toys.",
+                any(math.isinf(e.sigmas) for e in entries) and dash,
             ]
         )
         return [Table(f"Significance of {self.poi} > 0", ["", "σ", "p-value"], rows, note)]
@@ -100,11 +102,11 @@ def significance(
     """
     model, poi = without_negative_signal(model)
     strength, profile = signal_strength(model, signal), Profile(model, data)
-    with_signal, null = profile.required({poi: strength}), profile.required({poi: 0.0})
-    q0, names = profile.rise(null), (f"{poi} = 0", f"{poi} = {strength:g}")
+    with_signal, null = profile.required({poi: strength}).values, null_hypothesis(profile, poi)
+    q0, names = _q0(profile, poi), (f"{poi} = 0", f"{poi} = {strength:g}")
     if toys is None:
-        asimov = Profile(model, model.asimov(with_signal.values))
-        median = math.sqrt(asimov.rise(asimov.required({poi: 0.0})))
+        asimov = Profile(model, model.asimov(with_signal), with_signal)
+        median = math.sqrt(_q0(asimov, poi))
         sigmas = [math.sqrt(q0), *np.maximum(median + BAND_SIGMAS, 0.0).tolist()]
         observed, *expected = (Excess(float(ndtr(-z)), z) for z in sigmas)
         values = tail_values(q0, median**2, 9.0)
@@ -113,13 +115,17 @@ def significance(
     else:
         plan = plan_for(toys, seed, workers)
         background, both = (
-            Sampled(rises(*ToySet(model, at.values, plan, f"toys at {name}").fit({}, {poi: 0.0})))
+            Sampled(rises(*ToySet(model, at, plan, f"toys at {name}").fit({}, {poi: 0.0})))
             for at, name in zip((null, with_signal), names, strict=True)
         )
         observed, expected = _excess(background, q0), _expected(background, both)
         tails = sampled_tails(dict(zip(names, (background, both), strict=True)), q0)
         count = count_toys(plan, background, both)
     return Significance(poi, strength, q0, observed, tuple(expected), count, tails)
+
+
+def _q0(profile: Profile, poi: str) -> float:
+    return profile.rise(profile.required({poi: 0.0}, or_impossible=True))
 
 
 def _excess(background: Sampled, statistic: float, extra_error: float = 0.0) -> Excess:

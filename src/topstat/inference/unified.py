@@ -165,7 +165,9 @@ class _Inversion:
     def _p(self, value: float) -> float:
         if value not in self._p_values:
             held, label = {self._name: value}, f"toys at {self._name} = {value:.8g}"
-            minimum = self._profile.required(held)
+            minimum = self._profile.required(held, or_impossible=True)
+            if minimum.reason:
+                return 0.0
             toys = ToySet(self._profile.model, minimum.values, self._plan, label)
             sample = Sampled(rises(*toys.fit({}, held)))
             self._failed += sample.failed

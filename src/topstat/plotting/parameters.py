@@ -75,6 +75,7 @@ def plot_breakdown(
     """A bar from −down to +up for each source of error."""
     ax = _with_rows(ax, names)
     ax.use_sticky_edges = False
+    ax.locator_params(axis="x", nbins=6)
     bars = ax.barh(np.arange(len(names)), up + down, 0.6, left=-down, color=colour(0))
     ax.set_xlabel(f"error of {plain(poi)}")
     return [*bars, ax.axvline(0, color="black", lw=0.8)]
