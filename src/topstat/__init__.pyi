@@ -33,6 +33,9 @@ from .likelihood.binned.workspace import Workspace as Workspace
 from .likelihood.unbinned.density import Axis as Axis
 from .likelihood.unbinned.density import Density as Density
 from .likelihood.unbinned.mixture import Mixture as Mixture
+from .methods.gauss_gamma.template import GaussGamma as GaussGamma
+from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood
+from .methods.ranking import rank_observables as rank_observables
 from .methods.surface.neural import NeuralSurface as NeuralSurface
 from .report.folder import write_report as write_report
 from .templates.binning import automatic_binning as automatic_binning

@@ -1,9 +1,12 @@
 """Samples kept as events: methods train on one half, and toys are drawn from the other."""
 
+import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from topstat.analysis.bootstrap import replica
 from topstat.analysis.filling import Filler
 from topstat.analysis.in_situ import InSitu
 from topstat.analysis.preparation import Preparer
@@ -19,11 +22,15 @@ from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.subsample import ASSIGNED, SIGNAL
-from topstat.methods.base import Method
+from topstat.methods.base import Method, Simulation
+from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.template import BACKGROUND
 from topstat.plotting.tables import Table
 from topstat.templates.building import with_nuisances, with_observations
 from topstat.templates.nuisances import Nuisance, nuisances_of
+
+# Models that are more than their workspaces: they save themselves, and take prepared events.
+_SelfContained = Mixture | DiscriminantModel
 
 
 class EventStudy(Study):
@@ -47,8 +54,11 @@ class EventStudy(Study):
     def train(self, name: str, method: Method) -> Trained:
         samples, workers = self.samples, self._preparer.workers
         training = samples.simulation(test=False, needs=method.needs)
+        began = time.perf_counter()
         model = method.train(training, workers=workers, label=f"{name}: training")
-        sections = method.sections(model, samples.simulation(test=True, needs=method.needs))
+        seconds = time.perf_counter() - began
+        test = samples.simulation(test=True, needs=method.needs)
+        sections = [*method.sections(model, test), *method.comparisons(model, training, test)]
         systematics = self._systematics
         if self._analysis.in_situ and name in self._analysis.in_situ.methods:
             in_situ = InSitu(self._analysis, samples)
@@ -60,9 +70,9 @@ class EventStudy(Study):
             data = accepted(data, len(samples.expectations))
         workspace, nuisances = self._profiled(self._workspace(model, data))
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
-        if isinstance(model, Mixture):
+        if isinstance(model, _SelfContained):
             files["density.json" if nuisances else "model.json"] = model
-        if nuisances or not isinstance(model, Mixture):
+        if nuisances or not isinstance(model, _SelfContained):
             model = self._for_prepared_events(workspace)
         poi = model.parameters.poi_index
         low, high = model.parameters.lower[poi], model.parameters.upper[poi]
@@ -76,7 +86,17 @@ class EventStudy(Study):
             sections=sections,
             nuisances=nuisances,
             noises={each.name: each.noise for each in nuisances},
+            seconds=seconds,
+            pool=samples.pool(self._analysis.parameter.reference),
+            replica=partial(self._replica, name, method, training),
         )
+
+    def _replica(self, name: str, method: Method, training: Simulation, number: int) -> Likelihood:
+        label, workers = f"{name}: replica {number + 1}", self._preparer.workers
+        model = method.train(replica(training, number), workers=workers, label=label)
+        if isinstance(model, _SelfContained):
+            return model
+        return self._for_prepared_events(self._workspace(model, None))
 
     def selection(self) -> list[Table]:
         expected = {name: each.yields for name, each in self.samples.expectations.items()}
@@ -88,7 +108,7 @@ class EventStudy(Study):
         return [cutflow_table(self._cutflows), yields_table(expected, seen, pseudo)]
 
     def _workspace(self, model: Likelihood, data: Events | None) -> Workspace:
-        if isinstance(model, Mixture):
+        if isinstance(model, _SelfContained):
             return model.to_workspace(data)
         assert isinstance(model, BinnedModel)
         if data is None:

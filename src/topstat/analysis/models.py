@@ -26,8 +26,9 @@ def load(
     if isinstance(content, dict) and "model" in content:
         with located(path):
             if measurement or list(patches):
-                raise InputError("is a saved mixture; measurements and patches are a workspace's")
-            model = _open_mixture(content, set(drop_channels))
+                raise InputError("is a saved model; measurements and patches are a workspace's")
+            opener = _open_discriminant if content["model"] == "discriminant" else _open_mixture
+            model = opener(content, set(drop_channels))
     else:
         from topstat.likelihood.binned.workspace import Workspace
 
@@ -53,6 +54,13 @@ def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False
     events = read(data)
     with located(data):
         return model.observed(events)
+
+
+def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelihood:
+    from topstat.methods.discriminant.model import DiscriminantModel
+
+    model = DiscriminantModel.from_dict(content)
+    return model.with_workspace(model.workspace.without_channels(dropped))
 
 
 def _open_mixture(content: dict[str, object], dropped: set[str]) -> Likelihood:

@@ -10,6 +10,7 @@ from topstat.analysis.schema import Analysis, Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
+from topstat.events.kinematics import VARIABLES, with_variables
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
 from topstat.events.tagging import expand_tags
@@ -100,6 +101,14 @@ class Preparer:
 
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
         """The columns that a sample's files must give."""
+        return self._used(spec, variations) - self._variables(spec)
+
+    def _variables(self, spec: Input) -> set[str]:
+        """The kinematic variables that are used, and that a layout's objects can give."""
+        sides = [side for each in self.analysis.systematics.values() for side in each.variations]
+        return self._used(spec, sides) & set(VARIABLES if spec.layout else ())
+
+    def _used(self, spec: Input, variations: Iterable[Variation]) -> set[str]:
         analysis = self.analysis
         expressions = [
             spec.cut,
@@ -152,7 +161,8 @@ class Preparer:
             dict(analysis.define), self._cuts(spec), lenient - {*analysis.selection.cuts}
         )
         steps.count("read", events)
-        fitted = _FITTED if analysis.reconstruction else set()
+        variables = self._variables(spec)
+        fitted = variables | (_FITTED if analysis.reconstruction else set())
         if tag_rates:
             events = expand_tags(steps.run(events, {*tag_rates, "jet_btag", *fitted}), tag_rates)
         if analysis.reconstruction:
@@ -168,7 +178,7 @@ class Preparer:
                 label=label,
             ).events
             steps.count("kinematic fit", events)
-        events = steps.run(events)
+        events = steps.run(with_variables(steps.run(events, variables), sorted(variables)))
         members = {n: passes(part.cut or "true", events) for n, part in analysis.subsamples.items()}
         assigned = assign(members) + len(members) * _rejected(events).astype(np.int16)
         events = events.keep_columns(name for name in events.columns if name != _REJECTED)

@@ -1,12 +1,15 @@
 """Running an analysis file, from its samples to its report."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from topstat.analysis.bootstrap import template_spread, with_template_row
 from topstat.analysis.event_study import EventStudy
 from topstat.analysis.histogram_study import HistogramStudy
 from topstat.analysis.inputs import Inputs
+from topstat.analysis.luminosity import at_luminosities
 from topstat.analysis.model_test import save_with_report
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.schema import Analysis
@@ -21,13 +24,15 @@ from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
 from topstat.methods.template import Template
-from topstat.report.analysis import AnalysisResult, MethodResult, analysis_contents
+from topstat.report.analysis import AnalysisResult, analysis_contents
+from topstat.report.method import MethodResult
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import ResultFolder, file_hashes
 from topstat.templates.noise import noise_table
 
 _DATA = "data.parquet"
+_COMPARISON = "comparison.json"
 
 
 def run(
@@ -37,17 +42,19 @@ def run(
     methods: Sequence[str] | None = None,
     toys: int | None = None,
     seed: int | None = None,
+    bootstrap: int | None = None,
     workers: int | None = None,
     overwrite: bool = False,
     default_out: str | None = None,
 ) -> AnalysisResult:
     """Run an analysis file, and write its results and report to a folder.
 
-    `methods`, `toys` and `seed` replace the file's. With no `out`, the folder is the first
-    free one named after the file, beside it, or after `default_out`.
+    `methods`, `toys`, `seed` and `bootstrap` replace the file's. With no `out`, the folder is
+    the first free one named after the file, beside it, or after `default_out`.
     """
     path, analysis = Path(path), Analysis.from_file(path)
-    changes = {name: value for name, value in (("toys", toys), ("seed", seed)) if value is not None}
+    given = {"toys": toys, "seed": seed, "bootstrap": bootstrap}
+    changes = {name: value for name, value in given.items() if value is not None}
     plan = analysis.ensemble.from_dict(analysis.ensemble.model_dump() | changes)
     analysis = analysis.model_copy(update={"ensemble": plan})
     chosen = analysis.chosen_methods(list(methods) if methods else None)
@@ -59,7 +66,7 @@ def run(
     folder = ResultFolder.choose(
         out,
         default_out or str(path.with_name(f"{path.stem}-results")),
-        entries=(*REPORT_ENTRIES, _DATA, *chosen),
+        entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, *chosen),
         settings={"analysis": settings, "methods": list(chosen), "inputs": hashes},
         toys=plan.toys,
         overwrite=overwrite,
@@ -85,7 +92,10 @@ def run(
             methods=results,
             selection=study.selection(),
             folder=folder.path,
+            left_out=analysis.unsuited_methods() if list(methods or ()) == ["all"] else {},
         )
+        if len(results) > 1 or plan.luminosities:
+            write_json(draft / _COMPARISON, result.comparison.to_dict())
         contents = analysis_contents(result, draft)
         contents.save(draft)
         write_page(contents, draft)
@@ -103,6 +113,7 @@ def _study(preparer: Preparer, methods: Mapping[str, Method]) -> Study:
 def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path) -> MethodResult:
     """Test one method's likelihood, fit the data with it, and write its folder."""
     analysis, plan, model = preparer.analysis, preparer.analysis.ensemble, trained.model
+    began = time.perf_counter()
     result = ensemble(
         model,
         trained.sources,
@@ -115,6 +126,14 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
         workers=preparer.workers,
         label=f"{name}: toys",
     )
+    seconds = {"training": trained.seconds, "toys": time.perf_counter() - began}
+    larger = at_luminosities(model, trained.pool, plan, preparer.workers) if trained.pool else {}
+    if plan.bootstrap and trained.replica and trained.pool:
+        spread = template_spread(trained.replica, trained.pool, plan, preparer.workers)
+        # A workspace's staterror already puts this uncertainty into the fit's own error.
+        in_total = not isinstance(model, BinnedModel)
+        summary = with_template_row(result.summary, spread, in_total=in_total)
+        result = replace(result, summary=summary)
     save_with_report(result, folder)
     for file, content in trained.files.items():
         content.save(folder / file)
@@ -131,7 +150,9 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
         measurement = replace(measurement, warning=warning)
         write_json(folder / "result.json", measurement.to_dict())
     tables = [*trained.tables, *filter(None, [noise_table(trained.noises)])]
-    return MethodResult(model, result, trained.sections, trained.dataset, measurement, tables)
+    return MethodResult(
+        model, result, trained.sections, trained.dataset, measurement, tables, seconds, larger
+    )
 
 
 def _all_files(preparer: Preparer) -> list[str]:

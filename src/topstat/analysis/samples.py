@@ -105,6 +105,7 @@ class Samples:
             parts,
             analysis.extended,
             needs.rejected,
+            self.points,
         )
 
     def _with_rejected(

@@ -19,7 +19,7 @@ from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.formats import file_of
-from topstat.methods.base import Method
+from topstat.methods.base import Method, Offer
 from topstat.methods.registry import METHODS
 from topstat.storage.settings import Settings
 
@@ -137,7 +137,11 @@ class ObservableSpec(Settings):
 
 
 class EnsembleSpec(Settings):
-    """`points` are the true values to test; by default, all but the outermost samples."""
+    """`points` are the true values to test; by default, all but the outermost samples.
+
+    `luminosities` are factors on the data at which the expected error is measured too.
+    `bootstrap` is the number of replicas that give the templates' statistical uncertainty.
+    """
 
     toys: PositiveInt = 2000
     seed: NonNegativeInt = 0
@@ -147,6 +151,8 @@ class EnsembleSpec(Settings):
     tolerances: dict[str, float] = {}
     asimov: bool = False
     draw: Literal["events", "bins"] | None = None
+    luminosities: list[Annotated[float, Field(gt=1)]] = []
+    bootstrap: Annotated[int, Field(ge=2)] | None = None
 
     @field_validator("tolerances")
     @classmethod
@@ -280,21 +286,37 @@ class Analysis(Settings):
         return files
 
     def chosen_methods(self, names: list[str] | None) -> dict[str, Method]:
-        """The named methods, or ["all"], or else the file's own, with the file's settings."""
+        """The named methods, or ["all"] that suit the file, or else its own, with its settings."""
         chosen = {}
         unnamed = names == ["all"] or not (names or "methods" in self.model_fields_set)
         if unnamed and self.key_needing_bins():
             names = ["template"]
-        for name in list(METHODS) if names == ["all"] else names or self.methods:
+        if names == ["all"]:
+            names = [name for name in METHODS if name not in self.unsuited_methods()]
+        for name in names or self.methods:
             if name not in METHODS:
                 raise unknown_name("method", name, METHODS)
             with located(f"methods.{name}"):
                 chosen[name] = METHODS[name].from_dict(self.methods.get(name, {}))
                 for observable in set(chosen[name].observables or ()) - set(self.observables):
                     raise unknown_name("observable", observable, self.observables)
+                if obstacle := chosen[name].obstacle(self._offer()):
+                    raise InputError(obstacle)
         if not chosen:
             raise InputError(f"methods: name at least one of {', '.join(METHODS)}")
         return chosen
+
+    def unsuited_methods(self) -> dict[str, str]:
+        """The methods that cannot run on this file, and why."""
+        methods = {
+            name: kind.from_dict(self.methods.get(name, {})) for name, kind in METHODS.items()
+        }
+        return {
+            name: why for name, each in methods.items() if (why := each.obstacle(self._offer()))
+        }
+
+    def _offer(self) -> Offer:
+        return Offer(list(self.observables), bool(self.reconstruction), bool(self.backgrounds))
 
     def key_needing_bins(self) -> str | None:
         """A key, if any, that can be honoured only where toys are drawn in bins."""

@@ -1,7 +1,7 @@
 """What the pipeline needs of an analysis's samples, whether it holds their events or their bins."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from topstat.analysis.preparation import Prepared, Preparer
 from topstat.analysis.schema import Analysis, Input
+from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.errors import InputError
@@ -34,7 +35,9 @@ class Trained:
     """A method's likelihood, with what tests it and what is written and shown of it.
 
     `calibrate` is False where the toys come from the model itself. `owners` gives the file's
-    systematic for each external shift that is only a piece of one.
+    systematic for each external shift that is only a piece of one. `seconds` is the training's
+    time. With toys of events, `pool` is the reference's, and `replica` trains a numbered
+    bootstrap replica.
     """
 
     model: Likelihood
@@ -49,6 +52,9 @@ class Trained:
     noises: Mapping[str, Noise] = field(default_factory=dict)
     tables: Sequence[Table] = ()
     warning: str = ""
+    seconds: float = 0.0
+    pool: Pool | None = None
+    replica: Callable[[int], Likelihood] | None = None
 
 
 class Study(ABC):
@@ -72,6 +78,8 @@ def draws_bins(analysis: Analysis, methods: Sequence[str]) -> bool:
     keys["ensemble.draw"] = plan.draw == "events"
     keys["in_situ"] = analysis.in_situ is not None
     keys["ensemble.counts"] = plan.counts not in (None, "poisson")
+    keys["ensemble.luminosities"] = bool(plan.luminosities)
+    keys["ensemble.bootstrap"] = bool(plan.bootstrap)
     for name, part in analysis.subsamples.items():
         keys[f"subsamples.{name}.events"] = part.events is not None
         keys[f"subsamples.{name}.background_fraction"] = part.background_fraction is not None

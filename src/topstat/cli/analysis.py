@@ -11,6 +11,10 @@ from topstat.cli.options import Out, Overwrite, Strict, Workers
 Methods = Annotated[str | None, Option(metavar="A,B|all", help="Methods, instead of the file's.")]
 Toys = Annotated[int | None, Option(min=1, metavar="N", help="Toys at each point.")]
 Seed = Annotated[int | None, Option(min=0, metavar="S", help="The random seed.")]
+Bootstrap = Annotated[
+    int | None,
+    Option(min=2, metavar="N", help="Replicas, for the templates' statistical uncertainty."),
+]
 
 
 def demo(
@@ -18,6 +22,7 @@ def demo(
     methods: Methods = None,
     toys: Toys = None,
     seed: Seed = None,
+    bootstrap: Bootstrap = None,
     strict: Strict = False,
     workers: Workers = None,
     overwrite: Overwrite = False,
@@ -26,7 +31,7 @@ def demo(
     from topstat.analysis.demo import DEMO
 
     options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
-    _run(DEMO, methods, strict, default_out="topstat-demo", **options)
+    _run(DEMO, methods, strict, default_out="topstat-demo", bootstrap=bootstrap, **options)
 
 
 def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")]) -> None:
@@ -43,13 +48,14 @@ def run(
     methods: Methods = None,
     toys: Toys = None,
     seed: Seed = None,
+    bootstrap: Bootstrap = None,
     strict: Strict = False,
     workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Run an analysis file, from its samples to its report."""
     options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
-    _run(analysis, methods, strict, **options)
+    _run(analysis, methods, strict, bootstrap=bootstrap, **options)
 
 
 def _run(path: Path, methods: str | None, strict: bool, **options: Any) -> None:

@@ -1,5 +1,6 @@
 """An ensemble's result: its summary, its toys and their plots."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from topstat.arrays import Floats
+from topstat.ensembles.influence import Influence
 from topstat.ensembles.summary import Summary
 from topstat.errors import InputError, located
 from topstat.plotting import ensemble as plots
@@ -21,11 +23,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Ensemble(ShownAsTables):
-    """`toys` has a row for every toy of every point; `varied_toys`, of every systematic."""
+    """`toys` has a row for every toy of every point; `varied_toys`, of every systematic.
+
+    `influences` holds each point's dependence on the pool's events, and is not saved.
+    """
 
     summary: Summary
     toys: pa.Table
     varied_toys: pa.Table | None = None
+    influences: Sequence[Influence] = ()
 
     def tables(self) -> list[Table]:
         return self.summary.tables()

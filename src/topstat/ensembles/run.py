@@ -103,9 +103,8 @@ def ensemble(
         systematic_total=quadrature_sum(summed) if summed else None,
         asimov=fitted,
     )
-    return Ensemble(
-        summary, toy_table(results), toy_table(varied, labels=labels) if varied else None
-    )
+    varied_toys = toy_table(varied, labels=labels) if varied else None
+    return Ensemble(summary, toy_table(results), varied_toys, influences)
 
 
 def _as_sources(

@@ -50,7 +50,7 @@ class Summary(ShownAsTables):
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
         content = _adapter().dump_python(self, mode="json", exclude_none=True)
-        return {"format": FORMAT, **_without_nan(content)}
+        return {"format": FORMAT, **without_nan(content)}
 
     @classmethod
     def from_dict(cls, content: Any) -> Self:
@@ -155,11 +155,12 @@ def _adapter() -> TypeAdapter[Any]:
     return TypeAdapter(Summary)
 
 
-def _without_nan(content: Any) -> Any:
+def without_nan(content: Any) -> Any:
+    """JSON content with null for every number that is not finite."""
     if isinstance(content, dict):
-        return {key: _without_nan(value) for key, value in content.items()}
+        return {key: without_nan(value) for key, value in content.items()}
     if isinstance(content, list):
-        return [_without_nan(value) for value in content]
+        return [without_nan(value) for value in content]
     return None if isinstance(content, float) and not math.isfinite(content) else content
 
 

@@ -130,8 +130,11 @@ def run_points(points: Sequence[Point], plan: Plan, label: str) -> list[Toys]:
 
 
 def _block_size(model: Likelihood, supply: Supply) -> int:
-    """A power of two that makes a block's work similar whatever the model."""
-    work = max(supply.events, len(model.parameters) ** 2 / 2, 1)
+    """A power of two that evens out the blocks' work.
+
+    For toys made of events it does not depend on the model, so that all models fit the same.
+    """
+    work = max(supply.events or len(model.parameters) ** 2 / 2, 1)
     return int(np.clip(2 ** np.floor(np.log2(_WORK_IN_A_BLOCK / work)), *_BLOCK_SIZES))
 
 

@@ -37,6 +37,15 @@ class Needs:
         )
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What an analysis file has: its observables, a kinematic fit, and a background sample."""
+
+    observables: Sequence[str]
+    reconstruction: bool
+    background: bool
+
+
 @dataclass(frozen=True, eq=False)
 class SubsampleEvents:
     """One subsample's simulation. The backgrounds are merged, each weighted to its share.
@@ -60,6 +69,7 @@ class Simulation:
 
     The signal's column `parameter` holds each event's generated value. `ranges` has every
     observable of the analysis, and `labels` their axis labels and the parameter's.
+    `points` are the true values at which the method will be tested.
     """
 
     parameter: str
@@ -69,6 +79,7 @@ class Simulation:
     subsamples: Sequence[SubsampleEvents]
     extended: bool = False
     has_rejected: bool = False
+    points: Sequence[float] = ()
 
 
 class Method(Settings, ABC):
@@ -80,6 +91,10 @@ class Method(Settings, ABC):
     def needs(self) -> Needs:
         """What its simulation, toys and data must hold."""
         return Needs()
+
+    def obstacle(self, offer: Offer) -> str | None:
+        """Why this method does not suit an analysis, and the remedy; or None if it does."""
+        return None
 
     def ranges(self, simulation: Simulation) -> dict[str, tuple[float, float]]:
         """The ranges of the observables that this method uses: by default, all."""
@@ -96,3 +111,9 @@ class Method(Settings, ABC):
     @abstractmethod
     def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
         """The report's view of the trained model, against events that it has not seen."""
+
+    def comparisons(
+        self, model: Likelihood, training: Simulation, test: Simulation
+    ) -> list[Section]:
+        """Further sections, which set the model beside others made from the same training half."""
+        return []

@@ -1,6 +1,6 @@
 """Templates with their fits, and two-dimensional surfaces."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -62,3 +62,21 @@ def plot_surface(
     lines = ax.contour(x, y, density.T, levels, colors="black", linewidths=0.8)
     ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]), title=plain(title))
     return [image, lines]
+
+
+def plot_curves(
+    x: Floats,
+    curves: Mapping[str, Floats],
+    labels: tuple[str, str],
+    *,
+    title: str = "",
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """Named series of positive values at the same places, as steps."""
+    ax = axes_or_current(ax)
+    artists: list[Artist] = []
+    for index, (name, y) in enumerate(curves.items()):
+        artists += ax.step(x, y, where="mid", color=colour(index), lw=1.4, label=plain(name))
+    ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]), title=plain(title), ylim=(0, None))
+    ax.legend(frameon=False, fontsize="small")
+    return artists

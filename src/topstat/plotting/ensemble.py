@@ -119,3 +119,27 @@ def plot_nuisance_pulls(
     ax.margins(0.15)
     ax.set(xlabel="pull mean", ylabel="pull width")
     return artists
+
+
+def plot_luminosity(
+    factors: Sequence[float],
+    errors: Mapping[str, Sequence[Measured]],
+    label: str,
+    *,
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """Each method's expected error against the factor on the luminosity, on logarithmic axes."""
+    ax = axes_or_current(ax)
+    artists: list[Artist] = []
+    for index, (name, measured) in enumerate(errors.items()):
+        (y, bars), form = np.transpose(measured), "os^"[index % 3] + "-"
+        curve = ax.errorbar(factors, y, bars, fmt=form, ms=3, c=colour(index), label=plain(name))
+        artists += curve.get_children()
+    ax.set(xscale="log", yscale="log", ylabel=plain(label))
+    ax.set_xlabel("luminosity, relative to the analysis's")
+    ax.set_xticks(factors, [f"{factor:g}" for factor in factors])
+    ax.set_xticks([], minor=True)
+    ax.yaxis.set_major_formatter("{x:g}")
+    ax.yaxis.set_minor_formatter("{x:g}")
+    ax.legend(frameon=False, fontsize="x-small")
+    return artists

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+from numpy.polynomial import Polynomial
+
 from topstat.arrays import Floats
 from topstat.plotting.axes import axes_or_current, colour, plain
 
@@ -39,4 +42,16 @@ def plot_contours(
     x, y = grid
     ax.set(xlabel=plain(labels[0]), ylabel=plain(labels[1]), xlim=x[[0, -1]], ylim=y[[0, -1]])
     ax.legend(fontsize="small", frameon=False)
+    return artists
+
+
+def plot_cubic(
+    values: Floats, rises: Floats, cubic: Polynomial, label: str, *, ax: "Axes | None" = None
+) -> list["Artist"]:
+    """A likelihood known at a few values, and a polynomial over its own domain."""
+    ax = axes_or_current(ax)
+    fitted = np.linspace(cubic.domain[0], cubic.domain[1], 100)
+    artists = plot_scan(fitted, cubic(fitted), label, ax=ax)
+    artists += ax.plot(values, rises, "ok", ms=3)
+    ax.set(xlim=values[[0, -1]], ylim=(-1, 2 * cubic(cubic.domain).max()))
     return artists

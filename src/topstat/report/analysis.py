@@ -1,31 +1,19 @@
 """What a report says of an analysis."""
 
-from collections.abc import Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
 from topstat.ensembles.measurement import Measurement
-from topstat.ensembles.result import Ensemble
 from topstat.inference.scan import scan
-from topstat.likelihood.base import Likelihood
 from topstat.plotting.comparison import plot_comparison
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_interval
+from topstat.report.comparison import MethodComparison
 from topstat.report.contents import Contents, Headline, draw_sections
 from topstat.report.ensemble import ensemble_sections, verdict_headlines
-
-
-@dataclass(frozen=True, eq=False)
-class MethodResult:
-    """One method's model and ensemble, and its fit to the data if there are any."""
-
-    model: Likelihood
-    ensemble: Ensemble
-    sections: Sequence[Section]
-    dataset: Sized | None = None
-    measurement: Measurement | None = None
-    tables: Sequence[Table] = ()
+from topstat.report.method import MethodResult
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,12 +27,20 @@ class AnalysisResult(ShownAsTables):
     methods: Mapping[str, MethodResult]
     selection: Sequence[Table]
     folder: Path
+    left_out: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def comparison(self) -> MethodComparison:
+        """The methods side by side."""
+        poi = next(iter(self.methods.values())).ensemble.summary.poi
+        return MethodComparison(self.methods, self.labels[poi])
 
     def tables(self) -> list[Table]:
         tables = list(self.selection)
         for name, method in self.methods.items():
             own = [*method.ensemble.tables(), *method.tables]
             tables += [replace(table, title=f"{name}: {table.title}") for table in own]
+        tables += self.comparison.tables()
         return [*tables, self.closing_table()]
 
     def closing_table(self) -> Table:
@@ -56,6 +52,7 @@ class AnalysisResult(ShownAsTables):
             cells = (measured, summary.expected_error, closure, summary.verdict)
             rows.append([name, *(MISSING if cell is None else str(cell) for cell in cells)])
             notes += [_data_label(measured, self.unit), measured.warning] if measured else []
+        notes += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
         poi = self.labels[summary.poi]
         headings = ["method", poi, "expected error", "closure", "verdict"]
         return Table("Result", headings, rows, " ".join(filter(None, dict.fromkeys(notes))))
@@ -72,6 +69,7 @@ def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
     """The analysis's report, with its plots drawn into the folder."""
     several = len(result.methods) > 1
     sections = [Section("Result", "", [result.closing_table()])] if several else []
+    sections += result.comparison.sections()
     for name, method in result.methods.items():
         parts = [*method.sections, *_data_sections(method, result)]
         measured = method.measurement and method.measurement.fit.interval

@@ -40,7 +40,7 @@ def to_workspace(
     starting value, or near the data's best value if that lies far from it. Each subsample
     is a channel of at most `bins` bins. Without `data`, the observations are Asimov data.
     """
-    binned = _BinnedMixture.of(mixture, data, reference, bins)
+    binned = BinnedMixture.of(mixture, data, reference, bins)
     name = mixture.axes[0].name
     if binned.amounts[name].error is not None:
         raise InputError(
@@ -51,7 +51,7 @@ def to_workspace(
     if reference is None and data is not None:
         best = binned.best_value()
         if abs(best - morphing.reference) > (morphing.high - morphing.low) / 4:
-            binned = _BinnedMixture.of(mixture, data, best, bins)
+            binned = BinnedMixture.of(mixture, data, best, bins)
             morphing = Morphing.widest(binned.templates)
     poi = stretched(name, morphing.reference, morphing.unit)
     signals = [
@@ -76,7 +76,7 @@ def to_workspaces(
     They share their bins and observations, so their minima of −2 ln L form a scan. The
     bins are those that `to_workspace` chooses for the same `reference`.
     """
-    binned = _BinnedMixture.of(mixture, data, reference, bins)
+    binned = BinnedMixture.of(mixture, data, reference, bins)
     axis = mixture.axes[0]
     workspaces = {}
     for value in map(float, axis.nodes if values is None else values):
@@ -90,7 +90,7 @@ def to_workspaces(
 
 
 @dataclass(frozen=True, eq=False)
-class _BinnedMixture:
+class BinnedMixture:
     """A mixture's templates and observations, and its parameters' values and constraints."""
 
     templates: list[Templates]
@@ -124,7 +124,7 @@ class _BinnedMixture:
                 if not part.extended:
                     each = replace(each, yields=yields * max(len(seen), 1) / yields.sum())
             templates.append(each)
-        return cls(templates, observations, _amounts(mixture, values), asimov=data is None)
+        return cls(templates, observations, amounts_of(mixture, values), asimov=data is None)
 
     def best_value(self) -> float:
         """Roughly where the data's likelihood peaks, with the other parameters at their starts."""
@@ -200,7 +200,7 @@ class _BinnedMixture:
         return Workspace(spec, Binning(binnings, poi, provenance))
 
 
-def _amounts(mixture: "Mixture", values: Floats) -> dict[str, Amount]:
+def amounts_of(mixture: "Mixture", values: Floats) -> dict[str, Amount]:
     """Each parameter's value and constraint, with any that the user has since fixed."""
     given = dict(mixture.priors)
     for part in mixture.subsamples:

@@ -1,0 +1,1 @@
+"""Histograms in one observable × a classifier that is blind to the parameter."""

@@ -1,0 +1,112 @@
+"""Each subsample's histograms, and the workspace that they make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.events.table import Events
+from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.export import channels
+from topstat.likelihood.export.morphing import Morphing, expected_error, stretch
+from topstat.likelihood.export.templates import Templates
+from topstat.likelihood.export.workspaces import BinnedMixture, amounts_of, stretched
+from topstat.likelihood.unbinned import splines
+from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.methods.perceptron import effective_size
+from topstat.methods.training import by_value
+
+# This share of the signal is spread evenly over the bins, so that none is empty.
+_FLOOR = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Shares(Density):
+    """A process's share in each bin (a row) under each hypothesis, and its error at the reference.
+
+    As a density it is each event's bin probability, since the bins' sizes cancel.
+    """
+
+    binning: ChannelBinning
+    axis: Axis | None
+    shares: Floats
+    errors: Floats
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (self.axis,) if self.axis else ()
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return {name: (edges[0], edges[-1]) for name, edges in self.binning.edges.items()}
+
+    def log_density(self, events: Events) -> Floats:
+        return np.log(self.shares[self.binning.bin_of(events)])
+
+
+def background_shares(events: Events, binning: ChannelBinning) -> Shares:
+    """The background's histogram."""
+    shares, variances = _fill(events, binning)
+    shares = np.maximum(shares, 0)
+    return Shares(binning, None, shares / shares.sum(), np.sqrt(variances))
+
+
+def signal_shares(events: Events, binning: ChannelBinning, axis: Axis) -> Shares:
+    """The signal's histograms at its generated values, joined by a cubic in each bin."""
+    groups = by_value(events, axis.name)
+    values = np.array([np.average(g.numbers(axis.name), weights=g.weights) for g in groups])
+    shares, variances = np.transpose([_fill(group, binning) for group in groups], (1, 0, 2))
+    # One weight for each sample: a bin's own variance would bias it low.
+    roots = np.sqrt([effective_size(group) for group in groups])
+
+    def terms(at: Floats) -> Floats:
+        return np.vander((at - axis.reference) / (axis.high - axis.low), min(len(groups), 4))
+
+    projection = np.linalg.pinv(terms(values) * roots[:, None]) * roots
+    at_nodes = (terms(axis.nodes) @ projection @ shares).T
+    at_nodes += np.maximum(-at_nodes.min(axis=1, keepdims=True), 0) + _FLOOR / binning.bins
+    errors = np.sqrt(projection[-1] ** 2 @ variances)
+    return Shares(binning, axis, at_nodes / at_nodes.sum(axis=0), errors)
+
+
+def workspace_of(mixture: Mixture) -> Workspace:
+    """The workspace of a mixture of `Shares`, with a staterror on every bin."""
+    axis, start = mixture.axes[0], mixture.parameters.start
+    parts, errors = [], []
+    for index, part in enumerate(mixture.subsamples):
+        own: Sequence[Shares] = [part.signal, *part.backgrounds.values()]  # type: ignore[list-item]
+        table = np.column_stack([splines.coefficients(own[0].shares), *(b.shares for b in own[1:])])
+        yields = mixture.expected_events(index, start)
+        binning = ChannelBinning(own[0].binning.edges, part.cut)
+        parts.append(Templates(part, binning, table, yields, start[:1]))
+        errors.append([each.errors * size for each, size in zip(own, yields, strict=True)])
+    reach = max(axis.reference - axis.low, axis.high - axis.reference)
+    morphing = Morphing(axis.reference, stretch(expected_error(parts), reach), axis.low, axis.high)
+    poi = stretched(axis.name, morphing.reference, morphing.unit)
+    asimov = [each.signal(axis.reference) + each.background for each in parts]
+    bounds = morphing.alpha(np.array([axis.low, axis.high]))
+    workspace = BinnedMixture(parts, asimov, amounts_of(mixture, start), asimov=True).workspace(
+        [channels.morphing_signal(each, morphing, poi.parameter, {}) for each in parts],
+        {"valid_range": {axis.name: [axis.low, axis.high]}},
+        poi,
+        [channels.setting(poi.parameter, 0, *bounds)],
+    )
+    for channel, (signal, *backgrounds) in zip(workspace.spec["channels"], errors, strict=True):
+        # The signal is written as two halves, whose errors add in quadrature.
+        by_sample = [signal / np.sqrt(2)] * 2 + backgrounds
+        for sample, error in zip(channel["samples"], by_sample, strict=True):
+            name = f"staterror_{channel['name']}"
+            sample["modifiers"].append({"name": name, "type": "staterror", "data": error.tolist()})
+    return Workspace(workspace.spec, workspace.binning)
+
+
+def _fill(events: Events, binning: ChannelBinning) -> Floats:
+    """The shares and their variances. Rows of one event that share a bin fluctuate together."""
+    bins, weights = binning.bin_of(events), events.weights / events.weights.sum()
+    owners = np.unique(events.identifiers, return_inverse=True)[1]
+    pairs, place = np.unique(owners * binning.bins + bins, return_inverse=True)
+    variances = np.bincount(pairs % binning.bins, np.bincount(place, weights) ** 2, binning.bins)
+    return np.array([np.bincount(bins, weights, binning.bins), variances])

@@ -1,0 +1,109 @@
+"""A workspace's likelihood, with the classifier that puts events into its bins."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from topstat.arrays import Floats, Ints
+from topstat.errors import InputError
+from topstat.events.expressions import passes
+from topstat.events.table import Events
+from topstat.likelihood.binned.binning import Binning
+from topstat.likelihood.binned.interpolation import interpolation_of
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.unbinned.subsample import ASSIGNED
+from topstat.methods.perceptron import Perceptron
+from topstat.storage.files import FORMAT, AnyPath, check_format, write_json
+from topstat.storage.settings import Settings
+from topstat.templates.building import with_observations
+
+COLUMN = "discriminant"
+
+
+class _Saved(Settings):
+    format: int
+    model: Literal["discriminant"]
+    subsamples: list[str]
+    network: dict[str, Any]
+    workspace: dict[str, Any]
+    binning: dict[str, Any]
+
+
+def with_discriminant(events: Events, network: Perceptron) -> Events:
+    """The events, with the network's probability of signal as the column `discriminant`."""
+    return events.with_columns({COLUMN: softmax(network.logits(events), axis=1)[:, 0]})
+
+
+class DiscriminantModel(BinnedModel):
+    """A binned likelihood, one of whose axes is a network's output.
+
+    `subsamples` names the channels in the analysis's order.
+    """
+
+    def __init__(self, workspace: Workspace, network: Perceptron, subsamples: list[str]) -> None:
+        config = workspace.spec["measurements"][0]["config"]
+        super().__init__(workspace, config, interpolation_of("code4p", "code4"))
+        self.network, self.subsamples = network, subsamples
+
+    @property
+    def observables(self) -> list[str]:
+        return [name for name in self._binning(self.subsamples[0]).edges if name != COLUMN]
+
+    def with_workspace(self, workspace: Workspace) -> Self:
+        """The likelihood of a changed workspace that has the same bins."""
+        return type(self)(workspace, self.network, self.subsamples)
+
+    def encode(self, events: Events) -> Ints:
+        events = with_discriminant(events, self.network)
+        found = np.full(len(events), -1, dtype=np.int32)
+        for name, bins in self.channels.items():
+            binning = self._binning(name)
+            if ASSIGNED in events:
+                members = events[ASSIGNED] == self.subsamples.index(name)
+            else:
+                members = passes(binning.cut or "true", events)
+            place = replace(binning, cut=None).bin_of(events)
+            found = np.where(members & (place >= 0), bins.start + place, found)
+        return found[None]
+
+    def observed(self, events: Events | None = None) -> Floats:
+        if events is None:
+            raise InputError("this model holds no events: give it data (--data), or use --asimov")
+        dataset = super().observed(events)
+        if not dataset[0, : self.bins].any():
+            raise InputError(f"none of the {len(events)} events passes the model's cuts and ranges")
+        return dataset
+
+    def to_workspace(self, data: Events | None = None) -> Workspace:
+        """The model's own workspace. Without `data`, its observations are Asimov data."""
+        if data is None:
+            return self.workspace
+        counts = self.observed(data)[0]
+        return with_observations(self.workspace, {c: counts[b] for c, b in self.channels.items()})
+
+    def save(self, path: AnyPath) -> None:
+        """Write the model as JSON, for `topstat.load` and the command line."""
+        assert self.workspace.binning is not None
+        content = {
+            "format": FORMAT,
+            "model": "discriminant",
+            "subsamples": self.subsamples,
+            "network": self.network.to_dict(),
+            "workspace": self.workspace.spec,
+            "binning": self.workspace.binning.to_dict(),
+        }
+        write_json(path, content, indent=None)
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The model that `save` wrote."""
+        check_format(content)
+        saved = _Saved.from_dict(content)
+        workspace = Workspace(saved.workspace, Binning.from_dict(saved.binning))
+        if sorted(saved.subsamples) != list(workspace.channels):
+            raise InputError("subsamples: they must be the workspace's channels")
+        return cls(workspace, Perceptron.from_dict(saved.network), saved.subsamples)

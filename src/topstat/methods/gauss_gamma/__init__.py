@@ -1,0 +1,1 @@
+"""The classic template: a Gaussian plus a Gamma function."""

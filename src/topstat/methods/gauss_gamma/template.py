@@ -1,0 +1,135 @@
+"""A Gaussian+Gamma density of one observable."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.methods.gauss_gamma import form
+from topstat.methods.surface.coordinates import adaptive_edges
+from topstat.methods.surface.fitted import Ranges, inside
+from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
+from topstat.methods.training import hypotheses, slices_of, usable
+from topstat.storage.files import FORMAT, check_format
+from topstat.storage.settings import Settings
+
+_BINS = 50
+_TEST_BINS = 150
+
+
+class _Saved(Settings):
+    format: int
+    observable: str
+    range: tuple[float, float]
+    axes: tuple[Axis, ...] = pydantic.Field(max_length=1)
+    ends: dict[str, list[float]]
+
+
+@dataclass(frozen=True, eq=False)
+class GaussGamma(Density):
+    """A Gaussian plus a Gamma function, whose six numbers are linear in the parameter.
+
+    `ends` has a row for each of f, μ, σ, α, λ and x0, and a column for each end of the
+    hypotheses. A background has one column, and no hypotheses. Make one with `fit`.
+    """
+
+    observable: str
+    limits: tuple[float, float]
+    axis: Axis | None
+    ends: Floats
+
+    @classmethod
+    def fit(
+        cls,
+        events: Events,
+        observable: str,
+        limits: tuple[float, float],
+        *,
+        parameter: str | None = None,
+        span: tuple[float, float] | None = None,
+        reference: float | None = None,
+        nodes: int = 23,
+    ) -> Self:
+        """Fit weighted events within `limits`, at all their generated values together.
+
+        The column `parameter` holds those values; without it, the events are a background.
+        Only events generated within `span` are used. Fits to data start at `reference`.
+        """
+        events = usable(events, {observable: limits}, parameter, span)
+        axis = hypotheses(events, parameter, span, reference, nodes) if parameter else None
+        parts = slices_of(events, [observable], parameter)
+        edges = np.unique(adaptive_edges(events.numbers(observable), np.array(limits), _BINS))
+        counts = np.column_stack([part.counts([edges]) for part in parts])
+        positions = _positions(axis, np.array([part.value for part in parts]))
+        return cls(observable, limits, axis, form.fit_ends(edges, counts, positions))
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        return (self.axis,) if self.axis else ()
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return {self.observable: self.limits}
+
+    def shape_at(self, values: Floats) -> Floats:
+        """The six numbers, with a column for each value of the parameter."""
+        return form.between(self.ends, _positions(self.axis, values))
+
+    def log_density(self, events: Events) -> Floats:
+        """An array of shape (events, *nodes). It is −∞ outside the range."""
+        shapes = self.shape_at(self.axis.nodes if self.axis else np.zeros(1))
+        logs = np.log(form.density(shapes, events.numbers(self.observable), self.limits))
+        logs[~inside(events, self.ranges)] = -np.inf
+        return logs if self.axis else logs[:, 0]
+
+    def within(self, ranges: Ranges) -> Self:
+        low, high = ranges[self.observable]
+        if not self.limits[0] <= low < high <= self.limits[1]:
+            raise InputError(f"the template covers {self.ranges}, not {dict(ranges)}; fit it again")
+        return replace(self, limits=(low, high))
+
+    def goodness_of_fit(self, events: Events) -> GoodnessOfFit:
+        """A χ² test of the shape against weighted events that it was not fitted to."""
+        parameter, span = (a.name, (a.low, a.high)) if (a := self.axis) else (None, None)
+        events = usable(events, self.ranges, parameter, span, learning=False)
+        edges, tests = np.linspace(*self.limits, _TEST_BINS + 1), {}
+        for part in slices_of(events, [self.observable], parameter):
+            expected = form.probabilities(self.shape_at(np.array([part.value])), edges)
+            if (test := chi_square(part, [edges], expected[:, 0])).dof:
+                tests[part.value] = test
+        if not tests:
+            raise InputError(f"{len(events)} events are too few to test the template; give more")
+        chi2, dof = sum(t.chi2 for t in tests.values()), sum(t.dof for t in tests.values())
+        return GoodnessOfFit(chi2, dof, tests if self.axis else {})
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "observable": self.observable,
+            "range": list(self.limits),
+            "axes": [asdict(axis) for axis in self.axes],
+            "ends": dict(zip(form.NAMES, self.ends.tolist(), strict=True)),
+        }
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The template that `to_dict` saved."""
+        check_format(content)
+        saved = _Saved.from_dict(content)
+        rows = [saved.ends.get(name, []) for name in form.NAMES]
+        if any(len(row) != 1 + len(saved.axes) for row in rows):
+            raise InputError(f"ends: give {', '.join(form.NAMES)} at each end of the hypotheses")
+        share, _, width, power, rate, _ = ends = np.array(rows)
+        if np.min([share, 1 - share, power]) < 0 or np.min([width, rate]) <= 0:
+            raise InputError("ends: f must be from 0 to 1, and sigma, alpha and lambda positive")
+        return cls(saved.observable, saved.range, next(iter(saved.axes), None), ends)
+
+
+def _positions(axis: Axis | None, values: Floats) -> Floats:
+    return (values - axis.low) / (axis.high - axis.low) if axis else np.zeros(len(values))

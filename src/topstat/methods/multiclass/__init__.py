@@ -1,0 +1,1 @@
+"""One network with an output for each generated value, and one for the background."""

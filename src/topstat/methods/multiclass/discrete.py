@@ -1,0 +1,101 @@
+"""The discrete likelihood: one point for each class, and a cubic through those near the minimum."""
+
+from collections.abc import Sized
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.fitting.batch import fit_batch
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.likelihood.unbinned.subsample import Subsample
+from topstat.methods.multiclass.outputs import ClassRatios
+from topstat.methods.ratios import Ratio
+from topstat.plotting.tables import with_interval
+
+_FEWEST_CLASSES = 4
+_FEWEST_POINTS = 5
+# The cubic is fitted to the points within four standard deviations of the lowest.
+_HIGHEST_RISE = 16.0
+
+
+@dataclass(frozen=True, eq=False)
+class CubicFit:
+    """−2 ln L at the generated `values`, over its lowest, and the cubic near the minimum.
+
+    `value` is the cubic's minimum, and it has risen by 1 at `lower` and `upper`. None of
+    them goes beyond the fitted points.
+    """
+
+    values: Floats
+    rises: Floats
+    cubic: Polynomial
+    value: float
+    lower: float
+    upper: float
+
+    def __str__(self) -> str:
+        return with_interval(self.value, self.lower, self.upper)
+
+    @classmethod
+    def through(cls, values: Floats, twice_nll: Floats) -> Self:
+        """Fit the points around the lowest."""
+        rises, best = twice_nll - twice_nll.min(), int(twice_nll.argmin())
+        high = np.flatnonzero(rises > _HIGHEST_RISE)
+        nearest = np.argsort(np.abs(np.arange(len(values)) - best))[:_FEWEST_POINTS]
+        first = min(high[high < best].max(initial=-1) + 1, nearest.min())
+        last = max(high[high > best].min(initial=len(values)) - 1, nearest.max())
+        cubic = Polynomial.fit(values[first : last + 1], rises[first : last + 1], 3)
+        ends = values[[first, last]]
+        candidates = np.append(_roots_between(cubic.deriv(), ends), ends)
+        value = candidates[cubic(candidates).argmin()]
+        crossings = _roots_between(cubic - cubic(value) - 1, ends)
+        lower = crossings[crossings < value].max(initial=ends[0])
+        upper = crossings[crossings > value].min(initial=ends[1])
+        return cls(values, rises, cubic, float(value), float(lower), float(upper))
+
+
+def class_ratios(subsample: Subsample) -> ClassRatios:
+    """The network of a `multiclass` model's subsample."""
+    ratios = subsample.signal.ratio if isinstance(subsample.signal, Ratio) else None
+    if not isinstance(ratios, ClassRatios):
+        raise InputError("a discrete likelihood needs a model of the method multiclass")
+    return ratios
+
+
+class DiscreteLikelihood:
+    """The likelihood of a `multiclass` model's own outputs, at the generated values only.
+
+    Every other parameter is profiled at each of them.
+    """
+
+    def __init__(self, model: Mixture) -> None:
+        self.values = class_ratios(model.subsamples[0]).values
+        if len(self.values) < _FEWEST_CLASSES:
+            raise InputError(f"a cubic needs {_FEWEST_CLASSES} or more generated values")
+        if len({tuple(class_ratios(p).values.astype(np.float32)) for p in model.subsamples}) > 1:
+            raise InputError("every subsample needs the same generated values")
+        parts = [replace(part, signal=class_ratios(part).by_class()) for part in model.subsamples]
+        self.mixture = Mixture.of(parts, {})
+
+    def fit(self, data: Events) -> CubicFit:
+        """The fit to one dataset."""
+        return self.fit_all(self.mixture.observed(data))[0]
+
+    def fit_all(self, datasets: Sized) -> list[CubicFit]:
+        """The fits to a batch of the datasets of `mixture`."""
+        parameters, columns = self.mixture.parameters, []
+        for place in range(len(self.values)):
+            held = self.mixture.with_parameters(parameters.with_fixed({parameters.names[0]: place}))
+            columns.append(fit_batch(held, datasets, errors="none").twice_nll)
+        return [CubicFit.through(self.values, row) for row in np.transpose(columns)]
+
+
+def _roots_between(polynomial: Polynomial, ends: Floats) -> Floats:
+    roots = polynomial.roots()
+    real = roots.real[roots.imag == 0]
+    return real[(real >= ends[0]) & (real <= ends[1])]

@@ -1,0 +1,91 @@
+"""The method `multiclass`."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from topstat.errors import InputError, located
+from topstat.events.table import Events
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.unbinned.density import Density
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.methods.base import Method, Needs, Simulation, SubsampleEvents
+from topstat.methods.densities import mixture_of
+from topstat.methods.multiclass.exhibits import discrete_section, outputs_section
+from topstat.methods.multiclass.outputs import ClassRatios
+from topstat.methods.ratios import Ratio
+from topstat.methods.surface.neural import NeuralSurface
+from topstat.methods.training import by_value, generated_span, hypotheses, usable
+from topstat.parallel import map_blocks
+from topstat.plotting.sections import Section
+
+
+class Multiclass(Method):
+    """A network for each subsample, which sees the observables and any further `inputs`."""
+
+    inputs: list[str] = []
+    hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [16]
+    nodes: Annotated[int, Field(ge=4)] = 23
+    random_state: NonNegativeInt = 0
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(columns=frozenset(self.inputs))
+
+    def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
+        def learn(part: SubsampleEvents) -> tuple[Density, Density | None]:
+            with located(f"subsample {part.name!r}"):
+                return self._densities(part, training)
+
+        return mixture_of(
+            training, map_blocks(learn, training.subsamples, workers=workers, label=label)
+        )
+
+    def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
+        assert isinstance(model, Mixture)
+        try:
+            discrete = discrete_section(model, test)
+        except InputError as error:
+            discrete = Section("Discrete likelihood", f"It was not tested: {error}.")
+        return [outputs_section(model, test), discrete]
+
+    def _densities(
+        self, part: SubsampleEvents, training: Simulation
+    ) -> tuple[Density, Density | None]:
+        ranges, parameter = self.ranges(training), training.parameter
+        if parameter in self.inputs:
+            raise InputError(f"{parameter!r} cannot be both the parameter and an input")
+        signal = usable(part.signal, ranges, parameter)
+        background = part.background and usable(part.background, ranges)
+        ratios = ClassRatios.fit(
+            by_value(signal, parameter),
+            background,
+            list(dict.fromkeys([*ranges, *self.inputs])),
+            hypotheses(signal, parameter, generated_span(training), training.reference, self.nodes),
+            hidden=self.hidden,
+            seed=self.random_state,
+        )
+        return self._ratio(ratios, signal, training, is_signal=True), (
+            self._ratio(ratios, background, training, is_signal=False) if background else None
+        )
+
+    def _ratio(
+        self, ratios: ClassRatios, events: Events, training: Simulation, *, is_signal: bool
+    ) -> Ratio:
+        """One or two observables are their own best summaries, for plots and workspaces."""
+        ranges = self.ranges(training)
+        if self.inputs or len(ranges) > 2:
+            return Ratio.learn(ratios, events, ratios.log_density(events), signal=is_signal)
+        axis = ratios.axis
+        span = (axis.low, axis.high)
+        surface = NeuralSurface(
+            list(ranges),
+            ranges=ranges,
+            span=span,
+            reference=axis.reference,
+            nodes=axis.size,
+            networks=1,
+        )
+        if is_signal:
+            return Ratio(ratios, surface.fit(events, axis.name))
+        return Ratio(None, surface.fit(events))

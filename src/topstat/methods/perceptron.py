@@ -1,0 +1,164 @@
+"""A small classifier network as plain arrays, and its training with early stopping."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pydantic
+from scipy.special import log_softmax
+
+from topstat.arrays import Floats, Ints
+from topstat.ensembles.cancellation import cancel_negative_weights
+from topstat.errors import InputError
+from topstat.events.identity import uniform
+from topstat.events.kinematics import with_variables
+from topstat.events.table import Events
+from topstat.methods.surface.coordinates import Coordinate
+from topstat.storage.settings import Settings
+
+_STOPPING_STREAM = 11
+_STOPPING_SHARE = 0.2
+_STEPS_IN_A_STAGE, _MOST_STAGES, _PATIENCE = 25, 16, 2
+# The precision of a Gaussian prior on each weight.
+_PRIOR = 0.5
+
+
+class _SavedInput(Settings):
+    name: str
+    centre: float
+    width: pydantic.PositiveFloat
+
+
+class _Saved(Settings):
+    inputs: list[_SavedInput] = pydantic.Field(min_length=1)
+    layers: list[list[list[float]]] = pydantic.Field(min_length=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Perceptron:
+    """tanh layers and a linear one. A layer is a matrix whose last row is its bias."""
+
+    inputs: Mapping[str, Coordinate]
+    layers: Sequence[Floats]
+
+    def features(self, events: Events) -> Floats:
+        """What the last layer multiplies: the last hidden layer, and a column of ones."""
+        return _features(_scaled(events, self.inputs), self.layers)
+
+    def logits(self, events: Events) -> Floats:
+        """The outputs before softmax, with a column for each class."""
+        return self.features(events) @ self.layers[-1]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        inputs = [{"name": name, **vars(each)} for name, each in self.inputs.items()]
+        return {"inputs": inputs, "layers": [layer.tolist() for layer in self.layers]}
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        saved = _Saved.from_dict(content)
+        size = len(saved.inputs)
+        for layer in saved.layers:
+            if len(layer) != size + 1 or len(set(map(len, layer))) != 1:
+                raise InputError(
+                    "the network's layers do not fit together; train and save it again"
+                )
+            size = len(layer[0])
+        inputs = {each.name: Coordinate(each.centre, each.width) for each in saved.inputs}
+        return cls(inputs, [np.array(layer) for layer in saved.layers])
+
+
+class Examples(NamedTuple):
+    """Events of all classes. A class's weights are positive, and sum to its prior count."""
+
+    events: Events
+    classes: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, classes: Sequence[Events], inputs: Sequence[str], sizes: Sequence[float]) -> Self:
+        """One table, in which each class counts as `sizes` events."""
+        tables, weights = [], []
+        for events, size in zip(classes, sizes, strict=True):
+            columns = {name: with_variables(events, [name]).numbers(name) for name in inputs}
+            own = events.weights
+            if np.any(own < 0):
+                own = cancel_negative_weights(own, np.column_stack(list(columns.values())))
+            weights.append(own * size / own.sum())
+            tables.append(Events(columns | {"event_id": events.identifiers}))
+        numbers = np.repeat(np.arange(len(tables)), list(map(len, tables)))
+        return cls(Events.concatenate(tables), numbers, np.concatenate(weights))
+
+
+def effective_size(events: Events) -> float:
+    """(Σw)²/Σw², over independent events."""
+    totals = np.bincount(np.unique(events.identifiers, return_inverse=True)[1], events.weights)
+    if not totals.sum() > 0:
+        raise InputError(f"the weights of {len(events)} events have no positive sum; add events")
+    return float(totals.sum() ** 2 / np.sum(totals**2))
+
+
+def train(
+    examples: Examples, inputs: Sequence[str], hidden: Sequence[int], seed: int
+) -> Perceptron:
+    """Minimise the cross-entropy with L-BFGS, until that of a fifth of the events stops falling.
+
+    That fifth is set apart by identifier. The network at its lowest point is kept.
+    """
+    # scikit-learn is slow to import, and a saved network does not need it.
+    from sklearn.neural_network import MLPClassifier
+
+    from topstat.methods.surface.network import _limited_iterations
+
+    events, classes, weights = examples
+    for name in inputs:
+        if not np.ptp(events[name]):
+            raise InputError(f"{name!r} is {events[name][0]:g} in every event; leave it out")
+    coordinates = {name: Coordinate.around(events[name]) for name in inputs}
+    points = _scaled(events, coordinates)
+    judges = uniform(events.identifiers, _STOPPING_STREAM) < _STOPPING_SHARE
+    if not judges.any() or len(np.unique(classes[~judges])) <= classes.max():
+        raise InputError(f"{len(events)} events are too few to train a network; give more")
+    network = MLPClassifier(
+        tuple(hidden),
+        activation="tanh",
+        solver="lbfgs",
+        alpha=_PRIOR,
+        max_iter=_STEPS_IN_A_STAGE,
+        tol=1e-9,
+        warm_start=True,
+        random_state=seed,
+    )
+    stages: list[tuple[float, list[Floats]]] = []
+    while len(stages) < _MOST_STAGES and not _has_turned([loss for loss, _ in stages]):
+        with _limited_iterations():
+            network.fit(points[~judges], classes[~judges], sample_weight=weights[~judges])
+        layers = _layers(network)
+        logs = log_softmax(_features(points[judges], layers) @ layers[-1], axis=1)
+        stages.append((-weights[judges] @ logs[np.arange(len(logs)), classes[judges]], layers))
+    return Perceptron(coordinates, min(stages, key=lambda stage: stage[0])[1])
+
+
+def _has_turned(losses: Sequence[float]) -> bool:
+    return len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) >= min(losses[:-_PATIENCE])
+
+
+def _layers(network: Any) -> list[Floats]:
+    layers = [np.vstack(pair) for pair in zip(network.coefs_, network.intercepts_, strict=True)]
+    # For two classes scikit-learn keeps one output: the second's logit over the first's.
+    if layers[-1].shape[1] == 1:
+        layers[-1] = np.hstack([np.zeros_like(layers[-1]), layers[-1]])
+    return layers
+
+
+def _scaled(events: Events, inputs: Mapping[str, Coordinate]) -> Floats:
+    events = with_variables(events, inputs)
+    return 2 * np.column_stack([each(events.numbers(name)) for name, each in inputs.items()])
+
+
+def _features(points: Floats, layers: Sequence[Floats]) -> Floats:
+    for layer in layers[:-1]:
+        points = np.tanh(points @ layer[:-1] + layer[-1])
+    return np.column_stack([points, np.ones(len(points))])

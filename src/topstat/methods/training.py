@@ -1,0 +1,86 @@
+"""What methods ask of their training events."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis
+from topstat.methods.base import Simulation
+from topstat.methods.surface.fitted import Ranges, inside
+from topstat.methods.surface.histograms import Slice, slices
+
+_FEWEST_EVENTS = 20
+# Continuous values stop just short of the ends between which they were drawn.
+_LARGEST_EXTRAPOLATION = 0.02
+
+
+def usable(
+    events: Events,
+    ranges: Ranges,
+    parameter: str | None = None,
+    span: tuple[float, float] | None = None,
+    *,
+    learning: bool = True,
+) -> Events:
+    """The events that have a weight, lie within the ranges, and were generated within `span`.
+
+    For `learning`, each observable and the parameter must vary among them.
+    """
+    limits = {**ranges, parameter: span} if parameter and span else ranges
+    kept = events.take(inside(events, limits) & (events.weights != 0))
+    if len(kept) < _FEWEST_EVENTS:
+        raise InputError(
+            f"at least {_FEWEST_EVENTS} events are needed, but {len(kept)} of {len(events)} have "
+            f"a weight and lie within {dict(limits)}; check the ranges and units"
+        )
+    for name in filter(None, [*ranges, parameter]) if learning else ():
+        if not np.ptp(column := kept.numbers(name)):
+            raise InputError(
+                f"{name!r} is {column[0]:g} in every event, so nothing can be learned about it; "
+                "give events with at least two values"
+            )
+    return kept
+
+
+def hypotheses(
+    events: Events,
+    parameter: str,
+    span: tuple[float, float] | None,
+    reference: float | None,
+    nodes: int,
+) -> Axis:
+    """An even grid, by default over the generated values and with fits starting in its middle."""
+    values = events.numbers(parameter)
+    first, last = float(values.min()), float(values.max())
+    low, high = map(float, span or (first, last))
+    if max(first - low, high - last) > _LARGEST_EXTRAPOLATION * (last - first):
+        raise InputError(
+            f"the span of {parameter}, {low:g} to {high:g}, goes beyond the generated values, "
+            f"{first:g} to {last:g}; narrow it, or add samples"
+        )
+    start = (low + high) / 2 if reference is None else float(reference)
+    return Axis(parameter, low, high, nodes, start)
+
+
+def slices_of(events: Events, columns: Sequence[str], parameter: str | None) -> list[Slice]:
+    """The columns of the events at each generated value; for a background, of them all."""
+    values = events.numbers(parameter) if parameter else np.zeros(len(events))
+    points = np.column_stack([events.numbers(name) for name in columns])
+    return slices(points, values, events.weights, events.identifiers)
+
+
+def by_value(events: Events, parameter: str) -> list[Events]:
+    """The events at each generated value, or in each narrow interval of a continuous one."""
+    values = events.numbers(parameter)
+    parts = slices_of(events, [parameter], parameter)
+    return [events.take((values >= p.values.min()) & (values <= p.values.max())) for p in parts]
+
+
+def generated_span(simulation: Simulation) -> tuple[float, float]:
+    """The lowest and highest generated value, in all subsamples together."""
+    values = np.hstack(
+        [part.signal.numbers(simulation.parameter) for part in simulation.subsamples]
+    )
+    return float(values.min()), float(values.max())

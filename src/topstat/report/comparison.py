@@ -1,0 +1,206 @@
+"""The methods of an analysis side by side."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+from topstat.ensembles.comparison import Calibrated, Combination, can_compare, correlations
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.summary import without_nan
+from topstat.plotting.ensemble import plot_luminosity
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
+from topstat.report.method import MethodResult
+from topstat.storage.files import FORMAT
+
+_BASELINE = "gauss-gamma"
+_PAIR = ("neural-mrec", "neural-ht")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MethodComparison(ShownAsTables):
+    """Methods that fitted the same toys. `label` names the parameter, with its unit."""
+
+    methods: Mapping[str, MethodResult]
+    label: str
+
+    @cached_property
+    def fits(self) -> dict[str, Calibrated]:
+        """Each method's calibrated fits, if all have the same toys at several points."""
+        if not can_compare([entry.ensemble for entry in self.methods.values()]):
+            return {}
+        return {name: Calibrated.of(entry.ensemble) for name, entry in self.methods.items()}
+
+    @property
+    def baseline(self) -> str:
+        """The method with which the others' errors are compared."""
+        return _BASELINE if _BASELINE in self.methods else next(iter(self.methods))
+
+    @cached_property
+    def combinations(self) -> dict[str, Combination]:
+        """The best linear combination of all the methods, and that of Mrec and HT."""
+        groups = {"all combined": tuple(self.fits)} if len(self.fits) > 1 else {}
+        if set(_PAIR) < set(self.fits):
+            groups = {" + ".join(_PAIR): _PAIR} | groups
+        return {
+            label: Combination.of({name: self.fits[name] for name in names})
+            for label, names in groups.items()
+        }
+
+    @cached_property
+    def correlations(self) -> dict[str, dict[str, float]]:
+        """Those of the methods' fitted values, at the reference."""
+        rows = correlations(list(self.fits.values())).tolist() if self.fits else []
+        named = (dict(zip(self.fits, row, strict=True)) for row in rows)
+        return dict(zip(self.fits, named, strict=True))
+
+    def data_ratio(self, fits: Calibrated) -> Estimate:
+        """How many times more data the baseline needs for the same error."""
+        return fits.data_ratio(self.fits[self.baseline])
+
+    def _gain(self, method: str) -> Estimate:
+        """Without paired toys, the squared ratio of expected errors has no error of its own."""
+        if self.fits:
+            return self.data_ratio(self.fits[method])
+        base, own = (
+            self.methods[name].ensemble.summary.expected_error for name in (self.baseline, method)
+        )
+        return Estimate((base.value / own.value) ** 2) if base and own and own.value else Estimate()
+
+    def tables(self) -> list[Table]:
+        if len(self.methods) < 2:
+            return []
+        return list(filter(None, [self._precision_table(), self._systematics_table()]))
+
+    def sections(self) -> list[Section]:
+        """The report's part."""
+        sections = []
+        if tables := self.tables():
+            text = "Correlations and combinations need toys at the same two or more true values."
+            if self.combinations:
+                text = "Every method fitted the same toys, and was then calibrated."
+                tables += [self._correlation_table(), self._combination_table()]
+            sections.append(Section("Comparison", text, tables))
+        if any(entry.larger for entry in self.methods.values()):
+            sections.append(self._luminosity_section())
+        return sections
+
+    def to_dict(self) -> dict[str, Any]:
+        """The contents of comparison.json."""
+        methods = {
+            name: {
+                "expected_error": _plain(entry.ensemble.summary.expected_error),
+                "data_ratio": _plain(self._gain(name)),
+                "pull_width": _plain(entry.pull_width),
+                "systematics": {source: _plain(shift) for source, shift in entry.shifts.items()},
+                "correlations": self.correlations.get(name),
+                "seconds": dict(entry.seconds),
+                "luminosities": [
+                    {"factor": x, "expected_error": _plain(error), "pull_width": _plain(pulls)}
+                    for x, (error, pulls) in entry.by_luminosity().items()
+                ],
+            }
+            for name, entry in self.methods.items()
+        }
+        combinations = {
+            label: {
+                "weights": each.weights,
+                "expected_error": _plain(each.fits.expected_error),
+                "data_ratio": _plain(self.data_ratio(each.fits)),
+                "systematics": self._combined_shifts(each),
+                "value": self._combined_value(each),
+            }
+            for label, each in self.combinations.items()
+        }
+        content = {"baseline": self.baseline, "methods": methods, "combinations": combinations}
+        return {"format": FORMAT, **without_nan(content)}
+
+    def _precision_table(self) -> Table:
+        rows = [
+            [
+                name,
+                str(entry.ensemble.summary.expected_error or MISSING),
+                "1" if name == self.baseline else str(self._gain(name)),
+                str(entry.pull_width),
+                *(f"{seconds:.1f}" for seconds in entry.seconds.values()),
+            ]
+            for name, entry in self.methods.items()
+        ]
+        rows += [
+            [label, str(each.fits.expected_error), str(self.data_ratio(each.fits)), *[MISSING] * 3]
+            for label, each in self.combinations.items()
+        ]
+        headings = ["method", "expected error", "equivalent data", "pull width"]
+        note = f"Equivalent data is how many times more {self.baseline} needs for the same error."
+        title = f"Statistical error on {self.label}"
+        return Table(title, [*headings, "training [s]", "toys [s]"], rows, note)
+
+    def _systematics_table(self) -> Table | None:
+        sources = list(dict.fromkeys(s for entry in self.methods.values() for s in entry.shifts))
+        if not sources:
+            return None
+        rows = []
+        for name, entry in self.methods.items():
+            shifts = (entry.shifts.get(source, Estimate()) for source in sources)
+            cells = [with_error(shift.value, shift.error, signed=True) for shift in shifts]
+            rows.append([name, *cells, str(entry.ensemble.summary.systematic_total or MISSING)])
+        return Table(f"Systematic shifts of {self.label}", ["method", *sources, "total"], rows)
+
+    def _correlation_table(self) -> Table:
+        rows = [[n, *(f"{x:.3f}" for x in row.values())] for n, row in self.correlations.items()]
+        return Table("Correlations of the fitted values", ["", *self.fits], rows)
+
+    def _combination_table(self) -> Table:
+        columns = []
+        for each in self.combinations.values():
+            error, value = each.fits.expected_error.value, self._combined_value(each)
+            places = decimals(error) + 1
+            cells = {f"weight of {name}": f"{w:+.2f}" for name, w in each.weights.items()}
+            cells |= {
+                f"shift: {s}": f"{x:+.{places}f}" for s, x in self._combined_shifts(each).items()
+            }
+            columns.append(cells | ({} if value is None else {"result": with_error(value, error)}))
+        rows = [[key, *(cells.get(key, MISSING) for cells in columns)] for key in columns[-1]]
+        note = (
+            "The weights minimise the statistical error at the other test points. They can be "
+            "negative where methods are strongly correlated. A result has the expected error."
+        )
+        return Table("Best linear combinations", ["", *self.combinations], rows, note)
+
+    def _combined_value(self, combination: Combination) -> float | None:
+        measured = {name: self.methods[name].measurement for name in combination.weights}
+        values = {name: each.value for name, each in measured.items() if each and each.fit.valid}
+        return combination.mean(values) if len(values) == len(measured) else None
+
+    def _combined_shifts(self, combination: Combination) -> dict[str, float]:
+        """Only a signed shift, which has sides, can be combined."""
+        each = {n: self.methods[n].ensemble.summary.systematics or {} for n in combination.weights}
+        return {
+            source: combination.mean({name: shifts[source].value for name, shifts in each.items()})
+            for source, shift in next(iter(each.values())).items()
+            if shift.up and all(source in shifts for shifts in each.values())
+        }
+
+    def _luminosity_section(self) -> Section:
+        figures = {name: entry.by_luminosity() for name, entry in self.methods.items()}
+        factors = list(figures[self.baseline])
+        curves = {n: [(e.value, e.error) for e, _ in each.values()] for n, each in figures.items()}
+        draw = partial(plot_luminosity, factors, curves, f"expected error on {self.label}")
+        headings = ["method", *(f"× {factor:g}" for factor in factors)]
+        tables = [
+            Table(
+                title, headings, [[n, *(str(x[i]) for x in f.values())] for n, f in figures.items()]
+            )
+            for i, title in enumerate(("Expected error", "Pull width"))
+        ]
+        text = (
+            "Toys with more events, fitted with the same templates and calibration slope. The "
+            "constraints on the background keep their relative widths."
+        )
+        plot = Plot.single("luminosity", "The statistical error against luminosity.", draw)
+        return Section("Luminosity", text, [plot, *tables])
+
+
+def _plain(estimate: Estimate | None) -> dict[str, float] | None:
+    return {"value": estimate.value, "error": estimate.error} if estimate else None

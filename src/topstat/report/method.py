@@ -1,0 +1,48 @@
+"""What an analysis finds with one method."""
+
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.measurement import Measurement
+from topstat.ensembles.points import PointSummary
+from topstat.ensembles.result import Ensemble
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.sections import Section
+from topstat.plotting.tables import Table
+
+
+@dataclass(frozen=True, eq=False)
+class MethodResult:
+    """One method's model and ensemble, and its fit to the data if there are any.
+
+    `seconds` are those of its "training" and its "toys". `larger` has its toys at the reference
+    with more data, by the factor on the luminosity.
+    """
+
+    model: Likelihood
+    ensemble: Ensemble
+    sections: Sequence[Section]
+    dataset: Sized | None = None
+    measurement: Measurement | None = None
+    tables: Sequence[Table] = ()
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    larger: Mapping[float, PointSummary] = field(default_factory=dict)
+
+    @property
+    def pull_width(self) -> Estimate:
+        """The mean over the points."""
+        summary = self.ensemble.summary
+        return (summary.closure or summary.points[self.ensemble.reference_point]).pull_width
+
+    @property
+    def shifts(self) -> dict[str, Estimate]:
+        """The systematic shifts by name."""
+        return dict(self.ensemble.summary.systematics or {})
+
+    def by_luminosity(self) -> dict[float, tuple[Estimate, Estimate]]:
+        """The calibrated expected error and the pull width at the reference."""
+        summary = self.ensemble.summary
+        points = {**self.larger, 1.0: summary.points[self.ensemble.reference_point]}
+        scale = 1 / summary.calibration.slope.value if summary.calibration else 1.0
+        return {x: (points[x].width.scaled(scale), points[x].pull_width) for x in sorted(points)}
