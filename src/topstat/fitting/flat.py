@@ -20,7 +20,7 @@ def find_undetermined(model: Any, search: Search, x: Floats, undetermined: Bools
     The model is left factorised with damping on those alone, so the others have their errors.
     """
     stay_separate()
-    hooks.evaluate(model, x, search.gradient)
+    hooks.evaluate(model, x, search.gradient, False)
     for i in range(len(x)):
         pressed = not search.free[i] and abs(search.gradient[i]) * search.scale[i] > _PRESSED
         search.free[i] = not (search.fixed[i] or pressed)

@@ -78,7 +78,7 @@ def _descend(
     model: Any, search: Search, x: Floats, tolerance: float, held: int, warm: bool
 ) -> tuple[float, float, Status]:
     """The value reached, the promise of a last step that is still to be taken, and the status."""
-    value = hooks.evaluate(model, x, search.gradient)
+    value = hooks.evaluate(model, x, search.gradient, True)
     if not math.isfinite(value):
         return value, 0.0, Status.UNDEFINED
     worthwhile = _NEAR
@@ -112,7 +112,7 @@ def _descend(
             value, reuse = lowered, may_reuse and length == 1.0 and promised < _NEAR
             copy_into(x, search.trial)
         else:
-            hooks.evaluate(model, x, search.gradient)
+            hooks.evaluate(model, x, search.gradient, True)
             if fresh:
                 break
             reuse = False
@@ -138,7 +138,7 @@ def _try(model: Any, search: Search, x: Floats, length: float) -> tuple[float, f
     linear = 0.0
     for i in range(len(x)):
         linear += search.old_gradient[i] * (search.trial[i] - x[i])
-    return hooks.evaluate(model, search.trial, search.gradient), linear
+    return hooks.evaluate(model, search.trial, search.gradient, True), linear
 
 
 @inlined
@@ -187,7 +187,7 @@ def _leave_saddle(model: Any, search: Search, x: Floats, goal: float) -> float:
             copy_into(x, search.trial)
             return lowered
         length *= -1.0 if length > 0.0 else -0.3
-    hooks.evaluate(model, x, search.gradient)
+    hooks.evaluate(model, x, search.gradient, True)
     return math.nan
 
 
@@ -199,4 +199,4 @@ def _last_step(model: Any, search: Search, x: Floats, value: float) -> float:
     if lowered <= value:
         copy_into(x, search.trial)
         return lowered
-    return hooks.evaluate(model, x, search.gradient)
+    return hooks.evaluate(model, x, search.gradient, True)

@@ -65,7 +65,7 @@ def _hold(model: Any, index: int) -> Any:
 
 @entry_point("likelihood")
 def _evaluate(handle: Any, x: Floats, gradient: Floats) -> float:
-    return hooks.evaluate(reference(handle.model), x, gradient)
+    return hooks.evaluate(reference(handle.model), x, gradient, False)
 
 
 @entry_point("likelihood")

@@ -29,8 +29,11 @@ def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
     raise NotImplementedError
 
 
-def evaluate(model: Any, x: Floats, gradient: Floats) -> float:
-    """−2 ln L at `x`, or infinity where it is not defined. Fills `gradient`."""
+def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
+    """−2 ln L at `x`, or infinity where it is not defined. Fills `gradient`.
+
+    With `relax`, the model may first move free nuisance parameters in `x` to lower the value.
+    """
     raise NotImplementedError
 
 

@@ -95,9 +95,11 @@ def _assemble(model: BinnedKernel, exact: bool, eliminate: bool) -> bool:
         store(work.bin_weight, first_bin, weight)
         _fill_rows(model, block, -1, work.jacobian, first_bin)
         for layer in range(layers):
-            _fill_rows(
-                model, block, layer, work.coupling, int(blocks.layer_row[first_layer + layer])
-            )
+            row = int(blocks.layer_row[first_layer + layer])
+            if layer == 0 and _all_carry(model, block):
+                _scale_rows(model, first_bin, row, bins)
+            else:
+                _fill_rows(model, block, layer, work.coupling, row)
     for column in range(0, len(matrix), WIDTH):
         for row in range(column + WIDTH):
             store(matrix, (row, column), 0.0)
@@ -166,6 +168,26 @@ def _eliminate(model: BinnedKernel, block: int, bins: int) -> bool:
         store(work.local, (row, layer), inverse)
         store(work.coupling_weight, blocks.layer_row[row], inverse * -1.0)
     return True
+
+
+@inlined
+def _all_carry(model: BinnedKernel, block: int) -> bool:
+    """Whether a block's first layer acts on all its parts, as one staterror usually does."""
+    carried = True
+    for part in range(model.blocks.first_part[block], model.blocks.first_part[block + 1]):
+        carried &= model.parts.carries[part, 0]
+    return carried
+
+
+@inlined
+def _scale_rows(model: BinnedKernel, first_bin: int, row: int, bins: int) -> None:
+    """Such a layer mixes the parts equally, so its rows are multiples of the bins' own."""
+    work = model.curvature
+    for lane in range(bins):
+        share = number(work.mixture, (0, 0, lane))
+        for column in range(0, work.coupling.shape[1], WIDTH):
+            line = load(work.jacobian, (first_bin + lane, column))
+            store(work.coupling, (row + lane, column), line * share)
 
 
 @inlined

@@ -179,6 +179,18 @@ def head(_: Any, lanes: Any, count: Any, rest: Any) -> Any:
     return _lanes(lanes, count, rest), _lanewise(build)
 
 
+@instruction
+def sqrt(_: Any, lanes: Any) -> Any:
+    """The square roots."""
+
+    def build(builder: Any, squares: Any) -> Any:
+        signature = ir.FunctionType(_VECTOR, [_VECTOR])
+        root = cgutils.get_or_insert_function(builder.module, signature, f"llvm.sqrt.v{WIDTH}f64")
+        return builder.call(root, [squares])
+
+    return _lanes(_lanes), _lanewise(build)
+
+
 def _reduction(code: str) -> Callable[..., Any]:
     def build(builder: Any, lanes: Any) -> Any:
         for distance in (4, 2, 1):

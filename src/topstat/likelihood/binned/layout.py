@@ -9,6 +9,7 @@ parameters that one modifier has in one block. All other parameters are *shared*
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,11 @@ class Template:
     histosys: dict[int, Floats]
     layers: list[int]
 
+    @cached_property
+    def shifted(self) -> Bools:
+        """The bins that some histosys changes."""
+        return np.reshape(list(self.histosys.values()), (-1, len(self.nominal))).any(axis=0)
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -75,6 +81,11 @@ class Layout:
     blocks: Blocks
     parts: Parts
     templates: list[list[Template]]
+
+    @cached_property
+    def in_use(self) -> Bools:
+        """[block, lane]: the lanes that hold a bin."""
+        return np.arange(WIDTH) < np.diff(self.blocks.first_bin)[:, None]
 
 
 def lay_out(channels: list[Spec], first: dict[str, int], parameters: int) -> Layout:

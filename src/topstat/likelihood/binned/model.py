@@ -1,10 +1,11 @@
 """The likelihood of a pyhf workspace."""
 
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
+from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws, Likelihood
@@ -13,8 +14,9 @@ from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
 from topstat.likelihood.binned.interpolation import Interpolation
-from topstat.likelihood.binned.lanes import WIDTH, zeros
+from topstat.likelihood.binned.lanes import WIDTH
 from topstat.likelihood.binned.layout import lay_out
+from topstat.likelihood.binned.limits import can_rise, limits_of
 from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
@@ -47,8 +49,9 @@ class BinnedModel(Likelihood[Floats, Ints]):
         for name, size in workspace.channels.items():
             self.channels[name] = slice(self.bins, self.bins + size)
             self.bins += size
-        self._in_use = np.arange(WIDTH) < np.diff(self._layout.blocks.first_bin)[:, None]
-        self._can_rise, self._can_sink = self._reach()
+        # An ensemble asks for the same limits and the same expectation in every block.
+        self._limits = lru_cache(maxsize=4)(partial(limits_of, self._layout, self._configuration))
+        self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
 
     def __repr__(self) -> str:
         return (
@@ -62,15 +65,17 @@ class BinnedModel(Likelihood[Floats, Ints]):
         return list(dict.fromkeys(name for channel in channels.values() for name in channel.edges))
 
     def kernel(self, datasets: Floats) -> BinnedKernel:
-        rows = self._checked(datasets)
-        can_sink = zeros(*self._in_use.shape)
-        can_sink[self._in_use] = self._can_sink | self._has_negative_factor()
-        return new_kernel(self._layout, self._configuration, self._interpolation, can_sink, rows)
+        rows, limits = self._checked(datasets), self._limits(self.parameters)
+        return new_kernel(self._layout, self._configuration, self._interpolation, limits, rows)
 
     def expected(self, values: Floats) -> Floats:
         """The expected counts, followed by the expected auxiliary data."""
-        rates = self._rates(values).point.rate[self._in_use]
-        return np.concatenate([_flushed(rates), self.auxiliary(values, 1, None)[0]])
+        x, (key, expected) = self._values(values), self._last_expected
+        if key != x.tobytes():
+            rates = _flushed(self._rates(x).point.rate[self._layout.in_use])
+            expected = np.concatenate([rates, self.auxiliary(x, 1, None)[0]])
+            self._last_expected = x.tobytes(), expected
+        return expected.copy()
 
     def yields(self, values: Floats) -> dict[str, dict[str, Floats]]:
         """The expected counts by channel and sample."""
@@ -115,7 +120,9 @@ class BinnedModel(Likelihood[Floats, Ints]):
             whole = Draws.whole(len(events), events.weights)
             dataset = self.gather(self.encode(events), whole, auxiliary)
         with self.workspace.named():
-            for i in np.flatnonzero((dataset[0, : self.bins] > 0) & ~self._can_rise).tolist():
+            for i in np.flatnonzero(
+                (dataset[0, : self.bins] > 0) & ~can_rise(self._layout)
+            ).tolist():
                 raise InputError(
                     f"{self.bin_name(i)} has {dataset[0, i]:g} observed events, but no sample "
                     "can have any there; merge it with a neighbour, or add the missing process"
@@ -223,27 +230,6 @@ class BinnedModel(Likelihood[Floats, Ints]):
         kernel = self.kernel(np.empty((0, self.bins + len(self._configuration.auxiliary))))
         fill_rates(kernel, self._values(values))
         return kernel
-
-    def _reach(self) -> tuple[Bools, Bools]:
-        """The bins whose rate can be above zero, and those whose rate can be below."""
-        rise, sink = np.zeros((2, self.bins), dtype=np.bool_)
-        for bins, templates in zip(self.channels.values(), self._layout.templates, strict=True):
-            for template in templates:
-                shifts = np.reshape(list(template.histosys.values()), (-1, len(template.nominal)))
-                shifted = shifts.any(axis=0)
-                rise[bins] |= shifted | (template.nominal > 0)
-                sink[bins] |= shifted | (template.nominal < 0)
-        return rise, sink
-
-    def _has_negative_factor(self) -> Bools:
-        """The bins of samples with a factor that the bounds allow to be negative."""
-        negative = self.parameters.lower < self._configuration.origin
-        found = np.zeros(self.bins, dtype=np.bool_)
-        for bins, templates in zip(self.channels.values(), self._layout.templates, strict=True):
-            for template in templates:
-                if any(negative[i] for i in (*template.factors, *template.layers)):
-                    found[bins] |= template.nominal != 0
-        return found
 
     def _binning(self, channel: str) -> ChannelBinning:
         binning = self.workspace.binning

@@ -27,6 +27,8 @@ from topstat.likelihood.binned.state import BinnedKernel
 _TINY_FACTOR = 1e-50
 # A rate below this is zero, or comes from such a factor.
 ZERO_RATE = 1e-35
+# Below this a bin may be near a wall: see `value`.
+FEW_EVENTS = 1e-2
 # code0 and code1 have a corner at α = 0, which is rounded within this distance.
 _CORNER = 1e-5
 
@@ -67,12 +69,13 @@ def _scale(model: BinnedKernel, sample: int) -> float:
         factors, exponents = spread(1.0), spread(0.0)
         for entry in range(first, last):
             column = samples.normsys_column[entry]
-            factor, exponent, slope, bend = _normsys(model, entry, load(point.alpha, column))
+            factor, power, slope, bend = _normsys(model, entry, load(point.alpha, column))
             factors *= factor
-            exponents += exponent
+            exponents += power
             store(point.log_slope, (sample, column), slope)
             store(point.bend, (sample, column), bend)
-        scale = product(factors) * math.exp(total(exponents))
+        exponent = total(exponents)
+        scale = product(factors) * (math.exp(exponent) if exponent else 1.0)
     for entry in range(samples.first_factor[sample], samples.first_factor[sample + 1]):
         column = samples.factor_column[entry]
         value = point.alpha[column] if abs(point.alpha[column]) > _TINY_FACTOR else _TINY_FACTOR

@@ -100,7 +100,7 @@ def _predict(model: BinnedKernel, x: Floats, held: int) -> float:
     stay_separate()
     rivals, counts = model.rivals, model.dataset.counts
     push, step, valley = rivals.gradient, rivals.step, rivals.valley
-    hooks.evaluate(model, x, push)
+    hooks.evaluate(model, x, push, False)
     rise, terms = _constraint(model, held), spread(0.0)
     for block in range(len(counts)):
         old, new = load(rivals.rate, block), load(model.point.rate, block)
@@ -111,7 +111,7 @@ def _predict(model: BinnedKernel, x: Floats, held: int) -> float:
         )
         terms += load(rivals.residual, block) * (new - old) + count * relative * relative
         store(counts, block, count * (1.0 - _PROBE * relative))
-    hooks.evaluate(model, rivals.minimum, push)
+    hooks.evaluate(model, rivals.minimum, push, False)
     for block in range(len(counts)):
         store(counts, block, load(rivals.counts, block))
     rise += total(terms) - _constraint(model, held)

@@ -17,6 +17,15 @@ from topstat.likelihood.binned.matrices import Factor, new_factor
 _MOST_RIVALS = 6
 
 
+class Limits(NamedTuple):
+    """What follows from the parameters' bounds."""
+
+    lower: Floats  # by parameter
+    upper: Floats  # by parameter
+    movable: Floats  # by parameter: 1 for the local ones that `relaxation` may move
+    can_sink: Floats  # [block, lane]: 1 where the rate can become negative
+
+
 class Dataset(NamedTuple):
     """The current dataset."""
 
@@ -98,8 +107,9 @@ class BinnedKernel(NamedTuple):
     per_unit: Floats
     constraints: Constraints
     precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
-    counted: Ints  # the constraints that are Poisson
-    can_sink: Floats  # [block, lane]: 1 where the rate can become negative
+    tau: Floats  # by parameter: the factor of its Poisson constraint, or zero
+    counted: Ints  # the parameters with a Poisson constraint
+    limits: Limits
     softness: Floats  # one entry: how much walls and corners are rounded, 1 being the least
     datasets: Floats
     dataset: Dataset
@@ -113,12 +123,14 @@ def new_kernel(
     layout: Layout,
     configuration: Configuration,
     interpolation: Interpolation,
-    can_sink: Floats,
+    limits: Limits,
     datasets: Floats,
 ) -> BinnedKernel:
     """A kernel with fresh scratch arrays."""
     constraints, count = configuration.constraints, len(configuration.unit)
-    precision = zeros(count + WIDTH)
+    precision, tau, can_sink = zeros(count + WIDTH), zeros(count + WIDTH), limits.can_sink
+    counted = constraints.parameter[constraints.poisson]
+    tau[counted] = constraints.factor[constraints.poisson]
     precision[constraints.parameter] = np.where(constraints.poisson, 0.0, constraints.width**-2)
     return BinnedKernel(
         shared=layout.shared,
@@ -132,8 +144,9 @@ def new_kernel(
         per_unit=1 / configuration.unit,
         constraints=constraints,
         precision=precision,
-        counted=np.flatnonzero(constraints.poisson).astype(np.uint32),
-        can_sink=can_sink,
+        tau=tau,
+        counted=counted,
+        limits=limits,
         softness=np.ones(1),
         datasets=datasets,
         dataset=Dataset(

@@ -26,6 +26,7 @@ from topstat.likelihood.binned.lanes import (
     where_less,
 )
 from topstat.likelihood.binned.rates import (
+    FEW_EVENTS,
     ZERO_RATE,
     block_rate,
     layer_rate,
@@ -34,13 +35,13 @@ from topstat.likelihood.binned.rates import (
     shift_slope,
     span,
 )
+from topstat.likelihood.binned.relaxation import relax_block
 from topstat.likelihood.binned.state import BinnedKernel
 
 _FLOOR = 1e-7
 _STIFFNESS = 1e9
 _SOFTEST = 1e8
 _SHARPENING = 100.0
-_FEW = 1e-2
 _STIRLING_FROM = 15.0
 
 
@@ -68,8 +69,8 @@ def _take_dataset(model: BinnedKernel, dataset: int) -> None:
         for lane in range(bins):
             count = current.counts[block, lane] = data[first + lane]
             saturated += _saturated_poisson(count)
-            if model.can_sink[block, lane]:
-                current.knee[block, lane] = math.sqrt(min(count, _FEW**2))
+            if model.limits.can_sink[block, lane]:
+                current.knee[block, lane] = math.sqrt(min(count, FEW_EVENTS**2))
                 has_walls |= count < 1.0
     first = len(data) - len(constraints.parameter)
     for i in range(len(constraints.parameter)):
@@ -80,20 +81,24 @@ def _take_dataset(model: BinnedKernel, dataset: int) -> None:
 
 
 @hooks.implements(hooks.evaluate, BinnedKernel)
-def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats) -> float:
+def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats, relax: bool) -> float:
     point = model.point
     set_point(model, x)
-    value = _constraint_terms(model, len(x))
+    for i in range(0, len(x), WIDTH):
+        store(point.gradient, i, 0.0)
     for sample in range(len(point.pull)):
         store(point.pull, sample, 0.0)
     for column in range(model.shaped):
         store(point.by_column, column, 0.0)
     terms, bend = spread(0.0), _bend(model)
     for block in range(len(point.rate)):
-        terms += _bin_terms(model, block, block_rate(model, block), bend)
+        rate = block_rate(model, block)
+        terms += _bin_terms(model, block, relax_block(model, block, rate) if relax else rate, bend)
         _add_block_gradient(model, block)
+    value = _constraint_terms(model, len(x))
     _add_shared_gradient(model)
     for i in range(len(x)):
+        x[i] = point.theta[i] if model.limits.movable[i] else x[i]
         gradient[i] = point.gradient[i] * model.per_unit[i]
     value += total(terms) + model.dataset.saturated[0]
     return value if math.isfinite(value) else math.inf
@@ -101,27 +106,24 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats) -> float:
 
 @inlined
 def _constraint_terms(model: BinnedKernel, parameters: int) -> float:
-    """The constraints' excess. Starts the gradient and fills `constraint_curvature`."""
+    """The constraints' excess. Adds to the gradient and fills `constraint_curvature`."""
     point, centres = model.point, model.dataset.centre
     squares = spread(0.0)
     for i in range(0, parameters, WIDTH):
         miss, precision = load(point.theta, i) - load(centres, i), load(model.precision, i)
         squares += precision * miss * miss
-        store(point.gradient, i, 2.0 * precision * miss)
+        add(point.gradient, i, 2.0 * precision * miss)
         store(point.constraint_curvature, i, 2.0 * precision)
     value = total(squares)
-    for constraint in model.counted:
-        i, twice = (
-            model.constraints.parameter[constraint],
-            2.0 * model.constraints.factor[constraint],
-        )
+    for i in model.counted:
+        twice = 2.0 * model.tau[i]
         theta, centre = point.theta[i], centres[i]
         value += twice * (theta - centre) if theta >= 0.0 else math.inf
-        point.gradient[i] = twice
+        point.gradient[i] += twice
         if centre > 0.0:
             ratio = centre / theta
             value += twice * centre * math.log(ratio)
-            point.gradient[i] = twice * (1.0 - ratio)
+            point.gradient[i] -= twice * ratio
             point.constraint_curvature[i] = twice * ratio / theta
     return value
 
@@ -135,12 +137,12 @@ def _bin_terms(model: BinnedKernel, block: int, rate: Lanes, bend: float) -> Lan
     inverse = where_less(0.0, count, 1.0 / place, 0.0)
     ratio = count * inverse
     seen = where_less(0.0, count, where_less(ZERO_RATE, place, count * log(ratio), math.inf), 0.0)
-    depth = where_less(0.0, count, place, _FLOOR * load(model.can_sink, block)) - rate
+    depth = where_less(0.0, count, place, _FLOOR * load(model.limits.can_sink, block)) - rate
     wall = where_less(0.0, depth, _STIFFNESS / model.softness[0], 0.0)
     steepness = where_less(0.0, count, ratio * inverse, wall)
     store(point.residual, block, 2.0 * (1.0 - ratio - steepness * depth))
     store(point.weight, block, 2.0 * steepness)
-    store(point.information, block, 2.0 * where_less(_FEW, rate, 1.0 / rate, steepness))
+    store(point.information, block, 2.0 * where_less(FEW_EVENTS, rate, 1.0 / rate, steepness))
     return 2.0 * (rate - count + seen) + depth * (2.0 * ratio + steepness * depth)
 
 
@@ -164,7 +166,9 @@ def _sharpen(model: BinnedKernel) -> bool:
     touching = spread(0.0)
     for block in range(len(model.point.rate)):
         count, knee = load(model.dataset.counts, block), load(model.dataset.knee, block)
-        edge = where_less(0.0, count, knee * _bend(model), _FLOOR * load(model.can_sink, block))
+        edge = where_less(
+            0.0, count, knee * _bend(model), _FLOOR * load(model.limits.can_sink, block)
+        )
         touching += where_less(load(model.point.rate, block), edge, 1.0, 0.0)
     if total(touching) == 0.0 and not _has_corners(model):
         model.softness[0] = 1.0

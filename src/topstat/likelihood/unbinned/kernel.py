@@ -86,7 +86,7 @@ def signal_share(terms: Terms, subsample: int, x: Floats) -> float:
 
 
 @hooks.implements(hooks.evaluate, UnbinnedKernel)
-def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats) -> float:
+def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -> float:
     current, hessian = model.current, model.scratch.hessian
     value = 0.0
     for i in range(len(x)):
