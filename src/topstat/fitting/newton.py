@@ -16,6 +16,8 @@ from topstat.likelihood import hooks
 _MOST_STEPS = 200
 _MOST_CAREFUL_STEPS = 2000
 _MOST_BACKTRACKS = 40
+# After a step that promised more than this, the exact Hessian would still mislead.
+_FAR = 3.0
 _SUFFICIENT_DECREASE = 1e-4
 # A step that leaves this much of its slope is tried again, longer.
 _STILL_STEEP = 0.7
@@ -91,6 +93,7 @@ def _descend(
         if promised < _CHORD_CAUTION * tolerance and _room(search, x) >= 1.0:
             return value, promised, Status.CONVERGED
         fresh = not promised < worthwhile
+        exact &= not promised > _FAR
         if fresh:
             promised, own = newton_step(model, search, x, exact)
             if math.isnan(promised):
@@ -105,7 +108,7 @@ def _descend(
                     value = lowered
                 exact, reuse = True, False
                 continue
-        exact = True
+        exact = promised < _FAR or search.careful[0]
         lowered, length = _line_search(model, search, x, value)
         if lowered <= value:
             worthwhile = _CHORD_PROGRESS * promised

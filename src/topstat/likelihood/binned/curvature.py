@@ -12,22 +12,20 @@ import math
 from topstat.arrays import Bools, Floats
 from topstat.compiled import inlined, kernel
 from topstat.likelihood import hooks
-from topstat.likelihood.binned import matrices
+from topstat.likelihood.binned import matrices, rows
 from topstat.likelihood.binned.lanes import (
     WIDTH,
     Lanes,
     add,
     head,
     load,
-    number,
     spread,
     store,
     total,
     where_less,
 )
-from topstat.likelihood.binned.layout import EVEN
-from topstat.likelihood.binned.matrices import add_products, add_tile
-from topstat.likelihood.binned.rates import layer_rate, layer_values, shift_slope, span
+from topstat.likelihood.binned.matrices import add_products
+from topstat.likelihood.binned.rates import layer_rate, layer_values, span
 from topstat.likelihood.binned.state import BinnedKernel
 
 # A pivot that has lost this much of its diagonal entry is rounding noise.
@@ -48,7 +46,7 @@ def _factorise(model: BinnedKernel, free: Bools, damping: Floats, exact: bool) -
         least = _PIVOT_NOISE * abs(factor.matrix[column, column]) + _LEAST_PIVOT
         factor.least_pivot[column] = least if free[model.shared[column]] else math.inf
     locals_ = int(model.blocks.layer_row[-1])
-    add_products(factor.matrix, work.coupling, work.coupling, work.coupling_weight, locals_)
+    add_products(factor.matrix, work.coupling, work.coupling, work.schur_weight, locals_)
     return matrices.factorise(factor)
 
 
@@ -92,23 +90,34 @@ def _assemble(model: BinnedKernel, exact: bool, eliminate: bool) -> bool:
         _fill_local(model, block, weight, load(model.point.residual, block) * (1.0 * exact))
         if eliminate and not _eliminate(model, block, bins):
             return False
-        store(work.bin_weight, first_bin, weight)
-        _fill_rows(model, block, -1, work.jacobian, first_bin)
+        rows.fill_jacobian(model, block)
         for layer in range(layers):
             row = int(blocks.layer_row[first_layer + layer])
-            if layer == 0 and _all_carry(model, block):
-                _scale_rows(model, first_bin, row, bins)
+            schur = load(work.coupling_weight, row)
+            if layer == 0 and rows.all_carry(model, block):
+                rows.scale_coupling(model, block, row)
+                if eliminate:
+                    weight, schur = _merged(weight, schur, load(work.mixture, 0)), spread(0.0)
             else:
-                _fill_rows(model, block, layer, work.coupling, row)
+                rows.fill_coupling(model, block, layer, row)
+            store(work.schur_weight, row, schur)
+        store(work.bin_weight, first_bin, weight)
     for column in range(0, len(matrix), WIDTH):
         for row in range(column + WIDTH):
             store(matrix, (row, column), 0.0)
     if exact:
-        _start_with_sample_curvature(model)
+        rows.start_with_sample_curvature(model)
     for column in range(len(model.shared)):
         matrix[column, column] += work.diagonal[model.shared[column]]
     add_products(matrix, work.jacobian, work.jacobian, work.bin_weight, int(blocks.first_bin[-1]))
     return True
+
+
+@inlined
+def _merged(weight: Lanes, schur: Lanes, share: Lanes) -> Lanes:
+    """The bins' weight after eliminating a layer whose rows are `share` × the bins' own."""
+    rest = weight + schur * share * share
+    return where_less(rest * rest, _PIVOT_NOISE**2 * weight * weight, 0.0, rest)
 
 
 @inlined
@@ -168,101 +177,3 @@ def _eliminate(model: BinnedKernel, block: int, bins: int) -> bool:
         store(work.local, (row, layer), inverse)
         store(work.coupling_weight, blocks.layer_row[row], inverse * -1.0)
     return True
-
-
-@inlined
-def _all_carry(model: BinnedKernel, block: int) -> bool:
-    """Whether a block's first layer acts on all its parts, as one staterror usually does."""
-    carried = True
-    for part in range(model.blocks.first_part[block], model.blocks.first_part[block + 1]):
-        carried &= model.parts.carries[part, 0]
-    return carried
-
-
-@inlined
-def _scale_rows(model: BinnedKernel, first_bin: int, row: int, bins: int) -> None:
-    """Such a layer mixes the parts equally, so its rows are multiples of the bins' own."""
-    work = model.curvature
-    for lane in range(bins):
-        share = number(work.mixture, (0, 0, lane))
-        for column in range(0, work.coupling.shape[1], WIDTH):
-            line = load(work.jacobian, (first_bin + lane, column))
-            store(work.coupling, (row + lane, column), line * share)
-
-
-@inlined
-def _fill_rows(model: BinnedKernel, block: int, layer: int, out: Floats, row: int) -> None:
-    """Eight rows from `row` on: the parts' gradients, mixed for a layer or summed if it is −1."""
-    parts, point, work = model.parts, model.point, model.curvature
-    first_part, count = span(model.blocks.first_part, block)
-    _, bins = span(model.blocks.first_bin, block)
-    for column in range(model.shaped):
-        store(point.by_column, column, 0.0)
-    for i in range(count):
-        part = first_part + i
-        share = load(work.mixture, (layer, i)) if layer >= 0 else spread(1.0)
-        store(work.amount, i, share * load(point.part_rate, part))
-        reach = share * load(point.multiplier, part)
-        for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
-            add(point.by_column, parts.histosys_column[entry], reach * shift_slope(model, entry))
-    sample = int(model.blocks.first_sample[block])
-    for column in range(0, out.shape[1], WIDTH):
-        for lane in range(WIDTH):
-            store(out, (row + lane, column), 0.0)
-        add_tile(out, (row, column), work.amount, (0, 0), point.log_slope, sample, work.ones, count)
-    for lane in range(bins):
-        line = out[row + lane]
-        for column in range(model.shaped):
-            line[column] += number(point.by_column, (column, lane))
-
-
-@inlined
-def _start_with_sample_curvature(model: BinnedKernel) -> None:
-    """Set the matrix to Σ r ∇²ν.
-
-    Off the diagonal a sample gives u cᵀ + c uᵀ, with u = ∇F/F and
-    c = Σ r (u × its rate/2 + its histosys slopes).
-    """
-    point, work, matrix = model.point, model.curvature, model.factor.matrix
-    diagonal, samples = work.shared_vector, len(point.scale)
-    _fill_shape_terms(model)
-    for column in range(0, len(diagonal), WIDTH):
-        store(diagonal, column, 0.0)
-    for sample in range(samples):
-        pull = total(load(point.pull, sample))
-        for column in range(0, len(diagonal), WIDTH):
-            place = sample, column
-            slope, shape = load(point.log_slope, place), load(work.cross, place)
-            add(diagonal, column, pull * load(point.bend, place) + 2.0 * slope * shape)
-            store(work.cross, place, shape + 0.5 * pull * slope)
-    if model.shaped:
-        add_products(matrix, work.cross, point.log_slope, work.ones, samples)
-        add_products(matrix, point.log_slope, work.cross, work.ones, samples)
-    else:
-        add_products(matrix, point.log_slope, work.cross, work.twos, samples)
-    for column in range(len(model.shared)):
-        entry = diagonal[column]
-        if column < model.shaped:
-            work.even_pull[column] = total(load(point.by_column, column))
-            entry += point.even[2, column] * work.even_pull[column]
-        matrix[column, column] = entry
-
-
-@inlined
-def _fill_shape_terms(model: BinnedKernel) -> None:
-    """Σ r × the histosys slopes into `cross`, and Σ r × their even parts into `by_column`."""
-    blocks, parts, point, cross = model.blocks, model.parts, model.point, model.curvature.cross
-    for sample in range(len(cross)):
-        for column in range(0, cross.shape[1], WIDTH):
-            store(cross, (sample, column), 0.0)
-    for column in range(model.shaped):
-        store(point.by_column, column, 0.0)
-    for block in range(len(blocks.first_sample) if model.shaped else 0):
-        first_part, count = span(blocks.first_part, block)
-        for i in range(count):
-            part, line = first_part + i, cross[blocks.first_sample[block] + i]
-            reach = load(point.residual, block) * load(point.multiplier, part)
-            for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
-                column = parts.histosys_column[entry]
-                line[column] += total(reach * shift_slope(model, entry))
-                add(point.by_column, column, reach * load(parts.histosys, (entry, EVEN)))

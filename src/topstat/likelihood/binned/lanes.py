@@ -128,6 +128,18 @@ def number(_: Any, array: Any, index: Any) -> Any:
 
 
 @instruction
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Write one number, without the test for a negative index."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = _address(context, builder, signature, arguments)
+        builder.store(arguments[2], builder.bitcast(address, _VECTOR.element.as_pointer()))
+        return context.get_dummy_value()
+
+    return (types.none(array, index, types.float64), generate) if _holds_lanes(array) else None
+
+
+@instruction
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """Write lanes, or one number eight times, from `array[index]` on."""
 

@@ -66,9 +66,10 @@ class Template:
     layers: list[int]
 
     @cached_property
-    def shifted(self) -> Bools:
-        """The bins that some histosys changes."""
-        return np.reshape(list(self.histosys.values()), (-1, len(self.nominal))).any(axis=0)
+    def largest_shift(self) -> Floats:
+        """The most that one histosys changes each bin."""
+        shifts = np.reshape(list(self.histosys.values()), (-1, len(self.nominal)))
+        return np.abs(shifts).max(axis=0, initial=0.0)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,18 +2,24 @@
 
 import numpy as np
 
-from topstat.arrays import Bools
+from topstat.arrays import Bools, Floats
 from topstat.likelihood.binned.configuration import Configuration
 from topstat.likelihood.binned.lanes import WIDTH, zeros
 from topstat.likelihood.binned.layout import Layout, Template
 from topstat.likelihood.binned.state import Limits
 from topstat.likelihood.parameters import Parameters
 
+# Shifts below this many events are rounding errors, and get no steeper a wall.
+_LEAST_SINK = 1e-6
+
 
 def can_rise(layout: Layout) -> Bools:
     """The bins whose rate can be above zero."""
     return np.concatenate(
-        [np.any([t.shifted | (t.nominal > 0) for t in c], axis=0) for c in layout.templates]
+        [
+            np.max([np.maximum(t.largest_shift, t.nominal) for t in c], axis=0) > 0
+            for c in layout.templates
+        ]
     )
 
 
@@ -26,13 +32,15 @@ def limits_of(layout: Layout, configuration: Configuration, parameters: Paramete
     lower, upper, flags = np.zeros((3, len(parameters) + WIDTH))
     lower[:-WIDTH], upper[:-WIDTH], flags[:-WIDTH] = parameters.lower, parameters.upper, movable
     negative = (parameters.lower < configuration.origin).tolist()
-    can_sink = zeros(*layout.in_use.shape)
-    can_sink[layout.in_use] = np.concatenate(
-        [np.any([_can_sink(t, negative) for t in c], axis=0) for c in layout.templates]
-    )
-    return Limits(lower, upper, flags, can_sink)
+    sink, per_sink = zeros(2, *layout.in_use.shape)
+    depths = [np.max([_sink(t, negative) for t in c], axis=0) for c in layout.templates]
+    sink[layout.in_use] = np.minimum(np.concatenate(depths), 1.0)
+    per_sink[sink > 0] = 1 / np.maximum(sink[sink > 0], _LEAST_SINK)
+    return Limits(lower, upper, flags, sink, per_sink)
 
 
-def _can_sink(template: Template, negative: list[bool]) -> Bools:
+def _sink(template: Template, negative: list[bool]) -> Floats:
     flips = any(negative[i] for i in (*template.factors, *template.layers))
-    return template.shifted | (template.nominal != 0 if flips else template.nominal < 0)
+    return np.maximum(
+        template.largest_shift, np.abs(template.nominal) if flips else -template.nominal
+    )

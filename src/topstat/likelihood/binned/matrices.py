@@ -86,7 +86,10 @@ def add_products(out: Floats, left: Floats, right: Floats, weights: Floats, rows
     """Add leftᵀ diag(weights) right, over the first `rows` rows, to the upper triangle."""
     for first in range(0, rows, _ROWS_AT_ONCE):
         count = min(_ROWS_AT_ONCE, rows - first)
-        for i in range(0, len(out), WIDTH):
+        needed = False
+        for row in range(first, first + count):
+            needed |= number(weights, row) != 0.0
+        for i in range(0, len(out) if needed else 0, WIDTH):
             for j in range(i, len(out), WIDTH):
                 add_tile(out, (i, j), left, (first, i), right, first, weights, count)
 

@@ -23,7 +23,8 @@ class Limits(NamedTuple):
     lower: Floats  # by parameter
     upper: Floats  # by parameter
     movable: Floats  # by parameter: 1 for the local ones that `relaxation` may move
-    can_sink: Floats  # [block, lane]: 1 where the rate can become negative
+    sink: Floats  # [block, lane]: the size, up to 1, of what can make the rate negative
+    per_sink: Floats  # [block, lane]: its inverse, or zero
 
 
 class Dataset(NamedTuple):
@@ -53,6 +54,7 @@ class Point(NamedTuple):
     residual: Floats  # [block, lane]: ∂L/∂ν
     weight: Floats  # [block, lane]: ∂²L/∂ν²
     information: Floats  # [block, lane]: the expectation of `weight`
+    shape_slope: Floats  # [block, column, lane]: ∂ν/∂α through histosys shifts
     pull: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
     by_column: Floats  # [column, lane]: sums in the making
 
@@ -72,6 +74,7 @@ class Curvature(NamedTuple):
     bin_weight: Floats  # by bin
     coupling: Floats  # [local parameter, column]
     coupling_weight: Floats  # by local parameter
+    schur_weight: Floats  # the same, or zero where `bin_weight` includes it
     cross: Floats  # [sample, column]
     even_pull: Floats  # by column: ∂L/∂φ of its histosys
     ones: Floats  # by sample
@@ -128,7 +131,7 @@ def new_kernel(
 ) -> BinnedKernel:
     """A kernel with fresh scratch arrays."""
     constraints, count = configuration.constraints, len(configuration.unit)
-    precision, tau, can_sink = zeros(count + WIDTH), zeros(count + WIDTH), limits.can_sink
+    precision, tau, bins = zeros(count + WIDTH), zeros(count + WIDTH), limits.sink.shape
     counted = constraints.parameter[constraints.poisson]
     tau[counted] = constraints.factor[constraints.poisson]
     precision[constraints.parameter] = np.where(constraints.poisson, 0.0, constraints.width**-2)
@@ -150,8 +153,8 @@ def new_kernel(
         softness=np.ones(1),
         datasets=datasets,
         dataset=Dataset(
-            counts=zeros(*can_sink.shape),
-            knee=zeros(*can_sink.shape),
+            counts=zeros(*bins),
+            knee=zeros(*bins),
             has_walls=np.zeros(1, np.bool_),
             centre=zeros(count + WIDTH),
             saturated=np.zeros(1),
@@ -163,7 +166,7 @@ def new_kernel(
             np.zeros(1, np.int64),
             np.zeros((_MOST_RIVALS, count)),
             zeros(groups(len(layout.shared)) * WIDTH),
-            *zeros(3, *can_sink.shape),
+            *zeros(3, *bins),
             *np.zeros((4, count)),
         ),
     )
@@ -187,6 +190,7 @@ def _new_point(layout: Layout, parameters: int) -> Point:
         residual=zeros(blocks, WIDTH),
         weight=zeros(blocks, WIDTH),
         information=zeros(blocks, WIDTH),
+        shape_slope=zeros(blocks, layout.shaped, WIDTH),
         pull=zeros(samples, WIDTH),
         by_column=zeros(columns, WIDTH),
     )
@@ -210,6 +214,7 @@ def _new_curvature(layout: Layout, parameters: int) -> Curvature:
         bin_weight=zeros(bins),
         coupling=zeros(locals_, columns),
         coupling_weight=zeros(locals_),
+        schur_weight=zeros(locals_),
         cross=zeros(samples, columns),
         even_pull=zeros(columns),
         ones=np.ones(samples),

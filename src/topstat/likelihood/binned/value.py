@@ -4,7 +4,8 @@ It is summed as the saturated model's value plus each term's excess over that, w
 differences precise however large the counts. A bin adds 2 (ν − n − n ln(ν/n)).
 
 A bin with no events would reward a negative ν without limit. Below a floor just above zero it
-therefore also adds a steep parabola, the wall. While the model is softened, the wall is gentler,
+therefore also adds a steep parabola, the wall; both scale with what can take the bin there.
+While the model is softened, the wall is gentler,
 and a bin with events continues as a parabola below a knee, so that it stays finite.
 """
 
@@ -69,7 +70,7 @@ def _take_dataset(model: BinnedKernel, dataset: int) -> None:
         for lane in range(bins):
             count = current.counts[block, lane] = data[first + lane]
             saturated += _saturated_poisson(count)
-            if model.limits.can_sink[block, lane]:
+            if model.limits.sink[block, lane]:
                 current.knee[block, lane] = math.sqrt(min(count, FEW_EVENTS**2))
                 has_walls |= count < 1.0
     first = len(data) - len(constraints.parameter)
@@ -137,8 +138,9 @@ def _bin_terms(model: BinnedKernel, block: int, rate: Lanes, bend: float) -> Lan
     inverse = where_less(0.0, count, 1.0 / place, 0.0)
     ratio = count * inverse
     seen = where_less(0.0, count, where_less(ZERO_RATE, place, count * log(ratio), math.inf), 0.0)
-    depth = where_less(0.0, count, place, _FLOOR * load(model.limits.can_sink, block)) - rate
-    wall = where_less(0.0, depth, _STIFFNESS / model.softness[0], 0.0)
+    depth = where_less(0.0, count, place, _FLOOR * load(model.limits.sink, block)) - rate
+    per_sink = load(model.limits.per_sink, block)
+    wall = where_less(0.0, depth, per_sink * per_sink * (_STIFFNESS / model.softness[0]), 0.0)
     steepness = where_less(0.0, count, ratio * inverse, wall)
     store(point.residual, block, 2.0 * (1.0 - ratio - steepness * depth))
     store(point.weight, block, 2.0 * steepness)
@@ -166,9 +168,7 @@ def _sharpen(model: BinnedKernel) -> bool:
     touching = spread(0.0)
     for block in range(len(model.point.rate)):
         count, knee = load(model.dataset.counts, block), load(model.dataset.knee, block)
-        edge = where_less(
-            0.0, count, knee * _bend(model), _FLOOR * load(model.limits.can_sink, block)
-        )
+        edge = where_less(0.0, count, knee * _bend(model), _FLOOR * load(model.limits.sink, block))
         touching += where_less(load(model.point.rate, block), edge, 1.0, 0.0)
     if total(touching) == 0.0 and not _has_corners(model):
         model.softness[0] = 1.0
@@ -187,12 +187,17 @@ def _add_block_gradient(model: BinnedKernel, block: int) -> None:
     blocks, parts, point = model.blocks, model.parts, model.point
     residual = load(point.residual, block)
     first_part, count = span(blocks.first_part, block)
+    for column in range(model.shaped):
+        store(point.shape_slope, (block, column), 0.0)
     for i in range(count):
         part = first_part + i
         add(point.pull, blocks.first_sample[block] + i, residual * load(point.part_rate, part))
-        reach = residual * load(point.multiplier, part)
+        multiplier = load(point.multiplier, part)
         for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
-            add(point.by_column, parts.histosys_column[entry], reach * shift_slope(model, entry))
+            place = block, parts.histosys_column[entry]
+            add(point.shape_slope, place, multiplier * shift_slope(model, entry))
+    for column in range(model.shaped):
+        add(point.by_column, column, residual * load(point.shape_slope, (block, column)))
     _, bins = span(blocks.first_bin, block)
     first_layer, layers = span(blocks.first_layer, block)
     for layer in range(layers):
