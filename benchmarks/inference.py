@@ -101,8 +101,10 @@ def main(folder):
     )
     for job, name, ours, peer, work in JOBS:
         path = folder / "workspaces" / f"{name}.json"
+        # pyhf's search for a limit raises a TypeError under jax.
+        backends = ["numpy"] if peer is peer_limit else ["jax", "numpy"]
         theirs, peer_seconds = min(
-            (run_peer(path, peer, backend) for backend in ("jax", "numpy")), key=lambda run: run[1]
+            (run_peer(path, peer, backend) for backend in backends), key=lambda run: run[1]
         )
         model = topstat.load(path)
         ours(model)

@@ -78,6 +78,16 @@ def test_a_limit_scales_with_the_signal_over_many_orders():
     assert large.observed * 1e5 == pytest.approx(small.observed, rel=1e-3)
 
 
+def test_a_bin_that_the_fit_empties_leaves_the_limit_to_the_other():
+    tilt = histosys("tilt", [30, -0.9], [30, 1.1])
+    spec = counting_spec([35, 0], [20, 0], [30, 0.1], tilt)
+    alone = topstat.upper_limit(Workspace(counting_spec([35], [20], [30])).model())
+    found = topstat.upper_limit(Workspace(spec).model())
+    assert [found.observed, *found.expected] == pytest.approx(
+        [alone.observed, *alone.expected], rel=1e-3
+    )
+
+
 def test_the_significance_of_a_count():
     model = count(9, 3.2)
     found = topstat.significance(model, signal=4.0)

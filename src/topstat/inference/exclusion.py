@@ -16,6 +16,7 @@ from topstat.inference.signal import (
     BAND_LABELS,
     BAND_SHARES,
     BAND_SIGMAS,
+    asimov_profile,
     null_hypothesis,
     signal_strength,
     without_negative_signal,
@@ -108,7 +109,7 @@ class Exclusion:
     @cached_property
     def asimov(self) -> Profile:
         """The expectation without signal."""
-        return Profile(self.model, self.model.asimov(self._null), self._null)
+        return asimov_profile(self.model, self._null)
 
     def statistic(self, profile: Profile, strength: float) -> float:
         """q̃: the profile's rise at a strength above the best fit, and zero below."""

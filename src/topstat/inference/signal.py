@@ -10,6 +10,8 @@ from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
 
 _TRACE = 1e-6
+# A fit that presses a bin's rate to zero leaves less than this in it.
+_NO_EVENTS = 1e-6
 BAND_SIGMAS = np.arange(-2.0, 3.0)
 BAND_SHARES = ndtr(BAND_SIGMAS)
 BAND_LABELS = ("expected −2σ", "expected −1σ", "expected", "expected +1σ", "expected +2σ")
@@ -33,6 +35,15 @@ def null_hypothesis(profile: Profile, poi: str) -> Floats:
     if found.reason:
         found = profile.required({poi: _TRACE * profile.value(poi)})
     return profile.parameters.values({poi: 0.0}, base=found.values)
+
+
+def asimov_profile(model: Likelihood, truth: Floats) -> Profile:
+    """The fit of the data that equal their expectation at `truth`."""
+    dataset = model.asimov(truth)
+    if isinstance(model, BinnedModel):
+        counts = dataset[:, : model.bins]
+        counts[counts < _NO_EVENTS] = 0.0
+    return Profile(model, dataset, truth)
 
 
 def signal_strength(model: Likelihood, given: float | None) -> float:

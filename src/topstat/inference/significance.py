@@ -8,12 +8,15 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from topstat.arrays import Floats
+from topstat.ensembles.toys import Toys
+from topstat.fitting.newton import Status
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
 from topstat.inference.signal import (
     BAND_LABELS,
     BAND_SHARES,
     BAND_SIGMAS,
+    asimov_profile,
     null_hypothesis,
     signal_strength,
     without_negative_signal,
@@ -23,6 +26,7 @@ from topstat.inference.toys import (
     ToyCount,
     ToySet,
     count_toys,
+    minima,
     plan_for,
     rises,
     sampled_tails,
@@ -105,7 +109,7 @@ def significance(
     with_signal, null = profile.required({poi: strength}).values, null_hypothesis(profile, poi)
     q0, names = _q0(profile, poi), (f"{poi} = 0", f"{poi} = {strength:g}")
     if toys is None:
-        asimov = Profile(model, model.asimov(with_signal), with_signal)
+        asimov = asimov_profile(model, with_signal)
         median = math.sqrt(_q0(asimov, poi))
         sigmas = [math.sqrt(q0), *np.maximum(median + BAND_SIGMAS, 0.0).tolist()]
         observed, *expected = (Excess(float(ndtr(-z)), z) for z in sigmas)
@@ -115,7 +119,7 @@ def significance(
     else:
         plan = plan_for(toys, seed, workers)
         background, both = (
-            Sampled(rises(*ToySet(model, at, plan, f"toys at {name}").fit({}, {poi: 0.0})))
+            Sampled(_toy_q0(*ToySet(model, at, plan, f"toys at {name}").fit({}, {poi: 0.0})))
             for at, name in zip((null, with_signal), names, strict=True)
         )
         observed, expected = _excess(background, q0), _expected(background, both)
@@ -126,6 +130,12 @@ def significance(
 
 def _q0(profile: Profile, poi: str) -> float:
     return profile.rise(profile.required({poi: 0.0}, or_impossible=True))
+
+
+def _toy_q0(free: Toys, held: Toys) -> Floats:
+    """Toys that are impossible without signal are the most significant ones, and no failures."""
+    impossible = (held.fits.status == Status.UNDEFINED) & np.isfinite(minima(free))
+    return np.where(impossible, math.inf, rises(free, held))
 
 
 def _excess(background: Sampled, statistic: float, extra_error: float = 0.0) -> Excess:

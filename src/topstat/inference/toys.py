@@ -12,7 +12,6 @@ from topstat.arrays import Floats
 from topstat.ensembles.estimates import Estimate, share
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
-from topstat.fitting.newton import Status
 from topstat.inference.profile import FitError, reached_minimum
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.hypotheses import Tails
@@ -82,9 +81,8 @@ def minima(toys: Toys) -> Floats:
 
 
 def rises(free: Toys, held: Toys) -> Floats:
-    """Each toy's profile likelihood ratio, −2 ln λ; infinite if it is impossible when held."""
-    restricted = np.where(held.fits.status == Status.UNDEFINED, math.inf, minima(held))
-    return np.maximum(restricted - minima(free), 0.0)
+    """Each toy's profile likelihood ratio, −2 ln λ."""
+    return np.maximum(minima(held) - minima(free), 0.0)
 
 
 def count_toys(plan: Plan, *samples: Sampled) -> ToyCount:

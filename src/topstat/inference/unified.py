@@ -87,14 +87,13 @@ def feldman_cousins(
 class _Inversion:
     def __init__(self, profile: Profile, name: str, cl: float, plan: Plan) -> None:
         self._profile, self._name, self._cl, self._plan = profile, name, cl, plan
-        self._best = profile.value(name)
+        self._best, i = profile.value(name), profile.parameters.index(name)
+        self._bounds = float(profile.parameters.lower[i]), float(profile.parameters.upper[i])
         self._p_values = {self._best: Estimate(1.0, 0.0)}
         self._size, self._failed = 1 - cl, 0
 
     def interval(self) -> UnifiedInterval:
-        parameters = self._profile.parameters
-        i = parameters.index(self._name)
-        bounds = float(parameters.lower[i]), float(parameters.upper[i])
+        bounds = self._bounds
         reaches = self._profile.span(self._name, sigmas_of(self._cl) + _EXTRA_SIGMAS)
         (lower, lower_error), (upper, upper_error) = map(self._end, reaches, bounds)
         values = sorted(self._p_values)
@@ -165,7 +164,7 @@ class _Inversion:
     def _p(self, value: float) -> float:
         if value not in self._p_values:
             held, label = {self._name: value}, f"toys at {self._name} = {value:.8g}"
-            minimum = self._profile.required(held, or_impossible=True)
+            minimum = self._profile.required(held, or_impossible=value in self._bounds)
             if minimum.reason:
                 return 0.0
             toys = ToySet(self._profile.model, minimum.values, self._plan, label)
