@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from topstat.ensembles.pool import Component, Pool
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis
@@ -84,3 +85,20 @@ def generated_span(simulation: Simulation) -> tuple[float, float]:
         [part.signal.numbers(simulation.parameter) for part in simulation.subsamples]
     )
     return float(values.min()), float(values.max())
+
+
+def pool_at(simulation: Simulation, value: float) -> Pool:
+    """Toys of the expected size, with the signal that was generated at `value`."""
+    components = []
+    for part in simulation.subsamples:
+        generated, fraction = (
+            part.signal.numbers(simulation.parameter),
+            part.background_fraction.value,
+        )
+        signal = part.signal.take(np.isclose(generated, value, rtol=1e-6, atol=0))
+        components.append(Component("signal", signal, part.events * (1 - fraction), 0, part.name))
+        if events := part.background:
+            components.append(Component("background", events, part.events * fraction, 1, part.name))
+    return Pool(
+        components, {simulation.parameter: value}, "poisson" if simulation.extended else "binomial"
+    )

@@ -1,17 +1,17 @@
 """The report's view of a multi-class network."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from scipy.special import softmax
 
 from topstat.ensembles.estimates import Quantiles
-from topstat.ensembles.pool import Component, Pool
 from topstat.fitting.batch import fit_batch
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Simulation
 from topstat.methods.multiclass.discrete import DiscreteLikelihood, class_ratios
-from topstat.methods.training import by_value
+from topstat.methods.training import by_value, pool_at
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.scan import plot_cubic
 from topstat.plotting.sections import Plot, Section
@@ -42,7 +42,9 @@ def outputs_section(model: Mixture, test: Simulation) -> Section:
 
 def discrete_section(model: Mixture, test: Simulation) -> Section:
     """Both likelihoods' fits of the same toys, drawn at the reference."""
-    discrete, pool = DiscreteLikelihood(model), _reference_pool(test)
+    discrete, pool = DiscreteLikelihood(model), pool_at(test, test.reference)
+    # The discrete model counts its hypotheses from 0, so it cannot be told the truth.
+    pool = replace(pool, truth={})
     size = sum(part.events for part in test.subsamples)
     toys = int(np.clip(_EVENTS_IN_ALL_TOYS / size, 50, _TOYS))
     datasets = [
@@ -75,14 +77,3 @@ def discrete_section(model: Mixture, test: Simulation) -> Section:
     plot = Plot.single("discrete", f"The first toy's discrete likelihood: {first}.", draw)
     text = "The network's own outputs give one point of the likelihood for each generated value."
     return Section("Discrete likelihood", text, [table, plot])
-
-
-def _reference_pool(test: Simulation) -> Pool:
-    components = []
-    for part in test.subsamples:
-        generated, fraction = part.signal.numbers(test.parameter), part.background_fraction.value
-        signal = part.signal.take(np.isclose(generated, test.reference, rtol=1e-6, atol=0))
-        components.append(Component("signal", signal, part.events * (1 - fraction), 0, part.name))
-        if events := part.background:
-            components.append(Component("background", events, part.events * fraction, 1, part.name))
-    return Pool(components, counts="poisson" if test.extended else "binomial")
