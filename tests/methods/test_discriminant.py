@@ -8,7 +8,7 @@ from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.methods.discriminant.method import Discriminant
 from topstat.methods.discriminant.model import with_discriminant
 
-MASSES = np.arange(-3.0, 4.0)
+MASSES = np.arange(-4.0, 5.0)
 
 
 def simulation(backgrounds):
@@ -57,4 +57,4 @@ def test_a_small_simulation_widens_the_error():
 
 def test_the_span_reaches_beyond_the_tested_points(model):
     poi = model.parameters.poi_index
-    assert (model.parameters.lower[poi], model.parameters.upper[poi]) == pytest.approx((-2, 2))
+    assert (model.parameters.lower[poi], model.parameters.upper[poi]) == pytest.approx((-3, 3))

@@ -19,7 +19,6 @@ from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.fitting.batch import Errors
 from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.mixture import Mixture
 
 
 def ensemble(
@@ -43,7 +42,7 @@ def ensemble(
     its starting values. Sources at several truths give the linearity line.
     Shifts and the expected error are taken at the point nearest
     `reference`, by default the POI's starting value. `errors` is "profile" or "hessian", by
-    default the first for a mixture and the second for a workspace; coverage is always that of
+    default the second for a plain workspace and else the first; coverage is always that of
     the profile interval. The result does not depend on `workers`.
 
     With `asimov`, one weighted fit of each source gives the line, the expected error and the
@@ -55,7 +54,7 @@ def ensemble(
     if len({systematic.name for systematic in systematics}) < len(systematics):
         raise InputError("two systematics have the same name")
     sources = _as_sources(model, source)
-    errors = errors or ("profile" if isinstance(model, Mixture) else "hessian")
+    errors = errors or ("profile" if model.prefers_profile else "hessian")
     plan = Plan(toys, seed, errors, workers, keep_data)
 
     wanted = parameters.start[parameters.poi_index] if reference is None else reference

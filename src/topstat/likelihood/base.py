@@ -55,6 +55,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     costly_hessian: bool = False
     # Whether its toys hold a pool's rejected components too.
     takes_rejected: bool = False
+    # Whether it is meant for so few events that ensembles should take errors from its profile.
+    prefers_profile: bool = False
 
     @property
     def start(self) -> dict[str, float]:

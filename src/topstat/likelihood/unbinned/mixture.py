@@ -47,6 +47,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     grid's nodes, where that matters. `name` and `cut` mark out a subsample for `combine`.
     """
 
+    prefers_profile = True
+
     def __init__(
         self,
         signal: Density,

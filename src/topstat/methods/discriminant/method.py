@@ -27,6 +27,8 @@ from topstat.plotting.sections import Plot, Section
 
 _HIDDEN = (5,)
 _NODES = 13
+# A cubic strays near its ends, which must therefore lie well beyond the tested values.
+_MARGIN = 0.6
 _MOST_SIGNAL_ROWS = 40_000
 _SHOWN_BINS = 20
 
@@ -35,7 +37,7 @@ class Discriminant(OneObservable):
     """Histograms of `bins` bins in the observable × `slices` slices of a classifier's output.
 
     The classifier sees `variables`, which should hardly depend on the parameter. Fits stay
-    within `span`: by default, the tested values and half their range again on each side.
+    within `span`: by default, the tested values and 60% of their range more on each side.
     """
 
     variables: Annotated[list[str], Field(min_length=1)] = list(MASS_BLIND)
@@ -108,10 +110,8 @@ class Discriminant(OneObservable):
         tested = np.array(training.points)
         if self.span is None and len(tested) < 2:
             return first, last
-        low, high = self.span or (
-            tested.min() - np.ptp(tested) / 2,
-            tested.max() + np.ptp(tested) / 2,
-        )
+        margin = _MARGIN * np.ptp(tested) if len(tested) else 0.0
+        low, high = self.span or (tested.min() - margin, tested.max() + margin)
         values = training.subsamples[0].signal.numbers(training.parameter)
         return values[values <= low].max(initial=first), values[values >= high].min(initial=last)
 

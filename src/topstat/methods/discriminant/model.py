@@ -44,6 +44,8 @@ class DiscriminantModel(BinnedModel):
     `subsamples` names the channels in the analysis's order.
     """
 
+    prefers_profile = True
+
     def __init__(self, workspace: Workspace, network: Perceptron, subsamples: list[str]) -> None:
         config = workspace.spec["measurements"][0]["config"]
         super().__init__(workspace, config, interpolation_of("code4p", "code4"))
