@@ -52,8 +52,9 @@ def peer_limit(model, data):
 
 
 def peer_toys(model, data):
-    options = {"calctype": "toybased", "ntoys": PEER_TOYS, "track_progress": False}
-    return pyhf.infer.hypotest(1.0, data, model, **options)
+    # `hypotest` also takes percentiles, with a keyword that numpy and jax have dropped.
+    toys = pyhf.infer.calculators.ToyCalculator(data, model, ntoys=PEER_TOYS, track_progress=False)
+    return toys.pvalues(toys.teststatistic(1.0), *toys.distributions(1.0))[2]
 
 
 # The job, its workspace, topstat, the peer, and how many times the peer's work topstat does.
