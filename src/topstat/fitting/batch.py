@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.compiled import entry_point, inlined
+from topstat.errors import unknown_name
 from topstat.fitting.flat import find_undetermined
 from topstat.fitting.newton import Status, minimise
 from topstat.fitting.profile import crossing, find_valley, profile_at
@@ -70,6 +71,7 @@ class _Job(NamedTuple):
     tested: float
     values: Floats
     errors: Floats
+    at_bound: Bools
     twice_nll: Floats
     status: Ints
     lower: Floats
@@ -98,6 +100,8 @@ def fit_batch(
     parameters = model.parameters
     count, size = len(datasets), len(parameters)
     first = parameters.start if start is None else start
+    if errors not in get_args(Errors):
+        raise unknown_name("kind of errors", errors, get_args(Errors))
     job = _Job(
         start=np.where(parameters.fixed, parameters.start, first).astype(np.float64),
         poi=-1 if parameters.poi is None else parameters.poi_index,
@@ -106,23 +110,23 @@ def fit_batch(
         level=float(level),
         tested=math.nan if test is None else float(test),
         values=np.empty((count, size)),
-        errors=np.full((count, size), np.nan),
+        errors=np.empty((count, size)),
+        at_bound=np.empty((count, size), dtype=np.bool_),
         twice_nll=np.empty(count),
         status=np.empty(count, dtype=np.int8),
         lower=np.full(count, np.nan),
         upper=np.full(count, np.nan),
-        statistic=np.full(count, np.nan),
-        undetermined=np.zeros((count, size), dtype=np.bool_),
+        statistic=np.empty(count),
+        undetermined=np.empty((count, size), dtype=np.bool_),
         retried=np.empty(count, dtype=np.bool_),
         culprit=np.empty(count, dtype=np.int32),
     )
     search = Search.over(model)
     _fit_all(model.kernel(datasets), search, job)
-    on_edge = (job.values <= parameters.lower) | (job.values >= parameters.upper)
     return Fits(
         values=job.values,
         errors=job.errors,
-        at_bound=on_edge & ~parameters.fixed,
+        at_bound=job.at_bound,
         twice_nll=job.twice_nll,
         status=job.status,
         lower=job.lower,
@@ -144,6 +148,9 @@ def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
             status = _fit(model, search, job, dataset)
             if status == Status.CONVERGED or status == Status.FLAT:
                 break
+        for i, value in enumerate(job.values[dataset]):
+            on_edge = (value <= search.lower[i]) | (value >= search.upper[i])
+            job.at_bound[dataset, i] = on_edge & (not search.fixed[i])
         job.status[dataset] = status.value
         job.culprit[dataset] = _culprit(search, job.poi, status)
 
@@ -152,6 +159,9 @@ def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
 def _fit(model: Any, search: Search, job: _Job, dataset: int) -> Status:
     best = job.values[dataset]
     search.singular[0] = False
+    job.statistic[dataset] = math.nan
+    for i in range(len(best)):
+        job.errors[dataset, i], job.undetermined[dataset, i] = math.nan, False
     minimum, status = _lowest_minimum(model, search, job, best)
     for _ in range(_MOST_RESTARTS):
         if status != Status.CONVERGED and status != Status.FLAT:
