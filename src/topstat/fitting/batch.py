@@ -56,7 +56,7 @@ class Fits:
         """Which fits converged, with an interval if one was asked for."""
         return self.status == int(Status.CONVERGED)
 
-    def reason(self, row: int, names: Sequence[str]) -> str:
+    def reason(self, row: int | np.integer, names: Sequence[str]) -> str:
         """Why one fit failed and which parameter is at fault, or nothing if it is valid."""
         reason, culprit = Status(self.status[row]).reason, int(self.culprit[row])
         return f"{reason} ({names[culprit]})" if culprit >= 0 else reason

@@ -114,5 +114,7 @@ def test_the_binning_is_saved_beside_the_workspace(tmp_path):
     beside.write_text(json.dumps(content))
     with pytest.raises(InputError, match="gives channel 'all' 2 bins, but the workspace has 3"):
         Workspace.load(path)
+    with pytest.raises(InputError, match="no parameter 'Mu'"):
+        Workspace(workspace.spec, Binning(poi=PhysicalParameter("Mu", "rate", 0.0, 2.0)))
     Workspace(workspace.spec).save(path)
     assert not beside.exists()

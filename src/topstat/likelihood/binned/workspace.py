@@ -117,6 +117,12 @@ class Workspace:
 
     def _check_binning(self) -> None:
         sizes = self.channels
+        if self.binning and self.binning.poi:
+            samples = (sample for channel in self.spec["channels"] for sample in channel["samples"])
+            names = {modifier["name"] for sample in samples for modifier in sample["modifiers"]}
+            if self.binning.poi.parameter not in names:
+                with located("the POI of its binning"):
+                    raise unknown_name("parameter", self.binning.poi.parameter, sorted(names))
         for name, channel in self.binning.channels.items() if self.binning else ():
             if channel.bins != sizes.get(name):
                 raise InputError(
