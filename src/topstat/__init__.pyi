@@ -1,3 +1,4 @@
+from .analysis.gluon import gluon_study as gluon_study
 from .analysis.models import load as load
 from .analysis.run import run as run
 from .ensembles.origins import OtherModel as OtherModel

@@ -26,7 +26,7 @@ SETTINGS = {
     "neural-ht": {"networks": 1, "random_state": 1},
     "surface": {"networks": 1},
     "multiclass": {"hidden": [6]},
-    "full-event": {"hidden": [32, 16]},
+    "full-event": {"hidden": [32, 16], "networks": 3},
     "discriminant": {"variables": ["shape"], "slices": 2},
 }
 REFUSE_NEGATIVE_WEIGHTS = {"full-event"}
@@ -55,15 +55,6 @@ def method_named(name):
 FLAT = Offer(["x"], reconstruction=False, background=True)
 NAMES = [name for name in METHODS if not method_named(name).obstacle(FLAT)]
 every_method = pytest.mark.parametrize("name", NAMES)
-
-
-def every_method_but(failing, reason):
-    """The test still runs for the method that is known to fail it."""
-    marks = {failing: pytest.mark.xfail(reason=reason, raises=AssertionError)}
-    return pytest.mark.parametrize("name", [pytest.param(n, marks=marks.get(n, ())) for n in NAMES])
-
-
-linear_methods = every_method_but("full-event", "its response is not linear on these samples")
 
 
 def signal(rng, masses):
@@ -117,7 +108,7 @@ def test_only_methods_that_need_jets_are_left_out():
     assert not any(method_named(name).obstacle(with_jets) for name in METHODS)
 
 
-@linear_methods
+@every_method
 def test_it_shows_closure(run, name):
     summary = run.methods[name].ensemble.summary
     assert summary.closure.holds
@@ -131,7 +122,7 @@ def test_its_error_is_near_the_ideal(run, name):
     assert abs(error.value - ideal_error()) < 3 * error.error + 0.03 * ideal_error()
 
 
-@linear_methods
+@every_method
 def test_its_pulls_are_right_at_2000_events(run, name):
     errors = run.methods[name].by_luminosity()
     (small, _), (large, pulls) = errors[1], errors[20]
@@ -141,7 +132,7 @@ def test_its_pulls_are_right_at_2000_events(run, name):
     )
 
 
-@linear_methods
+@every_method
 def test_it_follows_a_known_shift(run, name):
     shift = run.methods[name].ensemble.summary.systematics["offset"]
     assert abs(shift.value - 0.5) < 3 * shift.error + 0.02
@@ -176,7 +167,7 @@ def test_iminuit_finds_its_fit(run, data, name):
     assert ends == pytest.approx(fitted.interval, abs=0.03)
 
 
-@every_method_but("full-event", "two summaries of one observable have no smooth density")
+@every_method
 def test_stock_pyhf_fits_its_workspace(run, name):
     path, fitted = run.folder / name / "workspace.json", run.methods[name].measurement.fit["mw"]
     workspace = pyhf.Workspace(json.loads(path.read_text()))

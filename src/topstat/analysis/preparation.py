@@ -98,6 +98,8 @@ class Preparer:
     inputs: Inputs
     workers: int | None = None
     needs: Needs = field(default_factory=Needs)
+    # Further columns, which only the signal must have.
+    truth: frozenset[str] = frozenset()
 
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
         """The columns that a sample's files must give."""
@@ -122,6 +124,7 @@ class Preparer:
             expressions += variation.replace
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
+            expressions += self.truth if spec.role == "signal" else ()
             expressions += [analysis.parameter.name] * (
                 spec.role == "signal" and not analysis.parameter.strength
             )

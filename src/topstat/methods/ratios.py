@@ -36,6 +36,10 @@ def _summary_ranges(axis: Axis) -> dict[str, tuple[float, float]]:
     return {f"likeliest_{axis.name}": (axis.low, axis.high), PROMINENCE: (0.0, 1.0)}
 
 
+def _clipped(events: Events, ranges: Mapping[str, tuple[float, float]]) -> dict[str, Floats]:
+    return {name: np.clip(events.numbers(name), *limits) for name, limits in ranges.items()}
+
+
 class _Saved(Settings):
     ratio: StoredDensity | None
     surface: StoredDensity
@@ -52,10 +56,21 @@ class Ratio(Density):
     surface: Density
 
     @classmethod
-    def learn(cls, ratio: Density, events: Events, log_ratios: Floats, *, signal: bool) -> Self:
-        """From a process's events and their `log_ratios`, best of networks that never saw them."""
+    def learn(
+        cls,
+        ratio: Density,
+        events: Events,
+        log_ratios: Floats,
+        *,
+        signal: bool,
+        columns: Mapping[str, tuple[float, float]] | None = None,
+    ) -> Self:
+        """From a process's events and their `log_ratios`, best of networks that never saw them.
+
+        A ratio of only one or two `columns` is summarised by those, held within their ranges.
+        """
         (axis,) = ratio.axes
-        ranges = _summary_ranges(axis)
+        ranges = columns or _summary_ranges(axis)
         surface = NeuralSurface(
             list(ranges),
             ranges=ranges,
@@ -63,9 +78,10 @@ class Ratio(Density):
             reference=axis.reference if signal else None,
             nodes=axis.size,
             networks=1,
-            bins=18,
+            bins=18 if len(ranges) > 1 else None,
         )
-        summarised = events.with_columns(peak_summaries(log_ratios, axis))
+        summaries = _clipped(events, columns) if columns else peak_summaries(log_ratios, axis)
+        summarised = events.with_columns(summaries)
         return cls(
             ratio if signal else None, surface.fit(summarised, axis.name if signal else None)
         )
@@ -86,6 +102,8 @@ class Ratio(Density):
         return np.zeros(len(events)) if self.ratio is None else self.ratio.log_density(events)
 
     def summaries(self, events: Events) -> dict[str, Floats]:
+        if PROMINENCE not in self.surface.ranges:
+            return _clipped(events, self.surface.ranges)
         return peak_summaries(self.log_density(events), self.axes[0]) if self.axes else {}
 
     def to_dict(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.stored import Readers, StoredMixture
 from topstat.methods.full_event.ratio import EventRatio
 from topstat.methods.gauss_gamma.template import GaussGamma
+from topstat.methods.gluon.fraction import GluonBlend
 from topstat.methods.in_situ.tilted import Tilted
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
@@ -14,7 +15,7 @@ from topstat.methods.surface.neural import NeuralSurface
 
 DENSITIES: Readers = {
     kind.__name__: kind.from_dict
-    for kind in (NeuralSurface, Ratio, EventRatio, Tilted, GaussGamma, ClassRatios)
+    for kind in (NeuralSurface, Ratio, EventRatio, Tilted, GluonBlend, GaussGamma, ClassRatios)
 }
 
 

@@ -6,7 +6,8 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from topstat.ensembles.measurement import Measurement
-from topstat.inference.scan import scan
+from topstat.inference.scan import scan, scan_2d
+from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.plotting.comparison import plot_comparison
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_interval
@@ -138,6 +139,10 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
         ),
         *fit.tables(),
     ]
+    if isinstance(method.model, Mixture) and len(method.model.axes) == 2:
+        contours = scan_2d(method.model, method.dataset, y=method.model.axes[1].name)
+        caption = "The 68% and 95% regions, with any prior and before calibration."
+        items.insert(1, Plot.single("contour", caption, contours.plot))
     if panels:
         items.insert(0, Plot.grid("fit", f"{kind} and the fitted model.", panels, 4))
     return [Section("Fit to the data", text, items)]

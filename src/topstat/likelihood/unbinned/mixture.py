@@ -224,14 +224,15 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         return model
 
     def with_summaries(self, events: Events) -> Events:
-        """The events, with the columns that `projected` takes: 0 for those in no subsample."""
+        """The events, with the columns that `projected` takes."""
         columns: dict[str, Floats] = {}
         if self.is_ratio:
             subsample = self.subsample_of(events)
             for index, part in enumerate(self.subsamples):
                 rows = subsample == index
                 for name, values in part.signal.summaries(events.take(rows)).items():
-                    columns.setdefault(name, np.zeros(len(events)))[rows] = values
+                    own = events.numbers(name).copy() if name in events else np.zeros(len(events))
+                    columns.setdefault(name, own)[rows] = values
         return events.with_columns(columns)
 
     def to_workspace(self, data: Events | None = None, **options: Any) -> "Workspace":

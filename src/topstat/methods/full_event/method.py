@@ -24,6 +24,7 @@ from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
 
 _FOLD_STREAM = 5
+_STRAYS = 1e-4
 # No peak is narrower than this many steps of the grid, or of the generated values.
 _NARROWEST_PEAK = 1.2
 
@@ -38,9 +39,9 @@ class FullEvent(Method):
 
     inputs: list[str] = []
     rejected: bool = True
-    networks: Annotated[int, Field(ge=2)] = 4
+    networks: Annotated[int, Field(ge=2)] = 6
     hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [96, 48]
-    epochs: PositiveInt = 12
+    epochs: PositiveInt = 10
     nodes: Annotated[int, Field(ge=4)] = 23
     random_state: NonNegativeInt = 0
 
@@ -66,7 +67,10 @@ class FullEvent(Method):
             ratio = ratios[process.subsample]
             logs = ratio.correction(held_out[process.rows])
             with located(f"subsample {training.subsamples[process.subsample].name!r}"):
-                return Ratio.learn(ratio, process.events, logs, signal=process.signal)
+                columns = _own_summaries(reader, data, process.subsample)
+                return Ratio.learn(
+                    ratio, process.events, logs, signal=process.signal, columns=columns
+                )
 
         learned = map_blocks(summarise, data.processes, workers=workers, label=f"{label} summaries")
         found = {(p.subsample, p.signal): r for p, r in zip(data.processes, learned, strict=True)}
@@ -100,7 +104,7 @@ class FullEvent(Method):
         examples, nodes = data.examples, reader.scaled(reader.axis.nodes)
         identifiers = np.concatenate([process.events.identifiers for process in data.processes])
         folds = (uniform(identifiers, _FOLD_STREAM) * self.networks).astype(np.int64)
-        step = max(np.diff(nodes).max(), np.median(np.diff(examples.values)))
+        step = max(np.diff(nodes).max(), np.diff(examples.values).max())
         held_out = np.empty((len(folds), len(nodes)), dtype=np.float32)
 
         def learn(fold: int) -> Network:
@@ -117,6 +121,22 @@ class FullEvent(Method):
             return network
 
         return map_blocks(learn, range(self.networks), workers=workers, label=label), held_out
+
+
+def _own_summaries(
+    reader: Reader, data: TrainingSet, index: int
+) -> dict[str, tuple[float, float]] | None:
+    """The inputs' ranges, where they are so few that they need no summarising."""
+    if reader.assignments or len(reader.columns) > 2:
+        return None
+    ranges = {}
+    for name in reader.columns:
+        values = np.concatenate(
+            [p.events.numbers(name) for p in data.processes if p.subsample == index]
+        )
+        low, high = np.quantile(values, [_STRAYS, 1 - _STRAYS]).tolist()
+        ranges[name] = low, high
+    return ranges
 
 
 def _correction(

@@ -1,0 +1,1 @@
+"""The share of top events that have a radiated gluon among their four leading jets."""
