@@ -47,7 +47,7 @@ def _rows(toys: Toys, point: int | str) -> pa.Table:
 
 def _reasons(toys: Toys) -> pa.Array:
     failed = np.flatnonzero(~toys.fits.valid)
-    texts = ["", *(toys.fits.reason(row, toys.parameters.names) for row in failed)]
+    texts = ["", *(toys.fits.reason(row, toys.parameters.names) for row in failed.tolist())]
     entries = np.zeros(len(toys), dtype=np.int32)
     entries[failed] = 1 + np.arange(len(failed))
     return pa.array(texts).take(entries)

@@ -18,7 +18,7 @@ from topstat.likelihood.parameters import Parameters
 from topstat.parallel import map_blocks
 
 _WORK_IN_A_BLOCK = 2**18
-_BLOCK_SIZES = (8, 4096)
+_BLOCK_SIZES = (8, 8192)
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +134,7 @@ def _block_size(model: Likelihood, supply: Supply) -> int:
 
     For toys made of events it does not depend on the model, so that all models fit the same.
     """
-    work = max(supply.events or len(model.parameters) ** 2 / 2, 1)
+    work = max(supply.events or 4 * len(model.parameters), 1)
     return int(np.clip(2 ** np.floor(np.log2(_WORK_IN_A_BLOCK / work)), *_BLOCK_SIZES))
 
 
