@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 from iminuit import Minuit
-from workspaces import PUBLIC_DATA
 
 import topstat
 from topstat.fitting.batch import fit_batch
+from workspaces import PUBLIC_DATA
 
 TOYS, COMPARED, IMPROVEMENT = 10_000, 300, 0.01
 PATCHES = {"atlas_1Lbb_bkgonly": ("atlas_1Lbb_patchset.json", "C1N2_Wh_hbb_700_400")}

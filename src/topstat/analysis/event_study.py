@@ -15,6 +15,7 @@ from topstat.analysis.samples import Samples
 from topstat.analysis.study import Saved, Study, Trained, prepare_data
 from topstat.analysis.uncertainties import Processes, central_key
 from topstat.analysis.yields import cutflow_table, yields_table
+from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError, located
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -76,6 +77,7 @@ class EventStudy(Study):
             model = self._for_prepared_events(workspace)
         poi = model.parameters.poi_index
         low, high = model.parameters.lower[poi], model.parameters.upper[poi]
+        spreads = {each.name: each.spread for each in nuisances}
         return Trained(
             model=model,
             # A mixture's binned form may hold over less than all the generated values.
@@ -89,6 +91,9 @@ class EventStudy(Study):
             seconds=seconds,
             pool=samples.pool(self._analysis.parameter.reference),
             replica=partial(self._replica, name, method, training),
+            template_noise=TemplateNoise.of(model, spreads)
+            if isinstance(model, BinnedModel)
+            else None,
         )
 
     def _replica(self, name: str, method: Method, training: Simulation, number: int) -> Likelihood:

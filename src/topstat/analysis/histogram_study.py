@@ -15,6 +15,7 @@ from topstat.analysis.yields import cutflow_table, yields_table
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel
+from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError, located
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.methods.base import Method
@@ -70,7 +71,13 @@ class HistogramStudy(Study):
         )
         model = workspace.model()
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
-        external = list(self._external(model))
+        morph, spreads = (
+            self._samples[self._signal].histograms,
+            {n.name: n.spread for n in nuisances},
+        )
+        spreads |= {parameter.name: morph.slope_spread} if isinstance(morph, Morph) else {}
+        template_noise = TemplateNoise.of(model, spreads)
+        external = list(self._external(model, template_noise))
         trained = Trained(
             model=model,
             sources=[OwnModel({parameter.name: value}) for value in self._points(model)],
@@ -79,6 +86,7 @@ class HistogramStudy(Study):
             files=files,
             sections=[],
             calibrate=False,
+            template_noise=template_noise,
             nuisances=nuisances,
             owners={systematic.name: owner for owner, systematic, _ in external},
             noises={each.name: each.noise for each in nuisances}
@@ -172,14 +180,18 @@ class HistogramStudy(Study):
                 model.parameters.values({analysis.parameter.name: value})
         return points
 
-    def _external(self, model: BinnedModel) -> Iterator[tuple[str, Systematic, Noise]]:
+    def _external(
+        self, model: BinnedModel, templates: TemplateNoise | None
+    ) -> Iterator[tuple[str, Systematic, Noise]]:
         """Each piece of each external systematic: the model's expectation, changed by it."""
         analysis, nominal = self._analysis, self._processes.nominal
         yields = model.yields(model.parameters.start)
         for uncertainty in self._processes.uncertainties(analysis.treated("external")):
             spec = analysis.systematics[uncertainty.name]
             for name, changes in uncertainty.components(nominal).items():
-                sources = [self._source(yields, change) for change in changes]
+                sources = [
+                    replace(self._source(yields, change), templates=templates) for change in changes
+                ]
                 shift = spec.shift(name, sources, self._source(yields, {}))
                 yield uncertainty.name, shift, noise_of(changes, nominal)
 

@@ -6,11 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from topstat.analysis.bootstrap import template_spread, with_template_row
+from topstat.analysis.budget import budget_sections
 from topstat.analysis.event_study import EventStudy
 from topstat.analysis.histogram_study import HistogramStudy
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.luminosity import at_luminosities
 from topstat.analysis.model_test import save_with_report
+from topstat.analysis.noise import noise_findings
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.schema import Analysis
 from topstat.analysis.study import Study, Trained, draws_bins
@@ -24,12 +26,12 @@ from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
 from topstat.methods.template import Template
+from topstat.plotting.sections import Section
 from topstat.report.analysis import AnalysisResult, analysis_contents
 from topstat.report.method import MethodResult
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import ResultFolder, file_hashes
-from topstat.templates.noise import noise_table
 
 _DATA = "data.parquet"
 _COMPARISON = "comparison.json"
@@ -137,6 +139,7 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
     save_with_report(result, folder)
     for file, content in trained.files.items():
         content.save(folder / file)
+    noise, noise_warning = noise_findings(trained, result.summary.systematics or {})
     measurement = None
     if trained.dataset is not None and analysis.data is not None:
         measurement = Measurement.of(
@@ -146,12 +149,14 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
             calibrate=trained.calibrate,
             profiled=isinstance(model, BinnedModel),
         )
-        warning = f"{measurement.warning} {trained.warning}".strip()
+        warning = " ".join(filter(None, [measurement.warning, trained.warning, noise_warning]))
         measurement = replace(measurement, warning=warning)
         write_json(folder / "result.json", measurement.to_dict())
-    tables = [*trained.tables, *filter(None, [noise_table(trained.noises)])]
+    budget, diagnostics = budget_sections(analysis, trained, result.summary, measurement, folder)
+    first = [Section("Uncertainties", "", [*budget, *noise])] if budget or noise else []
+    sections, tables = [*first, *trained.sections, *diagnostics], [*trained.tables, *noise, *budget]
     return MethodResult(
-        model, result, trained.sections, trained.dataset, measurement, tables, seconds, larger
+        model, result, sections, trained.dataset, measurement, tables, seconds, larger
     )
 
 

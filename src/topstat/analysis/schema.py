@@ -18,6 +18,7 @@ from topstat.analysis.systematics import SystematicSpec, Variation
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, located, unknown_name
+from topstat.events.expressions import columns_in
 from topstat.events.formats import file_of
 from topstat.methods.base import Method, Offer
 from topstat.methods.registry import METHODS
@@ -227,6 +228,7 @@ class Analysis(Settings):
         for name in self.systematics:
             with located(f"systematics.{name}"):
                 self.varied_samples(name)
+                self._check_replacements(name)
         if self.in_situ:
             with located("in_situ"):
                 self.in_situ.check(self)
@@ -258,6 +260,12 @@ class Analysis(Settings):
         if has_files and len(names) > 1:
             raise InputError("its files can replace only one sample")
         return names
+
+    def _check_replacements(self, systematic: str) -> None:
+        read = {name for expression in self.define.values() for name in columns_in(expression)}
+        for variation in self.systematics[systematic].variations:
+            for name in sorted(variation.replace.keys() & self.define.keys() - read):
+                raise InputError(f"{name} is defined afterwards; replace a column that it reads")
 
     def treated(self, treatment: str) -> list[str]:
         """The systematics that are "profiled", or those that are "external"."""

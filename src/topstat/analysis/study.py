@@ -12,6 +12,7 @@ from topstat.analysis.schema import Analysis, Input
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
+from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -50,6 +51,7 @@ class Trained:
     nuisances: Sequence[Nuisance] = ()
     owners: Mapping[str, str] = field(default_factory=dict)
     noises: Mapping[str, Noise] = field(default_factory=dict)
+    template_noise: TemplateNoise | None = None
     tables: Sequence[Table] = ()
     warning: str = ""
     seconds: float = 0.0

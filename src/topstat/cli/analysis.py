@@ -15,6 +15,12 @@ Bootstrap = Annotated[
     int | None,
     Option(min=2, metavar="N", help="Replicas, for the templates' statistical uncertainty."),
 ]
+Sources = Annotated[
+    list[str] | None,
+    Option(
+        "--from", metavar="FILE", help="Trees, tables or histograms: repeat it, or quote a glob."
+    ),
+]
 
 
 def demo(
@@ -34,11 +40,20 @@ def demo(
     _run(DEMO, methods, strict, default_out="topstat-demo", bootstrap=bootstrap, **options)
 
 
-def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")]) -> None:
-    """Write DIR/analysis.toml: the demo's, ready to run and edit."""
+def init(
+    folder: Annotated[Path, Argument(metavar="DIR", help="Where to write it.")] = Path(),
+    sources: Sources = None,
+) -> None:
+    """Write DIR/analysis.toml, ready to run and edit: the demo's, or one for your files."""
     from topstat.analysis.demo import write_analysis
 
-    path = write_analysis(folder)
+    if sources:
+        from topstat.analysis.inputs import Inputs
+        from topstat.analysis.starter.files import write_starter
+
+        path = write_starter(folder, Inputs(Path(), "").expand(sources))
+    else:
+        path = write_analysis(folder)
     print(f"Wrote {path}. Run it with: topstat run {path}")
 
 

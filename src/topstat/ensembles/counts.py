@@ -9,6 +9,7 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.ensembles.influence import Effects, Influence, Responses
 from topstat.ensembles.sources import Source, Supply
+from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
@@ -19,11 +20,13 @@ class ExpectedCounts(Source):
     """Poisson counts around `counts`, by channel, at the true values `truth`.
 
     `spread` is their simulation noise, with a row for each group of events: see `Histogram`.
+    `templates` is the noise of the model that fits them.
     """
 
     counts: Mapping[str, Floats]
     truth: Mapping[str, float] = field(default_factory=dict)
     spread: Mapping[str, Floats] | None = None
+    templates: TemplateNoise | None = None
     partners: Sequence["ExpectedCounts"] = ()
 
     @property
@@ -48,11 +51,25 @@ class ExpectedCounts(Source):
 
         influence = Influence()
         if self.spread is not None:
-            responses = Responses(model, np.arange(model.bins)[None], asimov, truth)
-            error, moves, _ = responses.of(model.parameters.poi_index)
-            changes = np.hstack([self.spread[name] for name in model.channels]) @ (error * moves)
+            changes = self._changes(model, self.spread, asimov, truth)
             influence = Influence(Effects(np.arange(len(changes), dtype=np.uint64), changes))
         return Supply(truth, draw, lambda: asimov, influence=influence)
+
+    def _changes(
+        self, model: BinnedModel, spread: Mapping[str, Floats], asimov: Floats, truth: Floats
+    ) -> Floats:
+        """How each group of events moves the fitted POI."""
+        responses = Responses.of_bins(model, asimov, truth, model.bins)
+        error, moves, _ = responses.of(poi := model.parameters.poi_index)
+        noise = np.hstack([spread[name] for name in model.channels])
+        if self.templates is None or self.templates.model is not model:
+            return noise @ (error * moves)
+        noise = noise - self.templates.along(responses.best - truth)
+        # Noise that the counts share with the templates, or the templates with themselves,
+        # biases the fit at second order. That bias is counted as one more error.
+        valley = self.templates.along(responses.covariances(poi))
+        bias = self.templates.overlap(valley, noise)
+        return np.append(noise @ (error * moves), bias)
 
     def _means(self, model: BinnedModel) -> Floats:
         for name, bins in model.channels.items():

@@ -86,21 +86,31 @@ class Responses:
     def __init__(self, model: Likelihood, encoded: Any, asimov: Sized, truth: Floats) -> None:
         self._model, self._encoded, parameters = model, encoded, model.parameters
         fits = fit_batch(model, asimov, errors="none", start=truth)
-        self._best = best = fits.values[0] if fits.valid[0] else truth
+        self.best = best = fits.values[0] if fits.valid[0] else truth
         self.free = free = ~parameters.fixed & (best > parameters.lower) & (best < parameters.upper)
         free[parameters.poi_index] = True
         scales = np.outer(parameters.scale[free], parameters.scale[free])
         hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * scales
         self._covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * scales
 
+    @classmethod
+    def of_bins(cls, model: Likelihood, asimov: Floats, truth: Floats, bins: int) -> Self:
+        """With a row for each bin of a workspace."""
+        return cls(model, np.arange(bins)[None], asimov, truth)
+
+    def covariances(self, index: int) -> Floats:
+        """A free parameter's row of the covariance."""
+        row = np.zeros(len(self.free))
+        row[self.free] = self._covariance[np.count_nonzero(self.free[:index])]
+        return row
+
     def of(self, index: int) -> tuple[float, Floats, Floats]:
         """A parameter's error, and each row's move and share of the information, in its units."""
         model, parameters = self._model, self._model.parameters
-        direction = np.zeros(len(parameters))
-        direction[self.free] = self._covariance[np.count_nonzero(self.free[:index])]
+        direction = self.covariances(index)
         error = np.sqrt(abs(direction[index])) or 1.0
         step = _STEP * direction / error
-        centre = np.clip(self._best, parameters.lower + abs(step), parameters.upper - abs(step))
+        centre = np.clip(self.best, parameters.lower + abs(step), parameters.upper - abs(step))
         below, at, above = (model.log_rates(self._encoded, centre + t * step) for t in (-1, 0, 1))
         return error, (above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2
 

@@ -87,6 +87,7 @@ def ensemble(
         labels += systematic.labels
     summed = [shifts[each.name].counted for each in systematics if each.in_total]
 
+    alone = Estimate(width.value) if asimov else None
     on_pools = any(point.median.pool_error for point in points)
     summary = Summary(
         poi=parameters.names[parameters.poi_index],
@@ -96,7 +97,7 @@ def ensemble(
         points=points,
         checks=checks,
         calibration=line,
-        expected_error=_expected_error(width, line) if line else width if asimov else None,
+        expected_error=_expected_error(width, line) if line else alone,
         closure=closure(points, influences, line) if line and on_pools else None,
         systematics=shifts or None,
         systematic_total=quadrature_sum(summed) if summed else None,

@@ -48,6 +48,7 @@ class Template(Method, Bins):
     subsamples: dict[str, Bins] = {}
     morphing: Literal["linear", "quadratic"] | None = None
     rate: bool = False
+    smooth: bool = False
 
     def grid(self, subsample: str, ranges: Ranges, stored: ChannelBinning | None) -> ChannelBinning:
         """The cells of which a subsample's bins are made. `stored` are a ready-made histogram's."""
@@ -111,7 +112,7 @@ class Template(Method, Bins):
     ) -> Morph:
         """The morphing: by default quadratic, if there are values enough."""
         degree = {"linear": 1, "quadratic": 2, None: 2 if len(nodes) > 2 else 1}[self.morphing]
-        return Morph(parameter, reference, nodes, degree=degree, rate=self.rate)
+        return Morph(parameter, reference, nodes, degree=degree, rate=self.rate, smooth=self.smooth)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> BinnedModel:
         if self.rate:

@@ -106,7 +106,8 @@ def _headlines(result: AnalysisResult) -> list[Headline]:
     if measured:
         detail = f"{_data_label(measured, result.unit)} {measured.warning}"
         value = f"{summary.poi} = {measured} {result.unit}"
-        headlines.append(Headline(label=f"Calibrated result ({name})", value=value, detail=detail))
+        kind = "Result" if measured.calibration is None else "Calibrated result"
+        headlines.append(Headline(label=f"{kind} ({name})", value=value, detail=detail))
     if summary.expected_error and summary.calibration:
         at = f"at {summary.calibration.reference:g} {result.unit}"
         value = f"{summary.expected_error} {result.unit}"

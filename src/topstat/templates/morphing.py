@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
-from functools import cached_property, reduce
-from operator import add
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +10,9 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.errors import InputError, located
 from topstat.likelihood.export.morphing import rounded_square
-from topstat.templates.histogram import Histogram
+from topstat.templates.changes import spread_of
+from topstat.templates.histogram import GROUPS, Histogram
+from topstat.templates.smoothing import smoothed
 
 _MARGIN = 1.05
 _CHECKED_POINTS = 201
@@ -22,7 +23,8 @@ class Morph:
     """`histograms` holds, for each generated value of `parameter`, a histogram per channel.
 
     Each bin is fitted with a polynomial of `degree` 1 or 2. Every value is first scaled to
-    the total at `reference`, unless the `rate` too is to depend on the parameter.
+    the total at `reference`, unless the `rate` too is to depend on the parameter. `smooth`
+    evens out the polynomials' slopes and curvatures from bin to bin.
     """
 
     parameter: str
@@ -31,6 +33,7 @@ class Morph:
     _: KW_ONLY
     degree: int = 2
     rate: bool = False
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         if self.degree not in (1, 2):
@@ -78,24 +81,47 @@ class Morph:
 
     def at(self, value: float) -> dict[str, Histogram]:
         """The polynomials at any value, with the noise that the nodes give them."""
-        reach = self.values[-1] - self.values[0]
-        steps = (np.array([value, *self.values]) - self.reference) / reach
-        terms = np.vander(steps, self.degree + 1, increasing=True)
-        weights = terms[0] @ self._projection(terms[1:])
-        return {
-            channel: reduce(
-                add,
-                (w * node[channel] for w, node in zip(weights, self.nodes.values(), strict=True)),
-            )
-            for channel in self.nominal
-        }
+        powers = (value - self.reference) ** np.arange(self.degree + 1)
+        weights = powers @ self._power_weights
+        found = {}
+        for channel, terms in self._polynomials.items():
+            rows = np.tensordot(powers, terms, 1)
+            variances = self._variances(channel, weights)
+            spread = None if variances is None else rows[1:]
+            found[channel] = Histogram(self.nominal[channel].binning, rows[0], variances, spread)
+        return found
+
+    @property
+    def slope_spread(self) -> dict[str, Floats]:
+        """The noise of the polynomials' derivatives at the reference."""
+        return {channel: terms[1, 1:] for channel, terms in self._polynomials.items()}
+
+    @cached_property
+    def _power_weights(self) -> Floats:
+        steps = np.array(self.values) - self.reference
+        return self._projection(np.vander(steps, self.degree + 1, increasing=True))
+
+    @cached_property
+    def _polynomials(self) -> dict[str, Floats]:
+        """For each power, a row of coefficients followed by their spread."""
+        found = {}
+        for channel, nominal in self.nominal.items():
+            nodes = [_rows(node[channel], f"{v} {channel}") for v, node in self.nodes.items()]
+            terms = found[channel] = np.tensordot(self._power_weights, nodes, 1)
+            if self.smooth:
+                terms[1:] = [smoothed(rows, nominal) for rows in terms[1:]]
+        return found
+
+    def _variances(self, channel: str, weights: Floats) -> Floats | None:
+        variances = [node[channel].variances for node in self.nodes.values()]
+        return None if any(each is None for each in variances) else weights**2 @ np.array(variances)
 
     def coefficients(self, channel: str, unit: float) -> Floats:
         """T, S and A of T + S α + A φ(α), where α = (value − reference)/`unit`.
 
         That is pyhf's histosys. T is raised where a sparse bin would go negative.
         """
-        contents = np.array([node[channel].values for node in self.nodes.values()])
+        contents = np.array([self.at(value)[channel].values for value in self.values])
         fitted = np.zeros((3, contents.shape[1]))
         terms = self._terms(np.array(self.values), unit)[:, : self.degree + 1]
         fitted[: self.degree + 1] = self._projection(terms) @ contents
@@ -123,3 +149,9 @@ class Morph:
 
 def _total(channels: Mapping[str, Histogram]) -> float:
     return sum(histogram.total for histogram in channels.values())
+
+
+def _rows(histogram: Histogram, seed: str) -> Floats:
+    if histogram.variances is None:
+        return np.vstack([histogram.values, np.zeros((GROUPS, len(histogram.values)))])
+    return np.vstack([histogram.values, spread_of(histogram, seed)])

@@ -1,12 +1,11 @@
 """Whether a variation's shape is more than the noise of its simulation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import chdtrc
 
-from topstat.plotting.tables import Table
 from topstat.templates.changes import Change, Nominal, expected_by_channel, in_data_errors, shape_of
 
 _SIGNIFICANT = 0.001
@@ -42,21 +41,6 @@ def noise_of(sides: Sequence[Change], nominal: Nominal) -> Noise:
     """Compare the sides of a variation with their bootstrap."""
     size, expected, p_value = _test([shape_of(side, nominal) for side in sides], nominal)
     return Noise(size, expected, p_value, _test(sides, nominal)[2])
-
-
-def noise_table(noises: Mapping[str, Noise]) -> Table | None:
-    """The variations that are mostly noise, if there are any."""
-    rows = [
-        [name, f"{each.size:.3g}", f"{each.expected:.3g}", f"{each.p_value:.2g}"]
-        for name, each in noises.items()
-        if each.dominates
-    ]
-    note = (
-        "Any constraint on these comes from the finite simulation. "
-        'Simulate more, set smooth = true, or keep part = "rate".'
-    )
-    headings = ["variation", "χ² of its shape", "from noise alone", "p"]
-    return Table("Variations that are noise", headings, rows, note) if rows else None
 
 
 def _test(sides: Sequence[Change], nominal: Nominal) -> tuple[float, float, float]:

@@ -49,12 +49,16 @@ class Effect:
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """A parameter that belongs to the uncertainty `source`. It has no effects if all is pruned."""
+    """A parameter that belongs to the uncertainty `source`. It has no effects if all is pruned.
+
+    `spread` is the noise of its slope, for all samples together, in the channels that have any.
+    """
 
     name: str
     source: str
     effects: dict[tuple[str, str], Effect]
     noise: Noise
+    spread: dict[str, Floats]
 
 
 def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list[Nuisance]:
@@ -70,7 +74,8 @@ def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list
                 up, down = (weighted_sum([(scale, side)]) for side in pair)
                 effects = _effects(up, down, nominal, max(uncertainty.prune, _ROUNDING))
                 kept = [{key: side[key] for key in effects if key in side} for side in (up, down)]
-                found.append(Nuisance(name, uncertainty.name, effects, noise_of(kept, nominal)))
+                noise, spread = noise_of(kept, nominal), _spread(*kept)
+                found.append(Nuisance(name, uncertainty.name, effects, noise, spread))
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
@@ -92,6 +97,13 @@ def _sides(uncertainty: Uncertainty, changes: list[Change], nominal: Nominal) ->
     for up, down in pairs:
         symmetric = uncertainty.symmetrise
         yield _mirrored(weighted_sum([(0.5, up), (-0.5, down)])) if symmetric else (up, down)
+
+
+def _spread(up: Change, down: Change) -> dict[str, Floats]:
+    totals: dict[str, Floats] = {}
+    for (_, channel), rows in weighted_sum([(0.5, up), (-0.5, down)]).items():
+        totals[channel] = totals.get(channel, 0.0) + rows[1:]
+    return totals
 
 
 def _mirrored(change: Change) -> Sides:

@@ -1,6 +1,7 @@
 """Smoothing a variation as far as its own noise warrants."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 
@@ -9,14 +10,16 @@ from topstat.templates.histogram import Histogram
 
 # The kernel's widths, in bins.
 _WIDTHS = (0.6, 0.9, 1.3, 2.0, 3.0, 5.0, 8.0, 15.0, 50.0)
-_RIDGE = 1e-6
+# The local polynomials' degrees, by the number of observables.
+_DEGREES = {1: (1, 3), 2: (1, 2)}
+_RIDGE = 1e-9
 
 
 def smoothed(rows: Floats, nominal: Histogram) -> Floats:
-    """A change whose ratio to the nominal is fitted by local straight lines. Its sum is kept.
+    """A change whose ratio to the nominal is fitted by local polynomials. Its sum is kept.
 
-    The width minimises Stein's unbiased estimate of the squared error, |y − Ly|² + 2 tr(LC),
-    with C the change's own covariance or, where that is not known, the nominal's.
+    Their degree and width minimise Stein's unbiased estimate of the squared error,
+    |y − Ly|² + 2 tr(LC), with C the change's own covariance or, if unknown, the nominal's.
     """
     filled = nominal.values > 0
     if np.count_nonzero(filled) < 3:
@@ -38,13 +41,17 @@ def smoothed(rows: Floats, nominal: Histogram) -> Floats:
 def _smoothers(places: Floats, contents: Floats) -> Iterator[Floats]:
     """Matrices that act on a change, from none at all to nearly one plane."""
     yield np.eye(len(contents))
-    offsets = places[None] - places[:, None]
-    terms = np.concatenate([np.ones((*offsets.shape[:2], 1)), offsets], axis=-1)
-    slopes_only = np.diag(np.arange(terms.shape[-1]) > 0)
-    for width in _WIDTHS:
-        kernel = np.exp(-np.sum(offsets**2, axis=-1) / (2 * width**2))
+    axes = places.shape[1]
+    for degree, width in product(_DEGREES.get(axes, (1,)), _WIDTHS):
+        offsets = (places[None] - places[:, None]) / width
+        powers = [p for p in product(range(degree + 1), repeat=axes) if sum(p) <= degree]
+        terms = np.stack(
+            [np.prod(offsets ** np.array(power), axis=-1) for power in powers], axis=-1
+        )
+        kernel = np.exp(-np.sum(offsets**2, axis=-1) / 2)
         moments = (terms * (kernel * contents)[..., None]).transpose(0, 2, 1) @ terms
-        intercept = np.linalg.inv(moments + _RIDGE * moments[:, :1, :1] * slopes_only)[:, 0]
+        ridge = _RIDGE * moments[:, :1, :1] * np.diag(np.arange(len(powers)) > 0)
+        intercept = np.linalg.inv(moments + ridge)[:, 0]
         smoother = contents[:, None] * kernel * np.sum(terms * intercept[:, None], axis=-1)
         yield smoother + np.outer(contents / contents.sum(), 1 - smoother.sum(axis=0))
 

@@ -1,0 +1,93 @@
+"""What the noise of a binned model's own templates does to its fits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.ensembles.influence import Responses
+from topstat.likelihood.binned.model import BinnedModel
+
+# In units of a parameter's error.
+_STEP = 0.02
+
+
+class NoiseShare(NamedTuple):
+    """A parameter's expected error, and the share of its information that is noise."""
+
+    error: float
+    share: float
+
+
+@dataclass(frozen=True, eq=False)
+class TemplateNoise:
+    """The noise of the expected counts' slopes by the parameters at `indices`.
+
+    `spread` runs over those, over groups of simulated events, and over the model's bins.
+    """
+
+    model: BinnedModel
+    indices: list[int]
+    spread: Floats
+
+    @classmethod
+    def of(cls, model: BinnedModel, spreads: Mapping[str, Mapping[str, Floats]]) -> Self | None:
+        """From each parameter's spread by channel, or None if none has any."""
+        given = {n: each for n, each in spreads.items() if each and n in model.parameters.names}
+        if not given:
+            return None
+        groups = max(len(rows) for each in given.values() for rows in each.values())
+        spread = np.zeros((len(given), groups, model.bins), dtype=np.float32)
+        for place, channels in zip(spread, given.values(), strict=True):
+            for channel, rows in channels.items():
+                place[:, model.channels[channel]] = rows
+        return cls(model, [model.parameters.index(name) for name in given], spread)
+
+    def along(self, step: Floats) -> Floats:
+        """The noise of the counts' change when the parameters take this step."""
+        return np.tensordot(step[self.indices].astype(np.float32), self.spread, 1)
+
+    def shares(self) -> dict[str, NoiseShare]:
+        """For each parameter, the χ² that noise gives to one error's step along its valley.
+
+        The whole χ² of that step is 1. Parameters that the data can hardly tell apart have a
+        long valley, so that a little noise in their templates can pass for much information.
+        """
+        parameters, found = self.model.parameters, {}
+        for index in {*self.indices, parameters.poi_index}:
+            if (variance := (row := self._covariance[index])[index]) > 0:
+                share = self.overlap(self.along(row), self.along(row)) / variance
+                found[parameters.names[index]] = NoiseShare(variance**0.5, min(share, 1.0))
+        return found
+
+    def overlap(self, first: Floats, second: Floats) -> float:
+        """The expected product of two noises, in the χ² that a fit cannot absorb."""
+        return float(np.sum(first @ self._metric * second))
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        model, start = self.model, self.model.parameters.start
+        responses = Responses.of_bins(model, model.asimov(start), start, model.bins)
+        return np.array(
+            [
+                responses.covariances(i) if free else 0 * start
+                for i, free in enumerate(responses.free)
+            ]
+        )
+
+    @cached_property
+    def _metric(self) -> Floats:
+        """D − D J C Jᵀ D, with D the bins' inverse counts, J their slopes and C the covariance."""
+        model, start = self.model, self.model.parameters.start
+        counts = model.expected(start)[: model.bins]
+        steps = _STEP * np.minimum(
+            np.sqrt(np.abs(np.diag(self._covariance))), model.parameters.scale
+        )
+        changes = [model.expected(start + s) - model.expected(start - s) for s in np.diag(steps)]
+        slopes = np.array(changes)[:, : model.bins].T / np.where(steps > 0, 2 * steps, np.inf)
+        weights = 1 / np.where(counts > 0, counts, np.inf)
+        weighted = weights[:, None] * slopes
+        return np.diag(weights) - weighted @ self._covariance @ weighted.T
