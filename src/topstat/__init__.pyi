@@ -35,6 +35,7 @@ from .likelihood.unbinned.density import Axis as Axis
 from .likelihood.unbinned.density import Density as Density
 from .likelihood.unbinned.mixture import Mixture as Mixture
 from .methods.gauss_gamma.template import GaussGamma as GaussGamma
+from .methods.morphing_test import leave_one_out as leave_one_out
 from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood
 from .methods.ranking import rank_observables as rank_observables
 from .methods.surface.neural import NeuralSurface as NeuralSurface

@@ -45,7 +45,7 @@ class Share:
 
 @dataclass(frozen=True, repr=False)
 class Budget(Result):
-    """Each column adds up in quadrature. `expected` says that it is of Asimov data."""
+    """Each column adds up in quadrature. `expected` says that no data were fitted."""
 
     poi: str
     expected: bool
@@ -74,8 +74,8 @@ class Budget(Result):
             ["total", "", "", text(self.total)],
         ]
         note = (
-            "A profiled part is the scatter that its constraints give the fit"
-            f"{' of Asimov data' * self.expected}. An external one is the sum of its shifts."
+            "A profiled part is the scatter that its constraints give the "
+            f"{'expected ' * self.expected}fit. An external one is the sum of its shifts."
         )
         return [
             Table(
@@ -101,7 +101,7 @@ def budget_sections(
     model = trained.model
     dataset = model.asimov(model.parameters.start) if trained.dataset is None else trained.dataset
     try:
-        budget = _budget(analysis, trained, summary, measurement, dataset)
+        budget = _budget(analysis, trained, summary, measurement)
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
         return budget.tables(), _diagnostics(trained, dataset, folder)
     except FitError as error:
@@ -113,7 +113,6 @@ def _budget(
     trained: Trained,
     summary: Summary,
     measurement: Measurement | None,
-    dataset: Sized,
 ) -> Budget:
     def group_of(systematic: str) -> str:
         spec = analysis.systematics.get(systematic)
@@ -129,10 +128,13 @@ def _budget(
             shifts[group_of(trained.owners.get(name, name))].append(shift.counted)
     if measurement and measurement.calibration:
         shifts["calibration"].append(Estimate(measurement.calibration, 0.0))
-    parts, scale = breakdown(trained.model, dataset, groups=members), 1.0
-    if measurement and measurement.fit.interval:
-        low, high = measurement.fit.interval
-        scale = (measurement.upper - measurement.lower) / (high - low)
+    # The data's own Hessian can be far from its interval where templates have kinks.
+    model, valid = trained.model, measurement if measurement and measurement.fit.valid else None
+    at = valid.fit.values if valid else model.parameters.start
+    parts = breakdown(model, model.asimov(at), groups=members)
+    error = (valid.upper - valid.lower) / 2 if valid else None
+    error = error or (summary.expected_error.value if summary.expected_error else None)
+    scale = error / parts.total.additive if error else 1.0
     profiled = {name: scale * part.additive for name, part in parts.groups.items()}
     groups = {
         name: Share.of(profiled.get(name), shifts.get(name, [])) for name in {**profiled, **shifts}
@@ -142,7 +144,7 @@ def _budget(
     statistical = scale * parts.statistical.additive
     return Budget(
         poi=summary.poi,
-        expected=trained.dataset is None,
+        expected=valid is None,
         groups=dict(sorted(groups.items(), key=lambda item: -item[1].total)),
         systematic=systematic,
         statistical=statistical,
