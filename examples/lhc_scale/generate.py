@@ -122,6 +122,10 @@ def systematics(plan):
     profiled = {
         "luminosity": ("rates", "up = 1.017, down = 0.983"),
         "single_top_rate": ("rates", 'up = 1.1, down = 0.9, samples = "single_top"'),
+        "single_top_shape": (
+            "rates",
+            'up = { weight = "1 + (mw - 80) / 400" }, samples = "single_top", rate = false',
+        ),
         "wjets_rate": ("rates", 'up = 1.2, down = 0.8, samples = "wjets", decorrelate = true'),
         "wjets_shape": (
             "rates",
@@ -206,7 +210,7 @@ def generate(folder, small=False):
     write(folder / "data.root", ({"nominal": events} for events in parts))
     lines, shifts = systematics(plan)
     head = Path(__file__).with_name("head.toml").read_text(encoding="utf-8")
-    head = head.replace("mrec = 20, mw = 20", "mrec = 8, mw = 8") if small else head
+    head = head.replace("mrec = 15, mw = 15", "mrec = 8, mw = 8") if small else head
     (folder / "analysis.toml").write_text(head + "\n".join(lines) + "\n", encoding="utf-8")
     (folder / "truth.json").write_text(json.dumps({"mtop": TRUE_MASS, "shifts": shifts}, indent=1))
 

@@ -39,8 +39,8 @@ class Share:
     def of(cls, profiled: float | None, shifts: list[Estimate]) -> "Share":
         """Add them in quadrature."""
         outside = quadrature_sum(shifts)
-        external = (outside.value, outside.error) if shifts else (None, None)
-        return cls(profiled, *external, math.hypot(profiled or 0.0, outside.value))
+        value, error = (outside.value, outside.error) if shifts else (None, None)
+        return cls(profiled, value, error, math.hypot(profiled or 0.0, outside.value))
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +55,7 @@ class Budget(Result):
     total: float
 
     def tables(self) -> list[Table]:
-        places = decimals(self.total) + 1
+        places = decimals(self.statistical) + 1
 
         def text(value: float | None) -> str:
             return MISSING if value is None or math.isnan(value) else f"{value:.{places}f}"
