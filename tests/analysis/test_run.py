@@ -77,6 +77,16 @@ def test_saved_models_reproduce_the_fit(result, topstat_command):
     )
 
 
+def test_a_saved_model_takes_raw_data_through_the_definitions(result, inputs, topstat_command):
+    for file in ("model.json", "workspace.json"):
+        model = result.folder / "surface" / file
+        raw, prepared = (
+            topstat_command("fit", model, "--data", data, "--json")
+            for data in (inputs.with_name("data.csv"), result.folder / "data.parquet")
+        )
+        assert (raw.status, raw.out) == (0, prepared.out)
+
+
 def test_a_saved_model_runs_ensembles_from_itself_and_from_events(result, topstat_command):
     model = result.folder / "surface" / "model.json"
     assert topstat_command("ensemble", model, "--at", "mw=82", "--out", "own").status == 0
@@ -122,6 +132,7 @@ def test_the_report_is_self_contained_and_can_be_rebuilt(result, topstat_command
         ("[methods.surface]", "[methods.surfase]", "did you mean 'surface'"),
         ('samples = "signal"', 'samples = "sig"', "systematics.tilt: there is no sample 'sig'"),
         ("[subsamples.all]", "[subsamples.a]\n[subsamples.b]", "'a' and 'b' share events"),
+        ('{ raw = "raw * 1.01" }', '{ x = "x * 1.01" }', "replaces 'x', which is computed"),
         ("[define]", "[define", "not valid TOML"),
     ],
 )

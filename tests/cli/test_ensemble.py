@@ -133,3 +133,19 @@ def test_bad_options_get_one_message(topstat_command, workspace, tmp_path, optio
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
     assert not (tmp_path / "a").exists()
+
+
+def test_a_scan_of_a_nuisance_parameter_keeps_its_values(topstat_command, workspace):
+    outcome = topstat_command("ensemble", workspace, "--scan", "bkg=-1,2", "--out", "a")
+    assert [point.at for point in summary_of("a").points] == [{"bkg": -1}, {"bkg": 2}]
+    assert "at 1, bkg = 2" in outcome.out
+
+
+def test_a_background_only_source_needs_the_truth_stated(topstat_command, workspace, tmp_path):
+    spec = json.loads(workspace.read_text())
+    del spec["channels"][0]["samples"][0]
+    (tmp_path / "only.json").write_text(json.dumps(spec))
+    assert "--at mu=0" in topstat_command("ensemble", workspace, "--source", "only.json").err
+    topstat_command("ensemble", workspace, "--source", "only.json", "--at", "mu=0", "--out", "a")
+    (point,) = summary_of("a").points
+    assert (point.truth, point.at_bound) == (0, pytest.approx(1000, abs=100))

@@ -165,3 +165,37 @@ def test_a_saved_ensemble_loads_whole(tmp_path):
     np.testing.assert_array_equal(loaded.column("pull"), result.column("pull"))
     assert "Verdict" in repr(loaded)
     assert "<table>" in loaded._repr_html_()
+
+
+def test_a_constraint_is_not_told_of_a_change_in_rate():
+    rng = np.random.default_rng(13)
+    signal, background = signal_events(rng, 20_000), background_events(rng, 20_000)
+
+    def shift(error):
+        model = Mixture(Peak(), Falling(), background_fraction=(0.3, error))
+        nominal, more = (
+            Pool([Component("s", signal, 100 - b), Component("b", background, b, 1)], {"mass": 175})
+            for b in (30, 60)
+        )
+        systematics = [Systematic("rate", more)]
+        return topstat.ensemble(model, nominal, systematics=systematics).summary.systematics["rate"]
+
+    fixed, tight = shift(0), shift(0.001)
+    assert fixed.value < -10 * fixed.error
+    assert tight.value == pytest.approx(fixed.value, abs=0.1)
+
+
+def test_bounds_neither_narrow_the_mean_pull_nor_cut_a_shift_unremarked():
+    rng = np.random.default_rng(14)
+    sources = topstat.pools(SIGNAL_ONLY, samples(rng, 20_000, (120.0, 175.0, 200.0, 230.0)))
+    systematics = [Systematic("huge", plain_pool(signal_events(rng, 1000, mass=250)))]
+    summary = topstat.ensemble(SIGNAL_ONLY, sources, systematics=systematics).summary
+    assert summary.points[0].pull_width.value < 0.7
+    assert summary.pull_width.value == pytest.approx(1, abs=0.05)
+    assert summary.systematics["huge"].at_bound
+    assert "cuts these short: huge" in repr(summary)
+
+
+def test_a_mixture_cannot_be_stretched_beyond_its_grid():
+    with pytest.raises(InputError, match="holds only for mass from 120 to 230"):
+        MODEL.with_parameters(MODEL.parameters.with_bounds({"mass": (100, 250)}))

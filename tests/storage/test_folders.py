@@ -51,3 +51,19 @@ def test_an_interrupted_run_leaves_no_trace(tmp_path):
             write(tmp_path / name, "interrupted")
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["old", "result", "run.json"]
     assert (tmp_path / "old" / "result").read_text() == "first"
+
+
+def test_a_repeated_run_keeps_a_users_files_in_its_subfolders(tmp_path):
+    def run(plot):
+        folder = ResultFolder.choose(tmp_path, "", entries=["plots"], settings={}, toys=1)
+        with folder.writing() as draft:
+            (draft / "plots").mkdir()
+            (draft / "plots" / plot).write_text("ours")
+
+    run("old.png")
+    (tmp_path / "plots" / "mine.pdf").write_text("mine")
+    run("new.png")
+    with pytest.raises(InputError, match=r"mine\.pdf that no recorded run wrote"):
+        run("mine.pdf")
+    assert sorted(path.name for path in (tmp_path / "plots").iterdir()) == ["mine.pdf", "new.png"]
+    assert (tmp_path / "plots" / "mine.pdf").read_text() == "mine"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from topstat.analysis.models import dataset_for, load
+from topstat.analysis.models import dataset_for, events_for, load
 from topstat.ensembles.origins import OtherModel, nuisance_shifts, pools
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.result import Ensemble
@@ -38,12 +38,13 @@ class Truth:
         if not from_events:
             generator = load(self.source)
             with located(self.source):
-                return [OtherModel(generator, at) for at in self._points(generator)]
-        from topstat.events.reading import read
-
+                sources = [OtherModel(generator, at) for at in self._points(generator)]
+                for source in sources:
+                    source.truth(str(model.parameters.poi))
+                return list(sources)
         if self.at_fit:
             raise InputError("--at-fit needs a model to generate from, but --source gives events")
-        events = read(self.source)
+        events = events_for(model, self.source)
         with located(self.source):
             if self.scan and str(model.parameters.poi) not in events:
                 raise InputError(f"--scan needs a column {model.parameters.poi!r} of true values")
@@ -74,10 +75,7 @@ class Truth:
             if not result.valid:
                 raise InputError(f"--at-fit needs a valid fit to the data, but {result.reason}")
             base = {name: each.value for name, each in result.parameters.items()} | base
-        points = [base | {name: v} for name, values in self.scan.items() for v in values] or [base]
-        for point in points:
-            generator.parameters.values(point)
-        return points
+        return [base | {name: v} for name, values in self.scan.items() for v in values] or [base]
 
 
 def save_with_report(result: Ensemble, folder: Path) -> None:

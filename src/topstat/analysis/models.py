@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sized
 
-from topstat.errors import InputError, located, unknown_name
+from topstat.errors import InputError, located
+from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.storage.files import AnyPath, file_and_part, read_json
 
@@ -28,6 +29,7 @@ def load(
             if measurement or list(patches):
                 raise InputError("is a saved model; measurements and patches are a workspace's")
             opener = _open_discriminant if content["model"] == "discriminant" else _open_mixture
+            preparation = content.pop("preparation", None)
             model = opener(content, set(drop_channels))
     else:
         from topstat.likelihood.binned.workspace import Workspace
@@ -36,6 +38,8 @@ def load(
         for patch in patches:
             workspace = workspace.patched(*file_and_part(patch))
         model = workspace.without_channels(drop_channels).model(measurement)
+        preparation = workspace.binning and workspace.binning.provenance.get("preparation")
+    model.preparation = preparation
     with located(path):
         parameters = model.parameters.with_bounds(bounds or {}).with_fixed(fix or {})
         return model.with_parameters(parameters.with_poi(poi) if poi else parameters)
@@ -49,11 +53,24 @@ def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False
         return model.asimov(model.parameters.start)
     if data is None:
         return model.observed()
-    from topstat.events.reading import read
-
-    events = read(data)
+    events = events_for(model, data)
     with located(data):
         return model.observed(events)
+
+
+def events_for(model: Likelihood, file: AnyPath) -> Events:
+    """A file's events, after the steps that the model's own samples went through."""
+    from topstat.events.reading import read
+
+    events = read(file)
+    if not model.preparation:
+        return events
+    from topstat.analysis.recipe import Recipe
+
+    with located("the model's preparation"):
+        recipe = Recipe.from_dict(model.preparation)
+    with located(file):
+        return recipe.apply(events)
 
 
 def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelihood:
@@ -66,11 +83,4 @@ def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelih
 def _open_mixture(content: dict[str, object], dropped: set[str]) -> Likelihood:
     from topstat.methods.saved import read_mixture
 
-    mixture = read_mixture(content)
-    names = [subsample.name for subsample in mixture.subsamples]
-    if unknown := sorted(dropped - set(names)):
-        raise unknown_name("channel", unknown[0], names)
-    if dropped == set(names):
-        raise InputError("dropping every channel leaves nothing to fit")
-    kept = [subsample for subsample in mixture.subsamples if subsample.name not in dropped]
-    return mixture.of(kept, mixture.priors) if dropped else mixture
+    return read_mixture(content, dropped)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from topstat.analysis.inputs import Inputs
+from topstat.analysis.recipe import Recipe
 from topstat.analysis.schema import Analysis, Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
@@ -18,21 +19,9 @@ from topstat.events.variations import scale_jets
 from topstat.likelihood.unbinned.subsample import ASSIGNED, assign
 from topstat.methods.base import Needs
 from topstat.reconstruct.files import settings_for
-from topstat.reconstruct.reconstruction import reconstruct
+from topstat.reconstruct.reconstruction import OUTPUTS, reconstruct
+from topstat.reconstruct.settings import FitSettings
 
-_FITTED = {
-    "mrec",
-    "chi2",
-    "ht",
-    "mjj",
-    "solution",
-    "leptonic_b",
-    "hadronic_b",
-    "w_jet_1",
-    "w_jet_2",
-    "solution_chi2",
-    "solution_mass",
-}
 _REJECTED = "topstat_rejected"
 
 
@@ -122,6 +111,8 @@ class Preparer:
         for variation in variations:
             expressions += [variation.weight, variation.cut, *variation.replace.values()]
             expressions += variation.replace
+            for name in variation.replace:
+                self._check_replaceable(name, spec)
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
             expressions += self.truth if spec.role == "signal" else ()
@@ -131,9 +122,20 @@ class Preparer:
         read = {name for each in filter(None, expressions) for name in columns_in(each)}
         return (read | self.needs.columns) - self.made(spec)
 
+    def _check_replaceable(self, name: str, spec: Input) -> None:
+        """A column that is computed afresh would undo its replacement without a word."""
+        own = {"weight": spec.weight} if isinstance(spec, SampleSpec) and spec.weight else {}
+        formula = (own | self.analysis.define).get(name)
+        fitted = self.analysis.reconstruction and name in OUTPUTS
+        if fitted or (formula and name not in columns_in(formula)):
+            raise InputError(
+                f"a systematic replaces {name!r}, which is computed after the files are read; "
+                "replace the columns that it is made from"
+            )
+
     def made(self, spec: Input) -> set[str]:
         """The columns that preparation adds or changes."""
-        made = set(self.analysis.define) | (_FITTED if self.analysis.reconstruction else set())
+        made = set(self.analysis.define) | (OUTPUTS if self.analysis.reconstruction else set())
         return made | ({*spec.tag_rates, "weight"} if isinstance(spec, SampleSpec) else set())
 
     def read(self, spec: Input, variations: Iterable[Variation] = ()) -> Events:
@@ -165,17 +167,14 @@ class Preparer:
         )
         steps.count("read", events)
         variables = self._variables(spec)
-        fitted = variables | (_FITTED if analysis.reconstruction else set())
+        fitted = variables | (OUTPUTS if analysis.reconstruction else set())
         if tag_rates:
             events = expand_tags(steps.run(events, {*tag_rates, "jet_btag", *fitted}), tag_rates)
         if analysis.reconstruction:
-            with located("reconstruction.settings"):
-                defaults = settings_for(self.inputs.layout(spec.layout) or "topstat")
-                settings = defaults.updated(analysis.reconstruction.settings)
             events = steps.run(events, fitted)
             events = reconstruct(
                 events,
-                settings,
+                self._fit_settings(spec),
                 workers=self.workers,
                 solutions=self.needs.whole_events,
                 label=label,
@@ -186,6 +185,23 @@ class Preparer:
         assigned = assign(members) + len(members) * _rejected(events).astype(np.int16)
         events = events.keep_columns(name for name in events.columns if name != _REJECTED)
         return Prepared(events.with_columns({ASSIGNED: assigned}), steps.cutflow)
+
+    def recipe(self) -> Recipe:
+        """What saved models need to take raw events."""
+        analysis, spec = self.analysis, self.analysis.samples[self.analysis.signal]
+        return Recipe(
+            jets=analysis.selection.jets,
+            reconstruction=self._fit_settings(spec),
+            variables=sorted(self._variables(spec)),
+            define=analysis.define,
+        )
+
+    def _fit_settings(self, spec: Input) -> FitSettings | None:
+        if self.analysis.reconstruction is None:
+            return None
+        with located("reconstruction.settings"):
+            defaults = settings_for(self.inputs.layout(spec.layout) or "topstat")
+            return defaults.updated(self.analysis.reconstruction.settings)
 
     def _cuts(self, spec: Input) -> dict[str, str]:
         cuts = {"the sample's own cut": spec.cut} if spec.cut else {}

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from topstat.analysis.bootstrap import template_spread, with_template_row
 from topstat.analysis.budget import budget_sections
 from topstat.analysis.event_study import EventStudy
@@ -14,6 +16,7 @@ from topstat.analysis.luminosity import at_luminosities
 from topstat.analysis.model_test import save_with_report
 from topstat.analysis.noise import noise_findings
 from topstat.analysis.preparation import Preparer
+from topstat.analysis.recipe import PREPARED
 from topstat.analysis.schema import Analysis
 from topstat.analysis.study import Study, Trained, draws_bins
 from topstat.ensembles.measurement import Measurement
@@ -83,6 +86,7 @@ def run(
                         preparer, name, study.train(name, method), draft / name
                     )
         if (data := study.data) is not None:
+            data = data.with_columns({PREPARED: np.ones(len(data), dtype=np.bool_)})
             write_parquet(
                 data.keep_columns(n for n in data.columns if n != ASSIGNED), draft / _DATA
             )
@@ -138,7 +142,7 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
         result = replace(result, summary=summary)
     save_with_report(result, folder)
     for file, content in trained.files.items():
-        content.save(folder / file)
+        preparer.recipe().save_with(content, folder / file)
     noise, noise_warning = noise_findings(trained, result.summary.systematics or {})
     measurement = None
     if trained.dataset is not None and analysis.data is not None:

@@ -261,9 +261,7 @@ class Samples:
         """The signal's events at one generated value, or all of a background's."""
         if sample != self._analysis.signal:
             return events
-        # The column may be single precision.
-        generated = events.numbers(self._analysis.parameter.name)
-        return events.take(np.isclose(generated, value, rtol=1e-6, atol=0))
+        return events.at(self._analysis.parameter.name, value)
 
     def _split(self, events: Events) -> tuple[Events, Events]:
         return split(events, self._analysis.ensemble.test_fraction)

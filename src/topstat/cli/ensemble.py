@@ -79,6 +79,7 @@ def ensemble(
         "seed": seed,
         "shift": shift,
         "errors": errors,
+        "tolerances": asdict(tolerances),
         "keep_data": keep_data,
     }
     folder = ResultFolder.choose(

@@ -43,14 +43,21 @@ class Measurement:
         fitted, line = fit[summary.poi], summary.calibration if calibrate else None
         ends = fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
-        width = (summary.closure or summary.points[0]).pull_width.value if calibrate else 1.0
+        width = summary.pull_width.value if calibrate else 1.0
+        # A bound narrows the pulls, which must not narrow the interval.
+        bounded = calibrate and all(point.is_bounded for point in summary.points)
+        width = 1.0 if math.isnan(width) else max(width, 1.0) if bounded else width
         truths, warning = [point.truth for point in summary.medians], ""
         if not fit.valid:
             warning = f"The fit failed: {fit.reason}."
         elif fitted.at_bound:
             warning = "The fit ended on a bound of the hypotheses, so this is only a limit."
+        elif fit.interval_at_bound:
+            warning = "The interval is cut short by a bound of the hypotheses; widen their range."
+        elif bounded:
+            warning = "Toys end on a bound at every tested point; widen the hypotheses' range."
         elif line is None:
-            warning = "With one test point there is no calibration." * calibrate
+            warning = "Too few test points or toys give no calibration." * calibrate
         elif not min(truths) <= value <= max(truths):
             warning = "The value is outside the tested points, so its calibration is extrapolated."
         return cls(

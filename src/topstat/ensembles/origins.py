@@ -41,12 +41,12 @@ def pools(
     samples = [(at, events)]
     if poi in events:
         values = np.unique(events.numbers(poi)).tolist()
-        if poi in at and at[poi] not in values:
+        if poi in at and not len(events.at(poi, at[poi])):
             raise InputError(f"no event was generated at {poi} = {at[poi]:g}")
         if len(values) > _MOST_POINTS and poi not in at:
             raise InputError(f"{poi!r} has {len(values)} values; a pool needs many events at each")
         values = [at[poi]] if poi in at else values
-        samples = [({**at, poi: v}, events.take(events.numbers(poi) == v)) for v in values]
+        samples = [({**at, poi: v}, events.at(poi, v)) for v in values]
     if not isinstance(model, Mixture):
         return [_weighted_pool(model, sample, truth, counts) for truth, sample in samples]
     given = {"background": background} if isinstance(background, Events) else dict(background or {})
@@ -131,15 +131,25 @@ class OtherModel(Source):
     def kind(self) -> str:
         return "another model"
 
+    def truth(self, poi: str) -> tuple[Floats, float]:
+        """The generator's parameters, and the true value of the fitted model's POI."""
+        source, at = self.generator.parameters, dict(self.at)
+        stated = None if poi in source.names else at.pop(poi, None)
+        values = source.values(at)
+        if stated is not None:
+            return values, stated
+        if poi not in source.names and source.poi is None:
+            raise InputError(f"the source has no {poi}; state its true value, as --at {poi}=0")
+        return values, float(values[source.index(poi) if poi in source.names else source.poi_index])
+
     def supply(self, model: Likelihood) -> Supply:
-        source, poi = self.generator.parameters, model.parameters.names[model.parameters.poi_index]
-        values = source.values(self.at)
-        generated = values[source.index(poi) if poi in source.names else source.poi_index]
-        truth = model.parameters.values({**self.nominal, poi: float(generated)})
+        poi = model.parameters.names[model.parameters.poi_index]
+        values, generated = self.truth(poi)
+        truth = model.parameters.values({**self.nominal, poi: generated})
         if isinstance(model, BinnedModel) and isinstance(self.generator, BinnedModel):
             expected = self.generator.asimov(values)[0]
             counts = {name: expected[bins] for name, bins in self.generator.channels.items()}
-            return ExpectedCounts(counts, {**self.nominal, poi: float(generated)}).supply(model)
+            return ExpectedCounts(counts, {**self.nominal, poi: generated}).supply(model)
         if isinstance(model, Mixture) and isinstance(self.generator, Mixture):
             return _from_densities(model, truth, self.generator, values)
         raise InputError("toys for a workspace come from a workspace, and for a mixture from one")

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
-import numpy as np
-
 from topstat.ensembles.estimates import Estimate, Quantiles, share
 from topstat.ensembles.toys import Toys
 
 _NORMAL = NormalDist()
+_SHARE_ON_BOUND = 0.01
 SIGMAS_95 = _NORMAL.inv_cdf(0.975)
 
 
@@ -26,7 +25,8 @@ class PointSummary:
     """The fit as it is, before calibration. Failed toys are counted, and otherwise left out.
 
     Widths are half the central 68% interval. `at_bound` counts toys with the POI on a bound.
-    Coverage is that of the profile-likelihood interval.
+    Coverage is that of the profile-likelihood interval. `at` has the true values of scanned
+    nuisance parameters, and `failure` says why the first failed toy did.
     """
 
     truth: float
@@ -41,6 +41,19 @@ class PointSummary:
     coverage: Estimate
     coverage_95: Estimate
     nuisances: dict[str, NuisancePull] = field(default_factory=dict)
+    at: dict[str, float] | None = None
+    failure: str | None = None
+
+    @property
+    def label(self) -> str:
+        """The truth, with any other parameter that is scanned."""
+        others = (f"{name} = {value:g}" for name, value in (self.at or {}).items())
+        return ", ".join([f"{self.truth:g}", *others])
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether so many toys end on a bound that pulls narrow and intervals cover too often."""
+        return self.at_bound > _SHARE_ON_BOUND * self.toys
 
 
 def summarise(toys: Toys) -> PointSummary:
@@ -53,17 +66,22 @@ def summarise(toys: Toys) -> PointSummary:
     statistic = fits.statistic[fits.valid]
 
     def coverage(sigmas: float) -> Estimate:
-        # For Gaussian pulls, coverage moves at first order with their width, and with their
-        # mean m through m², whose variance is 4m²σ² + 2σ⁴.
-        mean_square = centre_in_pulls * math.hypot(2 * pull_mean.value, 2**0.5 * centre_in_pulls)
-        change = math.hypot(influence.pull_width.error, mean_square / 2) if centre_in_pulls else 0
-        return share(statistic <= sigmas**2).with_pool(2 * sigmas * _NORMAL.pdf(sigmas) * change)
+        # Gaussian pulls of mean m and width w cover Φ((σ − m)/w) − Φ((−σ − m)/w). That is flat
+        # in m at m = 0, where the second order takes over.
+        change = 0.0
+        if centre_in_pulls and pull_width.value > 0:
+            ends = [(side * sigmas - pull_mean.value) / pull_width.value for side in (1, -1)]
+            upper, lower = map(_NORMAL.pdf, ends)
+            step, bend = centre_in_pulls / pull_width.value, ends[0] * upper - ends[1] * lower
+            on_width = bend * influence.pull_width.error
+            change = math.hypot(step * (upper - lower), step**2 * bend / 2**0.5, on_width)
+        return share(statistic <= sigmas**2).with_pool(change)
 
     return PointSummary(
         truth=toys.true_value,
         toys=len(toys),
-        failed=int(np.count_nonzero(~fits.valid)),
-        at_bound=int(np.count_nonzero(fits.valid & fits.at_bound[:, toys.parameters.poi_index])),
+        failed=toys.failed,
+        at_bound=toys.at_bound,
         median=values.median().with_pool(influence.centre.error),
         width=width.with_pool(width.value * influence.width.error),
         median_error=error.with_pool(error.value * influence.error.error),
@@ -72,6 +90,7 @@ def summarise(toys: Toys) -> PointSummary:
         coverage=coverage(1.0),
         coverage_95=coverage(SIGMAS_95),
         nuisances=_nuisance_pulls(toys),
+        failure=fits.reason(int(fits.valid.argmin()), toys.parameters.names) or None,
     )
 
 

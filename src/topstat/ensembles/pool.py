@@ -40,6 +40,11 @@ class Component:
     rejected: bool = False
 
     @property
+    def origin(self) -> tuple[str, str, bool]:
+        """What this component shares with its counterpart in a varied pool."""
+        return self.sample, self.subsample, self.rejected
+
+    @property
     def keys(self) -> Ints:
         """Each row's event, told apart from other samples' events."""
         tag = zlib.crc32(self.sample.encode()) * 0x9E3779B97F4A7C15 % 2**64
@@ -59,6 +64,7 @@ class Pool(Source):
     truth: Mapping[str, float] = field(default_factory=dict)
     counts: Counts = "poisson"
     partners: Sequence["Pool"] = ()
+    nominal: "Pool | None" = None
 
     def __post_init__(self) -> None:
         if self.counts not in get_args(Counts):
@@ -77,11 +83,16 @@ class Pool(Source):
     def kind(self) -> str:
         names = {"simulated events" if c.finite else "a model's density" for c in self.components}
         origin = " and ".join(sorted(names, reverse=True))
+        if "simulated events" in names and all(c.process is None for c in self.components):
+            origin += " that stand for all processes together"
         return f"{origin}, with {self.counts.replace('poisson', 'Poisson')} counts"
 
     def paired_with(self, sources: Sequence[Source]) -> Self:
         """This pool, drawing the same events as the others wherever their weights allow."""
         return replace(self, partners=[each for each in sources if isinstance(each, Pool)])
+
+    def varied_from(self, nominal: Source) -> Self:
+        return replace(self, nominal=nominal) if isinstance(nominal, Pool) else self
 
     def supply(self, model: Likelihood) -> Supply:
         everything, all_sizes = self._sized(model.takes_rejected)
@@ -100,7 +111,9 @@ class Pool(Source):
         truth = model.parameters.values(self.truth)
         if all(part.process is not None for part in parts):
             processes = np.array([part.process for part in parts])[urn_of_row]
-            truth = model.pool_truth(encoded, expected, processes, truth)
+            # A variation leaves the constraints, and so these values, at the nominal yields.
+            factors = self._nominal_sizes(parts, sizes, model.takes_rejected) / sizes
+            truth = model.pool_truth(encoded, expected * factors[urn_of_row], processes, truth)
         firsts = np.cumsum([0, *lengths])
         sampler = Sampler(
             [self._urn(part, firsts[i], model.observables) for i, part in enumerate(parts)]
@@ -165,6 +178,12 @@ class Pool(Source):
                 sizes.append(round(size) if self.counts == "fixed" else size)
         return parts, np.array(sizes)
 
+    def _nominal_sizes(self, parts: Sequence[Component], own: Floats, rejected: bool) -> Floats:
+        if self.nominal is None:
+            return own
+        sizes = {c.origin: size for c, size in zip(*self.nominal._sized(rejected), strict=True)}
+        return np.array([sizes.get(c.origin, size) for c, size in zip(parts, own, strict=True)])
+
     def _sizes(self, parts: Sequence[Component]) -> Floats:
         """The expected counts, once those that are fixed are whole numbers."""
         sizes = np.array([float(part.expected) for part in parts])
@@ -185,8 +204,7 @@ class Pool(Source):
             twin
             for pool in self.partners
             for twin in pool.components
-            if (twin.sample, twin.subsample) == (part.sample, part.subsample)
-            if twin.rejected == part.rejected and twin.expected > 0
+            if twin.origin == part.origin and twin.expected > 0
         ]
         if all(twin.events is part.events for twin in twins):
             return Urn(rows[chances > 0], chances[chances > 0])

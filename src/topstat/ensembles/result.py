@@ -57,6 +57,8 @@ class Ensemble(ShownAsTables):
             summary = Summary.from_dict(content)
         try:
             toys = parquet.read_table(Path(folder, "toys"))
+            if missing := {"point", "valid", "value", "error", "pull"} - set(toys.column_names):
+                raise InputError(f"{folder}: its toys have no column {min(missing)!r}; run again")
             return cls(summary, toys, parquet.read_table(varied) if varied.is_dir() else None)
         except (OSError, pa.ArrowException) as error:
             raise InputError(f"{folder}: its toys cannot be read: {error}") from error
@@ -64,8 +66,7 @@ class Ensemble(ShownAsTables):
     @property
     def reference_point(self) -> int:
         """The index of the point at which shifts and the expected error are taken."""
-        line, truths = self.summary.calibration, [point.truth for point in self.summary.points]
-        return truths.index(line.reference) if line else 0
+        return self.summary.reference_point
 
     def column(self, name: str, point: int | None = None) -> Floats:
         """A column of the valid toys, at one point or at all."""

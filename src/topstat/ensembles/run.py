@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
+
+import numpy as np
 
 from topstat.ensembles.asimov import AsimovFit, asimov_fits
 from topstat.ensembles.calibration import Calibration, fit_line
@@ -13,12 +16,15 @@ from topstat.ensembles.rows import toy_table
 from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift, quadrature_sum
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.toys import Plan, Point, run_points
+from topstat.ensembles.toys import Plan, Point, Toys, run_points
 from topstat.ensembles.verdict import Tolerances, closure, overall, run_checks
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.fitting.batch import Errors
 from topstat.likelihood.base import Likelihood
+
+# With this share of toys on a bound, their median can no longer be relied on.
+_CUTS_A_MEDIAN = 0.25
 
 
 def ensemble(
@@ -65,7 +71,7 @@ def ensemble(
         nearest = _nearest(fitted, wanted)
         line, sources = fit_line(fitted, effects, fitted[nearest].truth), [sources[nearest]]
     results = run_points([Point(model, each) for each in sources], plan, label)
-    points = [summarise(result) for result in results]
+    points = _labelled([summarise(result) for result in results], results)
     influences = [result.influence for result in results]
     central = _nearest(points, wanted)
     line = line or fit_line(points, [each.centre for each in influences], points[central].truth)
@@ -82,7 +88,11 @@ def ensemble(
             replace(plan, errors="none", keep_data=False),
             f"{label}: {systematic.name}",
         )
-        shifts[systematic.name] = measure_shift(systematic, list(map(Centre.of, sides)), slope)
+        shifts[systematic.name] = replace(
+            measure_shift(systematic, list(map(Centre.of, sides)), slope),
+            at_bound=any(side.at_bound > _CUTS_A_MEDIAN * toys for side in sides) or None,
+            failed=sum(side.failed for side in sides),
+        )
         varied += sides
         labels += systematic.labels
     summed = [shifts[each.name].counted for each in systematics if each.in_total]
@@ -94,6 +104,7 @@ def ensemble(
         verdict=overall(checks),
         source=sources[central].kind,
         seed=seed,
+        reference_point=central,
         points=points,
         checks=checks,
         calibration=line,
@@ -114,7 +125,26 @@ def _as_sources(
         return [OtherModel(source)]
     if isinstance(source, Events):
         return list(pools(model, source))
-    return [source] if isinstance(source, Source) else list(source or [OwnModel()])
+    sources = list(source) if isinstance(source, list | tuple) else [source or OwnModel()]
+    if not sources or not all(isinstance(each, Source) for each in sources):
+        raise InputError(
+            "the source must be Events, a model, a Source or a list of Sources; "
+            "read files with topstat.read, and make pools of them with topstat.pools"
+        )
+    return cast(list[Source], sources)
+
+
+def _labelled(points: list[PointSummary], results: Sequence[Toys]) -> list[PointSummary]:
+    """Where the POI does not tell the points apart, name the parameters that do."""
+    if len({point.truth for point in points}) == len(points):
+        return points
+    names = results[0].parameters.names
+    scanned = np.ptp([result.truth for result in results], axis=0) > 0
+    scanned[results[0].parameters.poi_index] = False
+    return [
+        replace(point, at={names[i]: float(toys.truth[i]) for i in np.flatnonzero(scanned)})
+        for point, toys in zip(points, results, strict=True)
+    ]
 
 
 def _nearest(points: Sequence[PointSummary | AsimovFit], truth: float) -> int:
@@ -144,7 +174,7 @@ def _asimov_shifts(
 
 
 def _expected_error(width: Estimate, line: Calibration) -> Estimate:
-    width, slope = width.scaled(1 / line.slope.value), line.slope
+    width, slope = width.scaled(1 / abs(line.slope.value)), line.slope
     from_slope = slope.scaled(width.value / slope.value)
     error = (width.error**2 + from_slope.error**2) ** 0.5
     return Estimate(width.value, error, (width.pool_error**2 + from_slope.pool_error**2) ** 0.5)

@@ -52,7 +52,8 @@ class Systematic:
 
     def points(self, model: Likelihood, reference: Source, *, paired: bool = True) -> list[Point]:
         """The nominal point and the varied ones, which draw paired toys."""
-        sources = [self.nominal or reference, *self._varied]
+        nominal = self.nominal or reference
+        sources = [nominal, *(source.varied_from(nominal) for source in self._varied)]
         sources = [source.paired_with(sources) for source in sources] if paired else sources
         return [Point(self.model or model, source, stream=self.name) for source in sources]
 
@@ -67,13 +68,14 @@ class Shift(Estimate):
 
     Two sides give half their difference or, if both move the same way, the larger. `quoted`,
     where it was asked for, is the larger of the shift's size and its error. `at_bound` says
-    that an Asimov fit ended on a bound of the POI, which cuts the shift short.
+    that a bound of the POI may cut the shift short, and `failed` counts its failed toys.
     """
 
     up: Estimate | None = None
     down: Estimate | None = None
     quoted: Number | None = None
     at_bound: bool | None = None
+    failed: int | None = None
 
     @property
     def counted(self) -> Estimate:

@@ -36,6 +36,10 @@ class Source(ABC):
     def kind(self) -> str:
         """What the toys are drawn from, in words that follow "drawn from"."""
 
+    def varied_from(self, nominal: "Source") -> "Source":
+        """This source as a variation, of which the fit's constraints know nothing."""
+        return self
+
     @abstractmethod
     def supply(self, model: Likelihood) -> Supply:
         """Get ready to make datasets for `model`."""

@@ -25,6 +25,7 @@ _WORST_NUISANCES = 5
 class Summary(ShownAsTables):
     """Figures that do not apply to a run are None, and are left out of its JSON.
 
+    Shifts are taken at the point whose index is `reference_point`.
     `expected_error` is the width at the reference point, divided by the calibration slope.
     In Asimov mode it, the line and the shifts come from `asimov` fits instead of toys.
     """
@@ -33,6 +34,7 @@ class Summary(ShownAsTables):
     verdict: Outcome
     source: str
     seed: int
+    reference_point: int
     points: list[PointSummary]
     checks: list[Check]
     calibration: Calibration | None = None
@@ -42,10 +44,19 @@ class Summary(ShownAsTables):
     systematic_total: Estimate | None = None
     asimov: list[AsimovFit] | None = None
 
+    def __post_init__(self) -> None:
+        if not 0 <= self.reference_point < len(self.points):
+            raise InputError("its reference_point is not among its points")
+
     @property
     def medians(self) -> Sequence[PointSummary | AsimovFit]:
         """The points that the line goes through."""
         return self.asimov or self.points
+
+    @property
+    def pull_width(self) -> Estimate:
+        """The mean over the points, or the reference's if they give no line."""
+        return (self.closure or self.points[self.reference_point]).pull_width
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
@@ -61,7 +72,7 @@ class Summary(ShownAsTables):
         try:
             return _adapter().validate_python(content)
         except ValidationError as error:
-            place = ".".join(map(str, error.errors()[0]["loc"]))
+            place = ".".join(map(str, error.errors()[0]["loc"])) or "points"
             raise InputError(f"is not an ensemble's summary: {place} is wrong") from error
 
     def tables(self) -> list[Table]:
@@ -71,16 +82,17 @@ class Summary(ShownAsTables):
     def points_table(self) -> Table:
         """Each point's figures."""
         rows = [
-            [f"{p.truth:g}", f"{p.toys}", f"{p.failed}", f"{p.at_bound}"]
+            [p.label, f"{p.toys}", f"{p.failed}", f"{p.at_bound}"]
             + [str(e) for e in (p.median, p.width, p.median_error, p.pull_mean, p.pull_width)]
             + [str(p.coverage.scaled(100))]
             for p in self.points
         ]
         headings = ["truth", "toys", "failed", "at bound", "median", "width", "median error"]
         headings += ["pull mean", "pull width", "68% coverage"]
-        return Table(
-            f"Ensemble of {self.poi}", headings, rows, f"Toys are drawn from {self.source}."
-        )
+        note = f"Toys are drawn from {self.source}."
+        if reason := next((point.failure for point in self.points if point.failure), None):
+            note += f" In the first failed toy, {reason}."
+        return Table(f"Ensemble of {self.poi}", headings, rows, note)
 
     def calibration_table(self) -> Table | None:
         """The line through the medians, and what follows from it."""
@@ -115,17 +127,19 @@ class Summary(ShownAsTables):
         note = "Each is one Asimov fit, with its simulation's error." if self.asimov else ""
         if cut_short := [name for name, shift in self.systematics.items() if shift.at_bound]:
             note += f" A bound of {self.poi} cuts these short: {', '.join(cut_short)}."
+        if failed := [f"{s.failed} in {name}" for name, s in self.systematics.items() if s.failed]:
+            note += f" Failed toys: {', '.join(failed)}."
         headings = ["source", "up", "down", "shift", *["quoted"] * quoted]
         return Table(f"Systematic shifts of {self.poi}", headings, rows, note)
 
     def nuisances_table(self) -> Table | None:
         """The nuisance parameters whose pulls are farthest from a unit Gaussian."""
-        worst: dict[str, tuple[float, NuisancePull]] = {}
-        pulls = [(p.truth, name, pull) for p in self.points for name, pull in p.nuisances.items()]
+        worst: dict[str, tuple[str, NuisancePull]] = {}
+        pulls = [(p.label, name, pull) for p in self.points for name, pull in p.nuisances.items()]
         for truth, name, pull in sorted(pulls, key=lambda entry: -_badness(entry[2])):
             worst.setdefault(name, (truth, pull))
         rows = [
-            [name, f"{truth:g}", str(pull.pull_mean), str(pull.pull_width)]
+            [name, truth, str(pull.pull_mean), str(pull.pull_width)]
             for name, (truth, pull) in list(worst.items())[:_WORST_NUISANCES]
         ]
         headings = ["parameter", "at truth", "pull mean", "pull width"]
@@ -140,7 +154,8 @@ class Summary(ShownAsTables):
         note = ""
         if self.verdict == "inconclusive":
             unsettled = [check for check in self.checks if check.outcome == "inconclusive"]
-            stuck = [c.name for c in unsettled if c.toys_needed is None and c.estimate.pool_error]
+            measured = [check for check in unsettled if math.isfinite(check.estimate.error)]
+            stuck = [c.name for c in measured if c.toys_needed is None and c.estimate.pool_error]
             needed = max(check.toys_needed or 0 for check in unsettled)
             note = f"About {needed:,} toys a point are needed." if needed else "Run more toys."
             if stuck:

@@ -39,6 +39,17 @@ class Toys:
         """The POI's generated value."""
         return float(self.truth[self.parameters.poi_index])
 
+    @property
+    def failed(self) -> int:
+        """How many fits failed."""
+        return int(np.count_nonzero(~self.fits.valid))
+
+    @property
+    def at_bound(self) -> int:
+        """How many valid fits have the POI on a bound."""
+        on_bound = self.fits.at_bound[:, self.parameters.poi_index]
+        return int(np.count_nonzero(self.fits.valid & on_bound))
+
     @cached_property
     def values(self) -> Floats:
         """The fitted POI, and NaN where the fit failed."""

@@ -17,8 +17,6 @@ Outcome = Literal["pass", "fail", "inconclusive"]
 
 # The half-width, in errors, of a 90% interval: each side is then a test at 95%.
 _REACH = 1.645
-# With more toys than this on a bound, intervals are expected to cover too often.
-_SHARE_ON_BOUND = 0.01
 
 
 @dataclass(frozen=True)
@@ -114,20 +112,24 @@ def _coverage_checks(
     ]
 
 
-def _is_bounded(point: PointSummary) -> bool:
-    return point.at_bound > _SHARE_ON_BOUND * point.toys
+def _clear_of_bounds(
+    points: Sequence[PointSummary], influences: Sequence[Influence]
+) -> tuple[list[PointSummary], list[Influence]]:
+    """The points whose pulls no bound narrows, or all if there is none."""
+    clear = [i for i, point in enumerate(points) if not point.is_bounded] or range(len(points))
+    return [points[i] for i in clear], [influences[i] for i in clear]
 
 
 def _bias(median: Estimate, origin: float, point: PointSummary) -> Estimate:
-    return median.scaled(1 / point.median_error.value, origin=origin)
+    return median.scaled(1 / (point.median_error.value or math.nan), origin=origin)
 
 
 def _point_checks(point: PointSummary, allowed: Tolerances) -> list[Check]:
-    label, bias = f"at {point.truth:g}", _bias(point.median, point.truth, point)
+    label, bias = f"at {point.label}", _bias(point.median, point.truth, point)
     return [
         _check(f"bias/error {label}", bias, -allowed.bias, allowed.bias, point.toys),
         *_coverage_checks(
-            label, point.coverage, point.coverage_95, _is_bounded(point), allowed, point.toys
+            label, point.coverage, point.coverage_95, point.is_bounded, allowed, point.toys
         ),
     ]
 
@@ -161,9 +163,10 @@ def run_checks(
         return each_point + checks
     central = min(points, key=lambda point: abs(point.truth - line.reference))
     bias = _bias(line.offset, 0.0, central)
+    points, influences = _clear_of_bounds(points, influences)
     at_68 = _mean([point.coverage for point in points], influences)
     at_95 = _mean([point.coverage_95 for point in points], influences)
-    bounded = any(map(_is_bounded, points))
+    bounded = points[0].is_bounded
     return [
         _check("bias/error of the line", bias, -allowed.bias, allowed.bias, central.toys),
         _check("slope", line.slope, 1 - allowed.slope, 1 + allowed.slope, central.toys),
@@ -182,7 +185,10 @@ def closure(
     points: Sequence[PointSummary], influences: Sequence[Influence], line: Calibration
 ) -> Closure:
     """Test the pull widths and the slope."""
+    points, influences = _clear_of_bounds(points, influences)
     mean = _mean([point.pull_width for point in points], influences)
-    largest = max(abs(p.pull_width.value - mean.value) / p.pull_width.error for p in points)
+    largest = max(
+        abs(p.pull_width.value - mean.value) / (p.pull_width.error or math.nan) for p in points
+    )
     linear = abs(line.slope.value - 1) <= 3 * line.slope.error and line.slope.error <= 0.03
     return Closure(abs(mean.value - 1) <= 0.06 and largest <= 3 and linear, mean, largest)

@@ -68,6 +68,10 @@ class Events:
         """The events that a mask, an index array or a slice picks."""
         return type(self)({name: column[rows] for name, column in self._columns.items()})
 
+    def at(self, parameter: str, value: float) -> Self:
+        """The events generated at one value, of a column that may be single precision."""
+        return self.take(np.isclose(self.numbers(parameter), value, rtol=1e-6, atol=0))
+
     def with_columns(self, columns: Mapping[str, Any]) -> Self:
         """This table with columns added or replaced."""
         return type(self)({**self._columns, **columns})

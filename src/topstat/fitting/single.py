@@ -32,6 +32,7 @@ class FitResult(ShownAsTables):
     poi: str | None
     interval: tuple[float, float] | None
     parameters: dict[str, Fitted]
+    interval_at_bound: bool = False
 
     def __getitem__(self, name: str) -> Fitted:
         return self.parameters[name]
@@ -49,6 +50,7 @@ class FitResult(ShownAsTables):
             "twice_nll": _finite_or_none(self.twice_nll),
             "poi": self.poi,
             "interval": self.interval,
+            "interval_at_bound": self.interval_at_bound,
             "parameters": {name: vars(each) for name, each in self.parameters.items()},
         }
 
@@ -63,6 +65,7 @@ class FitResult(ShownAsTables):
         if self.poi and self.interval:
             profile = with_interval(self[self.poi].value, *self.interval)
             note += f" Profile interval: {self.poi} = {profile}"
+            note += ", cut short by a bound" * self.interval_at_bound
         return [Table("Fit", ["parameter", "value", ""], rows, note)]
 
 
@@ -79,6 +82,12 @@ def fit(model: Likelihood, data: Any = None) -> FitResult:
         twice_nll=float(fits.twice_nll[0]),
         poi=parameters.poi,
         interval=None if math.isnan(sum(ends)) else ends,
+        interval_at_bound=parameters.poi is not None
+        and bool(
+            np.isin(
+                ends, [b[parameters.poi_index] for b in (parameters.lower, parameters.upper)]
+            ).any()
+        ),
         parameters={
             name: Fitted(value, _finite_or_none(error), at_bound, fixed)
             for name, value, error, at_bound, fixed in rows

@@ -49,6 +49,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     """
 
     parameters: Parameters
+    # A saved model's steps from raw events to its observables, as plain JSON.
+    preparation: Any = None
     # A fit stops once a step promises less than this fall in −2 ln L.
     tolerance: float = 1e-4
     # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.

@@ -1,8 +1,9 @@
 """Reading a saved mixture."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
+from topstat.errors import InputError, unknown_name
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.stored import Readers, StoredMixture
 from topstat.methods.full_event.ratio import EventRatio
@@ -19,8 +20,14 @@ DENSITIES: Readers = {
 }
 
 
-def read_mixture(content: Mapping[str, Any]) -> Mixture:
-    """The mixture that `Mixture.save` wrote."""
+def read_mixture(content: Mapping[str, Any], dropped: Collection[str] = ()) -> Mixture:
+    """The mixture that `Mixture.save` wrote, without the `dropped` subsamples."""
     stored = StoredMixture.read(content)
-    mixture = Mixture.of(stored.build_subsamples(DENSITIES), stored.priors)
+    subsamples = stored.build_subsamples(DENSITIES)
+    names = [subsample.name for subsample in subsamples]
+    if unknown := sorted(set(dropped) - set(names)):
+        raise unknown_name("channel", unknown[0], names)
+    if not (kept := [subsample for subsample in subsamples if subsample.name not in dropped]):
+        raise InputError("dropping every channel leaves nothing to fit")
+    mixture = Mixture.of(kept, stored.priors)
     return mixture.with_parameters(stored.restore(mixture.parameters))

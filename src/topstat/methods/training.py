@@ -91,11 +91,8 @@ def pool_at(simulation: Simulation, value: float) -> Pool:
     """Toys of the expected size, with the signal that was generated at `value`."""
     components = []
     for part in simulation.subsamples:
-        generated, fraction = (
-            part.signal.numbers(simulation.parameter),
-            part.background_fraction.value,
-        )
-        signal = part.signal.take(np.isclose(generated, value, rtol=1e-6, atol=0))
+        signal = part.signal.at(simulation.parameter, value)
+        fraction = part.background_fraction.value
         components.append(Component("signal", signal, part.events * (1 - fraction), 0, part.name))
         if events := part.background:
             components.append(Component("background", events, part.events * fraction, 1, part.name))

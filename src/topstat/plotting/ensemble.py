@@ -110,7 +110,7 @@ def plot_nuisance_pulls(
         ax.scatter(means, widths, s=14, color=colour(0)),
     ]
     for index in np.argsort(-np.hypot(means, widths - 1))[:_NAMED_NUISANCES]:
-        side = "right" if means[index] > np.nanmedian(means) else "left"
+        side = "right" if means[index] > 0 else "left"
         place, offset = (
             (means[index], widths[index]),
             {"xytext": (0, 4), "textcoords": "offset points"},

@@ -17,7 +17,20 @@ from topstat.reconstruct.settings import FitSettings
 from topstat.reconstruct.solutions import fit_solutions
 
 _BLOCK = 8192
-_INPUTS = (
+OUTPUTS = {
+    "mrec",
+    "chi2",
+    "ht",
+    "mjj",
+    "solution",
+    "leptonic_b",
+    "hadronic_b",
+    "w_jet_1",
+    "w_jet_2",
+    "solution_chi2",
+    "solution_mass",
+}
+INPUTS = (
     *("lepton_pt", "lepton_eta", "lepton_phi", "lepton_flavour", "met", "met_phi"),
     *("jet_pt", "jet_eta", "jet_phi", "jet_mass", "jet_btag"),
 )
@@ -51,7 +64,7 @@ def reconstruct(
         raise InputError("there is no column 'jet_btag'; read the file with a layout")
     left_out: dict[str, int] = {}
     events = _leave_out(pick_jets(events), _unfit(events), left_out)
-    inputs = events.keep_columns(name for name in _INPUTS if name in events)
+    inputs = events.keep_columns(name for name in INPUTS if name in events)
     blocks = [inputs.take(slice(row, row + _BLOCK)) for row in range(0, len(events) or 1, _BLOCK)]
     results = map_blocks(
         lambda block: _fit_block(block, settings or FitSettings(), solutions),

@@ -32,8 +32,7 @@ class MethodResult:
     @property
     def pull_width(self) -> Estimate:
         """The mean over the points."""
-        summary = self.ensemble.summary
-        return (summary.closure or summary.points[self.ensemble.reference_point]).pull_width
+        return self.ensemble.summary.pull_width
 
     @property
     def shifts(self) -> dict[str, Estimate]:

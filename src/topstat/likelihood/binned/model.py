@@ -25,6 +25,8 @@ from topstat.plotting.comparison import Comparison
 if TYPE_CHECKING:
     from topstat.likelihood.binned.workspace import Workspace
 
+_MOST_EVENTS = 1e15
+
 
 class BinnedModel(Likelihood[Floats, Ints]):
     """One measurement of a workspace; make it with `Workspace.model`.
@@ -140,7 +142,10 @@ class BinnedModel(Likelihood[Floats, Ints]):
         return expected[None]
 
     def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> Floats:
-        counts = rng.poisson(self.asimov(truth)[0, : self.bins], (toys, self.bins))
+        means = self.asimov(truth)[0, : self.bins]
+        if not means.max() < _MOST_EVENTS:
+            raise InputError(f"toys cannot have over {_MOST_EVENTS:g} events in a bin")
+        counts = rng.poisson(means, (toys, self.bins))
         return np.hstack([counts, self.auxiliary(truth, toys, rng)])
 
     def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:

@@ -11,6 +11,7 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assemble
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.likelihood.unbinned.lattice import Lattice
@@ -64,6 +65,12 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     ) -> None:
         if yields is not None and background_fraction is not None:
             raise InputError("give either background_fraction or yields, not both")
+        for density in (signal, *_by_name(background).values()):
+            if not isinstance(density, Density):
+                raise InputError(
+                    f"a mixture is made of densities, not of {type(density).__name__}; "
+                    "fit one first, as in NeuralSurface(observables).fit(events)"
+                )
         amounts = _by_name(background_fraction if yields is None else yields)
         subsample = Subsample(
             name=name,
@@ -103,6 +110,16 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         self.priors = priors
         self._assembly = assemble(subsamples, priors)
         self.parameters = self._assembly.parameters
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        widest = self._assembly.parameters
+        beyond = (parameters.lower < widest.lower) | (parameters.upper > widest.upper)
+        for i in np.flatnonzero(beyond).tolist():
+            raise InputError(
+                f"the model holds only for {widest.names[i]} from {widest.lower[i]:g} to "
+                f"{widest.upper[i]:g}, so its bounds cannot be wider"
+            )
+        return super().with_parameters(parameters)
 
     def __repr__(self) -> str:
         return f"<Mixture of {', '.join(self.parameters.names)}>"
@@ -190,7 +207,9 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         if part.extended:
             return amounts
         if (size := part.events if size is None else size) is None:
-            raise InputError("the model does not say how many events a toy has; set `events`")
+            raise InputError(
+                "the model does not say how many events a toy has; give it Mixture(events=N)"
+            )
         return amounts * size / amounts.sum()
 
     def data_points(self, dataset: UnbinnedDatasets) -> float:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
+from pydantic import PositiveFloat, field_validator
 
 from topstat.errors import InputError, unknown_name
 from topstat.likelihood.parameters import Parameters
@@ -38,12 +39,19 @@ class StoredDensity(Settings):
 class _StoredSubsample(Settings):
     name: str
     cut: str | None
-    events: float | None
+    events: PositiveFloat | None
     extended: bool
     amounts: dict[str, Amount]
     acceptance: list[float] | list[list[float]] | None
     signal: StoredDensity
     backgrounds: dict[str, StoredDensity]
+
+    @field_validator("acceptance")
+    @classmethod
+    def _is_a_grid(cls, rows: Any) -> Any:
+        if len({np.size(row) for row in rows or ()}) > 1:
+            raise InputError("its rows must have the same length")
+        return rows
 
 
 class _StoredParameter(Settings):
@@ -90,7 +98,7 @@ class StoredMixture(Settings):
 
     def restore(self, parameters: Parameters) -> Parameters:
         """Give fresh parameters the starts, bounds and flags that were saved."""
-        saved = self.parameters
+        saved = {name: each for name, each in self.parameters.items() if name in parameters.names}
         bounds = {n: (p.lower, math.inf if p.upper is None else p.upper) for n, p in saved.items()}
         bounded = parameters.with_bounds(bounds).with_poi(self.poi)
         started = replace(bounded, start=bounded.values({n: p.start for n, p in saved.items()}))

@@ -32,7 +32,7 @@ AmountLike: TypeAlias = float | tuple[float, float | None]
 
 def as_amount(amount: AmountLike) -> Amount:
     """A number is a fixed amount; a pair is a value and its error."""
-    value, error = (amount, 0.0) if isinstance(amount, int | float) else amount
+    value, error = amount if isinstance(amount, tuple | list) else (amount, 0.0)
     return Amount(float(value), None if error is None else float(error))
 
 

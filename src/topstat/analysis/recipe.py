@@ -1,0 +1,66 @@
+"""The steps that took an analysis's events to its observables, kept with its saved models."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from topstat.events.expressions import columns_in, evaluate
+from topstat.events.kinematics import with_variables
+from topstat.events.selection import keep_jets
+from topstat.events.table import Events
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.reconstruct.reconstruction import INPUTS, OUTPUTS, reconstruct
+from topstat.reconstruct.settings import FitSettings
+from topstat.storage.files import read_json, write_json
+from topstat.storage.settings import Settings
+
+# The column that marks events which have been through the steps.
+PREPARED = "topstat_prepared"
+
+
+class Recipe(Settings):
+    """Without these steps, raw events would give a saved model other observables."""
+
+    jets: str | None
+    reconstruction: FitSettings | None
+    variables: list[str]
+    define: dict[str, str]
+
+    def apply(self, events: Events) -> Events:
+        """Take each step whose inputs the events have; others' columns count as ready-made."""
+        if PREPARED in events:
+            return events
+        pending = dict(self.define)
+        if self.jets and _has(events, self.jets):
+            events = keep_jets(events, self.jets)
+        if all(name in events for name in INPUTS if name != "lepton_flavour"):
+            if self.reconstruction:
+                # Definitions may change the fit's inputs, but its old outputs must not feed them.
+                inputs = [name for name in events.columns if name not in OUTPUTS]
+                events = _defined(events.keep_columns(inputs), pending)
+                events = reconstruct(events, self.reconstruction).events
+            events = with_variables(events, self.variables)
+        return _defined(events, pending)
+
+    def save_with(self, model: Any, path: Path) -> None:
+        """Save a model or a workspace, with this recipe inside or beside it."""
+        stored = {"preparation": self.model_dump(mode="json")}
+        if not isinstance(model, Workspace):
+            model.save(path)
+            write_json(path, read_json(path) | stored, indent=None)
+        elif binning := model.binning:
+            binning = replace(binning, provenance={**binning.provenance, **stored})
+            replace(model, binning=binning).save(path)
+        else:
+            model.save(path)
+
+
+def _has(events: Events, expression: str) -> bool:
+    return all(name in events for name in columns_in(expression))
+
+
+def _defined(events: Events, pending: dict[str, str]) -> Events:
+    for name, expression in list(pending.items()):
+        if _has(events, expression):
+            events = events.with_columns({name: evaluate(pending.pop(name), events)})
+    return events
