@@ -132,7 +132,7 @@ def test_the_report_is_self_contained_and_can_be_rebuilt(result, topstat_command
         ("[methods.surface]", "[methods.surfase]", "did you mean 'surface'"),
         ('samples = "signal"', 'samples = "sig"', "systematics.tilt: there is no sample 'sig'"),
         ("[subsamples.all]", "[subsamples.a]\n[subsamples.b]", "'a' and 'b' share events"),
-        ('{ raw = "raw * 1.01" }', '{ x = "x * 1.01" }', "replaces 'x', which is computed"),
+        ('{ raw = "raw * 1.01" }', '{ x = "x * 1.01" }', "x is computed afterwards"),
         ("[define]", "[define", "not valid TOML"),
     ],
 )

@@ -111,8 +111,6 @@ class Preparer:
         for variation in variations:
             expressions += [variation.weight, variation.cut, *variation.replace.values()]
             expressions += variation.replace
-            for name in variation.replace:
-                self._check_replaceable(name, spec)
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
             expressions += self.truth if spec.role == "signal" else ()
@@ -121,17 +119,6 @@ class Preparer:
             )
         read = {name for each in filter(None, expressions) for name in columns_in(each)}
         return (read | self.needs.columns) - self.made(spec)
-
-    def _check_replaceable(self, name: str, spec: Input) -> None:
-        """A column that is computed afresh would undo its replacement without a word."""
-        own = {"weight": spec.weight} if isinstance(spec, SampleSpec) and spec.weight else {}
-        formula = (own | self.analysis.define).get(name)
-        fitted = self.analysis.reconstruction and name in OUTPUTS
-        if fitted or (formula and name not in columns_in(formula)):
-            raise InputError(
-                f"a systematic replaces {name!r}, which is computed after the files are read; "
-                "replace the columns that it is made from"
-            )
 
     def made(self, spec: Input) -> set[str]:
         """The columns that preparation adds or changes."""

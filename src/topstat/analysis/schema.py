@@ -22,6 +22,7 @@ from topstat.events.expressions import columns_in
 from topstat.events.formats import file_of
 from topstat.methods.base import Method, Offer
 from topstat.methods.registry import METHODS
+from topstat.reconstruct.reconstruction import OUTPUTS
 from topstat.storage.settings import Settings
 
 
@@ -262,10 +263,14 @@ class Analysis(Settings):
         return names
 
     def _check_replacements(self, systematic: str) -> None:
-        read = {name for expression in self.define.values() for name in columns_in(expression)}
+        """A column that is computed afresh would undo its replacement without a word."""
+        weights = (self.samples[name].weight for name in self.varied_samples(systematic))
+        formulas = [*self.define.items(), *(("weight", each) for each in weights if each)]
+        afresh = {name for name, formula in formulas if name not in columns_in(formula)}
+        afresh |= OUTPUTS if self.reconstruction else set()
         for variation in self.systematics[systematic].variations:
-            for name in sorted(variation.replace.keys() & self.define.keys() - read):
-                raise InputError(f"{name} is defined afterwards; replace a column that it reads")
+            for name in sorted(variation.replace.keys() & afresh):
+                raise InputError(f"{name} is computed afterwards; replace a column that it reads")
 
     def treated(self, treatment: str) -> list[str]:
         """The systematics that are "profiled", or those that are "external"."""
