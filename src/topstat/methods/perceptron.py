@@ -15,6 +15,7 @@ from topstat.events.identity import uniform
 from topstat.events.kinematics import with_variables
 from topstat.events.table import Events
 from topstat.methods.surface.coordinates import Coordinate
+from topstat.methods.training import check_columns
 from topstat.storage.settings import Settings
 
 _STOPPING_STREAM = 11
@@ -110,12 +111,10 @@ def train(
     # scikit-learn is slow to import, and a saved network does not need it.
     from sklearn.neural_network import MLPClassifier
 
-    from topstat.methods.surface.network import _limited_iterations
+    from topstat.methods.surface.network import limited_iterations
 
     events, classes, weights = examples
-    for name in inputs:
-        if not np.ptp(events[name]):
-            raise InputError(f"{name!r} is {events[name][0]:g} in every event; leave it out")
+    check_columns(events, inputs, None)
     coordinates = {name: Coordinate.around(events[name]) for name in inputs}
     points = _scaled(events, coordinates)
     judges = uniform(events.identifiers, _STOPPING_STREAM) < _STOPPING_SHARE
@@ -133,7 +132,7 @@ def train(
     )
     stages: list[tuple[float, list[Floats]]] = []
     while len(stages) < _MOST_STAGES and not _has_turned([loss for loss, _ in stages]):
-        with _limited_iterations():
+        with limited_iterations():
             network.fit(points[~judges], classes[~judges], sample_weight=weights[~judges])
         layers = _layers(network)
         logs = log_softmax(_features(points[judges], layers) @ layers[-1], axis=1)

@@ -22,13 +22,8 @@ def usable(
     ranges: Ranges,
     parameter: str | None = None,
     span: tuple[float, float] | None = None,
-    *,
-    learning: bool = True,
 ) -> Events:
-    """The events that have a weight, lie within the ranges, and were generated within `span`.
-
-    For `learning`, each observable and the parameter must vary among them.
-    """
+    """The events that have a weight, lie within the ranges, and were generated within `span`."""
     limits = {**ranges, parameter: span} if parameter and span else ranges
     kept = events.take(inside(events, limits) & (events.weights != 0))
     if len(kept) < _FEWEST_EVENTS:
@@ -36,13 +31,19 @@ def usable(
             f"at least {_FEWEST_EVENTS} events are needed, but {len(kept)} of {len(events)} have "
             f"a weight and lie within {dict(limits)}; check the ranges and units"
         )
-    for name in filter(None, [*ranges, parameter]) if learning else ():
-        if not np.ptp(column := kept.numbers(name)):
+    return kept
+
+
+def check_columns(events: Events, observables: Sequence[str], parameter: str | None) -> None:
+    """Refuse columns from which nothing can be learned."""
+    if parameter in observables:
+        raise InputError(f"{parameter!r} cannot be both the parameter and an observable")
+    for name in filter(None, [*observables, parameter]):
+        if not np.ptp(column := events.numbers(name)):
             raise InputError(
                 f"{name!r} is {column[0]:g} in every event, so nothing can be learned about it; "
-                "give events with at least two values"
+                "give events with at least two values, or leave it out"
             )
-    return kept
 
 
 def hypotheses(

@@ -10,17 +10,19 @@ from topstat.events.table import Events
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
-from topstat.likelihood.export.morphing import Morphing, expected_error, stretch
+from topstat.likelihood.export.morphing import expected_error, stretch
 from topstat.likelihood.export.templates import Templates
 from topstat.likelihood.export.workspaces import BinnedMixture, amounts_of, stretched
 from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.methods.discriminant.quartic import Quartic
 from topstat.methods.perceptron import effective_size
 from topstat.methods.training import by_value
 
 # This share of the signal is spread evenly over the bins, so that none is empty.
 _FLOOR = 1e-3
+_DEGREE = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +57,7 @@ def background_shares(events: Events, binning: ChannelBinning) -> Shares:
 
 
 def signal_shares(events: Events, binning: ChannelBinning, axis: Axis) -> Shares:
-    """The signal's histograms at its generated values, joined by a cubic in each bin."""
+    """The signal's histograms at its generated values, joined by a quartic in each bin."""
     groups = by_value(events, axis.name)
     values = np.array([np.average(g.numbers(axis.name), weights=g.weights) for g in groups])
     shares, variances = np.transpose([_fill(group, binning) for group in groups], (1, 0, 2))
@@ -63,7 +65,9 @@ def signal_shares(events: Events, binning: ChannelBinning, axis: Axis) -> Shares
     roots = np.sqrt([effective_size(group) for group in groups])
 
     def terms(at: Floats) -> Floats:
-        return np.vander((at - axis.reference) / (axis.high - axis.low), min(len(groups), 4))
+        return np.vander(
+            (at - axis.reference) / (axis.high - axis.low), min(len(groups), _DEGREE + 1)
+        )
 
     projection = np.linalg.pinv(terms(values) * roots[:, None]) * roots
     at_nodes = (terms(axis.nodes) @ projection @ shares).T
@@ -84,19 +88,18 @@ def workspace_of(mixture: Mixture) -> Workspace:
         parts.append(Templates(part, binning, table, yields, start[:1]))
         errors.append([each.errors * size for each, size in zip(own, yields, strict=True)])
     reach = max(axis.reference - axis.low, axis.high - axis.reference)
-    morphing = Morphing(axis.reference, stretch(expected_error(parts), reach), axis.low, axis.high)
+    morphing = Quartic(axis.reference, stretch(expected_error(parts), reach), axis.low, axis.high)
     poi = stretched(axis.name, morphing.reference, morphing.unit)
     asimov = [each.signal(axis.reference) + each.background for each in parts]
     bounds = morphing.alpha(np.array([axis.low, axis.high]))
     workspace = BinnedMixture(parts, asimov, amounts_of(mixture, start), asimov=True).workspace(
-        [channels.morphing_signal(each, morphing, poi.parameter, {}) for each in parts],
+        [morphing.signal(each, poi.parameter) for each in parts],
         {"valid_range": {axis.name: [axis.low, axis.high]}},
         poi,
         [channels.setting(poi.parameter, 0, *bounds)],
     )
     for channel, (signal, *backgrounds) in zip(workspace.spec["channels"], errors, strict=True):
-        # The signal is written as two halves, whose errors add in quadrature.
-        by_sample = [signal / np.sqrt(2)] * 2 + backgrounds
+        by_sample = [signal, np.zeros_like(signal), *backgrounds]
         for sample, error in zip(channel["samples"], by_sample, strict=True):
             name = f"staterror_{channel['name']}"
             sample["modifiers"].append({"name": name, "type": "staterror", "data": error.tolist()})

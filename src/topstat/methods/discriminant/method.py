@@ -21,14 +21,14 @@ from topstat.methods.discriminant.model import COLUMN, DiscriminantModel, with_d
 from topstat.methods.one_observable import OneObservable
 from topstat.methods.perceptron import Examples, Perceptron, effective_size, train
 from topstat.methods.ranking import rank_observables
-from topstat.methods.training import generated_span, hypotheses, usable
+from topstat.methods.training import check_columns, generated_span, hypotheses, usable
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.sections import Plot, Section
 
 _HIDDEN = (5,)
 _NODES = 13
-# A cubic strays near its ends, which must therefore lie well beyond the tested values.
-_MARGIN = 0.6
+# A polynomial strays near its ends, which must therefore lie well beyond the tested values.
+_MARGIN = 0.8
 _MOST_SIGNAL_ROWS = 40_000
 _SHOWN_BINS = 20
 
@@ -37,7 +37,7 @@ class Discriminant(OneObservable):
     """Histograms of `bins` bins in the observable × `slices` slices of a classifier's output.
 
     The classifier sees `variables`, which should hardly depend on the parameter. Fits stay
-    within `span`: by default, the tested values and 60% of their range more on each side.
+    within `span`: by default, the tested values and 80% of their range more on each side.
     """
 
     variables: Annotated[list[str], Field(min_length=1)] = list(MASS_BLIND)
@@ -63,6 +63,8 @@ class Discriminant(OneObservable):
         for part in training.subsamples:
             with located(f"subsample {part.name!r}"):
                 signal = usable(part.signal, ranges, parameter, span)
+                signal = with_variables(signal, self.variables)
+                check_columns(signal, [*ranges, *self.variables], parameter)
                 background = part.background and usable(part.background, ranges)
             parts.append(replace(part, signal=signal, background=background))
         network = self._classifier(parts)

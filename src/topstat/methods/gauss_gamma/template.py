@@ -15,7 +15,7 @@ from topstat.methods.gauss_gamma import form
 from topstat.methods.surface.coordinates import adaptive_edges
 from topstat.methods.surface.fitted import Ranges, inside
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
-from topstat.methods.training import hypotheses, slices_of, usable
+from topstat.methods.training import check_columns, hypotheses, slices_of, usable
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings
 
@@ -62,6 +62,7 @@ class GaussGamma(Density):
         Only events generated within `span` are used. Fits to data start at `reference`.
         """
         events = usable(events, {observable: limits}, parameter, span)
+        check_columns(events, [observable], parameter)
         axis = hypotheses(events, parameter, span, reference, nodes) if parameter else None
         parts = slices_of(events, [observable], parameter)
         edges = np.unique(adaptive_edges(events.numbers(observable), np.array(limits), _BINS))
@@ -97,16 +98,12 @@ class GaussGamma(Density):
     def goodness_of_fit(self, events: Events) -> GoodnessOfFit:
         """A χ² test of the shape against weighted events that it was not fitted to."""
         parameter, span = (a.name, (a.low, a.high)) if (a := self.axis) else (None, None)
-        events = usable(events, self.ranges, parameter, span, learning=False)
+        events = usable(events, self.ranges, parameter, span)
         edges, tests = np.linspace(*self.limits, _TEST_BINS + 1), {}
         for part in slices_of(events, [self.observable], parameter):
             expected = form.probabilities(self.shape_at(np.array([part.value])), edges)
-            if (test := chi_square(part, [edges], expected[:, 0])).dof:
-                tests[part.value] = test
-        if not tests:
-            raise InputError(f"{len(events)} events are too few to test the template; give more")
-        chi2, dof = sum(t.chi2 for t in tests.values()), sum(t.dof for t in tests.values())
-        return GoodnessOfFit(chi2, dof, tests if self.axis else {})
+            tests[part.value] = chi_square(part, [edges], expected[:, 0])
+        return GoodnessOfFit.of(tests, signal=bool(self.axis))
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -14,8 +14,7 @@ from topstat.methods.densities import mixture_of
 from topstat.methods.multiclass.exhibits import discrete_section, outputs_section
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
-from topstat.methods.surface.neural import NeuralSurface
-from topstat.methods.training import by_value, generated_span, hypotheses, usable
+from topstat.methods.training import by_value, check_columns, generated_span, hypotheses, usable
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
 
@@ -53,39 +52,22 @@ class Multiclass(Method):
         self, part: SubsampleEvents, training: Simulation
     ) -> tuple[Density, Density | None]:
         ranges, parameter = self.ranges(training), training.parameter
-        if parameter in self.inputs:
-            raise InputError(f"{parameter!r} cannot be both the parameter and an input")
-        signal = usable(part.signal, ranges, parameter)
+        inputs, signal = list(dict.fromkeys([*ranges, *self.inputs])), usable(part.signal, ranges)
+        check_columns(signal, inputs, parameter)
         background = part.background and usable(part.background, ranges)
         ratios = ClassRatios.fit(
             by_value(signal, parameter),
             background,
-            list(dict.fromkeys([*ranges, *self.inputs])),
+            inputs,
             hypotheses(signal, parameter, generated_span(training), training.reference, self.nodes),
             hidden=self.hidden,
             seed=self.random_state,
         )
-        return self._ratio(ratios, signal, training, is_signal=True), (
-            self._ratio(ratios, background, training, is_signal=False) if background else None
-        )
+        # One or two observables are their own best summaries, for plots and workspaces.
+        columns = None if self.inputs or len(ranges) > 2 else ranges
 
-    def _ratio(
-        self, ratios: ClassRatios, events: Events, training: Simulation, *, is_signal: bool
-    ) -> Ratio:
-        """One or two observables are their own best summaries, for plots and workspaces."""
-        ranges = self.ranges(training)
-        if self.inputs or len(ranges) > 2:
-            return Ratio.learn(ratios, events, ratios.log_density(events), signal=is_signal)
-        axis = ratios.axis
-        span = (axis.low, axis.high)
-        surface = NeuralSurface(
-            list(ranges),
-            ranges=ranges,
-            span=span,
-            reference=axis.reference,
-            nodes=axis.size,
-            networks=1,
-        )
-        if is_signal:
-            return Ratio(ratios, surface.fit(events, axis.name))
-        return Ratio(None, surface.fit(events))
+        def ratio(events: Events, *, signal: bool) -> Ratio:
+            logs = ratios.log_density(events)
+            return Ratio.learn(ratios, events, logs, signal=signal, columns=columns)
+
+        return ratio(signal, signal=True), ratio(background, signal=False) if background else None

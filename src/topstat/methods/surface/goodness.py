@@ -1,13 +1,15 @@
 """A χ² test of a density against weighted events."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
 from topstat.arrays import Floats, Ints
+from topstat.errors import InputError
 from topstat.methods.surface.histograms import Slice
 
 _FEWEST_EXPECTED = 10
@@ -38,6 +40,15 @@ class GoodnessOfFit(ChiSquare):
     """
 
     by_value: dict[float, ChiSquare]
+
+    @classmethod
+    def of(cls, by_value: Mapping[float, ChiSquare], *, signal: bool) -> Self:
+        """The sum of the slices' tests."""
+        tests = {value: test for value, test in by_value.items() if test.dof}
+        if not tests:
+            raise InputError("the events are too few to test the density; give more")
+        chi2, dof = sum(t.chi2 for t in tests.values()), sum(t.dof for t in tests.values())
+        return cls(chi2, dof, tests if signal else {})
 
 
 def chi_square(part: Slice, edges: Sequence[Floats], probabilities: Floats) -> ChiSquare:

@@ -89,7 +89,7 @@ class Networks:
         """The unnormalised log-density, with a row per point and a column per value."""
         features = self.trend.features(*_pairs(points, values))
         logs = _log_bell(features)
-        with _limited_iterations():
+        with limited_iterations():
             for start in range(0, len(features), _BLOCK):
                 rows = slice(start, start + _BLOCK)
                 ratios = [member.predict(features[rows]) for member in self.members]
@@ -127,7 +127,7 @@ def train(
         member = clone(regressor)
         if "random_state" in member.get_params():
             member.set_params(random_state=state)
-        with _limited_iterations():
+        with limited_iterations():
             return member.fit(features, (counts / exposure).ravel(), sample_weight=exposure.ravel())
 
     first, *states = np.random.SeedSequence(seed).generate_state(count + 1).tolist()
@@ -181,4 +181,4 @@ class _LimitedIterations:
                     self._filters.close()
 
 
-_limited_iterations = _LimitedIterations()
+limited_iterations = _LimitedIterations()

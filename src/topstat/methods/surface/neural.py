@@ -14,18 +14,16 @@ from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.surface.coordinates import Coordinate, adaptive_edges, covering_range
-from topstat.methods.surface.fitted import Fitted, Ranges, inside, points
+from topstat.methods.surface.fitted import Fitted, Ranges, points
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
 from topstat.methods.surface.histograms import Slice, slices
 from topstat.methods.surface.tabulation import interpolation_error, tabulate
+from topstat.methods.training import check_columns, hypotheses, usable
 
 # Along each observable, by the number of observables.
 _BINS = {1: 60, 2: 26, 3: 12, 4: 8, 5: 6, 6: 5}
 _TABLE_POINTS = {1: 120, 2: 48, 3: 22, 4: 13, 5: 8, 6: 6}
-_FEWEST_EVENTS = 20
 _LARGEST_INTERPOLATION_ERROR = 0.01
-# Continuous values stop just short of the ends between which they were drawn.
-_LARGEST_EXTRAPOLATION = 0.02
 
 
 class NeuralSurface(Density):
@@ -118,8 +116,8 @@ class NeuralSurface(Density):
         # scikit-learn is slow to import, and a saved surface does not need it.
         from topstat.methods.surface.network import train
 
-        events = _usable(events, self._chosen_ranges)
-        self._check_columns(events, parameter)
+        events = usable(events, self._chosen_ranges)
+        check_columns(events, self.observables, parameter)
         columns = {name: events.numbers(name) for name in self.observables}
         ranges = {
             name: self._chosen_ranges.get(name) or covering_range(column)
@@ -133,7 +131,8 @@ class NeuralSurface(Density):
                 for name, each in coordinates.items()
             ]
 
-        axes = self._axes(events, parameter)
+        grid_options = self.span, self.reference, self.nodes
+        axes = () if parameter is None else (hypotheses(events, parameter, *grid_options),)
         parts = _slices(events, coordinates, axes)
         bins = edges(self.bins or _BINS[len(columns)])
         shape = train(parts, bins, self.regressor, self.networks, self.random_state).log_shape
@@ -174,7 +173,7 @@ class NeuralSurface(Density):
         Events outside the ranges, or generated outside the grid, are left out.
         """
         fitted = self._fitted
-        events = _usable(events, self.ranges | {a.name: (a.low, a.high) for a in self.axes})
+        events = usable(events, self.ranges | {a.name: (a.low, a.high) for a in self.axes})
         edges = [
             np.unique(np.clip(axis, *limits))
             for axis, limits in zip(fitted.table.grid, fitted.limits, strict=True)
@@ -182,13 +181,8 @@ class NeuralSurface(Density):
         probabilities = fitted.table.integrals(edges) / fitted.norms
         tests = {}
         for part in _slices(events, fitted.coordinates, self.axes):
-            test = chi_square(part, edges, probabilities @ self._node_shares(part))
-            if test.dof:
-                tests[part.value] = test
-        if not tests:
-            raise InputError(f"{len(events)} events are too few to test the surface; give more")
-        chi2, dof = sum(t.chi2 for t in tests.values()), sum(t.dof for t in tests.values())
-        return GoodnessOfFit(chi2, dof, tests if self.axes else {})
+            tests[part.value] = chi_square(part, edges, probabilities @ self._node_shares(part))
+        return GoodnessOfFit.of(tests, signal=bool(self.axes))
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted density as plain JSON. It holds the table, not the networks."""
@@ -219,31 +213,6 @@ class NeuralSurface(Density):
                 )
         return {name: (float(low), float(high)) for name, (low, high) in ranges.items()}
 
-    def _check_columns(self, events: Events, parameter: str | None) -> None:
-        if parameter in self.observables:
-            raise InputError(f"{parameter!r} cannot be both the parameter and an observable")
-        for name in self.observables if parameter is None else (*self.observables, parameter):
-            column = events.numbers(name)
-            if not np.ptp(column):
-                raise InputError(
-                    f"{name!r} is {column[0]:g} in every event, so nothing can be learned "
-                    "about it; give events with at least two values, or leave it out"
-                )
-
-    def _axes(self, events: Events, parameter: str | None) -> tuple[Axis, ...]:
-        if parameter is None:
-            return ()
-        values = events.numbers(parameter)
-        first, last = float(values.min()), float(values.max())
-        low, high = map(float, self.span or (first, last))
-        if max(first - low, high - last) > _LARGEST_EXTRAPOLATION * (last - first):
-            raise InputError(
-                f"the span of {parameter}, {low:g} to {high:g}, goes beyond the generated values, "
-                f"{first:g} to {last:g}; narrow it, or add samples"
-            )
-        reference = (low + high) / 2 if self.reference is None else float(self.reference)
-        return (Axis(parameter, low, high, self.nodes, reference),)
-
     def _node_shares(self, part: Slice) -> Floats:
         """The mix of hypotheses whose density is the mean density of a slice's events."""
         if not self.axes:
@@ -251,16 +220,6 @@ class NeuralSurface(Density):
         values, rows = np.unique(part.values, return_inverse=True)
         basis = CubicSpline(self.axes[0].nodes, np.eye(self.axes[0].size))(values)
         return np.average(basis, axis=0, weights=np.bincount(rows, part.weights))
-
-
-def _usable(events: Events, ranges: Ranges) -> Events:
-    usable = events.take(inside(events, ranges) & (events.weights != 0))
-    if len(usable) < _FEWEST_EVENTS:
-        raise InputError(
-            f"a surface needs at least {_FEWEST_EVENTS} events, but {len(usable)} of "
-            f"{len(events)} have a weight and lie within its ranges; check the ranges and units"
-        )
-    return usable
 
 
 def _slices(
