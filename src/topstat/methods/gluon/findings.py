@@ -103,6 +103,7 @@ class GluonStudy(ShownAsTables):
         if self.measured is not None:
             found = self.measured[FRACTION]
             value = with_error(found.value, found.error or float("nan"))
+            value += ", on a bound" * found.at_bound
             note += f" The {'pseudo-data' if self.pseudo else 'data'} give "
             note += f"{value}." if self.measured.valid else f"no fit: {self.measured.reason}."
         headings = ["data", "median", "expected error", "pull width"]

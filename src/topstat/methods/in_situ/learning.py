@@ -24,7 +24,7 @@ from topstat.likelihood.unbinned.density import Axis
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.subsample import Amount, Subsample
 from topstat.methods.base import Simulation, SubsampleEvents
-from topstat.methods.in_situ.tilted import Basis, Tilted
+from topstat.methods.in_situ.tilted import LOG_LIMIT, Basis, Tilted
 
 _HALF_STREAM = 6
 _RIDGES = np.logspace(-6, -1, 11)
@@ -66,11 +66,18 @@ class _Process:
     log_ratios: Floats
     signal: bool
 
-    def at(self, axis: Axis, value: float) -> tuple[Events, Floats]:
-        """Those that a dataset generated at `value` draws from, and their ratios there."""
+    def at(self, basis: Basis, value: float) -> tuple[Events, Floats, Floats]:
+        """Those that a dataset generated at `value` draws from, their ratios there, and φ."""
+        axis = basis.axis
         rows = self.events.numbers(axis.name) == value if self.signal else slice(None)
         spline = CubicSpline(axis.nodes, np.eye(axis.size))
-        return self.events.take(rows), np.exp(self.log_ratios[rows] @ spline(value))
+        events, logs = self.events.take(rows), self.log_ratios[rows]
+        scores = np.outer(logs @ spline(value, 1), [1, basis.scaled(value)])
+        return events, np.exp(logs @ spline(value)), np.hstack([scores, basis(events, value)])
+
+    def has(self, name: str, value: float) -> bool:
+        """Whether it has events that were generated at `value`."""
+        return bool(self.events.weights[self.events.numbers(name) == value].sum() > 0)
 
 
 def _processes(part: Subsample, members: SubsampleEvents) -> list[_Process]:
@@ -80,7 +87,9 @@ def _processes(part: Subsample, members: SubsampleEvents) -> list[_Process]:
         logs = part.signal.log_density(inside)
         for density in part.backgrounds.values():
             logs = logs - density.log_density(inside)[:, None]
-        found.append(_Process(inside, np.clip(logs, -50, 50), events is members.signal))
+        found.append(
+            _Process(inside, np.clip(logs, -LOG_LIMIT, LOG_LIMIT), events is members.signal)
+        )
     return found
 
 
@@ -92,24 +101,32 @@ def _tilted(
     fraction = nominal.background_fraction.value if part.backgrounds else 0.0
     (low, down), (high, up) = sides.items()
     processes = [_processes(part, each) for each in (nominal, up, down)]
-    information, responses = np.zeros((basis.size, basis.size)), np.zeros((2, basis.size))
+    information, responses = np.zeros((basis.size + 2,) * 2), np.zeros((2, basis.size + 2))
     values, counts = np.unique(nominal.signal.numbers(first.name), return_counts=True)
     for value, count in zip(values, counts / counts.sum(), strict=True):
-        signals = [side[0].at(first, value)[0] for side in processes]
-        if not (first.low <= value <= first.high and all(s.weights.sum() > 0 for s in signals)):
+        present = all(side[0].has(first.name, value) for side in processes)
+        if not (present and first.low <= value <= first.high):
             continue
-        centre = np.average(basis(signals[0], value), axis=0, weights=signals[0].weights)
+        events, _, functions = processes[0][0].at(basis, value)
+        centre = np.average(functions, axis=0, weights=events.weights)
         for side, sign in zip(processes, (0, 1, -1), strict=True):
             for process, share in zip(side, (1 - fraction, fraction), strict=False):
-                events, ratios = process.at(first, value)
+                events, ratios, functions = process.at(basis, value)
                 chance = (1 - fraction) * ratios / ((1 - fraction) * ratios + fraction)
-                scores = (basis(events, value) - centre) * chance[:, None]
+                scores = (functions - centre) * chance[:, None]
                 if sign:
                     responses += sign * count * share * _halves(events) @ scores / (high - low)
                 else:
                     weights = count * share * events.weights / events.weights.sum()
                     information += scores.T @ (scores * weights[:, None])
-    return Tilted(part.signal, axis, basis, _solve(information, responses))
+    # The first two functions are θ's own score. They get no ridge, so that θ stays unbiased.
+    inverse, shared = np.linalg.pinv(information[:2, :2]), information[:2, 2:]
+    coefficients = _solve(
+        information[2:, 2:] - shared.T @ inverse @ shared,
+        responses[:, 2:] - responses[:, :2] @ inverse @ shared,
+    )
+    mimicry = inverse @ (responses[:, :2].mean(axis=0) - shared @ coefficients)
+    return Tilted(part.signal, axis, basis, coefficients, mimicry)
 
 
 def _halves(events: Events) -> Floats:

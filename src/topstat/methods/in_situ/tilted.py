@@ -2,6 +2,7 @@
 
     p(x | θ, k) ∝ p(x | θ) · exp asinh[(k − k₀) g(x, θ)]
 
+g is a sum of smooth bumps, and of ∂ ln p/∂θ for the part of the change that looks like one of θ.
 The asinh keeps a sparse tail from growing exponentially far from k₀.
 """
 
@@ -12,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 import pydantic
+from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
 from topstat.arrays import Floats
@@ -25,6 +27,7 @@ from topstat.storage.settings import Settings
 BUMPS = {1: 9, 2: 6, 3: 4}
 _OUTERMOST_BUMP = 0.8
 _SOBOL_EXPONENT = 14
+LOG_LIMIT = 50.0
 
 
 class Trend(Settings):
@@ -38,7 +41,7 @@ class Trend(Settings):
 
 @dataclass(frozen=True)
 class Basis:
-    """The functions of which g is a sum: bumps that follow the observables' means, and u × each."""
+    """Bumps that follow the observables' means, and u × each."""
 
     axis: Axis
     trends: tuple[Trend, ...]
@@ -100,16 +103,21 @@ class _Saved(Settings):
     axis: Axis
     trends: tuple[Trend, ...]
     coefficients: list[float]
+    mimicry: tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
 class Tilted(Density):
-    """`base` at the second `axis`'s reference, and normalised at every node of both axes."""
+    """`base` at the second `axis`'s reference, and normalised at every node of both axes.
+
+    `coefficients` multiply the basis in g, and `mimicry` multiplies (1, u) × ∂ ln p/∂θ.
+    """
 
     base: Density
     axis: Axis
     basis: Basis
     coefficients: Floats
+    mimicry: Floats
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -121,12 +129,14 @@ class Tilted(Density):
 
     def log_density(self, events: Events) -> Floats:
         means, log_norms = self._integrals
-        tilts = self._tilts(self._slopes(events) - means)
-        return self.base.log_density(events)[:, :, None] + tilts - log_norms
+        logs = self.base.log_density(events)
+        return logs[:, :, None] + self._tilts(self._slopes(events, logs) - means) - log_norms
 
-    def _slopes(self, events: Events) -> Floats:
+    def _slopes(self, events: Events, logs: Floats) -> Floats:
         nodes = self.basis.axis.nodes
-        return np.column_stack([self.basis.sum(events, v, self.coefficients) for v in nodes])
+        scores = np.maximum(logs, -LOG_LIMIT) @ CubicSpline(nodes, np.eye(len(nodes)))(nodes, 1).T
+        bumps = np.column_stack([self.basis.sum(events, v, self.coefficients) for v in nodes])
+        return bumps + scores * (self.mimicry[0] + self.mimicry[1] * self.basis.scaled(nodes))
 
     def _tilts(self, slopes: Floats) -> Floats:
         return np.arcsinh(np.multiply.outer(slopes, self.axis.nodes - self.axis.reference))
@@ -139,7 +149,8 @@ class Tilted(Density):
         low, high = np.array(list(self.ranges.values())).T
         unit = qmc.Sobol(len(low), rng=0).random_base2(_SOBOL_EXPONENT + len(low) - 1)
         points = Events(dict(zip(self.ranges, (low + (high - low) * unit).T, strict=True)))
-        shares, slopes = softmax(self.base.log_density(points), axis=0), self._slopes(points)
+        logs = self.base.log_density(points)
+        shares, slopes = softmax(logs, axis=0), self._slopes(points, logs)
         means = np.sum(shares * slopes, axis=0)
         return means, np.log(np.einsum("en,enk->nk", shares, np.exp(self._tilts(slopes - means))))
 
@@ -149,6 +160,7 @@ class Tilted(Density):
             "axis": asdict(self.axis),
             "trends": [trend.model_dump() for trend in self.basis.trends],
             "coefficients": self.coefficients.tolist(),
+            "mimicry": self.mimicry.tolist(),
         }
 
     @classmethod
@@ -161,5 +173,7 @@ class Tilted(Density):
         if len(base.axes) == 1 and {trend.name for trend in saved.trends} == set(base.ranges):
             basis = Basis(base.axes[0], saved.trends)
             if 0 < basis.size == len(saved.coefficients):
-                return cls(base, saved.axis, basis, np.array(saved.coefficients))
+                return cls(
+                    base, saved.axis, basis, np.array(saved.coefficients), np.array(saved.mimicry)
+                )
         raise InputError("the tilt does not match its density; train and save the model again")
