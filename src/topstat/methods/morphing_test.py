@@ -71,7 +71,7 @@ class MorphingTest(ShownAsTables):
         ]
         note = {
             True: "The morphing holds: every bias is within three errors, or negligible.",
-            False: "It does NOT hold: make it quadratic, narrow its range, or use fewer bins.",
+            False: "It does NOT hold: make it quadratic, narrow its span, or use fewer bins.",
             None: "The morphing is untested: it needs one more generated value than it has terms.",
         }[self.holds]
         headings = [self.parameter, "bias", "statistical error", "χ²/bins", "p"]

@@ -47,6 +47,7 @@ class Template(Method, Bins):
 
     subsamples: dict[str, Bins] = {}
     morphing: Literal["linear", "quadratic"] | None = None
+    span: tuple[float, float] | None = None
     rate: bool = False
     smooth: bool = False
 
@@ -110,7 +111,9 @@ class Template(Method, Bins):
     def morph(
         self, parameter: str, reference: float, nodes: Mapping[float, Mapping[str, Histogram]]
     ) -> Morph:
-        """The morphing: by default quadratic, if there are values enough."""
+        """The morphing: by default quadratic, if the `span` has values enough."""
+        low, high = self.span or (-math.inf, math.inf)
+        nodes = {value: each for value, each in nodes.items() if low <= value <= high}
         degree = {"linear": 1, "quadratic": 2, None: 2 if len(nodes) > 2 else 1}[self.morphing]
         return Morph(parameter, reference, nodes, degree=degree, rate=self.rate, smooth=self.smooth)
 

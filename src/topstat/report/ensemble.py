@@ -1,6 +1,7 @@
 """What a report says of an ensemble."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from topstat.plotting.tables import Table
 from topstat.report.contents import Contents, Headline, draw_sections
 
 ENSEMBLE_ENTRIES = ("summary.json", "toys", "varied_toys")
+_FEW_SHIFTS = 15
 
 
 def verdict_headlines(summary: Summary) -> list[Headline]:
@@ -58,6 +60,8 @@ def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) 
         shifts = Plot.single(
             "systematics", "Each shift, with its own error.", result.plot_systematics
         )
+        if len(table.rows) > _FEW_SHIFTS:
+            shifts = replace(shifts, panels=(2, 2))
         sections.append(Section("Systematics", text, [table, shifts]))
     verdict: list[Table | Plot] = [summary.verdict_table()]
     if table := summary.nuisances_table():
