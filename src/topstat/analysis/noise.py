@@ -29,7 +29,7 @@ def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> tuple[list[
     if poi in shares:
         note = f"Template noise makes about {shares[poi].share:.0%} of the information on {poi}."
         if shares[poi].share > _NOISY:
-            warning = f"{note} Its error is too small: smooth the templates, or use fewer bins."
+            warning = f"{note} Its error is too small: smooth the templates, or simulate more."
     if rows:
         note = (
             "Constraints on these, or their shifts, come from the finite simulation. "
