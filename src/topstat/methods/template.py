@@ -16,6 +16,7 @@ from topstat.likelihood.export.boxes import closed
 from topstat.likelihood.unbinned.subsample import SIGNAL
 from topstat.methods.base import Method, Simulation
 from topstat.methods.morphing_test import morphing_section
+from topstat.methods.training import span_around_points
 from topstat.plotting.sections import Section
 from topstat.storage.settings import Settings
 from topstat.templates.binning import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
@@ -25,6 +26,7 @@ from topstat.templates.morphing import Morph
 from topstat.templates.uncertainty import Uncertainty
 
 BACKGROUND = "background"
+_MARGIN = 0.5
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -163,9 +165,17 @@ class Template(Method, Bins):
                 factor = math.exp(error / fraction / (1 if simulation.extended else 1 - fraction))
                 sides = ({BACKGROUND: {name: background[name] * f}} for f in (factor, 1 / factor))
                 constraints.append(Uncertainty(f"{name}_{BACKGROUND}", *sides))
-        morph = self.morph(simulation.parameter, simulation.reference, nodes)
+        # A quadratic holds only while the peak moves by about its own width.
+        span = tuple(map(_rounded, span_around_points(simulation, self.span, _MARGIN)))
+        narrowed = self.model_copy(update={"span": self.span or span})
+        morph = narrowed.morph(simulation.parameter, simulation.reference, nodes)
         samples = {SIGNAL: Sample(morph, on_signal), BACKGROUND: Sample(background, on_background)}
         return samples, constraints
+
+
+def _rounded(value: float) -> float:
+    """A generated value as it was typed, though its column may be single precision."""
+    return float(f"{value:.7g}")
 
 
 def _histograms(
@@ -185,6 +195,6 @@ def _histograms(
                 filled = Histogram.fill(events, replace(binning, cut=None))
             expected = part.events * (fraction if value is None else 1 - fraction)
             factor = expected / (events.weights.sum() or 1.0)
-            target = background if value is None else nodes.setdefault(float(f"{value:.7g}"), {})
+            target = background if value is None else nodes.setdefault(_rounded(value), {})
             target[part.name] = replace(filled, binning=binning) * factor
     return nodes, background

@@ -88,6 +88,23 @@ def generated_span(simulation: Simulation) -> tuple[float, float]:
     return float(values.min()), float(values.max())
 
 
+def span_around_points(
+    simulation: Simulation, span: tuple[float, float] | None, margin: float
+) -> tuple[float, float]:
+    """`span`, or else the test points and `margin` of their range more on each side.
+
+    It is widened to the next generated values, since those are the histograms that are fitted.
+    """
+    first, last = generated_span(simulation)
+    tested = np.array(simulation.points)
+    if span is None and len(tested) < 2:
+        return first, last
+    reach = margin * np.ptp(tested) if len(tested) else 0.0
+    low, high = span or (tested.min() - reach, tested.max() + reach)
+    values = simulation.subsamples[0].signal.numbers(simulation.parameter)
+    return values[values <= low].max(initial=first), values[values >= high].min(initial=last)
+
+
 def pool_at(simulation: Simulation, value: float) -> Pool:
     """Toys of the expected size, with the signal that was generated at `value`."""
     components = []

@@ -21,7 +21,7 @@ from topstat.methods.discriminant.model import COLUMN, DiscriminantModel, with_d
 from topstat.methods.one_observable import OneObservable
 from topstat.methods.perceptron import Examples, Perceptron, effective_size, train
 from topstat.methods.ranking import rank_observables
-from topstat.methods.training import check_columns, generated_span, hypotheses, usable
+from topstat.methods.training import check_columns, hypotheses, span_around_points, usable
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.sections import Plot, Section
 
@@ -58,7 +58,11 @@ class Discriminant(OneObservable):
         return super().obstacle(offer)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> DiscriminantModel:
-        ranges, parameter, span = self.ranges(training), training.parameter, self._span(training)
+        ranges, parameter, span = (
+            self.ranges(training),
+            training.parameter,
+            span_around_points(training, self.span, _MARGIN),
+        )
         parts = []
         for part in training.subsamples:
             with located(f"subsample {part.name!r}"):
@@ -105,17 +109,6 @@ class Discriminant(OneObservable):
         caption = "The classifier's output for held-out events, each process of unit area."
         text = f"A network of {', '.join(self.variables)} separates signal from background."
         return [Section("Discriminant", text, [Plot.grid(COLUMN, caption, panels, 4), table])]
-
-    def _span(self, training: Simulation) -> tuple[float, float]:
-        """Widened to the next generated values, since those are the histograms that are fitted."""
-        first, last = generated_span(training)
-        tested = np.array(training.points)
-        if self.span is None and len(tested) < 2:
-            return first, last
-        margin = _MARGIN * np.ptp(tested) if len(tested) else 0.0
-        low, high = self.span or (tested.min() - margin, tested.max() + margin)
-        values = training.subsamples[0].signal.numbers(training.parameter)
-        return values[values <= low].max(initial=first), values[values >= high].min(initial=last)
 
     def _classifier(self, parts: list[SubsampleEvents]) -> Perceptron:
         """One network for all subsamples, each of which counts as much as its background."""
