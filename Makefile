@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint benchmark install
+.PHONY: demo test lint install
 
 demo: $(INSTALLED)
 	$(BIN)/topstat demo
