@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-import awkward as ak
 import numpy as np
 
 from topstat.analysis.preparation import Prepared, Preparer, reweigh
@@ -273,10 +272,7 @@ class Samples:
 
 
 def _in_subsample(events: Events, index: int) -> Events:
-    members = events.take(events[ASSIGNED] == index)
-    # Until it is packed, a jet column carries the whole sample's values into any concatenation.
-    jets = [name for name in members.columns if isinstance(members[name], ak.Array)]
-    return members.with_columns({name: ak.to_packed(members[name]) for name in jets})
+    return events.take(events[ASSIGNED] == index)
 
 
 def _flat(events: Events) -> Events:

@@ -84,7 +84,12 @@ class Events:
     def concatenate(cls, tables: Sequence["Events"]) -> Self:
         """The rows of all the tables, with the columns that they share."""
         shared = [name for name in tables[0].columns if all(name in table for table in tables)]
-        return cls({name: np.concatenate([table[name] for table in tables]) for name in shared})
+        return cls({name: np.concatenate([_packed(t[name]) for t in tables]) for name in shared})
+
+
+def _packed(column: Any) -> Any:
+    """Until it is packed, a slice of a jet column brings all its parent's values along."""
+    return ak.to_packed(column) if isinstance(column, ak.Array) else column
 
 
 def _as_column(values: Any) -> Any:
