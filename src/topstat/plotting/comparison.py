@@ -33,6 +33,7 @@ class Comparison:
     data: Floats
     expected: Mapping[str, Floats]
     error: Floats | None = None
+    data_label: str = "data"
 
     @property
     def total(self) -> Floats:
@@ -155,6 +156,12 @@ def _band_and_data(ax: "Axes", comparison: Comparison, divisor: Floats) -> list[
     centres = (edges[1:] + edges[:-1]) / 2
     bars = np.abs(poisson_interval(data[seen]) - data[seen]) / divisor[seen]
     points = ax.errorbar(
-        centres[seen], (data / divisor)[seen], bars, fmt="ok", ms=3, lw=1, label="data"
+        centres[seen],
+        (data / divisor)[seen],
+        bars,
+        fmt="ok",
+        ms=3,
+        lw=1,
+        label=comparison.data_label,
     )
     return [*artists, *points.get_children()]

@@ -70,8 +70,9 @@ def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
     """The analysis's report, with its plots drawn into the folder."""
     several = len(result.methods) > 1
     sections = [Section("Result", "", [result.closing_table()])] if several else []
-    sections += result.comparison.sections()
-    for name, method in result.methods.items():
+    leader = _leader(result)
+    for name in sorted(result.methods, key=lambda name: name != leader):
+        method = result.methods[name]
         parts = [*method.sections, *_data_sections(method, result)]
         measured = method.measurement and method.measurement.fit.interval
         observed = (measured[1] - measured[0]) / 2 if measured else None
@@ -84,6 +85,8 @@ def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
             sections.append(
                 Section(f"{name}: {part.title}" if several else part.title, part.text, items)
             )
+        if name == leader:
+            sections += result.comparison.sections()
     sections.append(Section("Selection", "", result.selection))
     return Contents(
         title=result.title,
@@ -93,14 +96,19 @@ def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
     )
 
 
+def _leader(result: AnalysisResult) -> str:
+    """The method with the smallest expected error that did not fail; the data have no say."""
+
+    def rank(name: str) -> tuple[bool, float]:
+        summary = result.methods[name].ensemble.summary
+        error = summary.expected_error
+        return summary.verdict == "fail", error.value if error else float("inf")
+
+    return min(result.methods, key=rank)
+
+
 def _headlines(result: AnalysisResult) -> list[Headline]:
-    """Those of the method with the smallest expected error, which the data had no part in."""
-
-    def expected(name: str) -> float:
-        error = result.methods[name].ensemble.summary.expected_error
-        return error.value if error else float("inf")
-
-    name = min(result.methods, key=expected)
+    name = _leader(result)
     summary, measured = result.methods[name].ensemble.summary, result.methods[name].measurement
     headlines = []
     if measured:
@@ -127,7 +135,11 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
     panels = [
         partial(
             plot_comparison,
-            replace(each, observable=result.labels.get(each.observable, each.observable)),
+            replace(
+                each,
+                observable=result.labels.get(each.observable, each.observable),
+                data_label="data" if measured.pseudo_truth is None else "pseudo-data",
+            ),
         )
         for each in comparisons
     ]
