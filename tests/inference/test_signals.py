@@ -124,7 +124,7 @@ def exact_limit(observed, background):
 
 @pytest.mark.parametrize(("observed", "background"), [(0, 1.2), (6, 4.4), (1, 0.0)])
 def test_toy_limits_of_a_count_are_the_exact_ones(observed, background):
-    found = topstat.upper_limit(count(observed, background), toys=8000)
+    found = topstat.upper_limit(count(observed, background), toys=16_000)
     counts = [observed, *stats.poisson.ppf(SHARES, background + 1e-9)]
     exact = np.array([exact_limit(n, background) for n in counts])
     errors = np.array([found.observed_error, *found.expected_errors])

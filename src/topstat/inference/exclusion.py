@@ -161,9 +161,16 @@ class Exclusion:
         )
         divisor = np.where(clb > 0, clb, math.nan)
         ratios = clsb / divisor
+        errors = np.hypot(clsb_error, ratios * clb_error) / divisor
+        # With few events a band's quantile can jump to the next count, which dwarfs that error.
+        reach = 2 * np.sqrt(BAND_SHARES * (1 - BAND_SHARES) / len(background.values))
+        for shares in (1 - BAND_SHARES - reach, 1 - BAND_SHARES + reach):
+            others = background.quantiles(np.clip(shares, 0, 1))
+            moved = [both.p_value(x).value / background.p_value(x).value for x in others]
+            errors[1:] = np.fmax(errors[1:], np.abs(moved - ratios[1:]) / 2)
         return CLs(
             poi=self.poi,
-            **banded(ratios, np.hypot(clsb_error, ratios * clb_error) / divisor),
+            **banded(ratios, errors),
             toys=count_toys(self._plan, both, background),
             signal=strength,
             statistic=q,

@@ -139,8 +139,10 @@ class _Inversion:
             (v for v in self._p_values if (v - self._best) * (reach - self._best) >= 0),
             reverse=reach < self._best,
         )
-        noise = (self._crossing(tested, 1) - self._crossing(tested, -1)) / 2
-        return (inside + outside) / 2, math.hypot(noise, (outside - inside) / math.sqrt(12))
+        # Two errors, halved: a tooth of the saw that was only just rejected then counts too.
+        end = (inside + outside) / 2
+        noise = max(abs(self._crossing(tested, errors) - end) for errors in (-2, 2)) / 2
+        return end, math.hypot(noise, (outside - inside) / math.sqrt(12))
 
     def _outwards(self, reach: float, bound: float) -> list[float]:
         """Even steps from the best fit, to the bound or to a clear rejection past `reach`."""
