@@ -1,6 +1,6 @@
 """Eight numbers that kernels treat as one, so that short loops use the vector units.
 
-A channel has a handful of bins, too few for the compiler to vectorise a loop over them.
+A channel's bins or a grid's nodes are too few for the compiler to vectorise a loop over them.
 `Lanes` supports + − × ÷ with itself and with numbers. LLVM maps it to whatever registers the
 processor has. Only kernels can call these functions, and no index is checked.
 """
@@ -25,7 +25,7 @@ Lanes: TypeAlias = Any
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
 _BITS = ir.VectorType(ir.IntType(64), WIDTH)
 _LANE_NUMBERS = ir.VectorType(ir.IntType(32), WIDTH)
-_CACHE_LINE = 64
+_ALIGNMENT = 128
 
 
 def groups(count: int) -> int:
@@ -33,11 +33,11 @@ def groups(count: int) -> int:
     return -(-count // WIDTH)
 
 
-def zeros(*shape: int) -> Floats:
-    """An array that starts on a cache line, so that no load straddles two."""
+def zeros(*shape: int, dtype: Any = np.float64) -> Floats:
+    """An array that starts on a pair of cache lines, so that no load straddles two."""
     size = math.prod(shape)
-    memory = np.zeros(size + WIDTH)
-    skip = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    memory = np.zeros(size + _ALIGNMENT // 4, dtype)
+    skip = -memory.__array_interface__["data"][0] % _ALIGNMENT // memory.itemsize
     return memory[skip : skip + size].reshape(shape)
 
 
@@ -113,6 +113,20 @@ def load(_: Any, array: Any, index: Any) -> Any:
         return builder.load(_address(context, builder, signature, arguments), align=8, typ=_VECTOR)
 
     return (_lanes(array, index), generate) if _holds_lanes(array) else None
+
+
+@instruction
+def load_single(_: Any, array: Any, index: Any) -> Any:
+    """As `load`, from an array of single precision."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        singles = ir.VectorType(ir.FloatType(), WIDTH)
+        address = _address(context, builder, signature, arguments)
+        narrow = builder.load(builder.bitcast(address, singles.as_pointer()), align=4, typ=singles)
+        return builder.fpext(narrow, _VECTOR)
+
+    fits = array.dtype == types.float32 and array.layout == "C"
+    return (_lanes(array, index), generate) if fits else None
 
 
 @instruction

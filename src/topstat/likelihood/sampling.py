@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Bools, Floats, Ints
 from topstat.compiled import entry_point, inlined
 from topstat.likelihood.base import Draws
 
@@ -27,13 +27,14 @@ class Urn:
 
 
 class _Tables(NamedTuple):
-    """Walker's alias tables of all urns, end to end."""
+    """Walker's alias tables of all urns, end to end. An `even` urn has no need of its own."""
 
     first_slot: Ints
     threshold: Ints
     alias: Ints
     row: Ints
     keep: Floats
+    even: Bools
     thinned: bool
 
 
@@ -49,7 +50,9 @@ class Sampler:
             _build_alias(envelope / envelope.mean(), threshold[begin:end], alias[begin:end])
         keep = np.concatenate([urn.weights for urn in urns]) / np.concatenate(envelopes)
         row = np.concatenate([urn.rows for urn in urns]).astype(np.int32)
-        self._tables = _Tables(first_slot, threshold, alias, row, keep, bool(np.any(keep < 1)))
+        even = np.array([np.ptp(envelope) == 0 for envelope in envelopes])
+        thinned = bool(np.any(keep < 1))
+        self._tables = _Tables(first_slot, threshold, alias, row, keep, even, thinned)
 
     def draw(self, counts: Ints, seeds: Ints) -> Draws:
         """`counts[k, u]` rows from urn u for dataset k, each urn's from its own seed."""
@@ -104,16 +107,18 @@ def _draw(tables: _Tables, counts: Ints, seeds: Ints, rows: Ints) -> None:
         for urn in range(counts.shape[1]):
             first = np.uint64(tables.first_slot[urn])
             size = np.uint64(tables.first_slot[urn + 1]) - first
-            state = seeds[toy, urn]
+            state, even = seeds[toy, urn], tables.even[urn]
             end = filled + np.uint64(counts[toy, urn])
             while filled < end:
                 state += np.uint64(0x9E3779B97F4A7C15)
                 bits = _scramble(state)
                 own = ((bits >> half) * size) >> half
-                other = np.uint64(tables.alias[first + own])
-                # Arithmetic, since a branch here would be mispredicted half the time.
-                stays = np.uint64((bits & low_half) < tables.threshold[first + own])
-                slot = first + other + stays * (own - other)
+                slot = first + own
+                if not even:
+                    other = np.uint64(tables.alias[slot])
+                    # Arithmetic, since a branch here would be mispredicted half the time.
+                    stays = np.uint64((bits & low_half) < tables.threshold[slot])
+                    slot = first + other + stays * (own - other)
                 rows[filled] = tables.row[slot]
                 if tables.thinned:
                     filled += np.uint64((_scramble(bits) >> half) < tables.keep[slot] * _WORD)

@@ -13,7 +13,10 @@ from topstat.arrays import Bools, Floats
 from topstat.compiled import inlined, kernel
 from topstat.likelihood import hooks
 from topstat.likelihood.binned import matrices, rows
-from topstat.likelihood.binned.lanes import (
+from topstat.likelihood.binned.matrices import add_products
+from topstat.likelihood.binned.rates import layer_rate, layer_values, span
+from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import (
     WIDTH,
     Lanes,
     add,
@@ -24,9 +27,6 @@ from topstat.likelihood.binned.lanes import (
     total,
     where_less,
 )
-from topstat.likelihood.binned.matrices import add_products
-from topstat.likelihood.binned.rates import layer_rate, layer_values, span
-from topstat.likelihood.binned.state import BinnedKernel
 
 # A pivot that has lost this much of its diagonal entry is rounding noise.
 _PIVOT_NOISE = 1e-13

@@ -13,7 +13,7 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.compiled import inlined
 from topstat.errors import unknown_name
-from topstat.likelihood.binned.lanes import Lanes, where_less
+from topstat.likelihood.lanes import Lanes, where_less
 
 HistosysCode: TypeAlias = Literal["code0", "code2", "code4p"]
 NormsysCode: TypeAlias = Literal["code1", "code4"]

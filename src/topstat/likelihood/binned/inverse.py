@@ -4,7 +4,9 @@ from topstat.arrays import Floats
 from topstat.compiled import inlined
 from topstat.likelihood import hooks
 from topstat.likelihood.binned import matrices
-from topstat.likelihood.binned.lanes import (
+from topstat.likelihood.binned.rates import span
+from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import (
     WIDTH,
     Lanes,
     add,
@@ -15,8 +17,6 @@ from topstat.likelihood.binned.lanes import (
     store,
     total,
 )
-from topstat.likelihood.binned.rates import span
-from topstat.likelihood.binned.state import BinnedKernel
 
 
 @hooks.implements(hooks.solve, BinnedKernel)

@@ -17,7 +17,7 @@ import numpy as np
 from topstat.arrays import Bools, Floats, Ints
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.interpolation import DEGREE, normsys_polynomial
-from topstat.likelihood.binned.lanes import WIDTH, groups, zeros
+from topstat.likelihood.lanes import WIDTH, groups, zeros
 
 ODD, EVEN = 0, 1
 FIRST_POWER = 2

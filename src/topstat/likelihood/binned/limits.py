@@ -4,9 +4,9 @@ import numpy as np
 
 from topstat.arrays import Bools, Floats
 from topstat.likelihood.binned.configuration import Configuration
-from topstat.likelihood.binned.lanes import WIDTH, zeros
 from topstat.likelihood.binned.layout import Layout, Template
 from topstat.likelihood.binned.state import Limits
+from topstat.likelihood.lanes import WIDTH, zeros
 from topstat.likelihood.parameters import Parameters
 
 # Shifts below this many events are rounding errors, and get no steeper a wall.

@@ -6,7 +6,7 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel
-from topstat.likelihood.binned.lanes import (
+from topstat.likelihood.lanes import (
     WIDTH,
     Lanes,
     add,

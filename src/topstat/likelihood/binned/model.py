@@ -14,12 +14,12 @@ from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
 from topstat.likelihood.binned.interpolation import Interpolation
-from topstat.likelihood.binned.lanes import WIDTH
 from topstat.likelihood.binned.layout import lay_out
 from topstat.likelihood.binned.limits import can_rise, limits_of
 from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
+from topstat.likelihood.lanes import WIDTH
 from topstat.plotting.comparison import Comparison
 
 if TYPE_CHECKING:

@@ -8,7 +8,9 @@ import math
 from topstat.arrays import Floats, Ints
 from topstat.compiled import inlined
 from topstat.likelihood.binned.interpolation import extended_square, rounded_modulus
-from topstat.likelihood.binned.lanes import (
+from topstat.likelihood.binned.layout import EVEN, FIRST_POWER, ODD
+from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import (
     WIDTH,
     Lanes,
     head,
@@ -20,8 +22,6 @@ from topstat.likelihood.binned.lanes import (
     total,
     where_less,
 )
-from topstat.likelihood.binned.layout import EVEN, FIRST_POWER, ODD
-from topstat.likelihood.binned.state import BinnedKernel
 
 # Derivatives divide by factors, so this stands in for a factor of zero.
 _TINY_FACTOR = 1e-50

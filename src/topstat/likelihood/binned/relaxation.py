@@ -7,9 +7,9 @@ and centre c, and from τ (1 − c/γ) + b (1 − n/ν) = 0 under a Poisson cons
 """
 
 from topstat.compiled import inlined
-from topstat.likelihood.binned.lanes import Lanes, head, load, sqrt, store, where_less
 from topstat.likelihood.binned.rates import FEW_EVENTS, layer_rate, layer_values, span
 from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import Lanes, head, load, sqrt, store, where_less
 
 
 @inlined

@@ -13,9 +13,9 @@ from topstat.arrays import Bools, Floats
 from topstat.compiled import inlined, kernel, stay_separate
 from topstat.likelihood import hooks
 from topstat.likelihood.binned.interpolation import rounded_modulus
-from topstat.likelihood.binned.lanes import WIDTH, add, load, spread, store, total, where_less
 from topstat.likelihood.binned.layout import EVEN
 from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import WIDTH, add, load, spread, store, total, where_less
 
 _LANDINGS = (0.3, 0.6, 1.0, 1.6)
 _SHORTEST_JUMP = 0.4

@@ -2,11 +2,11 @@
 
 from topstat.arrays import Floats
 from topstat.compiled import inlined
-from topstat.likelihood.binned.lanes import WIDTH, add, load, number, put, store, total
 from topstat.likelihood.binned.layout import EVEN
 from topstat.likelihood.binned.matrices import add_products, add_tile
 from topstat.likelihood.binned.rates import shift_slope, span
 from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import WIDTH, add, load, number, put, store, total
 
 
 @inlined

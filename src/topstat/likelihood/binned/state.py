@@ -10,9 +10,9 @@ import numpy as np
 from topstat.arrays import Bools, Floats, Ints
 from topstat.likelihood.binned.configuration import Configuration, Constraints
 from topstat.likelihood.binned.interpolation import Interpolation
-from topstat.likelihood.binned.lanes import WIDTH, groups, zeros
 from topstat.likelihood.binned.layout import Blocks, Layout, Parts, Samples
 from topstat.likelihood.binned.matrices import Factor, new_factor
+from topstat.likelihood.lanes import WIDTH, groups, zeros
 
 _MOST_RIVALS = 6
 

@@ -14,18 +14,6 @@ import math
 from topstat.arrays import Floats
 from topstat.compiled import entry_point, inlined, kernel
 from topstat.likelihood import hooks
-from topstat.likelihood.binned.lanes import (
-    WIDTH,
-    Lanes,
-    add,
-    head,
-    load,
-    log,
-    spread,
-    store,
-    total,
-    where_less,
-)
 from topstat.likelihood.binned.rates import (
     FEW_EVENTS,
     ZERO_RATE,
@@ -38,6 +26,18 @@ from topstat.likelihood.binned.rates import (
 )
 from topstat.likelihood.binned.relaxation import relax_block
 from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.lanes import (
+    WIDTH,
+    Lanes,
+    add,
+    head,
+    load,
+    log,
+    spread,
+    store,
+    total,
+    where_less,
+)
 
 _FLOOR = 1e-7
 _STIFFNESS = 1e9

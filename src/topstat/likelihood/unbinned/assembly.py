@@ -11,7 +11,7 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws
-from topstat.likelihood.binned.lanes import zeros
+from topstat.likelihood.lanes import WIDTH, groups, zeros
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned import kernel, layout, scan  # noqa: F401 (they register hooks)
 from topstat.likelihood.unbinned.subsample import SIGNAL, Amount, Subsample
@@ -75,7 +75,7 @@ class Assembly:
             end=np.zeros(subsamples, dtype=np.int64),
             total_weight=np.zeros(subsamples),
             centres=np.zeros(size),
-            columns=np.zeros((self.columns, longest), dtype=np.float32),
+            columns=zeros(self.columns, _padded(longest), dtype=np.float32),
             copied=np.zeros(self.columns, dtype=np.bool_),
         )
         scratch = layout.Scratch(
@@ -157,4 +157,5 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
 
 
 def _padded(size: int) -> int:
-    return -(-size // layout.PADDING) * layout.PADDING
+    """Rows end on a whole vector, so that the scan may read past their last node."""
+    return WIDTH * groups(size)

@@ -6,8 +6,6 @@ from topstat.arrays import Bools, Floats, Ints
 
 # Events are summed in chunks that stay in the first-level cache.
 CHUNK = 256
-# Table rows are padded to a multiple of this, so that loops over them end on a whole vector.
-PADDING = 8
 
 
 class Grid(NamedTuple):

@@ -11,6 +11,7 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.lanes import zeros
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assemble
 from topstat.likelihood.unbinned.density import Axis, Density
@@ -149,7 +150,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def encode(self, events: Events) -> Curves:
         subsample = self.subsample_of(events)
-        table = np.zeros((len(events) + len(self.subsamples), self._assembly.columns), np.float32)
+        table = zeros(len(events) + len(self.subsamples), self._assembly.columns, dtype=np.float32)
         log_scale = np.zeros(len(events))
         for index, part in enumerate(self.subsamples):
             integrals = part.integrals()

@@ -11,19 +11,17 @@ import numpy as np
 from topstat.arrays import Bools, Floats, Ints
 from topstat.compiled import inlined
 from topstat.likelihood import hooks
+from topstat.likelihood.lanes import WIDTH, add, load, load_single, store, where_less
 from topstat.likelihood.unbinned.kernel import signal_share
 from topstat.likelihood.unbinned.layout import CHUNK, Grid, UnbinnedKernel
 
 # A dip this far above the deepest, in −2 ln L, could still win once it is fitted properly.
 _RIVAL_DEPTH = 4.0
 _MOST_STARTS = 4
-# Rates lie between about 1e-12 and 1, so eight cannot take a product from 1e-150 to zero.
-_RUN = 8
+# Rates lie between about 1e-12 and 1, so twelve cannot take a product from 1e-150 to zero.
+_RUN = 12
 _BOOST = 1e150
 _LOG_BOOST = math.log(_BOOST)
-
-# An event's table row, and the slope and offset that turn its entries into rates.
-_Event = tuple[Floats, float, float]
 
 
 @hooks.implements(hooks.propose_start, UnbinnedKernel)
@@ -94,10 +92,7 @@ def _scan_subsample(model: UnbinnedKernel, subsample: int, x: Floats) -> None:
             for i in range(count):
                 _add_logs(model, chunk + i, share / norm, background[i], current.weights[chunk + i])
         else:
-            for run in range(0, count, _RUN):
-                _multiply(
-                    model, current.rows[chunk + run : chunk + count], share / norm, background[run:]
-                )
+            _multiply(model, current.rows[chunk : chunk + count], share / norm, background)
     if terms.extended[subsample]:
         integrals = model.batch.table[current.rows[end]]
         for node in range(model.grid.width):
@@ -117,27 +112,16 @@ def _add_logs(
 
 @inlined
 def _multiply(model: UnbinnedKernel, rows: Ints, signal: float, background: Floats) -> None:
-    """Multiply every node's product by the rates of the first eight rows."""
-    scan, product, table = model.scratch.scan, model.scratch.product, model.batch.table
-
-    def event(i: int) -> _Event:
-        if i < len(rows):
-            return table[np.uint64(rows[i])], signal, background[i]
-        return table[np.uint64(rows[0])], 0.0, 1.0
-
-    a, b, c, d = event(0), event(1), event(2), event(3)
-    e, f, g, h = event(4), event(5), event(6), event(7)
-    for node in range(len(product)):
-        value = product[node] * _rates(a, b, c, d, node) * _rates(e, f, g, h, node)
-        small = value < 1.0 / _BOOST
-        product[node] = value * _BOOST if small else value
-        scan[node] += 2.0 * _LOG_BOOST if small else 0.0
-
-
-@inlined
-def _rates(a: _Event, b: _Event, c: _Event, d: _Event, node: int) -> float:
-    first = (a[1] * a[0][node] + a[2]) * (b[1] * b[0][node] + b[2])
-    return first * (c[1] * c[0][node] + c[2]) * (d[1] * d[0][node] + d[2])
+    """Multiply every node's product by these rows' rates, boosting those that grow small."""
+    table, scratch = model.batch.table, model.scratch
+    for run in range(0, len(rows), _RUN):
+        last = min(run + _RUN, len(rows))
+        for node in range(0, len(scratch.product), WIDTH):
+            product = load(scratch.product, node)
+            for i in range(np.uint64(run), np.uint64(last)):
+                product *= signal * load_single(table, (rows[i], node)) + background[i]
+            store(scratch.product, node, product * where_less(product, 1 / _BOOST, _BOOST, 1.0))
+            add(scratch.scan, node, where_less(product, 1 / _BOOST, 2.0 * _LOG_BOOST, 0.0))
 
 
 @inlined
