@@ -1,6 +1,7 @@
 """Naming what a result owes to the noise of the simulation."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from topstat.analysis.study import Trained
 from topstat.ensembles.shifts import Shift
@@ -9,12 +10,20 @@ from topstat.plotting.tables import MISSING, Table
 _CLEAR = 3.0
 _CONSTRAINED = 0.9
 _MOSTLY = 0.5
-# An error that is too small by half of this share is worth a warning.
+# Noise that makes this share of the information is worth a warning.
 _NOISY = 0.1
 
 
-def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> tuple[list[Table], str]:
-    """A table of the variations that are noise, and a warning if the POI's error rests on it."""
+class NoiseFindings(NamedTuple):
+    """The variations that are noise, its `share` of the information on the POI, and a warning."""
+
+    tables: list[Table]
+    share: float
+    warning: str
+
+
+def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> NoiseFindings:
+    """Find what rests on the templates' simulation noise."""
     shares = trained.template_noise.shares() if trained.template_noise else {}
     rows = []
     for name, noise in trained.noises.items():
@@ -29,7 +38,7 @@ def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> tuple[list[
     if poi in shares:
         note = f"Template noise makes about {shares[poi].share:.0%} of the information on {poi}."
         if shares[poi].share > _NOISY:
-            warning = f"{note} Its error is too small: smooth the templates, or simulate more."
+            warning = f"{note} The interval is widened for it: smooth, or simulate more."
     if rows:
         note = (
             "Constraints on these, or their shifts, come from the finite simulation. "
@@ -38,4 +47,5 @@ def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> tuple[list[
     headings = ["variation", "χ² of its shape", "from noise alone", "p", "error after the fit"]
     title = "Variations that are noise" + ": none" * (not rows)
     tested = shares or any(noise.expected for noise in trained.noises.values())
-    return [Table(title, headings if rows else [], rows, note)] if tested else [], warning
+    tables = [Table(title, headings if rows else [], rows, note)] if tested else []
+    return NoiseFindings(tables, shares[poi].share if poi in shares else 0.0, warning)

@@ -143,7 +143,7 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
     save_with_report(result, folder)
     for file, content in trained.files.items():
         preparer.recipe().save_with(content, folder / file)
-    noise, noise_warning = noise_findings(trained, result.summary.systematics or {})
+    noise, noise_share, noise_warning = noise_findings(trained, result.summary.systematics or {})
     measurement = None
     if trained.dataset is not None and analysis.data is not None:
         measurement = Measurement.of(
@@ -152,6 +152,7 @@ def _test_and_fit(preparer: Preparer, name: str, trained: Trained, folder: Path)
             analysis.data.pseudo,
             calibrate=trained.calibrate,
             profiled=isinstance(model, BinnedModel),
+            noise_share=noise_share,
         )
         warning = " ".join(filter(None, [measurement.warning, trained.warning, noise_warning]))
         measurement = replace(measurement, warning=warning)

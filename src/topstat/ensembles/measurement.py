@@ -38,12 +38,16 @@ class Measurement:
         *,
         calibrate: bool = True,
         profiled: bool = False,
+        noise_share: float = 0.0,
     ) -> "Measurement":
-        """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those."""
+        """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those.
+
+        Nor can they see the templates' noise, so its share of the information is taken out.
+        """
         fitted, line = fit[summary.poi], summary.calibration if calibrate else None
         ends = fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
-        width = summary.pull_width.value if calibrate else 1.0
+        width = summary.pull_width.value if calibrate else max(1 - noise_share, 0.01) ** -0.5
         # A bound narrows the pulls, which must not narrow the interval.
         bounded = calibrate and all(point.is_bounded for point in summary.points)
         width = 1.0 if math.isnan(width) else max(width, 1.0) if bounded else width
