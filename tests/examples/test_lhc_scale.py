@@ -53,7 +53,11 @@ def test_each_systematic_counts_once(folder, result):
     summary, names = result.ensemble.summary, result.model.parameters.names
     assert not set(summary.systematics) & set(names)
     assert {"wjets_rate_one_tag", "wjets_shape_rate", "wjets_shape_shape"} <= set(names)
-    whole = result.measurement.fit["mtop"].error ** 2 + summary.systematic_total.value**2
+    # The quoted interval is the fit's, widened for the little that the templates' noise adds.
+    measured = result.measurement
+    quoted = (measured.upper - measured.lower) / 2
+    assert 1 < quoted / measured.fit["mtop"].error < 1.05
+    whole = quoted**2 + summary.systematic_total.value**2
     parts = budget["statistical"] ** 2 + sum(g["total"] ** 2 for g in budget["groups"].values())
     assert parts == pytest.approx(whole, rel=0.01)
     assert budget["total"] ** 2 == pytest.approx(parts)
