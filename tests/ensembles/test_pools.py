@@ -192,6 +192,7 @@ def test_bounds_neither_narrow_the_mean_pull_nor_cut_a_shift_unremarked():
     summary = topstat.ensemble(SIGNAL_ONLY, sources, systematics=systematics).summary
     assert summary.points[0].pull_width.value < 0.7
     assert summary.pull_width.value == pytest.approx(1, abs=0.05)
+    assert summary.calibration.degrees_of_freedom == 0
     assert summary.systematics["huge"].at_bound
     assert "cuts these short: huge" in repr(summary)
 

@@ -62,6 +62,8 @@ app.command()(simulate)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input ends with one message and exit status 2."""
+    # Tables hold ± and −, which a redirected stream's own encoding may lack.
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         app(arguments, prog_name="topstat")
     except InputError as error:

@@ -74,7 +74,11 @@ def ensemble(
     points = _labelled([summarise(result) for result in results], results)
     influences = [result.influence for result in results]
     central = _nearest(points, wanted)
-    line = line or fit_line(points, [each.centre for each in influences], points[central].truth)
+    clear = [i for i, point in enumerate(points) if point.at_bound <= _CUTS_A_MEDIAN * toys]
+    on_line = clear if len(clear) > 1 else range(len(points))
+    line = line or fit_line(
+        [points[i] for i in on_line], [influences[i].centre for i in on_line], points[central].truth
+    )
     checks = run_checks(points, influences, line, tolerances or Tolerances())
     width = Estimate(fitted[nearest].error, 0.0) if fitted else points[central].width
 
