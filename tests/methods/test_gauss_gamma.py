@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
+import topstat
 from topstat import Events, GaussGamma, InputError
 
 LIMITS = (80.0, 380.0)
@@ -95,3 +96,9 @@ def test_a_background_has_one_shape():
 def test_bad_input_is_named(options, message):
     with pytest.raises(InputError, match=message):
         GaussGamma.fit(sample(4, 100), "x", **{"limits": LIMITS, "parameter": "mass", **options})
+
+
+def test_bookkeeping_columns_are_refused():
+    events = topstat.Events({"event_id": np.arange(100)})
+    with pytest.raises(topstat.InputError, match="not measured"):
+        topstat.GaussGamma.fit(events, "event_id", (0, 100))

@@ -137,6 +137,11 @@ class Filler:
         tasks = {Key(job.sample, value): None} if job.nominal else {}
         for key, variation in {**tasks, **job.variations}.items():
             with located(_place(key)):
+                if variation and analysis.systematics[str(key.systematic)].renormalise:
+                    raise InputError(
+                        "renormalise needs the sum of weights before any cut, which ready-made "
+                        'histograms lack; scale them first, or keep part = "shape"'
+                    )
                 found = read_channels(
                     analysis, source, job.spec, (job.sample, value), variation, self.binnings
                 )

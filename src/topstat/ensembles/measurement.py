@@ -64,6 +64,8 @@ class Measurement:
             warning = "Too few test points or toys give no calibration." * calibrate
         elif not min(truths) <= value <= max(truths):
             warning = "The value is outside the tested points, so its calibration is extrapolated."
+        if cut := [name for name, shift in (summary.systematics or {}).items() if shift.at_bound]:
+            warning += f" A bound cuts {', '.join(cut)} short: the systematic is a lower limit."
         return cls(
             fit=fit,
             pseudo_truth=pseudo_truth,
@@ -72,7 +74,7 @@ class Measurement:
             upper=value + (upper - value) * width,
             calibration=line.error_at(value) / abs(line.slope.value) if line else None,
             systematic=summary.systematic_total.value if summary.systematic_total else None,
-            warning=warning,
+            warning=warning.strip(),
             profiled=profiled,
         )
 

@@ -164,7 +164,9 @@ class MethodComparison(ShownAsTables):
         rows = [[key, *(cells.get(key, MISSING) for cells in columns)] for key in columns[-1]]
         note = (
             "The weights minimise the statistical error at the other test points. They can be "
-            "negative where methods are strongly correlated. A result has the expected error."
+            "negative where methods are strongly correlated, and with small pools so noisy that "
+            "one member does better. A result has the expected error. Only shifts that every "
+            "member has are combined, and not the templates' statistics."
         )
         return Table("Best linear combinations", ["", *self.combinations], rows, note)
 

@@ -77,3 +77,9 @@ def _value(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
     return json.dumps(value, ensure_ascii=False)
+
+
+def same_process(first: str, second: str) -> bool:
+    """Whether two names seem to be versions of one sample, which must not be added together."""
+    extends = f"{first}_".startswith(f"{second}_") or f"{second}_".startswith(f"{first}_")
+    return extends or bool(series_in([first, second])[1])

@@ -4,7 +4,14 @@ from collections.abc import Collection, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from topstat.analysis.starter.draft import Draft, likeliest_signal, middle, series_in, sides_of
+from topstat.analysis.starter.draft import (
+    Draft,
+    likeliest_signal,
+    middle,
+    same_process,
+    series_in,
+    sides_of,
+)
 from topstat.errors import InputError
 from topstat.inspection.histograms import is_data
 from topstat.templates.files import open_histograms
@@ -43,6 +50,8 @@ def describe_histograms(files: Mapping[str, tuple[Path, str, str]], draft: Draft
         ((_, shown, _),) = files.values()
         folder = PurePosixPath(nominal[0]).parent
         paths = [path for path in map(PurePosixPath, nominal) if path.parent == folder]
+        if others := sorted({str(PurePosixPath(n).parent) for n in nominal} - {str(folder)}):
+            draft.comment("samples", f"Only one folder is used. Left out: {', '.join(others)}.")
         inputs = {path.name: {"files": shown, "histogram": str(path)} for path in paths}
         stored = {path.name: (str(path), first) for path in paths}
     samples = _describe_samples(inputs, draft, one_file=len(files) == 1)
@@ -55,8 +64,10 @@ def _describe_samples(
     inputs: dict[str, dict[str, Any]], draft: Draft, *, one_file: bool
 ) -> dict[str, str]:
     """Gives each sample's entry of `inputs`: the signal's at the reference."""
-    data = next(filter(is_data, inputs), None)
-    stems = [stem for stem in inputs if stem != data]
+    data = list(filter(is_data, inputs))
+    stems = [stem for stem in inputs if stem not in data]
+    if one_file and len(data) > 1:
+        raise InputError(f"{', '.join(data)} all seem to be data; add them into one histogram")
     if not stems:
         raise InputError("only data were given; add the simulation")
     name, series = ("", {}) if one_file else series_in(stems)
@@ -72,11 +83,15 @@ def _describe_samples(
         draft.set("parameter", "name", "mu")
         draft.set("parameter", "strength", True)
     draft.comment("samples", "Histograms hold expected events; scale = ... multiplies a sample.")
-    for each, stem in names.items():
-        role = "signal" if not series and each == likeliest_signal(names) else "background"
-        draft.set("samples", each, {"role": role, **inputs[stem]})
-    for key, value in inputs[data].items() if data else ():
-        draft.set("data", key, value)
+    signal = name if series else likeliest_signal(names)
+    for each, stem in list(names.items()):
+        role = "signal" if not series and each == signal else "background"
+        twin = role == "background" and same_process(each, signal)
+        draft.set("samples", each, {"role": role, **inputs[stem]}, suggested=twin)
+        if twin:
+            del names[each]
+    for key, value in inputs[data[0]].items() if data else ():
+        draft.set("data", key, [inputs[stem][key] for stem in data] if data[1:] else value)
     return names | ({name: series[middle(series)]} if series else {})
 
 

@@ -8,7 +8,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from topstat.analysis.starter.draft import Draft, likeliest_signal, middle, series_in, sides_of
+from topstat.analysis.starter.draft import (
+    Draft,
+    likeliest_signal,
+    middle,
+    same_process,
+    series_in,
+    sides_of,
+)
 from topstat.errors import InputError
 from topstat.events.formats import open_events
 from topstat.events.layouts import recognise
@@ -20,6 +27,8 @@ _MASS_LIKE = re.compile(r"mass|^m(?!et|u)|_m$", re.IGNORECASE)
 _FAMILIES = {"pdf": "replicas", "scale": "envelope"}
 _MOST_GENERATED_VALUES = 30
 _MOST_SUGGESTIONS = 12
+# A base weight this near 1 is a scale factor, which its variations replace.
+_NEAR_ONE = 0.2
 
 
 @dataclass(frozen=True)
@@ -56,8 +65,10 @@ class Table:
 
 def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
     """Files that differ in a number are the signal's; those named like them, its variations."""
-    data = next(filter(is_data, tables), None) if len(tables) > 1 else None
-    simulated = {stem: table for stem, table in tables.items() if stem != data}
+    data = list(filter(is_data, tables)) if len(tables) > 1 else []
+    simulated = {stem: table for stem, table in tables.items() if stem not in data}
+    if not simulated:
+        raise InputError("only data were given; add the simulation")
     name, series = series_in(simulated)
     central = series[middle(series)] if series else likeliest_signal(simulated)
     signal, name = simulated[central], name or central
@@ -72,14 +83,17 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
     for stem, table in simulated.items():
         if stem != central and stem not in series.values():
             if stem.startswith(f"{name}_"):
-                others[stem.removeprefix(f"{name}_")] = {"up": {"files": table.shown}}
+                others[stem.removeprefix(f"{name}_")] = table.shown
             else:
-                samples[stem] = table
-                draft.set(
-                    "samples", stem, {"role": "background", "files": table.shown, **table.reading()}
-                )
+                entry = {"role": "background", "files": table.shown, **table.reading()}
+                draft.set("samples", stem, entry, suggested=same_process(stem, name))
+                samples |= {} if same_process(stem, name) else {stem: table}
+    varied = {key: {"up": {"files": shown}} for key, shown in others.items()}
+    for stem, sides in sides_of(others).items():
+        varied[stem] = {side: varied.pop(key)["up"] for side, key in sides.items()}
     if data:
-        draft.set("data", "files", tables[data].shown)
+        shown = [tables[stem].shown for stem in data]
+        draft.set("data", "files", shown if len(shown) > 1 else shown[0])
     if "event_id" not in signal.branches and not signal.layout:
         for branch in list(filter(is_identifier, signal.branches))[:1]:
             draft.comment("define", "Pairs the events of shifted trees with the nominal's.")
@@ -95,8 +109,8 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
         users = [n for n, table in samples.items() if reads <= {*table.branches, *table.trees}]
         entry |= {"samples": users} if len(users) < len(samples) else {}
         draft.set("systematics", key, entry, suggested=not clear)
-        others.pop(key, None)
-    for key, entry in others.items():
+        varied.pop(key, None)
+    for key, entry in varied.items():
         draft.set("systematics", key, entry)
 
 
@@ -113,7 +127,7 @@ def _survey(table: Table) -> tuple[dict[str, list[float]], dict[str, list[float]
             elif column.counts is None and len(values := column.values[np.isfinite(column.values)]):
                 distinct = np.unique(values)
                 few = len(distinct) <= min(_MOST_GENERATED_VALUES, len(values) / 20)
-                if few and len(distinct) > 1 and _MASS_LIKE.search(name):
+                if few and len(distinct) > 1 and distinct[0] > 0 and _MASS_LIKE.search(name):
                     generated[name] = [float(f"{value:.7g}") for value in distinct]
                 ends = [float(f"{end:.3g}") for end in np.quantile(values * 1.0, [0.005, 0.995])]
                 if not few and ends[0] < ends[1]:
@@ -132,6 +146,14 @@ def _describe_observables(signal: Table, ranges: Mapping[str, list[float]], draf
     ordered = sorted(ranges, key=lambda name: not _MASS_LIKE.search(name))
     for index, name in enumerate(ordered[:_MOST_SUGGESTIONS]):
         draft.set("observables", name, {"range": ranges[name]}, suggested=index > 0)
+
+
+def _replaces(table: Table, branch: str, base: str) -> bool:
+    """Whether a varied weight stands in place of `base`, and is not a factor near 1."""
+    with open_events(table.source) as file:
+        columns = [Column.read(file, name) for name in (branch, base)]
+    varied, nominal = (np.nanmedian(column.values) if column else 1.0 for column in columns)
+    return bool(abs(varied - nominal) <= abs(varied - 1) or abs(nominal - 1) < _NEAR_ONE)
 
 
 def _systematics(
@@ -154,7 +176,7 @@ def _systematics(
             variation = found.setdefault(key, {}).setdefault(side, {})
             if weighs:
                 ratio = f"where({base} != 0, {branch} / {base}, 1)"
-                variation["weight"] = ratio if base else branch
+                variation["weight"] = ratio if base and _replaces(signal, branch, base) else branch
             else:
                 variation.setdefault("replace", {})[base] = branch
     yield from ((key, entry, True, reads[key]) for key, entry in found.items())

@@ -16,6 +16,7 @@ from topstat.likelihood.unbinned.subsample import Subsample
 _MOST_CELLS, _MOST_ALONG_AXIS = 1000, 64
 _MOST_POINTS = 2**18
 _ORDER = 3
+_PIECES_OF_ONE_AXIS = 2048
 _CHUNK = 8192
 _WORST_INTEGRAL = 0.02
 
@@ -60,7 +61,9 @@ def _quantiles(edges: Floats, contents: Floats) -> Floats:
 def _integrals(subsample: Subsample, edges: Mapping[str, Floats]) -> Floats:
     shape = [len(axis) - 1 for axis in edges.values()]
     # Wide cells in the tails are cut into pieces, as far as the number of points allows.
-    pieces = int(np.clip(_MOST_POINTS ** (1 / len(shape)) / _ORDER - shape[0], 1, shape[0] // 2))
+    # One observable can afford enough of them to resolve a step or a narrow peak.
+    most = _PIECES_OF_ONE_AXIS if len(shape) == 1 else shape[0] // 2
+    pieces = int(np.clip(_MOST_POINTS ** (1 / len(shape)) / _ORDER - shape[0], 1, most))
     rules = [
         gauss_rule(axis, np.linspace(axis[0], axis[-1], pieces + 1), _ORDER)
         for axis in edges.values()

@@ -20,6 +20,7 @@ from topstat.methods.full_event.network import Network
 from topstat.methods.full_event.ratio import EventRatio, Reader
 from topstat.methods.full_event.training import train
 from topstat.methods.ratios import Ratio
+from topstat.methods.training import check_measured
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
 
@@ -84,6 +85,7 @@ class FullEvent(Method):
     def _reader(self, training: Simulation) -> Reader:
         if training.parameter in self.inputs:
             raise InputError(f"inputs: {training.parameter!r} is what is measured; leave it out")
+        check_measured([*self.inputs, *self.ranges(training)])
         low, high = generated_values(training)[[0, -1]].tolist()
         axis = Axis(training.parameter, low, high, self.nodes, training.reference)
         signal = training.subsamples[0].signal
