@@ -16,7 +16,6 @@ from topstat.likelihood.unbinned.subsample import Subsample
 _MOST_CELLS, _MOST_ALONG_AXIS = 1000, 64
 _MOST_POINTS = 2**18
 _ORDER = 3
-_PIECES_OF_ONE_AXIS = 2048
 _CHUNK = 8192
 _WORST_INTEGRAL = 0.02
 
@@ -42,7 +41,11 @@ class Cells:
         }
         table = _integrals(subsample, edges)
         totals, exact = table.reshape(-1, len(mix)).sum(axis=0), subsample.integrals()
-        if np.any(np.abs(totals - exact) > _WORST_INTEGRAL * exact):
+        # Not the spline coefficients beyond the grid's ends, which need not be densities.
+        checked = np.append(
+            subsample.inner_coefficients(), np.ones(len(subsample.backgrounds), bool)
+        )
+        if np.any((np.abs(totals - exact) > _WORST_INTEGRAL * exact)[checked]):
             raise InputError(
                 f"the densities do not integrate to 1 over {subsample.ranges}, so they cannot "
                 "be binned; normalise them, or narrow the ranges if they are sharply peaked"
@@ -61,9 +64,7 @@ def _quantiles(edges: Floats, contents: Floats) -> Floats:
 def _integrals(subsample: Subsample, edges: Mapping[str, Floats]) -> Floats:
     shape = [len(axis) - 1 for axis in edges.values()]
     # Wide cells in the tails are cut into pieces, as far as the number of points allows.
-    # One observable can afford enough of them to resolve a step or a narrow peak.
-    most = _PIECES_OF_ONE_AXIS if len(shape) == 1 else shape[0] // 2
-    pieces = int(np.clip(_MOST_POINTS ** (1 / len(shape)) / _ORDER - shape[0], 1, most))
+    pieces = int(np.clip(_MOST_POINTS ** (1 / len(shape)) / _ORDER - shape[0], 1, shape[0] // 2))
     rules = [
         gauss_rule(axis, np.linspace(axis[0], axis[-1], pieces + 1), _ORDER)
         for axis in edges.values()

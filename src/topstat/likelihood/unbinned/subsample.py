@@ -137,6 +137,11 @@ class Subsample:
         others = np.maximum(np.exp(backgrounds - scale[:, None]), splines.FLOOR)
         return np.hstack([scaled, others]), scale
 
+    def inner_coefficients(self) -> Bools:
+        """Which of a table row's spline coefficients belong to a node of the grid."""
+        nodes = np.ones([axis.size for axis in self.signal.axes], dtype=np.bool_)
+        return np.pad(nodes, 1).ravel(order="F")
+
     def integrals(self) -> Floats:
         """The table row of the densities' integrals."""
         signal = splines.coefficients(self.relative_acceptance()[None])[0]
