@@ -18,7 +18,7 @@ from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, describe, evaluate
 from topstat.events.formats import open_events
 from topstat.events.identity import split
-from topstat.events.table import Events
+from topstat.events.table import Events, same_value
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.parallel import map_blocks
@@ -226,7 +226,7 @@ class Filler:
             raise InputError(f"it has {len(values)} values of {parameter.name}; templates need few")
         for value in values:
             # The column may be single precision.
-            near = np.isclose(value, parameter.reference, rtol=1e-6, atol=0)
+            near = same_value(value, parameter.reference)
             part = events if len(values) == 1 else events.take(generated == value)
             yield parameter.reference if near else float(f"{value:.7g}"), part
 

@@ -203,8 +203,7 @@ class _Study:
 
 
 def _at_reference(signal: Events, simulation: Simulation) -> Events:
-    generated = signal.numbers(simulation.parameter)
-    return signal.take(np.isclose(generated, simulation.reference, rtol=1e-6, atol=0))
+    return signal.at(simulation.parameter, simulation.reference)
 
 
 def _reweighted(pool: Pool, fraction: float, shares: Sequence[float] = ()) -> Pool:

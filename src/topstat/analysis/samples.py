@@ -9,11 +9,11 @@ from topstat.analysis.preparation import Prepared, Preparer, reweigh
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
 from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
-from topstat.ensembles.pool import Component, Pool
+from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
 from topstat.errors import InputError, located
 from topstat.events.identity import split
-from topstat.events.table import Events
+from topstat.events.table import Events, same_value
 from topstat.likelihood.unbinned.subsample import ASSIGNED, Amount
 from topstat.methods.base import Needs, Simulation, SubsampleEvents
 
@@ -202,7 +202,7 @@ class Samples:
             failing = _in_subsample(events, count + index)
             size = part.expected * rejected_per_accepted(events, index, count)
             components.append(replace(part, events=failing, expected=size, rejected=True))
-        counts = analysis.ensemble.counts or ("poisson" if analysis.extended else "binomial")
+        counts = analysis.ensemble.counts or default_counts(extended=analysis.extended)
         return Pool(components, {analysis.parameter.name: value}, counts)
 
     def _expectation(self, index: int, name: str) -> Expectation:
@@ -241,12 +241,12 @@ class Samples:
         wanted = {"parameter.reference": [parameter.reference], "ensemble.points": chosen}
         for key, values in (wanted | {"data.pseudo": [] if pseudo is None else [pseudo]}).items():
             for value in values:
-                if not np.isclose(generated, value, rtol=1e-6, atol=0).any():
+                if not same_value(generated, value).any():
                     listed = ", ".join(f"{each:g}" for each in generated)
                     raise InputError(f"{key}: no sample has {value:g}; the choices are {listed}")
         return sorted(
             {
-                *(v for v in chosen if not np.isclose(v, parameter.reference, 1e-6, 0)),
+                *(v for v in chosen if not same_value(v, parameter.reference)),
                 parameter.reference,
             }
         )

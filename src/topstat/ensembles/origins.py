@@ -7,7 +7,7 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.ensembles.counts import ExpectedCounts
-from topstat.ensembles.pool import Component, Counts, Pool
+from topstat.ensembles.pool import Component, Counts, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError
@@ -61,16 +61,14 @@ def pools(
                 )
             ),
             truth,
-            counts or default_counts(model),
+            counts or _counts_for(model),
         )
         for truth, sample in samples
     ]
 
 
-def default_counts(model: Likelihood) -> Counts:
-    """Poisson counts, unless the likelihood takes no notice of the number of events."""
-    shapes_only = isinstance(model, Mixture) and not any(s.extended for s in model.subsamples)
-    return "binomial" if shapes_only else "poisson"
+def _counts_for(model: Mixture) -> Counts:
+    return default_counts(extended=any(part.extended for part in model.subsamples))
 
 
 def _components(
@@ -171,7 +169,7 @@ def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: F
         if part.subsample in names
     ]
     at = dict(zip(model.parameters.names, truth.tolist(), strict=True))
-    return Pool(components, at, default_counts(model)).supply(model)
+    return Pool(components, at, _counts_for(model)).supply(model)
 
 
 def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> list[Systematic]:

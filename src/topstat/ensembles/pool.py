@@ -21,6 +21,11 @@ Counts = Literal["poisson", "binomial", "fixed"]
 FEWEST_EFFECTIVE_EVENTS = 100
 
 
+def default_counts(*, extended: bool) -> Counts:
+    """Poisson counts, unless the likelihood takes no notice of the number of events."""
+    return "poisson" if extended else "binomial"
+
+
 @dataclass(frozen=True, eq=False)
 class Component:
     """One sample's events in one subsample, of which a toy expects `expected`.

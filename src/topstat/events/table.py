@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import awkward as ak
 import numpy as np
+from numpy.typing import ArrayLike
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError, unknown_name
@@ -69,8 +70,8 @@ class Events:
         return type(self)({name: column[rows] for name, column in self._columns.items()})
 
     def at(self, parameter: str, value: float) -> Self:
-        """The events generated at one value, of a column that may be single precision."""
-        return self.take(np.isclose(self.numbers(parameter), value, rtol=1e-6, atol=0))
+        """The events generated at one value."""
+        return self.take(same_value(self.numbers(parameter), value))
 
     def with_columns(self, columns: Mapping[str, Any]) -> Self:
         """This table with columns added or replaced."""
@@ -85,6 +86,11 @@ class Events:
         """The rows of all the tables, with the columns that they share."""
         shared = [name for name in tables[0].columns if all(name in table for table in tables)]
         return cls({name: np.concatenate([_packed(t[name]) for t in tables]) for name in shared})
+
+
+def same_value(generated: ArrayLike, value: float) -> Bools:
+    """Which generated values equal a typed one, though they may be single precision."""
+    return np.isclose(generated, value, rtol=1e-6, atol=0)
 
 
 def _packed(column: Any) -> Any:

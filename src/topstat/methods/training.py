@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from topstat.ensembles.pool import Component, Pool
+from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis
@@ -122,5 +122,5 @@ def pool_at(simulation: Simulation, value: float) -> Pool:
         if events := part.background:
             components.append(Component("background", events, part.events * fraction, 1, part.name))
     return Pool(
-        components, {simulation.parameter: value}, "poisson" if simulation.extended else "binomial"
+        components, {simulation.parameter: value}, default_counts(extended=simulation.extended)
     )

@@ -5,12 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.result import Ensemble
-from topstat.events.table import Events
+from topstat.events.table import Events, same_value
 from topstat.fitting.single import FitResult
 from topstat.methods.gluon.content import gluon_fraction, has_gluon
 from topstat.methods.gluon.fraction import FRACTION, OUTPUT
@@ -42,7 +40,7 @@ class Content:
             rank_observables(signal.take(kind), parameter, ["mrec"]).observables["mrec"].ratio
             for kind in (gluon, ~gluon)
         )
-        central = np.isclose(signal.numbers(parameter), reference, rtol=1e-6, atol=0)
+        central = same_value(signal.numbers(parameter), reference)
         signal, gluon = signal.take(central), gluon[central]
         share = gluon_fraction(signal)
         fraction = Estimate(share, (share * (1 - share) / effective_size(signal)) ** 0.5)
