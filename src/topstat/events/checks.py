@@ -1,28 +1,47 @@
 """Refusing events that cannot be what they claim to be."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from topstat.errors import InputError
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
 
+_PER_JET = ("jet_pt", "jet_eta", "jet_phi", "jet_mass")
+KINEMATICS = ("lepton_pt", "lepton_eta", "lepton_phi", "met", "met_phi", *_PER_JET)
+MOMENTA = ("lepton_pt", "met", "jet_pt")
 # No collider sample has a median pT outside this range, and a factor of 1,000 leaves it.
 _PLAUSIBLE_MEDIAN_PT = (1.0, 3000.0)
 
 
 def check_kinematics(events: Events) -> None:
     """Refuse missing columns, NaNs and momenta that are not in GeV."""
-    for name in ("lepton_eta", "lepton_phi", "met_phi"):
-        events.numbers(name)
-    momenta = {name: events.numbers(name) for name in ("lepton_pt", "met")}
-    for name in ("jet_pt", "jet_eta", "jet_phi", "jet_mass"):
-        jets = jet_column(events, name)
-        if not (finite := np.isfinite(jets.values)).all():
-            row = jets.rows[np.argmin(finite)]
-            raise InputError(f"column {name!r} is NaN or infinite, first in row {row}")
-        if name == "jet_pt":
-            momenta[name] = jets.values
-    for name, values in momenta.items():
+    check_finite(events, KINEMATICS)
+    check_units(events)
+
+
+def check_finite(events: Events, names: Iterable[str], *, first_row: int = 0) -> None:
+    """Refuse NaN and infinity. `first_row` is the table's place in its file."""
+    for name in names:
+        column = events[name]
+        jets = jet_column(events, name) if name in _PER_JET else None
+        values = column if jets is None else jets.values
+        if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+            raise InputError(f"column {name!r} must hold one number per event or jet")
+        if not (finite := np.isfinite(values)).all():
+            place = np.argwhere(~finite)[0, 0]
+            row = first_row + (place if jets is None else jets.rows[place])
+            raise InputError(
+                f"column {name!r} is NaN or infinite, first in row {row}; "
+                "fill in or remove such events"
+            )
+
+
+def check_units(events: Events) -> None:
+    """Refuse momenta that are not in GeV."""
+    for name in MOMENTA:
+        values = jet_column(events, name).values if name in _PER_JET else events.numbers(name)
         _check_unit(name, values[values > 0])
 
 

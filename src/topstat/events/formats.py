@@ -1,43 +1,64 @@
 """ROOT, Parquet and CSV files behind one interface."""
 
+import json
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
 import awkward as ak
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.jagged import Jagged
-from topstat.storage.files import AnyPath
+from topstat.storage.files import AnyPath, check_format
 
 _ROOT_SOURCE = re.compile(r"(?P<file>.*\.root(\.\d+)?)(:(?P<tree>.*))?", re.IGNORECASE)
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
+# The key of the JSON that topstat keeps in the metadata of the Parquet files that it writes.
+RECORD_KEY = b"topstat.record"
+_BUFFER_BYTES = 1 << 20
+
+
+# The named branches' values in each stretch of `size` rows, from row `start` to row `stop`.
+_Reader = Callable[[list[str], int, int, int], Iterator[Mapping[str, Any]]]
 
 
 @dataclass(frozen=True)
 class EventFile:
-    """An open table: its branches' names, its length, and a way to load one branch."""
+    """An open table: its branches' names, its length, and a way to read them."""
 
     branches: Sequence[str]
     length: int
-    _load: Callable[[str], Any]
+    _read: _Reader
 
     def load(self, name: str) -> Any:
-        """One branch, as a column of an event table. Empty cells become NaN."""
-        if name not in self.branches:
-            raise unknown_name("branch", name, self.branches)
-        with refusing_damage(f"branch {name!r}"):
-            array = self._load(name)
-            if isinstance(array, ak.Array) and isinstance(array.type.content, ak.types.RegularType):
-                return ak.to_numpy(array)
-            return array
+        """One whole branch, as a column of an event table."""
+        return next(self.chunks([name], range(0, self.length or 1, self.length or 1)))[name]
+
+    def chunks(self, names: Iterable[str], starts: range) -> Iterator[dict[str, Any]]:
+        """Branches as columns, in the chunk from each of `starts`. Empty cells become NaN."""
+        wanted, known = list(dict.fromkeys(names)), set(self.branches)
+        if missing := [name for name in wanted if name not in known]:
+            raise unknown_name("branch", missing[0], self.branches)
+        stop = min(starts[-1] + starts.step, self.length)
+        chunks = self._read(wanted, starts.start, stop, starts.step)
+        for start in starts:
+            with refusing_damage(f"branch {wanted[0]!r}" if len(wanted) == 1 else "it"):
+                chunk = next(chunks) if wanted else {}
+                columns = {name: _regular_as_numpy(chunk[name]) for name in wanted}
+                if any(len(each) != min(starts.step, stop - start) for each in columns.values()):
+                    raise EOFError("rows are missing")
+            yield columns
 
 
 def file_of(source: AnyPath) -> Path:
@@ -107,34 +128,115 @@ def _open_root(path: Path, name: str | None, stack: ExitStack) -> EventFile:
     if name and name.strip("/").partition(";")[0] not in trees:
         raise unknown_name("tree", name, trees)
     tree = directory[name or trees[0]]
-    branches = tree.keys(recursive=False)
-    return EventFile(branches, tree.num_entries, lambda branch: tree[branch].array())
+    return EventFile(tree.keys(recursive=False), tree.num_entries, partial(_read_tree, tree))
+
+
+def _read_tree(
+    tree: Any, names: list[str], start: int, stop: int, size: int
+) -> Iterator[Mapping[str, Any]]:
+    import uproot
+
+    if stop - start > size and isinstance(tree, uproot.TTree):
+        # Unlike separate reads, this unpacks a basket that spans several chunks only once.
+        wanted = {id(tree[name]) for name in names}
+        yield from tree.iterate(
+            filter_branch=lambda branch: id(branch) in wanted,
+            entry_start=start,
+            entry_stop=stop,
+            step_size=size,
+            how=dict,
+        )
+        return
+    for first in range(start, stop or 1, size):
+        last = min(first + size, stop)
+        yield {name: tree[name].array(entry_start=first, entry_stop=last) for name in names}
+
+
+def parquet_record(file: pyarrow.parquet.ParquetFile) -> dict[str, Any]:
+    """What topstat noted in a Parquet file that it wrote: nothing, in other files."""
+    if RECORD_KEY not in (metadata := file.metadata.metadata or {}):
+        return {}
+    record: dict[str, Any] = json.loads(metadata[RECORD_KEY])
+    check_format(record)
+    return record
+
+
+def open_parquet(path: AnyPath) -> pyarrow.parquet.ParquetFile:
+    """A local Parquet file, which is never loaded ahead of its reader."""
+    _check_is_file(Path(path))
+    with refusing_damage("it"):
+        return pyarrow.parquet.ParquetFile(
+            Path(path), pre_buffer=False, buffer_size=_BUFFER_BYTES, page_checksum_verification=True
+        )
 
 
 def _open_parquet(path: Path, stack: ExitStack) -> EventFile:
-    file = stack.enter_context(pyarrow.parquet.ParquetFile(path))
-    return _from_arrow(file.schema_arrow, file.metadata.num_rows, lambda name: file.read([name]))
+    file = stack.enter_context(open_parquet(path))
+    parquet_record(file)
+    names = _distinct(file.schema_arrow.names)
+    return EventFile(names, file.metadata.num_rows, partial(_read_parquet, file))
+
+
+def _read_parquet(
+    file: pyarrow.parquet.ParquetFile, names: list[str], start: int, stop: int, size: int
+) -> Iterator[Mapping[str, Any]]:
+    groups = range(file.num_row_groups)
+    edges = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in groups)])
+    skipped = int(np.searchsorted(edges, start, side="right")) - 1
+    batches = file.iter_batches(size, row_groups=groups[skipped:], columns=names)
+    held, held_from = file.schema_arrow.empty_table().select(names), int(edges[skipped])
+    for first in range(start, stop or 1, size):
+        last = min(first + size, stop)
+        while held_from + len(held) < last:
+            held = pa.concat_tables([held, pa.table(next(batches).select(names))])
+            passed = min(first - held_from, len(held))
+            held, held_from = held.slice(passed), held_from + passed
+        yield _columns_of(held.slice(first - held_from, last - first), names)
 
 
 def _open_csv(path: Path) -> EventFile:
+    """It is parsed whole, because a column's type is known only at its end."""
     form = "a CSV file needs names on its first line, commas between cells, and decimal points"
     try:
-        table = pyarrow.csv.read_csv(path)
+        options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
+        table = pyarrow.csv.read_csv(path, convert_options=options)
     except pa.ArrowInvalid as error:
         raise InputError(f"cannot be read: {form} ({_brief(error)})") from error
-    if any(re.search("[;\t]", name) for name in table.column_names):
+    if any(re.search("[;\t|]", name) for name in table.column_names):
         raise InputError(form)
+    # Spreadsheets save an empty row as a row of empty cells.
+    if table.num_columns > 1:
+        table = table.filter(reduce(pa.compute.or_, map(pa.compute.is_valid, table.columns)))
     if not len(table):
         raise InputError("has no rows below its column names")
-    table = table.rename_columns([name.strip() for name in table.column_names])
-    return _from_arrow(table.schema, len(table), lambda _: table)
+    return from_arrow(table.rename_columns([name.strip() for name in table.column_names]))
 
 
-def _from_arrow(schema: pa.Schema, length: int, table_with: Callable[[str], pa.Table]) -> EventFile:
-    names = [name for name in schema.names if name]
-    if repeated := [name for name in names if names.count(name) > 1]:
+def from_arrow(table: pa.Table) -> EventFile:
+    """An Arrow table in memory."""
+
+    def read(names: list[str], start: int, stop: int, size: int) -> Iterator[Mapping[str, Any]]:
+        for first in range(start, stop or 1, size):
+            yield _columns_of(table.slice(first, size), names)
+
+    return EventFile(_distinct(table.column_names), len(table), read)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    counts = Counter(name for name in names if name)
+    if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"two columns are named {repeated[0]!r}; rename one")
-    return EventFile(names, length, lambda name: _from_arrow_column(table_with(name)[name]))
+    return list(counts)
+
+
+def _regular_as_numpy(array: Any) -> Any:
+    if isinstance(array, ak.Array) and isinstance(array.type.content, ak.types.RegularType):
+        return ak.to_numpy(array)
+    return array
+
+
+def _columns_of(table: pa.Table, names: list[str]) -> dict[str, Any]:
+    return {name: _from_arrow_column(table[name]) for name in names}
 
 
 def _from_arrow_column(column: pa.ChunkedArray) -> Any:

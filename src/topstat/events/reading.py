@@ -1,20 +1,32 @@
-"""Reading and writing event tables."""
+"""Reading event tables, whole or in chunks."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
-import awkward as ak
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet
 
 from topstat.errors import InputError
-from topstat.events.checks import check_kinematics
+from topstat.events.checks import KINEMATICS, MOMENTA, check_finite, check_units
 from topstat.events.conversion import convert
 from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import Layout, load_layout, recognise
+from topstat.events.memory import open_table
+from topstat.events.sources import expand_sources
 from topstat.events.table import Events
-from topstat.storage.files import AnyPath, atomic_file
+from topstat.events.writing import write_parquet as write_parquet
+from topstat.storage.files import AnyPath
 
+# Whatever `read` takes. Data frames and awkward arrays share no type that could be named here.
+Table: TypeAlias = Any
+
+CHUNK_EVENTS = 100_000
+# Row numbers stand in for identifiers, and each further file's start this much higher.
+FILE_STRIDE = 1 << 40
+# The median of fewer events is judged only if they are a whole file.
+_EVENTS_FOR_A_UNIT = 1000
 _CANONICAL = (
     *("event_id", "weight", "met", "met_phi"),
     *(f"lepton_{name}" for name in ("pt", "eta", "phi", "charge", "flavour", "count")),
@@ -23,26 +35,63 @@ _CANONICAL = (
 
 
 def read(
-    source: AnyPath,
+    source: Table,
     *,
     layout: AnyPath | Layout | None = None,
     columns: Iterable[str] | None = None,
 ) -> Events:
-    """Read "file.root:tree" (TTree or RNTuple), a Parquet file or a CSV file.
+    """Read files, or a table in memory.
+
+    A file is "file.root:tree" (TTree or RNTuple), Parquet or CSV; give a name, a glob or a list
+    of them. A table is a dict of arrays, a structured or awkward array, a data frame, an Arrow
+    table, or a plain array whose columns `columns` names.
 
     With no layout the table is read as it is: all of it, or `columns` with `event_id` and
     `weight`. A layout, by name or as a file, gives topstat's lepton, jet and missing-ET
     columns in GeV, and `columns` names branches to read besides. Events without an
-    `event_id` get their row numbers.
+    `event_id` get their row numbers, plus 2⁴⁰ for each earlier file.
     """
-    rules = None if layout is None else load_layout(layout)
-    wanted = None if columns is None else list(dict.fromkeys(columns))
-    with open_events(source) as file:
-        events = _read_table(file, wanted) if rules is None else _read_through(file, rules, wanted)
-        for name in ("weight", *(wanted or ())):
-            if name in events and events[name].ndim == 1 and events[name].dtype.kind == "f":
-                events.numbers(name)
-        return events.with_columns({"event_id": _identifiers(events)})
+    chunks = list(read_chunks(source, layout=layout, columns=columns))
+    return chunks[0] if len(chunks) == 1 else Events.concatenate(chunks)
+
+
+def read_chunks(
+    source: Table,
+    *,
+    layout: AnyPath | Layout | None = None,
+    columns: Iterable[str] | None = None,
+    size: int = CHUNK_EVENTS,
+    shard: tuple[int, int] = (1, 1),
+) -> Iterator[Events]:
+    """What `read` gives, in order, in tables of at most `size` events from one file each.
+
+    An empty file gives one empty table. `shard=(i, n)` picks the i-th, counting from 1, of n
+    consecutive runs of these tables, and reads no others.
+    """
+    if size < 1:
+        raise InputError(f"a chunk must hold at least one event, not {size}")
+    columns = [columns] if isinstance(columns, str) else columns
+    reader = _Reader(
+        None if layout is None else load_layout(layout),
+        None if columns is None else list(dict.fromkeys(columns)),
+    )
+    sources = _sources(source)
+    first: list[str] = []
+    for number, picked in _share(reader, sources, size, shard).items():
+        with reader.open(sources[number]) as file:
+            for events in reader.chunks(file, _starts(file, size)[picked], number):
+                first = first or events.columns
+                if odd := sorted(set(first) ^ set(events.columns)):
+                    raise InputError(
+                        f"it and the files before it do not all have the column {odd[0]!r}; "
+                        "read them apart, or only the columns that they share"
+                    )
+                yield events if events.columns == first else events.keep_columns(first)
+
+
+def as_events(table: Table) -> Events:
+    """`table` itself if it is an event table, and otherwise what `read` makes of it."""
+    return table if isinstance(table, Events) else read(table)
 
 
 def layout_of(source: AnyPath) -> str:
@@ -51,44 +100,90 @@ def layout_of(source: AnyPath) -> str:
         return recognise(set(file.branches))
 
 
-def write_parquet(events: Events, path: AnyPath) -> None:
-    """Write a table as Parquet, whole or not at all."""
-    table = pa.table({name: _to_arrow(events[name]) for name in events.columns})
-    with atomic_file(path) as draft:
-        pyarrow.parquet.write_table(table, draft, compression="zstd")
+@dataclass(frozen=True)
+class _Reader:
+    layout: Layout | None
+    wanted: list[str] | None
+
+    def open(self, source: Table) -> AbstractContextManager[EventFile]:
+        if isinstance(source, str):
+            return open_events(source)
+        return nullcontext(open_table(source, self.wanted))
+
+    def chunks(self, file: EventFile, starts: range, number: int) -> Iterator[Events]:
+        """The chunks of the file that has `number` files before it."""
+        kept = self._kept(file.branches)
+        needed = sorted(self.layout.needs(set(file.branches))) if self.layout else []
+        unjudged: list[Events] = []
+        for start, branches in zip(starts, file.chunks([*needed, *kept], starts), strict=True):
+            rows = np.arange(start, min(start + starts.step, file.length)) + number * FILE_STRIDE
+            events = Events(branches or {"event_id": rows})
+            if self.layout:
+                events = convert(events, self.layout, keep=kept)
+                check_finite(events, KINEMATICS, first_row=start)
+                unjudged.append(events.keep_columns(MOMENTA))
+                if sum(map(len, unjudged)) >= min(_EVENTS_FOR_A_UNIT, file.length):
+                    check_units(Events.concatenate(unjudged))
+                    unjudged.clear()
+            named = [name for name in ("weight", *(self.wanted or ())) if name in events]
+            real = [n for n in named if events[n].ndim == 1 and events[n].dtype.kind == "f"]
+            check_finite(events, real, first_row=start)
+            yield events.with_columns({"event_id": _identifiers(events, rows)})
+
+    def _kept(self, branches: Sequence[str]) -> list[str]:
+        """The branches that become columns as they are."""
+        layout, wanted = self.layout, self.wanted
+        if layout is None:
+            if wanted is None:
+                return list(branches)
+            implied = [name for name in ("event_id", "weight") if name in branches]
+            return [*implied, *(name for name in wanted if name != "event_id")]
+        made = {*_CANONICAL, *layout.extra, *(f"jet_{name}" for name in layout.jets.extra)}
+        kept = [name for name in wanted or () if name not in made]
+        if layout.pass_through:
+            carried = branches if wanted is None else ("event_id", "lepton_count")
+            kept += [name for name in carried if name in branches]
+        return kept
 
 
-def _read_table(file: EventFile, wanted: list[str] | None) -> Events:
-    if wanted is None:
-        return _load(file, file.branches)
-    implied = [name for name in ("event_id", "weight") if name in file.branches]
-    return _load(file, [*implied, *(name for name in wanted if name != "event_id")])
+def _sources(source: Table) -> list[Table]:
+    """The files' names, or else the one table."""
+    parts = source if isinstance(source, list | tuple) else [source]
+    if all(isinstance(part, str | os.PathLike) for part in parts):
+        return list(expand_sources(parts))
+    return [source]
 
 
-def _read_through(file: EventFile, layout: Layout, wanted: list[str] | None) -> Events:
-    made = {*_CANONICAL, *layout.extra, *(f"jet_{name}" for name in layout.jets.extra)}
-    keep = [name for name in wanted or () if name not in made]
-    if layout.pass_through:
-        carried = file.branches if wanted is None else ("event_id", "lepton_count")
-        keep += [name for name in carried if name in file.branches]
-    branches = _load(file, [*sorted(layout.needs(set(file.branches))), *keep])
-    events = convert(branches, layout, keep=keep)
-    check_kinematics(events)
-    return events
+def _starts(file: EventFile, size: int) -> range:
+    return range(0, file.length or 1, size)
 
 
-def _load(file: EventFile, names: Iterable[str]) -> Events:
-    columns = {name: file.load(name) for name in dict.fromkeys(names)}
-    return Events(columns or {"event_id": np.arange(file.length)})
+def _share(
+    reader: _Reader, sources: list[Table], size: int, shard: tuple[int, int]
+) -> dict[int, slice]:
+    """The places in `sources` of a shard's files, and which of each one's chunks it has."""
+    index, count = shard
+    if not 1 <= index <= count:
+        raise InputError(f"there is no shard {index}/{count}; shards are numbered from 1 to N")
+    if count == 1:
+        return dict.fromkeys(range(len(sources)), slice(None))
+    edges = [0]
+    for source in sources:
+        with reader.open(source) as file:
+            edges.append(edges[-1] + len(_starts(file, size)))
+    low, high = (edges[-1] * part // count for part in (index - 1, index))
+    return {
+        number: slice(max(low - edges[number], 0), high - edges[number])
+        for number in range(len(sources))
+        if max(low, edges[number]) < min(high, edges[number + 1])
+    }
 
 
-def _identifiers(events: Events) -> np.ndarray:
+def _identifiers(events: Events, rows: np.ndarray) -> np.ndarray:
+    if "event_id" not in events:
+        return rows
     identifiers = events.identifiers
     exact = isinstance(identifiers, np.ndarray) and identifiers.dtype.kind in "iu"
     if not exact and np.any(events.numbers("event_id") % 1):
         raise InputError("column 'event_id' must hold whole numbers")
     return identifiers.astype(np.int64)
-
-
-def _to_arrow(column: np.ndarray | ak.Array) -> pa.Array:
-    return pa.array(column) if column.ndim == 1 else ak.to_arrow(column, extensionarray=False)
