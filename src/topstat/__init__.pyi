@@ -1,6 +1,12 @@
 from .analysis.gluon import gluon_study as gluon_study
 from .analysis.models import load as load
 from .analysis.run import run as run
+from .classify.classifier import Classifier as Classifier
+from .classify.cuts import Cuts as Cuts
+from .classify.frontier import frontier as frontier
+from .classify.maps import efficiency_map as efficiency_map
+from .classify.optimisation import optimise_cuts as optimise_cuts
+from .classify.training import train_classifier as train_classifier
 from .ensembles.origins import OtherModel as OtherModel
 from .ensembles.origins import pools as pools
 from .ensembles.pool import Component as Component

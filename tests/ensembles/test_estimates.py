@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from topstat.ensembles.cancellation import cancel_negative_weights
 from topstat.ensembles.estimates import Quantiles, share
+from topstat.events.cancellation import cancel_negative_weights
 
 
 @pytest.mark.parametrize("figure", ["median", "width", "mean"])

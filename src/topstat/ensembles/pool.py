@@ -8,10 +8,10 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from topstat.arrays import Floats, Ints
-from topstat.ensembles.cancellation import cancel_negative_weights
 from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
 from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError, unknown_name
+from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.table import Events
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.sampling import Sampler, Urn

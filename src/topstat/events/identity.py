@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events
 
@@ -22,10 +22,15 @@ def uniform(identifiers: Ints, stream: int) -> Floats:
 
 def split(events: Events, test_fraction: float = 0.5) -> tuple[Events, Events]:
     """Training and test events. An identifier falls on the same side in every sample."""
+    is_test = in_test_part(events, test_fraction)
+    return events.take(~is_test), events.take(is_test)
+
+
+def in_test_part(events: Events, test_fraction: float = 0.5) -> Bools:
+    """Which events `split` makes test events."""
     if not 0 < test_fraction < 1:
         raise InputError(f"the test fraction must be between 0 and 1, not {test_fraction}")
-    is_test = uniform(events.identifiers, SPLIT_STREAM) < test_fraction
-    return events.take(~is_test), events.take(is_test)
+    return uniform(events.identifiers, SPLIT_STREAM) < test_fraction
 
 
 def _scramble(bits: Ints) -> Ints:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.classify.perceptron import effective_size
 from topstat.events.table import Events
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.workspace import Workspace
@@ -17,7 +18,6 @@ from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.discriminant.quartic import Quartic
-from topstat.methods.perceptron import effective_size
 from topstat.methods.training import by_value
 
 # This share of the signal is spread evenly over the bins, so that none is empty.

@@ -8,6 +8,8 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from topstat.arrays import Floats
+from topstat.classify.columns import check_columns
+from topstat.classify.perceptron import Examples, Perceptron, effective_size, train
 from topstat.errors import InputError, located
 from topstat.events.kinematics import MASS_BLIND, with_variables
 from topstat.events.table import Events
@@ -19,9 +21,8 @@ from topstat.methods.densities import mixture_of
 from topstat.methods.discriminant.histograms import background_shares, signal_shares, workspace_of
 from topstat.methods.discriminant.model import COLUMN, DiscriminantModel, with_discriminant
 from topstat.methods.one_observable import OneObservable
-from topstat.methods.perceptron import Examples, Perceptron, effective_size, train
 from topstat.methods.ranking import rank_observables
-from topstat.methods.training import check_columns, hypotheses, span_around_points, usable
+from topstat.methods.training import hypotheses, span_around_points, usable
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.sections import Plot, Section
 

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from topstat.arrays import Floats, Ints
+from topstat.classify.perceptron import Perceptron
 from topstat.errors import InputError
 from topstat.events.expressions import passes
 from topstat.events.table import Events
@@ -16,7 +17,6 @@ from topstat.likelihood.binned.interpolation import interpolation_of
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.unbinned.subsample import ASSIGNED
-from topstat.methods.perceptron import Perceptron
 from topstat.storage.files import FORMAT, AnyPath, check_format, write_json
 from topstat.storage.settings import Settings
 from topstat.templates.building import with_observations

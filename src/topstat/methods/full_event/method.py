@@ -6,6 +6,7 @@ import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from topstat.arrays import Floats
+from topstat.classify.columns import check_measured
 from topstat.errors import InputError, located
 from topstat.events.identity import uniform
 from topstat.likelihood.base import Likelihood
@@ -20,7 +21,6 @@ from topstat.methods.full_event.network import Network
 from topstat.methods.full_event.ratio import EventRatio, Reader
 from topstat.methods.full_event.training import train
 from topstat.methods.ratios import Ratio
-from topstat.methods.training import check_measured
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
 

@@ -8,6 +8,7 @@ import numpy as np
 import pydantic
 
 from topstat.arrays import Floats
+from topstat.classify.columns import check_columns
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis, Density
@@ -15,7 +16,7 @@ from topstat.methods.gauss_gamma import form
 from topstat.methods.surface.coordinates import adaptive_edges
 from topstat.methods.surface.fitted import Ranges, inside
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
-from topstat.methods.training import check_columns, hypotheses, slices_of, usable
+from topstat.methods.training import hypotheses, slices_of, usable
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings
 

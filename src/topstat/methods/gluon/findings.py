@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from topstat.classify.perceptron import effective_size
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.result import Ensemble
@@ -12,7 +13,6 @@ from topstat.events.table import Events, same_value
 from topstat.fitting.single import FitResult
 from topstat.methods.gluon.content import gluon_fraction, has_gluon
 from topstat.methods.gluon.fraction import FRACTION, OUTPUT
-from topstat.methods.perceptron import effective_size
 from topstat.methods.ranking import rank_observables
 from topstat.plotting.tables import ShownAsTables, Table, with_error
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy.special import softmax
 
 from topstat.arrays import Floats
+from topstat.classify.perceptron import Examples, Perceptron, effective_size, train
 from topstat.errors import InputError
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
 from topstat.methods.gluon.content import has_gluon
-from topstat.methods.perceptron import Examples, Perceptron, effective_size, train
 from topstat.reconstruct.assignments import JETS
 
 _DIJETS = ("dijet_12", "dijet_13")

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from topstat.classify.columns import check_columns
 from topstat.errors import InputError, located
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -14,7 +15,7 @@ from topstat.methods.densities import mixture_of
 from topstat.methods.multiclass.exhibits import discrete_section, outputs_section
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
-from topstat.methods.training import by_value, check_columns, generated_span, hypotheses, usable
+from topstat.methods.training import by_value, generated_span, hypotheses, usable
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
 

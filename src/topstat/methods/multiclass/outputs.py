@@ -10,10 +10,10 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp
 
 from topstat.arrays import Floats
+from topstat.classify.perceptron import Examples, Perceptron, effective_size, train
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.methods.perceptron import Examples, Perceptron, effective_size, train
 from topstat.storage.settings import Settings
 
 _SPLINES = 8

@@ -9,10 +9,10 @@ import numpy as np
 import pydantic
 
 from topstat.arrays import Bools, Floats
+from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis
-from topstat.methods.surface.coordinates import Coordinate
 from topstat.methods.surface.table import LogTable
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings

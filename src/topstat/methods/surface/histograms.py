@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from topstat.arrays import Floats, Ints
-from topstat.ensembles.cancellation import cancel_negative_weights
 from topstat.errors import InputError
+from topstat.events.cancellation import cancel_negative_weights
 from topstat.methods.surface.coordinates import grid_points
 
 _MOST_SLICES = 32

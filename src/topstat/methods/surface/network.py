@@ -1,20 +1,17 @@
 """Fitting scikit-learn regressors to the histograms."""
 
-import threading
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import logsumexp
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPRegressor
 from sklearn.utils.validation import has_fit_parameter
 
 from topstat.arrays import Floats
+from topstat.classify.convergence import limited_iterations
 from topstat.errors import InputError
 from topstat.methods.surface.coordinates import grid_points
 from topstat.methods.surface.histograms import Slice
@@ -150,35 +147,3 @@ def _mean_over_centre(fit: Networks, centres: Floats, widths: Floats, values: Fl
 def _pairs(points: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Every point with every value."""
     return np.repeat(points, len(values), axis=0), np.tile(values, len(points))
-
-
-class _LimitedIterations:
-    """Silences the warning that a fit stopped at its iteration limit, which is intended.
-
-    Warning filters are global, so the first thread in sets them and the last one out
-    restores them.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._threads = 0
-        self._filters = ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._threads:
-                self._filters.enter_context(
-                    warnings.catch_warnings(action="ignore", category=ConvergenceWarning)
-                )
-            self._threads += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._threads -= 1
-                if not self._threads:
-                    self._filters.close()
-
-
-limited_iterations = _LimitedIterations()

@@ -10,15 +10,17 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from topstat.arrays import Floats
+from topstat.classify.columns import check_columns
+from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.methods.surface.coordinates import Coordinate, adaptive_edges, covering_range
+from topstat.methods.surface.coordinates import adaptive_edges, covering_range
 from topstat.methods.surface.fitted import Fitted, Ranges, points
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
 from topstat.methods.surface.histograms import Slice, slices
 from topstat.methods.surface.tabulation import interpolation_error, tabulate
-from topstat.methods.training import check_columns, hypotheses, usable
+from topstat.methods.training import hypotheses, usable
 
 # Along each observable, by the number of observables.
 _BINS = {1: 60, 2: 26, 3: 12, 4: 8, 5: 6, 6: 5}

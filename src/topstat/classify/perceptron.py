@@ -1,6 +1,6 @@
 """A small classifier network as plain arrays, and its training with early stopping."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -8,14 +8,14 @@ import numpy as np
 import pydantic
 from scipy.special import log_softmax
 
-from topstat.arrays import Floats, Ints
-from topstat.ensembles.cancellation import cancel_negative_weights
+from topstat.arrays import Bools, Floats, Ints
+from topstat.classify.columns import check_columns
+from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError
+from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.identity import uniform
 from topstat.events.kinematics import with_variables
 from topstat.events.table import Events
-from topstat.methods.surface.coordinates import Coordinate
-from topstat.methods.training import check_columns
 from topstat.storage.settings import Settings
 
 _STOPPING_STREAM = 11
@@ -45,7 +45,7 @@ class Perceptron:
 
     def features(self, events: Events) -> Floats:
         """What the last layer multiplies: the last hidden layer, and a column of ones."""
-        return _features(_scaled(events, self.inputs), self.layers)
+        return _features(scaled(events, self.inputs), self.layers)
 
     def logits(self, events: Events) -> Floats:
         """The outputs before softmax, with a column for each class."""
@@ -60,15 +60,18 @@ class Perceptron:
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         saved = _Saved.from_dict(content)
-        size = len(saved.inputs)
-        for layer in saved.layers:
-            if len(layer) != size + 1 or len(set(map(len, layer))) != 1:
-                raise InputError(
-                    "the network's layers do not fit together; train and save it again"
-                )
-            size = len(layer[0])
         inputs = {each.name: Coordinate(each.centre, each.width) for each in saved.inputs}
-        return cls(inputs, [np.array(layer) for layer in saved.layers])
+        return cls(inputs, checked_layers(saved.layers, len(inputs)))
+
+
+def checked_layers(layers: Sequence[list[list[float]]], inputs: int) -> list[Floats]:
+    """Saved layers as arrays, if each takes what the one before gives."""
+    size = inputs
+    for layer in layers:
+        if len(layer) != size + 1 or len(set(map(len, layer))) != 1:
+            raise InputError("the network's layers do not fit together; train and save it again")
+        size = len(layer[0])
+    return [np.array(layer) for layer in layers]
 
 
 class Examples(NamedTuple):
@@ -101,23 +104,50 @@ def effective_size(events: Events) -> float:
     return float(totals.sum() ** 2 / np.sum(totals**2))
 
 
+class Stage(NamedTuple):
+    """A network's layers part-way through training, and the cross-entropy of the judges."""
+
+    layers: list[Floats]
+    loss: float
+
+
 def train(
     examples: Examples, inputs: Sequence[str], hidden: Sequence[int], seed: int
 ) -> Perceptron:
-    """Minimise the cross-entropy with L-BFGS, until that of a fifth of the events stops falling.
+    """The network of the best of its `stages`."""
+    coordinates = coordinates_of(examples.events, inputs)
+    return Perceptron(coordinates, best_layers(examples, coordinates, hidden, seed))
 
-    That fifth is set apart by identifier. The network at its lowest point is kept.
-    """
+
+def coordinates_of(events: Events, inputs: Sequence[str]) -> dict[str, Coordinate]:
+    """A scale for each input."""
+    check_columns(events, inputs, None)
+    return {name: Coordinate.around(events[name]) for name in inputs}
+
+
+def best_layers(
+    examples: Examples, inputs: Mapping[str, Coordinate], hidden: Sequence[int], seed: int
+) -> list[Floats]:
+    """The layers at the stage at which the judges' cross-entropy is lowest."""
+    return min(stages(examples, inputs, hidden, seed), key=lambda stage: stage.loss).layers
+
+
+def judges_among(events: Events) -> Bools:
+    """The fifth of the events, by identifier, that decides when training stops."""
+    return uniform(events.identifiers, _STOPPING_STREAM) < _STOPPING_SHARE
+
+
+def stages(
+    examples: Examples, inputs: Mapping[str, Coordinate], hidden: Sequence[int], seed: int
+) -> Iterator[Stage]:
+    """Minimise the cross-entropy with L-BFGS, until that of the judges stops falling."""
     # scikit-learn is slow to import, and a saved network does not need it.
     from sklearn.neural_network import MLPClassifier
 
-    from topstat.methods.surface.network import limited_iterations
+    from topstat.classify.convergence import limited_iterations
 
     events, classes, weights = examples
-    check_columns(events, inputs, None)
-    coordinates = {name: Coordinate.around(events[name]) for name in inputs}
-    points = _scaled(events, coordinates)
-    judges = uniform(events.identifiers, _STOPPING_STREAM) < _STOPPING_SHARE
+    points, judges = scaled(events, inputs), judges_among(events)
     if not judges.any() or len(np.unique(classes[~judges])) <= classes.max():
         raise InputError(f"{len(events)} events are too few to train a network; give more")
     network = MLPClassifier(
@@ -130,14 +160,14 @@ def train(
         warm_start=True,
         random_state=seed,
     )
-    stages: list[tuple[float, list[Floats]]] = []
-    while len(stages) < _MOST_STAGES and not _has_turned([loss for loss, _ in stages]):
+    losses: list[float] = []
+    while len(losses) < _MOST_STAGES and not _has_turned(losses):
         with limited_iterations():
             network.fit(points[~judges], classes[~judges], sample_weight=weights[~judges])
         layers = _layers(network)
         logs = log_softmax(_features(points[judges], layers) @ layers[-1], axis=1)
-        stages.append((-weights[judges] @ logs[np.arange(len(logs)), classes[judges]], layers))
-    return Perceptron(coordinates, min(stages, key=lambda stage: stage[0])[1])
+        losses.append(-weights[judges] @ logs[np.arange(len(logs)), classes[judges]])
+        yield Stage(layers, losses[-1])
 
 
 def _has_turned(losses: Sequence[float]) -> bool:
@@ -152,12 +182,18 @@ def _layers(network: Any) -> list[Floats]:
     return layers
 
 
-def _scaled(events: Events, inputs: Mapping[str, Coordinate]) -> Floats:
+def scaled(events: Events, inputs: Mapping[str, Coordinate]) -> Floats:
+    """The inputs as a network sees them, a column each."""
     events = with_variables(events, inputs)
     return 2 * np.column_stack([each(events.numbers(name)) for name, each in inputs.items()])
 
 
-def _features(points: Floats, layers: Sequence[Floats]) -> Floats:
+def last_hidden(points: Floats, layers: Sequence[Floats]) -> Floats:
+    """The values of the last hidden layer."""
     for layer in layers[:-1]:
         points = np.tanh(points @ layer[:-1] + layer[-1])
-    return np.column_stack([points, np.ones(len(points))])
+    return points
+
+
+def _features(points: Floats, layers: Sequence[Floats]) -> Floats:
+    return np.column_stack([last_hidden(points, layers), np.ones(len(points))])

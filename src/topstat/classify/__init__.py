@@ -1,0 +1,1 @@
+"""Classifiers for selection and tagging, and the choice of their inputs and cuts."""

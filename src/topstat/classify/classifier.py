@@ -1,0 +1,195 @@
+"""Trained networks, one for each background, that never score an event they trained on."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field, PositiveFloat
+
+from topstat.arrays import Floats, Ints
+from topstat.classify.coordinate import Coordinate
+from topstat.classify.perceptron import scaled
+from topstat.classify.scorers import Scorer, scorer_from_dict
+from topstat.classify.separation import Overtraining
+from topstat.errors import InputError, located
+from topstat.events.identity import uniform
+from topstat.events.kinematics import with_variables
+from topstat.events.table import Events
+from topstat.plotting.tables import ShownAsTables, Table, with_error
+from topstat.storage.files import FORMAT, AnyPath, check_format, read_json, write_json
+from topstat.storage.settings import Settings
+
+_FOLD_STREAM = 23
+# Few enough rows for a hidden layer to stay in the processor's cache.
+_BLOCK = 4096
+
+
+class _SavedFold(Settings):
+    scales: dict[str, tuple[float, PositiveFloat]]
+    scorers: dict[str, dict[str, Any]]
+
+
+class _Saved(Settings):
+    format: int
+    classifier: Literal["per background"]
+    name: str
+    inputs: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(min_length=1)
+    folds: list[_SavedFold] = Field(min_length=2)
+    checks: dict[str, Overtraining]
+
+
+def folds_of(events: Events, count: int) -> Ints:
+    """Each event's fold, which depends on its identifier alone."""
+    if "event_id" not in events:
+        raise InputError(
+            "the events have no event_id column, which keeps a network from scoring the events "
+            "that trained it; number them before any cut, as topstat.read does"
+        )
+    return (uniform(events.identifiers, _FOLD_STREAM) * count).astype(np.int64)
+
+
+def all_inputs(inputs: Iterable[Sequence[str]]) -> list[str]:
+    """The inputs of several networks, each once."""
+    return list(dict.fromkeys(name for names in inputs for name in names))
+
+
+def harmonic_mean(outputs: Iterable[Floats]) -> Floats:
+    """n / Σ 1/output, which is large only if every output is."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return 1 / np.mean([1 / each for each in outputs], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """What scores one fold, learned from the others: the inputs' scales, and the networks."""
+
+    scales: Mapping[str, Coordinate]
+    scorers: Mapping[str, Scorer]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier(ShownAsTables):
+    """What `train_classifier` gives. `inputs` and `checks` have an entry for each background.
+
+    An event's identifier picks its fold. Data are dealt out in the same way, so their outputs
+    are distributed as the simulation's are.
+    """
+
+    name: str
+    inputs: Mapping[str, Sequence[str]]
+    folds: Sequence[Fold]
+    checks: Mapping[str, Overtraining]
+
+    @property
+    def variables(self) -> list[str]:
+        """The inputs of all the networks."""
+        return all_inputs(self.inputs.values())
+
+    @property
+    def columns(self) -> list[str]:
+        """What `apply` adds: NAME, the combined output, and NAME_BACKGROUND for each network."""
+        return output_columns(self.name, self.inputs)
+
+    def __call__(self, events: Events) -> Floats:
+        """The harmonic mean of the networks' outputs."""
+        return harmonic_mean(self.outputs(events).values())
+
+    def apply(self, events: Events) -> Events:
+        """The events, with `columns` added or replaced."""
+        outputs = self.outputs(events).values()
+        values = [harmonic_mean(outputs), *outputs]
+        return events.with_columns(dict(zip(self.columns, values, strict=True)))
+
+    def outputs(self, events: Events) -> dict[str, Floats]:
+        """Each background's network's output: near 1 for signal, near 0 for that background."""
+        return self.outputs_of_folds(events, folds_of(events, len(self.folds)))
+
+    def outputs_of_folds(self, events: Events, folds: Ints) -> dict[str, Floats]:
+        """The outputs, if each event were in the given fold."""
+        names = self.variables
+        events = with_variables(events, names)
+        columns = Events({name: events.numbers(name) for name in names})
+        places = {each: list(map(names.index, own)) for each, own in self.inputs.items()}
+        outputs: dict[str, Floats] = {
+            background: np.empty(len(events)) for background in self.inputs
+        }
+        for number, fold in enumerate(self.folds):
+            members = np.flatnonzero(folds == number)
+            for start in range(0, len(members), _BLOCK):
+                rows = members[start : start + _BLOCK]
+                points = scaled(columns.take(rows), {name: fold.scales[name] for name in names})
+                for background, output in outputs.items():
+                    output[rows] = fold.scorers[background](points[:, places[background]])
+        return outputs
+
+    def tables(self) -> list[Table]:
+        rows = [
+            [
+                background,
+                str(len(self.inputs[background])),
+                with_error(*check.held_out.chi2),
+                with_error(*check.held_out.area),
+                with_error(*check.trained.area),
+                "OVERTRAINED" if check.overtrained else "ok",
+            ]
+            for background, check in self.checks.items()
+        ]
+        headings = ["against", "inputs", "χ²", "ROC area", "on training events", "check"]
+        note = f"Each of {len(self.folds)} folds is scored by networks trained on the others."
+        return [Table(f"Classifier {self.name}", headings, rows, note)]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        folds = [
+            {
+                "scales": {name: [each.centre, each.width] for name, each in fold.scales.items()},
+                "scorers": {name: each.to_dict() for name, each in fold.scorers.items()},
+            }
+            for fold in self.folds
+        ]
+        return {
+            "format": FORMAT,
+            "classifier": "per background",
+            "name": self.name,
+            "inputs": {name: list(each) for name, each in self.inputs.items()},
+            "folds": folds,
+            "checks": {name: each.model_dump(mode="json") for name, each in self.checks.items()},
+        }
+
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        """The inverse of `to_dict`."""
+        if not isinstance(content, dict) or "classifier" not in content:
+            raise InputError("is not a classifier that topstat saved")
+        check_format(content)
+        saved, folds = _Saved.from_dict(content), []
+        variables = set(all_inputs(saved.inputs.values()))
+        for number, fold in enumerate(saved.folds):
+            with located(f"folds.{number}"):
+                if set(fold.scorers) != set(saved.inputs) or set(fold.scales) != variables:
+                    raise InputError("it does not match the inputs; train and save it again")
+                scorers = {
+                    name: scorer_from_dict(each, len(saved.inputs[name]))
+                    for name, each in fold.scorers.items()
+                }
+            folds.append(Fold({n: Coordinate(*each) for n, each in fold.scales.items()}, scorers))
+        if set(saved.checks) != set(saved.inputs):
+            raise InputError("checks: they do not match the inputs; train and save it again")
+        return cls(saved.name, saved.inputs, folds, saved.checks)
+
+    def save(self, path: AnyPath) -> None:
+        """Write it as JSON."""
+        write_json(path, self.to_dict(), indent=None)
+
+    @classmethod
+    def load(cls, path: AnyPath) -> Self:
+        """Read what `save` wrote. Nothing in the file is run."""
+        content = read_json(path)
+        with located(path):
+            return cls.from_dict(content)
+
+
+def output_columns(name: str, backgrounds: Iterable[str]) -> list[str]:
+    """The columns of a classifier: the combined output's, and then each network's."""
+    return [name, *(f"{name}_{background}" for background in backgrounds)]

@@ -1,0 +1,162 @@
+"""The most signal that cuts can keep at each level of background, on held-out events."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from topstat.arrays import Bools, Floats, Ints
+from topstat.classify.cuts import Cuts, Measured
+from topstat.classify.search import Search, Sums, cut_tables, scaled_samples
+from topstat.errors import InputError
+from topstat.events.expressions import passes
+from topstat.events.identity import in_test_part
+from topstat.events.table import Events
+from topstat.parallel import map_blocks
+
+_REPLICAS = 200
+
+
+class Gain(NamedTuple):
+    """At a baseline's point: its yields, and another frontier's signal over its signal."""
+
+    background: Measured
+    signal: Measured
+    ratio: Measured
+
+
+@dataclass(frozen=True, eq=False)
+class Frontier:
+    """Selections of the same samples. `passed` has a row for each, and a column for each event.
+
+    `events` holds `event_id`, `weight`, and `sample`, which is 0 for the signal.
+    """
+
+    events: Events
+    passed: Bools
+
+    @classmethod
+    def of(
+        cls, signal: Events, backgrounds: Mapping[str, Events], selections: Sequence[str]
+    ) -> Self:
+        """The points of ready-made selections, which are expressions."""
+        samples = [signal, *backgrounds.values()]
+        passed = [np.concatenate([passes(cut, each) for each in samples]) for cut in selections]
+        return cls(_labelled(samples), np.array(passed))
+
+    @property
+    def signal(self) -> list[Measured]:
+        """The expected signal at each point."""
+        return self._yields(self.events["sample"] == 0)
+
+    @property
+    def background(self) -> list[Measured]:
+        """The expected background at each point."""
+        return self._yields(self.events["sample"] > 0)
+
+    def gains_over(self, baseline: "Frontier", *, seed: int = 0) -> list[Gain]:
+        """The ratio of signals at equal background, at the baseline's points that this one spans.
+
+        Its error comes from resampling the events that both share, with networks and cuts fixed.
+        """
+        same = (np.array_equal(self.events[n], baseline.events[n]) for n in self.events.columns)
+        if not all(same):
+            raise InputError("frontiers can be compared only if they come from the same samples")
+        used = np.flatnonzero(self.passed.any(axis=0) | baseline.passed.any(axis=0))
+        events, count = self.events.take(used), len(self.passed)
+        passed = np.vstack([self.passed, baseline.passed])[:, used].astype(np.float64)
+        weights = events.weights * [events["sample"] == 0, events["sample"] > 0]
+
+        def ratios(factors: Floats | Ints, beyond: float | None) -> Floats:
+            signal, background = (weights * factors) @ passed.T
+            with np.errstate(all="ignore"):
+                x, y = np.log([background[:count], signal[:count]])
+                order = [place for place in np.argsort(x) if np.isfinite(x[place] + y[place])]
+                logs = np.interp(np.log(background[count:]), x[order], y[order], beyond, beyond)
+                return np.exp(logs) / signal[count:]
+
+        pairs = np.column_stack([events["sample"], events.identifiers])
+        owners, rng = np.unique(pairs, axis=0, return_inverse=True)[1], np.random.default_rng(seed)
+        replicas = [ratios(rng.poisson(1, len(events))[owners], None) for _ in range(_REPLICAS)]
+        values, errors = ratios(np.ones(len(events)), np.nan), np.std(replicas, axis=0, ddof=1)
+        found = zip(baseline.background, baseline.signal, values, errors, strict=True)
+        return [
+            Gain(background, signal, Measured(float(value), float(error)))
+            for background, signal, value, error in found
+            if np.isfinite(value + error)
+        ]
+
+    def _yields(self, members: Bools) -> list[Measured]:
+        weights = self.events.weights
+        return [Measured.sum_of(weights[row & members]) for row in self.passed]
+
+
+def frontier(
+    signal: Events,
+    backgrounds: Mapping[str, Events],
+    columns: Sequence[str],
+    *,
+    two_sided: bool = False,
+    points: int = 20,
+    kicks: int = 12,
+    fewest_events: float = 10,
+    seed: int = 0,
+    workers: int | None = None,
+) -> Frontier:
+    """The best cuts on `columns`, from loose to as tight as the simulation allows.
+
+    Each point maximises S/(B + c) for one c. Cuts chosen on each half of the events select
+    from the other half, so every event is held out. More `kicks` search for longer.
+    """
+    samples = cut_tables(signal, backgrounds, columns)
+    halves = [in_test_part(each) for each in samples]
+    whole = Measured.sum_of(np.concatenate([each.weights for each in samples[1:]]))
+    lightest = min(np.abs(each.weights).mean() for each in samples[1:])
+    softenings = np.geomspace(10 * whole.value, max(fewest_events, 1) * lightest / 10, points)
+
+    def choose(half: bool) -> list[Cuts]:
+        own = (each.take(mask == half) for each, mask in zip(samples, halves, strict=True))
+        search = Search(
+            scaled_samples(own, 2),
+            columns,
+            two_sided=two_sided,
+            fewest_events=fewest_events,
+            seed=seed,
+        )
+        return [search.cuts(levels) for levels in _walk(search, softenings, kicks)]
+
+    first, second = map_blocks(choose, [False, True], workers=workers)
+    events, in_second = Events.concatenate(samples), np.concatenate(halves)
+    passed = [
+        np.where(in_second, one.passes(events), other.passes(events))
+        for one, other in zip(first, second, strict=True)
+    ]
+    distinct = {row.tobytes(): row for row in passed}
+    return Frontier(_labelled(samples), np.array(list(distinct.values())))
+
+
+def _walk(search: Search, softenings: Floats, kicks: int) -> list[Ints]:
+    """Tighten the cuts step by step, and then loosen them: each point may improve on its next."""
+    merits = [partial(_purity, softening) for softening in softenings]
+    found = [search.no_cuts]
+    for merit in merits:
+        found.append(search.best(merit, [found[-1], search.no_cuts], kicks))
+    for index in reversed(range(1, len(merits))):
+        found[index] = search.best(merits[index - 1], found[index : index + 2], 0)
+    return found[1:]
+
+
+def _purity(softening: float, sums: Sums) -> Floats:
+    return sums.signal / (sums.background + softening)
+
+
+def _labelled(samples: Sequence[Events]) -> Events:
+    return Events(
+        {
+            "event_id": np.concatenate([each.identifiers for each in samples]),
+            "weight": np.concatenate([each.weights for each in samples]),
+            "sample": np.repeat(np.arange(len(samples)), list(map(len, samples))),
+        }
+    )
