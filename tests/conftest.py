@@ -38,3 +38,11 @@ def topstat_command(capsys, tmp_path, monkeypatch):
         return Outcome(stop.value.code or 0, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Tests neither use nor fill the user's cache of results."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOPSTAT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield

@@ -7,6 +7,7 @@ from .classify.frontier import frontier as frontier
 from .classify.maps import efficiency_map as efficiency_map
 from .classify.optimisation import optimise_cuts as optimise_cuts
 from .classify.training import train_classifier as train_classifier
+from .cluster import on_cluster as on_cluster
 from .ensembles.origins import OtherModel as OtherModel
 from .ensembles.origins import pools as pools
 from .ensembles.pool import Component as Component

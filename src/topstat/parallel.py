@@ -1,21 +1,26 @@
-"""Map a function over blocks of work, on threads, with progress."""
+"""Map a function over blocks of work, on threads or a cluster, with progress."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import ContextVar
-from functools import cache
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache, partial
 from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from threadpoolctl import ThreadpoolController
 
+from topstat.cluster import current_client, on_workers
 from topstat.errors import InputError
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
+Shared = TypeVar("Shared")
+
+_BLOCKS_AHEAD = 2
 
 _progress: ContextVar[Progress | None] = ContextVar("progress", default=None)
 
@@ -44,6 +49,18 @@ def progress_bars() -> Iterator[None]:
             _progress.reset(token)
 
 
+@contextmanager
+def progress_bar(label: str | None, total: int | None) -> Iterator[Callable[[], None]]:
+    """A function that advances a bar, if there is a label and bars are shown."""
+    progress = _progress.get()
+    if not (progress and label):
+        yield lambda: None
+        return
+    task = progress.add_task(label, total=total)
+    yield partial(progress.advance, task)
+    progress.update(task, total=progress.tasks[task].completed)
+
+
 def map_blocks(
     function: Callable[[Block], Result],
     blocks: Sequence[Block],
@@ -51,25 +68,68 @@ def map_blocks(
     workers: int | None = None,
     label: str | None = None,
 ) -> list[Result]:
-    """Apply `function` to every block, and return the results in the blocks' order.
+    """Apply `function` to every block on this machine, and return the results in order."""
+    return list(_counted(_on_threads(function, blocks, workers, len(blocks)), blocks, label))
 
-    BLAS is held to one thread, so results do not depend on the number of workers.
+
+def spread_blocks(
+    function: Callable[[Shared, Block], Result],
+    shared: Shared,
+    blocks: Iterable[Block],
+    *,
+    workers: int | None = None,
+    label: str | None = None,
+) -> Iterator[Result]:
+    """Yield `function(shared, block)` for every block, in order, holding few at a time.
+
+    Within `on_cluster` the work goes to Dask, so all three must pickle.
     """
+    if client := current_client():
+        results = on_workers(client, partial(_on_one_core, function, shared), blocks)
+    else:
+        ahead = _BLOCKS_AHEAD * (workers or available_cores())
+        results = _on_threads(partial(function, shared), blocks, workers, ahead)
+    return _counted(results, blocks, label)
+
+
+def _counted(
+    results: Generator[Result, None, None], blocks: Iterable[object], label: str | None
+) -> Iterator[Result]:
+    total = len(blocks) if isinstance(blocks, Sized) else None
+    with closing(results), progress_bar(label if total != 0 else None, total) as advance:
+        for result in results:
+            advance()
+            yield result
+
+
+def _on_threads(
+    function: Callable[[Block], Result], blocks: Iterable[Block], workers: int | None, ahead: int
+) -> Generator[Result, None, None]:
+    """BLAS is held to one thread, so results do not depend on the number of workers."""
     if workers is not None and workers < 1:
         raise InputError(f"the number of workers must be at least 1, not {workers}")
-    progress = _progress.get() if label else None
-    task = progress.add_task(label or "", total=len(blocks)) if progress else None
-    results = []
+    # Threads keep the caller's cluster and cache, but work nested in them shows no bar.
+    context = copy_context()
+    context.run(_progress.set, None)
     pool = ThreadPoolExecutor(workers or available_cores())
+    running: deque[Future[Result]] = deque()
     try:
         with _thread_pools().limit(limits=1):
-            for result in pool.map(function, blocks):
-                results.append(result)
-                if progress and task is not None:
-                    progress.advance(task)
+            for block in blocks:
+                running.append(pool.submit(context.copy().run, function, block))
+                if len(running) > ahead:
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-    return results
+
+
+def _on_one_core(
+    function: Callable[[Shared, Block], Result], shared: Shared, block: Block
+) -> Result:
+    with _thread_pools().limit(limits=1):
+        return function(shared, block)
 
 
 @cache

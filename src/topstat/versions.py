@@ -1,0 +1,25 @@
+"""Which code is running: what results are recorded with, and cached under."""
+
+import hashlib
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+_LIBRARIES = ("topstat", "numpy", "scipy", "numba", "pyhf", "scikit-learn", "awkward", "uproot")
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """The versions of topstat and of the libraries that compute its numbers."""
+    return {name: version(name) for name in _LIBRARIES}
+
+
+@cache
+def source_digest(*packages: str) -> str:
+    """A digest of topstat's source, or of these packages', which tells unreleased code apart."""
+    root, digest = Path(__file__).parent, hashlib.sha256()
+    for package in packages or ("",):
+        for path in sorted((root / package).rglob("*")):
+            if path.suffix in (".py", ".toml"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
