@@ -3,21 +3,34 @@
 import awkward as ak
 import numpy as np
 
-from topstat.simulate.collisions import BOTTOM, CHARM, distances, flat, four_vectors, per_event
-from topstat.simulate.settings import Jets, Tagger
+from topstat.simulate import leptons
+from topstat.simulate.collisions import (
+    BOTTOM,
+    CHARM,
+    HEAVY_HADRONS,
+    MUON,
+    distances,
+    flat,
+    four_vectors,
+    per_event,
+)
+from topstat.simulate.settings import Jets, Leptons, Tagger
 
 UNTAGGED, REAL_TAG, FAKE_TAG = 0, 1, 2
+_HEAVY = {CHARM: CHARM, BOTTOM: BOTTOM, **HEAVY_HADRONS}
 _MIN_HEAVY_QUARK_PT = 3.0
+_MIN_TAGGING_MUON_PT = 4.0
+_TAGGING_MUON_RADIUS = 0.5
 
 
 def flavours(jets: ak.Array, particles: ak.Array, radius: float) -> ak.Array:
-    """5 or 4 for a jet that is the nearest to a b or c quark within its radius, and else 0."""
-    kind = abs(particles.pdg_id)
-    heavy = particles[((kind == BOTTOM) | (kind == CHARM)) & (particles.pt > _MIN_HEAVY_QUARK_PT)]
-    nearest = ak.min(distances(heavy, jets), axis=2, mask_identity=False)
-    distance = distances(jets, heavy)
-    holds = (distance < radius) & (distance == nearest[:, np.newaxis])
-    return ak.max(holds * abs(heavy.pdg_id)[:, np.newaxis], axis=2, initial=0, mask_identity=False)
+    """5 or 4 for the nearest jet within `radius` of a b or c quark or hadron, and else 0."""
+    kind = abs(flat(particles.pdg_id))
+    quark = np.select([kind == each for each in _HEAVY], list(_HEAVY.values()))
+    quark = per_event(quark, like=particles)
+    is_heavy = (quark > 0) & (particles.pt > _MIN_HEAVY_QUARK_PT)
+    held = _holds(jets, particles[is_heavy], radius) * quark[is_heavy][:, np.newaxis]
+    return ak.max(held, axis=2, initial=0, mask_identity=False)
 
 
 def measure(
@@ -60,6 +73,31 @@ def tag(jets: ak.Array, tagger: Tagger, random: np.random.Generator) -> tuple[ak
     lot = random.random(len(kind))
     tags = np.select([lot < real, lot < either], [REAL_TAG, FAKE_TAG], UNTAGGED)
     return per_event(tags, like=jets), per_event(either, like=jets)
+
+
+def widths(jets: ak.Array, particles: ak.Array, radius: float) -> ak.Array:
+    """The root mean square ΔR from each jet's axis of the particles in its cone, weighted by pT."""
+    distance = distances(jets, particles)
+    pt = (distance < radius) * particles.pt[:, np.newaxis]
+    total = ak.sum(pt, axis=2)
+    return np.sqrt(ak.sum(pt * distance**2, axis=2) / ak.where(total > 0, total, 1))
+
+
+def tagging_muons(
+    jets: ak.Array, particles: ak.Array, settings: Leptons, random: np.random.Generator
+) -> ak.Array:
+    """The measured pT of the hardest muon near each jet, or 0. A muon tags its nearest jet."""
+    muons = leptons.measure(particles[abs(particles.pdg_id) == MUON], settings, random)
+    muons = muons[(muons.pt > _MIN_TAGGING_MUON_PT) & (abs(muons.eta) < leptons.MUON_CHAMBERS_ETA)]
+    pt = _holds(jets, muons, _TAGGING_MUON_RADIUS) * muons.pt[:, np.newaxis]
+    return ak.max(pt, axis=2, initial=0, mask_identity=False)
+
+
+def _holds(jets: ak.Array, objects: ak.Array, radius: float) -> ak.Array:
+    """By event, jet and object: whether that jet is the object's nearest, and within `radius`."""
+    nearest = ak.min(distances(objects, jets), axis=2, mask_identity=False)
+    distance = distances(jets, objects)
+    return (distance < radius) & (distance == nearest[:, np.newaxis])
 
 
 def match(jets: ak.Array, partons: ak.Array, radius: float) -> tuple[ak.Array, ak.Array]:

@@ -15,6 +15,8 @@ from topstat.simulate.collisions import (
 )
 from topstat.simulate.settings import Detector, Leptons
 
+MUON_CHAMBERS_ETA = 1.2
+
 
 def isolate(particles: ak.Array, detector: Detector) -> tuple[ak.Array, ak.Array]:
     """Split particles into isolated leptons, with their true momenta, and all the rest."""
@@ -71,8 +73,28 @@ def has_one_lepton(leptons: ak.Array, detector: Detector) -> Bools:
     )
 
 
+def has_electron_and_muon(leptons: ak.Array, detector: Detector) -> Bools:
+    """Which events have two primary leptons and no more: an electron, and a central muon."""
+    primary = leptons[is_primary(leptons, detector.leptons)]
+    return np.asarray(
+        (ak.num(primary) == 2)
+        & ak.any(abs(primary.pdg_id) == ELECTRON, axis=1)
+        & has_central_muon(primary, detector)
+    )
+
+
+def has_central_muon(leptons: ak.Array, detector: Detector) -> Bools:
+    """Which events have a primary muon within the muon chambers."""
+    is_muon = (abs(leptons.pdg_id) == MUON) & (abs(leptons.eta) < MUON_CHAMBERS_ETA)
+    return np.asarray(ak.any(is_muon & is_primary(leptons, detector.leptons), axis=1))
+
+
 def fake(
-    jets: ak.Array, detector: Detector, random: np.random.Generator
+    jets: ak.Array,
+    detector: Detector,
+    random: np.random.Generator,
+    *,
+    flavours: tuple[int, ...] = (ELECTRON, MUON),
 ) -> tuple[ak.Array, ak.Array, Ints]:
     """Turn one jet into a lepton, where one can be.
 
@@ -81,7 +103,8 @@ def fake(
     """
     size = ak.sum(ak.num(jets))
     share = per_event(random.uniform(*detector.fakes.lepton_share, size), like=jets)
-    pdg_id = per_event(random.choice([ELECTRON, -ELECTRON, MUON, -MUON], size), like=jets)
+    kinds = [sign * flavour for flavour in flavours for sign in (1, -1)]
+    pdg_id = per_event(random.choice(kinds, size), like=jets)
     leptons = measure(_leptons(jets.pt * share, jets, pdg_id), detector.leptons, random)
     is_candidate = is_primary(leptons, detector.leptons)
     lot = per_event(random.random(size), like=jets) * is_candidate

@@ -3,29 +3,48 @@
 from collections.abc import Sequence
 from typing import Any
 
-import awkward as ak
 import numpy as np
 import pythia8mc
 
 from topstat.errors import InputError
-from topstat.simulate.collisions import Collisions, four_vectors
+from topstat.simulate.collisions import (
+    BOTTOM,
+    HEAVY_HADRONS,
+    Collisions,
+    Normalisation,
+    Row,
+    from_rows,
+)
 from topstat.simulate.processes import COMMON, Process
+from topstat.simulate.selections import FOUR_JETS, Selection
 
 _COLLISIONS_FOR_CROSS_SECTION = 50_000
 _PICOBARNS_PER_MILLIBARN = 1e9
-_SELF_CONJUGATE = (21, 22)
+_LONGEST_ODDS = 50.0
 
 
 class Generator:
-    """One seeded stream of proton-antiproton collisions."""
+    """One seeded stream of proton-antiproton collisions, in the detail that a selection needs."""
 
-    def __init__(self, process: Process, commands: Sequence[str], *, seed: int) -> None:
+    def __init__(
+        self,
+        process: Process,
+        commands: Sequence[str],
+        *,
+        seed: int,
+        selection: Selection = FOUR_JETS,
+    ) -> None:
         self._process = process
-        self._commands = (*COMMON, *process.commands, *commands)
+        self._selection = selection
+        self._commands = (*COMMON, *process.commands, *process.decays, *commands)
         self._seed = seed
         self._random = np.random.default_rng([seed, 0])
         self._thinning = _Thinning(process.jets_sought, self._random)
         self._pythia = _start(self._commands, seed, self._thinning if process.jets_sought else None)
+        self._jets = _jet_finder()
+        if process.seldom_has_jets:
+            for lepton in (11, 13, 15):
+                self._pythia.readString(f"{lepton}:isVisible = off")
 
     @property
     def name(self) -> str:
@@ -37,54 +56,78 @@ class Generator:
         """Every setting that was changed from Pythia's default."""
         return self._commands
 
-    def normalisation(self) -> tuple[float, float]:
-        """The cross-section in pb, and the mean weight of a collision.
+    def normalisation(self) -> Normalisation:
+        """The cross-sections, and the mean weight of a collision.
 
-        Pythia takes thinned showers out of its own tally, so a run without showers gives these.
+        Pythia takes thinned showers out of its own tally, so runs without showers give these.
         """
-        pythia = _start((*self._commands, "PartonLevel:all = off"), self._seed, None)
-        for _ in range(_COLLISIONS_FOR_CROSS_SECTION):
-            pythia.next()
-        info = pythia.infoPython()
-        charges = 2 if self._process.has_tops else 1
-        cross_section = charges * info.sigmaGen() * _PICOBARNS_PER_MILLIBARN
-        return cross_section, info.weightSum() / info.nAccepted()
+        process = self._process
+        cross_section, mean_weight = _integrate(self._commands, self._seed)
+        cross_section *= (2 if process.mirrored else 1) * process.hadron_level_fraction
+        unforced = [command for command in self._commands if command not in process.decays]
+        return Normalisation(cross_section, mean_weight, _integrate(unforced, self._seed)[0])
 
     def generate(self, indices: range) -> Collisions | None:
-        """Make one collision per index. None if no shower ran to its end."""
-        pythia, has_tops = self._pythia, self._process.has_tops
-        kept, weights, counts, particles, quarks, angles = [], [], [], [], [], []
+        """Make one collision per index. None if none was kept."""
+        pythia, process, selection = self._pythia, self._process, self._selection
+        labelled = process.labels_quarks and not selection.hadrons
+        row = _tracked_row if selection.tagger == "tracks" else _row
+        kept, weights, final_states, hadrons, quarks, angles = [], [], [], [], [], []
         for index in indices:
-            self._thinning.weight = 1.0
-            if not pythia.next():
+            if not (weight := self._next()):
                 continue
-            final = [_row(particle) for particle in pythia.event.particles() if particle.isFinal()]
             kept.append(index)
-            counts.append(len(final))
-            particles += final
-            if has_tops:
-                weights.append(1.0)
+            weights.append(weight)
+            record = pythia.event.particles()
+            final_states.append([row(particle) for particle in record if particle.isFinal()])
+            if selection.hadrons:
+                hadrons.append(_heavy_hadrons(record))
+            if labelled:
                 # The antitop comes first when the proton supplies the antiquark.
                 tops = (5, 6) if pythia.process[5].id() > 0 else (6, 5)
-                quarks += _top_quarks(pythia.event, tops)
+                quarks.append(_top_quarks(pythia.event, tops))
                 angles.append([_decay_cosine(pythia.process, top) for top in tops])
-            else:
-                weights.append(self._thinning.weight * pythia.infoPython().weight())
         if not kept:
             return None
-        identifiers = (self._seed << 32) + np.array(kept)
-        signs = self._random.choice([1, -1] if has_tops else [1], len(kept))
-        final_state = _vectors(particles, counts, signs)
-        if not has_tops:
-            return Collisions(identifiers, np.array(weights), final_state)
-        lepton, hadron = np.transpose(angles)
-        truth = {
-            "mtop": np.full(len(kept), pythia.particleData.m0(6)),
-            "cos_theta_lepton": lepton,
-            "cos_theta_hadron": hadron,
-        }
-        top_quarks = _vectors(quarks, [4] * len(kept), signs)
-        return Collisions(identifiers, np.array(weights), final_state, top_quarks, truth)
+        signs = self._random.choice([1, -1] if process.mirrored else [1], len(kept))
+        truth = {"mtop": np.full(len(kept), pythia.particleData.m0(6))} if process.has_tops else {}
+        if labelled:
+            truth["cos_theta_lepton"], truth["cos_theta_hadron"] = np.transpose(angles)
+        return Collisions(
+            identifiers=(self._seed << 32) + np.array(kept),
+            weights=np.array(weights),
+            particles=from_rows(final_states, signs),
+            top_quarks=from_rows(quarks, signs) if labelled else None,
+            truth=truth,
+            heavy_hadrons=from_rows(hadrons, signs) if selection.hadrons else None,
+        )
+
+    def _next(self) -> float:
+        """Make a collision, and return its weight: 0 if it is not kept."""
+        pythia, process = self._pythia, self._process
+        self._thinning.weight = 1.0
+        if not pythia.next():
+            return 0.0
+        odds = self._odds() if process.seldom_has_jets else 1.0
+        if odds > 1 and self._random.random() * odds > 1:
+            return 0.0
+        if process.has_bottom is not None and process.has_bottom != _has_bottom(pythia.event):
+            return 0.0
+        if self._selection.hadrons and not pythia.forceHadronLevel():
+            return 0.0
+        if process.has_tops:
+            return 1.0
+        return odds * self._thinning.weight * pythia.infoPython().weight()
+
+    def _odds(self) -> float:
+        """Against keeping a shower: (threshold/pT)⁴ of the last jet that the selection needs."""
+        if (stored := self._selection.stored) is None:
+            return 1.0
+        needed = stored.jets + self._process.fakes_lepton
+        self._jets.analyze(self._pythia.event)
+        if self._jets.sizeJet() < needed:
+            return _LONGEST_ODDS
+        return min(max((stored.jet_pt / self._jets.pT(needed - 1)) ** 4, 1.0), _LONGEST_ODDS)
 
 
 class _Thinning(pythia8mc.UserHooks):
@@ -98,8 +141,7 @@ class _Thinning(pythia8mc.UserHooks):
         super().__init__()
         self._sought = jets_sought
         self._random = random
-        # Anti-kT with R = 0.4, pT > 4 GeV and |η| < 3, from visible particles.
-        self._jets = pythia8mc.SlowJet(-1, 0.4, 4.0, 3.0, 2, 2)
+        self._jets = _jet_finder()
         self.weight = 1.0
 
     def canVetoPT(self) -> bool:
@@ -112,7 +154,7 @@ class _Thinning(pythia8mc.UserHooks):
         self._jets.analyze(event)
         missing = self._sought - self._jets.sizeJet()
         if missing > 1 or self._jets.pT(self._sought - 2) < 7.0:
-            odds = 50.0
+            odds = _LONGEST_ODDS
         else:
             odds = 4.0 if missing == 1 else 1.0
         # Pythia may start a shower again, and each pass is another draw.
@@ -135,17 +177,36 @@ def _start(commands: Sequence[str], seed: int, thinning: _Thinning | None) -> An
     return pythia
 
 
-def _row(particle: Any) -> tuple[float, ...]:
+def _integrate(commands: Sequence[str], seed: int) -> tuple[float, float]:
+    """The cross-section in pb, and the mean weight."""
+    pythia = _start((*commands, "PartonLevel:all = off"), seed, None)
+    for _ in range(_COLLISIONS_FOR_CROSS_SECTION):
+        pythia.next()
+    info = pythia.infoPython()
+    return info.sigmaGen() * _PICOBARNS_PER_MILLIBARN, info.weightSum() / info.nAccepted()
+
+
+def _jet_finder() -> Any:
+    """Anti-kT with R = 0.4, pT > 4 GeV and |η| < 3, from visible particles."""
+    return pythia8mc.SlowJet(-1, 0.4, 4.0, 3.0, 2, 2)
+
+
+def _has_bottom(event: Any) -> bool:
+    return any(each.idAbs() == BOTTOM and each.isFinal() for each in event.particles())
+
+
+def _row(particle: Any) -> Row:
     return particle.px(), particle.py(), particle.pz(), particle.e(), particle.id()
 
 
-def _vectors(rows: list[tuple[float, ...]], counts: list[int], signs: Any) -> ak.Array:
-    """Four-vectors, with CP applied where the sign is −1: pp̄ collisions are symmetric under it."""
-    px, py, pz, energy, pdg_id = np.ascontiguousarray(np.array(rows).T)
-    sign = np.repeat(signs, counts)
-    pdg_id = np.where(np.isin(pdg_id, _SELF_CONJUGATE), pdg_id, sign * pdg_id).astype(np.int32)
-    vectors = four_vectors(px=sign * px, py=sign * py, pz=sign * pz, E=energy, pdg_id=pdg_id)
-    return ak.unflatten(vectors, counts)
+def _tracked_row(particle: Any) -> Row:
+    if not (charge := particle.charge()):
+        return *_row(particle), 0, 0, 0, 0
+    return *_row(particle), charge, particle.xProd(), particle.yProd(), particle.zProd()
+
+
+def _heavy_hadrons(record: Sequence[Any]) -> list[Row]:
+    return [_row(particle) for particle in record if particle.idAbs() in HEAVY_HADRONS]
 
 
 def _products(record: Any, top: Any) -> tuple[Any, Any]:
@@ -159,7 +220,7 @@ def _down_and_up(record: Any, boson: Any) -> tuple[Any, Any]:
     return (first, second) if first.idAbs() % 2 else (second, first)
 
 
-def _top_quarks(event: Any, tops: tuple[int, int]) -> list[tuple[float, ...]]:
+def _top_quarks(event: Any, tops: tuple[int, int]) -> list[Row]:
     """The b, b̄, up- and down-type quarks, after the tops' recoil and before their own showers."""
     (_, b), (boson, anti_b) = (_products(event, event[event[top].iBotCopyId()]) for top in tops)
     down, up = _down_and_up(event, event[boson.iBotCopyId()])

@@ -1,27 +1,34 @@
-"""Generate, detect and write one sample."""
+"""Generate or read collisions, detect them, and write one sample."""
 
 import shlex
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
 from topstat.parallel import map_blocks
-from topstat.simulate.processes import PROCESSES, VARIATIONS
+from topstat.simulate.processes import PROCESSES, VARIATIONS, Process
+from topstat.simulate.selections import SELECTIONS, Selection
 from topstat.simulate.settings import RUN1, Detector
 from topstat.simulate.writing import write_sample
 from topstat.storage.files import AnyPath, atomic_file
 
+if TYPE_CHECKING:
+    from topstat.simulate.generator_files import GeneratorFile
+    from topstat.simulate.pythia import Generator
+
 # The detector's random numbers are drawn batch by batch, so these are part of what a seed means.
 _BATCH = 4_000
 _THINNED_BATCH = 40_000
+_DEFAULT_COLLISIONS = 20_000
 _MAX_SEED = 900_000_000  # Pythia's limit.
 _MAX_COLLISIONS = 1 << 32  # What fits in an identifier beside the seed.
 _MASS_RANGE = (100.0, 500.0)
+_FROM_FILE = Process(())
 
 
 @dataclass(frozen=True)
@@ -37,112 +44,188 @@ class Sample:
         return float(self.events.weights.sum() ** 2 / (self.events.weights**2).sum())
 
     @property
-    def stored_cross_section(self) -> float:
-        """The cross-section of the stored events in pb, efficiencies included."""
-        return float(self.events.weights.sum() * self.provenance["pb_per_weight"])
+    def stored_cross_section(self) -> float | None:
+        """The cross-section of the stored events in pb, efficiencies included, if it is known."""
+        unit = self.provenance["pb_per_weight"]
+        return None if unit is None else float(self.events.weights.sum() * unit)
 
 
 def simulate(
-    process: str,
+    source: AnyPath,
     out: AnyPath,
     *,
-    collisions: int,
-    seed: int,
+    collisions: int | None = None,
+    seed: int = 1,
     mass: float | None = None,
     variation: str = "nominal",
+    selection: str | None = None,
     detector: AnyPath | None = None,
 ) -> Sample:
-    """Generate collisions, and write those that the detector stores to a Parquet file.
+    """Pass collisions through the detector, and write those that it stores to a Parquet file.
 
-    `mass` is the top quark's, for `ttbar` alone. `detector` is a settings file, and defaults to
-    the Run I detector. The same arguments give the same events.
+    `source` is a process for Pythia to generate, or a HepMC3 or Les Houches file. `collisions`
+    defaults to 20,000, or to all of a file. `mass` is the top quark's; for a file it is only a
+    label. `selection` defaults to the process's own, and `detector`, a settings file, to the
+    Run I detector. The same arguments give the same events.
     """
-    _check(process, Path(out), collisions, seed, mass, variation)
-    settings = Detector.from_file(RUN1 if detector is None else detector)
-    if absent := [name for name in ("pythia8mc", "fastjet") if find_spec(name) is None]:
-        raise InputError(
-            f"simulating needs {' and '.join(absent)}; "
-            "install the extra with: pip install 'topstat[simulate]'"
-        )
-    options = {"mass": mass, "variation": variation, "detector": detector}
-    options = {"collisions": collisions, "seed": seed, **options, "out": Path(out).name}
-    command = ["topstat", "simulate", process]
-    for name, value in options.items():
-        command += [] if value is None else [f"--{name}", str(value)]
+    name = str(source)
+    process = _process(name)
+    is_file = process is _FROM_FILE
+    selection = process.selection if selection is None else selection
+    _check_options(Path(out), collisions, seed, variation, selection)
+    _check_suits(name, process, mass, variation, selection)
+    chosen = SELECTIONS[selection]
+    settings = chosen.applied_to(Detector.from_file(RUN1 if detector is None else detector))
+    _require("fastjet", *(("pyhepmc", "pylhe") if is_file else ("pythia8mc",)))
 
     with atomic_file(out) as draft:
         # An output that cannot be written should fail now, and not after the long run.
         draft.touch()
-        sample = _run(process, variation, mass, collisions, seed, settings)
-        sample = Sample(sample.events, {"command": shlex.join(command), **sample.provenance})
-        write_sample(draft, sample.events, sample.provenance)
-    return sample
+        generator, collisions = _start(name, chosen, collisions, seed, mass, variation)
+        events = _detect_all(name, generator, process, chosen, settings, collisions, seed)
+        # Weights average 1, so that a histogram of them is on the scale of the number of events.
+        unit = abs(events.weights).mean()
+        events = events.with_columns({"weight": events.weights / unit})
+        options: dict[str, Any] = {"collisions": collisions, "seed": seed, "mass": mass}
+        options |= {"variation": variation, "selection": selection, "detector": detector}
+        options["out"] = Path(out).name
+        label = "" if is_file else f": {VARIATIONS[variation].description}"
+        provenance = {
+            "command": _command(Path(name).name, options),
+            "process": Path(name).name,
+            "variation": variation,
+            "selection": selection,
+            "seed": seed,
+            "generated": collisions,
+            **_cross_sections(generator, _efficiency(process, chosen, settings) * unit, collisions),
+            "generator": generator.name + label,
+            "generator_settings": generator.commands,
+            "detector": settings.model_dump(),
+        }
+        write_sample(draft, events, provenance)
+    return Sample(events, provenance)
 
 
-def _check(
-    process: str, out: Path, collisions: int, seed: int, mass: float | None, variation: str
+def _process(name: str) -> Process:
+    if name in PROCESSES:
+        return PROCESSES[name]
+    if Path(name).suffix or Path(name).exists():
+        return _FROM_FILE
+    raise unknown_name("process", name, PROCESSES)
+
+
+def _check_options(
+    out: Path, collisions: int | None, seed: int, variation: str, selection: str
 ) -> None:
-    if process not in PROCESSES:
-        raise unknown_name("process", process, PROCESSES)
     if variation not in VARIATIONS:
         raise unknown_name("variation", variation, VARIATIONS)
-    if not 1 <= collisions <= _MAX_COLLISIONS:
+    if selection not in SELECTIONS:
+        raise unknown_name("selection", selection, SELECTIONS)
+    if collisions is not None and not 1 <= collisions <= _MAX_COLLISIONS:
         raise InputError(f"collisions must be from 1 to {_MAX_COLLISIONS:,}, not {collisions}")
     if not 1 <= seed <= _MAX_SEED:
         raise InputError(f"the seed must be from 1 to {_MAX_SEED:,}, not {seed}")
-    low, high = _MASS_RANGE
-    if not PROCESSES[process].has_tops:
-        if mass is not None:
-            raise InputError(f"{process} has no top quarks; leave out the mass")
-    elif mass is None or not low <= mass <= high:
-        raise InputError(f"{process} needs a top mass from {low:g} to {high:g} GeV; give --mass")
     if out.suffix != ".parquet" or out.is_dir():
         raise InputError(f"{out}: the output must be a file whose name ends in .parquet")
 
 
-def _run(
-    name: str, variation: str, mass: float | None, collisions: int, seed: int, detector: Detector
-) -> Sample:
-    from topstat.simulate.detector import detect, prescale
+def _check_suits(
+    name: str, process: Process, mass: float | None, variation: str, selection: str
+) -> None:
+    low, high = _MASS_RANGE
+    if process is _FROM_FILE and variation != "nominal":
+        raise InputError(f"{name}: a variation changes Pythia, not a file; leave it out")
+    if mass is not None and not process.has_tops and process is not _FROM_FILE:
+        raise InputError(f"{name} has no top quarks; leave out the mass")
+    if process.has_tops if mass is None else not low <= mass <= high:
+        raise InputError(f"{name} needs a top mass from {low:g} to {high:g} GeV; give --mass")
+    if process.hadron_level_fraction < 1 and not SELECTIONS[selection].hadrons:
+        raise InputError(f"{name} needs τ decays, which {selection} lacks; leave out the selection")
+
+
+def _require(*packages: str) -> None:
+    if absent := [name for name in packages if find_spec(name) is None]:
+        raise InputError(
+            f"simulating needs {' and '.join(absent)}; "
+            "install the extra with: pip install 'topstat[simulate]'"
+        )
+
+
+def _start(
+    name: str,
+    selection: Selection,
+    collisions: int | None,
+    seed: int,
+    mass: float | None,
+    variation: str,
+) -> "tuple[Generator | GeneratorFile, int]":
+    """The source of collisions, and how many to take from it."""
+    if name not in PROCESSES:
+        from topstat.simulate.generator_files import GeneratorFile
+
+        file = GeneratorFile(Path(name), seed=seed, selection=selection, mass=mass)
+        return file, min(collisions or file.length, file.length)
     from topstat.simulate.pythia import Generator
 
-    process, change = PROCESSES[name], VARIATIONS[variation]
-    mass_setting = () if mass is None else (f"6:m0 = {mass}",)
-    generator = Generator(process, (*mass_setting, *change.commands), seed=seed)
+    commands = (*(() if mass is None else (f"6:m0 = {mass}",)), *VARIATIONS[variation].commands)
+    generator = Generator(PROCESSES[name], commands, seed=seed, selection=selection)
+    return generator, collisions or _DEFAULT_COLLISIONS
+
+
+def _detect_all(
+    name: str,
+    generator: "Generator | GeneratorFile",
+    process: Process,
+    selection: Selection,
+    detector: Detector,
+    collisions: int,
+    seed: int,
+) -> Events:
+    from topstat.simulate.detector import detect, prescale
+
     random = np.random.default_rng([seed, 1])
 
     def make(indices: range) -> Events | None:
         if (batch := generator.generate(indices)) is None:
             return None
-        events = detect(batch, detector, random, fake_lepton=process.fakes_lepton)
-        if events and process.soft_event_weight:
+        fake_lepton = process.fakes_lepton
+        events = detect(batch, detector, random, selection=selection, fake_lepton=fake_lepton)
+        if events and process.soft_event_weight and selection.stored is None:
             return prescale(events, detector.stored, process.soft_event_weight, random)
         return events
 
     size = _THINNED_BATCH if process.jets_sought else _BATCH
     batches = [range(start, min(start + size, collisions)) for start in range(0, collisions, size)]
-    # Pythia's stream is sequential: for more cores, run several seeds.
+    # The stream is sequential: for more cores, run several seeds.
     tables = [table for table in map_blocks(make, batches, workers=1, label=name) if table]
     if not tables:
         raise InputError(
             f"none of the {collisions:,} collisions passed the detector's thresholds; "
             "generate more, or loosen the thresholds"
         )
-    events = Events.concatenate(tables)
+    return Events.concatenate(tables)
 
-    cross_section, mean_weight = generator.normalisation()
-    efficiency = detector.fakes.probability if process.fakes_lepton else detector.leptons.efficiency
-    # Weights average 1, so that a histogram of them is on the scale of the number of events.
-    unit = events.weights.mean()
-    provenance = {
-        "process": name,
-        "variation": variation,
-        "seed": seed,
-        "generated": collisions,
-        "cross_section_pb": cross_section,
-        "pb_per_weight": cross_section * efficiency * unit / (collisions * mean_weight),
-        "generator": f"{generator.name}: {change.description}",
-        "generator_settings": generator.commands,
-        "detector": detector.model_dump(),
+
+def _efficiency(process: Process, selection: Selection, detector: Detector) -> float:
+    """The chance that the leptons are identified, and that a jet fakes one."""
+    first = detector.fakes.probability if process.fakes_lepton else detector.leptons.efficiency
+    return first * (detector.leptons.efficiency if selection.emu else 1)
+
+
+def _cross_sections(
+    generator: "Generator | GeneratorFile", scale: float, collisions: int
+) -> dict[str, float | None]:
+    known = generator.normalisation()
+    total, total_weight = known.cross_section, collisions * known.mean_weight
+    return {
+        "cross_section_pb": total,
+        "inclusive_cross_section_pb": known.inclusive_cross_section,
+        "pb_per_weight": None if total is None else total * scale / total_weight,
     }
-    return Sample(events.with_columns({"weight": events.weights / unit}), provenance)
+
+
+def _command(source: str, options: dict[str, Any]) -> str:
+    words = ["topstat", "simulate", source]
+    for name, value in options.items():
+        words += [] if value is None else [f"--{name}", str(value)]
+    return shlex.join(words)

@@ -57,9 +57,19 @@ _ROUNDING: dict[str, Callable[[Floats], Floats]] = {
     "jet_phi": partial(_cell_centres, step=np.pi / 128),
     "jet_mass": partial(_nearest, step=0.5),
     "jet_parton_energy": partial(_relative, bits=6),
+    "jet_muon_pt": partial(_significant, bits=5),
+    "jet_width": partial(_cell_centres, step=0.005),
+    **dict.fromkeys(
+        ("decay_length", "decay_significance", "pseudo_ctau", "jetprob_score"),
+        partial(_relative, bits=4),
+    ),
+    "vertex_chi2": partial(_significant, bits=3),
+    **dict.fromkeys(("vertex_mass", "pass1_mass", "pass2_mass"), partial(_nearest, step=0.05)),
+    **{f"{of}_pt_fraction": partial(_nearest, step=0.02) for of in ("vertex", "pass1", "pass2")},
 }
+_ROUNDING |= {f"lepton2_{name}": _ROUNDING[f"lepton_{name}"] for name in ("pt", "eta", "phi")}
 # These come out smaller as streams of bytes, and the other columns as dictionaries.
-_SPLIT = ("lepton_pt", "met", "jet_pt", "jet_parton_energy")
+_SPLIT = ("lepton_pt", "lepton2_pt", "met", "jet_pt", "jet_parton_energy")
 
 
 def write_sample(path: AnyPath, events: Events, provenance: Mapping[str, Any]) -> None:
@@ -70,7 +80,7 @@ def write_sample(path: AnyPath, events: Events, provenance: Mapping[str, Any]) -
         field.name: f"{field.name}.list.element" if pa.types.is_list(field.type) else field.name
         for field in table.schema
     }
-    encodings = {leaves[name]: "BYTE_STREAM_SPLIT" for name in _SPLIT}
+    encodings = {leaves[name]: "BYTE_STREAM_SPLIT" for name in _SPLIT if name in leaves}
     encodings["event_id"] = "DELTA_BINARY_PACKED"
     with atomic_file(path) as draft:
         pq.write_table(
