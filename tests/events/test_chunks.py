@@ -12,6 +12,7 @@ from topstat import Events, InputError
 from topstat.events.reading import read_chunks
 from topstat.events.writing import to_arrow, write_parquet
 from topstat.samples.folder import SAMPLES
+from topstat.storage.shards import Shard
 
 X = np.random.default_rng(0).random(250)
 JETS = ak.unflatten(np.arange(375.0), np.tile([0, 3], 125))
@@ -44,7 +45,7 @@ def test_chunks_and_shards_add_up_to_the_files(two_files, size, shards):
     chunks = [
         chunk
         for index in range(1, shards + 1)
-        for chunk in read_chunks(two_files, columns=columns, size=size, shard=(index, shards))
+        for chunk in read_chunks(two_files, columns=columns, size=size, shard=Shard(index, shards))
     ]
     assert max(map(len, chunks)) == min(size, 150)
     events = Events.concatenate(chunks)

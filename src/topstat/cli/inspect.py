@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument
 
+from topstat.errors import printable
+
 Files = Annotated[
     list[str],
     Argument(metavar="FILE...", help="Workspaces, saved models, FILE.root[:NAME], Parquet or CSV."),
@@ -14,7 +16,6 @@ Files = Annotated[
 def inspect(files: Files) -> None:
     """Show what files hold, and what looks wrong."""
     from topstat.inspection.files import inspect
-    from topstat.plotting.tables import printable
 
     found = inspect(*files)
     print(*found.contents, sep="\n\n", flush=True)

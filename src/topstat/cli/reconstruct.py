@@ -1,16 +1,14 @@
-"""`topstat reconstruct`: the kinematic fit of every event in a file."""
+"""`topstat reconstruct`: the kinematic fit of every event in some files."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-_GOOD_CHI2 = 10
-
 
 def reconstruct(
-    source: Annotated[
-        str, typer.Argument(metavar="FILE[:TREE]", help="Events, in a ROOT or Parquet file.")
+    sources: Annotated[
+        list[str], typer.Argument(metavar="FILE[:TREE]...", help="ROOT or Parquet files, or globs.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.parquet", help="Where to write the result.")],
     layout: Annotated[
@@ -29,26 +27,11 @@ def reconstruct(
     workers: Annotated[int | None, typer.Option(help="Threads. Default: every core.")] = None,
 ) -> None:
     """Reconstruct the top mass of each lepton + jets event with a χ² kinematic fit."""
-    import numpy as np
-
     from topstat.parallel import progress_bars
-    from topstat.reconstruct.files import reconstruct_file
+    from topstat.reconstruct.files import reconstruct_files
 
     with progress_bars():
-        layout, result = reconstruct_file(
-            source, out, layout=layout, settings=settings, workers=workers, solutions=solutions
+        output = reconstruct_files(
+            sources, out, layout=layout, settings=settings, workers=workers, solutions=solutions
         )
-    fitted = result.events
-    masses = fitted["mrec"][fitted["chi2"] < _GOOD_CHI2]
-    lines = {
-        "layout": layout,
-        "events read": len(fitted) + sum(result.left_out.values()),
-        **{f"left out: {reason}": count for reason, count in result.left_out.items()},
-        "fitted": len(fitted),
-        f"with chi2 < {_GOOD_CHI2}": len(masses),
-        "their median Mrec": f"{np.median(masses):.1f} GeV" if len(masses) else "none",
-        "written to": out,
-    }
-    width = max(map(len, lines))
-    for label, value in lines.items():
-        print(f"{label:{width}}  {value}")
+    print(output)

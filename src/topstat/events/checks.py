@@ -13,6 +13,7 @@ KINEMATICS = ("lepton_pt", "lepton_eta", "lepton_phi", "met", "met_phi", *_PER_J
 MOMENTA = ("lepton_pt", "met", "jet_pt")
 # No collider sample has a median pT outside this range, and a factor of 1,000 leaves it.
 _PLAUSIBLE_MEDIAN_PT = (1.0, 3000.0)
+_MOST_WIDTHS = 30
 
 
 def check_kinematics(events: Events) -> None:
@@ -36,6 +37,15 @@ def check_finite(events: Events, names: Iterable[str], *, first_row: int = 0) ->
                 f"column {name!r} is NaN or infinite, first in row {row}; "
                 "fill in or remove such events"
             )
+
+
+def check_typical(name: str, values: np.ndarray, centre: float, width: float) -> None:
+    """Refuse data whose median is far from a model's training events, as in another unit."""
+    if len(values) and abs((median := np.median(values)) - centre) > _MOST_WIDTHS * width:
+        raise InputError(
+            f"the data's {name} has a median of {median:.4g}, but the model was trained on "
+            f"{centre:.4g} ± {width:.2g}; check the units"
+        )
 
 
 def check_units(events: Events) -> None:

@@ -258,8 +258,10 @@ def refusing_damage(subject: str) -> Iterator[None]:
     """Turn a reader's failure into an InputError about `subject`."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError:
         raise
+    except MemoryError as error:
+        raise InputError(f"{subject} does not fit in memory, or is damaged") from error
     # The readers and their decompressors answer damage with errors of every kind.
     except Exception as error:
         raise InputError(

@@ -4,7 +4,7 @@ import numpy as np
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 
 # Streams below this one are free for other uses.
 SPLIT_STREAM = 1 << 40
@@ -20,8 +20,9 @@ def uniform(identifiers: Ints, stream: int) -> Floats:
     return (bits >> 11) * 2.0**-53
 
 
-def split(events: Events, test_fraction: float = 0.5) -> tuple[Events, Events]:
+def split(events: TableLike, test_fraction: float = 0.5) -> tuple[Events, Events]:
     """Training and test events. An identifier falls on the same side in every sample."""
+    events = Events.of(events)
     is_test = in_test_part(events, test_fraction)
     return events.take(~is_test), events.take(is_test)
 

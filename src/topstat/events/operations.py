@@ -61,6 +61,17 @@ def _numeric(function: Callable[..., Any], arity: int = 1) -> Callable[..., Any]
     return partial(elementwise, on_floats)
 
 
+def _exact(function: np.ufunc) -> Callable[..., Any]:
+    """In the arguments' own types, so that event numbers stay exact."""
+
+    def on_numbers(*arrays: Any) -> Any:
+        if any(np.asarray(array).dtype.kind not in "biuf" for array in arrays):
+            raise InputError("% and // need numbers")
+        return function(*arrays)
+
+    return partial(elementwise, on_numbers)
+
+
 def _logical(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: elementwise(function, *map(condition, values))
 
@@ -97,9 +108,8 @@ OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Mult: _numeric(np.multiply, 2),
     ast.Div: _numeric(np.divide, 2),
     ast.Pow: _numeric(np.power, 2),
-    # These two keep integers exact, for event numbers.
-    ast.Mod: partial(elementwise, np.mod),
-    ast.FloorDiv: partial(elementwise, np.floor_divide),
+    ast.Mod: _exact(np.mod),
+    ast.FloorDiv: _exact(np.floor_divide),
     ast.USub: _numeric(np.negative),
     ast.UAdd: _numeric(np.positive),
     ast.Not: _logical(np.logical_not),

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -15,12 +14,10 @@ from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import Layout, load_layout, recognise
 from topstat.events.memory import open_table
 from topstat.events.sources import expand_sources
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.events.writing import write_parquet as write_parquet
 from topstat.storage.files import AnyPath
-
-# Whatever `read` takes. Data frames and awkward arrays share no type that could be named here.
-Table: TypeAlias = Any
+from topstat.storage.shards import Shard
 
 CHUNK_EVENTS = 100_000
 # Row numbers stand in for identifiers, and each further file's start this much higher.
@@ -35,7 +32,7 @@ _CANONICAL = (
 
 
 def read(
-    source: Table,
+    source: TableLike,
     *,
     layout: AnyPath | Layout | None = None,
     columns: Iterable[str] | None = None,
@@ -56,16 +53,16 @@ def read(
 
 
 def read_chunks(
-    source: Table,
+    source: TableLike,
     *,
     layout: AnyPath | Layout | None = None,
     columns: Iterable[str] | None = None,
     size: int = CHUNK_EVENTS,
-    shard: tuple[int, int] = (1, 1),
+    shard: Shard | None = None,
 ) -> Iterator[Events]:
     """What `read` gives, in order, in tables of at most `size` events from one file each.
 
-    An empty file gives one empty table. `shard=(i, n)` picks the i-th, counting from 1, of n
+    An empty file gives one empty table. Shard I of N is the I-th of N
     consecutive runs of these tables, and reads no others.
     """
     if size < 1:
@@ -89,11 +86,6 @@ def read_chunks(
                 yield events if events.columns == first else events.keep_columns(first)
 
 
-def as_events(table: Table) -> Events:
-    """`table` itself if it is an event table, and otherwise what `read` makes of it."""
-    return table if isinstance(table, Events) else read(table)
-
-
 def layout_of(source: AnyPath) -> str:
     """The name of the built-in layout that fits a file."""
     with open_events(source) as file:
@@ -105,7 +97,7 @@ class _Reader:
     layout: Layout | None
     wanted: list[str] | None
 
-    def open(self, source: Table) -> AbstractContextManager[EventFile]:
+    def open(self, source: TableLike) -> AbstractContextManager[EventFile]:
         if isinstance(source, str):
             return open_events(source)
         return nullcontext(open_table(source, self.wanted))
@@ -146,7 +138,7 @@ class _Reader:
         return kept
 
 
-def _sources(source: Table) -> list[Table]:
+def _sources(source: TableLike) -> list[TableLike]:
     """The files' names, or else the one table."""
     parts = source if isinstance(source, list | tuple) else [source]
     if all(isinstance(part, str | os.PathLike) for part in parts):
@@ -159,19 +151,16 @@ def _starts(file: EventFile, size: int) -> range:
 
 
 def _share(
-    reader: _Reader, sources: list[Table], size: int, shard: tuple[int, int]
+    reader: _Reader, sources: list[TableLike], size: int, shard: Shard | None
 ) -> dict[int, slice]:
     """The places in `sources` of a shard's files, and which of each one's chunks it has."""
-    index, count = shard
-    if not 1 <= index <= count:
-        raise InputError(f"there is no shard {index}/{count}; shards are numbered from 1 to N")
-    if count == 1:
+    if shard is None:
         return dict.fromkeys(range(len(sources)), slice(None))
     edges = [0]
     for source in sources:
         with reader.open(source) as file:
             edges.append(edges[-1] + len(_starts(file, size)))
-    low, high = (edges[-1] * part // count for part in (index - 1, index))
+    low, high = (edges[-1] * part // shard.count for part in (shard.number - 1, shard.number))
     return {
         number: slice(max(low - edges[number], 0), high - edges[number])
         for number in range(len(sources))

@@ -13,13 +13,15 @@ from topstat.storage.files import AnyPath
 _WILDCARD = re.compile(r"[*?[]")
 
 
-def expand_sources(patterns: Iterable[AnyPath]) -> list[str]:
+def expand_sources(patterns: AnyPath | Iterable[AnyPath]) -> list[str]:
     """The files that names and globs stand for, each with its ":tree" if it has one.
 
     A glob's matches are sorted by name, and a file that is named twice is refused.
     """
     sources: dict[tuple[Path, str], str] = {}
-    for pattern in patterns:
+    for pattern in [patterns] if isinstance(patterns, str | os.PathLike) else patterns:
+        if "\0" in os.fspath(pattern):
+            raise InputError(f"{pattern!r} is not a file's name")
         path, tree = file_and_tree(pattern)
         files = [str(path)]
         if _WILDCARD.search(str(path)) and not os.path.lexists(path):

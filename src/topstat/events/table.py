@@ -1,7 +1,8 @@
 """The event table."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from os import PathLike
+from typing import Any, Self, TypeAlias
 
 import awkward as ak
 import numpy as np
@@ -9,6 +10,9 @@ from numpy.typing import ArrayLike
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError, unknown_name
+
+# Whatever `topstat.read` takes. Data frames and arrays share no type that could be named here.
+TableLike: TypeAlias = Any
 
 
 class Events:
@@ -24,6 +28,18 @@ class Events:
         if len(set(lengths.values())) > 1:
             raise InputError(f"columns must have the same length, but have {lengths}")
         self._length = next(iter(lengths.values()), 0)
+
+    @staticmethod
+    def of(table: TableLike, names: Sequence[str] | None = None) -> "Events":
+        """`table` itself if it is an event table, and otherwise what `topstat.read` makes of it.
+
+        `names` serve only for the columns of a plain array.
+        """
+        if isinstance(table, Events):
+            return table
+        from topstat.events.reading import read
+
+        return read(table, columns=None if is_table(table) else names)
 
     def __len__(self) -> int:
         return self._length
@@ -81,11 +97,24 @@ class Events:
         """This table with only the named columns."""
         return type(self)({name: self[name] for name in names})
 
+    def packed(self) -> Self:
+        """This table, with jet columns that hold no other events' jets."""
+        return type(self)({name: _packed(column) for name, column in self._columns.items()})
+
     @classmethod
     def concatenate(cls, tables: Sequence["Events"]) -> Self:
         """The rows of all the tables, with the columns that they share."""
         shared = [name for name in tables[0].columns if all(name in table for table in tables)]
         return cls({name: np.concatenate([_packed(t[name]) for t in tables]) for name in shared})
+
+
+def is_table(data: Any) -> bool:
+    """Whether something is a file's name, or a table whose columns have names."""
+    return (
+        isinstance(data, Events | str | PathLike | Mapping | ak.Array)
+        or hasattr(data, "__arrow_c_stream__")
+        or (isinstance(data, np.ndarray) and data.dtype.names is not None)
+    )
 
 
 def same_value(generated: ArrayLike, value: float) -> Bools:

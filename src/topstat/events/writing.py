@@ -22,6 +22,7 @@ class RowGroups:
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self.record: dict[str, Any] = {"format": FORMAT}
+        self.rows = 0
         self._path, self._stack = path, stack
         self._writer: pyarrow.parquet.ParquetWriter | None = None
 
@@ -37,6 +38,7 @@ class RowGroups:
                 f"the files differ in the type or presence of a column ({odd}); handle them apart"
             )
         writer.write_table(table)
+        self.rows += len(table)
 
     def finish(self) -> None:
         """Store the record."""
@@ -80,4 +82,7 @@ def to_arrow(events: Events) -> pa.Table:
 def _to_arrow(column: np.ndarray | ak.Array) -> pa.Array:
     if column.ndim == 1:
         return pa.array(column)
-    return ak.to_arrow(column, extensionarray=False, list_to32=True)
+    array = ak.to_arrow(column, extensionarray=False, list_to32=True)
+    # Parquet renames a list's field, so only this name lets a file be copied without a change.
+    field = array.type.value_field.with_name("element")
+    return array.cast(pa.list_(field, getattr(array.type, "list_size", -1)))

@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from topstat.errors import printable
+
 MISSING = "–"
 _WIDEST = 200
 
@@ -84,8 +86,3 @@ def with_interval(value: float, lower: float, upper: float) -> str:
         return with_error(value, math.nan)
     places = decimals((upper - lower) / 2)
     return f"{value:z.{places}f} +{upper - value:.{places}f} −{value - lower:.{places}f}"
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in text)

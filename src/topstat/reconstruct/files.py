@@ -1,14 +1,25 @@
-"""Reconstructing a whole file."""
+"""Reconstructing files of any size, a few blocks of events at a time."""
 
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from topstat.errors import InputError, located
+import pyarrow as pa
+
+from topstat.errors import located
 from topstat.events.formats import file_of
 from topstat.events.layouts import load_layout
-from topstat.events.reading import layout_of, read, write_parquet
-from topstat.reconstruct.reconstruction import Reconstruction, reconstruct
+from topstat.events.reading import layout_of, read_chunks
+from topstat.events.sources import expand_sources
+from topstat.events.table import Events
+from topstat.events.writing import row_groups, to_arrow
+from topstat.parallel import spread_blocks
+from topstat.reconstruct.output import Output, Record, check_output
+from topstat.reconstruct.reconstruction import blocks_of, reconstruct_block
 from topstat.reconstruct.settings import FitSettings
+from topstat.storage.cache import key_of
 from topstat.storage.files import AnyPath, read_toml
+from topstat.storage.shards import Shard
 
 
 def settings_for(layout: AnyPath) -> FitSettings:
@@ -18,33 +29,59 @@ def settings_for(layout: AnyPath) -> FitSettings:
         return FitSettings.from_dict(changes)
 
 
-def reconstruct_file(
-    source: AnyPath,
+def reconstruct_files(
+    sources: AnyPath | Sequence[AnyPath],
     out: AnyPath,
     *,
     layout: str | None = None,
     settings: AnyPath | None = None,
     workers: int | None = None,
     solutions: bool = True,
-) -> tuple[str, Reconstruction]:
-    """Fit a file's events and write them as Parquet. Also returns the layout's name."""
-    if Path(out).suffix != ".parquet":
-        raise InputError(f"{out}: the output's name must end in .parquet")
-    if Path(out).resolve() == file_of(source).resolve():
-        raise InputError(f"{out}: is the input; write the result to another file")
-    layout = layout or layout_of(source)
-    fit_settings = settings_for(layout)
+    shard: Shard | None = None,
+) -> Output:
+    """Fit the events of files and globs, and write them to one Parquet file.
+
+    With `shard`, only its share is read and written; `output.merge_parts` joins the shares.
+    """
+    files = expand_sources(sources)
+    check_output(out, map(file_of, files))
+    layout = layout or layout_of(files[0])
+    rules, fit_settings = load_layout(layout), settings_for(layout)
     if settings is not None:
         changes = read_toml(settings)
         with located(settings):
             fit_settings = fit_settings.updated(changes)
-    events = read(source, layout=layout)
-    result = reconstruct(events, fit_settings, workers=workers, solutions=solutions, label="Fit")
-    if not len(result.events):
-        reasons = ", ".join(f"{count} with {reason}" for reason, count in result.left_out.items())
-        raise InputError(
-            f"{source}: none of its {len(events)} events can be fitted ({reasons or 'it is empty'})"
-            "; check the file and the layout's selections"
+
+    def blocks() -> Iterator[Events]:
+        for chunk in read_chunks(files, layout=rules, shard=shard):
+            yield from blocks_of(chunk)
+
+    left_out: Counter[str] = Counter()
+    with row_groups(out) as groups:
+        shared = fit_settings, solutions
+        for table, counts in spread_blocks(_fit, shared, blocks(), workers=workers, label="Fit"):
+            left_out.update(counts)
+            if len(table):
+                groups.append(table)
+        inputs = [(Path(file).name, _size(file)) for file in files]
+        record = Record(
+            layout=Path(layout).name,
+            inputs=inputs,
+            settings=fit_settings,
+            run=key_of(inputs, rules, fit_settings, solutions, code=("events", "reconstruct")),
+            shard=str(shard) if shard else None,
+            left_out=left_out,
         )
-    write_parquet(result.events, out)
-    return layout, result
+        with located(files[0] if len(files) == 1 else f"{files[0]} and the others"):
+            record.store(groups)
+    return Output.of(out)
+
+
+def _size(source: str) -> int:
+    """A shard opens no file's events but its own, so files are told apart by name and size."""
+    return file_of(source).stat().st_size
+
+
+def _fit(shared: tuple[FitSettings, bool], events: Events) -> tuple[pa.Table, dict[str, int]]:
+    result = reconstruct_block(shared, events)
+    return to_arrow(result.events), dict(result.left_out)

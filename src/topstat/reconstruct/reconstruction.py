@@ -1,5 +1,6 @@
 """From events to their reconstructed top mass."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -9,14 +10,20 @@ from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import check_kinematics
 from topstat.events.selection import jet_column, pick_jets
-from topstat.events.table import Events
-from topstat.parallel import map_blocks
+from topstat.events.table import Events, TableLike
+from topstat.parallel import spread_blocks
 from topstat.reconstruct.assignments import ASSIGNMENTS, JETS, ROLES, allowed_solutions
 from topstat.reconstruct.measurements import leading_jets, measure
 from topstat.reconstruct.settings import FitSettings
 from topstat.reconstruct.solutions import fit_solutions
 
-_BLOCK = 8192
+_BLOCK = 10_000
+_REASONS = _NO_LEPTON, _LEPTONS, _FEW_JETS, _NO_FIT = (
+    "no lepton",
+    "more than one lepton",
+    "fewer than four jets",
+    "no finite χ²",
+)
 OUTPUTS = {
     "mrec",
     "chi2",
@@ -45,7 +52,7 @@ class Reconstruction:
 
 
 def reconstruct(
-    events: Events,
+    events: TableLike,
     settings: FitSettings | None = None,
     *,
     workers: int | None = None,
@@ -59,33 +66,46 @@ def reconstruct(
     and `solution_mass` hold all 24: infinity and NaN where the b-tags forbid one.
     `label` names the progress bar.
     """
+    events = Events.of(events)
     check_kinematics(events)
     if "jet_btag" not in events:
         raise InputError("there is no column 'jet_btag'; read the file with a layout")
+    shared = settings or FitSettings(), solutions
+    blocks = blocks_of(events)
+    parts = list(spread_blocks(reconstruct_block, shared, blocks, workers=workers, label=label))
+    left_out = sum((Counter(part.left_out) for part in parts), Counter())
+    return Reconstruction(Events.concatenate([part.events for part in parts]), in_order(left_out))
+
+
+def blocks_of(events: Events) -> list[Events]:
+    """The events in pieces that are small enough to fit at once, and to send to a worker."""
+    rows = range(0, len(events) or 1, _BLOCK)
+    return [events.take(slice(row, row + _BLOCK)).packed() for row in rows]
+
+
+def reconstruct_block(shared: tuple[FitSettings, bool], events: Events) -> Reconstruction:
+    """`reconstruct`, with its `settings` and `solutions`, for events that have been checked."""
     left_out: dict[str, int] = {}
     events = _leave_out(pick_jets(events), _unfit(events), left_out)
-    inputs = events.keep_columns(name for name in INPUTS if name in events)
-    blocks = [inputs.take(slice(row, row + _BLOCK)) for row in range(0, len(events) or 1, _BLOCK)]
-    results = map_blocks(
-        lambda block: _fit_block(block, settings or FitSettings(), solutions),
-        blocks,
-        workers=workers,
-        label=label,
-    )
-    fitted = {name: np.concatenate([result[name] for result in results]) for name in results[0]}
+    fitted = _fit_block(events, *shared)
     # Those of an earlier fit would no longer belong to the other columns.
     current = [name for name in events.columns if name not in ("solution_chi2", "solution_mass")]
     events = events.keep_columns(current).with_columns(fitted)
-    failed = {"no finite χ²": ~np.isfinite(fitted["chi2"])}
+    failed = {_NO_FIT: ~np.isfinite(fitted["chi2"])}
     return Reconstruction(_leave_out(events, failed, left_out), left_out)
 
 
+def in_order(left_out: Mapping[str, int]) -> dict[str, int]:
+    """The counts in the order in which their reasons are tried, whichever came up first."""
+    return {reason: left_out[reason] for reason in _REASONS if reason in left_out}
+
+
 def _unfit(events: Events) -> dict[str, Bools]:
-    reasons = {"no lepton": events.numbers("lepton_pt") <= 0}
+    reasons = {_NO_LEPTON: events.numbers("lepton_pt") <= 0}
     if "lepton_count" in events:
-        reasons["more than one lepton"] = events.numbers("lepton_count") > 1
+        reasons[_LEPTONS] = events.numbers("lepton_count") > 1
     pt = jet_column(events, "jet_pt")
-    return reasons | {"fewer than four jets": pt.keep(pt.values > 0).counts < JETS}
+    return reasons | {_FEW_JETS: pt.keep(pt.values > 0).counts < JETS}
 
 
 def _leave_out(events: Events, reasons: Mapping[str, Bools], counts: dict[str, int]) -> Events:
