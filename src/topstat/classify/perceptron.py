@@ -13,10 +13,11 @@ from topstat.classify.columns import check_columns
 from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError
 from topstat.events.cancellation import cancel_negative_weights
+from topstat.events.checks import check_typical
 from topstat.events.identity import uniform
 from topstat.events.kinematics import with_variables
 from topstat.events.table import Events
-from topstat.storage.settings import Settings
+from topstat.storage.settings import Settings, StoredLayers
 
 _STOPPING_STREAM = 11
 _STOPPING_SHARE = 0.2
@@ -33,7 +34,7 @@ class _SavedInput(Settings):
 
 class _Saved(Settings):
     inputs: list[_SavedInput] = pydantic.Field(min_length=1)
-    layers: list[list[list[float]]] = pydantic.Field(min_length=1)
+    layers: StoredLayers
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +51,12 @@ class Perceptron:
     def logits(self, events: Events) -> Floats:
         """The outputs before softmax, with a column for each class."""
         return self.features(events) @ self.layers[-1]
+
+    def check_data(self, events: Events) -> None:
+        """Refuse events that are nothing like those on which it was trained."""
+        events = with_variables(events, self.inputs)
+        for name, each in self.inputs.items():
+            check_typical(name, events.numbers(name), each.centre, each.width)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""

@@ -5,7 +5,7 @@ from topstat.events.formats import file_and_tree, is_root, open_root, trees_in
 from topstat.inspection.findings import Inspection
 from topstat.inspection.histograms import compare_with_data, inspect_histograms
 from topstat.inspection.tables import inspect_table
-from topstat.storage.files import AnyPath
+from topstat.storage.files import AnyPath, is_json
 
 
 def inspect(*sources: AnyPath) -> Inspection:
@@ -17,7 +17,7 @@ def inspect(*sources: AnyPath) -> Inspection:
     found, histograms = Inspection(), {}
     for source in map(str, sources):
         path, part = file_and_tree(source)
-        if path.suffix.lower() == ".json":
+        if is_json(path):
             from topstat.inspection.models import inspect_json
 
             found += inspect_json(path)

@@ -10,7 +10,7 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.parameters import Parameters
 from topstat.plotting.comparison import Comparison
 
@@ -81,7 +81,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """A NamedTuple of model, datasets and fresh scratch arrays: see `hooks`."""
 
     @abstractmethod
-    def observed(self, events: Events | None = None) -> Datasets:
+    def observed(self, events: TableLike = None) -> Datasets:
         """One dataset: these events, or else the model's own observations."""
 
     @abstractmethod
@@ -144,9 +144,12 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""
-        dataset = self.observed(data) if data is None or isinstance(data, Events) else data
-        if len(dataset) != 1:
-            raise InputError(f"expected Events or a batch of one dataset, got {len(dataset)}")
+        dataset = self.observed(data) if data is None or is_table(data) else data
+        if not hasattr(dataset, "__len__") or len(dataset) != 1:
+            raise InputError(
+                "expected a table of events or a batch of one dataset; "
+                "give a plain array of events its names with topstat.read(array, columns=[...])"
+            )
         return dataset
 
     @abstractmethod

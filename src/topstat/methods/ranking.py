@@ -8,7 +8,7 @@ import numpy as np
 
 from topstat.ensembles.estimates import Estimate
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.plotting.tables import MISSING, ShownAsTables, Table
 
 # A slope within this many errors of zero gives no meaningful ratio.
@@ -49,8 +49,9 @@ class Ranking(ShownAsTables):
         ]
 
 
-def rank_observables(signal: Events, parameter: str, candidates: Sequence[str]) -> Ranking:
+def rank_observables(signal: TableLike, parameter: str, candidates: Sequence[str]) -> Ranking:
     """Rank columns by how much their mean says of the generated value in column `parameter`."""
+    signal = Events.of(signal)
     values, weights = signal.numbers(parameter), signal.weights
     if not (weights.sum() > 0 and np.ptp(values)):
         raise InputError(f"ranking needs weighted events at two or more values of {parameter!r}")

@@ -101,6 +101,10 @@ class Ratio(Density):
     def log_density(self, events: Events) -> Floats:
         return np.zeros(len(events)) if self.ratio is None else self.ratio.log_density(events)
 
+    def check_data(self, events: Events) -> None:
+        if self.ratio is not None:
+            self.ratio.check_data(events)
+
     def summaries(self, events: Events) -> dict[str, Floats]:
         if PROMINENCE not in self.surface.ranges:
             return _clipped(events, self.surface.ranges)

@@ -29,7 +29,7 @@ def plot_intervals(
 ) -> list["Artist"]:
     """A point and a bar for each parameter."""
     ax = _with_rows(ax, names)
-    ax.set_xlabel(label)
+    ax.set_xlabel(plain(label))
     return _points(ax, values, np.abs([values - lower, upper - values]))
 
 
@@ -121,7 +121,7 @@ def _with_rows(ax: "Axes | None", names: Sequence[str], margin: float = 1.0) -> 
 
 
 def _label_inches(names: Sequence[str]) -> float:
-    return _INCHES_A_LETTER * max(map(len, names), default=0)
+    return _INCHES_A_LETTER * max((len(plain(name)) for name in names), default=0)
 
 
 def _new_axes(width: float, height: float) -> "Axes":

@@ -55,7 +55,7 @@ class Contents(Settings):
         """The contents that `save` wrote."""
         content = read_json(folder / CONTENTS)
         with located(folder / CONTENTS):
-            check_format(content if isinstance(content, dict) else {})
+            check_format(content)
             return cls.from_dict(content)
 
     def save(self, folder: Path) -> None:

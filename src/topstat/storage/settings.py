@@ -1,11 +1,18 @@
 """Settings that users type, checked against a schema."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
 from topstat.errors import InputError, located, unknown_name
 from topstat.storage.files import AnyPath, read_toml
+
+# A saved model's subsamples, backgrounds in each, networks, and layers in each.
+MOST_PARTS = 100
+WIDEST_LAYER = 4096
+_Row = Annotated[list[float], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
+_Matrix = Annotated[list[_Row], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
+StoredLayers = Annotated[list[_Matrix], pydantic.Field(min_length=1, max_length=MOST_PARTS)]
 
 
 class Settings(pydantic.BaseModel):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.identity import SPLIT_STREAM, uniform
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.binned.binning import ChannelBinning
 
 if TYPE_CHECKING:
@@ -67,9 +67,12 @@ class Histogram:
         return cls(ChannelBinning(edges), source.values(), _known_variances(source))
 
     @staticmethod
-    def fill(events: Events, bins: Bins) -> "Histogram":
+    def fill(events: TableLike, bins: Bins) -> "Histogram":
         """The events' weights, in bins or on a grid of edges by observable."""
-        return Placement.of(events, as_binning(bins)).histogram(with_variances=True)
+        binning = as_binning(bins)
+        return Placement.of(Events.of(events, list(binning.edges)), binning).histogram(
+            with_variances=True
+        )
 
     @property
     def total(self) -> float:

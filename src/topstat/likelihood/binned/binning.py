@@ -1,18 +1,22 @@
 """What a workspace cannot say of itself: how events fall into its bins, and the POI's unit."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
+from pydantic import Field
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError, located
-from topstat.events.expressions import passes
+from topstat.events.expressions import columns_in, passes
 from topstat.events.table import Events
+from topstat.likelihood.binned.sizes import MOST_BINS
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings
+
+_MOST_BEYOND = 0.9
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,14 @@ class ChannelBinning:
         """The number of bins."""
         return math.prod(self.shape) if self.cells is None else int(self.cells.max()) + 1
 
+    def beyond(self, events: Events) -> tuple[int, int]:
+        """How many events pass the cut, and how many of those lie beyond the edges."""
+        chosen = passes(self.cut or "true", events)
+        inside = chosen.copy()
+        for name, edges in self.edges.items():
+            inside &= (edges[0] <= events.numbers(name)) & (events.numbers(name) <= edges[-1])
+        return int(chosen.sum()), int(chosen.sum() - inside.sum())
+
     def bin_of(self, events: Events) -> Ints:
         """Each event's bin, or −1 if it fails the cut or lies outside the bins."""
         inside = np.ones(len(events), dtype=np.bool_)
@@ -67,6 +79,29 @@ class ChannelBinning:
                 inside &= (place >= 0) & (place < size)
             cell = cell * size + np.clip(place, 0, size - 1)
         return np.where(inside, cell if self.cells is None else self.cells[cell], -1)
+
+
+def check_within(channels: Iterable[ChannelBinning], events: Events) -> None:
+    """Refuse data that the bins all but miss, as they do in another unit.
+
+    Bins may well cover only a part of the data: their range then acts as a cut.
+    """
+    if not len(events):
+        raise InputError("the data hold no events")
+    known = [
+        channel
+        for channel in channels
+        if all(name in events for name in (*channel.edges, *columns_in(channel.cut or "true")))
+    ]
+    chosen, beyond = np.sum([(0, 0), *(channel.beyond(events) for channel in known)], axis=0)
+    if known and not chosen:
+        raise InputError(f"none of the {len(events)} events passes the model's cuts")
+    if beyond > _MOST_BEYOND * chosen:
+        ranges = ", ".join(f"{name} {e[0]:g} to {e[-1]:g}" for name, e in known[0].edges.items())
+        raise InputError(
+            f"{beyond} of {chosen} events lie outside the model's ranges, {ranges}; "
+            "check the units, or cut those events first"
+        )
 
 
 @dataclass(frozen=True)
@@ -114,7 +149,7 @@ class Binning:
     @classmethod
     def from_dict(cls, content: Any) -> Self:
         """The inverse of `to_dict`."""
-        check_format(content if isinstance(content, dict) else {})
+        check_format(content)
         stored = _StoredBinning.from_dict(content)
         channels = {}
         for name, channel in stored.channels.items():
@@ -133,7 +168,7 @@ class _StoredAxis(Settings):
 class _StoredChannel(Settings):
     axes: list[_StoredAxis]
     cut: str | None = None
-    cells: list[int] | None = None
+    cells: list[Annotated[int, Field(ge=-1, lt=MOST_BINS)]] | None = None
     overflow: bool = False
 
 

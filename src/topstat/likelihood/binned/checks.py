@@ -1,6 +1,5 @@
 """Refusing workspaces that break pyhf's schema, or that pyhf would misread."""
 
-import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
@@ -8,6 +7,7 @@ from typing import Any, TypeAlias
 import pyhf
 
 from topstat.errors import InputError, located
+from topstat.likelihood.binned.sizes import LARGEST_NUMBER, check_size
 
 Spec: TypeAlias = Mapping[str, Any]
 
@@ -38,6 +38,7 @@ def check_workspace(spec: Any) -> None:
     except InputError:
         # Only the whole workspace can say where the fault is.
         check_schema(spec, "workspace.json")
+    check_size(spec["channels"])
     _check_unique("channel", spec["channels"])
     _check_unique("observation", spec["observations"])
     _check_unique("measurement", spec["measurements"])
@@ -122,8 +123,10 @@ def _check_unique(kind: str, entries: Iterable[Spec]) -> None:
 
 
 def _check_finite(what: str, values: Iterable[float]) -> None:
-    if not all(map(math.isfinite, values)):
-        raise InputError(f"{what} must be finite numbers, not NaN or infinity")
+    if not all(-LARGEST_NUMBER <= value <= LARGEST_NUMBER for value in values):
+        raise InputError(
+            f"{what} must be finite numbers within ±{LARGEST_NUMBER:g}, not NaN or infinity"
+        )
 
 
 def _check_bins(what: str, values: list[float], bins: int) -> None:
@@ -157,11 +160,13 @@ def _check_sample(sample: Spec, bins: int) -> None:
                 _check_bins(f"the {side} of {what}", data[side], bins)
         elif kind in ("shapesys", "staterror"):
             _check_bins(f"the uncertainties of {what}", data, bins)
-        elif kind == "normsys" and not all(0 < factor < math.inf for factor in data.values()):
-            raise InputError(
-                f"{what} has the factors {data['lo']:g} and {data['hi']:g}; both must be finite "
-                "and above zero, as their logarithms are interpolated"
-            )
+        elif kind == "normsys":
+            _check_finite(f"the factors of {what}", data.values())
+            if min(data.values()) <= 0:
+                raise InputError(
+                    f"{what} has the factors {data['lo']:g} and {data['hi']:g}; both must be "
+                    "above zero, as their logarithms are interpolated"
+                )
 
 
 def _check_shared_names(channels: Iterable[Spec]) -> None:

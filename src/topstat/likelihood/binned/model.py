@@ -7,10 +7,10 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
-from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.likelihood.binned.binning import ChannelBinning, check_within
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
 from topstat.likelihood.binned.interpolation import Interpolation
@@ -111,7 +111,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         width[constraints.parameter] = constraints.width
         return setup.origin + setup.unit * centre, setup.unit * width
 
-    def observed(self, events: Events | None = None) -> Floats:
+    def observed(self, events: TableLike = None) -> Floats:
         auxiliary = self._configuration.auxiliary[None]
         if events is None:
             counts = {entry["name"]: entry["data"] for entry in self.workspace.spec["observations"]}
@@ -119,8 +119,10 @@ class BinnedModel(Likelihood[Floats, Ints]):
                 None
             ]
         else:
+            events = Events.of(events)
             whole = Draws.whole(len(events), events.weights)
             dataset = self.gather(self.encode(events), whole, auxiliary)
+            check_within([self._binning(name) for name in self.channels], events)
         with self.workspace.named():
             for i in np.flatnonzero(
                 (dataset[0, : self.bins] > 0) & ~can_rise(self._layout)

@@ -1,5 +1,7 @@
 """Applying a JSON patch, or one patch of a pyhf PatchSet, to a workspace."""
 
+import copy
+import json
 from typing import Any
 
 import jsonpatch
@@ -8,7 +10,9 @@ import pyhf
 
 from topstat.errors import InputError, unknown_name
 from topstat.likelihood.binned.checks import Spec, check_schema
+from topstat.storage.files import check_nesting
 
+MOST_COPIED = 8 << 20
 _LONGEST_MESSAGE = 120
 
 
@@ -22,11 +26,32 @@ def apply_patch(spec: Spec, content: Any, name: str | None) -> Any:
         check_schema(content, "jsonpatch.json")
         operations = content
     try:
-        return jsonpatch.apply_patch(spec, operations)
-    except (jsonpatch.JsonPatchException, jsonpointer.JsonPointerException, TypeError) as error:
+        return _applied(spec, operations)
+    except (
+        jsonpatch.JsonPatchException,
+        jsonpointer.JsonPointerException,
+        TypeError,
+        LookupError,
+        RecursionError,
+    ) as error:
         raise InputError(
             f"does not apply to this workspace: {str(error)[:_LONGEST_MESSAGE]}"
         ) from error
+
+
+def _applied(spec: Spec, operations: list[Spec]) -> Any:
+    # Each copy can double the workspace, so a few dozen could fill any memory.
+    patched, copied = copy.deepcopy(spec), 0
+    for operation in operations:
+        if operation.get("op") == "copy" and isinstance(operation.get("from"), str):
+            copied += len(
+                json.dumps(jsonpointer.resolve_pointer(patched, operation["from"]), default=str)
+            )
+        if copied > MOST_COPIED:
+            raise InputError(f"copies more than {MOST_COPIED >> 20} MiB, which is the limit")
+        patched = jsonpatch.apply_patch(patched, [operation], in_place=True)
+    check_nesting(patched)
+    return patched
 
 
 def _pick(spec: Spec, patchset: Spec, name: str | None) -> Any:

@@ -1,5 +1,6 @@
 """A checked pyhf workspace."""
 
+import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -12,7 +13,7 @@ from topstat.likelihood.binned.checks import check_workspace
 from topstat.likelihood.binned.interpolation import HistosysCode, NormsysCode, interpolation_of
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.patches import apply_patch
-from topstat.storage.files import AnyPath, atomic_file, read_json, write_json
+from topstat.storage.files import AnyPath, atomic_file, is_packed, read_json, write_json
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,8 @@ class Workspace:
     @classmethod
     def load(cls, path: AnyPath) -> Self:
         """Read a workspace, and the `.bins.json` file beside it if there is one."""
-        spec, binning, beside = read_json(path), None, binning_path(path)
-        if beside.exists():
+        spec, binning = read_json(path), None
+        if beside := next(filter(os.path.exists, binning_paths(path)), None):
             content = read_json(beside)
             with located(beside):
                 binning = Binning.from_dict(content)
@@ -47,13 +48,13 @@ class Workspace:
     def save(self, path: AnyPath) -> None:
         """Write the workspace, and its binning beside it."""
         # `spec` is a plain dictionary, and may have been edited since it was checked.
-        checked = replace(self)
+        checked, beside = replace(self), binning_paths(path)[0]
         with atomic_file(path) as draft:
             write_json(draft, checked.spec)
             if self.binning is None:
-                binning_path(path).unlink(missing_ok=True)
+                beside.unlink(missing_ok=True)
             else:
-                write_json(binning_path(path), self.binning.to_dict())
+                write_json(beside, self.binning.to_dict())
 
     @property
     def channels(self) -> dict[str, int]:
@@ -131,7 +132,9 @@ class Workspace:
                 )
 
 
-def binning_path(workspace: AnyPath) -> Path:
-    """Where a workspace's binning is stored."""
+def binning_paths(workspace: AnyPath) -> list[Path]:
+    """Where a workspace's binning is stored, and where it is if only one of them was gzipped."""
     path = Path(workspace)
-    return path.parent / f"{path.stem}.bins.json"
+    packed = is_packed(path)
+    name = f"{Path(path.stem if packed else path.name).stem}.bins.json"
+    return [path.parent / (name + ".gz" * each) for each in (packed, not packed)]

@@ -12,6 +12,8 @@ from topstat.errors import InputError
 from topstat.events.table import Events
 
 _FEWEST_NODES = 4
+MOST_NODES = 1000
+_LARGEST_VALUE = 1e18
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,10 @@ class Axis:
     def __post_init__(self) -> None:
         if self.size < _FEWEST_NODES or not self.low < self.high:
             raise InputError(f"{self.name} needs a rising grid of at least {_FEWEST_NODES} nodes")
+        if self.size > MOST_NODES or max(-self.low, self.high) > _LARGEST_VALUE:
+            raise InputError(
+                f"{self.name} may have up to {MOST_NODES} nodes, within ±{_LARGEST_VALUE:g}"
+            )
         if not self.low <= self.reference <= self.high:
             raise InputError(
                 f"{self.name} = {self.reference:g} is outside its grid, "
@@ -64,6 +70,9 @@ class Density(ABC):
     @abstractmethod
     def log_density(self, events: Events) -> Floats:
         """An array of shape (events, *nodes), for events within `ranges`."""
+
+    def check_data(self, events: Events) -> None:  # noqa: B027
+        """If it has no `ranges`, refuse data that are nothing like its training events."""
 
     def summaries(self, events: Events) -> dict[str, Floats]:
         """If the signal is only a ratio, one or two numbers per event, which `projection` takes."""

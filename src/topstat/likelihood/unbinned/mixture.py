@@ -9,7 +9,7 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.lanes import zeros
 from topstat.likelihood.parameters import Parameters
@@ -168,9 +168,10 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         noise = np.zeros((toys, 1)) if rng is None else rng.standard_normal((toys, len(truth)))
         return truth + noise * self._assembly.widths
 
-    def observed(self, events: Events | None = None) -> UnbinnedDatasets:
+    def observed(self, events: TableLike = None) -> UnbinnedDatasets:
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
+        events = Events.of(events, self.observables or None)
         if np.any(events.weights != 1):
             raise InputError(
                 "the data have weights, for which the likelihood's errors would be wrong; "
@@ -186,7 +187,14 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
                 f"{selected - kept} of {selected} events lie outside the model's ranges, "
                 f"{self.subsamples[0].ranges}; check the units, or cut those events first"
             )
+        for index, part in enumerate(self.subsamples):
+            part.signal.check_data(events.take(curves.subsample == index))
         return self.gather(curves, Draws.whole(len(events)), self._assembly.centres[None])
+
+    def as_dataset(self, data: Any) -> UnbinnedDatasets:
+        """A plain array is taken as events, with a column for each of `observables`."""
+        plain = isinstance(data, np.ndarray | list)
+        return super().as_dataset(self.observed(data) if plain else data)
 
     def asimov(self, truth: Floats) -> UnbinnedDatasets:
         return self.lattice.asimov(truth)
@@ -255,17 +263,22 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
                     columns.setdefault(name, own)[rows] = values
         return events.with_columns(columns)
 
-    def to_workspace(self, data: Events | None = None, **options: Any) -> "Workspace":
+    def to_workspace(self, data: TableLike = None, **options: Any) -> "Workspace":
         """A workspace in which stock pyhf fits the POI: see `export.workspaces.to_workspace`."""
         from topstat.likelihood.export.workspaces import to_workspace
 
-        return to_workspace(self.projected(), data and self.with_summaries(data), **options)
+        return to_workspace(self.projected(), self._summarised(data), **options)
 
-    def to_workspaces(self, data: Events | None = None, **options: Any) -> dict[float, "Workspace"]:
+    def to_workspaces(self, data: TableLike = None, **options: Any) -> dict[float, "Workspace"]:
         """A workspace for each value of the POI: see `export.workspaces.to_workspaces`."""
         from topstat.likelihood.export.workspaces import to_workspaces
 
-        return to_workspaces(self.projected(), data and self.with_summaries(data), **options)
+        return to_workspaces(self.projected(), self._summarised(data), **options)
+
+    def _summarised(self, data: TableLike) -> Events | None:
+        return (
+            None if data is None else self.with_summaries(Events.of(data, self.observables or None))
+        )
 
     @cached_property
     def lattice(self) -> Lattice:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import PositiveFloat, field_validator
+from pydantic import Field, PositiveFloat, field_validator
 
 from topstat.errors import InputError, unknown_name
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned.density import Density
 from topstat.likelihood.unbinned.subsample import Amount, Subsample
 from topstat.storage.files import FORMAT, check_format
-from topstat.storage.settings import Settings
+from topstat.storage.settings import MOST_PARTS, Settings
 
 Readers = Mapping[str, Callable[[Mapping[str, Any]], Density]]
 
@@ -44,7 +44,7 @@ class _StoredSubsample(Settings):
     amounts: dict[str, Amount]
     acceptance: list[float] | list[list[float]] | None
     signal: StoredDensity
-    backgrounds: dict[str, StoredDensity]
+    backgrounds: dict[str, StoredDensity] = Field(max_length=MOST_PARTS)
 
     @field_validator("acceptance")
     @classmethod
@@ -69,7 +69,7 @@ class StoredMixture(Settings):
     poi: str
     parameters: dict[str, _StoredParameter]
     priors: dict[str, Amount]
-    subsamples: list[_StoredSubsample]
+    subsamples: list[_StoredSubsample] = Field(max_length=MOST_PARTS)
 
     @classmethod
     def read(cls, content: Mapping[str, Any]) -> "StoredMixture":

@@ -15,6 +15,7 @@ from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.density import Density
 
 SIGNAL = "signal"
+MOST_HYPOTHESES = 10_000
 # A column that gives each row's subsample, so that the cuts' columns are not needed. Among n
 # subsamples, n + i marks an event of the i-th that only a model which takes rejected events uses.
 ASSIGNED = "topstat_subsample"
@@ -70,6 +71,8 @@ class Subsample:
         if not self.extended and sum(value for value, _ in self.amounts.values()) >= 1:
             raise InputError("the background fractions must add up to less than 1")
         nodes = tuple(axis.size for axis in self.signal.axes)
+        if math.prod(nodes) > MOST_HYPOTHESES:
+            raise InputError(f"a grid may have up to {MOST_HYPOTHESES:,} hypotheses, not {nodes}")
         if self.acceptance is not None and (
             self.acceptance.shape != nodes or not np.all(self.acceptance > 0)
         ):

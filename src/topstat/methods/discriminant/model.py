@@ -11,7 +11,7 @@ from topstat.arrays import Floats, Ints
 from topstat.classify.perceptron import Perceptron
 from topstat.errors import InputError
 from topstat.events.expressions import passes
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.binned.binning import Binning
 from topstat.likelihood.binned.interpolation import interpolation_of
 from topstat.likelihood.binned.model import BinnedModel
@@ -72,15 +72,17 @@ class DiscriminantModel(BinnedModel):
             found = np.where(members & (place >= 0), bins.start + place, found)
         return found[None]
 
-    def observed(self, events: Events | None = None) -> Floats:
+    def observed(self, events: TableLike = None) -> Floats:
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
+        events = Events.of(events)
+        self.network.check_data(events)
         dataset = super().observed(events)
         if not dataset[0, : self.bins].any():
             raise InputError(f"none of the {len(events)} events passes the model's cuts and ranges")
         return dataset
 
-    def to_workspace(self, data: Events | None = None) -> Workspace:
+    def to_workspace(self, data: TableLike = None) -> Workspace:
         """The model's own workspace. Without `data`, its observations are Asimov data."""
         if data is None:
             return self.workspace

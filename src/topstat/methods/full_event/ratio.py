@@ -10,13 +10,14 @@ import pydantic
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
+from topstat.events.checks import check_kinematics, check_typical
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.full_event.assignments import of_assignments
 from topstat.methods.full_event.calibration import Correction
 from topstat.methods.full_event.candidates import Candidates, of_columns
 from topstat.methods.full_event.network import OUTPUTS, Network
-from topstat.storage.settings import Settings
+from topstat.storage.settings import MOST_PARTS, Settings, StoredLayers
 
 _CHUNK = 2048
 # An input is linear within about this many of its widths, and logarithmic beyond.
@@ -79,7 +80,7 @@ class _Saved(Settings):
     centres: list[float]
     widths: list[pydantic.PositiveFloat]
     sharpest: pydantic.PositiveFloat
-    networks: list[list[list[list[float]]]] = pydantic.Field(min_length=1)
+    networks: list[StoredLayers] = pydantic.Field(min_length=1, max_length=MOST_PARTS)
     power: float
     offsets: list[float]
 
@@ -111,6 +112,14 @@ class EventRatio(Density):
             candidates = self.scaling(candidates)
             logs.append(np.mean([each.log_ratios(candidates, nodes) for each in self.networks], 0))
         return self.correction(np.concatenate(logs))
+
+    def check_data(self, events: Events) -> None:
+        if self.reader.assignments:
+            check_kinematics(events)
+        elif len(events):
+            scales = self.scaling.centres, self.scaling.widths
+            for name, centre, width in zip(self.reader.columns, *scales, strict=False):
+                check_typical(name, events.numbers(name), centre, width)
 
     def to_dict(self) -> dict[str, Any]:
         return {

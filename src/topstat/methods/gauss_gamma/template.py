@@ -10,7 +10,7 @@ import pydantic
 from topstat.arrays import Floats
 from topstat.classify.columns import check_columns
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.gauss_gamma import form
 from topstat.methods.surface.coordinates import adaptive_edges
@@ -48,7 +48,7 @@ class GaussGamma(Density):
     @classmethod
     def fit(
         cls,
-        events: Events,
+        events: TableLike,
         observable: str,
         limits: tuple[float, float],
         *,
@@ -62,6 +62,7 @@ class GaussGamma(Density):
         The column `parameter` holds those values; without it, the events are a background.
         Only events generated within `span` are used. Fits to data start at `reference`.
         """
+        events = Events.of(events, [observable, *filter(None, [parameter])])
         events = usable(events, {observable: limits}, parameter, span)
         check_columns(events, [observable], parameter)
         axis = hypotheses(events, parameter, span, reference, nodes) if parameter else None
@@ -83,8 +84,9 @@ class GaussGamma(Density):
         """The six numbers, with a column for each value of the parameter."""
         return form.between(self.ends, _positions(self.axis, values))
 
-    def log_density(self, events: Events) -> Floats:
+    def log_density(self, events: TableLike) -> Floats:
         """An array of shape (events, *nodes). It is −∞ outside the range."""
+        events = Events.of(events, [self.observable])
         shapes = self.shape_at(self.axis.nodes if self.axis else np.zeros(1))
         logs = np.log(form.density(shapes, events.numbers(self.observable), self.limits))
         logs[~inside(events, self.ranges)] = -np.inf
@@ -96,10 +98,10 @@ class GaussGamma(Density):
             raise InputError(f"the template covers {self.ranges}, not {dict(ranges)}; fit it again")
         return replace(self, limits=(low, high))
 
-    def goodness_of_fit(self, events: Events) -> GoodnessOfFit:
+    def goodness_of_fit(self, events: TableLike) -> GoodnessOfFit:
         """A χ² test of the shape against weighted events that it was not fitted to."""
         parameter, span = (a.name, (a.low, a.high)) if (a := self.axis) else (None, None)
-        events = usable(events, self.ranges, parameter, span)
+        events = usable(Events.of(events), self.ranges, parameter, span)
         edges, tests = np.linspace(*self.limits, _TEST_BINS + 1), {}
         for part in slices_of(events, [self.observable], parameter):
             expected = form.probabilities(self.shape_at(np.array([part.value])), edges)

@@ -6,6 +6,7 @@ g is a sum of smooth bumps, and of ∂ ln p/∂θ for the part of the change tha
 The asinh keeps a sparse tail from growing exponentially far from k₀.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -28,6 +29,7 @@ BUMPS = {1: 9, 2: 6, 3: 4}
 _OUTERMOST_BUMP = 0.8
 _SOBOL_EXPONENT = 14
 LOG_LIMIT = 50.0
+_MOST_HYPOTHESES = 2000
 
 
 class Trend(Settings):
@@ -170,6 +172,8 @@ class Tilted(Density):
 
         saved = _Saved.from_dict(content)
         base = saved.base.read(DENSITIES)
+        if math.prod(axis.size for axis in (*base.axes, saved.axis)) > _MOST_HYPOTHESES:
+            raise InputError(f"a tilted density may have up to {_MOST_HYPOTHESES:,} hypotheses")
         if len(base.axes) == 1 and {trend.name for trend in saved.trends} == set(base.ranges):
             basis = Basis(base.axes[0], saved.trends)
             if 0 < basis.size == len(saved.coefficients):

@@ -9,7 +9,7 @@ from numpy.polynomial import Polynomial
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import TableLike
 from topstat.fitting.batch import fit_batch
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.subsample import Subsample
@@ -82,7 +82,7 @@ class DiscreteLikelihood:
         parts = [replace(part, signal=class_ratios(part).by_class()) for part in model.subsamples]
         self.mixture = Mixture.of(parts, {})
 
-    def fit(self, data: Events) -> CubicFit:
+    def fit(self, data: TableLike) -> CubicFit:
         """The fit to one dataset."""
         return self.fit_all(self.mixture.observed(data))[0]
 

@@ -92,6 +92,9 @@ class ClassRatios(Density):
             return logits[:, :-1] - logits[:, -1:]
         return logits - logsumexp(logits, axis=1, keepdims=True, b=1 / self.axis.size)
 
+    def check_data(self, events: Events) -> None:
+        self.network.check_data(events)
+
     def by_class(self) -> "ClassRatios":
         """The network's own outputs, on an axis that counts the classes from 0."""
         last = len(self.values) - 1

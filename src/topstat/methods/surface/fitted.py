@@ -1,5 +1,6 @@
 """What training leaves behind: a normalised table, and its form in a file."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -12,12 +13,13 @@ from topstat.arrays import Bools, Floats
 from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import Axis
+from topstat.likelihood.unbinned.density import MOST_NODES, Axis
 from topstat.methods.surface.table import LogTable
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings
 
 Ranges = Mapping[str, tuple[float, float]]
+MOST_POINTS = 250_000
 
 
 class _SavedObservable(Settings):
@@ -25,12 +27,12 @@ class _SavedObservable(Settings):
     range: tuple[float, float]
     centre: float
     width: pydantic.PositiveFloat
-    grid: list[float] = pydantic.Field(min_length=4)
+    grid: list[float] = pydantic.Field(min_length=4, max_length=MOST_NODES)
 
 
 class _SavedSurface(Settings):
     format: int
-    observables: list[_SavedObservable] = pydantic.Field(min_length=1)
+    observables: list[_SavedObservable] = pydantic.Field(min_length=1, max_length=6)
     axes: tuple[Axis, ...] = pydantic.Field(max_length=1)
     log_density: list[float]
 
@@ -82,6 +84,8 @@ class Fitted:
         saved = _SavedSurface.from_dict(content)
         grid = [np.array(each.grid) for each in saved.observables]
         shape = [*map(len, grid), saved.axes[0].size if saved.axes else 1]
+        if math.prod(shape[:-1]) > MOST_POINTS:
+            raise InputError(f"a surface's table may have up to {MOST_POINTS:,} points")
         rising = all(np.all(np.diff(axis) > 0) for axis in grid)
         if not rising or len(saved.log_density) != np.prod(shape):
             raise InputError("the surface's table does not match its grid; fit and save it again")

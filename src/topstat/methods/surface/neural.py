@@ -13,7 +13,7 @@ from topstat.arrays import Floats
 from topstat.classify.columns import check_columns
 from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError, unknown_name
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.surface.coordinates import adaptive_edges, covering_range
 from topstat.methods.surface.fitted import Fitted, Ranges, points
@@ -109,7 +109,7 @@ class NeuralSurface(Density):
         """Each observable's range, over which the density is normalised."""
         return dict(self._fitted.ranges)
 
-    def fit(self, events: Events, parameter: str | None = None) -> Self:
+    def fit(self, events: TableLike, parameter: str | None = None) -> Self:
         """Learn the density from weighted events, ignoring those outside the ranges.
 
         The column `parameter` holds each event's generated value. Without it, the surface
@@ -118,7 +118,8 @@ class NeuralSurface(Density):
         # scikit-learn is slow to import, and a saved surface does not need it.
         from topstat.methods.surface.network import train
 
-        events = usable(events, self._chosen_ranges)
+        names = [*self.observables, *filter(None, [parameter])]
+        events = usable(Events.of(events, names), self._chosen_ranges)
         check_columns(events, self.observables, parameter)
         columns = {name: events.numbers(name) for name in self.observables}
         ranges = {
@@ -150,9 +151,9 @@ class NeuralSurface(Density):
         self._result = Fitted(ranges, coordinates, axes, table)
         return self
 
-    def log_density(self, events: Events) -> Floats:
+    def log_density(self, events: TableLike) -> Floats:
         """An array of shape (events, *nodes). It is −∞ outside the ranges."""
-        logs = self._fitted.log_density(events)
+        logs = self._fitted.log_density(Events.of(events, self.observables))
         return logs if self.axes else logs[:, 0]
 
     def within(self, ranges: Ranges) -> Self:
@@ -169,13 +170,15 @@ class NeuralSurface(Density):
         surface._result = replace(self._fitted, ranges=self.ranges | narrower)
         return surface
 
-    def goodness_of_fit(self, events: Events) -> GoodnessOfFit:
+    def goodness_of_fit(self, events: TableLike) -> GoodnessOfFit:
         """A χ² test of the shape against weighted events that it was not trained on.
 
         Events outside the ranges, or generated outside the grid, are left out.
         """
         fitted = self._fitted
-        events = usable(events, self.ranges | {a.name: (a.low, a.high) for a in self.axes})
+        events = usable(
+            Events.of(events), self.ranges | {a.name: (a.low, a.high) for a in self.axes}
+        )
         edges = [
             np.unique(np.clip(axis, *limits))
             for axis, limits in zip(fitted.table.grid, fitted.limits, strict=True)
