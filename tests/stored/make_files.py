@@ -1,0 +1,97 @@
+"""Write a small file of each kind that topstat reads back: python make_files.py NEW_FOLDER
+
+Run it once for each new format. The folders of earlier formats never change.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from readings import reading_of
+
+import topstat
+from topstat.events.writing import write_parquet
+from topstat.methods.gluon.fraction import GluonBlend
+from topstat.reconstruct.files import reconstruct_files
+from topstat.samples.folder import SAMPLES
+from topstat.storage.files import read_json, write_json
+from topstat.storage.shards import Shard
+
+ANALYSIS = """
+parameter = { name = "mw", reference = 80 }
+samples.signal = { role = "signal", files = "signal.parquet" }
+samples.noise = { role = "background", files = "noise.parquet" }
+subsamples.all = { cut = "quality > 0.1", events = 100, background_fraction = [0.3, 0.05] }
+define = { x = "raw / 1000" }
+observables.x = { range = [40, 130] }
+ensemble = { toys = 100, points = [76, 80, 84] }
+data.pseudo = 80
+"""
+METHODS = """
+methods.template = { observables = ["x"] }
+methods.gauss-gamma = { observables = ["x"] }
+methods.surface = { networks = 1, nodes = 7 }
+methods.multiclass = { observables = ["x"], hidden = [3], nodes = 7 }
+methods.full-event = { observables = ["x"], hidden = [6], networks = 2, nodes = 7 }
+methods.discriminant = { observables = ["x"], variables = ["shape"], slices = 2 }
+"""
+IN_SITU = """
+methods.surface = { networks = 1, nodes = 7 }
+systematics.scale = { up.replace = { raw = "1.03 * raw" }, down.replace = { raw = "0.97 * raw" } }
+in_situ.systematic = "scale"
+"""
+
+
+def table(rng, x, shape, **more):
+    shapes, quality = rng.normal(shape, 1, len(x)), rng.uniform(size=len(x))
+    return topstat.Events({"raw": 1000 * x, "shape": shapes, "quality": quality, **more})
+
+
+def main(out, work):
+    rng, masses = np.random.default_rng(1), np.repeat([72.0, 76, 80, 84, 88], 4000)
+    write_parquet(table(rng, rng.normal(masses, 8), 0.3, mw=masses), work / "signal.parquet")
+    write_parquet(table(rng, rng.uniform(35, 135, 8000), -0.3), work / "noise.parquet")
+    x = np.append(rng.normal(81, 8, 77), rng.uniform(40, 130, 33))
+    write_parquet(table(rng, x, 0.1, gluon_output=rng.beta(2, 2, len(x))), out / "data.parquet")
+
+    for name, text in {"methods": METHODS, "in-situ": IN_SITU}.items():
+        (work / f"{name}.toml").write_text(ANALYSIS + text)
+        topstat.run(work / f"{name}.toml", out=work / name)
+    models = {path.parent.name: path for path in work.glob("methods/*/model.json")}
+    del models["template"]
+    for name, path in (models | {"in-situ": work / "in-situ/surface/model.json"}).items():
+        write_json(out / f"{name}.json.gz", read_json(path), indent=None)
+    for name in ("workspace.json", "workspace.bins.json"):
+        shutil.copy(work / "methods/template" / name, out)
+
+    outputs = [{"gluon_output": rng.beta(*shape, 2000)} for shape in ((3, 2), (2, 3))]
+    surfaces = [
+        topstat.NeuralSurface("gluon_output", ranges={"gluon_output": (0, 1)}, networks=1).fit(each)
+        for each in outputs
+    ]
+    topstat.Mixture(GluonBlend(*surfaces), events=100).save(out / "gluon.json.gz")
+
+    report = read_json(work / "in-situ/report.json")
+    for section in report["sections"]:
+        section["items"] = [item for item in section["items"] if "file" not in item]
+    write_json(out / "report.json", report, indent=None)
+
+    sample = topstat.read(SAMPLES / "ttbar_175.parquet")
+    for number in (1, 2):
+        write_parquet(sample.take(slice(number, 12, 2)), work / f"events-{number}.parquet")
+    reconstruct_files(work / "events-*", out / "reconstructed.parquet")
+    for number in (1, 2):
+        part = out / f"reconstructed-{number}-of-2.parquet"
+        reconstruct_files(work / "events-*", part, shard=Shard(number, 2))
+
+    readings = {path.name: reading_of(path, work) for path in sorted(out.iterdir())}
+    (out / "readings.json").write_text(json.dumps(readings, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(sys.argv[1]).mkdir()
+        main(Path(sys.argv[1]), Path(scratch))

@@ -1,0 +1,24 @@
+"""The numbers that a stored file gives when it is opened as a user would open it."""
+
+import shutil
+
+import topstat
+from topstat.analysis.models import dataset_for
+from topstat.reconstruct.output import Output, merge_parts
+
+
+def reading_of(path, scratch):
+    if path.name == "report.json":
+        shutil.copy(path, scratch)
+        return [topstat.write_report(scratch).read_text().count("<td>")]
+    if path.name.startswith("reconstructed"):
+        if "-of-" in path.name:
+            path = merge_parts(sorted(path.parent.glob("*-of-*")), scratch / "whole.parquet").path
+        return [Output.of(path).good, *topstat.read(path)["mrec"].tolist()]
+    if path.suffix == ".parquet":
+        return [float(topstat.read(path)["raw"].mean())]
+    # A workspace alone is fitted to its own observations; events need its bins.
+    model = topstat.load(path.with_name(path.name.replace(".bins", "")))
+    data = None if path.name == "workspace.json" else path.with_name("data.parquet")
+    result = topstat.fit(model, dataset_for(model, data))
+    return [result[result.poi].value, *result.interval, result.twice_nll]
