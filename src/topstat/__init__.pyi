@@ -1,9 +1,12 @@
 from .analysis.gluon import gluon_study as gluon_study
 from .analysis.models import load as load
 from .analysis.run import run as run
+from .classify.agreement import compare_with_data as compare_with_data
 from .classify.classifier import Classifier as Classifier
 from .classify.cuts import Cuts as Cuts
 from .classify.frontier import frontier as frontier
+from .classify.inputs import compare_inputs as compare_inputs
+from .classify.inputs import rank_inputs as rank_inputs
 from .classify.maps import efficiency_map as efficiency_map
 from .classify.optimisation import optimise_cuts as optimise_cuts
 from .classify.training import train_classifier as train_classifier

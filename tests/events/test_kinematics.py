@@ -5,7 +5,7 @@ import vector
 from scipy.optimize import brentq
 
 from topstat import Events, InputError
-from topstat.events.kinematics import VARIABLES, with_variables
+from topstat.events.kinematics import MASS_BLIND, with_variables
 
 
 def random_events(rng, size=40):
@@ -44,13 +44,13 @@ def by_hand(event):
 
 
 def test_the_variables_match_four_vectors():
-    events = with_variables(random_events(np.random.default_rng(1)), VARIABLES)
+    events = with_variables(random_events(np.random.default_rng(1)), MASS_BLIND[1:])
     rows = ak.Array({name: events[name] for name in events.columns}).to_list()
     pairs = [(row, known) for row in rows if (known := by_hand(row))]
     assert 10 < len(pairs) < len(rows)
     for row, known in pairs:
-        assert {name: row[name] for name in VARIABLES} == pytest.approx(known, rel=1e-6)
-    assert all(np.isfinite(events[name]).all() for name in VARIABLES)
+        assert {name: row[name] for name in MASS_BLIND[1:]} == pytest.approx(known, rel=1e-6)
+    assert all(np.isfinite(events[name]).all() for name in MASS_BLIND[1:])
 
 
 def test_a_column_of_the_same_name_is_kept():

@@ -48,9 +48,25 @@ def roc_area(signal: Scores, background: Scores) -> tuple[float, float]:
 
 def squared_error(signal: Scores, background: Scores) -> tuple[float, float]:
     """χ² = ⟨(output − target)²⟩ for classes of equal size, and its error."""
-    misses, false_alarms = (1 - signal.values) ** 2 / 2, background.values**2 / 2
+    return _class_mean(signal, background, (1 - signal.values) ** 2, background.values**2)
+
+
+def squared_error_change(
+    scores: tuple[Scores, Scores], others: tuple[Scores, Scores]
+) -> tuple[float, float]:
+    """The difference of χ² between two outputs for the same signal and background events."""
+    (signal, background), (other_signal, other_background) = scores, others
+    misses = (1 - signal.values) ** 2 - (1 - other_signal.values) ** 2
+    return _class_mean(
+        signal, background, misses, background.values**2 - other_background.values**2
+    )
+
+
+def _class_mean(
+    signal: Scores, background: Scores, misses: Floats, false_alarms: Floats
+) -> tuple[float, float]:
     variance = signal.spread(misses) + background.spread(false_alarms)
-    return float(signal.shares @ misses + background.shares @ false_alarms), variance**0.5
+    return float(signal.shares @ misses + background.shares @ false_alarms) / 2, variance**0.5 / 2
 
 
 class Separation(Settings):

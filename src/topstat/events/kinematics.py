@@ -1,27 +1,25 @@
-"""Kinematic variables of a lepton + jets event that hardly depend on the top mass."""
+"""Kinematic variables by name, and those of a lepton + jets event that hardly know the top mass."""
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from topstat.arrays import Floats
-from topstat.errors import InputError, located
-from topstat.events.jagged import Jagged
-from topstat.events.selection import jet_column, pick_jets
+from topstat.errors import located
+from topstat.events import dilepton, single_top
+from topstat.events.objects import Objects
+from topstat.events.operations import delta_phi
 from topstat.events.table import Events
 
-_W_MASS = 80.4
 _LEADING_JETS = 4
 
 
-def aplanarity(events: Events) -> Floats:
+def aplanarity(event: Objects) -> Floats:
     """3/2 of the smallest eigenvalue of Σ pᵢpⱼ / Σ p², over the jets and the leptonic W."""
-    pt, eta, phi = _jets(events)
-    jets = _momenta(pt.values, eta.values, phi.values)
-    w_boson = _lepton(events) + _neutrino(events)
+    jets, w_boson = event.jets[1:], event.w_boson[1:]
     tensor = np.array(
         [
-            [pt.with_values(jets[i] * jets[j]).sum() + w_boson[i] * w_boson[j] for i in range(3)]
+            [event.summed(jets[i] * jets[j]) + w_boson[i] * w_boson[j] for i in range(3)]
             for j in range(3)
         ]
     )
@@ -29,70 +27,49 @@ def aplanarity(events: Events) -> Floats:
     return 1.5 * np.maximum(eigenvalues[:, 0], 0) / eigenvalues.sum(axis=1)
 
 
-def ht2_over_hz(events: Events) -> Floats:
+def ht2_over_hz(event: Objects) -> Floats:
     """The jets' ET without the leading one, over Σ|pz| of the lepton, neutrino and jets."""
-    pt, eta, _ = _jets(events)
-    along = pt.with_values(np.abs(pt.values * np.sinh(eta.values))).sum()
-    along += np.abs(_lepton(events)[2]) + np.abs(_neutrino(events)[2])
-    return (pt.sum() - pt.at(0)) / along
+    along = (
+        event.summed(np.abs(event.jets[3])) + np.abs(event.lepton[3]) + np.abs(event.neutrino[3])
+    )
+    return (event.jet_pt.sum() - event.jet_pt.at(0)) / along
 
 
-def jet_separation(events: Events) -> Floats:
+def jet_separation(event: Objects) -> Floats:
     """ΔR × ET/(lepton ET + missing ET), for the closest two of the four leading jets.
 
     ET is that of the softer one.
     """
-    pt, eta, phi = (np.array([each.at(i) for i in range(_LEADING_JETS)]) for each in _jets(events))
+    columns = map(event.jet, ("pt", "eta", "phi"))
+    pt, eta, phi = (np.array([each.at(i) for i in range(_LEADING_JETS)]) for each in columns)
     harder, softer = np.triu_indices(_LEADING_JETS, 1)
-    turn = (phi[harder] - phi[softer] + np.pi) % (2 * np.pi) - np.pi
-    distances = np.hypot(eta[harder] - eta[softer], turn)
-    closest, rows = np.nanargmin(distances, axis=0), np.arange(len(events))
-    leptonic = events.numbers("lepton_pt") + events.numbers("met")
+    distances = np.hypot(eta[harder] - eta[softer], delta_phi(phi[harder], phi[softer]))
+    closest, rows = np.nanargmin(distances, axis=0), np.arange(len(event.events))
+    leptonic = event.events.numbers("lepton_pt") + event.events.numbers("met")
     return distances[closest, rows] * pt[softer[closest], rows] / leptonic
 
 
-VARIABLES: dict[str, Callable[[Events], Floats]] = {
-    variable.__name__: variable for variable in (aplanarity, ht2_over_hz, jet_separation)
+_MASS_BLIND = {each.__name__: each for each in (aplanarity, ht2_over_hz, jet_separation)}
+_FURTHER_COLUMNS = single_top.FURTHER_COLUMNS | dilepton.FURTHER_COLUMNS
+
+MASS_BLIND = ("met", *_MASS_BLIND)
+VARIABLES: dict[str, Callable[[Objects], Floats]] = {
+    **_MASS_BLIND,
+    **single_top.VARIABLES,
+    **dilepton.VARIABLES,
 }
-MASS_BLIND = ("met", *VARIABLES)
 
 
 def with_variables(events: Events, names: Iterable[str]) -> Events:
     """The events with a column for each named variable that they lack. Other names are ignored."""
+    objects, columns = Objects(events), {}
     for name in names:
         if name in VARIABLES and name not in events:
             with located(f"the variable {name}"):
-                events = events.with_columns({name: VARIABLES[name](events)})
-    return events
+                columns[name] = VARIABLES[name](objects)
+    return events.with_columns(columns) if columns else events
 
 
-def _jets(events: Events) -> list[Jagged]:
-    names = ["jet_pt", "jet_eta", "jet_phi"]
-    ordered = pick_jets(events.keep_columns(names))
-    columns = [jet_column(ordered, name) for name in names]
-    if few := np.count_nonzero(columns[0].counts < 2):
-        raise InputError(f"it needs two jets, and {few} events have fewer; cut them first")
-    return [column.with_values(column.values.astype(np.float64)) for column in columns]
-
-
-def _momenta(pt: Floats, eta: Floats, phi: Floats) -> Floats:
-    return pt * np.array([np.cos(phi), np.sin(phi), np.sinh(eta)])
-
-
-def _lepton(events: Events) -> Floats:
-    return _momenta(*(events.numbers(f"lepton_{name}") for name in ("pt", "eta", "phi")))
-
-
-def _neutrino(events: Events) -> Floats:
-    """The missing ET, with the smaller |pz| that makes a W; if none does, the roots' real part.
-
-    With μ = MW²/2 + pTℓ·pTν, pz = [μ pzℓ ± Eℓ √(μ² − |pTℓ|²|pTν|²)] / |pTℓ|².
-    """
-    pt, eta, phi, met, met_phi = map(
-        events.numbers, ("lepton_pt", "lepton_eta", "lepton_phi", "met", "met_phi")
-    )
-    mu = _W_MASS**2 / 2 + pt * met * np.cos(phi - met_phi)
-    gap = np.cosh(eta) * np.sqrt(np.maximum(mu**2 - (pt * met) ** 2, 0))
-    centre = mu * np.sinh(eta)
-    pz = (centre - np.copysign(gap, centre)) / pt
-    return np.array([met * np.cos(met_phi), met * np.sin(met_phi), pz])
+def further_columns(variables: Iterable[str]) -> set[str]:
+    """What these variables read besides the lepton, the missing ET and the jets' momenta."""
+    return {column for name in variables for column in _FURTHER_COLUMNS.get(name, ())}

@@ -9,6 +9,7 @@ from scipy.special import softmax
 from topstat.arrays import Floats
 from topstat.classify.perceptron import Examples, Perceptron, effective_size, train
 from topstat.errors import InputError
+from topstat.events.objects import four_momenta, mass_of
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
 from topstat.methods.gluon.content import has_gluon
@@ -28,10 +29,8 @@ def gluon_inputs(events: Events, tag: str) -> Events:
         np.take_along_axis(_leading(events, f"jet_{name}"), order, axis=1).astype(np.float64)
         for name in ("pt", "eta", "phi", "mass")
     )
-    energy = np.hypot(pt * np.cosh(eta), mass)
-    jets = np.array([energy, pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)])
-    pairs = (jets[:, :, :1] + jets[:, :, 1:3]) ** 2
-    masses = np.sqrt(np.maximum(pairs[0] - pairs[1:].sum(axis=0), 0))
+    jets = four_momenta(pt, eta, phi, mass)
+    masses = mass_of(jets[:, :, :1] + jets[:, :, 1:3])
     extra = jet_column(events, "jet_pt").counts - JETS
     return events.with_columns({**dict(zip(_DIJETS, masses.T, strict=True)), "extra_jets": extra})
 

@@ -1,0 +1,85 @@
+"""What a report says of a classifier, and of cuts on it."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from topstat.classify.agreement import Agreement, filled, shown_edges
+from topstat.classify.classifier import Classifier
+from topstat.classify.frontier import Frontier, Gain
+from topstat.classify.separation import OUTPUT_EDGES, Separation
+from topstat.events.table import Events
+from topstat.plotting.classifiers import plot_frontiers, plot_outputs
+from topstat.plotting.comparison import plot_with_ratio
+from topstat.plotting.densities import plot_curves
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import Table
+
+_PANELS_IN_A_ROW = 4
+_BINS = 25
+
+
+def training_section(classifier: Classifier, key: str) -> Section:
+    """The networks and their overtraining check. `key` is the start of the plots' file names."""
+
+    def classes(separation: Separation) -> dict[str, list[float]]:
+        return {"signal": separation.signal, "background": separation.background}
+
+    panels = [
+        partial(
+            plot_outputs,
+            OUTPUT_EDGES,
+            classes(check.held_out),
+            classes(check.trained),
+            title=f"{classifier.name}_{background}",
+        )
+        for background, check in classifier.checks.items()
+    ]
+    caption = (
+        "Each network's output on held-out events (lines) and on its training events (points)."
+    )
+    rows = [[background, ", ".join(names)] for background, names in classifier.inputs.items()]
+    items: list[Table | Plot] = [
+        *classifier.tables(),
+        Plot.grid(f"{key}-outputs", caption, panels, 3),
+        Table("Inputs", ["against", "variables"], rows),
+    ]
+    text = f"{classifier.name} is the harmonic mean of one network's output for each background."
+    return Section(f"Classifier {classifier.name}", text, items)
+
+
+def shapes_plot(signal: Events, background: Events, columns: Sequence[str], key: str) -> Plot:
+    """Each column's distribution in the signal and in the background."""
+    panels = []
+    for column in columns:
+        edges = shown_edges(np.concatenate([signal[column], background[column]]), _BINS)
+        shapes = {
+            name: filled(each[column], edges, each.weights / each.weights.sum())
+            for name, each in (("signal", signal), ("background", background))
+        }
+        centres = (edges[1:] + edges[:-1]) / 2
+        panels.append(partial(plot_curves, centres, shapes, (column, "share per bin")))
+    caption = "The signal and all the background, each of unit area."
+    return Plot.grid(f"{key}-shapes", caption, panels, _PANELS_IN_A_ROW)
+
+
+def agreement_items(agreement: Agreement, key: str) -> list[Table | Plot]:
+    """Every column's data beside the simulation, and the table of their p-values."""
+    panels = [partial(plot_with_ratio, each, log=True) for each in agreement.comparisons.values()]
+    caption = "The simulation is not fitted. Its band is from its finite size alone."
+    return [Plot.grid(f"{key}-data", caption, panels, _PANELS_IN_A_ROW), *agreement.tables()]
+
+
+def frontier_plot(frontiers: Mapping[str, Frontier]) -> Plot:
+    """Signal against background for each way of selecting."""
+    curves = {name: (each.background, each.signal) for name, each in frontiers.items()}
+    caption = "Each point is one selection, applied to events that did not choose it."
+    return Plot.single("frontier", caption, partial(plot_frontiers, curves))
+
+
+def gains_table(title: str, gains: Sequence[Gain]) -> Table:
+    """A frontier's signal over a baseline's, at each of the baseline's points."""
+    rows = [[str(each.background), str(each.signal), str(each.ratio)] for each in gains]
+    note = "The ratios' errors are from the finite samples, with networks and cuts held fixed."
+    return Table(title, ["background", "the baseline's signal", "ratio of signals"], rows, note)
