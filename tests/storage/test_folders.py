@@ -1,12 +1,12 @@
 import pytest
 
 from topstat import InputError
-from topstat.storage.folders import ResultFolder
+from topstat.storage.folders import Output, ResultFolder
 
 
 def write(out, text, *, seed=1, toys=10, default="unused", **options):
     folder = ResultFolder.choose(
-        out, str(default), entries=["result"], settings={"seed": seed}, toys=toys, **options
+        Output(out, **options), str(default), entries=["result"], settings={"seed": seed}, toys=toys
     )
     with folder.writing() as draft:
         (draft / "result").write_text(text)
@@ -20,7 +20,12 @@ def test_the_same_run_may_be_repeated_or_extended_beside_other_files(tmp_path):
     write(tmp_path, "first")
     write(tmp_path, "second", toys=20)
     assert (tmp_path / "result").read_text() == "second"
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["notes", "result", "run.json"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        ".lock",
+        "notes",
+        "result",
+        "run.json",
+    ]
 
 
 @pytest.mark.parametrize("change", [{"seed": 2}, {"toys": 5}])
@@ -49,13 +54,18 @@ def test_an_interrupted_run_leaves_no_trace(tmp_path):
     for name in ("old", "new"):
         with pytest.raises(KeyboardInterrupt):
             write(tmp_path / name, "interrupted")
-    assert sorted(path.name for path in tmp_path.rglob("*")) == ["old", "result", "run.json"]
+    assert sorted(path.name for path in tmp_path.rglob("*")) == [
+        ".lock",
+        "old",
+        "result",
+        "run.json",
+    ]
     assert (tmp_path / "old" / "result").read_text() == "first"
 
 
 def test_a_repeated_run_keeps_a_users_files_in_its_subfolders(tmp_path):
     def run(plot):
-        folder = ResultFolder.choose(tmp_path, "", entries=["plots"], settings={}, toys=1)
+        folder = ResultFolder.choose(Output(tmp_path), "", entries=["plots"], settings={}, toys=1)
         with folder.writing() as draft:
             (draft / "plots").mkdir()
             (draft / "plots" / plot).write_text("ours")

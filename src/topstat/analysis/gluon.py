@@ -32,7 +32,7 @@ from topstat.methods.gluon.network import GluonNetwork
 from topstat.report.gluon import gluon_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath
-from topstat.storage.folders import ResultFolder
+from topstat.storage.folders import Output, ResultFolder
 
 _ENSEMBLE = "fraction"
 
@@ -57,12 +57,11 @@ def gluon_study(
         raise InputError("fractions must be between 0 and 1, and luminosities positive")
     choices = {"fractions": [*fractions], "luminosities": [*luminosities], "tag": tag}
     folder = ResultFolder.choose(
-        out,
+        Output(out, overwrite),
         "",
         entries=(*REPORT_ENTRIES, _ENSEMBLE),
         settings={"analysis": analysis.model_dump(mode="json"), **choices},
         toys=analysis.ensemble.toys,
-        overwrite=overwrite,
     )
     with folder.writing() as draft:
         with located(path):

@@ -1,28 +1,40 @@
 """The ensemble test of a model file, as `topstat ensemble` asks for it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+import json
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
-from topstat.analysis.models import dataset_for, events_for, load
+from topstat.analysis.models import ModelFile, dataset_for, events_for, load
 from topstat.ensembles.origins import OtherModel, nuisance_shifts, pools
 from topstat.ensembles.pool import Counts
-from topstat.ensembles.result import Ensemble
+from topstat.ensembles.recording import Destination
+from topstat.ensembles.replay import Design
+from topstat.ensembles.result import ENSEMBLE_ENTRIES, Ensemble
+from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel, Source
+from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, located
+from topstat.events.sources import expand_sources
+from topstat.fitting.batch import Errors
 from topstat.fitting.single import fit
 from topstat.likelihood.base import Likelihood
 from topstat.report.ensemble import ensemble_contents
-from topstat.report.page import write_page
+from topstat.report.page import REPORT_ENTRIES, write_page
+from topstat.storage.files import file_and_part
+from topstat.storage.folders import Output, ResultFolder
+from topstat.storage.records import Job, file_hashes
+from topstat.storage.settings import Settings
+from topstat.storage.shards import ShardDone
 
 
-@dataclass(frozen=True)
-class Truth:
+class Truth(Settings):
     """Where toys are generated, and from what: a model or event file, or the model itself."""
 
-    at: Mapping[str, float] = field(default_factory=dict)
-    scan: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    at: dict[str, float] = {}
+    scan: dict[str, list[float]] = {}
     at_fit: bool = False
     data: str | None = None
     source: str | None = None
@@ -30,7 +42,7 @@ class Truth:
 
     def sources(self, model: Likelihood) -> list[Source]:
         """One source for each point."""
-        from_events = self.source is not None and not self.source.endswith(".json")
+        from_events = self.source is not None and not self.source.endswith((".json", ".json.gz"))
         if self.counts and not from_events:
             raise InputError("--counts applies only to a --source of events")
         if self.source is None:
@@ -76,6 +88,81 @@ class Truth:
                 raise InputError(f"--at-fit needs a valid fit to the data, but {result.reason}")
             base = {name: each.value for name, each in result.parameters.items()} | base
         return [base | {name: v} for name, values in self.scan.items() for v in values] or [base]
+
+
+class ModelTest(Settings):
+    """Everything that decides the toys, as a run records it, so that it can be run again."""
+
+    model: ModelFile
+    truth: Truth = Truth()
+    toys: int
+    seed: int
+    shift: list[str] = []
+    errors: Errors | None = None
+    tolerances: dict[str, float] = {}
+    keep_data: bool = False
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        """The test that was recorded, with its files where they are now."""
+        test = cls.from_dict(job.arguments)
+        base = job.base(test.model.path)
+        return test._with_files(lambda name: str(base / name))
+
+    def design(self) -> Design:
+        """The model, and the sources of its toys."""
+        model = self.model.load()
+        return Design(model, self.truth.sources(model), self.truth.shifts(model, self.shift))
+
+    def settings(self) -> dict[str, Any]:
+        """What says which run it is: its files' contents, wherever they lie, and its options."""
+        events = [file for file in (self.truth.data, self.truth.source) if file]
+        files = [file for each in events for file in expand_sources([each])]
+        placeless = self._with_files(lambda name: file_and_part(name)[1] or "")._as_json()
+        del placeless["toys"]
+        return {"inputs": file_hashes([self.model.path, *self.model.patches, *files]), **placeless}
+
+    def run(self, output: Output, workers: int | None = None) -> tuple[Ensemble | None, Path]:
+        """The result, which a shard does not have, and its folder."""
+        tolerances, design = Tolerances.with_changes(self.tolerances), self.design()
+        folder = ResultFolder.choose(
+            output,
+            f"{Path(self.model.path.removesuffix('.gz')).stem}-ensemble",
+            entries=(*ENSEMBLE_ENTRIES, *REPORT_ENTRIES),
+            settings=self.settings(),
+            toys=self.toys,
+            job=Job.here("ensemble", self._as_json()),
+        )
+        result = None
+        with folder.writing() as draft, suppress(ShardDone):
+            result = ensemble(
+                design.model,
+                design.sources,
+                toys=self.toys,
+                seed=self.seed,
+                systematics=design.systematics,
+                errors=self.errors,
+                tolerances=tolerances,
+                keep_data=self.keep_data,
+                workers=workers,
+                out=Destination(folder),
+            )
+            save_with_report(result, draft)
+        return result, folder.path
+
+    def _as_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json") | {"model": json.loads(self.model.model_dump_json())}
+
+    def _with_files(self, rename: Callable[[str], str]) -> Self:
+        model, truth = self.model, self.truth
+        files = {"path": rename(model.path), "patches": list(map(rename, model.patches))}
+        events = {key: rename(file) for key in ("data", "source") if (file := getattr(truth, key))}
+        return self.model_copy(
+            update={
+                "model": model.model_copy(update=files),
+                "truth": truth.model_copy(update=events),
+            }
+        )
 
 
 def save_with_report(result: Ensemble, folder: Path) -> None:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Mapping, Sized
 
+from pydantic import ConfigDict
+
 from topstat.errors import InputError, located
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.storage.files import AnyPath, file_and_part, read_json
+from topstat.storage.settings import Settings
 
 
 def load(
@@ -43,6 +46,24 @@ def load(
     with located(path):
         parameters = model.parameters.with_bounds(bounds or {}).with_fixed(fix or {})
         return model.with_parameters(parameters.with_poi(poi) if poi else parameters)
+
+
+class ModelFile(Settings):
+    """The arguments of `load`, in a form that can be recorded."""
+
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="strings")
+
+    path: str
+    measurement: str | None = None
+    patches: list[str] = []
+    poi: str | None = None
+    fix: dict[str, float] = {}
+    bounds: dict[str, tuple[float, float]] = {}
+    drop_channels: list[str] = []
+
+    def load(self) -> Likelihood:
+        """The model."""
+        return load(**dict(self))
 
 
 def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False) -> Sized:

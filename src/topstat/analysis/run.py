@@ -34,7 +34,8 @@ from topstat.report.analysis import AnalysisResult, analysis_contents
 from topstat.report.method import MethodResult
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath, write_json
-from topstat.storage.folders import ResultFolder, file_hashes
+from topstat.storage.folders import Output, ResultFolder
+from topstat.storage.records import file_hashes
 
 _DATA = "data.parquet"
 _COMPARISON = "comparison.json"
@@ -69,12 +70,11 @@ def run(
         hashes = file_hashes(_all_files(preparer))
     settings = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
     folder = ResultFolder.choose(
-        out,
+        Output(out, overwrite),
         default_out or str(path.with_name(f"{path.stem}-results")),
         entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, *chosen),
         settings={"analysis": settings, "methods": list(chosen), "inputs": hashes},
         toys=plan.toys,
-        overwrite=overwrite,
     )
     with folder.writing() as draft:
         with located(path):

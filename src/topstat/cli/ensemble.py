@@ -1,10 +1,7 @@
 """topstat ensemble"""
 
-from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated, Literal
 
-import typer
 from typer import Option
 
 from topstat.cli.options import (
@@ -17,6 +14,7 @@ from topstat.cli.options import (
     named_values,
     takes_model,
 )
+from topstat.cli.running import Scheduler, ShardOption, finish, output_of, working
 
 
 @takes_model
@@ -54,55 +52,26 @@ def ensemble(
     ] = False,
     strict: Strict = False,
     workers: Workers = None,
+    scheduler: Scheduler = None,
+    shard: ShardOption = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Test a model's bias and coverage with pseudo-experiments."""
-    from topstat.analysis.model_test import Truth, save_with_report
-    from topstat.ensembles.run import ensemble
-    from topstat.ensembles.verdict import Tolerances
-    from topstat.parallel import progress_bars
-    from topstat.report.ensemble import ENSEMBLE_ENTRIES
-    from topstat.report.page import PAGE, REPORT_ENTRIES
-    from topstat.storage.folders import ResultFolder, file_hashes
+    from topstat.analysis.model_test import ModelTest
 
-    model = options.load()
-    tolerances = Tolerances.with_changes(named_values("--tolerance", tolerance))
-    truth = Truth(
-        named_values("--at", at), assignments("--scan", scan), at_fit, data, source, counts
+    truth = {"at": named_values("--at", at), "scan": assignments("--scan", scan)}
+    test = ModelTest.from_dict(
+        {
+            "model": options.file(),
+            "truth": truth | {"at_fit": at_fit, "data": data, "source": source, "counts": counts},
+            "toys": toys,
+            "seed": seed,
+            "shift": shift or [],
+            "errors": errors,
+            "tolerances": named_values("--tolerance", tolerance),
+            "keep_data": keep_data,
+        }
     )
-    sources, systematics = truth.sources(model), truth.shifts(model, shift or ())
-    inputs = [options.path, *(options.patch or ()), *filter(None, (data, source))]
-    settings = {
-        "inputs": file_hashes(inputs),
-        "model": asdict(options) | {"path": options.path.name},
-        "truth": asdict(truth),
-        "seed": seed,
-        "shift": shift,
-        "errors": errors,
-        "tolerances": asdict(tolerances),
-        "keep_data": keep_data,
-    }
-    folder = ResultFolder.choose(
-        out,
-        f"{Path(options.path).stem}-ensemble",
-        entries=(*ENSEMBLE_ENTRIES, *REPORT_ENTRIES),
-        settings=settings,
-        toys=toys,
-        overwrite=overwrite,
-    )
-    with folder.writing() as draft, progress_bars():
-        result = ensemble(
-            model,
-            sources,
-            toys=toys,
-            seed=seed,
-            systematics=systematics,
-            errors=errors,
-            tolerances=tolerances,
-            keep_data=keep_data,
-            workers=workers,
-        )
-        save_with_report(result, draft)
-    print(result, f"Report: {folder.path / PAGE}", sep="\n\n")
-    if strict and result.summary.verdict != "pass":
-        raise typer.Exit(1)
+    with working(scheduler):
+        result, folder = test.run(output_of(out, overwrite, shard), workers)
+    finish(result, folder, strict=strict)

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from topstat.errors import InputError
 
 if TYPE_CHECKING:
+    from topstat.analysis.models import ModelFile
     from topstat.likelihood.base import Likelihood
 
 Data = Annotated[
@@ -53,17 +54,21 @@ class ModelOptions:
 
     def load(self) -> "Likelihood":
         """The model that these options describe."""
-        from topstat.analysis.models import load
+        return self.file().load()
+
+    def file(self) -> "ModelFile":
+        """These options, parsed."""
+        from topstat.analysis.models import ModelFile
 
         bounds = assignments("--bounds", self.bounds, count=2)
-        return load(
-            self.path,
+        return ModelFile(
+            path=str(self.path),
             measurement=self.measurement,
-            patches=self.patch or (),
+            patches=self.patch or [],
             poi=self.poi,
             fix=named_values("--fix", self.fix),
             bounds={name: (low, high) for name, (low, high) in bounds.items()},
-            drop_channels=self.drop_channel or (),
+            drop_channels=self.drop_channel or [],
         )
 
 

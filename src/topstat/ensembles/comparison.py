@@ -36,8 +36,7 @@ class Calibrated:
         if line is None or not result.influences:
             raise InputError("methods are compared by fresh ensembles at two or more true values")
         truths = np.array([point.truth for point in points])
-        values = np.where(result.toys["valid"].to_numpy(), result.toys["value"].to_numpy(), np.nan)
-        corrected = line.correct(values.reshape(len(points), -1))  # type: ignore[arg-type]
+        corrected = line.correct(result.fitted_values())  # type: ignore[arg-type]
         precision = np.array([p.median.error**-2 if p.median.error > 0 else 0 for p in points])
         offsets = truths - np.average(truths, weights=precision)
         levers = precision * offsets / (precision @ offsets**2)
@@ -119,8 +118,8 @@ def can_compare(results: Sequence[Ensemble]) -> bool:
         return False
     if not all((each.summary.expected_error or Estimate()).value > 0 for each in results):
         return False
-    valid = np.all([each.toys["valid"].to_numpy() for each in results], axis=0)
-    return valid.reshape(len(results[0].summary.points), -1).sum(axis=1).min() > len(results)
+    valid = np.all([np.isfinite(each.fitted_values()) for each in results], axis=0)
+    return valid.sum(axis=1).min() > len(results)
 
 
 def _covariance(fits: Sequence[Calibrated], point: int) -> Floats:

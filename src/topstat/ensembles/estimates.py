@@ -42,7 +42,8 @@ class Quantiles:
     """The finite entries of a sample. A quantile's variance is p(1 − p)/(N density²)."""
 
     def __init__(self, values: Floats) -> None:
-        self._sorted = np.sort(values[np.isfinite(values)])
+        self._sorted = values[np.isfinite(values)]
+        self._sorted.sort()
 
     def __len__(self) -> int:
         return len(self._sorted)

@@ -1,11 +1,15 @@
 """The summary of one point's toys."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
+import numpy as np
+
+from topstat.arrays import Bools
 from topstat.ensembles.estimates import Estimate, Quantiles, share
-from topstat.ensembles.toys import Toys
+from topstat.ensembles.recording import Recorded
 
 _NORMAL = NormalDist()
 _SHARE_ON_BOUND = 0.01
@@ -56,14 +60,16 @@ class PointSummary:
         return self.at_bound > _SHARE_ON_BOUND * self.toys
 
 
-def summarise(toys: Toys) -> PointSummary:
+def summarise(toys: Recorded) -> PointSummary:
     """Medians, widths, pulls and coverage, with errors from the toys and the finite pool."""
-    fits, influence = toys.fits, toys.influence
-    values, pulls = Quantiles(toys.values), Quantiles(toys.pulls)
-    width, pull_width, error = values.width(), pulls.width(), Quantiles(toys.errors).median()
-    pull_mean = pulls.mean()
+    influence, valid = toys.influence, toys.valid
+    # One column is held at a time, so that the toys need not fit in memory.
+    columns = toys.rows.columns(["value", "pull", "error", "statistic"])
+    median, width = _figures(next(columns)[valid], Quantiles.median, Quantiles.width)
+    pull_mean, pull_width = _figures(next(columns)[valid], Quantiles.mean, Quantiles.width)
+    (error,) = _figures(next(columns)[valid], Quantiles.median)
+    statistic = next(columns)[valid]
     centre_in_pulls = influence.centre.error / error.value if error.value else 0.0
-    statistic = fits.statistic[fits.valid]
 
     def coverage(sigmas: float) -> Estimate:
         # Gaussian pulls of mean m and width w cover Φ((σ − m)/w) − Φ((−σ − m)/w). That is flat
@@ -79,31 +85,39 @@ def summarise(toys: Toys) -> PointSummary:
 
     return PointSummary(
         truth=toys.true_value,
-        toys=len(toys),
+        toys=len(valid),
         failed=toys.failed,
         at_bound=toys.at_bound,
-        median=values.median().with_pool(influence.centre.error),
+        median=median.with_pool(influence.centre.error),
         width=width.with_pool(width.value * influence.width.error),
         median_error=error.with_pool(error.value * influence.error.error),
         pull_mean=pull_mean.with_pool(centre_in_pulls),
         pull_width=pull_width.with_pool(pull_width.value * influence.pull_width.error),
         coverage=coverage(1.0),
         coverage_95=coverage(SIGMAS_95),
-        nuisances=_nuisance_pulls(toys),
-        failure=fits.reason(int(fits.valid.argmin()), toys.parameters.names) or None,
+        nuisances=_nuisance_pulls(toys, valid),
+        failure=None if valid.all() else toys.rows.row(int(valid.argmin()))["reason"],
     )
 
 
-def _nuisance_pulls(toys: Toys) -> dict[str, NuisancePull]:
-    parameters, fits = toys.parameters, toys.fits
-    valid, found = fits.valid, {}
-    for index, name in enumerate(parameters.names):
-        if name != parameters.poi and not parameters.fixed[index]:
-            pulls = (fits.values[:, index] - toys.truth[index]) / fits.errors[:, index]
-            quantiles = Quantiles(pulls[valid])
-            mean, width = quantiles.mean(), quantiles.width()
-            on_mean, on_width = toys.influence.nuisances.get(name, (0.0, 0.0))
-            found[name] = NuisancePull(
-                mean.with_pool(on_mean), width.with_pool(on_width and on_width * width.value)
-            )
+def _figures(values: np.ndarray, *figures: Callable[[Quantiles], Estimate]) -> list[Estimate]:
+    quantiles = Quantiles(values)
+    return [figure(quantiles) for figure in figures]
+
+
+def _nuisance_pulls(toys: Recorded, valid: Bools) -> dict[str, NuisancePull]:
+    parameters, found = toys.parameters, {}
+    names = [n for n, fixed in zip(parameters.names, parameters.fixed, strict=True) if not fixed]
+    names.remove(str(parameters.poi))
+    columns = toys.rows.columns([f"{kind}:{name}" for name in names for kind in ("value", "error")])
+    for name in names:
+        pulls = next(columns)
+        pulls -= toys.truth[parameters.index(name)]
+        pulls /= next(columns)
+        pulls[~valid] = np.nan
+        mean, width = _figures(pulls, Quantiles.mean, Quantiles.width)
+        on_mean, on_width = toys.influence.nuisances.get(name, (0.0, 0.0))
+        found[name] = NuisancePull(
+            mean.with_pool(on_mean), width.with_pool(on_width and on_width * width.value)
+        )
     return found

@@ -124,17 +124,17 @@ class Pool(Source):
             [self._urn(part, firsts[i], model.observables) for i, part in enumerate(parts)]
         )
         accepted = sum(not part.rejected for part in everything)
+        streams, kind = (accepted, len(everything) - accepted), self.counts
+        # What `draw` holds is sent to a cluster's workers, which need no events.
+        bare = [replace(part, events=Events({})) for part in parts]
 
         def draw(toys: int, rng: np.random.Generator) -> Sized:
             # Separate streams, so that the events do not depend on the model's constraints.
             for_constraints, for_counts = rng.spawn(2)
             seeds = np.hstack(
-                [
-                    rng.integers(2**64, size=(toys, columns), dtype=np.uint64)
-                    for columns in (accepted, len(everything) - accepted)
-                ]
+                [rng.integers(2**64, size=(toys, count), dtype=np.uint64) for count in streams]
             )
-            counts = _all_counts(self.counts, parts, sizes, toys, for_counts)
+            counts = _all_counts(kind, bare, sizes, toys, for_counts)
             draws = sampler.draw(counts, seeds[:, places])
             return model.gather(encoded, draws, model.auxiliary(truth, toys, for_constraints))
 

@@ -1,67 +1,91 @@
 """An ensemble's result: its summary, its toys and their plots."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pyarrow as pa
 
 from topstat.arrays import Floats
 from topstat.ensembles.influence import Influence
+from topstat.ensembles.replay import Design
+from topstat.ensembles.rows import Rows
 from topstat.ensembles.summary import Summary
 from topstat.errors import InputError, located
 from topstat.plotting import ensemble as plots
 from topstat.plotting.tables import ShownAsTables, Table
-from topstat.storage.files import AnyPath, atomic_file, read_json, write_json
+from topstat.storage.files import AnyPath, read_json, write_json
+from topstat.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
 
 if TYPE_CHECKING:
+    from iminuit import Minuit
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 
+SUMMARY, TOYS, VARIED_TOYS = ENSEMBLE_ENTRIES = ("summary.json", "toys", "varied_toys")
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Ensemble(ShownAsTables):
-    """`toys` has a row for every toy of every point; `varied_toys`, of every systematic.
+    """A summary, with the rows of every point and of every side of the systematics.
 
-    `influences` holds each point's dependence on the pool's events, and is not saved.
+    `influences`, each point's dependence on the pool's events, and `design` are not saved.
     """
 
     summary: Summary
-    toys: pa.Table
-    varied_toys: pa.Table | None = None
+    rows: Sequence[Rows]
+    varied_rows: Sequence[Rows] = ()
     influences: Sequence[Influence] = ()
+    design: Design | None = None
 
     def tables(self) -> list[Table]:
         return self.summary.tables()
 
+    @cached_property
+    def toys(self) -> pa.Table:
+        """A row for every toy of every point."""
+        return _table(self.rows)
+
+    @cached_property
+    def varied_toys(self) -> pa.Table | None:
+        """A row for every toy of every systematic."""
+        return _table(self.varied_rows) if self.varied_rows else None
+
     def save(self, folder: AnyPath) -> None:
         """Write summary.json, toys/ and, with systematics, varied_toys/."""
-        from pyarrow import parquet
-
-        for name, table in (("toys", self.toys), ("varied_toys", self.varied_toys)):
-            if table is not None:
-                with atomic_file(Path(folder, name, "part-0.parquet")) as draft:
-                    parquet.write_table(table, draft, use_dictionary=["point", "reason", "truth"])
-        write_json(Path(folder, "summary.json"), self.summary.to_dict())
+        for name, series in ((TOYS, self.rows), (VARIED_TOYS, self.varied_rows)):
+            _save(series, Path(folder, name))
+        write_json(Path(folder, SUMMARY), self.summary.to_dict())
 
     @classmethod
     def load(cls, folder: AnyPath) -> Self:
-        """The ensemble that was saved in a folder."""
-        from pyarrow import parquet
-
-        path, varied = Path(folder, "summary.json"), Path(folder, "varied_toys")
+        """The ensemble that was saved in a folder. Its toys are read when they are asked for."""
+        path = Path(folder, SUMMARY)
         content = read_json(path)
         with located(path):
             summary = Summary.from_dict(content)
-        try:
-            toys = parquet.read_table(Path(folder, "toys"))
-            if missing := {"point", "valid", "value", "error", "pull"} - set(toys.column_names):
-                raise InputError(f"{folder}: its toys have no column {min(missing)!r}; run again")
-            return cls(summary, toys, parquet.read_table(varied) if varied.is_dir() else None)
-        except (OSError, pa.ArrowException) as error:
-            raise InputError(f"{folder}: its toys cannot be read: {error}") from error
+        toys, points = summary.points[0].toys, len(summary.points)
+        rows = _stored(Path(folder, TOYS), toys, points)
+        return cls(summary, rows, _stored(Path(folder, VARIED_TOYS), toys))
+
+    def replay(self, toy: int, point: int | str | None = None) -> "Minuit":
+        """One toy, made again and fitted by iminuit. `toy` and `point` are as in its row."""
+        if self.design is None:
+            raise InputError("a loaded ensemble has no model; use: topstat replay DIR TOY")
+        return self.design.replay(
+            self.summary, toy, self.reference_point if point is None else point
+        )
+
+    def row(self, toy: int, point: int | str) -> dict[str, Any]:
+        """One toy's row."""
+        if isinstance(point, int):
+            return self.rows[point].row(toy)
+        return next(each for each in self.varied_rows if each.row(0)["point"] == point).row(toy)
 
     @property
     def reference_point(self) -> int:
@@ -70,10 +94,13 @@ class Ensemble(ShownAsTables):
 
     def column(self, name: str, point: int | None = None) -> Floats:
         """A column of the valid toys, at one point or at all."""
-        chosen = self.toys["valid"].to_numpy()
-        if point is not None:
-            chosen = chosen & (self.toys["point"].to_numpy() == point)
-        return self.toys[name].to_numpy()[chosen]
+        series = self.rows if point is None else [self.rows[point]]
+        found = [rows.column(name)[rows.column("valid")] for rows in series]
+        return found[0] if len(found) == 1 else np.concatenate(found)
+
+    def fitted_values(self) -> Floats:
+        """The POI of every toy, with a row for each point, and NaN where the fit failed."""
+        return np.array([rows.fitted_values() for rows in self.rows])
 
     def plot_pulls(self, point: int | None = None, *, ax: "Axes | None" = None) -> list["Artist"]:
         """The pulls at one point or at all, beside a unit Gaussian."""
@@ -129,3 +156,41 @@ class Ensemble(ShownAsTables):
         pulls = self.summary.points[self.reference_point].nuisances
         figures = {name: (p.pull_mean.value, p.pull_width.value) for name, p in pulls.items()}
         return plots.plot_nuisance_pulls(figures, ax=ax)
+
+
+def _table(series: Sequence[Rows]) -> pa.Table:
+    return pa.concat_tables(table for rows in series for table in rows.tables())
+
+
+def _save(series: Sequence[Rows], folder: Path) -> None:
+    """Make `folder` hold these rows and no others. Pieces that belong there stay as they are."""
+    kept, writer = set(), new_writer()
+    for number, rows in enumerate(series):
+        first = 0
+        for part in rows.parts:
+            if isinstance(part, Piece) and folder.resolve() in map(Path.resolve, part.folders):
+                piece = part
+            else:
+                piece = Piece(number, first, first + len(part), writer, (folder,))
+                piece.write(part.read() if isinstance(part, Piece) else part)
+            kept.add(piece.name)
+            first = piece.stop
+    for piece in pieces_in(folder):
+        if piece.name not in kept:
+            piece.path.unlink()
+
+
+def _stored(folder: Path, toys: int, points: int | None = None) -> list[Rows]:
+    by_series = defaultdict(list)
+    for piece in pieces_in(folder):
+        by_series[piece.series].append(piece)
+    found = []
+    for number in range(max(by_series, default=-1) + 1 if points is None else points):
+        pieces = without_overlaps(by_series[number], toys)
+        for gap in gaps(pieces, toys):
+            raise InputError(
+                f"{folder}: toys {gap.start} to {gap.stop - 1} of point {number} are missing; "
+                "run the same command again"
+            )
+        found.append(Rows(pieces))
+    return found

@@ -1,27 +1,77 @@
 """Toys as a table, with one row for every toy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from topstat.ensembles.toys import Toys
+from topstat.storage.pieces import Piece
+
+# Columns are read together up to this many values, which bounds a summary's memory.
+_VALUES_AT_ONCE = 2**22
 
 
-def toy_table(points: Sequence[Toys], *, labels: Sequence[str] | None = None) -> pa.Table:
-    """Every point's toys. `labels` name the points, which are otherwise numbered."""
-    return pa.concat_tables(
-        _rows(toys, labels[index] if labels else index) for index, toys in enumerate(points)
-    )
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One point's rows, as consecutive parts in memory or in files."""
+
+    parts: Sequence[pa.Table | Piece]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
+
+    def tables(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """Each part, with all columns or some."""
+        for part in self.parts:
+            if isinstance(part, Piece):
+                yield part.read(names)
+            else:
+                yield part if names is None else part.select(names)
+
+    def column(self, name: str) -> np.ndarray:
+        """One column of numbers."""
+        return next(self.columns([name]))
+
+    def columns(self, names: Sequence[str]) -> Iterator[np.ndarray]:
+        """Each named column of numbers in turn."""
+        together = max(1, _VALUES_AT_ONCE // len(self))
+        for start in range(0, len(names), together):
+            group, first = names[start : start + together], 0
+            found: dict[str, np.ndarray] = {}
+            for table in self.tables(group):
+                for name in group:
+                    values = table[name].to_numpy()
+                    if name not in found:
+                        found[name] = np.empty(len(self), values.dtype)
+                    found[name][first : first + len(table)] = values
+                first += len(table)
+            yield from map(found.pop, group)
+
+    def fitted_values(self) -> np.ndarray:
+        """The fitted POI, and NaN where the fit failed."""
+        valid, values = self.columns(["valid", "value"])
+        values[~valid] = np.nan
+        return values
+
+    def row(self, toy: int) -> dict[str, Any]:
+        """One toy's row."""
+        for part in self.parts:
+            if toy < len(part):
+                return next(Rows([part]).tables()).slice(toy, 1).to_pylist()[0]
+            toy -= len(part)
+        raise IndexError(toy)
 
 
-def _rows(toys: Toys, point: int | str) -> pa.Table:
+def toy_table(toys: Toys, point: int | str, first: int) -> pa.Table:
+    """The rows of a point's toys from `first` on."""
     fits, parameters = toys.fits, toys.parameters
     poi = parameters.poi_index
     columns: dict[str, Any] = {
         "point": pa.repeat(point, len(toys)),
-        "toy": np.arange(len(toys)),
+        "toy": np.arange(first, first + len(toys)),
         "valid": fits.valid,
         "reason": _reasons(toys),
         "retried": fits.retried,

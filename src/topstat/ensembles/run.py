@@ -1,27 +1,32 @@
 """Running an ensemble test."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
+from functools import partial
 from typing import cast
 
 import numpy as np
 
-from topstat.ensembles.asimov import AsimovFit, asimov_fits
+from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.calibration import Calibration, fit_line
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.origins import OtherModel, pools
 from topstat.ensembles.points import PointSummary, summarise
-from topstat.ensembles.result import Ensemble
-from topstat.ensembles.rows import toy_table
+from topstat.ensembles.recording import Destination, Recorded, Recorder
+from topstat.ensembles.replay import Design
+from topstat.ensembles.result import ENSEMBLE_ENTRIES, TOYS, VARIED_TOYS, Ensemble
 from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift, quadrature_sum
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.toys import Plan, Point, Toys, run_points
+from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.verdict import Tolerances, closure, overall, run_checks
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.fitting.batch import Errors
 from topstat.likelihood.base import Likelihood
+from topstat.storage.files import AnyPath
+from topstat.storage.folders import Output, ResultFolder
+from topstat.storage.shards import ShardDone
 
 # With this share of toys on a bound, their median can no longer be relied on.
 _CUTS_A_MEDIAN = 0.25
@@ -41,6 +46,8 @@ def ensemble(
     keep_data: bool = False,
     workers: int | None = None,
     label: str = "toys",
+    out: AnyPath | Destination | None = None,
+    overwrite: bool = False,
 ) -> Ensemble:
     """Fit `toys` pseudo-experiments from each source, and judge the fit by them.
 
@@ -53,6 +60,10 @@ def ensemble(
 
     With `asimov`, one weighted fit of each source gives the line, the expected error and the
     shifts, and toys are run only at the reference.
+
+    With `out`, toys are written to that folder as they finish and need not fit in memory. The
+    same call then resumes the run, and one with more toys extends it. Another run's folder is
+    refused unless `overwrite` is set.
     """
     parameters = model.parameters
     if parameters.fixed[parameters.poi_index]:
@@ -64,41 +75,82 @@ def ensemble(
     plan = Plan(toys, seed, errors, workers, keep_data)
 
     wanted = parameters.start[parameters.poi_index] if reference is None else reference
+    design = Design(model, sources, systematics)
+    test = partial(_test, design, plan, wanted, asimov, tolerances or Tolerances(), label)
+    if out is None or isinstance(out, Destination):
+        return test(out)
+    settings = {
+        "parameters": repr([np.asarray(each).tolist() for each in astuple(parameters)]),
+        "sources": [each.kind for each in sources],
+        "systematics": [each.labels for each in systematics],
+        "reference": float(wanted),
+        "asimov": asimov,
+        "seed": seed,
+        "errors": errors,
+        "keep_data": keep_data,
+    }
+    folder = ResultFolder.choose(
+        Output(out, overwrite), "", entries=ENSEMBLE_ENTRIES, settings=settings, toys=toys
+    )
+    with folder.writing() as draft:
+        result = test(Destination(folder))
+        result.save(draft)
+    return result
+
+
+def _test(
+    design: Design,
+    plan: Plan,
+    wanted: float,
+    asimov: bool,
+    tolerances: Tolerances,
+    label: str,
+    out: Destination | None,
+) -> Ensemble:
+    model, sources, systematics = design.model, design.sources, design.systematics
+    parameters, toys, workers = model.parameters, plan.toys, plan.workers
+    nominal, varied = (out.recorder(name) if out else Recorder() for name in (TOYS, VARIED_TOYS))
     fitted, line = None, None
     if asimov:
         found = asimov_fits([Point(model, each) for each in sources], workers=workers)
         fitted, effects = [fit for fit, _ in found], [each for _, each in found]
-        nearest = _nearest(fitted, wanted)
+        nearest = _nearest([fit.truth for fit in fitted], wanted)
         line, sources = fit_line(fitted, effects, fitted[nearest].truth), [sources[nearest]]
-    results = run_points([Point(model, each) for each in sources], plan, label)
+    results = nominal.run(
+        [Point(model, each) for each in sources], range(len(sources)), plan, label
+    )
+    central = _nearest([result.true_value for result in results], wanted)
+
+    def run_sides(systematic: Systematic) -> list[Recorded]:
+        sides, bare = systematic.points(model, sources[central]), replace(plan, keep_data=False)
+        named = f"{label}: {systematic.name}"
+        return varied.run(sides, systematic.labels, replace(bare, errors="none"), named)
+
+    if nominal.shard:
+        for systematic in () if asimov else systematics:
+            run_sides(systematic)
+        raise ShardDone
     points = _labelled([summarise(result) for result in results], results)
     influences = [result.influence for result in results]
-    central = _nearest(points, wanted)
     clear = [i for i, point in enumerate(points) if point.at_bound <= _CUTS_A_MEDIAN * toys]
     on_line = clear if len(clear) > 1 else range(len(points))
     line = line or fit_line(
         [points[i] for i in on_line], [influences[i].centre for i in on_line], points[central].truth
     )
-    checks = run_checks(points, influences, line, tolerances or Tolerances())
+    checks = run_checks(points, influences, line, tolerances)
     width = Estimate(fitted[nearest].error, 0.0) if fitted else points[central].width
 
-    shifts, varied, labels = {}, [], []
+    shifts = {}
     slope = line.slope.value if line else 1.0
     if asimov:
         shifts = _asimov_shifts(model, sources[central], systematics, slope, workers, label)
     for systematic in () if asimov else systematics:
-        sides = run_points(
-            systematic.points(model, sources[central]),
-            replace(plan, errors="none", keep_data=False),
-            f"{label}: {systematic.name}",
-        )
+        sides = run_sides(systematic)
         shifts[systematic.name] = replace(
             measure_shift(systematic, list(map(Centre.of, sides)), slope),
             at_bound=any(side.at_bound > _CUTS_A_MEDIAN * toys for side in sides) or None,
             failed=sum(side.failed for side in sides),
         )
-        varied += sides
-        labels += systematic.labels
     summed = [shifts[each.name].counted for each in systematics if each.in_total]
 
     alone = Estimate(width.value) if asimov else None
@@ -107,7 +159,7 @@ def ensemble(
         poi=parameters.names[parameters.poi_index],
         verdict=overall(checks),
         source=sources[central].kind,
-        seed=seed,
+        seed=plan.seed,
         reference_point=central,
         points=points,
         checks=checks,
@@ -118,8 +170,7 @@ def ensemble(
         systematic_total=quadrature_sum(summed) if summed else None,
         asimov=fitted,
     )
-    varied_toys = toy_table(varied, labels=labels) if varied else None
-    return Ensemble(summary, toy_table(results), varied_toys, influences)
+    return Ensemble(summary, nominal.rows, varied.rows, influences, design)
 
 
 def _as_sources(
@@ -138,7 +189,7 @@ def _as_sources(
     return cast(list[Source], sources)
 
 
-def _labelled(points: list[PointSummary], results: Sequence[Toys]) -> list[PointSummary]:
+def _labelled(points: list[PointSummary], results: Sequence[Recorded]) -> list[PointSummary]:
     """Where the POI does not tell the points apart, name the parameters that do."""
     if len({point.truth for point in points}) == len(points):
         return points
@@ -151,8 +202,8 @@ def _labelled(points: list[PointSummary], results: Sequence[Toys]) -> list[Point
     ]
 
 
-def _nearest(points: Sequence[PointSummary | AsimovFit], truth: float) -> int:
-    return min(range(len(points)), key=lambda index: abs(points[index].truth - truth))
+def _nearest(truths: Sequence[float], wanted: float) -> int:
+    return int(np.abs(np.subtract(truths, wanted)).argmin())
 
 
 def _asimov_shifts(

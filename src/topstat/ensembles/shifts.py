@@ -10,6 +10,7 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
 from topstat.ensembles.influence import Effects
+from topstat.ensembles.recording import Recorded
 from topstat.ensembles.sources import Source
 from topstat.ensembles.toys import Point, Toys
 from topstat.errors import located
@@ -93,13 +94,14 @@ class Centre:
     per_toy: Floats = field(default_factory=lambda: np.zeros(2))
 
     @classmethod
-    def of(cls, toys: Toys) -> Self:
+    def of(cls, toys: Toys | Recorded) -> Self:
         """From toys. Those that failed are NaN."""
-        quantiles = Quantiles(toys.values)
+        values = toys.values
+        quantiles = Quantiles(values)
         if len(quantiles) < 2:
-            return cls(math.nan, Effects(), np.full(len(toys), np.nan))
+            return cls(math.nan, Effects(), np.full(len(values), np.nan))
         median = quantiles.at(0.5)
-        per_toy = np.sign(toys.values - median) * quantiles.sparsity(0.5) / 2
+        per_toy = np.sign(values - median) * quantiles.sparsity(0.5) / 2
         return cls(median - toys.true_value, toys.influence.centre, per_toy)
 
 

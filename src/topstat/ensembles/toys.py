@@ -1,10 +1,10 @@
 """Generating and fitting one point's toys, in reproducible blocks."""
 
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -15,8 +15,12 @@ from topstat.errors import InputError
 from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.parameters import Parameters
-from topstat.parallel import map_blocks
+from topstat.parallel import map_blocks, spread_blocks
 
+# A block's fits, and its datasets if they are kept.
+Fitted: TypeAlias = tuple[Fits, Floats | None]
+
+MOST_TOYS = 10**8
 _WORK_IN_A_BLOCK = 2**18
 _BLOCK_SIZES = (8, 8192)
 
@@ -31,6 +35,14 @@ class Toys:
     influence: Influence
     data: Floats | None = None
 
+    @classmethod
+    def joined(cls, maker: "Maker", supply: Supply, blocks: Sequence[Fitted]) -> Self:
+        """From one point's consecutive blocks."""
+        fits, data = zip(*blocks, strict=True)
+        columns = {f.name: np.concatenate([getattr(p, f.name) for p in fits]) for f in fields(Fits)}
+        kept = np.concatenate(data) if maker.plan.keep_data else None
+        return cls(maker.model.parameters, supply.truth, Fits(**columns), supply.influence, kept)
+
     def __len__(self) -> int:
         return len(self.fits.status)
 
@@ -43,12 +55,6 @@ class Toys:
     def failed(self) -> int:
         """How many fits failed."""
         return int(np.count_nonzero(~self.fits.valid))
-
-    @property
-    def at_bound(self) -> int:
-        """How many valid fits have the POI on a bound."""
-        on_bound = self.fits.at_bound[:, self.parameters.poi_index]
-        return int(np.count_nonzero(self.fits.valid & on_bound))
 
     @cached_property
     def values(self) -> Floats:
@@ -85,8 +91,10 @@ class Plan:
     keep_data: bool = False
 
     def __post_init__(self) -> None:
-        if self.toys < 1:
-            raise InputError(f"the number of toys must be at least 1, not {self.toys}")
+        if not 1 <= self.toys <= MOST_TOYS:
+            raise InputError(
+                f"the number of toys must be at least 1 and at most {MOST_TOYS:,}, not {self.toys}"
+            )
         if self.seed < 0:
             raise InputError(f"the seed must not be negative, but is {self.seed}")
 
@@ -100,44 +108,82 @@ class Point:
     stream: str = ""
 
 
-def run_points(points: Sequence[Point], plan: Plan, label: str) -> list[Toys]:
-    """Generate and fit every point's toys, on all workers."""
+@dataclass(frozen=True, eq=False)
+class Maker:
+    """All that a worker needs to make and fit one point's toys, in blocks of `size`."""
+
+    model: Likelihood
+    draw: Callable[[int, np.random.Generator], Any]
+    true_value: float
+    stream: str
+    size: int
+    plan: Plan
+
+    def datasets(self, block: int) -> Any:
+        """A whole block, even the last, so that toys do not depend on how many are asked for."""
+        key = (zlib.crc32(self.stream.encode()), block)
+        rng = np.random.default_rng(np.random.SeedSequence(self.plan.seed, spawn_key=key))
+        return self.draw(self.size, rng)
+
+    def fit(self, toys: range) -> Fitted:
+        """The fits of some toys of one block."""
+        block, skipped = divmod(toys.start, self.size)
+        datasets = self.datasets(block)[skipped : skipped + len(toys)]
+        if self.plan.keep_data and not isinstance(datasets, np.ndarray):
+            raise InputError("only a workspace's toys can keep their data")
+        tested = None if self.plan.errors == "none" else self.true_value
+        fits = fit_batch(self.model, datasets, errors=self.plan.errors, test=tested)
+        return fits, datasets if self.plan.keep_data else None
+
+    def blocks(self, toys: range) -> list[range]:
+        """These toys, cut at the ends of blocks."""
+        firsts = range(toys.start - toys.start % self.size, toys.stop, self.size)
+        return [range(max(f, toys.start), min(f + self.size, toys.stop)) for f in firsts]
+
+
+def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], list[Supply]]:
+    """Make every point's source ready for its model."""
     supplies = map_blocks(
         lambda point: point.source.supply(point.model), points, workers=plan.workers
     )
-    truths = [
-        float(s.truth[p.model.parameters.poi_index]) for p, s in zip(points, supplies, strict=True)
-    ]
+    pairs = list(zip(points, supplies, strict=True))
+    truths = [float(supply.truth[point.model.parameters.poi_index]) for point, supply in pairs]
     # A point is known by its truth, so adding other points leaves its toys as they were.
-    points = [
-        replace(point, stream=point.stream or f"{truth!r} {truths[:index].count(truth)}")
+    streams = [
+        point.stream or f"{truth!r} {truths[:index].count(truth)}"
         for index, (point, truth) in enumerate(zip(points, truths, strict=True))
     ]
-    sizes = [_block_size(point.model, s) for point, s in zip(points, supplies, strict=True)]
-    for index, point in enumerate(points):
-        sizes[index] = min(
-            s for p, s in zip(points, sizes, strict=True) if p.stream == point.stream
-        )
-    blocks = [
-        (index, first) for index, size in enumerate(sizes) for first in range(0, plan.toys, size)
+    sizes: dict[str, int] = {}
+    for stream, (point, supply) in zip(streams, pairs, strict=True):
+        sizes[stream] = min(sizes.get(stream, _BLOCK_SIZES[1]), _block_size(point.model, supply))
+    makers = [
+        Maker(point.model, supply.draw, truth, stream, sizes[stream], plan)
+        for (point, supply), truth, stream in zip(pairs, truths, streams, strict=True)
     ]
+    return makers, supplies
 
-    def run(block: tuple[int, int]) -> tuple[Fits, Any]:
-        index, first = block
-        return _run_block(points[index], supplies[index], plan, first, sizes[index])
 
-    done = map_blocks(run, blocks, workers=plan.workers, label=label)
-    results = []
-    for index, (point, supply) in enumerate(zip(points, supplies, strict=True)):
-        fits, data = zip(
-            *(r for r, b in zip(done, blocks, strict=True) if b[0] == index), strict=True
-        )
-        columns = {f.name: np.concatenate([getattr(p, f.name) for p in fits]) for f in fields(Fits)}
-        kept = np.concatenate(data) if plan.keep_data else None
-        results.append(
-            Toys(point.model.parameters, supply.truth, Fits(**columns), supply.influence, kept)
-        )
-    return results
+def fit_blocks(
+    makers: Sequence[Maker], blocks: Sequence[tuple[int, range]], label: str
+) -> Iterator[Fitted]:
+    """The fits of each block, which is a maker's place and some of its toys, on all workers."""
+    return spread_blocks(_fit_block, makers, blocks, workers=makers[0].plan.workers, label=label)
+
+
+def run_points(points: Sequence[Point], plan: Plan, label: str) -> list[Toys]:
+    """Generate and fit every point's toys, and hold them in memory."""
+    makers, supplies = prepare_points(points, plan)
+    blocks = [
+        (i, toys) for i, maker in enumerate(makers) for toys in maker.blocks(range(plan.toys))
+    ]
+    done: list[list[Fitted]] = [[] for _ in points]
+    for (index, _), fitted in zip(blocks, fit_blocks(makers, blocks, label), strict=True):
+        done[index].append(fitted)
+    return [Toys.joined(*each) for each in zip(makers, supplies, done, strict=True)]
+
+
+def _fit_block(makers: Sequence[Maker], block: tuple[int, range]) -> Fitted:
+    return makers[block[0]].fit(block[1])
 
 
 def _block_size(model: Likelihood, supply: Supply) -> int:
@@ -147,19 +193,3 @@ def _block_size(model: Likelihood, supply: Supply) -> int:
     """
     work = max(supply.events or 4 * len(model.parameters), 1)
     return int(np.clip(2 ** np.floor(np.log2(_WORK_IN_A_BLOCK / work)), *_BLOCK_SIZES))
-
-
-def _run_block(point: Point, supply: Supply, plan: Plan, first: int, size: int) -> tuple[Fits, Any]:
-    true_value = float(supply.truth[point.model.parameters.poi_index])
-    stream = zlib.crc32(point.stream.encode())
-    rng = np.random.default_rng(
-        np.random.SeedSequence(plan.seed, spawn_key=(stream, first // size))
-    )
-    # The last block is drawn whole too, so that its toys do not depend on how many are asked for.
-    datasets: Any = supply.draw(size, rng)
-    datasets = datasets[: plan.toys - first]
-    if plan.keep_data and not isinstance(datasets, np.ndarray):
-        raise InputError("only a workspace's toys can keep their data")
-    tested = None if plan.errors == "none" else true_value
-    fits = fit_batch(point.model, datasets, errors=plan.errors, test=tested)
-    return fits, datasets if plan.keep_data else None

@@ -11,7 +11,6 @@ from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 from topstat.report.contents import Contents, Headline, draw_sections
 
-ENSEMBLE_ENTRIES = ("summary.json", "toys", "varied_toys")
 _FEW_SHIFTS = 15
 
 

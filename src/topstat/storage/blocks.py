@@ -1,6 +1,7 @@
 """Long work in blocks that are cached as they finish, so that it resumes and can be sharded."""
 
-from collections.abc import Callable, Iterator, Sequence
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -66,6 +67,12 @@ def cached_blocks(
         with atomic_file(share.folder / f"{keys[i]}.npz") as draft:
             write_arrays(found[i], draft)
     raise ShardDone
+
+
+def adopt_blocks(files: Iterable[Path]) -> None:
+    """Put the blocks that shards left into this machine's cache."""
+    for file in files:
+        remember(file.stem, file, shutil.copyfile)
 
 
 def write_arrays(arrays: Arrays, path: Path) -> None:

@@ -1,146 +1,201 @@
-"""Result folders, which are written whole and never cost an earlier run its results."""
+"""Result folders, which one process writes at a time, and where no finished work is lost.
 
-import hashlib
+A run writes into a draft inside the folder, and moves the files into place when it is done.
+If it stops early, the draft keeps its pieces of toys, and the same run goes on from them.
+"""
+
 import itertools
 import json
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from importlib.metadata import version
-from pathlib import Path
-from typing import Annotated, Any, Self
+import shutil
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
 
-from pydantic import StringConstraints
+from filelock import FileLock, Timeout
 
 from topstat.errors import InputError
-from topstat.storage.files import FORMAT, AnyPath, file_and_part, read_json, write_json
-from topstat.storage.settings import Settings
+from topstat.storage.blocks import BLOCKS, adopt_blocks, sharing
+from topstat.storage.files import AnyPath, atomic_file, write_json
+from topstat.storage.pieces import Dataset, Piece
+from topstat.storage.records import RECORD, Job, RunRecord, current_versions
+from topstat.storage.shards import Shard
 
-_RECORD = "run.json"
-_LIBRARIES = ("topstat", "numpy", "scipy", "numba", "pyhf", "scikit-learn")
+DRAFT = ".unfinished"
+_LOCK = ".lock"
 _FOREIGN = "holds a {} that no recorded run wrote; choose another folder"
-# No part starts with a dot, so a record cannot name a file outside its folder.
-_Inside = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
+_REMEDY = "choose another folder, or replace it with --overwrite"
 
 
-class _Record(Settings):
-    """run.json: which run a folder holds, and the files that it wrote."""
+@dataclass(frozen=True)
+class Output:
+    """The folder that was asked for, and whether another run's results in it may be replaced.
 
-    format: int = FORMAT
-    settings: dict[str, Any]
-    toys: int
-    versions: dict[str, str]
-    files: list[_Inside]
+    It is to hold one `shard` of the run, or the whole, perhaps merged from the shards' `parts`.
+    """
 
-
-def file_hashes(paths: Iterable[AnyPath]) -> list[str]:
-    """The SHA-256 of each file's contents."""
-    hashes = []
-    for path in paths:
-        try:
-            with file_and_part(path)[0].open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    return hashes
+    path: AnyPath | None = None
+    overwrite: bool = False
+    shard: Shard | None = None
+    parts: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
 class ResultFolder:
-    """Where a run writes `entries`. `settings` and `toys` say which run it is."""
+    """Where the run that `record` describes writes `entries`."""
 
     path: Path
     entries: tuple[str, ...]
-    settings: Mapping[str, Any]
-    toys: int
-    overwrite: bool = False
+    record: RunRecord
+    output: Output
+    # The pieces that the draft began with, and those that the finished datasets hold.
+    _resumed: set[str] = field(default_factory=set)
+    _used: set[Path] = field(default_factory=set)
 
     @classmethod
     def choose(
         cls,
-        out: AnyPath | None,
+        output: Output,
         default: str,
         *,
         entries: Iterable[str],
         settings: Mapping[str, Any],
         toys: int,
-        overwrite: bool = False,
+        job: Job | None = None,
     ) -> Self:
-        """`out` if it may be written, or else the first of default, default-2, ... that may."""
-        as_stored, names = json.loads(json.dumps(settings)), tuple(entries)
-        if out is not None:
-            folder = cls(Path(out), names, as_stored, toys, overwrite)
+        """The folder asked for, or else the first of default, default-2, ... that may be used."""
+        shard = output.shard
+        record = RunRecord(
+            settings=json.loads(json.dumps(settings)),
+            toys=toys,
+            shard=str(shard) if shard else None,
+            versions=current_versions(),
+            job=job,
+        )
+        if output.parts:
+            _check_same_run(output.parts[0], record)
+        names = (*entries, BLOCKS) if shard else tuple(entries)
+        if output.path is not None:
+            folder = cls(Path(output.path), names, record, output)
             folder._check()
             return folder
+        default += f"-shard-{shard.number}-of-{shard.count}" if shard else ""
         paths = (default if n == 1 else f"{default}-{n}" for n in itertools.count(1))
-        folders = (cls(Path(path), names, as_stored, toys, overwrite) for path in paths)
+        folders = (cls(Path(path), names, record, output) for path in paths)
         return next(folder for folder in folders if not folder._obstacle())
 
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """A draft folder, whose files move into place only if the block succeeds."""
-        existed = self.path.exists()
+        draft, existed = self.path / DRAFT, self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".draft-", dir=self.path) as scratch:
-                draft = Path(scratch, "new")
-                draft.mkdir()
-                yield draft
+            with FileLock(self.path / _LOCK, blocking=False):
                 self._check()
-                self._publish(draft, Path(scratch, "old"))
+                try:
+                    self._begin(draft)
+                    with sharing(self.output.shard, draft):
+                        yield draft
+                    self._publish(draft)
+                finally:
+                    if not _pieces(draft):
+                        shutil.rmtree(draft, ignore_errors=True)
+                    if not existed and [path.name for path in self.path.iterdir()] == [_LOCK]:
+                        shutil.rmtree(self.path, ignore_errors=True)
+        except Timeout as error:
+            raise InputError(
+                f"{self.path}: another process is writing it; wait, or choose another folder"
+            ) from error
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}") from error
-        finally:
-            if not existed and self.path.is_dir() and not any(self.path.iterdir()):
-                self.path.rmdir()
 
-    def _publish(self, draft: Path, old: Path) -> None:
-        """Swap the earlier run's files, and no others, for the draft's; undo it on failure."""
-        written, earlier = _files_in(draft), self._earlier()
-        stale = [name for name in earlier.files if (self.path / name).is_file()] if earlier else []
+    def dataset(self, name: str) -> Dataset:
+        """Within `writing`, the dataset at this path in the folder, with its earlier pieces."""
+        folders = (self.path / DRAFT / name, self.path / name)
+        files = sorted(self._resumed)
+        if not self.output.overwrite and self._continues(earlier := RunRecord.find(self.path)):
+            files += earlier.files if earlier else ()
+        paths = (PurePosixPath(file) for file in files)
+        pieces = (Piece.named(p.name, folders) for p in paths if p.parent == PurePosixPath(name))
+        return Dataset(*folders, [piece for piece in pieces if piece], self._used)
+
+    def _continues(self, earlier: RunRecord | None) -> bool:
+        """Whether this run would make the same toys as an earlier one."""
+        same = ("settings", "shard", "versions")
+        return all(earlier and getattr(earlier, n) == getattr(self.record, n) for n in same)
+
+    def _begin(self, draft: Path) -> None:
+        """Leave in the draft only what this run can go on from, and add what its shards did."""
+        kept = _pieces(draft) if self._continues(RunRecord.find(draft)) else {}
+        for name in _files_in(draft):
+            if name not in kept and name != RECORD:
+                (draft / name).unlink()
+        write_json(draft / RECORD, self.record.model_dump())
+        for part in self.output.parts:
+            files = RunRecord.load(part).files
+            adopt_blocks(part / name for name in files if name.startswith(f"{BLOCKS}/"))
+            for name in files:
+                if Piece.named(PurePosixPath(name).name) and name not in kept:
+                    with atomic_file(draft / name) as copy:
+                        shutil.copyfile(part / name, copy)
+        self._resumed.update(_pieces(draft))
+
+    def _publish(self, draft: Path) -> None:
+        """Swap the earlier run's files, and no others, for the draft's.
+
+        If this is cut short, every piece is still in the draft or in place, under a record.
+        """
+        used = {path.relative_to(self.path).as_posix() for path in self._used}
+        unused = {RECORD, *self._resumed} - used
+        written = [name for name in _files_in(draft) if name not in unused]
+        earlier = RunRecord.find(self.path)
+        before = set(earlier.files if earlier else ())
         for name in written:
-            if name not in stale and (self.path / name).exists():
+            if name not in before and (self.path / name).exists():
                 raise InputError(f"{self.path}: {_FOREIGN.format(name)}")
-        versions = {name: version(name) for name in _LIBRARIES}
-        record = _Record(
-            settings=dict(self.settings), toys=self.toys, versions=versions, files=written
-        )
-        write_json(draft / _RECORD, record.model_dump())
-        moves = [(self.path / name, old / name) for name in ([*stale, _RECORD] if earlier else ())]
-        moves += [(draft / name, self.path / name) for name in (_RECORD, *written)]
-        with ExitStack() as undo:
-            for source, target in moves:
-                _move(source, target)
-                undo.callback(_move, target, source)
-            undo.pop_all()
+        record = self.record.model_copy(update={"files": sorted({*written, *used})})
+        write_json(draft / f".{RECORD}", record.model_dump())
+        stale = [name for name in before - used if _is_within(self.path / name, self.path)]
+        for name in stale:
+            (self.path / name).unlink(missing_ok=True)
         for folder in sorted({p for name in stale for p in Path(name).parents[:-1]}, reverse=True):
-            if not any((self.path / folder).iterdir()):
+            with suppress(OSError):
                 (self.path / folder).rmdir()
-
-    def _earlier(self) -> _Record | None:
-        try:
-            return _Record.from_dict(read_json(self.path / _RECORD))
-        except InputError:
-            return None
+        (draft / f".{RECORD}").replace(self.path / RECORD)
+        for name in written:
+            (self.path / name).parent.mkdir(parents=True, exist_ok=True)
+            (draft / name).replace(self.path / name)
+        shutil.rmtree(draft)
 
     def _obstacle(self) -> str | None:
-        earlier = self._earlier()
-        ours = [_RECORD, *(Path(name).parts[0] for name in earlier.files)] if earlier else []
         try:
             if self.path.exists() and not self.path.is_dir():
                 return "is a file, not a folder"
-            for name in (_RECORD, *self.entries):
-                if name not in ours and (self.path / name).exists():
+            finished, pieces = RunRecord.find(self.path), _pieces(self.path / DRAFT)
+            ours = [RECORD, *(Path(name).parts[0] for name in finished.files)] if finished else []
+            for name in (RECORD, *self.entries, DRAFT):
+                path = self.path / name
+                if path.is_symlink() or (name not in (*ours, DRAFT) and path.exists()):
                     return _FOREIGN.format(name)
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}") from error
-        if earlier and not self.overwrite:
-            remedy = "choose another folder, or replace it with --overwrite"
-            if earlier.settings != self.settings:
-                return f"holds a different run; {remedy}"
-            if earlier.toys > self.toys:
-                return f"holds this run with {earlier.toys} toys, not {self.toys}; {remedy}"
+        if self.output.overwrite:
+            return None
+        unfinished = RunRecord.find(self.path / DRAFT) if pieces else None
+        reach = max((piece.stop for piece in pieces.values()), default=0)
+        for earlier, toys in ((finished, finished.toys if finished else 0), (unfinished, reach)):
+            if earlier is None:
+                continue
+            if setting := earlier.difference(self.record):
+                return f"holds a different run, which differs in its {setting}; {_REMEDY}"
+            if earlier.shard != self.record.shard:
+                held = f"shard {earlier.shard} of this run" if earlier.shard else "this run, whole"
+                return f"holds {held}; {_REMEDY}"
+            if toys > self.record.toys:
+                return f"holds this run with {toys} toys, not {self.record.toys}; {_REMEDY}"
+        if unfinished and (version := unfinished.other_version(self.record)):
+            return f"holds an unfinished run that was begun with {version}; {_REMEDY}"
         return None
 
     def _check(self) -> None:
@@ -148,10 +203,23 @@ class ResultFolder:
             raise InputError(f"{self.path}: {obstacle}")
 
 
+def _check_same_run(part: Path, record: RunRecord) -> None:
+    shard = RunRecord.load(part)
+    if name := shard.difference(record):
+        raise InputError(f"{part}: its {name} changed since it was run, so it cannot be merged")
+    if version := shard.other_version(record):
+        raise InputError(f"{part}: was run with {version}; merge it with the same versions")
+
+
 def _files_in(folder: Path) -> list[str]:
-    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if not p.is_dir())
 
 
-def _move(source: Path, target: Path) -> None:
-    target.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(target)
+def _pieces(draft: Path) -> dict[str, Piece]:
+    found = {name: Piece.named(PurePosixPath(name).name) for name in _files_in(draft)}
+    return {name: piece for name, piece in found.items() if piece}
+
+
+def _is_within(path: Path, folder: Path) -> bool:
+    """A link in a folder from someone else must not lead a deletion outside it."""
+    return path.parent.resolve().is_relative_to(folder.resolve()) and not path.is_dir()

@@ -1,0 +1,56 @@
+"""What the commands that do long work share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+if TYPE_CHECKING:
+    from topstat.ensembles.result import Ensemble
+    from topstat.report.analysis import AnalysisResult
+    from topstat.storage.folders import Output
+
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")
+]
+ShardOption = Annotated[
+    str | None,
+    Option(metavar="I/N", help="Do only share I of N, from 1, for `topstat merge` to join."),
+]
+
+
+@contextmanager
+def working(scheduler: str | None) -> Iterator[None]:
+    """Show progress, and use a cluster if there is one."""
+    from topstat.cluster import on_cluster
+    from topstat.parallel import progress_bars
+
+    with on_cluster(scheduler), progress_bars():
+        yield
+
+
+def output_of(out: Path | None, overwrite: bool, shard: str | None) -> "Output":
+    """What --out, --overwrite and --shard ask for."""
+    from topstat.storage.folders import Output
+    from topstat.storage.shards import Shard
+
+    return Output(out, overwrite, None if shard is None else Shard.parse(shard))
+
+
+def finish(result: "Ensemble | AnalysisResult | None", folder: Path, *, strict: bool) -> None:
+    """Print a run's result, which a shard does not have, and set the exit status."""
+    from topstat.ensembles.result import Ensemble
+    from topstat.report.page import PAGE
+
+    if result is None:
+        print(f"This shard is in {folder}. When all are done, join them with `topstat merge`.")
+        return
+    print(result, f"Report: {folder / PAGE}", sep="\n\n")
+    methods = [] if isinstance(result, Ensemble) else list(result.methods.values())
+    tests = [result] if isinstance(result, Ensemble) else [each.ensemble for each in methods]
+    failed = any(each.measurement and not each.measurement.fit.valid for each in methods)
+    if failed or (strict and any(test.summary.verdict != "pass" for test in tests)):
+        raise typer.Exit(1)

@@ -1,0 +1,200 @@
+"""Turning toys into rows as they finish, in memory or on disk, and going on from stored ones."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from topstat.arrays import Bools, Floats
+from topstat.ensembles.influence import Influence
+from topstat.ensembles.rows import Rows, toy_table
+from topstat.ensembles.sources import Supply
+from topstat.ensembles.toys import Fitted, Maker, Plan, Point, Toys, fit_blocks, prepare_points
+from topstat.errors import InputError
+from topstat.likelihood.parameters import Parameters
+from topstat.storage.folders import ResultFolder
+from topstat.storage.pieces import Dataset, Piece, gaps
+from topstat.storage.shards import Shard
+
+_VALUES_IN_A_PIECE = 2**22
+# A piece is written every second at first. Later it takes longer, so that files stay few.
+_SECONDS_IN_A_PIECE = (1.0, 60.0)
+_SHARE_OF_THE_RUN = 0.02
+_REFITTED_TOYS = 16
+_SAME_MINIMUM = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Recorded:
+    """One point's rows, and what their summary needs besides."""
+
+    parameters: Parameters
+    truth: Floats
+    influence: Influence
+    rows: Rows
+
+    @property
+    def true_value(self) -> float:
+        """The POI's generated value."""
+        return float(self.truth[self.parameters.poi_index])
+
+    @cached_property
+    def valid(self) -> Bools:
+        """Which fits succeeded."""
+        return self.rows.column("valid")
+
+    @property
+    def failed(self) -> int:
+        """How many fits failed."""
+        return int(np.count_nonzero(~self.valid))
+
+    @property
+    def at_bound(self) -> int:
+        """How many valid fits have the POI on a bound."""
+        return int(np.count_nonzero(self.valid & self.rows.column("at_bound")))
+
+    @property
+    def values(self) -> Floats:
+        """The fitted POI, and NaN where the fit failed."""
+        return self.rows.fitted_values()
+
+
+@dataclass(eq=False)
+class Recorder:
+    """Runs points as the successive series of one dataset, or with none, into memory.
+
+    With a `shard`, only its share of the toys is run.
+    """
+
+    dataset: Dataset | None = None
+    shard: Shard | None = None
+    rows: list[Rows] = field(default_factory=list)
+
+    def run(
+        self, points: Sequence[Point], names: Sequence[int | str], plan: Plan, label: str
+    ) -> list[Recorded]:
+        """Fit the toys that are not stored yet. `names` fill the rows' column `point`."""
+        makers, supplies = prepare_points(points, plan)
+        series = [
+            _Series(len(self.rows) + index, *each, self.dataset)
+            for index, each in enumerate(zip(names, makers, supplies, strict=True))
+        ]
+        blocks = [
+            (index, toys)
+            for index, each in enumerate(series)
+            for toys in each.resume()
+            if not self.shard or self.shard.owns(toys.start // each.maker.size, each.number)
+        ]
+        with _Gatherer() as gatherer:
+            for (index, toys), fitted in zip(
+                blocks, fit_blocks(makers, blocks, label), strict=True
+            ):
+                gatherer.add(series[index], toys, fitted)
+        recorded = [each.recorded() for each in series]
+        self.rows += [each.rows for each in recorded]
+        return recorded
+
+
+@dataclass(frozen=True, eq=False)
+class Destination:
+    """A result folder that is being written, and an ensemble's place in it."""
+
+    folder: ResultFolder
+    place: str = "."
+
+    def recorder(self, name: str) -> Recorder:
+        """What records one of the ensemble's datasets."""
+        return Recorder(self.folder.dataset(f"{self.place}/{name}"), self.folder.output.shard)
+
+
+@dataclass(frozen=True, eq=False)
+class _Series:
+    """One point's rows so far, by the first toy of each part."""
+
+    number: int
+    name: int | str
+    maker: Maker
+    supply: Supply
+    dataset: Dataset | None
+    parts: dict[int, pa.Table | Piece] = field(default_factory=dict)
+
+    def resume(self) -> list[range]:
+        """Take up the stored pieces, and return the blocks that are still to do."""
+        toys, stored = self.maker.plan.toys, []
+        if self.dataset:
+            stored = self.dataset.stored(self.number, toys)
+            for piece in {piece.writer: piece for piece in stored}.values():
+                self._check(piece)
+            self.dataset.keep(stored)
+            self.parts.update({piece.first: piece for piece in stored})
+        return [block for gap in gaps(stored, toys) for block in self.maker.blocks(gap)]
+
+    def _check(self, piece: Piece) -> None:
+        """Settings cannot show that a model made in Python, or trained elsewhere, is the same."""
+        toys = self.maker.blocks(range(piece.first, piece.stop)[:_REFITTED_TOYS])[0]
+        fresh = self.maker.fit(toys)[0].twice_nll
+        stored = piece.read(["twice_nll"])["twice_nll"].to_numpy()[: len(toys)]
+        if np.isclose(fresh, stored, rtol=1e-12, atol=_SAME_MINIMUM, equal_nan=True).mean() < 0.75:
+            raise InputError(
+                f"{piece.path}: its toys do not fit as they did, so the model or the source has "
+                "changed; choose another folder"
+            )
+
+    def add(self, first: int, blocks: Sequence[Fitted]) -> None:
+        """Record consecutive blocks."""
+        table = toy_table(Toys.joined(self.maker, self.supply, blocks), self.name, first)
+        self.parts[first] = self.dataset.add(self.number, first, table) if self.dataset else table
+
+    def recorded(self) -> Recorded:
+        """All its rows."""
+        rows = Rows([self.parts[first] for first in sorted(self.parts)])
+        return Recorded(self.maker.model.parameters, self.supply.truth, self.supply.influence, rows)
+
+
+class _Gatherer:
+    """Gathers consecutive blocks into pieces, which a thread records while the fits go on."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._recording: Future[None] | None = None
+        self._series: _Series | None = None
+        self._toys, self._values = range(0), 0
+        self._blocks: list[Fitted] = []
+        self._began = self._flushed = time.monotonic()
+
+    def __enter__(self) -> "_Gatherer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """What is finished is recorded after an interruption too."""
+        with self._thread:
+            self._flush()
+            self._wait()
+
+    def add(self, series: _Series, toys: range, fitted: Fitted) -> None:
+        if series is not self._series or toys.start != self._toys.stop:
+            self._flush()
+            self._series, self._toys = series, range(toys.start, toys.start)
+        self._blocks.append(fitted)
+        self._toys = range(self._toys.start, toys.stop)
+        fits, data = fitted
+        self._values += 2 * fits.values.size + 8 * len(toys) + (0 if data is None else data.size)
+        now = time.monotonic()
+        patience = np.clip(_SHARE_OF_THE_RUN * (now - self._began), *_SECONDS_IN_A_PIECE)
+        if self._values >= _VALUES_IN_A_PIECE or now - self._flushed >= patience:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._wait()
+        blocks, self._blocks, self._values, self._flushed = self._blocks, [], 0, time.monotonic()
+        first, self._toys = self._toys.start, range(self._toys.stop, self._toys.stop)
+        if blocks and self._series:
+            self._recording = self._thread.submit(self._series.add, first, blocks)
+
+    def _wait(self) -> None:
+        if self._recording:
+            self._recording.result()

@@ -1,0 +1,52 @@
+"""Fitting one toy of an ensemble again, with iminuit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from topstat.ensembles.shifts import Systematic
+from topstat.ensembles.sources import Source
+from topstat.ensembles.summary import Summary
+from topstat.ensembles.toys import Plan, Point, prepare_points
+from topstat.errors import InputError, unknown_name
+from topstat.likelihood.base import Likelihood
+
+if TYPE_CHECKING:
+    from iminuit import Minuit
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """What an ensemble was run on, from which any of its toys can be made again."""
+
+    model: Likelihood
+    sources: Sequence[Source]
+    systematics: Sequence[Systematic] = ()
+
+    def replay(self, summary: Summary, toy: int, point: int | str) -> "Minuit":
+        """iminuit's fit of a toy of the ensemble that has this summary."""
+        from iminuit import Minuit
+
+        toys = summary.points[0].toys
+        if not 0 <= toy < toys:
+            raise InputError(f"there is no toy {toy}; they are numbered from 0 to {toys - 1}")
+        points, place = self._points(summary, point)
+        maker = prepare_points(points, Plan(toys, summary.seed, "none"))[0][place]
+        block, row = divmod(toy, maker.size)
+        cost = maker.model.cost(maker.datasets(block)[row : row + 1])
+        return Minuit(cost, **maker.model.start).migrad().hesse()
+
+    def _points(self, summary: Summary, point: int | str) -> tuple[list[Point], int]:
+        """The points that were run together with this one, and its place among them."""
+        sources, systematics = self.sources, self.systematics
+        if summary.asimov:
+            truths = [each.truth for each in summary.asimov]
+            sources, systematics = [sources[truths.index(summary.points[0].truth)]], ()
+        if point in range(len(sources)):
+            return [Point(self.model, source) for source in sources], int(point)
+        for systematic in systematics:
+            if point in systematic.labels:
+                points = systematic.points(self.model, sources[summary.reference_point])
+                return points, systematic.labels.index(str(point))
+        names = [*map(str, range(len(sources))), *(n for each in systematics for n in each.labels)]
+        raise unknown_name("point", str(point), names)
