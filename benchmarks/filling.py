@@ -17,7 +17,9 @@ import cabinetry
 import numpy as np
 
 from topstat.analysis.binnings import choose_binnings
-from topstat.analysis.filling import Filler, Key
+from topstat.analysis.caching import Cache
+from topstat.analysis.filled import Key
+from topstat.analysis.filling import Filler
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.schema import Analysis
@@ -88,7 +90,9 @@ def main(path, every):
         n for n, spec in analysis.systematics.items() if not (spec.members or spec.only_scales)
     ]
     names = plain[::every]
-    preparer = Preparer(analysis, Inputs(path.parent, analysis.parameter.name), workers=1)
+    preparer = Preparer(
+        analysis, Inputs(path.parent, analysis.parameter.name), workers=1, cache=Cache(False)
+    )
     binnings = choose_binnings(preparer, analysis.chosen_methods(None)["template"])
     filled, ours = timed(lambda: Filler(preparer, binnings).fill(names))
     with tempfile.TemporaryDirectory() as out:

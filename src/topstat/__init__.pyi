@@ -1,3 +1,4 @@
+from .analysis.check import check as check
 from .analysis.gluon import gluon_study as gluon_study
 from .analysis.models import load as load
 from .analysis.run import run as run

@@ -103,7 +103,7 @@ def test_rejected_events_leave_the_other_draws_unchanged(inputs, counts, monkeyp
 def test_an_exact_ratio_closes_and_exports(inputs, monkeypatch):
     monkeypatch.setitem(METHODS, "exact", Exact)
     monkeypatch.setitem(DENSITIES, "ExactRatio", lambda content: ExactRatio())
-    result = topstat.run(inputs, methods=["surface", "exact"], toys=2000)
+    result = topstat.run(inputs, methods=["surface", "exact"], toys=2000, unblind=True)
     narrow, wide = (each.ensemble.summary for each in result.methods.values())
     line = wide.calibration
     assert abs(line.slope.value - 1) < 3 * line.slope.error < 0.1

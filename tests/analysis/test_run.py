@@ -20,7 +20,7 @@ def inputs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def result(inputs):
-    return topstat.run(inputs)
+    return topstat.run(inputs, unblind=True)
 
 
 def test_a_flat_table_gives_a_calibrated_measurement(result):
@@ -102,6 +102,14 @@ def test_a_saved_model_runs_ensembles_from_itself_and_from_events(result, topsta
         assert point.truth == truth
         assert point.median.value == pytest.approx(truth, abs=0.4)
         assert (point.median.pool_error > 0) == (folder == "pool")
+
+
+def test_a_saved_model_refuses_its_training_file_as_a_source(result, inputs, topstat_command):
+    for file in ("model.json", "workspace.json"):
+        model, source = result.folder / "surface" / file, inputs.with_name("s80.csv")
+        outcome = topstat_command("ensemble", model, "--source", source)
+        assert outcome.status == 2
+        assert "training events are among" in outcome.err
 
 
 def test_the_report_is_self_contained_and_can_be_rebuilt(result, topstat_command):

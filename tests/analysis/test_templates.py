@@ -77,7 +77,7 @@ def histograms(tmp_path):
 
     def run(text=HISTOGRAMS):
         (tmp_path / "analysis.toml").write_text(text)
-        return topstat.run(tmp_path / "analysis.toml").methods["template"]
+        return topstat.run(tmp_path / "analysis.toml", unblind=True).methods["template"]
 
     return run
 
@@ -96,7 +96,7 @@ def test_a_mass_from_ready_made_histograms(histograms, tmp_path):
 
 def test_init_from_histograms(histograms, topstat_command):
     assert topstat_command("init", "mine", "--from", "*.root").status == 0
-    result = topstat.run("mine/analysis.toml", toys=16).methods["template"]
+    result = topstat.run("mine/analysis.toml", toys=16, unblind=True).methods["template"]
     assert result.measurement.value == pytest.approx(80.4, abs=0.01)
     assert "scale" in result.model.parameters.names
 

@@ -11,7 +11,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples/cross_section"
 
 def measure(topstat_command, folder):
     shutil.copy(EXAMPLE / "analysis.toml", folder)
-    outcome = topstat_command("run", "analysis.toml", "--toys", 200)
+    outcome = topstat_command("run", "analysis.toml", "--toys", 200, "--unblind")
     assert outcome.status == 0, outcome.err
     results = folder / "analysis-results/template"
     assert json.loads((results / "uncertainties.json").read_text())["groups"].keys() == {

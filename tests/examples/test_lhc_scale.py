@@ -27,7 +27,7 @@ def folder(tmp_path_factory, scripts):
 
 @pytest.fixture(scope="module")
 def result(folder):
-    return topstat.run(folder / "analysis.toml").methods["template"]
+    return topstat.run(folder / "analysis.toml", unblind=True).methods["template"]
 
 
 def test_the_truth_is_recovered(folder, result, scripts):
@@ -88,5 +88,9 @@ def test_init_finds_the_samples_and_variations(folder, topstat_command):
     for name in ("detector3", "jes1", "model0", "response0", "bjes0", "pdf"):
         assert guess.systematics[name].sides == real.systematics[name].sides
         assert guess.varied_samples(name) == real.varied_samples(name)
-    mass = topstat.run("mine/analysis.toml", toys=16).methods["template"].measurement.fit["mass"]
+    mass = (
+        topstat.run("mine/analysis.toml", toys=16, unblind=True)
+        .methods["template"]
+        .measurement.fit["mass"]
+    )
     assert mass.value == pytest.approx(172.8, abs=3 * mass.error)

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import poisson
 
-from topstat.analysis.schema import EnsembleSpec
+from topstat.analysis.specs import EnsembleSpec
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Shift, quadrature_sum

@@ -12,6 +12,9 @@ from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.shifts import quadrature_sum
 from topstat.ensembles.summary import Summary
+from topstat.fitting.blinding import blind_note
+from topstat.fitting.single import WITHHELD
+from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
 from topstat.inference.breakdown import breakdown
 from topstat.inference.goodness import goodness_of_fit
 from topstat.inference.profile import FitError
@@ -93,8 +96,12 @@ def budget_sections(
     summary: Summary,
     measurement: Measurement | None,
     folder: Path,
+    shift: float | None,
 ) -> tuple[list[Table], list[Section]]:
-    """The table and the fit's diagnostics, unless the table of shifts says it all."""
+    """The table and the fit's diagnostics, unless the table of shifts says it all.
+
+    `shift` is what a blind fit's POI was moved by.
+    """
     grouped = any(spec.group for spec in analysis.systematics.values())
     if trained.calibrate and not (trained.nuisances or grouped):
         return [], []
@@ -103,9 +110,10 @@ def budget_sections(
     try:
         budget = _budget(analysis, trained, summary, measurement)
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
-        return budget.tables(), _diagnostics(trained, dataset, folder)
+        return budget.tables(), _diagnostics(trained, dataset, folder, shift)
     except FitError as error:
-        return [Table("Uncertainties", [], [], f"They cannot be split: {error}.")], []
+        reason = error if shift is None else WITHHELD
+        return [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
 
 
 def _budget(
@@ -130,7 +138,7 @@ def _budget(
         shifts["calibration"].append(Estimate(measurement.calibration, 0.0))
     # The data's own Hessian can be far from its interval where templates have kinks.
     model, valid = trained.model, measurement if measurement and measurement.fit.valid else None
-    at = valid.fit.values if valid else model.parameters.start
+    at = valid.fit.values if valid and not valid.blind else model.parameters.start
     parts = breakdown(model, model.asimov(at), groups=members)
     error = (valid.upper - valid.lower) / 2 if valid else None
     error = error or (summary.expected_error.value if summary.expected_error else None)
@@ -152,12 +160,18 @@ def _budget(
     )
 
 
-def _diagnostics(trained: Trained, dataset: Sized, folder: Path) -> list[Section]:
+def _diagnostics(
+    trained: Trained, dataset: Sized, folder: Path, shift: float | None
+) -> list[Section]:
     model, sections = trained.model, []
     if not isinstance(model, BinnedModel):
         return []
-    if (ranked := ranking(model, dataset)).impacts:
-        write_json(folder / "ranking.json", {"format": FORMAT, **ranked.to_dict()})
+    blind = shift is not None
+    if shift is not None and math.isnan(shift):
+        return []
+    ranked = ranking(model, dataset) if shift is None else blind_ranking(model, dataset, shift)
+    if ranked.impacts:
+        write_json(folder / "ranking.json", {"format": FORMAT, "blind": blind, **ranked.to_dict()})
         (table,) = ranked.tables()
         plot = Plot(
             "ranking",
@@ -165,8 +179,16 @@ def _diagnostics(trained: Trained, dataset: Sized, folder: Path) -> list[Section
             lambda figure: ranked.plot(ax=figure.add_subplot()),
             (2, 2),
         )
-        sections.append(Section("Ranking", "", [plot, replace(table, rows=table.rows[:_RANKED])]))
-    if trained.dataset is not None:
+        sections.append(
+            Section(
+                "Ranking",
+                f"{blind_note(ranked.poi)} {EXPECTED_NOTE}" * blind,
+                [plot, replace(table, rows=table.rows[:_RANKED])],
+            )
+        )
+    if blind:
+        sections.append(Section("After the fit", "", goodness_of_fit(model, dataset).tables()))
+    elif trained.dataset is not None:
         fitted = yields(model, dataset)
         columns = min(len(fitted.channels), 4)
         panels = (max(columns, 2), -(-len(fitted.channels) // columns) + 1)

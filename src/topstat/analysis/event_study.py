@@ -10,13 +10,16 @@ from topstat.analysis.bootstrap import replica
 from topstat.analysis.filling import Filler
 from topstat.analysis.in_situ import InSitu
 from topstat.analysis.preparation import Preparer
+from topstat.analysis.problems import Problems
 from topstat.analysis.rejected import accepted
 from topstat.analysis.samples import Samples
 from topstat.analysis.study import Saved, Study, Trained, prepare_data
+from topstat.analysis.training import trained
 from topstat.analysis.uncertainties import Processes, central_key
 from topstat.analysis.yields import cutflow_table, yields_table
 from topstat.ensembles.template_noise import TemplateNoise
-from topstat.errors import InputError, located
+from topstat.errors import InputError
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
@@ -37,26 +40,29 @@ _SelfContained = Mixture | DiscriminantModel
 class EventStudy(Study):
     """Every method sees the same toys. One with profiled systematics is fitted in bins."""
 
-    def __init__(self, preparer: Preparer) -> None:
-        self._preparer, self._analysis = preparer, preparer.analysis
+    def __init__(self, preparer: Preparer, *, blind: bool = False) -> None:
+        self._preparer, self._analysis, self.blind = preparer, preparer.analysis, blind
         self.samples = samples = Samples(preparer)
         self._cutflows = {name: each.cutflow for name, each in samples.prepared.items()}
-        spec = self._analysis.data
+        spec, problems = self._analysis.data, Problems()
         if spec and spec.pseudo is not None:
             rng = np.random.default_rng(self._analysis.ensemble.seed)
             pool = samples.pool(spec.pseudo, whole_events=True)
             self.data = pool.pseudo_data(list(self._analysis.observables), rng)
         elif spec:
-            with located("data"):
-                prepared = prepare_data(preparer)
-            self.data, self._cutflows["data"] = prepared.events, prepared.cutflow
-        self._systematics = samples.systematics()
+            with problems.at("data"):
+                prepared = prepare_data(preparer, list(self._cutflows.values()))
+                self.data = prepared.events
+                self._cutflows |= {} if blind else {"data": prepared.cutflow}
+        with problems.at():
+            self._systematics = samples.systematics()
+        problems.raise_any()
 
     def train(self, name: str, method: Method) -> Trained:
         samples, workers = self.samples, self._preparer.workers
         training = samples.simulation(test=False, needs=method.needs)
         began = time.perf_counter()
-        model = method.train(training, workers=workers, label=f"{name}: training")
+        model = trained(self._preparer, method, training, f"{name}: training")
         seconds = time.perf_counter() - began
         test = samples.simulation(test=True, needs=method.needs)
         sections = [*method.sections(model, test), *method.comparisons(model, training, test)]
@@ -69,7 +75,7 @@ class EventStudy(Study):
         data = self.data
         if data is not None and not model.takes_rejected:
             data = accepted(data, len(samples.expectations))
-        workspace, nuisances = self._profiled(self._workspace(model, data))
+        workspace, nuisances = self._profiled(self._workspace(model, None if self.blind else data))
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
         if isinstance(model, _SelfContained):
             files["density.json" if nuisances else "model.json"] = model
@@ -91,14 +97,15 @@ class EventStudy(Study):
             seconds=seconds,
             pool=samples.pool(self._analysis.parameter.reference),
             replica=partial(self._replica, name, method, training),
+            trained_on=_fingerprints(model, training),
             template_noise=TemplateNoise.of(model, spreads)
             if isinstance(model, BinnedModel)
             else None,
         )
 
     def _replica(self, name: str, method: Method, training: Simulation, number: int) -> Likelihood:
-        label, workers = f"{name}: replica {number + 1}", self._preparer.workers
-        model = method.train(replica(training, number), workers=workers, label=label)
+        label = f"{name}: replica {number + 1}"
+        model = trained(self._preparer, method, replica(training, number), label)
         if isinstance(model, _SelfContained):
             return model
         return self._for_prepared_events(self._workspace(model, None))
@@ -106,7 +113,7 @@ class EventStudy(Study):
     def selection(self) -> list[Table]:
         expected = {name: each.yields for name, each in self.samples.expectations.items()}
         seen = None
-        if self.data is not None:
+        if self.data is not None and not self.blind:
             counts = np.bincount(self.data[ASSIGNED], minlength=len(expected))[: len(expected)]
             seen = dict(zip(expected, counts.tolist(), strict=True))
         pseudo = "data" not in self._cutflows
@@ -162,3 +169,15 @@ class EventStudy(Study):
             for index, name in enumerate(self._analysis.subsamples)
         }
         return replace(workspace, binning=replace(workspace.binning, channels=channels)).model()
+
+
+def _fingerprints(model: Likelihood, training: Simulation) -> list[Fingerprints]:
+    """Those of the signal and of the background, by observables that the model's events have."""
+    columns = [name for name in training.ranges if name in model.observables] or training.ranges
+    signal = [part.signal for part in training.subsamples]
+    background = [part.background for part in training.subsamples if part.background]
+    return [
+        Fingerprints.joined([Fingerprints.of(events, columns) for events in tables])
+        for tables in (signal, background)
+        if tables
+    ]

@@ -1,69 +1,51 @@
 """Filling every sample's and variation's histograms, with one pass through each file."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from topstat.analysis.filled import Channels, Filled, Key
+from topstat.analysis.generated import by_value, normalisation, survey, varied_spec
+from topstat.analysis.inputs import ROW, Source
 from topstat.analysis.preparation import Preparer, checked_passes, vary
 from topstat.analysis.ready_made import read_channels
-from topstat.analysis.schema import Input, SampleSpec
+from topstat.analysis.selecting import check_duplicates, fingerprints_of
+from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, describe, evaluate
-from topstat.events.formats import open_events
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.identity import split
-from topstat.events.table import Events, same_value
+from topstat.events.table import Events
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.parallel import map_blocks
-from topstat.templates.histogram import Histogram, Placement
+from topstat.templates.histogram import Placement
 
-_ROW = "topstat_row"
-_ALWAYS = (_ROW, "weight", "event_id")
-_BRANCHES_KEPT = 4
-_MOST_VALUES = 100
-
-Channels: TypeAlias = dict[str, Histogram]
-
-
-class Key(NamedTuple):
-    """A sample's nominal at a generated value, or the variation at `place` in a systematic."""
-
-    sample: str
-    value: float | None = None
-    systematic: str | None = None
-    place: int = 0
-
-
-@dataclass
-class Filled:
-    """Histograms, their sums of weights before any cut, and each sample's cutflow."""
-
-    histograms: dict[Key, Channels] = field(default_factory=dict)
-    sums: dict[Key, float] = field(default_factory=lambda: defaultdict(float))
-    cutflows: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-
-    def add(self, key: Key, channels: Channels, total: float) -> None:
-        """Add one file's part."""
-        so_far = self.histograms.get(key)
-        self.histograms[key] = {c: so_far[c] + h if so_far else h for c, h in channels.items()}
-        self.sums[key] += total
+_ALWAYS = (ROW, "weight", "event_id")
+_APPLIED_LATER = {"files", "scale", "cross_section", "sum_of_weights"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
-    """Some of a sample's files, and the variations to take from them."""
+class _Task:
+    """A sample's nominal, or one variation of it: what is cached as one, before normalisation."""
+
+    key: Key
+    variation: Variation | None
+    sources: list[Source]
+    cache_key: str
+
+
+class _Job(NamedTuple):
+    """One of a sample's files, and the tasks that read it."""
 
     sample: str
-    spec: SampleSpec
-    nominal: bool
-    variations: dict[Key, Variation]
+    source: Source
+    tasks: list[_Task]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +58,30 @@ class Filler:
 
     def fill(self, systematics: Iterable[str], *, every_value: bool = True) -> Filled:
         """The nominal histograms, and these systematics' at the reference."""
-        analysis, filled = self.preparer.analysis, Filled()
-        names = list(systematics)
-        jobs = [
-            job for sample in analysis.samples for job in self._jobs(sample, names, every_value)
-        ]
-        # The longest first, so that the others fill the time around it.
-        jobs.sort(key=lambda job: -len(job.variations))
-        for part in map_blocks(self._run, jobs, workers=self.preparer.workers, label="histograms"):
-            for key, channels in part.histograms.items():
-                filled.add(key, channels, part.sums[key])
-            for sample, cutflow in part.cutflows.items():
-                filled.cutflows[sample].update(cutflow)
+        preparer, names = self.preparer, list(systematics)
+        tasks = [t for s in preparer.analysis.samples for t in self._tasks(s, names, every_value)]
+        records = {task: preparer.cache.find(task.cache_key) for task in tasks}
+        parts = {t: Filled.restored(r, t.key, self.binnings) for t, r in records.items() if r}
+        for task, part in self._fill_anew([task for task in tasks if task not in parts]).items():
+            preparer.cache.keep(task.cache_key, part.record())
+            parts[task] = part
+        return self._normalised({task: parts[task] for task in tasks})
+
+    def _normalised(self, parts: Mapping[_Task, Filled]) -> Filled:
+        """The parts, scaled to the luminosity. A nominal comes before its variations."""
+        preparer, analysis, filled = self.preparer, self.preparer.analysis, Filled()
+        for task, part in parts.items():
+            sample, variation = task.key.sample, task.variation
+            with located(task.key.where):
+                if variation is None:
+                    nominal = normalisation(preparer, sample)
+                    filled.merge(part, {key: nominal[key.value] for key in part.histograms})
+                    continue
+                own = normalisation(preparer, sample, variation) if variation.files else nominal
+            has_values = preparer.has_values(analysis.samples[sample])
+            filled.merge(
+                part, {task.key: own[analysis.parameter.reference if has_values else None]}
+            )
         return filled
 
     def place(self, events: Events) -> dict[str, Placement]:
@@ -100,102 +94,149 @@ class Filler:
             placements[name] = replace(found, binning=binning, rows=rows[found.rows])
         return placements
 
-    def _jobs(self, sample: str, systematics: list[str], every_value: bool) -> Iterator[_Job]:
-        analysis = self.preparer.analysis
-        spec, reference = analysis.samples[sample], analysis.parameter.reference
-        central = analysis.files_of(sample)
-        wanted: dict[Any, dict[Key, Variation]] = defaultdict(dict)
+    def _tasks(self, sample: str, systematics: list[str], every_value: bool) -> Iterator[_Task]:
+        preparer, analysis = self.preparer, self.preparer.analysis
+        spec, plan = analysis.samples[sample], analysis.ensemble
+        reference = analysis.parameter.reference if preparer.has_values(spec) else None
+        shared = preparer.cache.key(
+            "histograms",
+            (sample, spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
+            (preparer.settings(spec), self.binnings, reference),
+            self.training and plan.test_fraction,
+        )
+
+        def task(key: Key, variation: Variation | None, sources: list[Source]) -> _Task:
+            renormalised = key.systematic and analysis.systematics[key.systematic].renormalise
+            changes = variation and variation.model_dump(exclude=_APPLIED_LATER)
+            files = preparer.cache.enabled and [preparer.inputs.identity(s) for s in sources]
+            return _Task(
+                key, variation, sources, preparer.cache.key(shared, changes, renormalised, files)
+            )
+
+        with located(f"samples.{sample}"):
+            analysis.files_of(sample)
+            own = survey(preparer, spec)
+        yield task(Key(sample), None, own.at(None if every_value else reference))
         for name in (name for name in systematics if sample in analysis.varied_samples(name)):
             for place, variation in enumerate(analysis.systematics[name].variations):
                 if not variation.only_scales:
-                    for part in self._parts(analysis.files_of(sample, variation)):
-                        wanted[part][Key(sample, None, name, place)] = variation
-        others: dict[float | None, list[str]] = {
-            v: names for v, names in spec.files.items() if v not in (None, reference)
-        }
-        nominal = [*self._parts(central), *(self._parts(others) if every_value and others else ())]
-        for part in dict.fromkeys([*nominal, *wanted]):
-            files = {value: list(sources) for value, sources in part}
-            yield _Job(
-                sample, spec.model_copy(update={"files": files}), part in nominal, wanted[part]
-            )
+                    with located(f"systematics.{name}"):
+                        other = variation.files or variation.tree
+                        found = (
+                            survey(preparer, varied_spec(preparer, sample, variation))
+                            if other
+                            else own
+                        )
+                    yield task(Key(sample, None, name, place), variation, found.at(reference))
 
-    def _parts(self, files: Mapping[float | None, list[str]]) -> list[Any]:
-        """Each file alone or, where rows must be numbered as in training, all of them at once."""
-        inputs = replace(self.preparer.inputs, folder=self.preparer.inputs.folder.absolute())
-        found = tuple((value, tuple(inputs.expand(names))) for value, names in files.items())
-        alone = [((value, (source,)),) for value, sources in found for source in sources]
-        return [found] if self.training else alone
+    def _fill_anew(self, tasks: list[_Task]) -> dict[_Task, Filled]:
+        readers: dict[tuple[str, Source], list[_Task]] = defaultdict(list)
+        for task in tasks:
+            for source in task.sources:
+                readers[task.key.sample, source].append(task)
+        # The longest first, so that the others fill the time around it.
+        jobs = sorted((_Job(*k, v) for k, v in readers.items()), key=lambda job: -len(job.tasks))
+        label = "histograms" if jobs else None
+        results = map_blocks(self._run, jobs, workers=self.preparer.workers, label=label)
+        done = {job[:2]: result for job, result in zip(jobs, results, strict=True)}
+        parts = {task: Filled() for task in tasks}
+        for task, part in parts.items():
+            # In the files' order, so that the sums do not depend on the other tasks.
+            files = {source: done[task.key.sample, source] for source in task.sources}
+            for by_task, _ in files.values():
+                part.merge(by_task[task])
+            with located(task.key.where):
+                if task.variation is None or task.variation.files:
+                    check_duplicates({s: marks for s, (_, marks) in files.items() if marks})
+        return parts
 
-    def _run(self, job: _Job) -> Filled:
-        analysis, filled = self.preparer.analysis, Filled()
-        (value, (source, *_)), *_ = job.spec.files.items()
-        if not analysis.has_histograms(job.spec):
-            with located(f"samples.{job.sample}"), ExitStack() as stack:
-                self._from_events(job, source, filled, stack)
-            return filled
-        tasks = {Key(job.sample, value): None} if job.nominal else {}
-        for key, variation in {**tasks, **job.variations}.items():
-            with located(_place(key)):
-                if variation and analysis.systematics[str(key.systematic)].renormalise:
-                    raise InputError(
-                        "renormalise needs the sum of weights before any cut, which ready-made "
-                        'histograms lack; scale them first, or keep part = "shape"'
+    def _run(self, job: _Job) -> tuple[dict[_Task, Filled], Fingerprints | None]:
+        preparer, analysis = self.preparer, self.preparer.analysis
+        spec, parts = analysis.samples[job.sample], {task: Filled() for task in job.tasks}
+        if analysis.has_histograms(spec):
+            for task, part in parts.items():
+                self._from_histograms(job.source, task, part)
+            return parts, None
+        marks: list[Fingerprints] = []
+        variations = [task.variation for task in job.tasks if task.variation]
+        with located(f"samples.{job.sample}"):
+            for chunk in preparer.chunks(job.source, spec, variations):
+                marks = [Fingerprints.joined([*marks, fingerprints_of(preparer, spec, chunk)])]
+                if self.training:
+                    chunk = split(chunk, analysis.ensemble.test_fraction)[0]
+                if not (preparer.has_values(spec) and len(chunk)):
+                    self._from_events(chunk, spec, job.source.value, parts)
+                    continue
+                values = by_value(preparer, chunk.numbers(analysis.parameter.name))
+                for value, rows in values.items():
+                    self._from_events(
+                        chunk if len(values) == 1 else chunk.take(rows), spec, value, parts
                     )
-                found = read_channels(
-                    analysis, source, job.spec, (job.sample, value), variation, self.binnings
-                )
-                filled.add(key, found, sum(each.total for each in found.values()))
-        return filled
+        return parts, marks[0]
 
-    def _from_events(self, job: _Job, source: str, filled: Filled, stack: ExitStack) -> None:
-        preparer, analysis, spec = self.preparer, self.preparer.analysis, job.spec
-        # In a plain table a variation's branches are read as they are needed, and then let go.
-        plain = not (spec.layout or analysis.selection.jets or self.training)
-        whole = preparer.read(spec, [] if plain else job.variations.values())
-        whole = whole.with_columns({_ROW: np.arange(len(whole), dtype=np.int32)})
-        whole = split(whole, analysis.ensemble.test_fraction)[0] if self.training else whole
-        load: Callable[[str], Any] = whole.__getitem__
-        for value, raw in self._by_value(job.sample, whole):
-            in_file = raw[_ROW] if len(raw) < len(whole) else slice(None)
-            raw = raw.with_columns({_ROW: np.arange(len(raw), dtype=np.int32)})
-            varied = job.variations if value in (None, analysis.parameter.reference) else {}
-            if job.nominal or any(not (v.replace or v.jet_scale) for v in varied.values()):
-                prepared = preparer.prepare(raw, spec)
-                nominal = _Selected(prepared.events, self.place(prepared.events))
-            if job.nominal:
+    def _from_histograms(self, source: Source, task: _Task, filled: Filled) -> None:
+        analysis, key, variation = self.preparer.analysis, task.key, task.variation
+        with located(key.where):
+            if variation and analysis.systematics[str(key.systematic)].renormalise:
+                raise InputError(
+                    "renormalise needs the sum of weights before any cut, which ready-made "
+                    'histograms lack; scale them first, or keep part = "shape"'
+                )
+            spec, owner = analysis.samples[key.sample], (key.sample, source.value)
+            found = read_channels(analysis, source.name, spec, owner, variation, self.binnings)
+        key = key if variation else key._replace(value=source.value)
+        filled.add(key, found, sum(each.total for each in found.values()))
+
+    def _from_events(
+        self, raw: Events, spec: SampleSpec, value: float | None, parts: Mapping[_Task, Filled]
+    ) -> None:
+        preparer, analysis = self.preparer, self.preparer.analysis
+        if value is None and preparer.has_values(spec):
+            return
+        central = value in (None, analysis.parameter.reference)
+        tasks = [task for task in parts if central or task.variation is None]
+        # In a plain table, the variations' branches need not pass through the selection.
+        plain = not (spec.layout or analysis.selection.jets)
+        raw = raw.with_columns({ROW: np.arange(len(raw), dtype=np.int32)})
+        kept = {*preparer.needed(spec), *preparer.optional, *_ALWAYS} if plain else None
+        nominal = None
+        for task in tasks:
+            variation, filled = task.variation, parts[task]
+            own_events = variation and (variation.replace or variation.jet_scale)
+            if not own_events and nominal is None:
+                nominal = self._selected(raw, spec, kept)
+            if variation:
+                with located(task.key.where):
+                    events = vary(raw, variation) if own_events else raw
+                    selected = self._selected(events, spec, kept) if own_events else nominal
+                    assert selected
+                    filled.add(task.key, *self._varied(events, spec, task, selected, plain))
+            elif nominal:
                 channels = {c: p.histogram(with_variances=True) for c, p in nominal.places.items()}
-                filled.add(Key(job.sample, value), channels, _weights(raw, spec).sum())
-                filled.cutflows[job.sample].update(prepared.cutflow)
-            if plain and varied:
-                load = lru_cache(_BRANCHES_KEPT)(stack.enter_context(open_events(source)).load)
-            for key, variation in varied.items():
-                with located(_place(key)):
-                    missing = preparer.needed(spec, [variation]) - set(raw.columns)
-                    events = raw.with_columns({name: load(name)[in_file] for name in missing})
-                    selected = None if variation.replace or variation.jet_scale else nominal
-                    filled.add(key, *self._varied(events, spec, key, variation, selected, plain))
+                filled.add(
+                    task.key._replace(value=value), channels, float(_weights(raw, spec).sum())
+                )
+                filled.cutflows[task.key.sample].update(nominal.cutflow)
+
+    def _selected(self, raw: Events, spec: SampleSpec, kept: set[str] | None) -> "_Selected":
+        lean = raw.keep_columns(name for name in raw.columns if kept is None or name in kept)
+        prepared = self.preparer.prepare(lean, spec)
+        return _Selected(prepared.events, self.place(prepared.events), prepared.cutflow)
 
     def _varied(
         self,
         raw: Events,
         spec: SampleSpec,
-        key: Key,
-        variation: Variation,
-        selected: "_Selected | None",
+        task: _Task,
+        selected: "_Selected",
         plain: bool,
     ) -> tuple[Channels, float]:
-        analysis, total = self.preparer.analysis, 0.0
+        analysis, variation, total = self.preparer.analysis, task.variation, 0.0
+        assert variation
         read = {n for each in (variation.weight, variation.cut) if each for n in columns_in(each)}
         # Factors that read only the file's columns are found without copying the selected rows.
         direct = plain and not read & self.preparer.made(spec)
-        if selected is None:
-            raw = vary(raw, variation)
-            unused = set(raw.columns) - self.preparer.needed(spec) - {*analysis.define, *_ALWAYS}
-            lean = raw.keep_columns(n for n in raw.columns if not (plain and n in unused))
-            events = self.preparer.prepare(lean, spec).events
-            selected = _Selected(events, self.place(events))
-        factors, rows = None, selected.events[_ROW]
+        factors, rows = None, selected.events[ROW]
         if variation.weight or variation.cut:
             if direct:
                 factors = _factors(variation, raw)[rows]
@@ -207,37 +248,18 @@ class Filler:
                 raise InputError(
                     f"{describe(variation.weight or '')} is NaN or infinite in selected events"
                 )
-        if analysis.systematics[str(key.systematic)].renormalise:
-            total = float(
-                _weights(raw, spec) @ _factors(variation.model_copy(update={"cut": None}), raw)
-            )
+        if analysis.systematics[str(task.key.systematic)].renormalise:
+            weighing = variation.model_copy(update={"cut": None})
+            uncut = self.preparer.uncut(raw, spec, columns_in(variation.weight or "1"))
+            total = float(uncut.weights @ _factors(weighing, uncut))
         places = selected.places.items()
         return {c: place.histogram(factors, with_variances=False) for c, place in places}, total
-
-    def _by_value(self, sample: str, events: Events) -> Iterator[tuple[float | None, Events]]:
-        analysis = self.preparer.analysis
-        parameter = analysis.parameter
-        if sample != analysis.signal or parameter.strength:
-            yield None, events
-            return
-        generated = events.numbers(parameter.name)
-        values = np.unique(generated).tolist()
-        if len(values) > _MOST_VALUES:
-            raise InputError(f"it has {len(values)} values of {parameter.name}; templates need few")
-        for value in values:
-            # The column may be single precision.
-            near = same_value(value, parameter.reference)
-            part = events if len(values) == 1 else events.take(generated == value)
-            yield parameter.reference if near else float(f"{value:.7g}"), part
 
 
 class _Selected(NamedTuple):
     events: Events
     places: dict[str, Placement]
-
-
-def _place(key: Key) -> str:
-    return f"systematics.{key.systematic}" if key.systematic else f"samples.{key.sample}"
+    cutflow: dict[str, int]
 
 
 def _weights(events: Events, spec: Input) -> Floats:

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from topstat.analysis.binnings import choose_binnings
-from topstat.analysis.filling import Channels, Filler
+from topstat.analysis.filled import Channels
+from topstat.analysis.filling import Filler
 from topstat.analysis.preparation import Prepared, Preparer
+from topstat.analysis.problems import Problems
 from topstat.analysis.ready_made import check_inputs, read_channels
 from topstat.analysis.study import Saved, Study, Trained, prepare_data
 from topstat.analysis.uncertainties import Processes, central_key
@@ -33,8 +36,8 @@ from topstat.templates.nuisances import nuisances_of
 class HistogramStudy(Study):
     """Memory and the toys' time depend on the bins, and not on the number of events."""
 
-    def __init__(self, preparer: Preparer, method: Template) -> None:
-        self._preparer, self._analysis = preparer, preparer.analysis
+    def __init__(self, preparer: Preparer, method: Template, *, blind: bool = False) -> None:
+        self._preparer, self._analysis, self.blind = preparer, preparer.analysis, blind
         analysis, self._method = self._analysis, method
         check_inputs(analysis)
         self._filler = Filler(preparer, choose_binnings(preparer, method))
@@ -43,18 +46,28 @@ class HistogramStudy(Study):
             n: dict(filled.cutflows[n]) for n in analysis.samples if n in filled.cutflows
         }
         members: dict[str, dict[str, dict[str, float]]] = {}
+        problems = Problems()
         for name, spec in analysis.samples.items():
-            with located(f"samples.{name}"):
+            with problems.at(f"samples.{name}"):
                 Prepared.check_cutflow(self._cutflows.get(name, {}))
                 if central_key(analysis, name) not in filled.histograms:
                     raise InputError(f"it has no event at {analysis.parameter.reference:g}")
             factors = dict.fromkeys(analysis.subsamples, spec.scale)
             members.setdefault(spec.merge or name, {})[name] = factors
+        problems.raise_any()
         self._processes = Processes(analysis, filled, members, rates=True)
+        for name in analysis.subsamples:
+            if not any(each[name].values.any() for each in self._processes.nominal.values()):
+                problems.add(f"subsamples.{name}: is empty in every sample; loosen or remove it")
+        problems.raise_any()
         self._signal = analysis.samples[analysis.signal].merge or analysis.signal
         self._samples = {name: self._sample(name) for name in members}
         with located("data"):
             self._observed = self._observations()
+
+    def check(self) -> None:
+        with located("methods.template"):
+            self.train("template", self._method)
 
     def train(self, name: str, method: Method) -> Trained:
         analysis, parameter, nominal = (
@@ -64,12 +77,15 @@ class HistogramStudy(Study):
         )
         profiled = self._processes.uncertainties(analysis.treated("profiled"))
         nuisances = nuisances_of(profiled, nominal)
-        inputs = self._samples, self._observed, nuisances
+        inputs = self._samples, None if self.blind else self._observed, nuisances
         bounds = parameter.bounds or STRENGTH_BOUNDS
-        workspace = build_workspace(
-            *inputs, poi=parameter.name, start=parameter.reference, bounds=bounds
+        build = partial(
+            build_workspace, poi=parameter.name, start=parameter.reference, bounds=bounds
         )
-        model = workspace.model()
+        workspace = build(*inputs)
+        model = with_data = workspace.model()
+        if self.blind:
+            with_data = build(self._samples, self._observed, nuisances).model()
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
         morph, spreads = (
             self._samples[self._signal].histograms,
@@ -82,7 +98,7 @@ class HistogramStudy(Study):
             model=model,
             sources=[OwnModel({parameter.name: value}) for value in self._points(model)],
             systematics=[systematic for _, systematic, _ in external],
-            dataset=None if self._observed is None else model.observed(),
+            dataset=None if self._observed is None else with_data.observed(),
             files=files,
             sections=[],
             calibrate=False,
@@ -110,7 +126,8 @@ class HistogramStudy(Study):
             channel: {name: each[channel].total for name, each in nominal.items()}
             for channel in self._analysis.subsamples
         }
-        seen = None if self._observed is None else {c: h.total for c, h in self._observed.items()}
+        shown = None if self.blind else self._observed
+        seen = None if shown is None else {c: h.total for c, h in shown.items()}
         cutflow = [cutflow_table(self._cutflows)] if self._cutflows else []
         return [*cutflow, yields_table(expected, seen, bool(data and data.pseudo is not None))]
 
@@ -149,8 +166,9 @@ class HistogramStudy(Study):
                 found = read_channels(analysis, source, spec, ("data", None), None, binnings)
                 total = {c: total[c] + each if total else each for c, each in found.items()}
             return total
-        prepared = prepare_data(self._preparer)
-        self.data, self._cutflows["data"] = prepared.events, prepared.cutflow
+        prepared = prepare_data(self._preparer, list(self._cutflows.values()))
+        self.data = prepared.events
+        self._cutflows |= {} if self.blind else {"data": prepared.cutflow}
         places = self._filler.place(prepared.events)
         return {name: place.histogram(with_variances=True) for name, place in places.items()}
 

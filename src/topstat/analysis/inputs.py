@@ -1,21 +1,39 @@
-"""Finding and reading an analysis's files."""
+"""Finding an analysis's files, and reading them in chunks."""
 
 import glob
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from topstat.errors import InputError, located, unknown_name
-from topstat.events.formats import file_of, open_events
-from topstat.events.reading import read
+from topstat.events.fingerprints import OWN_BITS
+from topstat.events.formats import file_and_tree, file_of, open_events
+from topstat.events.reading import read_chunks
 from topstat.events.table import Events
 from topstat.samples.folder import SAMPLES
+from topstat.storage.records import file_hashes
+
+# The column that gives each event's row in its file.
+ROW = "topstat_row"
+CHUNK = 250_000
 
 _BUNDLED = "topstat:"
-_FILE_STRIDE = 1 << 40
+
+
+class Source(NamedTuple):
+    """One file or tree, and the generated value that the analysis gives it, if any.
+
+    `number` tells it from the sample's other files, where rows stand in for identifiers.
+    """
+
+    name: str
+    value: float | None = None
+    number: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,6 +42,8 @@ class Inputs:
 
     folder: Path
     parameter: str
+    chunk: int = CHUNK
+    _hashes: dict[Path, str] = field(default_factory=dict, repr=False, compare=False)
 
     def expand(self, patterns: Iterable[str]) -> list[str]:
         """The files that names and globs stand for, each with its ":tree" if it has one."""
@@ -33,54 +53,70 @@ class Inputs:
             pattern = pattern.removeprefix(_BUNDLED)
             file = file_of(pattern)
             tree = pattern.rpartition(":")[2] if Path(pattern) != file else ""
-            found = [str(file)] if (root / file).is_file() else glob.glob(str(file), root_dir=root)  # noqa: PTH207
+            matches = glob.iglob(str(file), root_dir=root, recursive=True)  # noqa: PTH207
+            found = [str(file)] if (root / file).is_file() else list(matches)
             if not found:
-                raise InputError(f"no file matches {root / file}")
+                raise InputError(f"no file matches {root / file}{_nearest(root / file)}")
             sources += [f"{root / name}:{tree}".removesuffix(":") for name in sorted(found)]
         return sources
+
+    def sources(self, files: Mapping[float | None, Sequence[str]]) -> list[Source]:
+        """A sample's files. Ready-made histograms may come from one file at several values."""
+        return [
+            Source(name, value) for value, names in files.items() for name in self.expand(names)
+        ]
 
     def layout(self, name: str | None) -> str | None:
         """A built-in layout's name, or the path of the user's layout file."""
         return str(self.folder / name) if name and name.endswith(".toml") else name
 
-    def read(
-        self,
-        files: Mapping[float | None, Sequence[str]],
-        layout: str | None,
-        needed: set[str],
-        optional: Iterable[str] = (),
-    ) -> Events:
-        """All the files' events, with the needed columns and those optional ones that exist."""
-        tables: list[Events] = []
-        files_at: Counter[float | None] = Counter()
-        sources = {value: self.expand(patterns) for value, patterns in files.items()}
-        named = Counter(source for group in sources.values() for source in group)
-        if repeated := [source for source, count in named.items() if count > 1]:
-            raise InputError(f"{repeated[0]} is named twice, so its events would count twice")
-        for value, group in sources.items():
-            for source in group:
-                wanted = needed if value is None else needed - {self.parameter}
-                events = self._read_one(source, self.layout(layout), wanted, set(optional))
-                if value is not None:
-                    events = events.with_columns({self.parameter: np.full(len(events), value)})
-                # Row numbers stand in for identifiers, and must differ between a sample's files.
-                at = events[self.parameter][0] if self.parameter in events and len(events) else None
-                if np.array_equal(events.identifiers, np.arange(len(events))):
-                    numbered = events.identifiers + files_at[at] * _FILE_STRIDE
-                    events = events.with_columns({"event_id": numbered})
-                files_at[at] += 1
-                tables.append(events.with_columns({"weight": events.weights}))
-        return Events.concatenate(tables)
+    def hashes(self, names: Iterable[str]) -> list[str]:
+        """The hashes of files' contents. Each file is read for this only once."""
+        paths = [file_of(name) for name in names]
+        fresh = [path for path in dict.fromkeys(paths) if path not in self._hashes]
+        self._hashes.update(zip(fresh, file_hashes(fresh), strict=True))
+        return [self._hashes[path] for path in paths]
 
-    def _read_one(
-        self, source: str, layout: str | None, needed: set[str], optional: set[str]
-    ) -> Events:
-        with open_events(source) as file:
+    def identity(self, source: Source) -> tuple[object, ...]:
+        """All that a source's events depend on, which its place on the disk is not part of."""
+        path, tree = file_and_tree(source.name)
+        return self.hashes([source.name]), path.suffixes[-2:], tree, source[1:], self.chunk
+
+    def chunks(
+        self, source: Source, layout: str | None, needed: set[str], optional: Iterable[str] = ()
+    ) -> Iterator[Events]:
+        """A file's events, with the needed columns and those optional ones that exist."""
+        needed = needed if source.value is None else needed - {self.parameter}
+        with open_events(source.name) as file:
             branches = list(file.branches)
-        events = read(
-            source, layout=layout, columns=[b for b in branches if b in needed | optional]
-        )
-        with located(source):
-            for name in sorted(needed - set(events.columns)):
-                raise unknown_name("column", name, [*branches, *events.columns])
-        return events
+        columns = [name for name in branches if name in {*needed, *optional}]
+        first, numbered = 0, True
+        for events in read_chunks(
+            source.name, layout=self.layout(layout), columns=columns, size=self.chunk
+        ):
+            with located(source.name):
+                for name in sorted(needed - set(events.columns)):
+                    raise unknown_name("column", name, [*branches, *events.columns])
+            rows = np.arange(first, first + len(events))
+            added = {ROW: rows, "weight": events.weights}
+            # Row numbers stand in for identifiers, and must differ between a sample's files.
+            if numbered := numbered and np.array_equal(events.identifiers, rows):
+                added["event_id"] = rows + (source.number << OWN_BITS)
+            if source.value is not None:
+                added[self.parameter] = np.full(len(events), source.value)
+            first += len(events)
+            yield events.with_columns(added)
+
+
+def check_named_once(sources: Iterable[Source]) -> None:
+    """Refuse a file of events that a sample names twice, under any spelling."""
+    parts = (file_and_tree(source.name) for source in sources)
+    for (path, _), count in Counter((path.resolve(), tree) for path, tree in parts).items():
+        if count > 1:
+            raise InputError(f"{path} is named twice, so its events would count twice")
+
+
+def _nearest(path: Path) -> str:
+    names = [each.name for each in path.parent.glob("*")]
+    found = get_close_matches(path.name, names, n=1)
+    return f"; did you mean {found[0]!r}?" if found else "; paths start at the analysis file"

@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any
 
-from topstat.analysis.schema import EnsembleSpec
+from topstat.analysis.specs import EnsembleSpec
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.run import ensemble

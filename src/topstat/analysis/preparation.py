@@ -1,17 +1,21 @@
 """From files to selected, reconstructed events, each in its subsample."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from topstat.analysis.inputs import Inputs
+from topstat.analysis.caching import Cache
+from topstat.analysis.inputs import Inputs, Source
 from topstat.analysis.recipe import Recipe
-from topstat.analysis.schema import Analysis, Input, SampleSpec
+from topstat.analysis.schema import Analysis
+from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.kinematics import VARIABLES, with_variables
+from topstat.events.layouts import load_layout
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
 from topstat.events.tagging import expand_tags
@@ -41,7 +45,11 @@ class Prepared:
         """Name the step of a cutflow, if any, that left no event."""
         for step, count in cutflow.items():
             if count == 0:
-                raise InputError("is empty" if step == "read" else f"no event passes {step}")
+                raise InputError(
+                    "is empty; check its files"
+                    if step == "read"
+                    else f"no event passes {step}; loosen that, or check the units"
+                )
 
 
 @dataclass
@@ -89,6 +97,7 @@ class Preparer:
     needs: Needs = field(default_factory=Needs)
     # Further columns, which only the signal must have.
     truth: frozenset[str] = frozenset()
+    cache: Cache = field(default_factory=Cache)
 
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
         """The columns that a sample's files must give."""
@@ -114,9 +123,7 @@ class Preparer:
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
             expressions += self.truth if spec.role == "signal" else ()
-            expressions += [analysis.parameter.name] * (
-                spec.role == "signal" and not analysis.parameter.strength
-            )
+            expressions += [analysis.parameter.name] * self.has_values(spec)
         read = {name for each in filter(None, expressions) for name in columns_in(each)}
         return (read | self.needs.columns) - self.made(spec)
 
@@ -125,28 +132,73 @@ class Preparer:
         made = set(self.analysis.define) | (OUTPUTS if self.analysis.reconstruction else set())
         return made | ({*spec.tag_rates, "weight"} if isinstance(spec, SampleSpec) else set())
 
-    def read(self, spec: Input, variations: Iterable[Variation] = ()) -> Events:
-        """A sample's files, with the columns that it and its variations need."""
-        # A definition may replace a column of the file, and read it too.
-        optional = ["jet_flavour", *self.analysis.define]
-        return self.inputs.read(spec.files, spec.layout, self.needed(spec, variations), optional)
+    def has_values(self, spec: Input) -> bool:
+        """Whether a sample was generated at several values of the parameter."""
+        is_signal = isinstance(spec, SampleSpec) and spec.role == "signal"
+        return is_signal and not self.analysis.parameter.strength
+
+    def chunks(
+        self, source: Source, spec: Input, variations: Iterable[Variation] = ()
+    ) -> Iterator[Events]:
+        """One of a sample's files, with the columns that it and these variations need."""
+        return self.inputs.chunks(source, spec.layout, self.needed(spec, variations), self.optional)
+
+    @property
+    def optional(self) -> list[str]:
+        """The columns that are read if they exist: a definition may replace one, and read it."""
+        return ["jet_flavour", *self.analysis.define]
+
+    def settings(self, spec: Input, variations: Iterable[Variation] = ()) -> tuple[Any, ...]:
+        """Everything, besides its files, on which `chunks` and `prepare` of a sample depend."""
+        analysis, layout = self.analysis, self.inputs.layout(spec.layout)
+        return (
+            layout and load_layout(layout),
+            spec.model_dump(include={"cut", "weight", "tag_rates"}),
+            self.needed(spec, variations),
+            self._variables(spec),
+            (analysis.parameter.name, analysis.define, analysis.selection, analysis.cuts()),
+            {name: part.cut for name, part in analysis.subsamples.items()},
+            (self.fit_settings(spec), self.needs),
+        )
+
+    def key(self, kind: str, source: Source, *settings: Any) -> str:
+        """The cache's key for a `kind` of result from one file."""
+        return self.cache.key(kind, self.cache.enabled and self.inputs.identity(source), settings)
+
+    def uncut(self, events: Events, spec: Input, wanted: set[str]) -> Events:
+        """Every event, with its weight, its jets, and the `wanted` columns that need no fit."""
+        analysis, events = self.analysis, self._weighted_with_jets(events, spec)
+        late = self.made(spec) - {"weight", *analysis.define}
+        steps = _Steps(dict(analysis.define), {}, set())
+        variables = self._variables(spec)
+        events = steps.run(events, late | variables)
+        if wanted & {*variables, *steps.definitions}:
+            events = steps.run(with_variables(events, sorted(variables)), late)
+        for name in sorted(wanted & {*late, *steps.definitions}):
+            raise InputError(
+                f"renormalise sums its weight before any cut, where {name} does not exist yet; "
+                'keep part = "shape" instead'
+            )
+        return events
+
+    def _weighted_with_jets(self, events: Events, spec: Input) -> Events:
+        if isinstance(spec, SampleSpec) and spec.weight:
+            events = events.with_columns({"weight": evaluate(spec.weight, events)})
+        jets = self.analysis.selection.jets
+        return keep_jets(events, jets) if jets else events
 
     def prepare(
         self,
         events: Events,
         spec: Input,
         variation: Variation | None = None,
-        label: str | None = None,
     ) -> Prepared:
         """Select and reconstruct a sample's events, after a variation's changes to them."""
         analysis = self.analysis
         tag_rates = spec.tag_rates if isinstance(spec, SampleSpec) else {}
         if variation is not None:
             events = vary(events, variation)
-        if isinstance(spec, SampleSpec) and spec.weight:
-            events = events.with_columns({"weight": evaluate(spec.weight, events)})
-        if analysis.selection.jets:
-            events = keep_jets(events, analysis.selection.jets)
+        events = self._weighted_with_jets(events, spec)
 
         lenient = set(analysis.optional_cuts() if self.needs.rejected else ())
         steps = _Steps(
@@ -161,10 +213,9 @@ class Preparer:
             events = steps.run(events, fitted)
             events = reconstruct(
                 events,
-                self._fit_settings(spec),
+                self.fit_settings(spec),
                 workers=self.workers,
                 solutions=self.needs.whole_events,
-                label=label,
             ).events
             steps.count("kinematic fit", events)
         events = steps.run(with_variables(steps.run(events, variables), sorted(variables)))
@@ -178,12 +229,13 @@ class Preparer:
         analysis, spec = self.analysis, self.analysis.samples[self.analysis.signal]
         return Recipe(
             jets=analysis.selection.jets,
-            reconstruction=self._fit_settings(spec),
+            reconstruction=self.fit_settings(spec),
             variables=sorted(self._variables(spec)),
             define=analysis.define,
         )
 
-    def _fit_settings(self, spec: Input) -> FitSettings | None:
+    def fit_settings(self, spec: Input) -> FitSettings | None:
+        """The kinematic fit's settings for a sample, if there is a fit."""
         if self.analysis.reconstruction is None:
             return None
         with located("reconstruction.settings"):

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from topstat.analysis.schema import Analysis, DataSpec, Input
+from topstat.analysis.problems import Problems
+from topstat.analysis.schema import Analysis
+from topstat.analysis.specs import DataSpec, Input
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
 from topstat.events.formats import file_and_tree
@@ -45,27 +47,29 @@ def read_channels(
 
 def check_inputs(analysis: Analysis) -> None:
     """Refuse what cannot be done to a sample's kind of input, so that it is not ignored."""
+    problems = Problems()
     ready = {name for name, spec in analysis.samples.items() if analysis.has_histograms(spec)}
     for name, spec in analysis.samples.items():
         by_value = name == analysis.signal and not analysis.parameter.strength
         if not by_value and set(spec.files) != {None}:
-            raise InputError(f"samples.{name}.files: it has no generated values; give a list")
+            problems.add(f"samples.{name}.files: it has no generated values; give a list")
         if by_value and name in ready and None in spec.files:
-            raise InputError(
+            problems.add(
                 f"samples.{name}.files: give them by generated value, as in {{ 170 = ... }}, "
                 "or set strength = true under [parameter]"
             )
         for key in sorted(_FOR_EVENTS & spec.model_fields_set) if name in ready else ():
-            raise InputError(f"samples.{name}.{key} applies to events, but it has histograms")
+            problems.add(f"samples.{name}.{key} applies to events, but it has histograms")
     cuts = [part.cut for part in analysis.subsamples.values()] + analysis.selection.cuts
     if len(ready) == len(analysis.samples) and (any(cuts) or analysis.define):
-        raise InputError("cuts and definitions apply to events, but every sample has histograms")
+        problems.add("cuts and definitions apply to events, but every sample has histograms")
     for name, systematic in analysis.systematics.items():
         for sample in analysis.varied_samples(name):
             sides = systematic.variations
             if any(side.needs_events if sample in ready else side.histogram for side in sides):
                 kind = "histograms" if sample in ready else "events"
-                raise InputError(
+                problems.add(
                     f"systematics.{name} cannot change {sample}, which has {kind}; "
                     "list the samples that it applies to"
                 )
+    problems.raise_any()

@@ -8,6 +8,7 @@ from topstat.events.expressions import columns_in, evaluate
 from topstat.events.kinematics import with_variables
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
+from topstat.fitting.blinding import Blinding
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.reconstruct.reconstruction import INPUTS, OUTPUTS, reconstruct
 from topstat.reconstruct.settings import FitSettings
@@ -19,12 +20,18 @@ PREPARED = "topstat_prepared"
 
 
 class Recipe(Settings):
-    """Without these steps, raw events would give a saved model other observables."""
+    """Without these steps, raw events would give a saved model other observables.
+
+    `blinding` gives its blind fits the analysis's offset. `trained_on` has the fingerprints of
+    its training events, which toys must not be drawn from.
+    """
 
     jets: str | None
     reconstruction: FitSettings | None
     variables: list[str]
     define: dict[str, str]
+    blinding: Blinding | None = None
+    trained_on: list[dict[str, Any]] = []
 
     def apply(self, events: Events) -> Events:
         """Take each step whose inputs the events have; others' columns count as ready-made."""

@@ -5,8 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from topstat.analysis.preparation import Prepared, Preparer, reweigh
+from topstat.analysis.generated import normalisation, normalised, survey, varied_spec
+from topstat.analysis.guards import check_grid, check_pool
+from topstat.analysis.preparation import Preparer, reweigh
+from topstat.analysis.problems import Problems
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
+from topstat.analysis.selecting import Part, Selected, select, with_columns_for
 from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
 from topstat.ensembles.pool import Component, Pool, default_counts
@@ -16,8 +20,6 @@ from topstat.events.identity import split
 from topstat.events.table import Events, same_value
 from topstat.likelihood.unbinned.subsample import ASSIGNED, Amount
 from topstat.methods.base import Needs, Simulation, SubsampleEvents
-
-_MOST_POINTS = 100
 
 
 @dataclass(frozen=True)
@@ -34,24 +36,29 @@ class Samples:
 
     def __init__(self, preparer: Preparer) -> None:
         self._preparer, self._analysis = preparer, preparer.analysis
-        analysis = self._analysis
-        self._raw: dict[str, Events] = {}
+        analysis, problems = self._analysis, Problems()
+        self.prepared: dict[str, Selected] = {}
+        self._extended: dict[tuple[str, float | None], Events] = {}
         for name, spec in analysis.samples.items():
-            with located(f"samples.{name}"):
-                self._raw[name] = preparer.read(spec, self._variations_of(name))
+            with problems.at(f"samples.{name}"):
+                selected = select(preparer, spec, label=name)
+                selected.check_survivors()
+                events = normalised(preparer, spec, selected.events, normalisation(preparer, name))
+                self.prepared[name] = replace(selected, events=events)
+        problems.raise_any()
         self.points = self._points()
-        self.prepared: dict[str, Prepared] = {}
-        for name, spec in analysis.samples.items():
-            with located(f"samples.{name}"):
-                self.prepared[name] = preparer.prepare(self._raw[name], spec, label=name)
-                self.prepared[name].check_survivors()
         halves = {name: self._split(each.events) for name, each in self.prepared.items()}
         self._training = {name: training for name, (training, _) in halves.items()}
         self._test = {name: test for name, (_, test) in halves.items()}
         self.expectations = {}
         for index, name in enumerate(analysis.subsamples):
-            with located(f"subsamples.{name}"):
+            with problems.at(f"subsamples.{name}"):
                 self.expectations[name] = self._expectation(index, name)
+        problems.raise_any()
+        for value in self.points:
+            with problems.at("samples"):
+                check_pool(self.pool(value), problems)
+        problems.raise_any()
 
     def simulation(self, *, test: bool, needs: Needs | None = None) -> Simulation:
         """The test half, or the training half, as a method with these needs takes it."""
@@ -61,10 +68,7 @@ class Samples:
         """The training half's own events, under one side of a systematic."""
         half = dict(self._training)
         for name in self._analysis.varied_samples(systematic):
-            if variation.needs_selection:
-                raw, spec = self._split(self._raw[name])[0], self._analysis.samples[name]
-                half[name] = self._preparer.prepare(raw, spec, variation).events
-            half[name] = reweigh(half[name], variation)
+            half[name] = self._varied(name, variation, Part(half="training"))
         return self._simulation(half, needs)
 
     def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
@@ -134,14 +138,18 @@ class Samples:
 
     def systematics(self) -> list[Systematic]:
         """Every external systematic's pools, at the reference."""
-        found = []
+        found, problems = [], Problems()
         for name in self._analysis.treated("external"):
             spec = self._analysis.systematics[name]
-            with located(f"systematics.{name}"):
-                pools = [self._varied_pool(name, side) for side in spec.variations]
-            found.append(
-                spec.shift(name, pools[: len(spec.sides)], pools[-1] if spec.reference else None)
-            )
+            with problems.at(f"systematics.{name}"):
+                pools, own = [self._varied_pool(name, s) for s in spec.variations], Problems()
+                for pool, side in zip(pools, spec.variations, strict=True):
+                    if side.needs_selection or side.cut:
+                        check_pool(pool, own)
+                own.raise_any()
+                nominal = pools[-1] if spec.reference else None
+                found.append(spec.shift(name, pools[: len(spec.sides)], nominal))
+        problems.raise_any()
         return found
 
     def _varied_pool(self, systematic: str, variation: Variation) -> Pool:
@@ -149,13 +157,7 @@ class Samples:
         nominal = {name: self._at(name, events, reference) for name, events in self._test.items()}
         varied, changes_rate = {}, analysis.systematics[systematic].changes_rate
         for name in analysis.varied_samples(systematic):
-            events = nominal[name]
-            if variation.needs_selection:
-                spec = analysis.samples[name]
-                events = self._preparer.prepare(
-                    self._held_out(name, variation, changes_rate), spec, variation
-                ).events
-            varied[name] = reweigh(events, variation)
+            varied[name] = self._held_out(name, variation, changes_rate)
         rates = {}
         for name, events in varied.items() if changes_rate else ():
             before, after = self._sums(nominal[name]), self._sums(events)
@@ -163,18 +165,31 @@ class Samples:
         return self._pool(reference, nominal | varied, rates)
 
     def _held_out(self, sample: str, variation: Variation, for_rate: bool) -> Events:
-        """A variation's events before selection, without any that training could have seen.
+        """A variation's events at the reference, without any that training could have seen.
 
         An independent sample is used whole, unless its sum of weights must match the test half.
         """
-        spec, parameter = self._analysis.samples[sample], self._analysis.parameter
-        events = self._raw[sample]
-        if variation.files or variation.tree:
-            files = self._analysis.files_of(sample, variation)
-            events = self._preparer.read(spec.model_copy(update={"files": files}), [variation])
-        events = self._at(sample, events, parameter.reference)
-        independent = not np.isin(events.identifiers, self._raw[sample].identifiers).any()
-        return events if independent and not for_rate else self._split(events)[1]
+        analysis = self._analysis
+        value = analysis.parameter.reference if sample == analysis.signal else None
+        if for_rate or not (variation.files or variation.tree):
+            return self._varied(sample, variation, Part(value, "test"))
+        events = self._varied(sample, variation, Part(value))
+        shared = np.isin(events.identifiers, self.prepared[sample].events.identifiers).any()
+        return self._split(events)[1] if shared else events
+
+    def _varied(self, sample: str, variation: Variation, part: Part) -> Events:
+        """Part of a sample, after all of a variation's changes."""
+        preparer, spec = self._preparer, self._analysis.samples[sample]
+        if variation.needs_selection:
+            if variation.files or variation.tree:
+                spec = varied_spec(preparer, sample, variation)
+            events = select(preparer, spec, variation, part).events
+            events = normalised(preparer, spec, events, normalisation(preparer, sample, variation))
+            return reweigh(events, variation)
+        if (key := (sample, part.value)) not in self._extended:
+            selected, sides = self.prepared[sample], self._reweighings(sample)
+            self._extended[key] = with_columns_for(preparer, spec, selected, sides, part.value)
+        return reweigh(self._split(self._extended[key])[part.half == "test"], variation)
 
     def _pool(
         self,
@@ -213,7 +228,9 @@ class Samples:
             for sample, each in self.prepared.items()
         }
         if not sums[analysis.signal]:
-            raise InputError(f"no signal event at {reference:g} passes its cut")
+            raise InputError(
+                f"is empty: no signal event at {reference:g} passes its cut; loosen or remove it"
+            )
         shares = {
             b: sums[b] and (analysis.samples[b].share or sums[b]) for b in analysis.backgrounds
         }
@@ -230,20 +247,10 @@ class Samples:
 
     def _points(self) -> list[float]:
         analysis = self._analysis
-        parameter, pseudo = analysis.parameter, analysis.data.pseudo if analysis.data else None
-        generated = np.unique(self._raw[analysis.signal].numbers(parameter.name)).tolist()
-        if not 2 <= len(generated) <= _MOST_POINTS:
-            raise InputError(
-                f"samples.{analysis.signal}: it needs from 2 to {_MOST_POINTS} values of "
-                f"{parameter.name}, but has {len(generated)}"
-            )
+        parameter = analysis.parameter
+        generated = survey(self._preparer, analysis.samples[analysis.signal]).values
+        check_grid(analysis, generated, {})
         chosen = analysis.ensemble.points or generated[1:-1]
-        wanted = {"parameter.reference": [parameter.reference], "ensemble.points": chosen}
-        for key, values in (wanted | {"data.pseudo": [] if pseudo is None else [pseudo]}).items():
-            for value in values:
-                if not same_value(generated, value).any():
-                    listed = ", ".join(f"{each:g}" for each in generated)
-                    raise InputError(f"{key}: no sample has {value:g}; the choices are {listed}")
         return sorted(
             {
                 *(v for v in chosen if not same_value(v, parameter.reference)),
@@ -251,11 +258,11 @@ class Samples:
             }
         )
 
-    def _variations_of(self, sample: str) -> list[Variation]:
+    def _reweighings(self, sample: str) -> list[Variation]:
         analysis = self._analysis
         names = [n for n in analysis.treated("external") if sample in analysis.varied_samples(n)]
         sides = (side for name in names for side in analysis.systematics[name].variations)
-        return [side for side in sides if not (side.files or side.tree)]
+        return [side for side in sides if not side.needs_selection]
 
     def _at(self, sample: str, events: Events, value: float) -> Events:
         """The signal's events at one generated value, or all of a background's."""

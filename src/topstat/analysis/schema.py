@@ -1,22 +1,30 @@
 """The analysis file."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Any, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
-    NonNegativeFloat,
-    NonNegativeInt,
     PositiveFloat,
-    PositiveInt,
-    field_validator,
+    ValidationInfo,
     model_validator,
 )
 
-from topstat.analysis.fields import Expression, Files, Names, as_list
+from topstat.analysis.fields import Expression
+from topstat.analysis.problems import Problems
+from topstat.analysis.specs import (
+    DataSpec,
+    EnsembleSpec,
+    Input,
+    InSituSpec,
+    ObservableSpec,
+    ParameterSpec,
+    ReconstructionSpec,
+    SampleSpec,
+    SelectionSpec,
+    SubsampleSpec,
+)
 from topstat.analysis.systematics import SystematicSpec, Variation
-from topstat.ensembles.pool import Counts
-from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_of
@@ -25,164 +33,8 @@ from topstat.methods.registry import METHODS
 from topstat.reconstruct.reconstruction import OUTPUTS
 from topstat.storage.settings import Settings
 
-
-def _with_error(given: Any) -> Any:
-    if isinstance(given, int | float):
-        raise InputError(f'give its error too: [{given}, 0.1], [{given}, 0] or [{given}, "free"]')
-    return given
-
-
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-
-
-class ParameterSpec(Settings):
-    """What is measured. Shifts and the expected error are taken at `reference`.
-
-    A `strength` multiplies the signal, within `bounds`, and needs no generated values.
-    """
-
-    name: str
-    reference: float
-    unit: str = ""
-    strength: bool = False
-    bounds: tuple[float, float] | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _strength_of_one(cls, content: Any) -> Any:
-        is_strength = isinstance(content, dict) and content.get("strength") is True
-        return {"reference": 1.0} | content if is_strength else content
-
-    @model_validator(mode="after")
-    def _bounded(self) -> Self:
-        if self.bounds and not self.strength:
-            raise InputError("bounds are for a strength; the generated values bound the others")
-        return self
-
-
-class Input(Settings):
-    """Files, how they are read, and a cut for them alone."""
-
-    files: Files
-    layout: str | None = None
-    cut: Expression | None = None
-    histogram: str | None = None
-
-
-class SampleSpec(Input):
-    """A simulated process. `share` is a background's part of all the background."""
-
-    role: Literal["signal", "background"]
-    weight: Expression | None = None
-    share: PositiveFloat | None = None
-    tag_rates: dict[str, str] = {}
-    scale: PositiveFloat = 1.0
-    normfactors: Annotated[list[str], BeforeValidator(as_list)] = []
-    statistics: bool | Literal["unweighted"] = True
-    merge: str | None = None
-
-
-class DataSpec(Settings):
-    """Real data in `files`, or else a pseudo-dataset at the true value `pseudo`."""
-
-    files: Names | None = None
-    layout: str | None = None
-    cut: Expression | None = None
-    histogram: str | None = None
-    pseudo: float | None = None
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if (self.files is None) == (self.pseudo is None):
-            raise InputError("give either files or pseudo")
-        return self
-
-
-class SelectionSpec(Settings):
-    """Which jets count, and the cuts that every event passes."""
-
-    jets: Expression | None = None
-    cuts: Annotated[list[Expression], BeforeValidator(as_list)] = []
-
-
-class ReconstructionSpec(Settings):
-    """The kinematic fit: a cut on its quality, and changes to its settings."""
-
-    cut: Expression | None = None
-    settings: dict[str, Any] = {}
-
-
-class SubsampleSpec(Settings):
-    """Events and background fraction after all cuts; by default, the sums of weights."""
-
-    cut: Expression | None = None
-    histogram: str | None = None
-    events: PositiveFloat | None = None
-    background_fraction: (
-        Annotated[tuple[Fraction, NonNegativeFloat | Literal["free"]], BeforeValidator(_with_error)]
-        | None
-    ) = None
-
-
-class ObservableSpec(Settings):
-    """Events outside the range are cut."""
-
-    range: tuple[float, float]
-    label: str | None = None
-
-    @field_validator("range")
-    @classmethod
-    def _rises(cls, limits: tuple[float, float]) -> tuple[float, float]:
-        if not limits[0] < limits[1]:
-            raise InputError("it must be [low, high], with low below high")
-        return limits
-
-
-class EnsembleSpec(Settings):
-    """`points` are the true values to test; by default, all but the outermost samples.
-
-    `luminosities` are factors on the data at which the expected error is measured too.
-    `bootstrap` is the number of replicas that give the templates' statistical uncertainty.
-    """
-
-    toys: PositiveInt = 2000
-    seed: NonNegativeInt = 0
-    points: Annotated[list[float], Field(min_length=1)] | None = None
-    counts: Counts | None = None
-    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.5
-    tolerances: dict[str, float] = {}
-    asimov: bool = False
-    draw: Literal["events", "bins"] | None = None
-    luminosities: list[Annotated[float, Field(gt=1)]] = []
-    bootstrap: Annotated[int, Field(ge=2)] | None = None
-
-    @field_validator("tolerances")
-    @classmethod
-    def _known(cls, changes: dict[str, float]) -> dict[str, float]:
-        Tolerances.with_changes(changes)
-        return changes
-
-
-class InSituSpec(Settings):
-    """A systematic that `methods` fit as a second parameter. `prior` is by default its own size."""
-
-    systematic: str
-    prior: PositiveFloat | Literal["free"] | None = None
-    methods: Names = ["surface"]
-
-    def check(self, analysis: "Analysis") -> None:
-        """Refuse a systematic or a method that cannot serve."""
-        if self.systematic not in analysis.systematics:
-            raise unknown_name("systematic", self.systematic, analysis.systematics)
-        for name in set(self.methods) - set(METHODS):
-            raise unknown_name("method", name, METHODS)
-        spec = analysis.systematics[self.systematic]
-        plain = not (spec.reference or spec.confidence or spec.treatment == "profiled")
-        if not (spec.up and spec.down and plain) or any(s.files or s.tree for s in spec.sides):
-            raise InputError(
-                f"{self.systematic} needs an up and a down side that change the samples' own "
-                "events, and no reference, confidence or treatment"
-            )
+# In a validation context, this leaves `check_consistency` to the caller.
+TABLES_ONLY = "tables only"
 
 
 class Analysis(Settings):
@@ -191,6 +43,7 @@ class Analysis(Settings):
     title: str = "Measurement"
     description: str = ""
     extended: bool = False
+    luminosity: PositiveFloat | None = None
     parameter: ParameterSpec
     samples: dict[str, SampleSpec]
     define: dict[str, Expression] = {}
@@ -218,27 +71,54 @@ class Analysis(Settings):
         return content | {"systematics": merged}
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if info.context != TABLES_ONLY:
+            self.check_consistency()
+            self.chosen_methods(None)
+        return self
+
+    def check_consistency(self) -> None:
+        """Refuse tables that contradict each other, with every contradiction."""
+        problems = Problems()
         if sum(sample.role == "signal" for sample in self.samples.values()) != 1:
             raise InputError('samples: exactly one must have role = "signal"')
         if len({self.samples[name].share is None for name in self.backgrounds}) > 1:
-            raise InputError("samples: give every background a share, or none")
+            problems.add("samples: give every background a share, or none")
+        for name, sample in self.samples.items():
+            with problems.at(f"samples.{name}"):
+                self._check_normalisation(sample)
+        if self.luminosity and not any(each.cross_section for each in self.samples.values()):
+            problems.add("luminosity: no sample has a cross_section for it to scale; give one")
         for name, part in self.subsamples.items():
             if part.background_fraction and part.background_fraction[0] and not self.backgrounds:
-                raise InputError(f"subsamples.{name} has a background, but no sample is one")
-        for name in self.systematics:
-            with located(f"systematics.{name}"):
-                self.varied_samples(name)
+                problems.add(f"subsamples.{name} has a background, but no sample is one")
+        for name, systematic in self.systematics.items():
+            with problems.at(f"systematics.{name}"):
+                for varied in self.varied_samples(name):
+                    for variation in systematic.variations:
+                        self._check_normalisation(self.samples[varied], variation)
                 self._check_replacements(name)
         if self.in_situ:
-            with located("in_situ"):
-                self.in_situ.check(self)
+            with problems.at("in_situ"):
+                self.in_situ.check(self.systematics)
         if self.extended and self.ensemble.counts not in (None, "poisson"):
-            raise InputError('ensemble.counts: an extended likelihood needs "poisson" counts')
+            problems.add('ensemble.counts: an extended likelihood needs "poisson" counts')
         if not self.observables and not all(map(self.has_histograms, self.samples.values())):
-            raise InputError("observables: give at least one, with its range")
-        self.chosen_methods(None)
-        return self
+            problems.add("observables: give at least one, with its range")
+        problems.raise_any()
+
+    def _check_normalisation(self, sample: SampleSpec, variation: Variation | None = None) -> None:
+        typed = isinstance(sample.sum_of_weights, float | dict)
+        if variation is None and sample.cross_section:
+            if self.luminosity is None:
+                raise InputError("its cross_section needs a luminosity, at the top of the file")
+            if self.has_histograms(sample) and sample.sum_of_weights is None:
+                raise InputError("ready-made histograms need sum_of_weights for a cross_section")
+        elif variation and variation.files:
+            if typed and not variation.sum_of_weights:
+                raise InputError("its files need their own sum_of_weights, as the sample has one")
+            if (variation.cross_section or variation.sum_of_weights) and not sample.cross_section:
+                raise InputError("its files are normalised, but the sample has no cross_section")
 
     @property
     def signal(self) -> str:
@@ -306,15 +186,17 @@ class Analysis(Settings):
             names = ["template"]
         if names == ["all"]:
             names = [name for name in METHODS if name not in self.unsuited_methods()]
+        problems = Problems()
         for name in names or self.methods:
-            if name not in METHODS:
-                raise unknown_name("method", name, METHODS)
-            with located(f"methods.{name}"):
+            with problems.at(f"methods.{name}" if name in METHODS else "methods"):
+                if name not in METHODS:
+                    raise unknown_name("method", name, METHODS)
                 chosen[name] = METHODS[name].from_dict(self.methods.get(name, {}))
                 for observable in set(chosen[name].observables or ()) - set(self.observables):
                     raise unknown_name("observable", observable, self.observables)
                 if obstacle := chosen[name].obstacle(self._offer()):
                     raise InputError(obstacle)
+        problems.raise_any()
         if not chosen:
             raise InputError(f"methods: name at least one of {', '.join(METHODS)}")
         return chosen
@@ -330,6 +212,27 @@ class Analysis(Settings):
 
     def _offer(self) -> Offer:
         return Offer(list(self.observables), bool(self.reconstruction), bool(self.backgrounds))
+
+    def draws_bins(self, methods: Sequence[str]) -> bool:
+        """Whether samples are kept as histograms and toys drawn bin by bin, or else as events."""
+        plan = self.ensemble
+        keys = {f"the method {name}": name != "template" for name in methods}
+        keys["ensemble.draw"] = plan.draw == "events"
+        keys["in_situ"] = self.in_situ is not None
+        keys["ensemble.counts"] = plan.counts not in (None, "poisson")
+        keys["ensemble.luminosities"] = bool(plan.luminosities)
+        keys["ensemble.bootstrap"] = bool(plan.bootstrap)
+        for name, part in self.subsamples.items():
+            keys[f"subsamples.{name}.events"] = part.events is not None
+            keys[f"subsamples.{name}.background_fraction"] = part.background_fraction is not None
+        keys |= {f"samples.{name}.share": bool(s.share) for name, s in self.samples.items()}
+        for_events = next((key for key, is_set in keys.items() if is_set), None)
+        if for_events and (for_bins := self.key_needing_bins()):
+            raise InputError(
+                f"{for_events} needs toys drawn from events, and {for_bins} needs them drawn in "
+                "bins, with yields from the weights; remove one of the two"
+            )
+        return for_events is None
 
     def key_needing_bins(self) -> str | None:
         """A key, if any, that can be honoured only where toys are drawn in bins."""
@@ -365,5 +268,8 @@ class Analysis(Settings):
     def optional_cuts(self) -> list[str]:
         """The cuts that a method may do without: the fit's, and the ranges."""
         quality = self.reconstruction and self.reconstruction.cut
-        ranges = [f"{o.range[0]!r} <= {n} <= {o.range[1]!r}" for n, o in self.observables.items()]
-        return [*([quality] if quality else []), *ranges]
+        return [*([quality] if quality else []), *self.range_cuts().values()]
+
+    def range_cuts(self) -> dict[str, str]:
+        """Each observable's range, as a cut."""
+        return {n: f"{o.range[0]!r} <= {n} <= {o.range[1]!r}" for n, o in self.observables.items()}

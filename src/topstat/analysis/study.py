@@ -7,13 +7,17 @@ from typing import Protocol
 
 import numpy as np
 
+from topstat.analysis.guards import Cutflow, check_data_range
 from topstat.analysis.preparation import Prepared, Preparer
-from topstat.analysis.schema import Analysis, Input
+from topstat.analysis.schema import Analysis
+from topstat.analysis.selecting import select
+from topstat.analysis.specs import Input
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.methods.base import Method
@@ -57,12 +61,21 @@ class Trained:
     seconds: float = 0.0
     pool: Pool | None = None
     replica: Callable[[int], Likelihood] | None = None
+    trained_on: Sequence[Fingerprints] = ()
 
 
 class Study(ABC):
-    """An analysis's samples, ready for its methods. `data` holds any selected events."""
+    """An analysis's samples, ready for its methods. `data` holds any selected events.
+
+    If it is `blind`, the data enter each `Trained.dataset` and nothing else.
+    """
 
     data: Events | None = None
+    blind: bool = False
+
+    def check(self) -> None:
+        """Refuse now whatever `train` would refuse, if that is quick to find."""
+        return
 
     @abstractmethod
     def train(self, name: str, method: Method) -> Trained:
@@ -73,36 +86,26 @@ class Study(ABC):
         """The cutflow and the yields."""
 
 
-def draws_bins(analysis: Analysis, methods: Sequence[str]) -> bool:
-    """Whether samples are kept as histograms and toys drawn bin by bin, or else as events."""
-    plan = analysis.ensemble
-    keys = {f"the method {name}": name != "template" for name in methods}
-    keys["ensemble.draw"] = plan.draw == "events"
-    keys["in_situ"] = analysis.in_situ is not None
-    keys["ensemble.counts"] = plan.counts not in (None, "poisson")
-    keys["ensemble.luminosities"] = bool(plan.luminosities)
-    keys["ensemble.bootstrap"] = bool(plan.bootstrap)
-    for name, part in analysis.subsamples.items():
-        keys[f"subsamples.{name}.events"] = part.events is not None
-        keys[f"subsamples.{name}.background_fraction"] = part.background_fraction is not None
-    keys |= {f"samples.{name}.share": bool(s.share) for name, s in analysis.samples.items()}
-    for_events = next((key for key, is_set in keys.items() if is_set), None)
-    if for_events and (for_bins := analysis.key_needing_bins()):
-        raise InputError(
-            f"{for_events} needs toys drawn from events, and {for_bins} needs them drawn in "
-            "bins, with yields from the weights; remove one of the two"
-        )
-    return for_events is None
-
-
-def prepare_data(preparer: Preparer) -> Prepared:
-    """The real data's events, after every cut."""
-    analysis, spec = preparer.analysis, preparer.analysis.data
+def data_input(analysis: Analysis) -> Input:
+    """The real data's files, and how they are read."""
+    spec = analysis.data
     assert spec is not None
     layout = spec.layout or analysis.samples[analysis.signal].layout
-    source = Input(files={None: spec.files or []}, layout=layout, cut=spec.cut)
-    prepared = preparer.prepare(preparer.read(source), source)
+    return Input(
+        files={None: spec.files or []}, layout=layout, cut=spec.cut, histogram=spec.histogram
+    )
+
+
+def prepare_data(preparer: Preparer, simulated: Sequence[Cutflow]) -> Prepared:
+    """The real data's events, after every cut. `simulated` are the samples' cutflows."""
+    prepared = select(preparer, data_input(preparer.analysis))
+    check_data_range(preparer.analysis, prepared.cutflow, simulated)
     prepared.check_survivors()
-    if np.any(prepared.events.weights != 1):
-        raise InputError("its events have weights, but data count once each; remove them")
+    check_unweighted(prepared.events)
     return prepared
+
+
+def check_unweighted(data: Events) -> None:
+    """Refuse data with weights."""
+    if np.any(data.weights != 1):
+        raise InputError("its events have weights, but data count once each; remove them")

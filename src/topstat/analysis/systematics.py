@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from topstat.analysis.fields import Expression, Files, Names
+from topstat.analysis.fields import Expression, Files, Names, TreeAndBranch
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.errors import InputError
@@ -36,11 +36,15 @@ class Variation(Settings):
     weight: Expression | None = None
     cut: Expression | None = None
     scale: PositiveFloat | None = None
+    cross_section: PositiveFloat | None = None
+    sum_of_weights: PositiveFloat | TreeAndBranch | None = None
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
         if not self.model_fields_set:
             raise InputError(f"it changes nothing; give {', '.join(type(self).model_fields)}")
+        if (self.cross_section or self.sum_of_weights) and not self.files:
+            raise InputError("cross_section and sum_of_weights are for its own files; use scale")
         return self
 
     @property
@@ -125,6 +129,13 @@ class SystematicSpec(Settings):
     def variations(self) -> list[Variation]:
         """The sides, followed by their own reference if they have one."""
         return [*self.sides, *([self.reference] if self.reference else [])]
+
+    @property
+    def named_variations(self) -> dict[str, Variation]:
+        """The variations, by their keys in the file."""
+        named = {"up": self.up, "down": self.down, "reference": self.reference}
+        named |= {f"members.{index}": each for index, each in enumerate(self.members)}
+        return {key: each for key, each in named.items() if each is not None}
 
     @property
     def only_scales(self) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
 
-from topstat.analysis.filling import Channels, Filled, Key
+from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.schema import Analysis
 from topstat.errors import InputError, located
 from topstat.templates.uncertainty import Uncertainty

@@ -15,6 +15,11 @@ Bootstrap = Annotated[
     int | None,
     Option(min=2, metavar="N", help="Replicas, for the templates' statistical uncertainty."),
 ]
+AnalysisFile = Annotated[Path, Argument(metavar="ANALYSIS.toml", help="The analysis file.")]
+NoCache = Annotated[
+    bool, Option("--no-cache", help="Select, fill and train afresh, and keep nothing.")
+]
+Unblind = Annotated[bool, Option("--unblind", help="Show the data, and their true result.")]
 Sources = Annotated[
     list[str] | None,
     Option(
@@ -32,12 +37,21 @@ def demo(
     strict: Strict = False,
     workers: Workers = None,
     overwrite: Overwrite = False,
+    no_cache: NoCache = False,
 ) -> None:
     """Measure the top mass in the bundled samples, and test the measurement."""
     from topstat.analysis.demo import DEMO
 
     options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
-    _run(DEMO, methods, strict, default_out="topstat-demo", bootstrap=bootstrap, **options)
+    _run(
+        DEMO,
+        methods,
+        strict,
+        default_out="topstat-demo",
+        bootstrap=bootstrap,
+        cache=not no_cache,
+        **options,
+    )
 
 
 def init(
@@ -58,7 +72,7 @@ def init(
 
 
 def run(
-    analysis: Annotated[Path, Argument(metavar="ANALYSIS.toml", help="The analysis file.")],
+    analysis: AnalysisFile,
     out: Out = None,
     methods: Methods = None,
     toys: Toys = None,
@@ -67,10 +81,25 @@ def run(
     strict: Strict = False,
     workers: Workers = None,
     overwrite: Overwrite = False,
+    no_cache: NoCache = False,
+    unblind: Unblind = False,
 ) -> None:
     """Run an analysis file, from its samples to its report."""
     options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
-    _run(analysis, methods, strict, bootstrap=bootstrap, **options)
+    _run(
+        analysis,
+        methods,
+        strict,
+        bootstrap=bootstrap,
+        cache=not no_cache,
+        unblind=unblind,
+        **options,
+    )
+
+
+def method_names(methods: str | None) -> list[str] | None:
+    """The names that --methods lists."""
+    return None if methods is None else [name.strip() for name in methods.split(",")]
 
 
 def _run(path: Path, methods: str | None, strict: bool, **options: Any) -> None:
@@ -78,9 +107,8 @@ def _run(path: Path, methods: str | None, strict: bool, **options: Any) -> None:
     from topstat.parallel import progress_bars
     from topstat.report.page import PAGE
 
-    names = None if methods is None else [name.strip() for name in methods.split(",")]
     with progress_bars():
-        result = run(path, methods=names, **options)
+        result = run(path, methods=method_names(methods), **options)
     print(result, f"Report: {result.folder / PAGE}", sep="\n\n")
     results = result.methods.values()
     failed = any(each.measurement and not each.measurement.fit.valid for each in results)

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from topstat.cli.inference import Plot, show
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, takes_model
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, takes_model
 from topstat.errors import InputError
 
 
@@ -19,10 +19,12 @@ def breakdown(
     ] = None,
     data: Data = None,
     asimov: Asimov = False,
+    blind: Blind = False,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
     """Split the POI's error among groups of nuisance parameters."""
+    from topstat.inference.blind import EXPECTED_NOTE, blind_breakdown
     from topstat.inference.breakdown import breakdown
 
     groups: dict[str, list[str]] = {}
@@ -31,4 +33,14 @@ def breakdown(
         if not (name and patterns):
             raise InputError(f"--group {text!r}: write it as NAME=PATTERN,PATTERN,...")
         groups.setdefault(name, []).extend(pattern.strip() for pattern in patterns.split(","))
-    show(partial(breakdown, groups=groups), options, data, asimov, as_json, plot)
+    blinded = partial(blind_breakdown, groups=groups) if blind else None
+    show(
+        partial(breakdown, groups=groups),
+        options,
+        data,
+        asimov,
+        as_json,
+        plot,
+        blinded,
+        EXPECTED_NOTE,
+    )

@@ -4,19 +4,27 @@ import json
 
 import typer
 
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, takes_model
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, is_real, takes_model
 
 
 @takes_model
 def fit(
-    options: ModelOptions, data: Data = None, asimov: Asimov = False, as_json: Json = False
+    options: ModelOptions,
+    data: Data = None,
+    asimov: Asimov = False,
+    blind: Blind = False,
+    as_json: Json = False,
 ) -> None:
     """Fit a model to its observations, or to events."""
     from topstat.analysis.models import dataset_for
     from topstat.fitting.single import fit
 
     model = options.load()
-    result = fit(model, dataset_for(model, data, asimov=asimov))
-    print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
+    dataset = dataset_for(model, data, asimov=asimov)
+    real = is_real(model, data, asimov=asimov, blind=blind)
+    offset = options.blinding_offset(model) if blind and real else None
+    result = fit(model, dataset) if offset is None else fit(model, dataset).blinded(offset)
+    content = result.to_dict() | ({} if real else {"data": "asimov"})
+    print(json.dumps(content, indent=1, allow_nan=False) if as_json else result)
     if not result.valid:
         raise typer.Exit(1)

@@ -4,12 +4,13 @@ import json
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from topstat.cli.options import ModelOptions
+from topstat.cli.options import ModelOptions, is_real
 from topstat.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +37,16 @@ def show(
     asimov: bool,
     as_json: bool,
     plot: Path | None,
+    blinded: Callable[..., "Result"] | None = None,
+    note: str = "",
     **style: Any,
 ) -> None:
-    """Call `compute` with the model and its dataset, print the result and save its plot."""
+    """Call `compute` with the model and its dataset, print the result and save its plot.
+
+    `blinded`, which takes the hidden offset too, replaces it for real data, and adds its `note`.
+    """
     from topstat.analysis.models import dataset_for
+    from topstat.fitting.blinding import blind_note
     from topstat.inference.profile import FitError
     from topstat.parallel import progress_bars
 
@@ -47,13 +54,20 @@ def show(
         raise InputError(f"--plot {plot}: the name must end in {', '.join(_PLOT_FORMATS)}")
     model = options.load()
     dataset = dataset_for(model, data, asimov=asimov)
+    blind = is_real(model, data, asimov=asimov, blind=bool(blinded)) and bool(blinded)
+    if blind and blinded:
+        compute = partial(blinded, shift=options.blinding_offset(model))
     try:
         with progress_bars() if sys.stderr.isatty() else nullcontext():
             result = compute(model, dataset)
     except FitError as error:
         print(f"topstat: {options.path}: {error}", file=sys.stderr)
         raise Exit(1) from error
-    print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
+    if as_json:
+        content = result.to_dict() | ({"blind": True} if blind else {})
+        print(json.dumps(content, indent=1, allow_nan=False))
+    else:
+        print(result, *[f"{blind_note(model.parameters.poi)} {note}".strip()] * blind, sep="\n")
     if plot:
         _save(result, plot, style)
 

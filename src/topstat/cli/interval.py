@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from topstat.cli.inference import Plot, Seed, show
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, takes_model
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, Workers, takes_model
 from topstat.errors import InputError
 
 
@@ -30,10 +30,12 @@ def interval(
     workers: Workers = None,
     data: Data = None,
     asimov: Asimov = False,
+    blind: Blind = False,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
     """Find profile-likelihood or Feldman-Cousins intervals."""
+    from topstat.inference.blind import blind_interval
     from topstat.inference.intervals import interval
     from topstat.inference.unified import feldman_cousins
 
@@ -43,8 +45,13 @@ def interval(
         raise InputError("a profile interval uses no toys; add --feldman-cousins, or drop --toys")
     if unified and len(names) > 1:
         raise InputError("--feldman-cousins takes one --parameter at a time")
+    if unified and blind:
+        raise InputError(
+            "--feldman-cousins depends on the distance to a bound, so it cannot be blind"
+        )
+    blinded = partial(blind_interval, parameters=names, **given) if blind else None
     compute: Any = partial(interval, parameters=names, **given)
     if unified:
         name = names[0] if names else None
         compute = partial(feldman_cousins, parameter=name, seed=seed, workers=workers, **given)
-    show(compute, options, data, asimov, as_json, plot)
+    show(compute, options, data, asimov, as_json, plot, blinded)

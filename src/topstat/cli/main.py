@@ -6,6 +6,7 @@ import typer
 
 from topstat.cli.analysis import demo, init, run
 from topstat.cli.breakdown import breakdown
+from topstat.cli.check import check
 from topstat.cli.cls import cls
 from topstat.cli.correlations import correlations
 from topstat.cli.ensemble import ensemble
@@ -40,6 +41,7 @@ def _group() -> None:
 
 app.command()(demo)
 app.command()(init)
+app.command()(check)
 app.command()(run)
 app.command()(inspect)
 app.command()(reconstruct)

@@ -3,8 +3,9 @@
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -21,6 +22,7 @@ Data = Annotated[
     Option(metavar="FILE", help="Events to fit, instead of a workspace's observations."),
 ]
 Asimov = Annotated[bool, Option("--asimov", help="Fit the expectation at the starting values.")]
+Blind = Annotated[bool, Option("--blind", help="Add a hidden offset to the POI.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads [default: all cores].")]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")]
@@ -70,6 +72,33 @@ class ModelOptions:
             bounds={name: (low, high) for name, (low, high) in bounds.items()},
             drop_channels=self.drop_channel or [],
         )
+
+    def blinding_offset(self, model: "Likelihood") -> float:
+        """The hidden offset of the file's own POI, whatever these options change."""
+        from topstat.fitting.blinding import Blinding
+
+        parameters, plain = model.parameters, model
+        if parameters.fixed[parameters.poi_index]:
+            raise InputError(f"--blind: {parameters.poi} is fixed, so there is no result to blind")
+        if self.poi or self.bounds or self.drop_channel:
+            plain = replace(self, poi=None, fix=None, bounds=None, drop_channel=None).load()
+        if plain.parameters.poi not in (None, parameters.poi):
+            raise InputError(f"--blind: with another --poi, {plain.parameters.poi} would be shown")
+        poi = str(parameters.poi)
+        return Blinding.for_model(plain.with_parameters(plain.parameters.with_poi(poi))).offset(poi)
+
+
+def is_real(model: "Likelihood", data: str | None, *, asimov: bool, blind: bool) -> bool:
+    """Whether the dataset may be real. Say so if it is a workspace's Asimov data."""
+    from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations
+
+    stand_in = data is None and not asimov and has_asimov_observations(model)
+    notes = [ASIMOV_NOTE] * stand_in + ["Asimov data are not blinded."] * (
+        blind and (asimov or stand_in)
+    )
+    if notes:
+        print("topstat:", *notes, file=sys.stderr)
+    return not (asimov or stand_in)
 
 
 def takes_model(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,7 +1,7 @@
 """topstat pulls"""
 
 from topstat.cli.inference import Plot, Top, show
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, takes_model
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, takes_model
 
 
 @takes_model
@@ -10,10 +10,12 @@ def pulls(
     top: Top = 200,
     data: Data = None,
     asimov: Asimov = False,
+    blind: Blind = False,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
     """List each parameter's fit beside its constraint."""
+    from topstat.inference.blind import blind_pulls
     from topstat.inference.nuisances import pulls
 
-    show(pulls, options, data, asimov, as_json, plot, top=top)
+    show(pulls, options, data, asimov, as_json, plot, blind_pulls if blind else None, top=top)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from topstat.cli.inference import Plot, show
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, assignments, takes_model
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, assignments, takes_model
 from topstat.errors import InputError
 
 
@@ -25,22 +25,34 @@ def scan(
     ] = None,
     data: Data = None,
     asimov: Asimov = False,
+    blind: Blind = False,
     as_json: Json = False,
     plot: Plot = None,
 ) -> None:
     """Scan the profile likelihood of one parameter, or of two."""
+    from topstat.inference.blind import blind_scan
     from topstat.inference.scan import scan, scan_2d
 
     given = parameter or []
     if len(given) > 2:
         raise InputError(f"--parameter is given {len(given)} times; a scan has one or two")
+    if blind and given:
+        raise InputError("--blind scans the POI over a range of its own; drop --parameter")
     count = points or (25 if len(given) == 2 else 41)
     axes = [_axis(text, count) for text in given]
     x, xs = axes[0] if axes else (None, None)
     compute: Any = partial(scan, parameter=x, values=xs, points=count)
     for y, ys in axes[1:]:
         compute = partial(scan_2d, x=x, y=y, x_values=xs, y_values=ys, points=count)
-    show(compute, options, data, asimov, as_json, plot)
+    show(
+        compute,
+        options,
+        data,
+        asimov,
+        as_json,
+        plot,
+        partial(blind_scan, points=count) if blind else None,
+    )
 
 
 def _axis(text: str, points: int) -> tuple[str, Any]:

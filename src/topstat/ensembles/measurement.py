@@ -1,10 +1,11 @@
 """The fit to the data, corrected by the ensemble's calibration."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from topstat.ensembles.summary import Summary
+from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult
 from topstat.plotting.tables import decimals, with_interval
 from topstat.storage.files import FORMAT
@@ -39,11 +40,16 @@ class Measurement:
         calibrate: bool = True,
         profiled: bool = False,
         noise_share: float = 0.0,
+        blinding: Blinding | None = None,
     ) -> "Measurement":
         """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those.
 
         Nor can they see the templates' noise, so its share of the information is taken out.
+
+        With `blinding`, all that depends on the value would give it away. So the line's error is
+        that at the reference, and the fit's own POI is moved onto the calibrated value.
         """
+        fit = fit.quotable() if blinding else fit
         fitted, line = fit[summary.poi], summary.calibration if calibrate else None
         ends = fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
@@ -62,21 +68,32 @@ class Measurement:
             warning = "Toys end on a bound at every tested point; widen the hypotheses' range."
         elif line is None:
             warning = "Too few test points or toys give no calibration." * calibrate
-        elif not min(truths) <= value <= max(truths):
+        elif not blinding and not min(truths) <= value <= max(truths):
             warning = "The value is outside the tested points, so its calibration is extrapolated."
         if cut := [name for name, shift in (summary.systematics or {}).items() if shift.at_bound]:
             warning += f" A bound cuts {', '.join(cut)} short: the systematic is a lower limit."
-        return cls(
+        judged_at = line.reference if line and blinding else value
+        found = cls(
             fit=fit,
             pseudo_truth=pseudo_truth,
             value=value,
             lower=value + (lower - value) * width,
             upper=value + (upper - value) * width,
-            calibration=line.error_at(value) / abs(line.slope.value) if line else None,
+            calibration=line.error_at(judged_at) / abs(line.slope.value) if line else None,
             systematic=summary.systematic_total.value if summary.systematic_total else None,
             warning=warning.strip(),
             profiled=profiled,
         )
+        if blinding is None:
+            return found
+        offset = blinding.offset(summary.poi)
+        moved = {name: getattr(found, name) + offset for name in ("value", "lower", "upper")}
+        return replace(found, fit=fit.blinded(moved["value"] - fitted.value), **moved)
+
+    @property
+    def blind(self) -> bool:
+        """Whether the value, its interval and its fit have a hidden offset."""
+        return self.fit.blind
 
     def __str__(self) -> str:
         if not self.fit.valid:
@@ -85,7 +102,14 @@ class Measurement:
         others = {"syst.": self.systematic, "calib.": self.calibration}
         terms = [f"± {x:.{places}f} ({name})" for name, x in others.items() if x is not None]
         kind = "(stat. + profiled)" if self.profiled else "(stat.)"
-        return " ".join([with_interval(self.value, self.lower, self.upper), kind, *terms])
+        return " ".join(
+            [
+                with_interval(self.value, self.lower, self.upper),
+                kind,
+                *terms,
+                *["(blind)"] * self.blind,
+            ]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
@@ -94,6 +118,7 @@ class Measurement:
         return {
             "format": FORMAT,
             "data": "real" if self.pseudo_truth is None else "pseudo",
+            "blind": self.blind,
             "pseudo_truth": self.pseudo_truth,
             "calibrated": {
                 n: x if x is None or math.isfinite(x) else None for n, x in figures.items()

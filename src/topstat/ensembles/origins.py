@@ -11,6 +11,7 @@ from topstat.ensembles.pool import Component, Counts, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
@@ -35,9 +36,12 @@ def pools(
     has; a background that is not given comes from the model's density. With neither that
     column nor backgrounds, the events stand for all processes together. For a workspace they
     always do, and their weights are their expected counts. `at` sets other true values.
+    Events that the model remembers being trained on are refused.
     """
     poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
     events = events.with_columns({"event_id": events.identifiers})
+    given = {"background": background} if isinstance(background, Events) else dict(background or {})
+    _check_unseen(model, {"source": events, **given})
     samples = [(at, events)]
     if poi in events:
         values = np.unique(events.numbers(poi)).tolist()
@@ -49,7 +53,6 @@ def pools(
         samples = [({**at, poi: v}, events.at(poi, v)) for v in values]
     if not isinstance(model, Mixture):
         return [_weighted_pool(model, sample, truth, counts) for truth, sample in samples]
-    given = {"background": background} if isinstance(background, Events) else dict(background or {})
     if unknown := set(given) - {name for part in model.subsamples for name in part.backgrounds}:
         raise InputError(f"the model has no background {unknown.pop()!r}; name them as it does")
     whole = poi not in events and not given
@@ -65,6 +68,22 @@ def pools(
         )
         for truth, sample in samples
     ]
+
+
+def _check_unseen(model: Likelihood, samples: Mapping[str, Events]) -> None:
+    stored = model.preparation.get("trained_on") if isinstance(model.preparation, dict) else None
+    seen = [Fingerprints.from_dict(each) for each in stored] if isinstance(stored, list) else []
+    for part in model.subsamples if isinstance(model, Mixture) and not seen else ():
+        seen += filter(
+            None, (each.trained_on for each in (part.signal, *part.backgrounds.values()))
+        )
+    for name, events in samples.items():
+        if any(each.found_in(events) for each in seen):
+            raise InputError(
+                f"training events are among the {name} events, so toys from them would flatter "
+                "the model; give events that it was not trained on, such as the second half "
+                "that topstat.split returns"
+            )
 
 
 def _counts_for(model: Mixture) -> Counts:

@@ -1,15 +1,19 @@
 """The fit of one dataset, with its parameters by name."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.errors import InputError
 from topstat.fitting.batch import fit_batch
+from topstat.fitting.blinding import ASIMOV_NOTE, Blinding, blind_note, has_asimov_observations
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.tables import ShownAsTables, Table, with_error, with_interval
+
+WITHHELD = "a fit failed or came near a bound, and a blind result does not say which"
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,10 @@ class Fitted:
 
 @dataclass(frozen=True, repr=False)
 class FitResult(ShownAsTables):
-    """`interval` is the POI's 68% profile interval. `reason` says why a fit is not valid."""
+    """`interval` is the POI's 68% profile interval. `reason` says why a fit is not valid.
+
+    If it is `blind`, the POI and its interval have a hidden offset.
+    """
 
     valid: bool
     reason: str
@@ -33,6 +40,7 @@ class FitResult(ShownAsTables):
     interval: tuple[float, float] | None
     parameters: dict[str, Fitted]
     interval_at_bound: bool = False
+    blind: bool = False
 
     def __getitem__(self, name: str) -> Fitted:
         return self.parameters[name]
@@ -42,16 +50,46 @@ class FitResult(ShownAsTables):
         """The parameters' values, in the model's order."""
         return np.array([each.value for each in self.parameters.values()])
 
+    def quotable(self) -> "FitResult":
+        """Without what would give a hidden offset away: a POI or an end at a known value.
+
+        So the Hessian's error stands in for an interval that a bound cuts.
+        """
+        poi = str(self.poi)
+        own, plain = self[poi], replace(self, interval_at_bound=False)
+        if not self.valid or own.at_bound or own.fixed or own.error is None:
+            parameters = self.parameters | {poi: Fitted(math.nan, None, False, False)}
+            return replace(
+                plain, valid=False, reason=WITHHELD, interval=None, parameters=parameters
+            )
+        if self.interval_at_bound:
+            return replace(plain, interval=(own.value - own.error, own.value + own.error))
+        return self
+
+    def blinded(self, shift: float) -> "FitResult":
+        """The quotable fit, with its POI moved."""
+        fit, poi = self.quotable(), str(self.poi)
+        return replace(
+            fit,
+            interval=fit.interval and (fit.interval[0] + shift, fit.interval[1] + shift),
+            parameters=fit.parameters | {poi: replace(fit[poi], value=fit[poi].value + shift)},
+            blind=True,
+        )
+
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
         return {
             "valid": self.valid,
             **({"reason": self.reason} if self.reason else {}),
+            **({"blind": True} if self.blind else {}),
             "twice_nll": _finite_or_none(self.twice_nll),
             "poi": self.poi,
             "interval": self.interval,
             "interval_at_bound": self.interval_at_bound,
-            "parameters": {name: vars(each) for name, each in self.parameters.items()},
+            "parameters": {
+                name: vars(each) | {"value": _finite_or_none(each.value)}
+                for name, each in self.parameters.items()
+            },
         }
 
     def tables(self) -> list[Table]:
@@ -66,12 +104,23 @@ class FitResult(ShownAsTables):
             profile = with_interval(self[self.poi].value, *self.interval)
             note += f" Profile interval: {self.poi} = {profile}"
             note += ", cut short by a bound" * self.interval_at_bound
+        note = f"{blind_note(self.poi)} " * self.blind + note
         return [Table("Fit", ["parameter", "value", ""], rows, note)]
 
 
-def fit(model: Likelihood, data: Any = None) -> FitResult:
-    """Fit events, one dataset, or the model's own observations."""
+def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
+    """Fit events, one dataset, or the model's own observations.
+
+    With `blind`, the POI has a hidden offset. Keep that for real data: a fit whose answer is
+    known gives the offset away.
+    """
     parameters = model.parameters
+    if blind:
+        if parameters.fixed[parameters.poi_index]:
+            raise InputError(f"{parameters.poi} is fixed, so there is no result to blind")
+        if data is None and has_asimov_observations(model):
+            raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
+        return fit(model, data).blinded(Blinding.for_model(model).offset(str(parameters.poi)))
     fits = fit_batch(model, model.as_dataset(data))
     ends = float(fits.lower[0]), float(fits.upper[0])
     columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)

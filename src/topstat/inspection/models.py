@@ -8,6 +8,7 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.errors import InputError, located
+from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations
 from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure, listed
 from topstat.likelihood.binned.checks import Spec, check_schema
 from topstat.likelihood.binned.workspace import Workspace
@@ -37,7 +38,7 @@ def inspect_json(path: Path) -> Inspection:
 def _mixture(path: Path, content: dict[str, object]) -> Inspection:
     from topstat.methods.saved import read_mixture
 
-    mixture = read_mixture(content)
+    mixture = read_mixture({key: value for key, value in content.items() if key != "preparation"})
     rows = [
         [
             part.name or MISSING,
@@ -73,6 +74,7 @@ def _workspace(workspace: Workspace) -> Inspection:
                 traps.note("settings for parameters that no sample uses", setting["name"])
     _check_variations(spec, traps)
     warnings = traps.warnings()
+    warnings += [ASIMOV_NOTE] * has_asimov_observations(workspace.model())
     try:
         workspace.model().observed()
     except InputError as error:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from topstat.arrays import Floats
 from topstat.errors import unknown_name
@@ -86,11 +87,18 @@ class Method(Settings, ABC):
     """A way to turn samples into a likelihood. Its fields are its table in the analysis file."""
 
     observables: list[str] | None = None
+    # Whether its workspace is binned in a variable that it learns, and not in observables.
+    learns_bins: ClassVar[bool] = False
 
     @property
     def needs(self) -> Needs:
         """What its simulation, toys and data must hold."""
         return Needs()
+
+    @property
+    def files(self) -> list[str]:
+        """The files, other than samples, that training reads. A cached model depends on them."""
+        return []
 
     def obstacle(self, offer: Offer) -> str | None:
         """Why this method does not suit an analysis, and the remedy; or None if it does."""

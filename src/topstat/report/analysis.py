@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from topstat.ensembles.measurement import Measurement
+from topstat.fitting.blinding import blind_note
 from topstat.inference.scan import scan, scan_2d
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.plotting.comparison import plot_comparison
@@ -60,6 +61,12 @@ class AnalysisResult(ShownAsTables):
 
 
 def _data_label(measured: Measurement, unit: str) -> str:
+    if measured.blind:
+        return (
+            f"Fitted to the data. {blind_note(measured.fit.poi)} The data are not shown or saved, "
+            "and the workspaces hold Asimov data as their observations. To see the result, run "
+            "again with --unblind."
+        )
     if measured.pseudo_truth is None:
         return "Fitted to the data."
     truth = f"{measured.pseudo_truth:g} {unit}".strip()
@@ -115,6 +122,7 @@ def _headlines(result: AnalysisResult) -> list[Headline]:
         detail = f"{_data_label(measured, result.unit)} {measured.warning}"
         value = f"{summary.poi} = {measured} {result.unit}"
         kind = "Result" if measured.calibration is None else "Calibrated result"
+        kind = "Blind result" if measured.blind else kind
         headlines.append(Headline(label=f"{kind} ({name})", value=value, detail=detail))
     if summary.expected_error and summary.calibration:
         at = f"at {summary.calibration.reference:g} {result.unit}"
@@ -130,6 +138,10 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
     fit, text = measured.fit, f"{_data_label(measured, result.unit)} {measured.warning}"
     if not (fit.valid and fit.poi and fit.interval):
         return [Section("Fit to the data", text, fit.tables())]
+    if measured.blind:
+        caption, shown = "The profile likelihood, moved onto the blind result.", method.blind_scan
+        plots = [Plot.single("likelihood", caption, shown.plot)] if shown else []
+        return [Section("Fit to the data", text, [*plots, *fit.tables()])]
     comparisons = method.model.compare(method.dataset, fit.values)
     comparisons.sort(key=lambda each: each.observable, reverse=True)
     panels = [

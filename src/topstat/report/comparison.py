@@ -1,5 +1,6 @@
 """The methods of an analysis side by side."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -94,6 +95,7 @@ class MethodComparison(ShownAsTables):
                 "data_ratio": _plain(self._gain(name)),
                 "pull_width": _plain(entry.pull_width),
                 "systematics": {source: _plain(shift) for source, shift in entry.shifts.items()},
+                "systematic_total": _plain(entry.ensemble.summary.systematic_total),
                 "correlations": self.correlations.get(name),
                 "seconds": dict(entry.seconds),
                 "luminosities": [
@@ -109,11 +111,17 @@ class MethodComparison(ShownAsTables):
                 "expected_error": _plain(each.fits.expected_error),
                 "data_ratio": _plain(self.data_ratio(each.fits)),
                 "systematics": self._combined_shifts(each),
+                "systematic_total": self._combined_total(each),
                 "value": self._combined_value(each),
             }
             for label, each in self.combinations.items()
         }
-        content = {"baseline": self.baseline, "methods": methods, "combinations": combinations}
+        content = {
+            "baseline": self.baseline,
+            "blind": self._blind,
+            "methods": methods,
+            "combinations": combinations,
+        }
         return {"format": FORMAT, **without_nan(content)}
 
     def _precision_table(self) -> Table:
@@ -160,13 +168,20 @@ class MethodComparison(ShownAsTables):
             cells |= {
                 f"shift: {s}": f"{x:+.{places}f}" for s, x in self._combined_shifts(each).items()
             }
-            columns.append(cells | ({} if value is None else {"result": with_error(value, error)}))
-        rows = [[key, *(cells.get(key, MISSING) for cells in columns)] for key in columns[-1]]
+            total = self._combined_total(each)
+            result = "" if value is None else f"{with_error(value, error)} (stat.)"
+            if total is not None:
+                cells["systematic total"] = f"{total:.{places}f}"
+                result += f" ± {total:.{places - 1}f} (syst.)" * bool(result)
+            columns.append(cells | ({"blind " * self._blind + "result": result} if result else {}))
+        keys = dict.fromkeys(key for cells in reversed(columns) for key in cells)
+        rows = [[key, *(cells.get(key, MISSING) for cells in columns)] for key in keys]
         note = (
             "The weights minimise the statistical error at the other test points. They can be "
             "negative where methods are strongly correlated, and with small pools so noisy that "
-            "one member does better. A result has the expected error. Only shifts that every "
-            "member has are combined, and not the templates' statistics."
+            "one member does better. A result has the expected error. A signed shift is combined "
+            "with the weights. One with no sign, such as a family's or the templates' statistics, "
+            "is given the largest size that it could have."
         )
         return Table("Best linear combinations", ["", *self.combinations], rows, note)
 
@@ -175,14 +190,27 @@ class MethodComparison(ShownAsTables):
         values = {name: each.value for name, each in measured.items() if each and each.fit.valid}
         return combination.mean(values) if len(values) == len(measured) else None
 
+    @property
+    def _blind(self) -> bool:
+        return any(each.measurement and each.measurement.blind for each in self.methods.values())
+
     def _combined_shifts(self, combination: Combination) -> dict[str, float]:
-        """Only a signed shift, which has sides, can be combined."""
-        each = {n: self.methods[n].ensemble.summary.systematics or {} for n in combination.weights}
-        return {
-            source: combination.mean({name: shifts[source].value for name, shifts in each.items()})
-            for source, shift in next(iter(each.values())).items()
-            if shift.up and all(source in shifts for shifts in each.values())
-        }
+        """Each source's shift, which is zero in a method that does not count it in its total."""
+        counted = {name: self.methods[name].counted_shifts for name in combination.weights}
+        combined = {}
+        for source in dict.fromkeys(source for each in counted.values() for source in each):
+            shifts = {name: each[source] for name, each in counted.items() if source in each}
+            terms = [combination.weights[name] * each.value for name, each in shifts.items()]
+            if all(each.up and each.counted.value == each.value for each in shifts.values()):
+                combined[source] = math.fsum(terms)
+            else:
+                sizes = (combination.weights[n] * each.counted.value for n, each in shifts.items())
+                combined[source] = math.fsum(map(abs, sizes))
+        return combined
+
+    def _combined_total(self, combination: Combination) -> float | None:
+        shifts = self._combined_shifts(combination)
+        return math.hypot(*shifts.values()) if shifts else None
 
     def _luminosity_section(self) -> Section:
         figures = {name: entry.by_luminosity() for name, entry in self.methods.items()}

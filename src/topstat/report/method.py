@@ -1,12 +1,14 @@
 """What an analysis finds with one method."""
 
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.result import Ensemble
+from topstat.ensembles.shifts import Shift
+from topstat.inference.scan import Scan
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
@@ -17,7 +19,8 @@ class MethodResult:
     """One method's model and ensemble, and its fit to the data if there are any.
 
     `seconds` are those of its "training" and its "toys". `larger` has its toys at the reference
-    with more data, by the factor on the luminosity.
+    with more data, by the factor on the luminosity. A blind result has no `dataset`, from which
+    its true value would follow, and a `blind_scan` in its place.
     """
 
     model: Likelihood
@@ -28,6 +31,8 @@ class MethodResult:
     tables: Sequence[Table] = ()
     seconds: Mapping[str, float] = field(default_factory=dict)
     larger: Mapping[float, PointSummary] = field(default_factory=dict)
+    blind_scan: Scan | None = None
+    not_in_total: Collection[str] = ()
 
     @property
     def pull_width(self) -> Estimate:
@@ -38,6 +43,12 @@ class MethodResult:
     def shifts(self) -> dict[str, Estimate]:
         """The systematic shifts by name."""
         return dict(self.ensemble.summary.systematics or {})
+
+    @property
+    def counted_shifts(self) -> dict[str, Shift]:
+        """Those that make up its systematic total."""
+        shifts = self.ensemble.summary.systematics or {}
+        return {name: shift for name, shift in shifts.items() if name not in self.not_in_total}
 
     def by_luminosity(self) -> dict[float, tuple[Estimate, Estimate]]:
         """The calibrated expected error and the pull width at the reference."""

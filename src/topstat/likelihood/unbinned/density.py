@@ -9,6 +9,7 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 
 _FEWEST_NODES = 4
@@ -56,6 +57,9 @@ class Density(ABC):
     A signal has one or two axes and a background has none. A factor that is common to all
     hypotheses and to the backgrounds cancels, so ratios serve as well as densities.
     """
+
+    # The events that it was fitted to, if it remembers them. Toys must not be drawn from those.
+    trained_on: Fingerprints | None = None
 
     @property
     @abstractmethod

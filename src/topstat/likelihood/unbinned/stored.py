@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, PositiveFloat, field_validator
 
 from topstat.errors import InputError, unknown_name
+from topstat.events.fingerprints import Fingerprints
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned.density import Density
 from topstat.likelihood.unbinned.subsample import Amount, Subsample
@@ -23,17 +24,23 @@ class StoredDensity(Settings):
 
     kind: str
     content: dict[str, Any]
+    trained_on: dict[str, Any] | None = None
 
     @staticmethod
     def of(density: Density) -> dict[str, Any]:
         """Plain JSON of this form."""
-        return {"kind": type(density).__name__, "content": density.to_dict()}
+        seen = {"trained_on": density.trained_on.to_dict()} if density.trained_on else {}
+        return {"kind": type(density).__name__, "content": density.to_dict(), **seen}
 
     def read(self, readers: Readers) -> Density:
         """The density, from the reader for its kind."""
         if self.kind not in readers:
             raise unknown_name("kind of density", self.kind, readers)
-        return readers[self.kind](self.content)
+        density = readers[self.kind](self.content)
+        if self.trained_on:
+            # Some densities are frozen.
+            object.__setattr__(density, "trained_on", Fingerprints.from_dict(self.trained_on))
+        return density
 
 
 class _StoredSubsample(Settings):

@@ -41,6 +41,8 @@ class Discriminant(OneObservable):
     within `span`: by default, the tested values and 80% of their range more on each side.
     """
 
+    learns_bins = True
+
     variables: Annotated[list[str], Field(min_length=1)] = list(MASS_BLIND)
     bins: Annotated[int, Field(ge=2)] = 16
     slices: PositiveInt = 3

@@ -38,6 +38,8 @@ class FullEvent(Method):
     on which the result is calibrated.
     """
 
+    learns_bins = True
+
     inputs: list[str] = []
     rejected: bool = True
     networks: Annotated[int, Field(ge=2)] = 6

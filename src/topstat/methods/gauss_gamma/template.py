@@ -10,6 +10,7 @@ import pydantic
 from topstat.arrays import Floats
 from topstat.classify.columns import check_columns
 from topstat.errors import InputError
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.gauss_gamma import form
@@ -44,6 +45,7 @@ class GaussGamma(Density):
     limits: tuple[float, float]
     axis: Axis | None
     ends: Floats
+    trained_on: Fingerprints | None = None
 
     @classmethod
     def fit(
@@ -70,7 +72,8 @@ class GaussGamma(Density):
         edges = np.unique(adaptive_edges(events.numbers(observable), np.array(limits), _BINS))
         counts = np.column_stack([part.counts([edges]) for part in parts])
         positions = _positions(axis, np.array([part.value for part in parts]))
-        return cls(observable, limits, axis, form.fit_ends(edges, counts, positions))
+        ends = form.fit_ends(edges, counts, positions)
+        return cls(observable, limits, axis, ends, Fingerprints.of(events, [observable]))
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -23,6 +23,8 @@ from topstat.plotting.sections import Section
 class Multiclass(Method):
     """A network for each subsample, which sees the observables and any further `inputs`."""
 
+    learns_bins = True
+
     inputs: list[str] = []
     hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [16]
     nodes: Annotated[int, Field(ge=4)] = 23

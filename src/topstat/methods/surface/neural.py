@@ -13,6 +13,7 @@ from topstat.arrays import Floats
 from topstat.classify.columns import check_columns
 from topstat.classify.coordinate import Coordinate
 from topstat.errors import InputError, unknown_name
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.surface.coordinates import adaptive_edges, covering_range
@@ -149,6 +150,7 @@ class NeuralSurface(Density):
                 )
         table = tabulate(shape, grid, axes[0].nodes if axes else np.zeros(1))
         self._result = Fitted(ranges, coordinates, axes, table)
+        self.trained_on = Fingerprints.of(events, self.observables)
         return self
 
     def log_density(self, events: TableLike) -> Floats:

@@ -1,0 +1,201 @@
+"""What a sample's files hold before any cut: generated values and sums of generator weights."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from topstat.analysis.caching import Record
+from topstat.analysis.inputs import Source, check_named_once
+from topstat.analysis.preparation import Preparer
+from topstat.analysis.specs import Input, SampleSpec
+from topstat.analysis.systematics import Variation
+from topstat.errors import InputError, located, unknown_name
+from topstat.events.expressions import columns_in, evaluate
+from topstat.events.formats import file_of, open_events
+from topstat.events.layouts import choose, load_layout
+from topstat.events.reading import read, read_chunks
+from topstat.events.table import Events, same_value
+
+MOST_VALUES = 100
+
+# A generated value, or None in a sample that has none.
+Value = float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Generated:
+    """A sample's files, each with the generated values that it holds."""
+
+    sources: Mapping[Source, Collection[Value]]
+
+    @property
+    def values(self) -> list[float]:
+        """All the generated values, rising."""
+        return sorted({v for values in self.sources.values() for v in values if v is not None})
+
+    def at(self, value: Value) -> list[Source]:
+        """The files that hold a generated value, or with None all of them."""
+        return [s for s, values in self.sources.items() if value is None or value in values]
+
+
+def survey(preparer: Preparer, spec: Input) -> Generated:
+    """Find a sample's files and their generated values, and number those that share one."""
+    sources, numbers = {}, Counter[Value]()
+    found = preparer.inputs.sources(spec.files)
+    if not preparer.analysis.has_histograms(spec):
+        check_named_once(found)
+    for source in found:
+        values = list(_sums_in(preparer, spec, source, None))
+        first = values[0] if values else None
+        sources[source._replace(number=numbers[first])] = values
+        numbers[first] += 1
+    return Generated(sources)
+
+
+def varied_spec(preparer: Preparer, sample: str, variation: Variation | None) -> SampleSpec:
+    """A sample, with the files that hold it or a variation of it at the reference."""
+    analysis = preparer.analysis
+    files = analysis.files_of(sample, variation)
+    return analysis.samples[sample].model_copy(update={"files": files})
+
+
+def normalisation(
+    preparer: Preparer, sample: str, variation: Variation | None = None
+) -> Mapping[Value, float]:
+    """Cross-section × luminosity / sum of generator weights, by generated value; or else 1.
+
+    Other files were generated apart, and have their own sum. Another tree has the nominal's.
+    """
+    analysis, spec = preparer.analysis, preparer.analysis.samples[sample]
+    if spec.cross_section is None or analysis.luminosity is None:
+        return defaultdict(lambda: 1.0)
+    sizes, given, wanted = spec.cross_section, spec.sum_of_weights, None
+    if variation and variation.files:
+        spec = varied_spec(preparer, sample, variation.model_copy(update={"tree": None}))
+        sizes, given = variation.cross_section or sizes, variation.sum_of_weights or given
+        wanted = analysis.parameter.reference if preparer.has_values(spec) else None
+    generated, factors = survey(preparer, spec), {}
+    values: Iterable[Value] = generated.values if preparer.has_values(spec) else [None]
+    values = values if wanted is None else [wanted]
+    for value in values:
+        sources = generated.at(value)
+        if isinstance(given, str):
+            total = sum(_recorded(given, source, generated.sources[source]) for source in sources)
+        elif given is None:
+            sums = (
+                _sums_in(preparer, spec, s, generator_weight(preparer, spec, s)) for s in sources
+            )
+            total = sum(x for each in sums for v, x in each.items() if value in (None, v))
+        else:
+            total = given_at(given, value, "sum_of_weights")
+        if not 0 < total < np.inf:
+            at = "" if value is None else f" at {value:g}"
+            raise InputError(f"its generator weights add up to {total:g}{at}; check their branch")
+        factors[value] = given_at(sizes, value, "cross_section") * analysis.luminosity / total
+    return factors
+
+
+def given_at(given: float | Mapping[float, float], value: Value, key: str) -> float:
+    """A setting that is one number, or a table by generated value."""
+    if not isinstance(given, Mapping):
+        return given
+    if value is None:
+        raise InputError(f"{key}: the sample has no generated values, so give one number")
+    for generated, number in given.items():
+        if same_value(generated, value):
+            return number
+    raise InputError(f'{key}: it has no entry for {value:g}; add "{value:g}" = ...')
+
+
+def generator_weight(preparer: Preparer, spec: SampleSpec, source: Source) -> str:
+    """The expression of a file's own branches whose sum normalises it."""
+    with open_events(source.name) as file:
+        branches = list(file.branches)
+    expression = spec.generator_weight or (None if spec.weight == "weight" else spec.weight)
+    if expression is None and (layout := preparer.inputs.layout(spec.layout)):
+        expression = choose(load_layout(layout).weight, branches)
+    expression = expression or ("weight" if "weight" in branches else "1")
+    if not (spec.generator_weight or expression == "1" or expression.isidentifier()):
+        raise InputError(
+            "its weight has other factors, which its own sum would cancel; name the generator's "
+            "in generator_weight, or give sum_of_weights"
+        )
+    with located(f"generator_weight: {source.name}"):
+        for name in sorted(columns_in(expression) - set(branches)):
+            raise unknown_name("branch", name, branches)
+    return expression
+
+
+def by_value(preparer: Preparer, generated: np.ndarray) -> dict[float, np.ndarray]:
+    """Which rows have each generated value, as it was typed: the column may be single precision."""
+    parameter = preparer.analysis.parameter
+    values, first = np.unique(generated, return_index=True)
+    if len(values) > MOST_VALUES:
+        raise InputError(
+            f"it has over {MOST_VALUES} values of {parameter.name}; each needs many events"
+        )
+    rows: dict[float, np.ndarray] = {}
+    for value in values[np.argsort(first)].tolist():
+        typed = (
+            parameter.reference if same_value(value, parameter.reference) else float(f"{value:.7g}")
+        )
+        rows[typed] = rows.get(typed, False) | (generated == value)
+    return rows
+
+
+def normalised(
+    preparer: Preparer, spec: Input, events: Events, factors: Mapping[Value, float]
+) -> Events:
+    """The events, with their weights times their generated values' factors."""
+    if not preparer.has_values(spec):
+        return events.with_columns({"weight": events.weights * factors[None]})
+    weights = events.weights.copy()
+    for value, rows in by_value(preparer, events.numbers(preparer.inputs.parameter)).items():
+        weights[rows] *= factors[value]
+    return events.with_columns({"weight": weights})
+
+
+def _recorded(place: str, source: Source, values: Collection[Value]) -> float:
+    """The sum of "TREE/BRANCH", in which a skimmed file keeps that of all its generated events."""
+    tree, _, branch = place.rpartition("/")
+    with located("sum_of_weights"):
+        if len(values) > 1:
+            raise InputError(f"{source.name} has several generated values; give a table of sums")
+        events = read(f"{file_of(source.name)}:{tree}", columns=[branch])
+        return float(events.numbers(branch).sum())
+
+
+def _sums_in(
+    preparer: Preparer, spec: Input, source: Source, weight: str | None
+) -> dict[Value, float]:
+    """One file's sums by generated value, in the order of the values' first events."""
+    inputs = preparer.inputs
+    in_column = preparer.has_values(spec) and source.value is None
+    if weight is None and (not in_column or preparer.analysis.has_histograms(spec)):
+        return {source.value: 0.0}
+    column = inputs.parameter if in_column else None
+    with open_events(source.name) as file:
+        if column and (layout := inputs.layout(spec.layout)):
+            column = choose(load_layout(layout).extra.get(column, (column,)), file.branches)
+        for name in sorted(columns_in(column or "1") - set(file.branches)):
+            raise unknown_name("column", name, file.branches)
+
+    def compute() -> Record:
+        sums: dict[Any, float] = defaultdict(float)
+        columns = sorted(columns_in(column or "1") | columns_in(weight or "1"))
+        for events in read_chunks(source.name, columns=columns, size=inputs.chunk):
+            with located(source.name):
+                weights = np.asarray(evaluate(weight or "1", events), dtype=np.float64)
+                parts: Any = {source.value: slice(None)}
+                if column:
+                    parts = by_value(preparer, evaluate(column, events))
+            for value, rows in parts.items():
+                sums[value] += float(weights[rows].sum())
+        return {"sums": list(sums.items())}
+
+    reference = preparer.analysis.parameter.reference
+    key = preparer.key("sums", source._replace(number=0), column, weight, reference)
+    return dict(preparer.cache.get(key, compute)["sums"])

@@ -1,0 +1,201 @@
+"""The tables of the analysis file."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from topstat.analysis.fields import ByValue, Expression, Files, Names, TreeAndBranch, as_list
+from topstat.analysis.systematics import SystematicSpec
+from topstat.ensembles.pool import Counts
+from topstat.ensembles.verdict import Tolerances
+from topstat.errors import InputError, unknown_name
+from topstat.methods.registry import METHODS
+from topstat.storage.settings import Settings
+
+
+def _with_error(given: Any) -> Any:
+    if isinstance(given, int | float):
+        raise InputError(f'give its error too: [{given}, 0.1], [{given}, 0] or [{given}, "free"]')
+    return given
+
+
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+class ParameterSpec(Settings):
+    """What is measured. Shifts and the expected error are taken at `reference`.
+
+    A `strength` multiplies the signal, within `bounds`, and needs no generated values.
+    """
+
+    name: str
+    reference: float
+    unit: str = ""
+    strength: bool = False
+    bounds: tuple[float, float] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _strength_of_one(cls, content: Any) -> Any:
+        is_strength = isinstance(content, dict) and content.get("strength") is True
+        return {"reference": 1.0} | content if is_strength else content
+
+    @model_validator(mode="after")
+    def _bounded(self) -> Self:
+        if self.bounds and not self.strength:
+            raise InputError("bounds are for a strength; the generated values bound the others")
+        return self
+
+
+class Input(Settings):
+    """Files, how they are read, and a cut for them alone."""
+
+    files: Files
+    layout: str | None = None
+    cut: Expression | None = None
+    histogram: str | None = None
+
+
+class SampleSpec(Input):
+    """A simulated process. `share` is a background's part of all the background.
+
+    With a `cross_section`, weights are scaled to the analysis's luminosity. The sum that they are
+    divided by is `sum_of_weights`, or else that of `generator_weight` before any cut.
+    """
+
+    role: Literal["signal", "background"]
+    weight: Expression | None = None
+    share: PositiveFloat | None = None
+    tag_rates: dict[str, str] = {}
+    scale: PositiveFloat = 1.0
+    normfactors: Annotated[list[str], BeforeValidator(as_list)] = []
+    statistics: bool | Literal["unweighted"] = True
+    merge: str | None = None
+    cross_section: ByValue | None = None
+    sum_of_weights: ByValue | TreeAndBranch | None = None
+    generator_weight: Expression | None = None
+
+    @model_validator(mode="after")
+    def _normalisable(self) -> Self:
+        if self.sum_of_weights and self.generator_weight:
+            raise InputError("give either sum_of_weights or generator_weight, not both")
+        if (self.sum_of_weights or self.generator_weight) and not self.cross_section:
+            raise InputError("its sum of weights serves only a cross_section; give one")
+        return self
+
+
+class DataSpec(Settings):
+    """Real data in `files`, or else a pseudo-dataset at the true value `pseudo`.
+
+    `blinding` is a phrase from which the hidden offset of real data's result is made.
+    """
+
+    files: Names | None = None
+    layout: str | None = None
+    cut: Expression | None = None
+    histogram: str | None = None
+    pseudo: float | None = None
+    blinding: str = ""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.files is None) == (self.pseudo is None):
+            raise InputError("give either files or pseudo")
+        return self
+
+
+class SelectionSpec(Settings):
+    """Which jets count, and the cuts that every event passes."""
+
+    jets: Expression | None = None
+    cuts: Annotated[list[Expression], BeforeValidator(as_list)] = []
+
+
+class ReconstructionSpec(Settings):
+    """The kinematic fit: a cut on its quality, and changes to its settings."""
+
+    cut: Expression | None = None
+    settings: dict[str, Any] = {}
+
+
+class SubsampleSpec(Settings):
+    """Events and background fraction after all cuts; by default, the sums of weights."""
+
+    cut: Expression | None = None
+    histogram: str | None = None
+    events: PositiveFloat | None = None
+    background_fraction: (
+        Annotated[tuple[Fraction, NonNegativeFloat | Literal["free"]], BeforeValidator(_with_error)]
+        | None
+    ) = None
+
+
+class ObservableSpec(Settings):
+    """Events outside the range are cut."""
+
+    range: tuple[float, float]
+    label: str | None = None
+
+    @field_validator("range")
+    @classmethod
+    def _rises(cls, limits: tuple[float, float]) -> tuple[float, float]:
+        if not limits[0] < limits[1]:
+            raise InputError("it must be [low, high], with low below high")
+        return limits
+
+
+class EnsembleSpec(Settings):
+    """`points` are the true values to test; by default, all but the outermost samples.
+
+    `luminosities` are factors on the data at which the expected error is measured too.
+    `bootstrap` is the number of replicas that give the templates' statistical uncertainty.
+    """
+
+    toys: PositiveInt = 2000
+    seed: NonNegativeInt = 0
+    points: Annotated[list[float], Field(min_length=1)] | None = None
+    counts: Counts | None = None
+    test_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    tolerances: dict[str, float] = {}
+    asimov: bool = False
+    draw: Literal["events", "bins"] | None = None
+    luminosities: list[Annotated[float, Field(gt=1)]] = []
+    bootstrap: Annotated[int, Field(ge=2)] | None = None
+
+    @field_validator("tolerances")
+    @classmethod
+    def _known(cls, changes: dict[str, float]) -> dict[str, float]:
+        Tolerances.with_changes(changes)
+        return changes
+
+
+class InSituSpec(Settings):
+    """A systematic that `methods` fit as a second parameter. `prior` is by default its own size."""
+
+    systematic: str
+    prior: PositiveFloat | Literal["free"] | None = None
+    methods: Names = ["surface"]
+
+    def check(self, systematics: Mapping[str, SystematicSpec]) -> None:
+        """Refuse a systematic or a method that cannot serve."""
+        if self.systematic not in systematics:
+            raise unknown_name("systematic", self.systematic, systematics)
+        for name in set(self.methods) - set(METHODS):
+            raise unknown_name("method", name, METHODS)
+        spec = systematics[self.systematic]
+        plain = not (spec.reference or spec.confidence or spec.treatment == "profiled")
+        if not (spec.up and spec.down and plain) or any(s.files or s.tree for s in spec.sides):
+            raise InputError(
+                f"{self.systematic} needs an up and a down side that change the samples' own "
+                "events, and no reference, confidence or treatment"
+            )

@@ -1,0 +1,65 @@
+"""A method's trained model, from the cache where it was trained before."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from topstat.analysis.caching import Record
+from topstat.analysis.models import load
+from topstat.analysis.preparation import Preparer
+from topstat.errors import InputError
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.methods.base import Method, Simulation
+from topstat.methods.training import generated_span
+from topstat.storage.files import read_text, write_text
+from topstat.storage.records import file_hashes
+
+_MODEL = "model.json"
+_ACCEPTANCE_POINTS = 64
+
+
+def trained(preparer: Preparer, method: Method, training: Simulation, label: str) -> Likelihood:
+    """The method's model. One that cannot be saved and loaded is trained every time."""
+    cache = preparer.cache
+    key = cache.key("model", method, file_hashes(method.files), _without_code(training))
+    if (record := cache.find(key)) is not None:
+        with suppress(InputError):
+            return _loaded(record)
+    model = method.train(training, workers=preparer.workers, label=label)
+    if cache.enabled:
+        with suppress(InputError):
+            cache.keep(key, _saved(model))
+    return model
+
+
+def _without_code(training: Simulation) -> object:
+    """An acceptance is a function, for which its values stand."""
+    grid = np.linspace(*generated_span(training), _ACCEPTANCE_POINTS)
+    parts = [replace(part, acceptance=None) for part in training.subsamples]
+    acceptances = [part.acceptance and part.acceptance(grid) for part in training.subsamples]
+    return replace(training, subsamples=parts), acceptances
+
+
+def _saved(model: Likelihood) -> Record:
+    owner = model.workspace if type(model) is BinnedModel else model
+    if not hasattr(owner, "save"):
+        raise InputError(f"a {type(model).__name__} cannot be saved")
+    with tempfile.TemporaryDirectory() as folder:
+        owner.save(Path(folder, _MODEL))
+        files = {path.name: read_text(path) for path in Path(folder).iterdir()}
+    return {"files": files, "takes_rejected": model.takes_rejected}
+
+
+def _loaded(record: Record) -> Likelihood:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in record["files"].items():
+            write_text(Path(folder, Path(name).name), text)
+        model = load(Path(folder, _MODEL))
+    if type(model) is BinnedModel:
+        model = replace(model.workspace, path=None).model()
+    model.takes_rejected = record["takes_rejected"]
+    return model

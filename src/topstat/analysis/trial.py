@@ -1,0 +1,231 @@
+"""Trying an analysis on its files' metadata and first events."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from topstat.analysis.guards import lost_at
+from topstat.analysis.inputs import ROW, Source, check_named_once
+from topstat.analysis.preparation import Prepared, Preparer, reweigh
+from topstat.analysis.problems import Problems
+from topstat.analysis.ready_made import read_channels
+from topstat.analysis.selecting import check_duplicates, fingerprints_of
+from topstat.analysis.specs import Input
+from topstat.analysis.systematics import Variation
+from topstat.errors import InputError, unknown_name
+from topstat.events.expressions import columns_in, describe
+from topstat.events.formats import open_events
+from topstat.events.table import Events, same_value
+from topstat.likelihood.unbinned.subsample import ASSIGNED
+
+# The events that are tried of each sample, and of each variation, without and with the fit.
+_SAMPLE_ROWS = (200_000, 4000)
+_VARIATION_ROWS = (2000, 200)
+_FEWEST_ROWS = 100
+_UNIT_FACTOR = 1000.0
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    """The first `events` of each of an input's files, which have `length` events in all.
+
+    `complete` says that nothing else is in them, so that what they lack is a problem.
+    `central` are those of the files at the reference, which alone need the variations' columns.
+    """
+
+    events: Events
+    central: Events | None
+    length: int
+    complete: bool
+    missing: frozenset[str]
+
+
+@dataclass
+class Trial:
+    """Notes what is certainly wrong in `problems`, and in `doubts` what first events suggest."""
+
+    preparer: Preparer
+    problems: Problems
+    doubts: list[str] = field(default_factory=list)
+    _seen: set[str] = field(default_factory=set)
+
+    def sources(self, place: str, spec: Input) -> list[Source]:
+        """Those of an input's files that exist."""
+        sources: list[Source] = []
+        for value, patterns in spec.files.items():
+            for pattern in patterns:
+                with self.problems.at(place):
+                    sources += self.preparer.inputs.sources({value: [pattern]})
+        if not self.preparer.analysis.has_histograms(spec):
+            with self.problems.at(place):
+                check_named_once(sources)
+        return sources
+
+    def histograms(self, place: str, name: str, spec: Input, variation: Variation | None) -> None:
+        """Open an input's ready-made histograms."""
+        for source in self.sources(place, spec):
+            with self._in_file(place, source):
+                owner = name, source.value
+                read_channels(self.preparer.analysis, source.name, spec, owner, variation)
+
+    def head(
+        self, place: str, spec: Input, sides: Mapping[str, Variation], *, nominal: bool
+    ) -> Head | None:
+        """An input's first events. `sides` are the variations that read them, by their places."""
+        preparer, before = self.preparer, len(self.problems)
+        sources = self.sources(place, spec)
+        all_found = len(self.problems) == before
+        most = (_SAMPLE_ROWS if nominal else _VARIATION_ROWS)[
+            bool(preparer.analysis.reconstruction)
+        ]
+        rows = max(most // (len(sources) or 1) // (1 + len(sides) // 10), _FEWEST_ROWS)
+        inputs, own = replace(preparer.inputs, chunk=rows), preparer.needed(spec)
+        readers = {place: own} | {at: preparer.needed(spec, [v]) - own for at, v in sides.items()}
+        readers[place] = readers[place] | own
+        wanted = [*preparer.optional, *set().union(*readers.values())]
+        tables, central, length = {}, [], 0
+        missing: set[str] = set()
+        for number, source in enumerate(sources):
+            with self._in_file(place, source):
+                with open_events(source.name) as file:
+                    length, branches = length + file.length, list(file.branches)
+                chunks: Any = inputs.chunks(
+                    source._replace(number=number), spec.layout, set(), wanted
+                )
+                with closing(chunks):
+                    tables[source] = events = next(chunks)
+                if at_reference := self._at_reference(spec, events):
+                    central.append(events)
+                known = [
+                    name for name in dict.fromkeys([*branches, *events.columns]) if name != ROW
+                ]
+                for at, names in readers.items() if at_reference else [(place, own)]:
+                    for name in sorted(names - set(events.columns) - missing):
+                        missing.add(name)
+                        error = unknown_name("column", name, known)
+                        self.problems.add(f"{at}: {source.name}: {error}")
+        if not tables:
+            return None
+        if not missing:
+            with self.problems.at(place):
+                check_duplicates({s: fingerprints_of(preparer, spec, e) for s, e in tables.items()})
+        events = Events.concatenate(list(tables.values()))
+        complete = all_found and len(tables) == len(sources) and len(events) == length
+        return Head(
+            events,
+            Events.concatenate(central) if central else None,
+            length,
+            complete,
+            frozenset(missing),
+        )
+
+    def prepared(self, place: str, spec: Input, head: Head) -> Prepared | None:
+        """The first events after every cut, if the selection can be applied to them."""
+        preparer = self.preparer
+        cuts = [c for c in preparer.analysis.selection.cuts if not columns_in(c) & head.missing]
+        while True:
+            selection = preparer.analysis.selection.model_copy(update={"cuts": cuts})
+            trying = _changed(preparer, selection=selection)
+            if trying.needed(spec) & head.missing:
+                return None
+            try:
+                prepared = trying.prepare(head.events, spec)
+                prepared.events.numbers("weight")
+                break
+            except InputError as error:
+                self.problems.add(f"{place}: {error}")
+                sound = [cut for cut in cuts if not str(error).startswith(describe(cut))]
+                if sound == cuts:
+                    return None
+                cuts = sound
+        try:
+            prepared.check_survivors()
+        except InputError as error:
+            if problem := self._unit_problem(trying, spec, head, prepared) or (
+                head.complete and error
+            ):
+                self.problems.add(f"{place}: {problem}")
+            else:
+                self.doubts.append(f"{place}: among its first {len(head.events):,} events, {error}")
+        return prepared
+
+    def subsamples(self, signal: Head, prepared: Prepared) -> None:
+        """Name the subsamples that no signal event enters."""
+        counts = Counter(prepared.events[ASSIGNED].tolist())
+        for index, name in enumerate(self.preparer.analysis.subsamples):
+            if counts and not counts[index]:
+                if signal.complete:
+                    remedy = "is empty: no signal event passes its cut; loosen or remove it"
+                    self.problems.add(f"subsamples.{name}: {remedy}")
+                else:
+                    first = f"the signal's first {len(signal.events):,} events"
+                    self.doubts.append(f"subsamples.{name}: none of {first} passes its cut")
+
+    def variations(self, spec: Input, head: Head, sides: Mapping[str, Variation]) -> None:
+        """Apply variations, by their places, to some of the first events."""
+        preparer, nominal = self.preparer, None
+        if head.central is None:
+            return
+        raw = head.central.take(slice(_VARIATION_ROWS[bool(preparer.analysis.reconstruction)]))
+        for place, variation in sides.items():
+            if preparer.needed(spec, [variation]) & head.missing:
+                continue
+            with self.problems.at(place):
+                if variation.needs_selection:
+                    prepared = preparer.prepare(raw, spec, variation)
+                else:
+                    prepared = nominal = nominal or preparer.prepare(raw, spec)
+                reweigh(prepared.events, variation).numbers("weight")
+
+    def _at_reference(self, spec: Input, events: Events) -> bool:
+        parameter = self.preparer.analysis.parameter
+        if not (self.preparer.has_values(spec) and parameter.name in events):
+            return True
+        return bool(same_value(events.numbers(parameter.name), parameter.reference).any())
+
+    def _unit_problem(
+        self, preparer: Preparer, spec: Input, head: Head, prepared: Prepared
+    ) -> str | None:
+        """Events that all miss a range are in other units if a factor of 1,000 brings most in."""
+        analysis = preparer.analysis
+        for name, step in analysis.range_cuts().items():
+            reached, lost = lost_at(prepared.cutflow, step)
+            if not reached or lost < reached:
+                continue
+            own = analysis.observables[name]
+            for factor, words in ((_UNIT_FACTOR, "large"), (1 / _UNIT_FACTOR, "small")):
+                limits = tuple((factor * np.array(own.range)).tolist())
+                observables = analysis.observables | {
+                    name: own.model_copy(update={"range": limits})
+                }
+                other = _changed(preparer, observables=observables)
+                # A range that reaches down to zero would hold any larger value, in any unit.
+                with suppress(InputError):
+                    cutflow = other.prepare(head.events, spec).cutflow
+                    missed = lost_at(cutflow, other.analysis.range_cuts()[name])[1]
+                    if missed < reached / 2 and (own.range[0] > 0 or head.complete):
+                        return (
+                            f"{name} is outside the templates' range, {own.range[0]:g} to "
+                            f"{own.range[1]:g}, and about 1,000 times too {words}, as between "
+                            "MeV and GeV; convert its units in [define] or in a layout"
+                        )
+        return None
+
+    @contextmanager
+    def _in_file(self, place: str, source: Source) -> Iterator[None]:
+        """Note a problem only for the first of an input's files that has it."""
+        try:
+            yield
+        except InputError as error:
+            kind = f"{place} {str(error).replace(source.name, '')}"
+            if kind not in self._seen or "cannot be read" in kind:
+                self._seen.add(kind)
+                self.problems.add(f"{place}: {error}")
+
+
+def _changed(preparer: Preparer, **tables: Any) -> Preparer:
+    return replace(preparer, analysis=preparer.analysis.model_copy(update=tables))

@@ -1,0 +1,84 @@
+"""Results of inference whose parameter of interest is moved by a hidden `shift`.
+
+None of them shows how far the fit is from a bound, since that would give the shift away.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topstat.fitting.single import WITHHELD, fit
+from topstat.inference.breakdown import Breakdown, breakdown
+from topstat.inference.intervals import Intervals, interval
+from topstat.inference.nuisances import Pulls, pulls
+from topstat.inference.profile import FitError, floating
+from topstat.inference.ranking import Ranking, ranking
+from topstat.inference.scan import Scan, scan
+from topstat.likelihood.base import Likelihood
+
+# A systematic that scales the signal has an impact in proportion to the fitted strength.
+EXPECTED_NOTE = "Impacts are those expected at the starting values, since the data's would tell."
+
+_SIGMAS = 2.5
+
+
+def blind_scan(model: Likelihood, data: Any, shift: float, *, points: int = 41) -> Scan:
+    """The POI's profile, over a range that is set by its error alone."""
+    with _quietly(model, data) as (poi, value, error):
+        parameters, reach = model.parameters, _SIGMAS * error
+        index = parameters.poi_index
+        if value - reach < parameters.lower[index] or value + reach > parameters.upper[index]:
+            raise FitError
+        found = scan(model, data, values=np.linspace(value - reach, value + reach, points))
+    return Scan(f"{poi} (blind)", found.best + shift, found.values + shift, found.rises)
+
+
+def blind_interval(model: Likelihood, data: Any, shift: float, **options: Any) -> Intervals:
+    """`interval`, unless a bound cuts the POI's."""
+    with _quietly(model, data) as (poi, _, _):
+        found = interval(model, data, **options)
+        if (own := found.parameters.get(poi)) is None:
+            return found
+        if own.lower_at_bound or own.upper_at_bound:
+            raise FitError
+    moved = replace(own, value=own.value + shift, lower=own.lower + shift, upper=own.upper + shift)
+    return replace(found, parameters=found.parameters | {poi: moved})
+
+
+def blind_pulls(model: Likelihood, data: Any, shift: float) -> Pulls:
+    """`pulls`, in which the POI has none."""
+    with _quietly(model, data) as (poi, _, _):
+        found = pulls(model, data)
+    moved = replace(found[poi], value=found[poi].value + shift, pull=math.nan)
+    return Pulls(found.parameters | {poi: moved})
+
+
+def blind_ranking(model: Likelihood, data: Any, shift: float) -> Ranking:
+    """The data's pulls, beside the impacts that are expected at the starting values."""
+    pulled = blind_pulls(model, data, shift)
+    expected = ranking(model, model.asimov(model.parameters.start))
+    impacts = {name: replace(i, **vars(pulled[name])) for name, i in expected.impacts.items()}
+    return replace(expected, value=pulled[expected.poi].value, impacts=impacts)
+
+
+def blind_breakdown(model: Likelihood, data: Any, shift: float, **options: Any) -> Breakdown:
+    """The data's value, beside the split of the error that is expected at the starting values."""
+    with _quietly(model, data) as (_, value, _):
+        expected = breakdown(model, model.asimov(model.parameters.start), **options)
+    return replace(expected, value=value + shift)
+
+
+@contextmanager
+def _quietly(model: Likelihood, data: Any) -> Iterator[tuple[str, float, float]]:
+    """The POI's name, value and error. A failure's own message may hold a value, and is dropped."""
+    poi, found = floating(model), fit(model, data).quotable()
+    try:
+        if not found.valid:
+            raise FitError
+        yield poi, found[poi].value, found[poi].error or math.nan
+    except FitError:
+        raise FitError(f"there is no blind result: {WITHHELD}") from None

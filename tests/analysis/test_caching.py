@@ -1,0 +1,152 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+import pytest
+
+import topstat
+from topstat.analysis import filling, selecting
+from topstat.analysis.caching import Cache
+from topstat.analysis.check import checked
+from topstat.analysis.inputs import Inputs
+from topstat.analysis.preparation import Preparer
+from topstat.analysis.studies import study_for
+from topstat.methods.template import Template
+from topstat.storage import cache
+
+TEXT = """
+[parameter]
+name = "mw"
+reference = 80
+[samples.signal]
+role = "signal"
+files = { 77 = "77.parquet", 80 = "80?.parquet", 83 = "83.parquet" }
+[samples.noise]
+role = "background"
+files = "noise.parquet"
+weight = "0.3 * q"
+[define]
+x = "raw * 1"
+[selection]
+cuts = ["q > 0.1"]
+[observables]
+x = { range = [50, 110] }
+[methods.template]
+edges = { x = 6 }
+[ensemble]
+toys = 50
+draw = "DRAW"
+[systematics.scale]
+up = { replace = { raw = "raw * 1.01" } }
+"""
+MORE = '[systematics.more]\nsamples = "signal"\nup = { replace = { raw = "raw + shift" } }\n'
+REWEIGHTED = '[systematics.sf]\nup = { weight = "1 + shift / 10" }\n'
+
+
+def write(path, centre, seed):
+    rng = np.random.default_rng(seed)
+    columns = {"raw": rng.normal(centre, 8, 1500), "q": rng.random(1500), "shift": rng.random(1500)}
+    pyarrow.parquet.write_table(pa.table(columns), path)
+
+
+@pytest.fixture(params=["events", "bins"])
+def text(request, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOPSTAT_CACHE", str(tmp_path / "cache"))
+    for seed, name in enumerate(("77", "80a", "80b", "83", "noise")):
+        write(tmp_path / f"{name}.parquet", 70 if name == "noise" else int(name[:2]), seed)
+    return TEXT.replace("DRAW", request.param)
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Counts the files that are prepared, the variations that are filled, and the trainings."""
+    done = Counter()
+
+    def counting(owner, name, kind, amount=lambda *_: 1):
+        original = getattr(owner, name)
+
+        def counted(*arguments, **options):
+            done[kind] += amount(*arguments)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    counting(selecting, "_from_file", "files")
+    counting(filling.Filler, "_run", "files", lambda _, job: len(job.tasks))
+    counting(Template, "train", "trainings")
+    return done
+
+
+def outcome(folder, text, *, cached=True):
+    """The workspace, and the Asimov data of every source of toys."""
+    path = folder / "analysis.toml"
+    path.write_text(text)
+    analysis, methods = checked(path, None, {})
+    preparer = Preparer(analysis, Inputs(folder, "mw"), 1, cache=Cache(cached))
+    trained = study_for(preparer, methods, blind=False).train("template", methods["template"])
+    sources = [*trained.sources, *(each.up for each in trained.systematics)]
+    data = [source.supply(trained.model).asimov().tolist() for source in sources]
+    return trained.model.workspace.spec, data
+
+
+def test_a_new_systematic_is_the_only_new_work(tmp_path, text, work):
+    outcome(tmp_path, text)
+    assert work["files"] == 8
+    for added, files in (("", 0), (MORE, 2), (MORE + REWEIGHTED, 3 * ('"bins"' in text))):
+        work.clear()
+        found = outcome(tmp_path, text + added)
+        assert (work["files"], work["trainings"]) == (files, 0)
+        assert found == outcome(tmp_path, text + added, cached=False)
+
+
+CHANGES = [
+    ("q > 0.1", "q > 0.2"),
+    ("raw * 1", "raw * 1.001"),
+    ("0.3 * q", "0.3 * q * q"),
+    ("[50, 110]", "[52, 110]"),
+    ("x = 6", "x = 5"),
+    ("raw * 1.01", "raw * 1.02"),
+    ('"80?.parquet"', '"80a.parquet"'),
+    ('77 = "77', '76 = "77'),
+    ('role = "background"', 'role = "background"\ncut = "shift > 0.2"'),
+    ("[ensemble]", '[subsamples.all]\ncut = "shift > 0.2"\n[ensemble]'),
+]
+
+
+def test_no_change_reuses_a_stale_result(tmp_path, text):
+    first = outcome(tmp_path, text)
+    own = [("toys = 50", "test_fraction = 0.4")] * ('"events"' in text)
+    for old, new in CHANGES + own:
+        other = text.replace(old, new, 1)
+        assert first != outcome(tmp_path, other) == outcome(tmp_path, other, cached=False), new
+    write(tmp_path / "noise.parquet", 75, 9)
+    assert first != outcome(tmp_path, text) == outcome(tmp_path, text, cached=False)
+
+
+def test_other_code_or_a_damaged_entry_means_fresh_work(tmp_path, text, work, monkeypatch):
+    first, fresh = outcome(tmp_path, text), dict(work)
+    for entry in (tmp_path / "cache" / "results").iterdir():
+        entry.write_bytes(entry.read_bytes()[:100])
+    for _ in range(2):
+        work.clear()
+        assert outcome(tmp_path, text) == first
+        assert work == fresh
+        monkeypatch.setattr(cache, "source_digest", lambda: "edited")
+
+
+def test_a_cached_run_equals_one_without_the_cache(tmp_path, text, work, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
+    (path := tmp_path / "analysis.toml").write_text(text)
+    fresh = topstat.run(path, out=tmp_path / "fresh", cache=False).methods["template"]
+    amount = dict(work)
+    work.clear()
+    topstat.run(path)
+    assert work == amount
+    again = topstat.run(path, out=tmp_path / "again").methods["template"]
+    assert work == amount
+    assert again.ensemble.toys["value"].equals(fresh.ensemble.toys["value"])
+    for name in ("summary.json", "workspace.json"):
+        one, other = ((tmp_path / f / "template" / name).read_text() for f in ("fresh", "again"))
+        assert json.loads(one) == json.loads(other)
