@@ -13,7 +13,9 @@ from topstat.analysis.check import checked
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.studies import study_for
+from topstat.methods.registry import METHODS
 from topstat.methods.template import Template
+from topstat.plotting.tables import Table
 from topstat.storage import cache
 
 TEXT = """
@@ -40,6 +42,19 @@ toys = 50
 draw = "DRAW"
 [systematics.scale]
 up = { replace = { raw = "raw * 1.01" } }
+"""
+TWO_OBSERVABLES = """
+[parameter]
+name = "mw"
+reference = 80
+[samples]
+signal = { role = "signal", files = "signal.parquet" }
+noise = { role = "background", files = "noise.parquet" }
+[subsamples]
+all = { events = 100, background_fraction = [0.3, 0.05] }
+[observables]
+mrec = { range = [50, 105] }
+ht = { range = [50, 105] }
 """
 MORE = '[systematics.more]\nsamples = "signal"\nup = { replace = { raw = "raw + shift" } }\n'
 REWEIGHTED = '[systematics.sf]\nup = { weight = "1 + shift / 10" }\n'
@@ -150,3 +165,36 @@ def test_a_cached_run_equals_one_without_the_cache(tmp_path, text, work, monkeyp
     for name in ("summary.json", "workspace.json"):
         one, other = ((tmp_path / f / "template" / name).read_text() for f in ("fresh", "again"))
         assert json.loads(one) == json.loads(other)
+
+
+@pytest.mark.parametrize("name", sorted(METHODS.keys() - {"template"}))
+def test_every_method_s_cached_model_is_the_fresh_one(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOPSTAT_CACHE", str(tmp_path / "cache"))
+    rng, masses = np.random.default_rng(0), np.repeat([74.0, 80, 86], 1500)
+    for file, centres in {"signal": masses, "noise": np.full(2000, 65.0)}.items():
+        columns = {
+            "mw": centres,
+            **dict(zip(("mrec", "ht"), rng.normal(centres, 9, (2, len(centres))), strict=True)),
+        }
+        pyarrow.parquet.write_table(pa.table(columns), tmp_path / f"{file}.parquet")
+    quick = {"networks": 2, "epochs": 2, "variables": ["mrec", "ht"]}
+    settings = "".join(f"{k} = {v}\n" for k, v in quick.items() if k in METHODS[name].model_fields)
+    (path := tmp_path / "analysis.toml").write_text(
+        f"{TWO_OBSERVABLES}[methods.{name}]\n{settings}"
+    )
+    if topstat.check(path).problems:
+        pytest.skip("it needs more than a flat table")
+    analysis, methods = checked(path, None, {})
+    preparer = Preparer(analysis, Inputs(tmp_path, "mw"), 1, methods[name].needs)
+    study = study_for(preparer, methods, blind=False)
+    fresh = study.train(name, methods[name])
+    monkeypatch.setattr(METHODS[name], "train", None)
+    again = study.train(name, methods[name])
+    one, other = (topstat.ensemble(each.model, each.pool, toys=30).toys for each in (fresh, again))
+    assert one["value"].equals(other["value"])
+    assert fresh.files["workspace.json"].spec == again.files["workspace.json"].spec
+    one, other = (
+        [i for s in each.sections for i in s.items if isinstance(i, Table)]
+        for each in (fresh, again)
+    )
+    assert one == other

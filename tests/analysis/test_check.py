@@ -115,3 +115,34 @@ def test_first_events_that_all_fail_are_only_a_doubt(folder, monkeypatch):
     found = topstat.check(changed(folder, ("noise.root:events", "sorted.csv")))
     assert found.problems == ()
     assert "samples.noise: among its first 1,000 events" in found.doubts[0]
+
+
+def test_a_damaged_file_gives_problems_and_never_a_traceback(folder, monkeypatch):
+    monkeypatch.setattr(trial, "_SAMPLE_ROWS", (100, 100))
+    monkeypatch.setattr(check, "_QUICK_EVENTS", (0, 0))
+    rng, refused = np.random.default_rng(0), 0
+    values = [
+        "0",
+        "-1",
+        "1e400",
+        "nan",
+        '""',
+        '"x"',
+        '"x > 0"',
+        "[]",
+        "[[1]]",
+        "{}",
+        "{ a = 1 }",
+        "true",
+    ]
+    for _ in range(rounds := 60):
+        lines = [line for line in TEXT.splitlines() if line]
+        for row in rng.choice(len(lines), 2, replace=False):
+            key, is_setting, _ = lines[row].partition(" = ")
+            other = f"{key} = {rng.choice(values)}" if is_setting else f"[{key}]"
+            lines[row] = rng.choice([other, other, "", lines[row].replace("e", "", 1)])
+        (path := folder / "damaged.toml").write_text("\n".join(lines))
+        problems = topstat.check(path).problems
+        assert not any("\n" in each for each in problems)
+        refused += bool(problems)
+    assert refused > rounds / 2

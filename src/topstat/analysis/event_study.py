@@ -14,7 +14,7 @@ from topstat.analysis.problems import Problems
 from topstat.analysis.rejected import accepted
 from topstat.analysis.samples import Samples
 from topstat.analysis.study import Saved, Study, Trained, prepare_data
-from topstat.analysis.training import trained
+from topstat.analysis.training import exported, trained
 from topstat.analysis.uncertainties import Processes, central_key
 from topstat.analysis.yields import cutflow_table, yields_table
 from topstat.ensembles.template_noise import TemplateNoise
@@ -121,7 +121,7 @@ class EventStudy(Study):
 
     def _workspace(self, model: Likelihood, data: Events | None) -> Workspace:
         if isinstance(model, _SelfContained):
-            return model.to_workspace(data)
+            return exported(self._preparer.cache, model, data)
         assert isinstance(model, BinnedModel)
         if data is None:
             return model.workspace

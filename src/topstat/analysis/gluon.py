@@ -46,11 +46,13 @@ def gluon_study(
     tag: str = "jet_btag",
     workers: int | None = None,
     overwrite: bool = False,
+    unblind: bool = False,
 ) -> GluonStudy:
     """Study the analysis file's subsamples with its one method, and write a report to `out`.
 
     The signal needs the column `jet_parton`. `tag` is the jets' column that the networks take
-    as a b-tag. The fraction's fit is also tested on `luminosities` times the data.
+    as a b-tag. The fraction's fit is also tested on `luminosities` times the data. Real data are
+    not fitted unless you `unblind` them, since the fitted fraction is used, and cannot be offset.
     """
     path, analysis = Path(path), Analysis.from_file(path)
     if not all(0 < fraction < 1 for fraction in fractions) or min([*luminosities, 1]) <= 0:
@@ -65,7 +67,7 @@ def gluon_study(
     )
     with folder.writing() as draft:
         with located(path):
-            study = _Study.of(analysis, path, tag, workers).run(
+            study = _Study.of(analysis, path, tag, workers, unblind).run(
                 fractions, luminosities, folder.path
             )
         study.ensemble.save(draft / _ENSEMBLE)
@@ -88,7 +90,9 @@ class _Study:
     workers: int | None
 
     @classmethod
-    def of(cls, analysis: Analysis, path: Path, tag: str, workers: int | None) -> "_Study":
+    def of(
+        cls, analysis: Analysis, path: Path, tag: str, workers: int | None, unblind: bool
+    ) -> "_Study":
         method, *others = analysis.chosen_methods(None).values()
         if others or not isinstance(method, DensityMethod) or not analysis.reconstruction:
             raise InputError("a gluon study needs [reconstruction], and one method with templates")
@@ -99,7 +103,8 @@ class _Study:
         for part in training.subsamples:
             with located(f"subsamples.{part.name}"):
                 networks.append(GluonNetwork.train(_at_reference(part.signal, training), tag=tag))
-        return cls(analysis, method, events.samples, events.data, training, networks, workers)
+        data = None if analysis.data and analysis.data.files and not unblind else events.data
+        return cls(analysis, method, events.samples, data, training, networks, workers)
 
     def run(
         self, fractions: Sequence[float], luminosities: Sequence[float], folder: Path

@@ -1,4 +1,4 @@
-"""A method's trained model, from the cache where it was trained before."""
+"""A method's trained model and its workspace, from the cache where they were made before."""
 
 import tempfile
 from contextlib import suppress
@@ -7,13 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from topstat.analysis.caching import Record
+from topstat.analysis.caching import Cache, Record
 from topstat.analysis.models import load
 from topstat.analysis.preparation import Preparer
 from topstat.errors import InputError
+from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.binning import Binning
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Method, Simulation
+from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.training import generated_span
 from topstat.storage.files import read_text, write_text
 from topstat.storage.records import file_hashes
@@ -34,6 +39,20 @@ def trained(preparer: Preparer, method: Method, training: Simulation, label: str
         with suppress(InputError):
             cache.keep(key, _saved(model))
     return model
+
+
+def exported(cache: Cache, model: Mixture | DiscriminantModel, data: Events | None) -> Workspace:
+    """A model's workspace, whose bins take a while to choose."""
+    try:
+        key = cache.key("workspace", cache.enabled and _saved(model), data)
+    except InputError:
+        return model.to_workspace(data)
+    if record := cache.find(key):
+        return Workspace(record["spec"], Binning.from_dict(record["binning"]))
+    workspace = model.to_workspace(data)
+    assert workspace.binning
+    cache.keep(key, {"spec": workspace.spec, "binning": workspace.binning.to_dict()})
+    return workspace
 
 
 def _without_code(training: Simulation) -> object:

@@ -80,8 +80,11 @@ def _draw(plot: Plot, folder: Path) -> Picture:
 
     columns, rows = plot.panels
     size = (PANEL_SIZE[0] * columns, PANEL_SIZE[1] * rows)
-    figure = Figure(size if columns * rows > 1 else (4.8, 3.5), layout="tight")
+    figure = Figure(size if columns * rows > 1 else (4.8, 3.5))
     plot.draw(figure)
+    # Laid out once: with an engine still set, saving would draw the figure twice.
+    figure.tight_layout()
+    figure.set_layout_engine(None)
     picture = Picture(file=f"{plot.name}.png", caption=plot.caption, columns=columns)
     with atomic_file(folder / PLOTS / picture.file) as draft:
         figure.savefig(draft, dpi=_DOTS_PER_INCH)
