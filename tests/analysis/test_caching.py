@@ -198,3 +198,12 @@ def test_every_method_s_cached_model_is_the_fresh_one(name, tmp_path, monkeypatc
         for each in (fresh, again)
     )
     assert one == other
+
+
+def test_a_model_depends_on_the_files_that_its_method_reads(tmp_path, text, work, monkeypatch):
+    table = tmp_path / "table.txt"
+    monkeypatch.setattr(Template, "files", [str(table)])
+    for content, trainings in (("a", 1), ("a", 1), ("b", 2)):
+        table.write_text(content)
+        outcome(tmp_path, text.replace('"bins"', '"events"'))
+        assert work["trainings"] == trainings
