@@ -164,8 +164,9 @@ def _read_hepmc(path: Path, tracked: bool) -> Iterator[_Event]:
     with _open(path) as file, pyhepmc.open(file, format="hepmc3") as events:
         for event in events:
             event.set_units(pyhepmc.Units.GEV, pyhepmc.Units.MM)
-            if event.cross_section is not None:
-                cross_section = event.cross_section.xsec()
+            # As text, since the library's own parser crashes on the short form of the line.
+            if "GenCrossSection" in event.attributes:
+                cross_section = float(event.attributes["GenCrossSection"].astype(str).split()[0])
             table = event.numpy.particles
             rows = np.stack([table.px, table.py, table.pz, table.e, table.pid], axis=1)
             is_final = table.status == _FINAL
