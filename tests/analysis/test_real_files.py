@@ -8,10 +8,13 @@ import topstat
 from topstat import InputError
 from topstat.analysis.caching import Cache
 from topstat.analysis.check import checked
+from topstat.analysis.demo import DEMO
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.selecting import select
+from topstat.analysis.schema import Analysis
+from topstat.analysis.selecting import select, with_columns_for
 from topstat.analysis.studies import study_for
+from topstat.analysis.systematics import Variation
 
 TEXT = """
 luminosity = 20
@@ -186,3 +189,21 @@ def test_pools_refuse_training_events_and_no_others(tmp_path, decimals):
     for each in seen:
         with pytest.raises(InputError, match="training events are among the source events"):
             topstat.pools(model, each)
+
+
+def test_a_variation_s_own_jet_columns_line_up_with_the_selected_events():
+    analysis = Analysis.from_file(DEMO)
+    selection = {"jets": "jet_pt > 20", "cuts": ["met > 60"]}
+    changes = {"selection": analysis.selection.from_dict(selection)}
+    analysis = analysis.model_copy(update=changes)
+    preparer = Preparer(analysis, Inputs(DEMO.parent, "mtop", 5000), cache=Cache(False))
+    spec = analysis.samples["wjets"].model_copy(
+        update={"files": {None: ["topstat:ttbar_12?.parquet"]}}
+    )
+    variation = Variation(weight="1 + count(jet_parton > 0)")
+    nominal = select(preparer, spec)
+    assert "jet_parton" not in nominal.events
+    apart = with_columns_for(preparer, spec, nominal, [variation], None)
+    together = select(preparer, spec, variation).events
+    assert len(together) > 100
+    assert apart["jet_parton"].tolist() == together["jet_parton"].tolist()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -105,8 +106,14 @@ class Preparer:
 
     def _variables(self, spec: Input) -> set[str]:
         """The kinematic variables that are used, and that a layout's objects can give."""
-        sides = [side for each in self.analysis.systematics.values() for side in each.variations]
-        return self._used(spec, sides) & set(VARIABLES if spec.layout else ())
+        if not spec.layout:
+            return set()
+        return (self._used(spec, ()) | self._varied_columns - self.made(spec)) & set(VARIABLES)
+
+    @cached_property
+    def _varied_columns(self) -> set[str]:
+        systematics = self.analysis.systematics.values()
+        return set().union(*(side.columns for each in systematics for side in each.variations))
 
     def _used(self, spec: Input, variations: Iterable[Variation]) -> set[str]:
         analysis = self.analysis
@@ -117,15 +124,13 @@ class Preparer:
             *analysis.cuts(),
         ]
         expressions += [part.cut for part in analysis.subsamples.values()]
-        for variation in variations:
-            expressions += [variation.weight, variation.cut, *variation.replace.values()]
-            expressions += variation.replace
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
             expressions += self.truth if spec.role == "signal" else ()
             expressions += [analysis.parameter.name] * self.has_values(spec)
         read = {name for each in filter(None, expressions) for name in columns_in(each)}
-        return (read | self.needs.columns) - self.made(spec)
+        read = read.union(self.needs.columns, *(variation.columns for variation in variations))
+        return read - self.made(spec)
 
     def made(self, spec: Input) -> set[str]:
         """The columns that preparation adds or changes."""

@@ -16,6 +16,7 @@ from topstat.analysis.fields import Expression, Files, Names, TreeAndBranch
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.errors import InputError
+from topstat.events.expressions import columns_in
 from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.storage.settings import Settings
 from topstat.templates.changes import Varied
@@ -46,6 +47,12 @@ class Variation(Settings):
         if (self.cross_section or self.sum_of_weights) and not self.files:
             raise InputError("cross_section and sum_of_weights are for its own files; use scale")
         return self
+
+    @property
+    def columns(self) -> set[str]:
+        """The columns that it reads or replaces."""
+        expressions = filter(None, [self.weight, self.cut, *self.replace.values()])
+        return set(self.replace).union(*map(columns_in, expressions))
 
     @property
     def needs_selection(self) -> bool:
