@@ -1,5 +1,7 @@
 """Small workspaces for tests."""
 
+import json
+
 import numpy as np
 
 LUMI = {"name": "lumi", "auxdata": [1.0], "sigmas": [0.03], "inits": [1.0], "bounds": [[0.5, 1.5]]}
@@ -77,3 +79,28 @@ def random_spec(seed, *, events=50.0):
         channels[name] = (rng.poisson(total).tolist(), *samples)
     settings = [LUMI, {"name": "syst 0", "auxdata": [0.3], "inits": [0.1], "bounds": [[-3, 4]]}]
     return workspace_spec(channels, settings=settings)
+
+
+def one_bin_file(path, signal=400.0, background=600.0, step=0.03):
+    """One bin, whose background has an uncertainty that is nearly Gaussian."""
+    shift = {"hi_data": [background * (1 + step)], "lo_data": [background * (1 - step)]}
+    samples = [
+        {
+            "name": "s",
+            "data": [signal],
+            "modifiers": [{"name": "mu", "type": "normfactor", "data": None}],
+        },
+        {
+            "name": "b",
+            "data": [background],
+            "modifiers": [{"name": "bkg", "type": "histosys", "data": shift}],
+        },
+    ]
+    spec = {
+        "version": "1.0.0",
+        "channels": [{"name": "one", "samples": samples}],
+        "observations": [{"name": "one", "data": [1080.0]}],
+        "measurements": [{"name": "m", "config": {"poi": "mu", "parameters": []}}],
+    }
+    path.write_text(json.dumps(spec))
+    return path

@@ -1,6 +1,7 @@
 from .analysis.check import check as check
 from .analysis.gluon import gluon_study as gluon_study
 from .analysis.models import load as load
+from .analysis.recorded import replay as replay
 from .analysis.run import run as run
 from .classify.agreement import compare_with_data as compare_with_data
 from .classify.classifier import Classifier as Classifier

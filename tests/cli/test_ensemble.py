@@ -4,38 +4,14 @@ import numpy as np
 import pyarrow.parquet
 import pyhf
 import pytest
+from workspace_examples import one_bin_file
 
 import topstat
 
 
-def counting(path, signal=400.0, background=600.0, step=0.03):
-    """One bin, whose background has an uncertainty that is nearly Gaussian."""
-    shift = {"hi_data": [background * (1 + step)], "lo_data": [background * (1 - step)]}
-    samples = [
-        {
-            "name": "s",
-            "data": [signal],
-            "modifiers": [{"name": "mu", "type": "normfactor", "data": None}],
-        },
-        {
-            "name": "b",
-            "data": [background],
-            "modifiers": [{"name": "bkg", "type": "histosys", "data": shift}],
-        },
-    ]
-    spec = {
-        "version": "1.0.0",
-        "channels": [{"name": "one", "samples": samples}],
-        "observations": [{"name": "one", "data": [1080.0]}],
-        "measurements": [{"name": "m", "config": {"poi": "mu", "parameters": []}}],
-    }
-    path.write_text(json.dumps(spec))
-    return path
-
-
 @pytest.fixture
 def workspace(tmp_path):
-    return counting(tmp_path / "counting.json")
+    return one_bin_file(tmp_path / "counting.json")
 
 
 def summary_of(folder):
@@ -81,7 +57,7 @@ def test_few_toys_are_inconclusive_and_say_how_many_are_needed(topstat_command, 
 
 
 def test_toys_from_another_model_show_its_bias(topstat_command, workspace, tmp_path):
-    other = counting(tmp_path / "other.json", background=640.0)
+    other = one_bin_file(tmp_path / "other.json", background=640.0)
     assert topstat_command("ensemble", workspace, "--source", other, "--out", "a").status == 0
     summary = summary_of("a")
     assert summary.verdict == "fail"

@@ -54,21 +54,6 @@ def test_the_mean_pull_has_variance_one_over_toys_plus_events_over_pool():
     assert point.pull_mean.error == pytest.approx(np.sqrt(1 / 2000 + 100 / 5000), rel=0.05)
 
 
-def test_quoted_errors_match_the_scatter_between_independent_pools():
-    rng, found = np.random.default_rng(4), []
-    for seed in range(120):
-        signal, background = samples(rng, 1000), background_events(rng, 600)
-        sources = topstat.pools(MODEL, signal, background)
-        summary = topstat.ensemble(MODEL, sources, toys=500, seed=seed, workers=1).summary
-        line, point = summary.calibration, summary.points[1]
-        figures = (point.median, point.pull_mean, point.pull_width, line.slope, line.offset)
-        figures += (point.nuisances["background_fraction"].pull_mean,)
-        found.append([(figure.value, figure.error) for figure in figures])
-    values, errors = np.moveaxis(found, 2, 0)
-    # The scatter of 120 values is known to 6.5%.
-    np.testing.assert_allclose(errors.mean(axis=0), values.std(axis=0), rtol=0.2)
-
-
 def test_constraints_are_redrawn_around_the_pools_own_fraction():
     rng = np.random.default_rng(5)
     parts = [

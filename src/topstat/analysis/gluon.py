@@ -13,6 +13,7 @@ from topstat.analysis.luminosity import scaled_model, scaled_pool
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.samples import Samples
 from topstat.analysis.schema import Analysis
+from topstat.ensembles.calibration import Slope
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.run import ensemble
@@ -184,7 +185,7 @@ class _Study:
                 summary = self._ensemble(model, list(sources.values())).summary
                 error = summary.expected_error or summary.points[0].width
                 centres = [Centre.of(base), Centre.of(side)]
-                figures += [measure_shift(Systematic("gluon", after), centres, slope), error]
+                figures += [measure_shift(Systematic("gluon", after), centres, Slope(slope)), error]
             effects[fraction] = Effect(*figures)
         return effects
 

@@ -6,6 +6,7 @@ from functools import partial
 
 from topstat.analysis.samples import Samples
 from topstat.analysis.schema import Analysis
+from topstat.ensembles.calibration import Slope
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift
 from topstat.ensembles.toys import Plan, run_points
@@ -108,7 +109,7 @@ class InSitu:
         shifts = {}
         for name, each in fits.items():
             sides = run_points(systematic.points(each, nominal), plan, "")
-            shifts[name] = measure_shift(systematic, [Centre.of(toys) for toys in sides], 1.0)
+            shifts[name] = measure_shift(systematic, [Centre.of(toys) for toys in sides], Slope())
         return shifts
 
     def _injection_table(

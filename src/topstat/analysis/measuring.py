@@ -3,7 +3,6 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from topstat.analysis.bootstrap import ROW, template_spread, with_template_row
 from topstat.analysis.budget import budget_sections
@@ -14,6 +13,7 @@ from topstat.analysis.noise import noise_findings
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.study import Trained
 from topstat.ensembles.measurement import Measurement
+from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.verdict import Tolerances
 from topstat.fitting.blinding import Blinding
@@ -28,11 +28,11 @@ from topstat.templates.building import STRENGTH_BOUNDS
 
 
 def measure(
-    preparer: Preparer, name: str, trained: Trained, folder: Path, *, blind: bool
+    preparer: Preparer, name: str, trained: Trained, out: Destination, *, blind: bool
 ) -> MethodResult:
     """Test one method's likelihood, fit the data with it, and write its folder."""
     analysis, plan, model = preparer.analysis, preparer.analysis.ensemble, trained.model
-    began = time.perf_counter()
+    folder, began = out.draft, time.perf_counter()
     result = ensemble(
         model,
         trained.sources,
@@ -44,6 +44,7 @@ def measure(
         tolerances=Tolerances.with_changes(plan.tolerances),
         workers=preparer.workers,
         label=f"{name}: toys",
+        out=out,
     )
     seconds = {"training": trained.seconds, "toys": time.perf_counter() - began}
     larger = at_luminosities(model, trained.pool, plan, preparer.workers) if trained.pool else {}

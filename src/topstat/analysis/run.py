@@ -1,7 +1,9 @@
 """Running an analysis file, from its samples to its report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,15 +13,22 @@ from topstat.analysis.inputs import Inputs
 from topstat.analysis.measuring import measure
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.recipe import PREPARED
+from topstat.analysis.schema import Analysis
 from topstat.analysis.studies import study_for
-from topstat.errors import located
+from topstat.analysis.study import Study
+from topstat.ensembles.recording import Destination
+from topstat.ensembles.replay import Design
+from topstat.errors import located, unknown_name
 from topstat.events.reading import write_parquet
 from topstat.likelihood.unbinned.subsample import ASSIGNED
-from topstat.methods.base import Needs
+from topstat.methods.base import Method, Needs
 from topstat.report.analysis import AnalysisResult, analysis_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import Output, ResultFolder
+from topstat.storage.records import Job
+from topstat.storage.settings import Settings
+from topstat.storage.shards import ShardDone
 
 _DATA = "data.parquet"
 _COMPARISON = "comparison.json"
@@ -37,61 +46,116 @@ def run(
     overwrite: bool = False,
     unblind: bool = False,
     cache: bool = True,
-    default_out: str | None = None,
 ) -> AnalysisResult:
     """Run an analysis file, and write its results and report to a folder.
 
     `methods`, `toys`, `seed` and `bootstrap` replace the file's. With no `out`, the folder is
-    the first free one named after the file, beside it, or after `default_out`. A fit to real data
-    is blind unless you `unblind` it. With `cache`, selected events, histograms and trained models
-    are reused wherever their inputs are the same.
+    the first free one named after the file, beside it. A fit to real data is blind unless you
+    `unblind` it. With `cache`, selected events, histograms and trained models are reused wherever
+    their inputs are the same.
     """
-    path = Path(path)
-    given = {"toys": toys, "seed": seed, "bootstrap": bootstrap}
-    changes = {name: value for name, value in given.items() if value is not None}
-    analysis, chosen = checked(path, methods, changes)
-    plan, inputs = analysis.ensemble, Inputs(path.parent, analysis.parameter.name)
-    preparer = Preparer(analysis, inputs, workers, Needs.of(chosen.values()), cache=Cache(cache))
-    with located(path):
-        hashes = inputs.hashes(_all_files(preparer))
-    settings = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
-    folder = ResultFolder.choose(
-        Output(out, overwrite),
-        default_out or str(path.with_name(f"{path.stem}-results")),
-        entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, *chosen),
-        settings={"analysis": settings, "methods": list(chosen), "inputs": hashes},
-        toys=plan.toys,
-    )
-    with folder.writing() as draft:
-        with located(path):
-            study = study_for(preparer, chosen, blind=not unblind)
-            results = {}
-            for name, method in chosen.items():
-                with located(f"methods.{name}"):
-                    results[name] = measure(
-                        preparer, name, study.train(name, method), draft / name, blind=study.blind
-                    )
-        if (data := study.data) is not None and not study.blind:
-            data = data.with_columns({PREPARED: np.ones(len(data), dtype=np.bool_)})
-            write_parquet(
-                data.keep_columns(n for n in data.columns if n != ASSIGNED), draft / _DATA
-            )
-        result = AnalysisResult(
-            title=analysis.title,
-            description=analysis.description,
-            unit=analysis.parameter.unit,
-            labels=analysis.labels,
-            methods=results,
-            selection=study.selection(),
-            folder=folder.path,
-            left_out=analysis.unsuited_methods() if list(methods or ()) == ["all"] else {},
-        )
-        if len(results) > 1 or plan.luminosities:
-            write_json(draft / _COMPARISON, result.comparison.to_dict())
-        contents = analysis_contents(result, draft)
-        contents.save(draft)
-        write_page(contents, draft)
+    choices = {"methods": methods, "toys": toys, "seed": seed, "bootstrap": bootstrap}
+    job = AnalysisRun.from_dict({"path": str(path), "cache": cache, **choices})
+    result, _ = job.run(Output(out, overwrite), workers, unblind=unblind)
+    assert result is not None
     return result
+
+
+class AnalysisRun(Settings):
+    """An analysis file and what replaces its choices, as a run records them."""
+
+    path: str
+    methods: list[str] | None = None
+    toys: int | None = None
+    seed: int | None = None
+    bootstrap: int | None = None
+    cache: bool = True
+    default_out: str | None = None
+
+    @classmethod
+    def of(cls, job: Job) -> Self:
+        """The run that was recorded, with its file where it is now."""
+        recorded = cls.from_dict(job.arguments)
+        return recorded.model_copy(update={"path": str(job.base(recorded.path) / recorded.path)})
+
+    def settings(self) -> dict[str, Any]:
+        """What says which run it is."""
+        return self._settings(*self._prepare(None))
+
+    def design(self, method: str) -> Design:
+        """One method's model, and the sources of its toys."""
+        preparer, chosen = self._prepare(None)
+        if method not in chosen:
+            raise unknown_name("method", method, chosen)
+        with located(self.path):
+            trained = study_for(preparer, chosen, blind=True).train(method, chosen[method])
+        return Design(trained.model, trained.sources, trained.systematics)
+
+    def run(
+        self, output: Output, workers: int | None = None, *, unblind: bool = False
+    ) -> tuple[AnalysisResult | None, Path]:
+        """The result, which a shard does not have, and its folder."""
+        path, (preparer, chosen) = Path(self.path), self._prepare(workers)
+        folder = ResultFolder.choose(
+            output,
+            self.default_out or str(path.with_name(f"{path.stem}-results")),
+            entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, *chosen),
+            settings=self._settings(preparer, chosen),
+            toys=preparer.analysis.ensemble.toys,
+            job=Job.here("run", self.model_dump(mode="json", exclude={"default_out"})),
+        )
+        with folder.writing() as draft:
+            with located(path):
+                study, results = study_for(preparer, chosen, blind=not unblind), {}
+                for name, method in chosen.items():
+                    with located(f"methods.{name}"), suppress(ShardDone):
+                        trained, out = study.train(name, method), Destination(folder, name)
+                        results[name] = measure(preparer, name, trained, out, blind=study.blind)
+            if output.shard:
+                return None, folder.path
+            analysis = preparer.analysis
+            result = AnalysisResult(
+                title=analysis.title,
+                description=analysis.description,
+                unit=analysis.parameter.unit,
+                labels=analysis.labels,
+                methods=results,
+                selection=study.selection(),
+                folder=folder.path,
+                left_out=analysis.unsuited_methods() if self.methods == ["all"] else {},
+            )
+            _write(result, analysis, study, draft)
+        return result, folder.path
+
+    def _prepare(self, workers: int | None) -> tuple[Preparer, dict[str, Method]]:
+        path = Path(self.path)
+        changes = self.model_dump(include={"toys", "seed", "bootstrap"}, exclude_none=True)
+        analysis, chosen = checked(path, self.methods, changes)
+        inputs, needs = Inputs(path.parent, analysis.parameter.name), Needs.of(chosen.values())
+        return Preparer(analysis, inputs, workers, needs, cache=Cache(self.cache)), chosen
+
+    def _settings(self, preparer: Preparer, chosen: Mapping[str, Method]) -> dict[str, Any]:
+        analysis = preparer.analysis
+        with located(self.path):
+            hashes = preparer.inputs.hashes(_all_files(preparer))
+        return {
+            "inputs": hashes,
+            "seed": analysis.ensemble.seed,
+            "methods": list(chosen),
+            "analysis": analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}}),
+        }
+
+
+def _write(result: AnalysisResult, analysis: Analysis, study: Study, folder: Path) -> None:
+    """What the methods share: the data, their comparison and the report."""
+    if (data := study.data) is not None and not study.blind:
+        data = data.with_columns({PREPARED: np.ones(len(data), dtype=np.bool_)})
+        write_parquet(data.keep_columns(n for n in data.columns if n != ASSIGNED), folder / _DATA)
+    if len(result.methods) > 1 or analysis.ensemble.luminosities:
+        write_json(folder / _COMPARISON, result.comparison.to_dict())
+    contents = analysis_contents(result, folder)
+    contents.save(folder)
+    write_page(contents, folder)
 
 
 def _all_files(preparer: Preparer) -> list[str]:

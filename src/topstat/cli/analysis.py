@@ -1,12 +1,13 @@
 """topstat demo, init and run"""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
-from topstat.cli.options import Out, Overwrite, Strict, Workers
+from topstat.cli.options import Out, Overwrite, Strict, Workers, with_options
+from topstat.cli.running import Scheduler, ShardOption, finish, output_of, working
 
 Methods = Annotated[str | None, Option(metavar="A,B|all", help="Methods, instead of the file's.")]
 Toys = Annotated[int | None, Option(min=1, metavar="N", help="Toys at each point.")]
@@ -28,30 +29,47 @@ Sources = Annotated[
 ]
 
 
-def demo(
-    out: Out = None,
-    methods: Methods = None,
-    toys: Toys = None,
-    seed: Seed = None,
-    bootstrap: Bootstrap = None,
-    strict: Strict = False,
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-    no_cache: NoCache = False,
-) -> None:
+@dataclass(frozen=True)
+class RunOptions:
+    """What `demo` and `run` share."""
+
+    out: Out = None
+    methods: Methods = None
+    toys: Toys = None
+    seed: Seed = None
+    bootstrap: Bootstrap = None
+    strict: Strict = False
+    workers: Workers = None
+    scheduler: Scheduler = None
+    shard: ShardOption = None
+    overwrite: Overwrite = False
+    no_cache: NoCache = False
+
+    def run(self, path: Path, *, unblind: bool = False, default_out: str | None = None) -> None:
+        """Run an analysis file, and print its result."""
+        from topstat.analysis.run import AnalysisRun
+
+        job = AnalysisRun(
+            path=str(path),
+            methods=method_names(self.methods),
+            toys=self.toys,
+            seed=self.seed,
+            bootstrap=self.bootstrap,
+            cache=not self.no_cache,
+            default_out=default_out,
+        )
+        output = output_of(self.out, self.overwrite, self.shard)
+        with working(self.scheduler):
+            result, folder = job.run(output, self.workers, unblind=unblind)
+        finish(result, folder, strict=self.strict)
+
+
+@with_options
+def demo(options: RunOptions) -> None:
     """Measure the top mass in the bundled samples, and test the measurement."""
     from topstat.analysis.demo import DEMO
 
-    options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
-    _run(
-        DEMO,
-        methods,
-        strict,
-        default_out="topstat-demo",
-        bootstrap=bootstrap,
-        cache=not no_cache,
-        **options,
-    )
+    options.run(DEMO, default_out="topstat-demo")
 
 
 def init(
@@ -71,46 +89,12 @@ def init(
     print(f"Wrote {path}. Run it with: topstat run {path}")
 
 
-def run(
-    analysis: AnalysisFile,
-    out: Out = None,
-    methods: Methods = None,
-    toys: Toys = None,
-    seed: Seed = None,
-    bootstrap: Bootstrap = None,
-    strict: Strict = False,
-    workers: Workers = None,
-    overwrite: Overwrite = False,
-    no_cache: NoCache = False,
-    unblind: Unblind = False,
-) -> None:
+@with_options
+def run(options: RunOptions, analysis: AnalysisFile, unblind: Unblind = False) -> None:
     """Run an analysis file, from its samples to its report."""
-    options = {"out": out, "toys": toys, "seed": seed, "workers": workers, "overwrite": overwrite}
-    _run(
-        analysis,
-        methods,
-        strict,
-        bootstrap=bootstrap,
-        cache=not no_cache,
-        unblind=unblind,
-        **options,
-    )
+    options.run(analysis, unblind=unblind)
 
 
 def method_names(methods: str | None) -> list[str] | None:
     """The names that --methods lists."""
     return None if methods is None else [name.strip() for name in methods.split(",")]
-
-
-def _run(path: Path, methods: str | None, strict: bool, **options: Any) -> None:
-    from topstat.analysis.run import run
-    from topstat.parallel import progress_bars
-    from topstat.report.page import PAGE
-
-    with progress_bars():
-        result = run(path, methods=method_names(methods), **options)
-    print(result, f"Report: {result.folder / PAGE}", sep="\n\n")
-    results = result.methods.values()
-    failed = any(each.measurement and not each.measurement.fit.valid for each in results)
-    if failed or (strict and any(each.ensemble.summary.verdict != "pass" for each in results)):
-        raise typer.Exit(1)

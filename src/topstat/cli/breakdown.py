@@ -5,23 +5,19 @@ from typing import Annotated
 
 from typer import Option
 
-from topstat.cli.inference import Plot, show
-from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, takes_model
+from topstat.cli.inference import InferenceOptions, show
+from topstat.cli.options import Blind, with_options
 from topstat.errors import InputError
 
 
-@takes_model
+@with_options
 def breakdown(
-    options: ModelOptions,
+    options: InferenceOptions,
     group: Annotated[
         list[str] | None,
         Option(metavar="NAME=PATTERN,...", help="A group's parameters; * and ? are wildcards."),
     ] = None,
-    data: Data = None,
-    asimov: Asimov = False,
     blind: Blind = False,
-    as_json: Json = False,
-    plot: Plot = None,
 ) -> None:
     """Split the POI's error among groups of nuisance parameters."""
     from topstat.inference.blind import EXPECTED_NOTE, blind_breakdown
@@ -37,10 +33,6 @@ def breakdown(
     show(
         partial(breakdown, groups=groups),
         options,
-        data,
-        asimov,
-        as_json,
-        plot,
         blinded,
         EXPECTED_NOTE,
     )

@@ -1,19 +1,15 @@
 """topstat correlations"""
 
-from topstat.cli.inference import Plot, Top, show
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, takes_model
+from topstat.cli.inference import InferenceOptions, Top, show
+from topstat.cli.options import with_options
 
 
-@takes_model
+@with_options
 def correlations(
-    options: ModelOptions,
+    options: InferenceOptions,
     top: Top = 20,
-    data: Data = None,
-    asimov: Asimov = False,
-    as_json: Json = False,
-    plot: Plot = None,
 ) -> None:
     """List the parameters' strongest correlations."""
     from topstat.inference.nuisances import correlations
 
-    show(correlations, options, data, asimov, as_json, plot, top=top)
+    show(correlations, options, top=top)

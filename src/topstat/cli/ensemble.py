@@ -12,12 +12,12 @@ from topstat.cli.options import (
     Workers,
     assignments,
     named_values,
-    takes_model,
+    with_options,
 )
 from topstat.cli.running import Scheduler, ShardOption, finish, output_of, working
 
 
-@takes_model
+@with_options
 def ensemble(
     options: ModelOptions,
     toys: Annotated[int, Option(min=1, metavar="N", help="Toys at each point.")] = 2000,

@@ -4,10 +4,10 @@ import json
 
 import typer
 
-from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, is_real, takes_model
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, is_real, with_options
 
 
-@takes_model
+@with_options
 def fit(
     options: ModelOptions,
     data: Data = None,

@@ -3,14 +3,16 @@
 import json
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from topstat.cli.options import ModelOptions, is_real
+from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, is_real
+from topstat.cli.running import Scheduler, working
 from topstat.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,13 +32,35 @@ Signal = Annotated[
 _PLOT_FORMATS = (".png", ".pdf", ".svg")
 
 
+@dataclass(frozen=True)
+class InferenceOptions(ModelOptions):
+    """A model, its dataset, and how the result is shown."""
+
+    data: Data = None
+    asimov: Asimov = False
+    as_json: Json = False
+    plot: Plot = None
+
+    def working(self) -> AbstractContextManager[None]:
+        """The context in which the result is computed."""
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class ToyOptions(InferenceOptions):
+    """Those of a command that may run toys."""
+
+    seed: Seed = 0
+    workers: Workers = None
+    scheduler: Scheduler = None
+
+    def working(self) -> AbstractContextManager[None]:
+        return working(self.scheduler, bars=sys.stderr.isatty())
+
+
 def show(
     compute: Callable[..., "Result"],
-    options: ModelOptions,
-    data: str | None,
-    asimov: bool,
-    as_json: bool,
-    plot: Path | None,
+    options: InferenceOptions,
     blinded: Callable[..., "Result"] | None = None,
     note: str = "",
     **style: Any,
@@ -48,8 +72,8 @@ def show(
     from topstat.analysis.models import dataset_for
     from topstat.fitting.blinding import blind_note
     from topstat.inference.profile import FitError
-    from topstat.parallel import progress_bars
 
+    data, asimov, plot = options.data, options.asimov, options.plot
     if plot and plot.suffix.lower() not in _PLOT_FORMATS:
         raise InputError(f"--plot {plot}: the name must end in {', '.join(_PLOT_FORMATS)}")
     model = options.load()
@@ -58,12 +82,12 @@ def show(
     if blind and blinded:
         compute = partial(blinded, shift=options.blinding_offset(model))
     try:
-        with progress_bars() if sys.stderr.isatty() else nullcontext():
+        with options.working():
             result = compute(model, dataset)
     except FitError as error:
         print(f"topstat: {options.path}: {error}", file=sys.stderr)
         raise Exit(1) from error
-    if as_json:
+    if options.as_json:
         content = result.to_dict() | ({"blind": True} if blind else {})
         print(json.dumps(content, indent=1, allow_nan=False))
     else:

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from topstat.cli.inference import Plot, Seed, show
-from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, Workers, takes_model
+from topstat.cli.inference import ToyOptions, show
+from topstat.cli.options import Blind, with_options
 from topstat.errors import InputError
 
 
-@takes_model
+@with_options
 def interval(
-    options: ModelOptions,
+    options: ToyOptions,
     parameter: Annotated[
         list[str] | None,
         Option(metavar="NAME", help="Whose interval; repeatable [default: the POI]."),
@@ -26,13 +26,7 @@ def interval(
     toys: Annotated[
         int | None, Option(min=1, metavar="N", help="Toys per tested value [default: 2000].")
     ] = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    data: Data = None,
-    asimov: Asimov = False,
     blind: Blind = False,
-    as_json: Json = False,
-    plot: Plot = None,
 ) -> None:
     """Find profile-likelihood or Feldman-Cousins intervals."""
     from topstat.inference.blind import blind_interval
@@ -53,5 +47,7 @@ def interval(
     compute: Any = partial(interval, parameters=names, **given)
     if unified:
         name = names[0] if names else None
-        compute = partial(feldman_cousins, parameter=name, seed=seed, workers=workers, **given)
-    show(compute, options, data, asimov, as_json, plot, blinded)
+        compute = partial(
+            feldman_cousins, parameter=name, seed=options.seed, workers=options.workers, **given
+        )
+    show(compute, options, blinded)

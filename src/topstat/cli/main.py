@@ -18,6 +18,7 @@ from topstat.cli.limit import limit
 from topstat.cli.pulls import pulls
 from topstat.cli.ranking import ranking
 from topstat.cli.reconstruct import reconstruct
+from topstat.cli.recorded import merge, replay
 from topstat.cli.report import report
 from topstat.cli.scan import scan
 from topstat.cli.significance import significance
@@ -58,6 +59,8 @@ app.command()(significance)
 app.command()(cls)
 app.command()(limit)
 app.command()(ensemble)
+app.command()(merge)
+app.command()(replay)
 app.command()(report)
 app.command()(simulate)
 

@@ -101,14 +101,14 @@ def is_real(model: "Likelihood", data: str | None, *, asimov: bool, blind: bool)
     return not (asimov or stand_in)
 
 
-def takes_model(command: Callable[..., None]) -> Callable[..., None]:
-    """Spread a command's first parameter, a ModelOptions, into arguments that typer sees."""
-    shared = inspect.signature(ModelOptions).parameters
-    own = list(inspect.signature(command).parameters.values())[1:]
+def with_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Spread a command's first parameter, a dataclass of options, into those that typer sees."""
+    first, *own = inspect.signature(command).parameters.values()
+    shared = inspect.signature(first.annotation).parameters
 
     @functools.wraps(command)
     def spread(**arguments: Any) -> None:
-        command(ModelOptions(**{name: arguments.pop(name) for name in shared}), **arguments)
+        command(first.annotation(**{name: arguments.pop(name) for name in shared}), **arguments)
 
     parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
     spread.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

@@ -1,21 +1,17 @@
 """topstat pulls"""
 
-from topstat.cli.inference import Plot, Top, show
-from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, takes_model
+from topstat.cli.inference import InferenceOptions, Top, show
+from topstat.cli.options import Blind, with_options
 
 
-@takes_model
+@with_options
 def pulls(
-    options: ModelOptions,
+    options: InferenceOptions,
     top: Top = 200,
-    data: Data = None,
-    asimov: Asimov = False,
     blind: Blind = False,
-    as_json: Json = False,
-    plot: Plot = None,
 ) -> None:
     """List each parameter's fit beside its constraint."""
     from topstat.inference.blind import blind_pulls
     from topstat.inference.nuisances import pulls
 
-    show(pulls, options, data, asimov, as_json, plot, blind_pulls if blind else None, top=top)
+    show(pulls, options, blind_pulls if blind else None, top=top)

@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from topstat.cli.options import Workers
+from topstat.cli.running import Scheduler, ShardOption, shard_of, working
+
 
 def reconstruct(
     sources: Annotated[
@@ -24,14 +27,21 @@ def reconstruct(
         typer.Option(metavar="FILE", help="Resolutions and corrections, over the layout's."),
     ] = None,
     solutions: Annotated[bool, typer.Option(help="Keep all 24 solutions' χ² and mass.")] = True,
-    workers: Annotated[int | None, typer.Option(help="Threads. Default: every core.")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    shard: ShardOption = None,
 ) -> None:
     """Reconstruct the top mass of each lepton + jets event with a χ² kinematic fit."""
-    from topstat.parallel import progress_bars
     from topstat.reconstruct.files import reconstruct_files
 
-    with progress_bars():
+    with working(scheduler):
         output = reconstruct_files(
-            sources, out, layout=layout, settings=settings, workers=workers, solutions=solutions
+            sources,
+            out,
+            layout=layout,
+            settings=settings,
+            workers=workers,
+            solutions=solutions,
+            shard=shard_of(shard),
         )
     print(output)

@@ -1,7 +1,8 @@
 """What the commands that do long work share."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from topstat.ensembles.result import Ensemble
     from topstat.report.analysis import AnalysisResult
     from topstat.storage.folders import Output
+    from topstat.storage.shards import Shard
 
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")
@@ -23,21 +25,33 @@ ShardOption = Annotated[
 
 
 @contextmanager
-def working(scheduler: str | None) -> Iterator[None]:
+def working(scheduler: str | None, *, bars: bool = True) -> Iterator[None]:
     """Show progress, and use a cluster if there is one."""
     from topstat.cluster import on_cluster
     from topstat.parallel import progress_bars
 
-    with on_cluster(scheduler), progress_bars():
-        yield
+    try:
+        with on_cluster(scheduler), progress_bars() if bars else nullcontext():
+            yield
+    except KeyboardInterrupt:
+        print(
+            "topstat: interrupted; the same command goes on from any stored work", file=sys.stderr
+        )
+        raise
 
 
 def output_of(out: Path | None, overwrite: bool, shard: str | None) -> "Output":
     """What --out, --overwrite and --shard ask for."""
     from topstat.storage.folders import Output
+
+    return Output(out, overwrite, shard_of(shard))
+
+
+def shard_of(text: str | None) -> "Shard | None":
+    """What --shard asks for."""
     from topstat.storage.shards import Shard
 
-    return Output(out, overwrite, None if shard is None else Shard.parse(shard))
+    return None if text is None else Shard.parse(text)
 
 
 def finish(result: "Ensemble | AnalysisResult | None", folder: Path, *, strict: bool) -> None:

@@ -5,14 +5,14 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from topstat.cli.inference import Plot, show
-from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, assignments, takes_model
+from topstat.cli.inference import InferenceOptions, show
+from topstat.cli.options import Blind, assignments, with_options
 from topstat.errors import InputError
 
 
-@takes_model
+@with_options
 def scan(
-    options: ModelOptions,
+    options: InferenceOptions,
     parameter: Annotated[
         list[str] | None,
         Option(
@@ -23,11 +23,7 @@ def scan(
         int | None,
         Option(min=2, metavar="N", help="Points along an axis [default: 41, or 25 of two]."),
     ] = None,
-    data: Data = None,
-    asimov: Asimov = False,
     blind: Blind = False,
-    as_json: Json = False,
-    plot: Plot = None,
 ) -> None:
     """Scan the profile likelihood of one parameter, or of two."""
     from topstat.inference.blind import blind_scan
@@ -47,10 +43,6 @@ def scan(
     show(
         compute,
         options,
-        data,
-        asimov,
-        as_json,
-        plot,
         partial(blind_scan, points=count) if blind else None,
     )
 

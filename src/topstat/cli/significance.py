@@ -2,24 +2,20 @@
 
 from functools import partial
 
-from topstat.cli.inference import Plot, Seed, Signal, Toys, show
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, takes_model
+from topstat.cli.inference import Signal, ToyOptions, Toys, show
+from topstat.cli.options import with_options
 
 
-@takes_model
+@with_options
 def significance(
-    options: ModelOptions,
+    options: ToyOptions,
     signal: Signal = None,
     toys: Toys = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    data: Data = None,
-    asimov: Asimov = False,
-    as_json: Json = False,
-    plot: Plot = None,
 ) -> None:
     """Find the observed and expected significance of a signal."""
     from topstat.inference.significance import significance
 
-    compute = partial(significance, signal=signal, toys=toys, seed=seed, workers=workers)
-    show(compute, options, data, asimov, as_json, plot)
+    compute = partial(
+        significance, signal=signal, toys=toys, seed=options.seed, workers=options.workers
+    )
+    show(compute, options)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -53,9 +53,18 @@ def combined(
     return Estimate(float(value), float(noise)).with_pool(pool)
 
 
+@dataclass(frozen=True, eq=False)
+class Slope:
+    """What shifts are divided by, with its toys' noise and each simulated event's effect on it."""
+
+    value: float = 1.0
+    noise: float = 0.0
+    effects: Effects = field(default_factory=Effects)
+
+
 def fit_line(
     points: Sequence[PointSummary | AsimovFit], effects: Sequence[Effects], reference: float
-) -> Calibration | None:
+) -> tuple[Calibration, Slope] | None:
     """Generalised least squares through the medians, if there are two truths or more."""
     usable = [i for i, point in enumerate(points) if point.median.error > 0]
     if len({points[i].truth for i in usable}) < 2:
@@ -67,11 +76,10 @@ def fit_line(
     design = np.array([[1.0, points[i].truth - reference] for i in usable])
     precision = np.linalg.inv(covariance)
     line_covariance = np.linalg.inv(design.T @ precision @ design)
-    offset, slope = (
-        combined(weights, medians, effects) for weights in line_covariance @ design.T @ precision
-    )
+    weights = line_covariance @ design.T @ precision
+    offset, slope = (combined(row, medians, effects) for row in weights)
     residuals = [median.value for median in medians] - design @ [offset.value, slope.value]
-    return Calibration(
+    line = Calibration(
         reference=reference,
         slope=slope,
         offset=offset,
@@ -79,3 +87,5 @@ def fit_line(
         chi2=float(residuals @ precision @ residuals),
         degrees_of_freedom=len(usable) - 2,
     )
+    on_slope = Effects.combine(zip(weights[1], effects, strict=True))
+    return line, Slope(slope.value, toy_error(slope), on_slope)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from topstat.ensembles.sources import Supply
 from topstat.ensembles.toys import Fitted, Maker, Plan, Point, Toys, fit_blocks, prepare_points
 from topstat.errors import InputError
 from topstat.likelihood.parameters import Parameters
-from topstat.storage.folders import ResultFolder
+from topstat.storage.folders import DRAFT, ResultFolder
 from topstat.storage.pieces import Dataset, Piece, gaps
 from topstat.storage.shards import Shard
 
@@ -105,6 +106,11 @@ class Destination:
 
     folder: ResultFolder
     place: str = "."
+
+    @property
+    def draft(self) -> Path:
+        """Where the ensemble's other files are written."""
+        return self.folder.path / DRAFT / self.place
 
     def recorder(self, name: str) -> Recorder:
         """What records one of the ensemble's datasets."""

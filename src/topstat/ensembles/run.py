@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from topstat.ensembles.asimov import asimov_fits
-from topstat.ensembles.calibration import Calibration, fit_line
+from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.origins import OtherModel, pools
 from topstat.ensembles.points import PointSummary, summarise
@@ -110,12 +110,12 @@ def _test(
     model, sources, systematics = design.model, design.sources, design.systematics
     parameters, toys, workers = model.parameters, plan.toys, plan.workers
     nominal, varied = (out.recorder(name) if out else Recorder() for name in (TOYS, VARIED_TOYS))
-    fitted, line = None, None
+    fitted, linearity = None, None
     if asimov:
         found = asimov_fits([Point(model, each) for each in sources], workers=workers)
         fitted, effects = [fit for fit, _ in found], [each for _, each in found]
         nearest = _nearest([fit.truth for fit in fitted], wanted)
-        line, sources = fit_line(fitted, effects, fitted[nearest].truth), [sources[nearest]]
+        linearity, sources = fit_line(fitted, effects, fitted[nearest].truth), [sources[nearest]]
     results = nominal.run(
         [Point(model, each) for each in sources], range(len(sources)), plan, label
     )
@@ -134,14 +134,14 @@ def _test(
     influences = [result.influence for result in results]
     clear = [i for i, point in enumerate(points) if point.at_bound <= _CUTS_A_MEDIAN * toys]
     on_line = clear if len(clear) > 1 else range(len(points))
-    line = line or fit_line(
+    linearity = linearity or fit_line(
         [points[i] for i in on_line], [influences[i].centre for i in on_line], points[central].truth
     )
+    line, slope = linearity or (None, Slope())
     checks = run_checks(points, influences, line, tolerances)
     width = Estimate(fitted[nearest].error, 0.0) if fitted else points[central].width
 
     shifts = {}
-    slope = line.slope.value if line else 1.0
     if asimov:
         shifts = _asimov_shifts(model, sources[central], systematics, slope, workers, label)
     for systematic in () if asimov else systematics:
@@ -210,7 +210,7 @@ def _asimov_shifts(
     model: Likelihood,
     reference: Source,
     systematics: Sequence[Systematic],
-    slope: float,
+    slope: Slope,
     workers: int | None,
     label: str,
 ) -> dict[str, Shift]:

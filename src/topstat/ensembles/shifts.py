@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.ensembles.calibration import Slope
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
 from topstat.ensembles.influence import Effects
 from topstat.ensembles.recording import Recorded
@@ -105,17 +106,17 @@ class Centre:
         return cls(median - toys.true_value, toys.influence.centre, per_toy)
 
 
-def measure_shift(systematic: Systematic, centres: Sequence[Centre], slope: float) -> Shift:
+def measure_shift(systematic: Systematic, centres: Sequence[Centre], slope: Slope) -> Shift:
     """The shift between a systematic's nominal centre, which comes first, and the others."""
-    factor, (nominal, *varied) = to_one_sigma(systematic.confidence) / slope, centres
+    factor, (nominal, *varied) = to_one_sigma(systematic.confidence) / slope.value, centres
 
     def difference(first: Centre, second: Centre) -> Estimate:
-        return _weighted_sum([(1.0, first), (-1.0, second)]).scaled(factor)
+        return _weighted_sum([(1.0, first), (-1.0, second)], slope).scaled(factor)
 
     sides = []
     if systematic.combine:
         weights = _family_weights(systematic.combine, np.array([c.bias for c in centres]))
-        found = _weighted_sum(list(zip(weights, centres, strict=True))).scaled(abs(factor))
+        found = _weighted_sum(list(zip(weights, centres, strict=True)), slope).scaled(abs(factor))
     else:
         sides = [difference(side, nominal) for side in varied]
         found = max(sides, key=lambda side: abs(side.value))
@@ -142,15 +143,21 @@ def _family_weights(combine: Combination, biases: Floats) -> Floats:
     return np.append(-weights.sum(), weights)
 
 
-def _weighted_sum(terms: Sequence[tuple[float, Centre]]) -> Estimate:
-    """Noise that paired toys or shared events give to several terms cancels in its error."""
+def _weighted_sum(terms: Sequence[tuple[float, Centre]], slope: Slope) -> Estimate:
+    """Noise that paired toys or shared events give to several terms cancels in its error.
+
+    The sum will be divided by the slope, so its error counts the slope's.
+    """
     per_toy = np.sum([weight * centre.per_toy for weight, centre in terms], axis=0)
     per_toy = per_toy[np.isfinite(per_toy)]
     if len(per_toy) < 2:
         return Estimate()
     value = float(sum(weight * centre.bias for weight, centre in terms))
-    pool = Effects.combine((weight, centre.effects) for weight, centre in terms)
-    return Estimate(value, float(np.sqrt(np.mean(per_toy**2) / len(per_toy)))).with_pool(pool.error)
+    lever = value / slope.value
+    effects = [(weight, centre.effects) for weight, centre in terms]
+    pool = Effects.combine([*effects, (-lever, slope.effects)])
+    noise = math.hypot(math.sqrt(np.mean(per_toy**2) / len(per_toy)), lever * slope.noise)
+    return Estimate(value, noise).with_pool(pool.error)
 
 
 def quadrature_sum(shifts: Iterable[Estimate]) -> Estimate:

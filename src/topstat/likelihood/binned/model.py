@@ -1,6 +1,6 @@
 """The likelihood of a pyhf workspace."""
 
-from functools import lru_cache, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
 from topstat.likelihood.lanes import WIDTH
 from topstat.plotting.comparison import Comparison
+from topstat.recent import Recent
 
 if TYPE_CHECKING:
     from topstat.likelihood.binned.workspace import Workspace
@@ -52,7 +53,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
             self.channels[name] = slice(self.bins, self.bins + size)
             self.bins += size
         # An ensemble asks for the same limits and the same expectation in every block.
-        self._limits = lru_cache(maxsize=4)(partial(limits_of, self._layout, self._configuration))
+        self._limits = Recent(partial(limits_of, self._layout, self._configuration))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
 
     def __repr__(self) -> str:

@@ -1,6 +1,5 @@
 """A mixture's own densities on a lattice of points: toys, Asimov data and projections."""
 
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,6 +12,7 @@ from topstat.likelihood.sampling import Sampler, Urn
 from topstat.likelihood.unbinned.assembly import UnbinnedDatasets
 from topstat.likelihood.unbinned.subsample import ASSIGNED, Subsample
 from topstat.plotting.comparison import Comparison
+from topstat.recent import Recent
 
 if TYPE_CHECKING:
     from topstat.likelihood.unbinned.mixture import Mixture
@@ -29,7 +29,7 @@ class Lattice:
         self._subsample = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self.points = Events.concatenate(parts).with_columns({ASSIGNED: self._subsample})
         self._curves = model.encode(self.points)
-        self._prepared = lru_cache(maxsize=4)(self._prepare)
+        self._prepared = Recent(self._prepare)
 
     def asimov(self, truth: Floats) -> UnbinnedDatasets:
         """Every point, weighted by its expected number of events."""

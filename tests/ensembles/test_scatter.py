@@ -1,0 +1,89 @@
+"""Quoted errors against the real scatter between independent pools; signed against plain ones."""
+
+import numpy as np
+from analytic import Falling, Peak, background_events, signal_events
+
+import topstat
+from topstat import Events, Mixture, Systematic
+
+MODEL = Mixture(Peak(), Falling(), background_fraction=(0.4, 0.1), events=76)
+MASSES = (160.0, 175.0, 190.0)
+
+
+def at_mass(events, mass, first_id=0):
+    identifiers = first_id + np.arange(len(events))
+    return events.with_columns({"mass": np.full(len(events), mass), "event_id": identifiers})
+
+
+def figures_of_one_pool(rng, seed):
+    signal = [at_mass(signal_events(rng, 1000, m), m, 10**4 * i) for i, m in enumerate(MASSES)]
+    background, central = background_events(rng, 600), signal[1]
+
+    def pool(events):
+        return topstat.pools(MODEL, events, background)[0]
+
+    def scaled(factor):
+        return pool(central.with_columns({"x": np.clip(central["x"] * factor, 80, 380)}))
+
+    systematics = [
+        Systematic("scale", scaled(1.02), scaled(0.98)),
+        Systematic("weight", pool(central.with_columns({"weight": np.exp(central["x"] / 200)}))),
+        Systematic("sample", pool(at_mass(signal_events(rng, 700, 178.0), 175.0, 10**6))),
+    ]
+    sources = topstat.pools(MODEL, Events.concatenate(signal), background)
+    summary = topstat.ensemble(
+        MODEL, sources, toys=400, seed=seed, systematics=systematics, workers=1
+    ).summary
+    line, point = summary.calibration, summary.points[1]
+    return {
+        "bias": point.median,
+        "pull mean": point.pull_mean,
+        "pull width": point.pull_width,
+        "slope": line.slope,
+        "offset": line.offset,
+        "background's pull mean": point.nuisances["background_fraction"].pull_mean,
+        **{f"shift by {name}": shift for name, shift in summary.systematics.items()},
+    }
+
+
+def test_quoted_errors_match_the_scatter_between_independent_pools():
+    rng = np.random.default_rng(4)
+    found = [figures_of_one_pool(rng, seed) for seed in range(300)]
+    ratios = {
+        name: np.sqrt(np.mean([each[name].error ** 2 for each in found]))
+        / np.std([each[name].value for each in found], ddof=1)
+        for name in found[0]
+    }
+
+    # The scatter of 300 values is known to 4%.
+    assert all(abs(ratio - 1) < 0.15 for ratio in ratios.values()), ratios
+
+
+def signed(rng, mass, size=45_000):
+    """A fifth of the events are negative, and cancel a surplus 25 GeV above the peak."""
+    extra = [signal_events(rng, size // 3, mass + 25) for _ in range(2)]
+    events = Events.concatenate([signal_events(rng, size, mass), *extra])
+    weights = np.repeat([1.0, -1.0], [size + size // 3, size // 3])
+    return at_mass(events, mass).with_columns({"weight": weights})
+
+
+def test_a_fifth_of_negative_weights_give_the_answer_of_the_positive_equivalent():
+    rng = np.random.default_rng(8)
+    background = background_events(rng, 40_000)
+
+    def figures(make):
+        signal = Events.concatenate([make(mass) for mass in MASSES])
+        signal = signal.with_columns({"event_id": np.arange(len(signal))})
+        sources = topstat.pools(MODEL, signal, background)
+        summary = topstat.ensemble(MODEL, sources, toys=8000, seed=len(signal)).summary
+        point = summary.points[1]
+        own = (point.median, point.width, point.pull_width, point.coverage)
+        return [*own, summary.calibration.slope, summary.expected_error]
+
+    with_negative = figures(lambda mass: signed(rng, mass))
+    plain = figures(lambda mass: at_mass(signal_events(rng, 45_000, mass), mass))
+
+    for one, other in zip(with_negative, plain, strict=True):
+        assert abs(one.value - other.value) < 3 * np.hypot(one.error, other.error)
+    # Dropping the negative events would move the median by 6 GeV.
+    assert with_negative[0].error < 0.3
