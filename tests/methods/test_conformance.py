@@ -16,6 +16,7 @@ from scipy import integrate, stats
 
 import topstat
 from topstat import Events
+from topstat.ensembles.toys import Plan, Point, prepare_points
 from topstat.likelihood.unbinned.subsample import Amount
 from topstat.methods.base import Offer, Simulation, SubsampleEvents
 from topstat.methods.registry import METHODS
@@ -144,6 +145,15 @@ def test_it_fits_the_same_toys_as_the_others(run, name):
     assert own["truth"] == first["truth"]
     # Independent toys would give 0.
     assert np.corrcoef(*(np.subtract(t["value"], t["truth"]) for t in (own, first)))[0, 1] > 0.9
+
+
+@every_method
+def test_its_toys_can_be_sent_to_a_cluster(run, name):
+    cloudpickle = pytest.importorskip("cloudpickle")
+    design = run.methods[name].ensemble.design
+    (maker,), _ = prepare_points([Point(design.model, design.sources[0])], Plan(8, 0, "none"))
+    copy = cloudpickle.loads(cloudpickle.dumps(maker))
+    np.testing.assert_array_equal(copy.fit(range(8))[0].values, maker.fit(range(8))[0].values)
 
 
 @every_method
