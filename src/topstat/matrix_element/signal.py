@@ -1,0 +1,159 @@
+"""The signal probability: the leading-order tt̄ cross-section, folded with the detector."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import AfterValidator, Field, NonNegativeInt
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.events.table import Events
+from topstat.likelihood.lanes import zeros
+from topstat.matrix_element import amplitudes
+from topstat.matrix_element.cells import Batch, Plan, integrate
+from topstat.matrix_element.grid import Grid
+from topstat.matrix_element.integrand import LUMINOSITY_STEPS, Physics, Scratch
+from topstat.matrix_element.measured import Measured
+from topstat.matrix_element.partons import Collider
+from topstat.matrix_element.points import SCRAMBLES, point_sets
+from topstat.matrix_element.singles import WIDTH
+from topstat.matrix_element.transfer import TransferFunctions
+from topstat.reconstruct.assignments import ASSIGNMENTS
+from topstat.storage.settings import Settings
+
+_CELLS_AT_ONCE = 2**16
+# Stands for a probability that no point could tell from zero.
+_LEAST_PROBABILITY = 1e-60
+
+
+def _power_of_two(points: int) -> int:
+    if points & (points - 1):
+        raise InputError(f"it must be a power of two, such as {2 ** points.bit_length()}")
+    return points
+
+
+Points = Annotated[int, Field(ge=128, le=2**18), AfterValidator(_power_of_two)]
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities:
+    """Each event's Ps and its integration error, with the shape (events, *grid).
+
+    Ps is dσ/Π(dpT dη dφ) over the lepton and the four jets, in pb/GeV⁵, times the probability
+    of the jets' tags. `shares` (events, 12) divides its peak among `ASSIGNMENTS`.
+    """
+
+    values: Floats
+    errors: Floats
+    shares: Floats
+
+
+class MatrixElement(Settings):
+    """tt̄ → lepton + jets at a collider, as seen through transfer functions.
+
+    `points` is the most that one assignment gets under one hypothesis. `tags` weighs the
+    assignments by the jets' b-tags. The tt̄ pair has no pT or, with `recoil`, balances the jets
+    beyond the fourth. Without `prune`, every assignment gets all the points everywhere.
+    """
+
+    transfer: TransferFunctions
+    collider: Collider = Field(default_factory=Collider)
+    points: Points = 4096
+    tags: bool = True
+    recoil: bool = False
+    prune: bool = True
+    seed: NonNegativeInt = 0
+
+    def probabilities(self, events: Events | Measured, grid: Grid) -> Probabilities:
+        """Integrate on this thread. An event's result does not depend on the other events."""
+        measured = events if isinstance(events, Measured) else Measured.of(events)
+        return Integrator(self, grid)(measured)
+
+
+@dataclass(frozen=True, eq=False)
+class Integrator:
+    """A matrix element and a grid, with the tables that the kernel needs of them."""
+
+    model: MatrixElement
+    grid: Grid
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The tables are quicker to make again than to send.
+        return {"model": self.model, "grid": self.grid}
+
+    def __call__(self, measured: Measured) -> Probabilities:
+        """The events' probabilities."""
+        size, (hypotheses, scales) = len(measured.pt), self._plan.factors.shape
+        values, errors = np.empty((2, size, hypotheses * scales))
+        shares = np.empty((size, len(ASSIGNMENTS)))
+        scratch = Scratch(*(zeros(rows, WIDTH, dtype=np.float32) for rows in (scales, scales, 3)))
+        step = max(_CELLS_AT_ONCE // (hypotheses * scales * len(ASSIGNMENTS)), 1)
+        whole = self._batch(measured)
+        for first in range(0, size, step):
+            rows = slice(first, first + step)
+            batch = Batch._make(each[rows] for each in whole)
+            cells = np.zeros((*batch.weights.shape, hypotheses, scales, SCRAMBLES))
+            integrate(batch, self._plan, self._physics, scratch, cells)
+            cells = cells.reshape(*batch.weights.shape, -1, SCRAMBLES) + _LEAST_PROBABILITY
+            estimates = cells.sum(axis=1)
+            values[rows] = estimates.mean(axis=2)
+            errors[rows] = estimates.std(axis=2, ddof=1) / math.sqrt(SCRAMBLES)
+            at_peak = cells[np.arange(len(cells)), :, values[rows].argmax(axis=1)].sum(axis=2)
+            shares[rows] = at_peak / at_peak.sum(axis=1, keepdims=True)
+        shape = (size, *self.grid.shape)
+        return Probabilities(values.reshape(shape), errors.reshape(shape), shares)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        model, (*others, scales) = self.model, self.grid.values
+        mtop, mw, f0 = (each.ravel() for each in np.meshgrid(*others, indexing="ij"))
+        rows = [mtop, amplitudes.top_width(mtop, mw), mw, amplitudes.w_width(mw), f0]
+        # The flux and the phase space; the Jacobians' constants; the Gaussians' areas.
+        constant = 1 / (2**6 * (2 * math.pi) ** 14 * model.collider.energy**4)
+        constant *= math.log(2) / 16 / (2 * math.pi) ** 2
+        # Each assignment stands for both orders of the W's quarks.
+        constant *= 2 * amplitudes.LEPTON_JETS_CHANNELS * amplitudes.PICOBARN_GEV2
+        factors = constant * amplitudes.couplings(mtop, mw, model.collider.partons.alpha_s)
+        points = point_sets(model.points, model.seed)
+        return Plan(np.column_stack(rows), np.outer(factors, scales**-4), points, model.prune)
+
+    @cached_property
+    def _physics(self) -> Physics:
+        x = ((np.arange(LUMINOSITY_STEPS + 1) + 0.5) / LUMINOSITY_STEPS) ** 4
+        table = np.stack(self.model.collider.luminosities(x[:, None], x[None]), axis=-1)
+        transfer = self.model.transfer
+        arrays = (transfer.light.lines, transfer.b.lines, 1 / self.grid.values[-1])
+        return Physics(*(each.astype(np.float32) for each in (*arrays, table.reshape(-1, 2))))
+
+    def _batch(self, measured: Measured) -> Batch:
+        model = self.model
+        pt, eta, phi = (each.astype(np.float64) for each in measured[:3])
+        if np.any(pt.max(axis=1) > model.collider.energy):
+            raise InputError(
+                f"an event has a pT of {pt.max():g} GeV at √s = {model.collider.energy:g} GeV; "
+                "check the collider's energy, and that momenta are in GeV"
+            )
+        along, around = eta[:, 1:] - eta[:, :1], phi[:, 1:] - phi[:, :1]
+        stretches = np.cosh(eta[:, 1:])
+        mean, variance = model.transfer.light.inverse(pt[:, 1:] * stretches)
+        pair = -(measured.further @ [1, 1j]) * np.exp(-1j * phi[:, 0]) * model.recoil
+        b, light = (
+            np.where(measured.tagged > 0, each.tag_rate, 1 - each.tag_rate)
+            for each in (model.transfer.b, model.transfer.light)
+        )
+        tags = b[:, ASSIGNMENTS[:, :2]].prod(axis=2) * light[:, ASSIGNMENTS[:, 2:]].prod(axis=2)
+        arrays = (
+            pt[:, 0],
+            np.exp(eta[:, :1] * [1, -1]) / model.collider.energy,
+            np.column_stack([pair.real, pair.imag]),
+            np.stack([np.cosh(along), np.cos(around), np.sin(around), np.sinh(along)], axis=-1),
+            pt[:, 1:] * stretches,
+            stretches,
+            np.stack([mean - np.log(stretches), variance], axis=-1),
+            tags**model.tags * stretches.prod(axis=1, keepdims=True),
+            (measured.chances() * len(self._plan.points)).astype(np.int64),
+        )
+        return Batch(*(np.array(each, order="C") for each in arrays))
