@@ -46,7 +46,13 @@ from .likelihood.binned.workspace import Workspace as Workspace
 from .likelihood.unbinned.density import Axis as Axis
 from .likelihood.unbinned.density import Density as Density
 from .likelihood.unbinned.mixture import Mixture as Mixture
+from .matrix_element.grid import Grid as Grid
+from .matrix_element.partons import Collider as Collider
+from .matrix_element.partons import Partons as Partons
+from .matrix_element.signal import MatrixElement as MatrixElement
+from .matrix_element.transfer import TransferFunctions as TransferFunctions
 from .methods.gauss_gamma.template import GaussGamma as GaussGamma
+from .methods.matrix_element.experiment import Experiment as Experiment
 from .methods.morphing_test import leave_one_out as leave_one_out
 from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood
 from .methods.ranking import rank_observables as rank_observables

@@ -158,7 +158,8 @@ class _Examination:
         with problems.at():
             analysis.chosen_methods(None)
         with problems.at():
-            self.methods = analysis.chosen_methods(list(names) if names else None)
+            chosen = analysis.chosen_methods(list(names) if names else None)
+            self.methods = {name: each.beside(self.path.parent) for name, each in chosen.items()}
             self._in_bins = analysis.draws_bins(list(self.methods))
         if self._in_bins:
             with problems.at():

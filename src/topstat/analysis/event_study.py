@@ -1,6 +1,7 @@
 """Samples kept as events: methods train on one half, and toys are drawn from the other."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -17,6 +18,8 @@ from topstat.analysis.study import Saved, Study, Trained, prepare_data
 from topstat.analysis.training import exported, trained
 from topstat.analysis.uncertainties import Processes, central_key
 from topstat.analysis.yields import cutflow_table, yields_table
+from topstat.ensembles.pool import Pool
+from topstat.ensembles.sources import Source
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
@@ -26,7 +29,7 @@ from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.subsample import ASSIGNED, SIGNAL
-from topstat.methods.base import Method, Simulation
+from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.template import BACKGROUND
 from topstat.plotting.tables import Table
@@ -62,6 +65,8 @@ class EventStudy(Study):
         samples, workers = self.samples, self._preparer.workers
         training = samples.simulation(test=False, needs=method.needs)
         began = time.perf_counter()
+        upcoming = self._upcoming(method.needs)
+        method.prepare(training, upcoming, workers=workers, label=f"{name}: tables")
         model = trained(self._preparer, method, training, f"{name}: training")
         seconds = time.perf_counter() - began
         test = samples.simulation(test=True, needs=method.needs)
@@ -102,6 +107,19 @@ class EventStudy(Study):
             if isinstance(model, BinnedModel)
             else None,
         )
+
+    def _upcoming(self, needs: Needs) -> Iterator[Events]:
+        """Every test event that a method with these needs will meet."""
+        pools: list[Source | None] = [self.samples.pool(value) for value in self.samples.points]
+        for each in self._systematics:
+            pools += [each.up, each.down, each.nominal, *each.members]
+        for pool in pools:
+            parts = pool.components if isinstance(pool, Pool) else ()
+            yield from (
+                p.events for p in parts if p.expected and (needs.rejected or not p.rejected)
+            )
+        if self.data is not None:
+            yield self.data
 
     def _replica(self, name: str, method: Method, training: Simulation, number: int) -> Likelihood:
         label = f"{name}: replica {number + 1}"

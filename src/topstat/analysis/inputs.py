@@ -22,7 +22,7 @@ from topstat.storage.records import file_hashes
 ROW = "topstat_row"
 CHUNK = 250_000
 
-_BUNDLED = "topstat:"
+BUNDLED = "topstat:"
 
 
 class Source(NamedTuple):
@@ -49,8 +49,8 @@ class Inputs:
         """The files that names and globs stand for, each with its ":tree" if it has one."""
         sources = []
         for pattern in patterns:
-            root = SAMPLES if pattern.startswith(_BUNDLED) else self.folder
-            pattern = pattern.removeprefix(_BUNDLED)
+            root = SAMPLES if pattern.startswith(BUNDLED) else self.folder
+            pattern = pattern.removeprefix(BUNDLED)
             file = file_of(pattern)
             tree = pattern.rpartition(":")[2] if Path(pattern) != file else ""
             matches = glob.iglob(str(file), root_dir=root, recursive=True)  # noqa: PTH207

@@ -151,7 +151,7 @@ class Preparer:
     @property
     def optional(self) -> list[str]:
         """The columns that are read if they exist: a definition may replace one, and read it."""
-        return ["jet_flavour", *self.analysis.define]
+        return ["jet_flavour", *self.analysis.define, *sorted(self.needs.optional)]
 
     def settings(self, spec: Input, variations: Iterable[Variation] = ()) -> tuple[Any, ...]:
         """Everything, besides its files, on which `chunks` and `prepare` of a sample depend."""

@@ -11,6 +11,7 @@ from pydantic import (
 )
 
 from topstat.analysis.fields import Expression
+from topstat.analysis.inputs import BUNDLED
 from topstat.analysis.problems import Problems
 from topstat.analysis.specs import (
     DataSpec,
@@ -211,7 +212,10 @@ class Analysis(Settings):
         }
 
     def _offer(self) -> Offer:
-        return Offer(list(self.observables), bool(self.reconstruction), bool(self.backgrounds))
+        files = self.samples[self.signal].files.values()
+        bundled = all(name.startswith(BUNDLED) for names in files for name in names)
+        has = bool(self.reconstruction), bool(self.backgrounds)
+        return Offer(list(self.observables), *has, bundled)
 
     def draws_bins(self, methods: Sequence[str]) -> bool:
         """Whether samples are kept as histograms and toys drawn bin by bin, or else as events."""

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from pathlib import Path
+from typing import ClassVar, Self
 
 from topstat.arrays import Floats
 from topstat.errors import unknown_name
@@ -20,12 +21,13 @@ class Needs:
 
     `rejected` adds the events that fail only the reconstruction's cut or an observable's range.
     `columns` are read from the files. `whole_events` keeps the jets, and the χ² and mass of
-    every solution of the kinematic fit.
+    every solution of the kinematic fit. `optional` columns are read where the files have them.
     """
 
     rejected: bool = False
     columns: frozenset[str] = frozenset()
     whole_events: bool = False
+    optional: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, methods: Iterable["Method"]) -> "Needs":
@@ -35,16 +37,21 @@ class Needs:
             rejected=any(needs.rejected for needs in each),
             columns=frozenset().union(*(needs.columns for needs in each)),
             whole_events=any(needs.whole_events for needs in each),
+            optional=frozenset().union(*(needs.optional for needs in each)),
         )
 
 
 @dataclass(frozen=True)
 class Offer:
-    """What an analysis file has: its observables, a kinematic fit, and a background sample."""
+    """What an analysis file has: its observables, a kinematic fit, and a background sample.
+
+    `bundled` says that its signal is topstat's own, whose collider is known.
+    """
 
     observables: Sequence[str]
     reconstruction: bool
     background: bool
+    bundled: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +107,10 @@ class Method(Settings, ABC):
         """The files, other than samples, that training reads. A cached model depends on them."""
         return []
 
+    def beside(self, folder: Path) -> Self:
+        """This method, with the paths among its settings taken as relative to `folder`."""
+        return self
+
     def obstacle(self, offer: Offer) -> str | None:
         """Why this method does not suit an analysis, and the remedy; or None if it does."""
         return None
@@ -111,6 +122,14 @@ class Method(Settings, ABC):
             if name not in simulation.ranges:
                 raise unknown_name("observable", name, simulation.ranges)
         return {name: simulation.ranges[name] for name in names}
+
+    def prepare(
+        self, training: Simulation, upcoming: Iterable[Events], *, workers: int | None, label: str
+    ) -> None:
+        """Do any long work on single events in one go, even if the model itself is cached.
+
+        `upcoming` holds the test events that it will be asked about, and must teach it nothing.
+        """
 
     @abstractmethod
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Likelihood:

@@ -4,6 +4,7 @@ from topstat.methods.base import Method
 from topstat.methods.discriminant.method import Discriminant
 from topstat.methods.full_event.method import FullEvent
 from topstat.methods.gauss_gamma.method import GaussGammaMethod
+from topstat.methods.matrix_element.method import MatrixElementMethod
 from topstat.methods.multiclass.method import Multiclass
 from topstat.methods.neural_template import NeuralHt, NeuralMrec
 from topstat.methods.surface.method import Surface
@@ -17,5 +18,6 @@ METHODS: dict[str, type[Method]] = {
     "multiclass": Multiclass,
     "discriminant": Discriminant,
     "template": Template,
+    "matrix-element": MatrixElementMethod,
     "full-event": FullEvent,
 }

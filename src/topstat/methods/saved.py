@@ -10,6 +10,8 @@ from topstat.methods.full_event.ratio import EventRatio
 from topstat.methods.gauss_gamma.template import GaussGamma
 from topstat.methods.gluon.fraction import GluonBlend
 from topstat.methods.in_situ.tilted import Tilted
+from topstat.methods.matrix_element.densities import BackgroundDensity, SignalDensity
+from topstat.methods.matrix_element.ratio import MatrixElementRatio
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
 from topstat.methods.surface.neural import NeuralSurface
@@ -17,6 +19,8 @@ from topstat.methods.surface.neural import NeuralSurface
 DENSITIES: Readers = {
     kind.__name__: kind.from_dict
     for kind in (NeuralSurface, Ratio, EventRatio, Tilted, GluonBlend, GaussGamma, ClassRatios)
+} | {
+    kind.__name__: kind.from_dict for kind in (SignalDensity, BackgroundDensity, MatrixElementRatio)
 }
 
 

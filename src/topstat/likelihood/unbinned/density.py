@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
@@ -74,6 +74,10 @@ class Density(ABC):
     @abstractmethod
     def log_density(self, events: Events) -> Floats:
         """An array of shape (events, *nodes), for events within `ranges`."""
+
+    def keeps(self, events: Events) -> Bools:
+        """Which events pass any cut that is the density's own, and that no expression can make."""
+        return np.ones(len(events), dtype=np.bool_)
 
     def check_data(self, events: Events) -> None:  # noqa: B027
         """If it has no `ranges`, refuse data that are nothing like its training events."""

@@ -145,7 +145,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
             chosen = (
                 np.isin(events[ASSIGNED], labels) if ASSIGNED in events else part.selects(events)
             )
-            members[part.name] = chosen & part.in_range(events)
+            members[part.name] = part.kept(events, chosen & part.in_range(events))
         return assign(members)
 
     def encode(self, events: Events) -> Curves:
@@ -179,7 +179,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
             )
         curves = self.encode(events)
         kept = np.count_nonzero(curves.subsample >= 0)
-        selected = np.count_nonzero(np.any([s.selects(events) for s in self.subsamples], axis=0))
+        passing = [part.kept(events, part.selects(events)) for part in self.subsamples]
+        selected = np.count_nonzero(np.any(passing, axis=0))
         if selected == 0:
             raise InputError(f"none of the {len(events)} events passes the model's cuts")
         if kept < (1 - _MOST_OUTSIDE) * selected:

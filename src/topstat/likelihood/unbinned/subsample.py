@@ -105,6 +105,14 @@ class Subsample:
             inside &= (values >= low) & (values <= high)
         return inside
 
+    def kept(self, events: Events, chosen: Bools) -> Bools:
+        """Those of the `chosen` events that pass the densities' own cuts."""
+        kept = chosen.copy()
+        for density in (self.signal, *self.backgrounds.values()):
+            if type(density).keeps is not Density.keeps:
+                kept[kept] = density.keeps(events.take(kept))
+        return kept
+
     def relative_acceptance(self) -> Floats:
         """The acceptance at the nodes, over that at the reference."""
         axes = self.signal.axes

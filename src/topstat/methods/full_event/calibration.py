@@ -19,6 +19,8 @@ from scipy.optimize import least_squares
 from scipy.special import expit
 
 from topstat.arrays import Floats, Ints
+from topstat.likelihood.unbinned.density import Axis
+from topstat.methods.base import SubsampleEvents
 
 _DEGREE = 4
 # Weak priors, which matter only where there are few events or the conditions say nothing.
@@ -43,6 +45,23 @@ class Correction:
     def __call__(self, log_ratios: Floats) -> Floats:
         """The corrected logarithms."""
         return self.power * log_ratios.astype(np.float64) + self.offsets
+
+
+def calibrate_subsample(
+    part: SubsampleEvents, axis: Axis, signal: Floats, background: Floats | None = None
+) -> Correction:
+    """The correction, from ln r of a subsample's signal and background events."""
+    values, places = np.unique(part.signal.numbers(axis.name), return_inverse=True)
+    fraction, others = part.background_fraction.value, None
+    odds = np.zeros(len(values))
+    if background is not None and part.background is not None:
+        odds += fraction / (1 - fraction)
+        others = HeldOut(background, part.background.weights)
+    if part.acceptance is not None:
+        odds *= part.acceptance(np.array(axis.reference)) / part.acceptance(values)
+    scaled = (2 * values - axis.low - axis.high) / (axis.high - axis.low)
+    own = HeldOut(signal, part.signal.weights, places)
+    return calibrate(np.linspace(-1, 1, axis.size), scaled, own, others, odds)
 
 
 def calibrate(

@@ -79,24 +79,29 @@ def generated_values(training: Simulation) -> Floats:
     return np.unique(np.concatenate(columns))
 
 
+def usable_events(events: Events, where: str) -> Events:
+    """Those with a weight, if there are enough and none is negative."""
+    if np.any(events.weights < 0):
+        raise InputError(
+            f"{where} has negative weights, which cannot be cancelled locally among so "
+            "many inputs; use a template method, or samples with positive weights"
+        )
+    events = events.take(events.weights > 0)
+    if len(events) < _FEWEST_EVENTS:
+        raise InputError(
+            f"{where} has {len(events)} training events, and the method needs "
+            f"{_FEWEST_EVENTS}; simulate more, or merge subsamples"
+        )
+    return events
+
+
 def _processes(training: Simulation) -> list[Process]:
     processes, first = [], 0
     for index, part in enumerate(training.subsamples):
         for name, events in (("signal", part.signal), ("background", part.background)):
             if events is None:
                 continue
-            where = f"the {name} of {part.name!r}"
-            if np.any(events.weights < 0):
-                raise InputError(
-                    f"{where} has negative weights, which cannot be cancelled locally among so "
-                    "many inputs; use a template method, or samples with positive weights"
-                )
-            events = events.take(events.weights > 0)
-            if len(events) < _FEWEST_EVENTS:
-                raise InputError(
-                    f"{where} has {len(events)} training events, and the networks need "
-                    f"{_FEWEST_EVENTS}; simulate more, or merge subsamples"
-                )
+            events = usable_events(events, f"the {name} of {part.name!r}")
             rows = slice(first, first + len(events))
             processes.append(Process(index, name == "signal", events, rows))
             first = rows.stop

@@ -1,5 +1,6 @@
 """The method `full-event`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -15,7 +16,7 @@ from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections
-from topstat.methods.full_event.calibration import Correction, HeldOut, calibrate
+from topstat.methods.full_event.calibration import Correction, calibrate_subsample
 from topstat.methods.full_event.examples import Process, TrainingSet, generated_values
 from topstat.methods.full_event.network import Network
 from topstat.methods.full_event.ratio import EventRatio, Reader
@@ -146,18 +147,7 @@ def _own_summaries(
 def _correction(
     training: Simulation, index: int, data: TrainingSet, reader: Reader, held_out: Floats
 ) -> Correction:
-    part = training.subsamples[index]
-    signal, *backgrounds = (each for each in data.processes if each.subsample == index)
-    present, places = np.unique(data.examples.classes[signal.rows], return_inverse=True)
-    values, fraction = data.generated[present], part.background_fraction.value
-    odds = np.full(len(values), fraction / (1 - fraction) if backgrounds else 0.0)
-    if part.acceptance is not None:
-        odds *= part.acceptance(np.array(training.reference)) / part.acceptance(values)
-    others = [HeldOut(held_out[each.rows], each.events.weights) for each in backgrounds]
-    return calibrate(
-        reader.scaled(reader.axis.nodes).astype(np.float64),
-        reader.scaled(values).astype(np.float64),
-        HeldOut(held_out[signal.rows], signal.events.weights, places),
-        others[0] if others else None,
-        odds,
-    )
+    signal, *others = own = [each for each in data.processes if each.subsample == index]
+    background = others[0].events if others else None
+    part = replace(training.subsamples[index], signal=signal.events, background=background)
+    return calibrate_subsample(part, reader.axis, *(held_out[each.rows] for each in own))

@@ -1,0 +1,98 @@
+"""The matrix-element likelihood as it stands, with no calibration, for any of its parameters."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit
+
+from topstat.arrays import Bools, Floats
+from topstat.errors import InputError
+from topstat.events.expressions import passes
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.matrix_element.acceptance import accepted_cross_sections
+from topstat.matrix_element.grid import Grid
+from topstat.matrix_element.measured import Measured
+from topstat.matrix_element.signal import MatrixElement
+from topstat.methods.matrix_element.background import BackgroundProbability
+from topstat.methods.matrix_element.densities import BackgroundDensity, SignalDensity
+from topstat.methods.matrix_element.joint import JointLikelihood
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """A matrix element, the events' selection, and any background.
+
+    `cut` must hold every cut on the lepton, the jets and the missing ET that the events have
+    passed, since it is applied to drawn events to normalise the signal.
+    """
+
+    model: MatrixElement
+    cut: str
+    background: BackgroundDensity | None = None
+    _signals: dict[Grid, SignalDensity] = field(default_factory=dict, init=False, repr=False)
+
+    def with_background(self, events: Events, *, seed: int = 0) -> Self:
+        """With Pb learned from these simulated events."""
+        selected = events.take(passes(self.cut, events))
+        (learned,) = BackgroundProbability.fit([selected], tags=self.model.tags, seed=seed)
+        return replace(self, background=BackgroundDensity(learned))
+
+    def with_purity_cut(self, signal: Events, background: Events, efficiency: float = 0.7) -> Self:
+        """With the cut on Pb that keeps this share of the simulated signal."""
+        if not 0 < efficiency < 1:
+            raise InputError(f"the cut's efficiency must be between 0 and 1, not {efficiency}")
+        probability = self._background.probability
+        signal, background = (each.take(passes(self.cut, each)) for each in (signal, background))
+        logs = probability(Measured.of(signal))
+        limit = np.quantile(logs, efficiency, weights=signal.weights, method="inverted_cdf")
+        kept = np.average(probability(Measured.of(background)) < limit, weights=background.weights)
+        if not kept > 0:
+            raise InputError("no background event passes the purity cut; raise its efficiency")
+        return replace(self, background=BackgroundDensity(probability, float(limit), float(kept)))
+
+    def selects(self, events: Events) -> Bools:
+        """Which events pass `cut` and any purity cut."""
+        passed = passes(self.cut, events).copy()
+        if self.background is not None:
+            passed[passed] = self.background.keeps(events.take(passed))
+        return passed
+
+    def signal(self, grid: Grid) -> SignalDensity:
+        """The signal's density among the selected events, under every hypothesis."""
+        if grid not in self._signals:
+            (accepted,) = accepted_cross_sections(self.model, grid, [self.selects])
+            self._signals[grid] = SignalDensity(self.model, grid, accepted)
+        return self._signals[grid]
+
+    def discriminant(self, events: Events, grid: Grid) -> Floats:
+        """Ps/(Ps + Pb), each of unit area, with the shape (events, *grid)."""
+        signal = self.signal(grid).log_density(events)
+        return expit(signal.T - self._background.log_density(events)).T
+
+    def mixture(self, grid: Grid, **options: Any) -> Mixture:
+        """The likelihood of a grid's one or two axes. The options are those of a `Mixture`.
+
+        Unless they say otherwise, the background's fraction is fitted freely.
+        """
+        signal = self.signal(grid)
+        if {"background_fraction", "yields"} & set(options):
+            options = {"acceptance": signal.accepted, **options}
+        elif self.background is not None:
+            options = {"background_fraction": (0.5, None), **options}
+        return Mixture(signal, self.background, cut=self.cut, **options)
+
+    def joint(self, events: Events, grid: Grid) -> JointLikelihood:
+        """The selected events' likelihood on a grid of any number of axes."""
+        events = events.take(self.selects(events))
+        if not len(events) or np.any(events.weights != 1):
+            raise InputError("the likelihood needs events that pass the cuts, without weights")
+        background = self.background.log_density(events) if self.background else None
+        return JointLikelihood.of(grid.axes, self.signal(grid).log_density(events), background)
+
+    @property
+    def _background(self) -> BackgroundDensity:
+        if self.background is None:
+            raise InputError("this needs a background probability; call with_background first")
+        return self.background

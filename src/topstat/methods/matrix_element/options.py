@@ -1,0 +1,96 @@
+"""The analysis file's settings for the signal probability."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveFloat
+
+from topstat.errors import InputError, located
+from topstat.events.table import Events
+from topstat.likelihood.unbinned.density import Axis
+from topstat.matrix_element.grid import Grid
+from topstat.matrix_element.partons import Collider, Partons
+from topstat.matrix_element.signal import MatrixElement, Points
+from topstat.matrix_element.transfer import MATCHING_COLUMNS, TransferFunctions
+from topstat.methods.base import Offer, Simulation
+from topstat.methods.training import generated_span
+from topstat.storage.cache import cached, key_of
+from topstat.storage.settings import Settings
+
+_JET_COLUMNS = ("jet_pt", "jet_eta", "jet_btag", "weight", *MATCHING_COLUMNS)
+_BUNDLED_COLLIDER = ("ppbar", 1800.0)
+
+
+class SignalOptions(Settings):
+    """`pdf` is the folder of an LHAPDF6 set. `transfer` is a saved file of transfer functions;
+    with none they are fitted to the training half's jets above `least_pt`."""
+
+    beams: Literal["ppbar", "pp"] | None = None
+    energy: PositiveFloat | None = None
+    pdf: str | None = None
+    pdf_member: NonNegativeInt = 0
+    pdf_scale: PositiveFloat = 175.0
+    transfer: str | None = None
+    least_pt: PositiveFloat = 15.0
+    points: Points = 1024
+    tags: bool = True
+    recoil: bool = True
+    nodes: Annotated[int, Field(ge=4, le=200)] = 23
+
+    @property
+    def own_files(self) -> list[str]:
+        """The transfer functions' file, and the two that make the set's member."""
+        files = [self.transfer] if self.transfer else []
+        if self.pdf:
+            stem = Path(self.pdf, Path(self.pdf).resolve().name)
+            files += [f"{stem}.info", f"{stem}_{self.pdf_member:04d}.dat"]
+        return files
+
+    def with_paths_from(self, folder: Path) -> Self:
+        """With its paths taken as relative to `folder`."""
+        given = {name: getattr(self, name) for name in ("pdf", "transfer")}
+        return self.model_copy(update={n: str(folder / p) for n, p in given.items() if p})
+
+    def missing(self, offer: Offer) -> str | None:
+        """What the analysis file lacks, and the remedy."""
+        if not offer.reconstruction:
+            return "it needs leptons and jets; give the samples a layout, and add [reconstruction]"
+        if not offer.bundled and (self.beams is None or self.energy is None):
+            return 'it needs the collider; set its beams ("ppbar" or "pp") and energy (√s in GeV)'
+        return None
+
+    def grid(self, training: Simulation) -> Grid:
+        """Top masses that span the generated values."""
+        low, high = generated_span(training)
+        if not low <= np.median(training.subsamples[0].signal.numbers("mrec")) <= high:
+            raise InputError(
+                f"the fitted masses lie outside {training.parameter} = {low:g} to {high:g}; the "
+                "parameter must be the top mass in GeV"
+            )
+        return Grid(Axis(training.parameter, low, high, self.nodes, training.reference))
+
+    def model(self, training: Simulation) -> MatrixElement:
+        """The matrix element, with its transfer functions read or fitted."""
+        with located("pdf"):
+            partons = Partons.read(self.pdf, member=self.pdf_member, scale=self.pdf_scale)
+        beams, energy = self.beams or _BUNDLED_COLLIDER[0], self.energy or _BUNDLED_COLLIDER[1]
+        return MatrixElement(
+            transfer=self._transfer(training),
+            collider=Collider.from_dict({"beams": beams, "energy": energy, "partons": partons}),
+            **self.model_dump(include={"points", "tags", "recoil"}),
+        )
+
+    def _transfer(self, training: Simulation) -> TransferFunctions:
+        if self.transfer:
+            return TransferFunctions.load(self.transfer)
+        signals = [part.signal for part in training.subsamples]
+        events = Events.concatenate(
+            [each.keep_columns(name for name in _JET_COLUMNS if name in each) for each in signals]
+        )
+        return cached(
+            key_of("transfer functions", events, self.least_pt, code=("matrix_element",)),
+            lambda: TransferFunctions.fit(events, least_pt=self.least_pt),
+            write=TransferFunctions.save,
+            read=TransferFunctions.load,
+        )
