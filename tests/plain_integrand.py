@@ -62,7 +62,7 @@ class PlainEvent:
         further = np.array([pt[4:] @ np.cos(phi[4:]), pt[4:] @ np.sin(phi[4:])])
         self.recoil = further if model.recoil else np.zeros(2)
         rates = np.repeat([model.transfer.b.tag_rate, model.transfer.light.tag_rate], 2)
-        self.tag_weights = np.where(tags[ROLES] > 0, rates, 1 - rates).prod(axis=1)
+        self.tag_weights = np.where(tags[ROLES] > 0, rates, 1 - rates).prod(axis=1) ** model.tags
         # From d³p of the lepton, and dE dΩ of the jets, to dpT dη dφ.
         self.measure = lepton[0] * self.lepton[0] / np.cosh(eta[:4]).prod()
         table = model.collider.partons

@@ -131,9 +131,10 @@ class Integrator:
     def _batch(self, measured: Measured) -> Batch:
         model = self.model
         pt, eta, phi = (each.astype(np.float64) for each in measured[:3])
-        if np.any(pt.max(axis=1) > model.collider.energy):
+        # A badly measured muon can exceed it, so only the jets are held to the beams' energy.
+        if np.any(pt[:, 1] > model.collider.energy):
             raise InputError(
-                f"an event has a pT of {pt.max():g} GeV at √s = {model.collider.energy:g} GeV; "
+                f"a jet has a pT of {pt[:, 1].max():g} GeV at √s = {model.collider.energy:g} GeV; "
                 "check the collider's energy, and that momenta are in GeV"
             )
         along, around = eta[:, 1:] - eta[:, :1], phi[:, 1:] - phi[:, :1]
