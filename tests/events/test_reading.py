@@ -90,12 +90,22 @@ def test_flat_root_tables(tmp_path, kind):
         ("mrec,mrec\n1,2\n", "two columns"),
         ("mrec,event_id\n1,0.5\n", "whole numbers"),
         ("", "cannot be read"),
+        ("My events,,\nmrec,x,y\n1,2,3\n", "names on its first line"),
     ],
 )
 def test_bad_tables_are_refused(tmp_path, text, message):
     (tmp_path / "a.csv").write_text(text)
     with pytest.raises(InputError, match=f"a.csv: .*({message})"):
         topstat.read(tmp_path / "a.csv", columns=["mrec"])
+
+
+def test_a_csv_file_as_a_spreadsheet_saves_it(tmp_path):
+    text = '\ufeff"mrec", note\r\n1.5,a\r\n,\r\n\r\n  \r\n 2.5,"1,5"\r\n,\r\n'
+    (tmp_path / "a.csv").write_bytes(text.encode())
+    events = topstat.read(tmp_path / "a.csv")
+    assert events.numbers("mrec").tolist() == [1.5, 2.5]
+    with pytest.raises(InputError, match=r"'note' must hold one number.*row 0 holds 'a'"):
+        events.numbers("note")
 
 
 @pytest.mark.parametrize(

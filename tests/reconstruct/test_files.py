@@ -47,6 +47,19 @@ def test_a_stream_gives_what_a_fit_in_memory_gives(files):
     assert pyarrow.parquet.read_metadata("out.parquet").num_row_groups == 5
 
 
+def test_dask_workers_write_the_same_file(files):
+    distributed = pytest.importorskip("distributed")
+    local = reconstruct_files(files, "local.parquet")
+    options = {"n_workers": 1, "processes": False, "dashboard_address": None, "host": "127.0.0.1"}
+    with (
+        distributed.LocalCluster(protocol="tcp", **options) as cluster,
+        topstat.on_cluster(cluster),
+    ):
+        remote = reconstruct_files(files, "remote.parquet")
+        assert cluster.scheduler.n_tasks >= 6
+    assert remote.path.read_bytes() == local.path.read_bytes()
+
+
 @pytest.mark.parametrize("count", [1, 2, 5])
 def test_merged_shards_are_the_whole_run_byte_for_byte(files, count):
     whole = reconstruct_files(files, "whole.parquet")

@@ -1,10 +1,11 @@
 """Refusing events that cannot be what they claim to be."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from topstat.errors import InputError
+from topstat.events.expressions import columns_in
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
 
@@ -14,6 +15,7 @@ MOMENTA = ("lepton_pt", "met", "jet_pt")
 # No collider sample has a median pT outside this range, and a factor of 1,000 leaves it.
 _PLAUSIBLE_MEDIAN_PT = (1.0, 3000.0)
 _MOST_WIDTHS = 30
+_FEW = 10
 
 
 def check_kinematics(events: Events) -> None:
@@ -39,12 +41,40 @@ def check_finite(events: Events, names: Iterable[str], *, first_row: int = 0) ->
             )
 
 
+def check_inputs(events: Events, expressions: Iterable[str]) -> None:
+    """Refuse NaN and infinity in the per-event columns that cuts or definitions read.
+
+    Such events would fail every cut unseen. An expression with `isfinite` expects them.
+    """
+    read = [columns_in(each) for each in expressions if "isfinite" not in each]
+    check_finite(events, real_columns(events, sorted(set().union(*read))))
+
+
+def real_columns(events: Events, names: Iterable[str]) -> list[str]:
+    """Those of `names` that the table has, with one floating-point number per event."""
+    return [n for n in names if n in events and events[n].ndim == 1 and events[n].dtype.kind == "f"]
+
+
+def nothing_passes(events: Events, cuts: Sequence[str]) -> InputError:
+    """The error for data of which no event is left."""
+    if not len(events):
+        return InputError("the data hold no events")
+    such_as = f", such as {cuts[0][:200]!r}" if cuts else ""
+    return InputError(
+        f"none of the {len(events)} events passes the model's cuts and ranges{such_as}; "
+        "check the units"
+    )
+
+
 def check_typical(name: str, values: np.ndarray, centre: float, width: float) -> None:
-    """Refuse data whose median is far from a model's training events, as in another unit."""
-    if len(values) and abs((median := np.median(values)) - centre) > _MOST_WIDTHS * width:
+    """Refuse data far from a model's training events, or far narrower, as in another unit."""
+    if not len(values):
+        return
+    far = abs(np.median(values) - centre) > _MOST_WIDTHS * width
+    if far or (len(values) >= _FEW and 0 < np.ptp(values) < width / _MOST_WIDTHS):
         raise InputError(
-            f"the data's {name} has a median of {median:.4g}, but the model was trained on "
-            f"{centre:.4g} ± {width:.2g}; check the units"
+            f"the data's {name} runs from {values.min():.4g} to {values.max():.4g}, but the "
+            f"model was trained on {centre:.4g} ± {width:.2g}; check the units"
         )
 
 
@@ -58,7 +88,7 @@ def check_units(events: Events) -> None:
 def _check_unit(name: str, momenta: np.ndarray) -> None:
     low, high = _PLAUSIBLE_MEDIAN_PT
     # One soft missing ET among a handful of events says nothing about the unit.
-    too_few = name == "met" and len(momenta) < 10
+    too_few = name == "met" and len(momenta) < _FEW
     if not len(momenta) or (0 if too_few else low) < (median := np.median(momenta)) < high:
         return
     unit = "MeV" if median >= high else "GeV"

@@ -21,8 +21,8 @@ _SYNTAX = (
     *(ast.UnaryOp, ast.BinOp, ast.BoolOp, ast.Compare, *OPERATORS),
 )
 # As words, & and | bind more loosely than comparisons, which is what 'a > 1 & b < 2' means.
-_WORDS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "!": "~", "\n": " ", "\r": " "}
-_QUOTED_OR_SYMBOL = re.compile(r"""'[^']*'|"[^"]*"|&&?|\|\|?|!(?!=)|[\n\r]""")
+_WORDS = {"&": " and ", "&&": " and ", "|": " or ", "||": " or ", "!": "~"}
+_QUOTED_OR_SYMBOL = re.compile(r"""'[^']*'|"[^"]*"|&&?|\|\|?|!(?!=)|\s""")
 
 
 def evaluate(expression: str, events: Events) -> Any:
@@ -75,7 +75,7 @@ def describe(expression: str) -> str:
 def _parse(expression: str) -> ast.expr:
     if len(expression) > LONGEST_EXPRESSION:
         raise InputError(f"it is longer than {LONGEST_EXPRESSION} characters")
-    text = _QUOTED_OR_SYMBOL.sub(lambda found: _WORDS.get(found[0], found[0]), expression)
+    text = _QUOTED_OR_SYMBOL.sub(_as_python, expression)
     if "#" in text:
         raise InputError("it cannot hold a comment")
     try:
@@ -85,6 +85,10 @@ def _parse(expression: str) -> ast.expr:
     for node in ast.walk(tree):
         _check_syntax(node)
     return tree
+
+
+def _as_python(found: re.Match[str]) -> str:
+    return " " if found[0].isspace() else _WORDS.get(found[0], found[0])
 
 
 def _check_syntax(node: ast.AST) -> None:

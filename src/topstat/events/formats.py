@@ -105,6 +105,10 @@ def open_root(path: AnyPath) -> Iterator[Any]:
         with refusing_damage("it"):
             stream = stack.enter_context(Path(path).open("rb"))
             directory = stack.enter_context(uproot.open(stream, array_cache=None))
+            if (size := Path(path).stat().st_size) < directory.file.fEND:
+                raise EOFError(f"it has {size:,} of its {directory.file.fEND:,} bytes")
+            # Every folder is read now, so that damage shows here and not in some later search.
+            directory.classnames()
         yield directory
 
 
@@ -128,7 +132,9 @@ def _open_root(path: Path, name: str | None, stack: ExitStack) -> EventFile:
     if name and name.strip("/").partition(";")[0] not in trees:
         raise unknown_name("tree", name, trees)
     tree = directory[name or trees[0]]
-    return EventFile(tree.keys(recursive=False), tree.num_entries, partial(_read_tree, tree))
+    # uproot keeps bytes that are not text in a name, and nothing else can print or store them.
+    branches = [branch.encode().decode() for branch in tree.keys(recursive=False)]
+    return EventFile(branches, tree.num_entries, partial(_read_tree, tree))
 
 
 def _read_tree(
@@ -198,11 +204,19 @@ def _open_csv(path: Path) -> EventFile:
     """It is parsed whole, because a column's type is known only at its end."""
     form = "a CSV file needs names on its first line, commas between cells, and decimal points"
     try:
-        options = pyarrow.csv.ConvertOptions(strings_can_be_null=True)
-        table = pyarrow.csv.read_csv(path, convert_options=options)
+        table = pyarrow.csv.read_csv(
+            path,
+            parse_options=pyarrow.csv.ParseOptions(
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"
+            ),
+            convert_options=pyarrow.csv.ConvertOptions(strings_can_be_null=True),
+        )
     except pa.ArrowInvalid as error:
         raise InputError(f"cannot be read: {form} ({_brief(error)})") from error
-    if any(re.search("[;\t|]", name) for name in table.column_names):
+    # pandas leaves its index unnamed; more columns than that mean a title above the names.
+    unnamed = [c for c, name in zip(table.columns, table.column_names, strict=True) if not name]
+    titled = sum(column.null_count < len(table) for column in unnamed) > 1
+    if titled or any(re.search("[;\t|]", name) for name in table.column_names):
         raise InputError(form)
     # Spreadsheets save an empty row as a row of empty cells.
     if table.num_columns > 1:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from topstat.errors import InputError
-from topstat.events.checks import KINEMATICS, MOMENTA, check_finite, check_units
+from topstat.events.checks import KINEMATICS, MOMENTA, check_finite, check_units, real_columns
 from topstat.events.conversion import convert
 from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import Layout, load_layout, recognise
@@ -117,9 +117,8 @@ class _Reader:
                 if sum(map(len, unjudged)) >= min(_EVENTS_FOR_A_UNIT, file.length):
                     check_units(Events.concatenate(unjudged))
                     unjudged.clear()
-            named = [name for name in ("weight", *(self.wanted or ())) if name in events]
-            real = [n for n in named if events[n].ndim == 1 and events[n].dtype.kind == "f"]
-            check_finite(events, real, first_row=start)
+            named = real_columns(events, ["weight", *(self.wanted or ())])
+            check_finite(events, named, first_row=start)
             yield events.with_columns({"event_id": _identifiers(events, rows)})
 
     def _kept(self, branches: Sequence[str]) -> list[str]:

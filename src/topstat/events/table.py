@@ -74,7 +74,7 @@ class Events:
         """A column that must hold one finite number per event."""
         column = self[name]
         if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
-            raise InputError(f"column {name!r} must hold one number per event")
+            raise InputError(f"column {name!r} must hold one number per event{_first_text(column)}")
         if bad := np.flatnonzero(~np.isfinite(column)).tolist():
             raise InputError(
                 f"column {name!r} is NaN or infinite in {len(bad)} events, first in row {bad[0]}"
@@ -120,6 +120,16 @@ def is_table(data: Any) -> bool:
 def same_value(generated: ArrayLike, value: float) -> Bools:
     """Which generated values equal a typed one, though they may be single precision."""
     return np.isclose(generated, value, rtol=1e-6, atol=0)
+
+
+def _first_text(column: Any) -> str:
+    """One such cell makes text of a CSV file's whole column, and is hard to find."""
+    for row, cell in enumerate(column if isinstance(column, np.ndarray) else ()):
+        try:
+            float(cell)
+        except (TypeError, ValueError):
+            return f", but row {row} holds {cell!r:.40}"
+    return ""
 
 
 def _packed(column: Any) -> Any:

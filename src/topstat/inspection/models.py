@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,8 @@ def inspect_json(path: Path) -> Inspection:
     content = read_json(path)
     with located(path):
         if isinstance(content, dict) and "model" in content:
-            return _mixture(path, content)
+            content.pop("preparation", None)
+            return _saved_model(path, content)
         if isinstance(content, dict) and "patches" in content:
             check_schema(content, "patchset.json")
             labels, patches = content["metadata"]["labels"], content["patches"]
@@ -35,10 +37,13 @@ def inspect_json(path: Path) -> Inspection:
     return _workspace(Workspace.load(path))
 
 
-def _mixture(path: Path, content: dict[str, object]) -> Inspection:
+def _saved_model(path: Path, content: dict[str, object]) -> Inspection:
+    from topstat.methods.discriminant.model import DiscriminantModel
     from topstat.methods.saved import read_mixture
 
-    mixture = read_mixture({key: value for key, value in content.items() if key != "preparation"})
+    if content["model"] == "discriminant":
+        return _workspace(replace(DiscriminantModel.from_dict(content).workspace, path=path))
+    mixture = read_mixture(content)
     rows = [
         [
             part.name or MISSING,

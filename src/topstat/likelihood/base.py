@@ -10,6 +10,7 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
+from topstat.events.checks import check_inputs
 from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.parameters import Parameters
 from topstat.plotting.comparison import Comparison
@@ -68,6 +69,11 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @property
     def observables(self) -> list[str]:
         """The columns of an event on which its term in the likelihood depends."""
+        return []
+
+    @property
+    def cuts(self) -> list[str]:
+        """The expressions that choose its events."""
         return []
 
     def with_parameters(self, parameters: Parameters) -> Self:
@@ -144,6 +150,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""
+        if is_table(data):
+            check_inputs(data := Events.of(data), self.cuts)
         dataset = self.observed(data) if data is None or is_table(data) else data
         if not hasattr(dataset, "__len__") or len(dataset) != 1:
             raise InputError(

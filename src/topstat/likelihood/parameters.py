@@ -1,6 +1,6 @@
 """A likelihood's named parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -69,6 +69,15 @@ class Parameters:
                 raise InputError(f"the bounds of {name} must rise, but are {low:g} and {high:g}")
             lower[self.index(name)], upper[self.index(name)] = low, high
         return replace(self, lower=lower, upper=upper, start=np.clip(self.start, lower, upper))
+
+    def check_within(self, widest: "Parameters", names: Collection[str]) -> None:
+        """Refuse bounds of the named parameters that go beyond those in which a model holds."""
+        for i in np.flatnonzero((self.lower < widest.lower) | (self.upper > widest.upper)).tolist():
+            if self.names[i] in names:
+                raise InputError(
+                    f"the model holds only for {self.names[i]} from {widest.lower[i]:g} to "
+                    f"{widest.upper[i]:g}, so its bounds cannot be wider"
+                )
 
     def with_poi(self, name: str) -> Self:
         """These parameters with another parameter of interest."""

@@ -26,6 +26,7 @@ from topstat.templates.morphing import Morph
 from topstat.templates.uncertainty import Uncertainty
 
 BACKGROUND = "background"
+_LARGEST_RELATIVE_ERROR = 20.0
 _MARGIN = 0.5
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -162,7 +163,13 @@ class Template(Method, Bins):
                 on_background[name].append(f"{name}_{BACKGROUND}")
             elif name in background and error:
                 # Beside a free total, the factor acts on the ratio f/(1 − f).
-                factor = math.exp(error / fraction / (1 if simulation.extended else 1 - fraction))
+                relative = error / fraction / (1 if simulation.extended else 1 - fraction)
+                if relative > _LARGEST_RELATIVE_ERROR:
+                    raise InputError(
+                        f"the background fraction of {name!r}, {fraction:g} ± {error:g}, is all "
+                        'but unconstrained; give its error as "free"'
+                    )
+                factor = math.exp(relative)
                 sides = ({BACKGROUND: {name: background[name] * f}} for f in (factor, 1 / factor))
                 constraints.append(Uncertainty(f"{name}_{BACKGROUND}", *sides))
         # A quadratic holds only while the peak moves by about its own width.

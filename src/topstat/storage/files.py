@@ -22,6 +22,8 @@ FORMAT = 1
 
 LARGEST_JSON = 256 << 20
 LARGEST_TOML = 1 << 20
+# Squares and products of larger numbers could overflow.
+LARGEST_NUMBER = 1e18
 DEEPEST = 64
 _TOO_DEEP = f"is nested more than {DEEPEST} levels deep, which is the limit"
 # tomllib's time grows as the square of the number of parts in a.b.c, so they are counted first.
@@ -143,10 +145,11 @@ def _parsing(language: str) -> Iterator[None]:
 def _hint(error: ValueError) -> str:
     """A parser that gives up at the very end has most likely met a truncated file."""
     if isinstance(error, json.JSONDecodeError):
-        at_end = error.msg.startswith("Unterminated") or len(error.doc[error.pos :].strip()) < 5
+        rest = error.doc[error.pos :].strip()
+        at_end = "Unterminated" in error.msg or bool(re.fullmatch(r"[\w.+-]{0,4}", rest))
     else:
         at_end = "end of document" in str(error)
-    return "; is the file cut short?" if at_end else ""
+    return "; is the file empty, or cut short?" if at_end else ""
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

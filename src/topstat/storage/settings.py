@@ -10,7 +10,8 @@ from topstat.storage.files import AnyPath, read_toml
 # A saved model's subsamples, backgrounds in each, networks, and layers in each.
 MOST_PARTS = 100
 WIDEST_LAYER = 4096
-_Row = Annotated[list[float], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
+_Weight = Annotated[float, pydantic.Field(ge=-1e9, le=1e9)]
+_Row = Annotated[list[_Weight], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
 _Matrix = Annotated[list[_Row], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
 StoredLayers = Annotated[list[_Matrix], pydantic.Field(min_length=1, max_length=MOST_PARTS)]
 

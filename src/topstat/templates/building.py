@@ -23,6 +23,7 @@ from topstat.templates.uncertainty import Uncertainty
 Spectra: TypeAlias = Mapping[str, Any]
 
 STRENGTH_BOUNDS = (0.0, 10.0)
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,10 +226,16 @@ class _Builder:
                         "store them (Sumw2), declare it unweighted, or turn its statistics off"
                     )
                 errors = np.sqrt(histogram.variances).tolist()
-                modifiers.append(
-                    {"name": f"staterror_{channel}", "type": "staterror", "data": errors}
-                )
+                label = channels.staterror_name(channel)
+                modifiers.append({"name": label, "type": "staterror", "data": errors})
             specs.append(channels.sample(name, histogram.values, *modifiers))
+        # A fit would move its parameters far, only to lift such a bin to zero.
+        totals = np.sum([each["data"] for each in specs], axis=0)
+        if totals.min() < -_ROUNDING * np.abs(totals).max():
+            raise InputError(
+                f"bin {totals.argmin()} of channel {channel!r} expects {totals.min():.3g} events "
+                "from all samples together, through negative weights; merge it with a neighbour"
+            )
         return {"name": channel, "samples": specs}
 
     def _observed(self, data: Spectra, channel: str) -> list[float]:

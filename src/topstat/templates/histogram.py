@@ -12,6 +12,7 @@ from topstat.errors import InputError
 from topstat.events.identity import SPLIT_STREAM, uniform
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.storage.files import LARGEST_NUMBER
 
 if TYPE_CHECKING:
     import hist
@@ -95,6 +96,8 @@ class Histogram:
         return replace(self, values=self.values + other.values, variances=variances, spread=spread)
 
     def __mul__(self, factor: float) -> Self:
+        if not abs(factor) <= LARGEST_NUMBER:
+            raise InputError(f"a factor must be finite and within ±{LARGEST_NUMBER:g}")
         variances = None if self.variances is None else self.variances * factor**2
         spread = None if self.spread is None else self.spread * float(factor)
         return replace(self, values=self.values * factor, variances=variances, spread=spread)

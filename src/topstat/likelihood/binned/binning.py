@@ -10,6 +10,7 @@ from pydantic import Field
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError, located
+from topstat.events.checks import nothing_passes
 from topstat.events.expressions import columns_in, passes
 from topstat.events.table import Events
 from topstat.likelihood.binned.sizes import MOST_BINS
@@ -86,16 +87,14 @@ def check_within(channels: Iterable[ChannelBinning], events: Events) -> None:
 
     Bins may well cover only a part of the data: their range then acts as a cut.
     """
-    if not len(events):
-        raise InputError("the data hold no events")
     known = [
         channel
         for channel in channels
         if all(name in events for name in (*channel.edges, *columns_in(channel.cut or "true")))
     ]
     chosen, beyond = np.sum([(0, 0), *(channel.beyond(events) for channel in known)], axis=0)
-    if known and not chosen:
-        raise InputError(f"none of the {len(events)} events passes the model's cuts")
+    if not len(events) or (known and not chosen):
+        raise nothing_passes(events, [channel.cut for channel in known if channel.cut])
     if beyond > _MOST_BEYOND * chosen:
         ranges = ", ".join(f"{name} {e[0]:g} to {e[-1]:g}" for name, e in known[0].edges.items())
         raise InputError(

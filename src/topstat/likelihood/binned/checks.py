@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 import pyhf
 
 from topstat.errors import InputError, located
-from topstat.likelihood.binned.sizes import LARGEST_NUMBER, check_size
+from topstat.likelihood.binned.sizes import check_size
+from topstat.storage.files import LARGEST_NUMBER
 
 Spec: TypeAlias = Mapping[str, Any]
 
@@ -155,6 +156,8 @@ def _check_sample(sample: Spec, bins: int) -> None:
     for modifier in sample["modifiers"]:
         kind, data = modifier["type"], modifier["data"]
         what = f"{kind} {modifier['name']!r}"
+        if kind == "staterror" and "/" in modifier["name"]:
+            raise InputError(f"pyhf cannot read {what}, with a / in its name; rename it")
         if kind == "histosys":
             for side in ("hi_data", "lo_data"):
                 _check_bins(f"the {side} of {what}", data[side], bins)

@@ -1,7 +1,7 @@
 """The likelihood of a pyhf workspace."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
 from topstat.likelihood.lanes import WIDTH
+from topstat.likelihood.parameters import Parameters
 from topstat.plotting.comparison import Comparison
 from topstat.recent import Recent
 
@@ -66,6 +67,18 @@ class BinnedModel(Likelihood[Floats, Ints]):
     def observables(self) -> list[str]:
         channels = self.workspace.binning.channels if self.workspace.binning else {}
         return list(dict.fromkeys(name for channel in channels.values() for name in channel.edges))
+
+    @property
+    def cuts(self) -> list[str]:
+        channels = self.workspace.binning.channels if self.workspace.binning else {}
+        return [channel.cut for channel in channels.values() if channel.cut]
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        binning, widest = self.workspace.binning, self._configuration.parameters
+        # Beyond its generated values, a morphing is a polynomial that nothing has tested.
+        if binning and binning.poi and "valid_range" in binning.provenance:
+            parameters.check_within(widest, {binning.poi.name})
+        return super().with_parameters(parameters)
 
     def kernel(self, datasets: Floats) -> BinnedKernel:
         rows, limits = self._checked(datasets), self._limits(self.parameters)

@@ -9,8 +9,6 @@ MOST_BINS = 100_000
 MOST_PARAMETERS = 20_000
 # pyhf, which lays out the parameters, holds an entry for every modifier, sample and bin.
 MOST_CELLS = 500_000_000
-# Squares and products of larger numbers could overflow.
-LARGEST_NUMBER = 1e18
 
 _PER_BIN = ("shapefactor", "shapesys", "staterror")
 

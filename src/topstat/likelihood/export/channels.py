@@ -129,6 +129,11 @@ def _scaling(name: str, change: float) -> Spec:
     return normsys(name, max(1 + change, _SMALLEST_NORMSYS), max(1 - change, _SMALLEST_NORMSYS))
 
 
+def staterror_name(channel: str) -> str:
+    """The name of a channel's staterror, without the slash that pyhf cannot read."""
+    return f"staterror_{channel}".replace("/", "|")
+
+
 def normfactor(name: str) -> Spec:
     """A free factor."""
     return {"name": name, "type": "normfactor", "data": None}

@@ -15,6 +15,7 @@ from topstat.likelihood.lanes import WIDTH, groups, zeros
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned import kernel, layout, scan  # noqa: F401 (they register hooks)
 from topstat.likelihood.unbinned.subsample import SIGNAL, Amount, Subsample
+from topstat.storage.files import LARGEST_NUMBER
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +126,13 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         first.append(len(columns))
     if len(set(names)) < len(names) or len({s.name for s in subsamples}) < len(subsamples):
         raise InputError(f"subsamples need different names, not {[s.name for s in subsamples]}")
+
+    for name, (value, error) in zip(names, amounts, strict=True):
+        least, most = 1 / LARGEST_NUMBER, LARGEST_NUMBER
+        if not (abs(value) <= most and (not error or least <= error <= most)):
+            raise InputError(
+                f"{name} must be within ±{most:g}, and its error zero or from {least:g} to {most:g}"
+            )
 
     widths = np.array([amount.error or 0.0 for amount in amounts])
     centres = np.array([amount.value for amount in amounts])

@@ -11,10 +11,10 @@ from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
+from topstat.storage.files import LARGEST_NUMBER
 
 _FEWEST_NODES = 4
 MOST_NODES = 1000
-_LARGEST_VALUE = 1e18
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ class Axis:
     def __post_init__(self) -> None:
         if self.size < _FEWEST_NODES or not self.low < self.high:
             raise InputError(f"{self.name} needs a rising grid of at least {_FEWEST_NODES} nodes")
-        if self.size > MOST_NODES or max(-self.low, self.high) > _LARGEST_VALUE:
+        if self.size > MOST_NODES or max(-self.low, self.high) > LARGEST_NUMBER:
             raise InputError(
-                f"{self.name} may have up to {MOST_NODES} nodes, within ±{_LARGEST_VALUE:g}"
+                f"{self.name} may have up to {MOST_NODES} nodes, within ±{LARGEST_NUMBER:g}"
             )
         if not self.low <= self.reference <= self.high:
             raise InputError(

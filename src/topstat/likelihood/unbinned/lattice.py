@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from topstat.likelihood.unbinned.mixture import Mixture
 
 _WORST_INTEGRAL = 0.02
+MOST_TOY_EVENTS = 1e8
 
 
 class Lattice:
@@ -75,6 +76,11 @@ class Lattice:
 
     def _prepare(self, truth: tuple[float, ...]) -> tuple[Sampler, Floats]:
         expected = self.expected(np.array(truth)).sum(axis=1)
+        if expected.sum() > MOST_TOY_EVENTS:
+            raise InputError(
+                f"a toy would hold {expected.sum():.3g} events, and the limit for toys of single "
+                f"events is {MOST_TOY_EVENTS:g}; use the model's workspace, or Asimov data"
+            )
         # An empty subsample is never drawn from, but its urn still needs positive weights.
         weights = np.maximum(expected, 1e-100)
         members = [self._subsample == index for index in range(len(self._model.subsamples))]

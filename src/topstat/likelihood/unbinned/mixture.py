@@ -9,6 +9,7 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
+from topstat.events.checks import nothing_passes
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.lanes import zeros
@@ -113,13 +114,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         self.parameters = self._assembly.parameters
 
     def with_parameters(self, parameters: Parameters) -> Self:
-        widest = self._assembly.parameters
-        beyond = (parameters.lower < widest.lower) | (parameters.upper > widest.upper)
-        for i in np.flatnonzero(beyond).tolist():
-            raise InputError(
-                f"the model holds only for {widest.names[i]} from {widest.lower[i]:g} to "
-                f"{widest.upper[i]:g}, so its bounds cannot be wider"
-            )
+        parameters.check_within(self._assembly.parameters, parameters.names)
         return super().with_parameters(parameters)
 
     def __repr__(self) -> str:
@@ -133,6 +128,10 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     @property
     def observables(self) -> list[str]:
         return list(dict.fromkeys(name for part in self.subsamples for name in part.ranges))
+
+    @property
+    def cuts(self) -> list[str]:
+        return [part.cut for part in self.subsamples if part.cut]
 
     def kernel(self, datasets: UnbinnedDatasets) -> UnbinnedKernel:
         return self._assembly.kernel(datasets)
@@ -182,7 +181,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         passing = [part.kept(events, part.selects(events)) for part in self.subsamples]
         selected = np.count_nonzero(np.any(passing, axis=0))
         if selected == 0:
-            raise InputError(f"none of the {len(events)} events passes the model's cuts")
+            raise nothing_passes(events, self.cuts)
         if kept < (1 - _MOST_OUTSIDE) * selected:
             raise InputError(
                 f"{selected - kept} of {selected} events lie outside the model's ranges, "

@@ -101,7 +101,7 @@ def workspace_of(mixture: Mixture) -> Workspace:
     for channel, (signal, *backgrounds) in zip(workspace.spec["channels"], errors, strict=True):
         by_sample = [signal, np.zeros_like(signal), *backgrounds]
         for sample, error in zip(channel["samples"], by_sample, strict=True):
-            name = f"staterror_{channel['name']}"
+            name = channels.staterror_name(channel["name"])
             sample["modifiers"].append({"name": name, "type": "staterror", "data": error.tolist()})
     return Workspace(workspace.spec, workspace.binning)
 

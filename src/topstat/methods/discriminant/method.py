@@ -5,7 +5,7 @@ from functools import partial
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from topstat.arrays import Floats
 from topstat.classify.columns import check_columns
@@ -20,6 +20,7 @@ from topstat.methods.base import Needs, Offer, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
 from topstat.methods.discriminant.histograms import background_shares, signal_shares, workspace_of
 from topstat.methods.discriminant.model import COLUMN, DiscriminantModel, with_discriminant
+from topstat.methods.limits import BinCount
 from topstat.methods.one_observable import OneObservable
 from topstat.methods.ranking import rank_observables
 from topstat.methods.training import hypotheses, span_around_points, usable
@@ -44,8 +45,8 @@ class Discriminant(OneObservable):
     learns_bins = True
 
     variables: Annotated[list[str], Field(min_length=1)] = list(MASS_BLIND)
-    bins: Annotated[int, Field(ge=2)] = 16
-    slices: PositiveInt = 3
+    bins: Annotated[BinCount, Field(ge=2)] = 16
+    slices: BinCount = 3
     span: tuple[float, float] | None = None
     random_state: NonNegativeInt = 0
 

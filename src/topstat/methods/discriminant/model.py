@@ -10,6 +10,7 @@ from scipy.special import softmax
 from topstat.arrays import Floats, Ints
 from topstat.classify.perceptron import Perceptron
 from topstat.errors import InputError
+from topstat.events.checks import nothing_passes
 from topstat.events.expressions import passes
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.binned.binning import Binning
@@ -79,7 +80,7 @@ class DiscriminantModel(BinnedModel):
         self.network.check_data(events)
         dataset = super().observed(events)
         if not dataset[0, : self.bins].any():
-            raise InputError(f"none of the {len(events)} events passes the model's cuts and ranges")
+            raise nothing_passes(events, self.cuts)
         return dataset
 
     def to_workspace(self, data: TableLike = None) -> Workspace:

@@ -21,6 +21,7 @@ from topstat.methods.full_event.examples import Process, TrainingSet, generated_
 from topstat.methods.full_event.network import Network
 from topstat.methods.full_event.ratio import EventRatio, Reader
 from topstat.methods.full_event.training import train
+from topstat.methods.limits import Hidden, Networks, Nodes
 from topstat.methods.ratios import Ratio
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
@@ -43,10 +44,10 @@ class FullEvent(Method):
 
     inputs: list[str] = []
     rejected: bool = True
-    networks: Annotated[int, Field(ge=2)] = 6
-    hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [96, 48]
+    networks: Annotated[Networks, Field(ge=2)] = 6
+    hidden: Hidden = [96, 48]
     epochs: PositiveInt = 10
-    nodes: Annotated[int, Field(ge=4)] = 23
+    nodes: Nodes = 23
     random_state: NonNegativeInt = 0
 
     @property

@@ -141,6 +141,8 @@ class EventRatio(Density):
         """The inverse of `to_dict`."""
         saved = _Saved.from_dict(content)
         inputs = len(saved.centres)
+        if not saved.reader.assignments and len(saved.reader.columns) != inputs:
+            raise InputError(_DAMAGED)
         if len(saved.widths) != inputs or len(saved.offsets) != saved.reader.axis.size:
             raise InputError(_DAMAGED)
         for layers in saved.networks:

@@ -1,10 +1,8 @@
 """The method `gauss-gamma`."""
 
 from dataclasses import replace
-from typing import Annotated
 
 import numpy as np
-from pydantic import Field
 
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -13,6 +11,7 @@ from topstat.methods.base import Simulation
 from topstat.methods.densities import DensityMethod
 from topstat.methods.gauss_gamma.form import NAMES
 from topstat.methods.gauss_gamma.template import GaussGamma
+from topstat.methods.limits import Nodes
 from topstat.methods.one_observable import OneObservable
 from topstat.methods.training import generated_span
 from topstat.plotting.sections import Section
@@ -23,7 +22,7 @@ class GaussGammaMethod(OneObservable, DensityMethod):
     """Gaussian+Gamma templates, fitted to the samples within `span`: by default, all."""
 
     span: tuple[float, float] | None = None
-    nodes: Annotated[int, Field(ge=4)] = 23
+    nodes: Nodes = 23
 
     def density(self, events: Events, training: Simulation, *, signal: bool) -> GaussGamma:
         ((observable, limits),) = self.ranges(training).items()

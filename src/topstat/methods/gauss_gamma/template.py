@@ -125,13 +125,21 @@ class GaussGamma(Density):
         """The template that `to_dict` saved."""
         check_format(content)
         saved = _Saved.from_dict(content)
+        if not saved.range[0] < saved.range[1]:
+            raise InputError("range: it must rise")
         rows = [saved.ends.get(name, []) for name in form.NAMES]
         if any(len(row) != 1 + len(saved.axes) for row in rows):
             raise InputError(f"ends: give {', '.join(form.NAMES)} at each end of the hypotheses")
         share, _, width, power, rate, _ = ends = np.array(rows)
         if np.min([share, 1 - share, power]) < 0 or np.min([width, rate]) <= 0:
             raise InputError("ends: f must be from 0 to 1, and sigma, alpha and lambda positive")
-        return cls(saved.observable, saved.range, next(iter(saved.axes), None), ends)
+        template = cls(saved.observable, saved.range, next(iter(saved.axes), None), ends)
+        try:
+            with np.errstate(all="raise", under="ignore"):
+                template.log_density(Events({saved.observable: saved.range}))
+        except FloatingPointError as error:
+            raise InputError("ends: they give no finite density in its range") from error
+        return template
 
 
 def _positions(axis: Axis | None, values: Floats) -> Floats:

@@ -1,8 +1,6 @@
 """The method `multiclass`."""
 
-from typing import Annotated
-
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 
 from topstat.classify.columns import check_columns
 from topstat.errors import InputError, located
@@ -12,6 +10,7 @@ from topstat.likelihood.unbinned.density import Density
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Method, Needs, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
+from topstat.methods.limits import Hidden, Nodes
 from topstat.methods.multiclass.exhibits import discrete_section, outputs_section
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
@@ -26,8 +25,8 @@ class Multiclass(Method):
     learns_bins = True
 
     inputs: list[str] = []
-    hidden: Annotated[list[PositiveInt], Field(min_length=1)] = [16]
-    nodes: Annotated[int, Field(ge=4)] = 23
+    hidden: Hidden = [16]
+    nodes: Nodes = 23
     random_state: NonNegativeInt = 0
 
     @property

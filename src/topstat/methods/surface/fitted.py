@@ -20,6 +20,7 @@ from topstat.storage.settings import Settings
 
 Ranges = Mapping[str, tuple[float, float]]
 MOST_POINTS = 250_000
+_LARGEST_LOG_NORM = 100.0
 
 
 class _SavedObservable(Settings):
@@ -84,17 +85,24 @@ class Fitted:
         saved = _SavedSurface.from_dict(content)
         grid = [np.array(each.grid) for each in saved.observables]
         shape = [*map(len, grid), saved.axes[0].size if saved.axes else 1]
+        for each in saved.observables:
+            if not each.range[0] < each.range[1]:
+                raise InputError(f"the range of {each.name} must rise; fit and save it again")
         if math.prod(shape[:-1]) > MOST_POINTS:
             raise InputError(f"a surface's table may have up to {MOST_POINTS:,} points")
         rising = all(np.all(np.diff(axis) > 0) for axis in grid)
         if not rising or len(saved.log_density) != np.prod(shape):
             raise InputError("the surface's table does not match its grid; fit and save it again")
-        return cls(
+        fitted = cls(
             {each.name: each.range for each in saved.observables},
             {each.name: Coordinate(each.centre, each.width) for each in saved.observables},
             saved.axes,
             LogTable(grid, np.reshape(saved.log_density, shape)),
         )
+        with np.errstate(all="ignore"):
+            if not (np.abs(np.log(fitted.norms)) < _LARGEST_LOG_NORM).all():
+                raise InputError("the surface's table is not a density; fit and save it again")
+        return fitted
 
 
 def inside(events: Events, ranges: Ranges) -> Bools:

@@ -1,19 +1,20 @@
 """The method `surface`."""
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt
 
 from topstat.events.table import Events
 from topstat.methods.base import Simulation
 from topstat.methods.densities import DensityMethod
+from topstat.methods.limits import BinCount, Networks, Nodes
 from topstat.methods.surface.neural import NeuralSurface
 
 
 class Surface(DensityMethod):
     """A neural surface of the observables. Settings left out take NeuralSurface's defaults."""
 
-    networks: PositiveInt | None = None
-    bins: PositiveInt | None = None
-    nodes: PositiveInt | None = None
+    networks: Networks | None = None
+    bins: BinCount | None = None
+    nodes: Nodes | None = None
     random_state: NonNegativeInt | None = None
 
     def density(self, events: Events, training: Simulation, *, signal: bool) -> NeuralSurface:

@@ -17,7 +17,7 @@ from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.surface.coordinates import adaptive_edges, covering_range
-from topstat.methods.surface.fitted import Fitted, Ranges, points
+from topstat.methods.surface.fitted import MOST_POINTS, Fitted, Ranges, points
 from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
 from topstat.methods.surface.histograms import Slice, slices
 from topstat.methods.surface.tabulation import interpolation_error, tabulate
@@ -83,6 +83,8 @@ class NeuralSurface(Density):
         for name, value, least in ("networks", networks, 1), ("bins", bins, 2), ("nodes", nodes, 4):
             if value is not None and value < least:
                 raise InputError(f"{name} must be at least {least}, not {value}")
+        if ((bins or 0) + 1) ** len(self.observables) > MOST_POINTS:
+            raise InputError(f"{bins} bins on each axis exceed a table's {MOST_POINTS:,} points")
         self._chosen_ranges = self._checked(ranges or {})
         self.span = span
         self.reference = reference
