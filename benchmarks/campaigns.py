@@ -12,9 +12,8 @@ import sys
 import tempfile
 import time
 
-from workspaces import PUBLIC_DATA
-
 import topstat
+from workspaces import PUBLIC_DATA
 
 WORKSPACES = PUBLIC_DATA / "workspaces"
 TOYS_IN_A_BLOCK = 256
@@ -52,7 +51,9 @@ def dask(toys=150_000):
     with LocalCluster(n_workers=2, **options) as cluster, topstat.on_cluster(cluster):
         rate(model, 3000)
         spread, serial = rate(model, toys)
-    print(f"two threads: {local:,.0f} toys/s; two Dask workers: {spread:,.0f}, {spread / local:.0%}")
+    print(
+        f"two threads: {local:,.0f} toys/s; two Dask workers: {spread:,.0f}, {spread / local:.0%}"
+    )
     print(
         f"a block of {TOYS_IN_A_BLOCK} toys: {1e3 * work:.1f} ms in all, and {1e3 * serial:.1f} ms "
         f"in the scheduler and the client, which can so feed {work / serial:.0f} cores"

@@ -1,5 +1,6 @@
 """Ensembles from finite pools, held to closed forms and to their own scatter."""
 
+import hist
 import numpy as np
 import pytest
 from analytic import Falling, Peak, background_events, peak, signal_events
@@ -185,3 +186,13 @@ def test_bounds_neither_narrow_the_mean_pull_nor_cut_a_shift_unremarked():
 def test_a_mixture_cannot_be_stretched_beyond_its_grid():
     with pytest.raises(InputError, match="holds only for mass from 120 to 230"):
         MODEL.with_parameters(MODEL.parameters.with_bounds({"mass": (100, 250)}))
+
+
+def test_events_where_the_model_expects_none_are_named():
+    counts, edges = np.array([50.0, 50.0, 0.0]), np.arange(4.0)
+    histogram = hist.Hist(hist.axis.Variable(edges, name="x"), data=counts)
+    samples = {"signal": topstat.Sample({"all": histogram}, ["mu"])}
+    model = topstat.build_workspace(samples, poi="mu").model()
+    x = np.append(np.random.default_rng(1).uniform(0, 2, 999), 2.5)
+    with pytest.raises(InputError, match="where the model expects none"):
+        topstat.ensemble(model, Events({"x": x, "weight": np.full(1000, 0.1)}), toys=10)

@@ -1,3 +1,4 @@
+import os
 from dataclasses import dataclass
 
 import awkward as ak
@@ -58,8 +59,6 @@ def test_a_damaged_entry_is_computed_again(empty_cache):
 
 
 def test_the_oldest_entries_make_room(empty_cache, monkeypatch):
-    import os
-
     empty_cache.mkdir(parents=True)
     for age in range(4):
         (path := empty_cache / key_of(age)).write_bytes(bytes(100))
@@ -95,3 +94,11 @@ def test_shards_leave_each_block_in_one_folder(tmp_path):
             cached_blocks(square, log, blocks, keys)
     assert sorted(log["blocks"]) == blocks
     assert sorted(path.stem for path in tmp_path.glob("shard*/blocks/*")) == sorted(keys)
+
+
+def test_a_cache_that_is_off_is_neither_read_nor_written(empty_cache):
+    log = {"fail": set(), "blocks": []}
+    cached_blocks(square, log, [1], [key_of(1)])
+    with cache.caching(False):
+        cached_blocks(square, log, [1, 2], [key_of(1), key_of(2)], workers=1)
+    assert (log["blocks"], len(list(empty_cache.iterdir()))) == ([1, 1, 2], 1)

@@ -3,6 +3,7 @@
 Run it once for each new format. The folders of earlier formats never change.
 """
 
+import contextlib
 import json
 import shutil
 import sys
@@ -13,11 +14,14 @@ import numpy as np
 from readings import reading_of
 
 import topstat
+from topstat.analysis.model_test import ModelTest
+from topstat.analysis.models import ModelFile
 from topstat.events.writing import write_parquet
 from topstat.methods.gluon.fraction import GluonBlend
 from topstat.reconstruct.files import reconstruct_files
 from topstat.samples.folder import SAMPLES
 from topstat.storage.files import read_json, write_json
+from topstat.storage.folders import Output
 from topstat.storage.shards import Shard
 
 ANALYSIS = """
@@ -48,6 +52,24 @@ in_situ.systematic = "scale"
 def table(rng, x, shape, **more):
     shapes, quality = rng.normal(shape, 1, len(x)), rng.uniform(size=len(x))
     return topstat.Events({"raw": 1000 * x, "shape": shapes, "quality": quality, **more})
+
+
+def write_runs(out):
+    """An ensemble's folder, a shard's, and neither's pictures, lock or working directory."""
+    test = ModelTest(
+        model=ModelFile(path="workspace.json"), toys=20, seed=1, shift=["all_background"]
+    )
+    with contextlib.chdir(out):
+        test.run(Output("ensemble"))
+        test.run(Output("shard", shard=Shard(1, 2)))
+    for folder in (out / "ensemble", out / "shard"):
+        record = read_json(folder / "run.json")
+        for name in [".lock", *(n for n in record["files"] if n.startswith(("plots", "report")))]:
+            (folder / name).unlink()
+        record["files"] = [name for name in record["files"] if (folder / name).exists()]
+        record["job"]["directory"] = "."
+        write_json(folder / "run.json", record)
+    (out / "ensemble/plots").rmdir()
 
 
 def main(out, work):
@@ -87,6 +109,7 @@ def main(out, work):
         part = out / f"reconstructed-{number}-of-2.parquet"
         reconstruct_files(work / "events-*", part, shard=Shard(number, 2))
 
+    write_runs(out)
     readings = {path.name: reading_of(path, work) for path in sorted(out.iterdir())}
     (out / "readings.json").write_text(json.dumps(readings, indent=1) + "\n")
 

@@ -1,13 +1,27 @@
 """The numbers that a stored file gives when it is opened as a user would open it."""
 
+import contextlib
 import shutil
+
+import pyarrow.parquet
 
 import topstat
 from topstat.analysis.models import dataset_for
 from topstat.reconstruct.output import Output, merge_parts
+from topstat.storage.records import RunRecord
 
 
 def reading_of(path, scratch):
+    if path.name == "ensemble":
+        result = topstat.Ensemble.load(path)
+        with contextlib.chdir(path.parent):
+            replayed = topstat.replay(path, 7).minuit.fval
+        topstat.write_report(shutil.copytree(path, scratch / "copy"))
+        figures = [result.summary.points[0].median.value, len(result.varied_toys), replayed]
+        return [*figures, *result.column("twice_nll")]
+    if path.name == "shard":
+        record = RunRecord.load(path)
+        return [record.toys, *pyarrow.parquet.read_table(path / "toys")["twice_nll"].to_pylist()]
     if path.name == "report.json":
         shutil.copy(path, scratch)
         return [topstat.write_report(scratch).read_text().count("<td>")]

@@ -24,6 +24,7 @@ from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
 from topstat.report.analysis import AnalysisResult, analysis_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
+from topstat.storage.cache import caching
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import Output, ResultFolder
 from topstat.storage.records import Job
@@ -102,9 +103,9 @@ class AnalysisRun(Settings):
             entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, *chosen),
             settings=self._settings(preparer, chosen),
             toys=preparer.analysis.ensemble.toys,
-            job=Job.here("run", self.model_dump(mode="json", exclude={"default_out"})),
+            job=Job.here("run", self.model_dump(mode="json", exclude={"cache", "default_out"})),
         )
-        with folder.writing() as draft:
+        with folder.writing() as draft, caching(self.cache):
             with located(path):
                 study, results = study_for(preparer, chosen, blind=not unblind), {}
                 for name, method in chosen.items():

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from topstat.arrays import Bools, Floats, Ints
+from topstat.errors import InputError
 from topstat.fitting.batch import fit_batch
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.evaluator import Evaluator
@@ -91,6 +92,11 @@ class Responses:
         free[parameters.poi_index] = True
         scales = np.outer(parameters.scale[free], parameters.scale[free])
         hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * scales
+        if not np.isfinite(hessian).all():
+            raise InputError(
+                "the toys' source has events where the model expects none, so their likelihood is "
+                "zero; merge the empty bins, or narrow the range"
+            )
         self._covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * scales
 
     @classmethod

@@ -5,7 +5,8 @@ import hashlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
@@ -22,6 +23,18 @@ from topstat.versions import library_versions, source_digest
 Value = TypeVar("Value")
 
 MOST_BYTES = 10 * 2**30
+
+_enabled = ContextVar("enabled", default=True)
+
+
+@contextmanager
+def caching(enabled: bool) -> Iterator[None]:
+    """Within this context, unless `enabled`, the cache is neither read nor written."""
+    token = _enabled.set(enabled)
+    try:
+        yield
+    finally:
+        _enabled.reset(token)
 
 
 def key_of(*parts: Any, code: Iterable[str] = ()) -> str:
@@ -85,6 +98,8 @@ def cached(
 
 def recall(key: str, read: Callable[[Path], Value]) -> Value | None:
     """The value that is stored under `key`, unless there is none or it is damaged."""
+    if not _enabled.get():
+        return None
     path = _folder() / key
     try:
         value = read(path)
@@ -97,6 +112,8 @@ def recall(key: str, read: Callable[[Path], Value]) -> Value | None:
 
 def remember(key: str, value: Value, write: Callable[[Value, Path], object]) -> None:
     """Store a value. A cache that cannot be written costs only time, so the run goes on."""
+    if not _enabled.get():
+        return
     folder = _folder()
     _make_room(folder)
     try:
