@@ -81,6 +81,14 @@ def test_analysis_files(topstat_command, tmp_path, monkeypatch, content):
     for_every_seed(lambda rng: runs(damaged(content, as_toml, rng), if_accepted=rng.random() < 0.5))
 
 
+def test_a_toy_beyond_the_limit_is_refused(topstat_command, tmp_path):
+    write_samples()
+    content = FROM_EVENTS | {"subsamples": {"all": {"events": 1e17}}}
+    (tmp_path / "a.toml").write_bytes(as_toml(content))
+    outcome = topstat_command("check", "a.toml")
+    assert (outcome.status, "subsamples.all.events" in outcome.err) == (2, True)
+
+
 def test_names_in_an_analysis_stay_text(topstat_command, tmp_path):
     write_samples()
     name = "_../../$\\nosuch{$<i>[/red]\x1b[2J"

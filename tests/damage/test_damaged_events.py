@@ -69,11 +69,13 @@ def test_event_files(masses, topstat_command, events, tmp_path, kind):
     assert len(clean) == len(events)
 
     def trial(rng):
-        path.write_bytes(content := by_bytes(whole, rng))
+        # A changed length in an RNTuple can make uproot fill gigabytes before it gives up.
+        cut = whole[: rng.randrange(len(whole))]
+        path.write_bytes(content := cut if kind == "mkrntuple" else by_bytes(whole, rng))
         is_refusal(topstat_command("inspect", path))
         found = masses(path)
         # Only a cut is always seen: neither format has a checksum on all of its bytes.
         if whole.startswith(content):
-            assert found in (None, clean)
+            assert found is None or content == whole
 
     for_every_seed(trial)

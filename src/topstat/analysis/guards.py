@@ -86,6 +86,7 @@ def check_pool(pool: Pool, problems: Problems) -> None:
         weights = [p.events.weights * p.expected / p.events.weights.sum() for p in own]
         event = np.unique(np.hstack([p.events.identifiers for p in own]), return_inverse=True)[1]
         sums = np.bincount(event, np.hstack(weights))
+        sums = sums / np.abs(sums).max()
         if (effective := sums.sum() ** 2 / (sums @ sums)) < FEWEST_EFFECTIVE_EVENTS - 1e-6:
             where = f" at {at}" * (own[0].process == 0)
             problems.add(

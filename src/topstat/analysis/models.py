@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sized
 from pydantic import ConfigDict
 
 from topstat.errors import InputError, located
+from topstat.events.checks import check_inputs
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.storage.files import AnyPath, file_and_part, read_json
@@ -85,12 +86,17 @@ def events_for(model: Likelihood, file: AnyPath) -> Events:
 
     events = read(file)
     if not model.preparation:
+        with located(file):
+            check_inputs(events, model.cuts)
         return events
-    from topstat.analysis.recipe import Recipe
+    from topstat.analysis.recipe import PREPARED, Recipe
 
     with located("the model's preparation"):
         recipe = Recipe.from_dict(model.preparation)
     with located(file):
+        # A definition may give NaN on purpose, for a jet that is not there.
+        if PREPARED not in events:
+            check_inputs(events, [*model.cuts, *recipe.define.values()])
         return recipe.apply(events)
 
 

@@ -19,6 +19,7 @@ from topstat.analysis.systematics import SystematicSpec
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, unknown_name
+from topstat.likelihood.unbinned.lattice import MOST_TOY_EVENTS
 from topstat.methods.registry import METHODS
 from topstat.storage.settings import Settings
 
@@ -133,7 +134,7 @@ class SubsampleSpec(Settings):
 
     cut: Expression | None = None
     histogram: str | None = None
-    events: PositiveFloat | None = None
+    events: Annotated[PositiveFloat, Field(le=MOST_TOY_EVENTS)] | None = None
     background_fraction: (
         Annotated[tuple[Fraction, NonNegativeFloat | Literal["free"]], BeforeValidator(_with_error)]
         | None
