@@ -58,7 +58,7 @@ def test_settings_change_the_fit(topstat_command, public_data, tmp_path):
         (["--layout", "nanoAOD"], "layout 'nanoAOD'"),
         (["--layout", "atlas-open-data"], "no branch"),
         (["--settings", "fit.toml"], "fit.toml: there is no setting 'w_mas'"),
-        (["--workers", "0"], "at least 1"),
+        (["--workers", "0"], "Invalid value for '--workers'"),
         (["--out", "a.root"], "must end in .parquet"),
     ],
 )
