@@ -58,6 +58,9 @@ from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihoo
 from .methods.ranking import rank_observables as rank_observables
 from .methods.surface.neural import NeuralSurface as NeuralSurface
 from .report.folder import write_report as write_report
+from .tagging.networks import train_tagger as train_tagger
+from .tagging.scale_factor import FlavourFit as FlavourFit
+from .tagging.working_points import working_point as working_point
 from .templates.binning import automatic_binning as automatic_binning
 from .templates.building import Sample as Sample
 from .templates.building import build_workspace as build_workspace
