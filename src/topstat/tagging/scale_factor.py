@@ -127,7 +127,7 @@ def _morph(shapes: Mapping[str, Histogram]) -> Morph:
     low, high = _LOWEST, min(1 / _efficiency(shapes), _HIGHEST)
     # A Morph takes its nodes for independent samples, and these two are one.
     inflation = (high - low) ** 2 / ((high - 1) ** 2 + (1 - low) ** 2)
-    variances = {side: np.multiply(each.variances, inflation) for side, each in shapes.items()}
+    variances = {side: (each * math.sqrt(inflation)).variances for side, each in shapes.items()}
     nodes = {
         value: {
             side: replace(each, variances=variances[side], spread=None)
