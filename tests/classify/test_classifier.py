@@ -53,6 +53,13 @@ def test_the_combined_output_is_the_harmonic_mean(classifier):
     assert events["nn"] == pytest.approx(2 / (1 / events["nn_a"] + 1 / events["nn_b"]))
 
 
+def test_weighted_by_yields_it_is_the_likelihood_ratio_to_all_the_background():
+    mixed = train_classifier(SIGNAL, BACKGROUNDS, INPUTS, by_yields=True, hidden=2)
+    odds = (900 * np.exp(-2 * FRESH["x"]) + 1500 * np.exp(0.5 - FRESH["y"])) / 2400
+    assert np.abs(mixed(FRESH) - 1 / (1 + odds)).mean() < 0.015
+    assert np.array_equal(Classifier.from_dict(mixed.to_dict())(FRESH), mixed(FRESH))
+
+
 def test_an_event_has_no_effect_on_the_network_that_scores_it(classifier):
     own = folds_of(SIGNAL, 3) == 0
     moved = SIGNAL.with_columns({"x": SIGNAL["x"] - 5 * own, "weight": SIGNAL.weights * (1 + own)})

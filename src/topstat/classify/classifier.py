@@ -36,6 +36,7 @@ class _Saved(Settings):
     name: str
     inputs: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(min_length=1)
     folds: list[_SavedFold] = Field(min_length=2)
+    shares: dict[str, PositiveFloat]
     checks: dict[str, Overtraining]
 
 
@@ -54,10 +55,14 @@ def all_inputs(inputs: Iterable[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(name for names in inputs for name in names))
 
 
-def harmonic_mean(outputs: Iterable[Floats]) -> Floats:
-    """n / Σ 1/output, which is large only if every output is."""
+def harmonic_mean(outputs: Iterable[Floats], shares: Sequence[float] | None = None) -> Floats:
+    """Σ share / Σ (share/output), which is large only if every output is.
+
+    An output estimates s/(s + bₖ). With the backgrounds' yields as shares, the mean is then
+    s/(s + b) for their mixture b, which is the best discriminant that there is.
+    """
     with np.errstate(divide="ignore", over="ignore"):
-        return 1 / np.mean([1 / each for each in outputs], axis=0)
+        return 1 / np.average([1 / each for each in outputs], axis=0, weights=shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +75,7 @@ class Fold:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Classifier(ShownAsTables):
-    """What `train_classifier` gives. `inputs` and `checks` have an entry for each background.
+    """What `train_classifier` gives. `inputs`, `shares` and `checks` are by background.
 
     An event's identifier picks its fold. Data are dealt out in the same way, so their outputs
     are distributed as the simulation's are.
@@ -79,6 +84,7 @@ class Classifier(ShownAsTables):
     name: str
     inputs: Mapping[str, Sequence[str]]
     folds: Sequence[Fold]
+    shares: Mapping[str, float]
     checks: Mapping[str, Overtraining]
 
     @property
@@ -92,13 +98,13 @@ class Classifier(ShownAsTables):
         return output_columns(self.name, self.inputs)
 
     def __call__(self, events: Events) -> Floats:
-        """The harmonic mean of the networks' outputs."""
-        return harmonic_mean(self.outputs(events).values())
+        """The harmonic mean of the networks' outputs, weighted by `shares`."""
+        return self.apply(events)[self.name]
 
     def apply(self, events: Events) -> Events:
         """The events, with `columns` added or replaced."""
         outputs = self.outputs(events).values()
-        values = [harmonic_mean(outputs), *outputs]
+        values = [harmonic_mean(outputs, [self.shares[name] for name in self.inputs]), *outputs]
         return events.with_columns(dict(zip(self.columns, values, strict=True)))
 
     def outputs(self, events: Events) -> dict[str, Floats]:
@@ -154,6 +160,7 @@ class Classifier(ShownAsTables):
             "name": self.name,
             "inputs": {name: list(each) for name, each in self.inputs.items()},
             "folds": folds,
+            "shares": dict(self.shares),
             "checks": {name: each.model_dump(mode="json") for name, each in self.checks.items()},
         }
 
@@ -174,9 +181,9 @@ class Classifier(ShownAsTables):
                     for name, each in fold.scorers.items()
                 }
             folds.append(Fold({n: Coordinate(*each) for n, each in fold.scales.items()}, scorers))
-        if set(saved.checks) != set(saved.inputs):
-            raise InputError("checks: they do not match the inputs; train and save it again")
-        return cls(saved.name, saved.inputs, folds, saved.checks)
+        if not set(saved.checks) == set(saved.shares) == set(saved.inputs):
+            raise InputError("its checks or shares do not match the inputs; train it again")
+        return cls(saved.name, saved.inputs, folds, saved.shares, saved.checks)
 
     def save(self, path: AnyPath) -> None:
         """Write it as JSON."""

@@ -17,6 +17,7 @@ from topstat.events.table import Events
 from topstat.parallel import map_blocks
 
 _REPLICAS = 200
+_SMALLEST_STEP = 0.05
 
 
 class Gain(NamedTuple):
@@ -64,13 +65,16 @@ class Frontier:
         same = (np.array_equal(self.events[n], baseline.events[n]) for n in self.events.columns)
         if not all(same):
             raise InputError("frontiers can be compared only if they come from the same samples")
-        used = np.flatnonzero(self.passed.any(axis=0) | baseline.passed.any(axis=0))
-        events, count = self.events.take(used), len(self.passed)
-        passed = np.vstack([self.passed, baseline.passed])[:, used].astype(np.float64)
-        weights = events.weights * [events["sample"] == 0, events["sample"] > 0]
+        events, count = self.events, len(self.passed)
+        passed = np.vstack([self.passed, baseline.passed])
+        # Many events pass the same points, and are summed before they meet those.
+        packed = np.ascontiguousarray(np.packbits(passed, axis=0).T)
+        _, first, kinds = np.unique(packed, axis=0, return_index=True, return_inverse=True)
+        cells = kinds + len(first) * (events["sample"] > 0)
 
         def ratios(factors: Floats | Ints, beyond: float | None) -> Floats:
-            signal, background = (weights * factors) @ passed.T
+            sums = np.bincount(cells, events.weights * factors, 2 * len(first))
+            signal, background = sums.reshape(2, -1) @ passed[:, first].T
             with np.errstate(all="ignore"):
                 x, y = np.log([background[:count], signal[:count]])
                 order = [place for place in np.argsort(x) if np.isfinite(x[place] + y[place])]
@@ -133,8 +137,16 @@ def frontier(
         np.where(in_second, one.passes(events), other.passes(events))
         for one, other in zip(first, second, strict=True)
     ]
-    distinct = {row.tobytes(): row for row in passed}
-    return Frontier(_labelled(samples), np.array(list(distinct.values())))
+    return _thinned(Frontier(_labelled(samples), np.array(passed)))
+
+
+def _thinned(found: Frontier) -> Frontier:
+    """Without the points that pile up where the simulation allows no tighter cuts."""
+    levels, kept = [each.value for each in found.background], [0]
+    for place, level in enumerate(levels):
+        if abs(level - levels[kept[-1]]) > _SMALLEST_STEP * abs(level):
+            kept.append(place)
+    return Frontier(found.events, found.passed[kept])
 
 
 def _walk(search: Search, softenings: Floats, kicks: int) -> list[Ints]:

@@ -35,6 +35,7 @@ def train_classifier(
     *,
     hidden: Hidden | Mapping[str, Hidden] = None,
     estimator: Any = None,
+    by_yields: bool = False,
     folds: int = 3,
     seed: int = 0,
     name: str = "nn",
@@ -45,6 +46,7 @@ def train_classifier(
     `inputs` and `hidden`, the hidden units, are for all networks or by background. By default
     there is one more hidden unit than inputs. `estimator`, any scikit-learn classifier, takes
     the network's place. Rows that share an `event_id`, such as an event's jets, share a fold.
+    `by_yields` weights the harmonic mean by the backgrounds' sums of weights.
     """
     if not backgrounds:
         raise InputError("backgrounds: give at least one, by name")
@@ -81,7 +83,8 @@ def train_classifier(
     jobs = [(fold, key) for fold in range(folds) for key in backgrounds]
     fitted = dict(zip(jobs, map_blocks(fit, jobs, workers=workers, label=name), strict=True))
     trained = [Fold(scales[f], {key: fitted[f, key] for key in own}) for f in range(folds)]
-    classifier = Classifier(name, own, trained, {})
+    shares = {key: float(each.weights.sum()) if by_yields else 1.0 for key, each in tables.items()}
+    classifier = Classifier(name, own, trained, shares, {})
     return replace(classifier, checks=_overtraining(classifier, signal, tables))
 
 

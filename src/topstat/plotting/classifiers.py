@@ -62,6 +62,6 @@ def plot_frontiers(
             x, y, signal[:, 1], background[:, 1], style, ms=3, lw=1, color=shade, label=plain(name)
         )
         artists += bars.get_children()
-    ax.set(xlabel="expected background", ylabel="expected signal", xscale="log", ylim=(0, None))
+    ax.set(xlabel="expected background", ylabel="expected signal", xscale="log", yscale="log")
     ax.legend(frameon=False, fontsize="small")
     return artists

@@ -1,7 +1,10 @@
 """What a report says of a classifier, and of cuts on it."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,10 +14,13 @@ from topstat.classify.frontier import Frontier, Gain
 from topstat.classify.separation import OUTPUT_EDGES, Separation
 from topstat.events.table import Events
 from topstat.plotting.classifiers import plot_frontiers, plot_outputs
-from topstat.plotting.comparison import plot_with_ratio
+from topstat.plotting.comparison import Comparison, plot_with_ratio
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _PANELS_IN_A_ROW = 4
 _BINS = 25
@@ -39,14 +45,19 @@ def training_section(classifier: Classifier, key: str) -> Section:
     caption = (
         "Each network's output on held-out events (lines) and on its training events (points)."
     )
-    rows = [[background, ", ".join(names)] for background, names in classifier.inputs.items()]
+    users: dict[str, list[str]] = {}
+    for background, names in classifier.inputs.items():
+        users.setdefault(", ".join(names), []).append(background)
+    weighted = ", weighted by their yields" * (len(set(classifier.shares.values())) > 1)
+    sentences = [f"{classifier.name} is the harmonic mean of the backgrounds' outputs{weighted}."]
+    sentences += [
+        f"Against {', '.join(own)}, the inputs are {names}." for names, own in users.items()
+    ]
     items: list[Table | Plot] = [
         *classifier.tables(),
         Plot.grid(f"{key}-outputs", caption, panels, 3),
-        Table("Inputs", ["against", "variables"], rows),
     ]
-    text = f"{classifier.name} is the harmonic mean of one network's output for each background."
-    return Section(f"Classifier {classifier.name}", text, items)
+    return Section(f"Classifier {classifier.name}", " ".join(sentences), items)
 
 
 def shapes_plot(signal: Events, background: Events, columns: Sequence[str], key: str) -> Plot:
@@ -66,9 +77,19 @@ def shapes_plot(signal: Events, background: Events, columns: Sequence[str], key:
 
 def agreement_items(agreement: Agreement, key: str) -> list[Table | Plot]:
     """Every column's data beside the simulation, and the table of their p-values."""
-    panels = [partial(plot_with_ratio, each, log=True) for each in agreement.comparisons.values()]
+
+    def draw(comparison: Comparison, legend: bool, *, ax: "Axes") -> None:
+        plot_with_ratio(comparison, ax=ax, log=True)
+        if not legend and (shown := ax.child_axes[0].get_legend()):
+            shown.remove()
+
+    comparisons = enumerate(agreement.comparisons.values())
+    panels = [partial(draw, each, place == 0) for place, each in comparisons]
     caption = "The simulation is not fitted. Its band is from its finite size alone."
-    return [Plot.grid(f"{key}-data", caption, panels, _PANELS_IN_A_ROW), *agreement.tables()]
+    plot = Plot.grid(f"{key}-data", caption, panels, _PANELS_IN_A_ROW)
+    # A panel with a ratio below it needs more height.
+    columns, rows = plot.panels
+    return [replace(plot, panels=(columns, math.ceil(1.25 * rows))), *agreement.tables()]
 
 
 def frontier_plot(frontiers: Mapping[str, Frontier]) -> Plot:
