@@ -1,4 +1,6 @@
 from .analysis.check import check as check
+from .analysis.classified import classified as classified
+from .analysis.coverage import coverage as coverage
 from .analysis.gluon import gluon_study as gluon_study
 from .analysis.models import load as load
 from .analysis.recorded import replay as replay

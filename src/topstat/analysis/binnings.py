@@ -1,10 +1,14 @@
 """Each subsample's bins, where samples are kept as histograms."""
 
 from dataclasses import replace
+from functools import reduce
+from operator import add
 
 from topstat.analysis.filling import Filler
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.ready_made import read_channels
+from topstat.analysis.schema import Analysis
+from topstat.analysis.selecting import Half
 from topstat.analysis.uncertainties import Processes
 from topstat.errors import located
 from topstat.likelihood.binned.binning import ChannelBinning
@@ -24,13 +28,13 @@ def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBi
         n for n, g in binnings.items() if method.is_automatic(n, g, ready_made=bool(stored))
     ]
     if automatic:
-        filled = Filler(preparer, binnings).fill([], every_value=False)
+        half: Half | None = "training" if holds_out(analysis, method) else None
+        filled = Filler(preparer, binnings, half).fill([], every_value=False)
         members = {n: {n: dict.fromkeys(binnings, s.scale)} for n, s in analysis.samples.items()}
         nominal = Processes(analysis, filled, members, rates=True).nominal
         for name in automatic:
-            signal, *backgrounds = (
-                nominal[s][name] for s in (analysis.signal, *analysis.backgrounds)
-            )
+            signal = reduce(add, (nominal[sample][name] for sample in analysis.signals))
+            backgrounds = [nominal[sample][name] for sample in analysis.backgrounds]
             with located(f"methods.template, in subsample {name!r}"):
                 binnings[name] = method.merged(
                     name, signal, backgrounds, strength=analysis.parameter.strength
@@ -38,6 +42,19 @@ def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBi
     if stored:
         return binnings
     return {name: replace(each, cut=analysis.cut_of(name)) for name, each in binnings.items()}
+
+
+def holds_out(analysis: Analysis, method: Template) -> bool:
+    """Whether a cut or bins in an output are chosen, on events that templates must then avoid."""
+    if not analysis.classifiers:
+        return False
+    ranges = {name: spec.range for name, spec in analysis.observables.items()}
+    grids = {name: method.grid(name, ranges, None) for name in analysis.subsamples}
+    return any(each.cut for each in analysis.classifiers.values()) or any(
+        method.is_automatic(name, grid, ready_made=False)
+        for name, grid in grids.items()
+        if grid.edges.keys() & analysis.derived_from_outputs
+    )
 
 
 def _stored(preparer: Preparer) -> dict[str, ChannelBinning]:

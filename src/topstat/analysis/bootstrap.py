@@ -22,16 +22,19 @@ ROW = "template_statistics"
 
 _FIRST_STREAM = 1 << 32
 _TOYS = 1000
+_LARGEST_COUNT = 20
+
+
+def resampled(events: Events, stream: int) -> Events:
+    """The events with each one's weight times a Poisson count of mean 1."""
+    shares = uniform(events.identifiers, _FIRST_STREAM + stream)
+    counts = np.searchsorted(poisson.cdf(np.arange(_LARGEST_COUNT), 1), shares)
+    columns = {"weight": events.weights * counts, "event_id": events.identifiers}
+    return events.with_columns(columns).take(counts > 0)
 
 
 def replica(simulation: Simulation, number: int) -> Simulation:
-    """The simulation with each event's weight times a Poisson count of mean 1."""
-
-    def resampled(events: Events, stream: int) -> Events:
-        counts = poisson.ppf(uniform(events.identifiers, _FIRST_STREAM + stream), 1)
-        columns = {"weight": events.weights * counts, "event_id": events.identifiers}
-        return events.with_columns(columns).take(counts > 0)
-
+    """The simulation, with every sample `resampled`."""
     parts = [
         replace(
             part,

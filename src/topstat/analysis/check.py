@@ -20,6 +20,7 @@ from topstat.analysis.problems import Problems, ProblemsError
 from topstat.analysis.ready_made import check_inputs
 from topstat.analysis.salvage import Salvage, salvage
 from topstat.analysis.schema import Analysis
+from topstat.analysis.scoring import UNTRAINED
 from topstat.analysis.specs import SampleSpec
 from topstat.analysis.studies import study_for
 from topstat.analysis.study import check_unweighted, data_input
@@ -72,7 +73,8 @@ def check(path: AnyPath, *, methods: Sequence[str] | None = None, cache: bool = 
     found = _Examination(Path(path))
     found.examine(methods, {})
     complete = False
-    if found.analysis and found.sound:
+    # Classifiers take too long to train, so all that follows from them is left to the run.
+    if found.analysis and found.sound and not found.analysis.classifiers:
         complete = found.events <= _QUICK_EVENTS[bool(found.analysis.reconstruction)]
     if complete:
         with found.problems.at():
@@ -128,7 +130,7 @@ class _Examination:
         with problems.at():
             analysis.check_consistency()
         self.analysis = analysis
-        if sum(sample.role == "signal" for sample in analysis.samples.values()) != 1:
+        if not analysis.has_one_signal:
             for name, spec in analysis.samples.items():
                 Trial(self.preparer(Cache(False)), problems).sources(f"samples.{name}", spec)
             return
@@ -151,7 +153,8 @@ class _Examination:
     def preparer(self, cache: Cache) -> Preparer:
         assert self.analysis
         inputs = Inputs(self.path.parent, self.analysis.parameter.name)
-        return Preparer(self.analysis, inputs, needs=Needs.of(self.methods.values()), cache=cache)
+        needs = Needs.of(self.methods.values())
+        return Preparer(self.analysis, inputs, needs=needs, cache=cache, scoring=UNTRAINED)
 
     def _choose_methods(self, analysis: Analysis, names: Sequence[str] | None) -> None:
         problems, self._in_bins = self.problems, bool(analysis.key_needing_bins())

@@ -161,7 +161,7 @@ class EventStudy(Study):
                     f"its bins are in {name}, which it learns, so variations cannot be filled "
                     f"into them; make {names[0]} and the other profiled systematics external"
                 )
-        filler = Filler(self._preparer, workspace.binning.channels, training=True)
+        filler = Filler(self._preparer, workspace.binning.channels, half="training")
         filled = filler.fill(names, every_value=False)
         members: dict[str, dict[str, dict[str, float]]] = {}
         for sample in analysis.samples:

@@ -12,7 +12,7 @@ from topstat.analysis.generated import by_value, normalisation, survey, varied_s
 from topstat.analysis.inputs import ROW, Source
 from topstat.analysis.preparation import Preparer, checked_passes, vary
 from topstat.analysis.ready_made import read_channels
-from topstat.analysis.selecting import check_duplicates, fingerprints_of
+from topstat.analysis.selecting import Half, check_duplicates, fingerprints_of
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
@@ -50,11 +50,11 @@ class _Job(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Filler:
-    """Fills an analysis's subsamples in these bins: from all events, or the `training` half."""
+    """Fills an analysis's subsamples in these bins: from all events, or from one `half`."""
 
     preparer: Preparer
     binnings: Mapping[str, ChannelBinning]
-    training: bool = False
+    half: Half | None = None
 
     def fill(self, systematics: Iterable[str], *, every_value: bool = True) -> Filled:
         """The nominal histograms, and these systematics' at the reference."""
@@ -102,7 +102,7 @@ class Filler:
             "histograms",
             (sample, spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
             (preparer.settings(spec), self.binnings, reference),
-            self.training and plan.test_fraction,
+            self.half and (self.half, plan.test_fraction),
         )
 
         def task(key: Key, variation: Variation | None, sources: list[Source]) -> _Task:
@@ -162,8 +162,8 @@ class Filler:
         with located(f"samples.{job.sample}"):
             for chunk in preparer.chunks(job.source, spec, variations):
                 marks = [Fingerprints.joined([*marks, fingerprints_of(preparer, spec, chunk)])]
-                if self.training:
-                    chunk = split(chunk, analysis.ensemble.test_fraction)[0]
+                if self.half:
+                    chunk = split(chunk, analysis.ensemble.test_fraction)[self.half == "test"]
                 if not (preparer.has_values(spec) and len(chunk)):
                     self._from_events(chunk, spec, job.source.value, parts)
                     continue

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from topstat.analysis.classified import Classified
 from topstat.analysis.event_study import EventStudy
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.luminosity import scaled_model, scaled_pool
@@ -99,7 +100,8 @@ class _Study:
             raise InputError("a gluon study needs [reconstruction], and one method with templates")
         needs = Needs(columns=frozenset({tag}), whole_events=True)
         inputs = Inputs(path.parent, analysis.parameter.name)
-        events = EventStudy(Preparer(analysis, inputs, workers, needs, truth=frozenset({MATCHING})))
+        preparer = Preparer(analysis, inputs, workers, needs, truth=frozenset({MATCHING}))
+        events = EventStudy(Classified.of(preparer).preparer)
         training, networks = events.samples.simulation(test=False, needs=needs), []
         for part in training.subsamples:
             with located(f"subsamples.{part.name}"):

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from topstat.analysis.binnings import choose_binnings
+from topstat.analysis.binnings import choose_binnings, holds_out
 from topstat.analysis.filled import Channels
 from topstat.analysis.filling import Filler
 from topstat.analysis.preparation import Prepared, Preparer
@@ -40,7 +40,9 @@ class HistogramStudy(Study):
         self._preparer, self._analysis, self.blind = preparer, preparer.analysis, blind
         analysis, self._method = self._analysis, method
         check_inputs(analysis)
-        self._filler = Filler(preparer, choose_binnings(preparer, method))
+        binnings, held_out = choose_binnings(preparer, method), holds_out(analysis, method)
+        self._filler = Filler(preparer, binnings, "test" if held_out else None)
+        share = analysis.ensemble.test_fraction if held_out else 1.0
         self._filled = filled = self._filler.fill(analysis.systematics)
         self._cutflows = {
             n: dict(filled.cutflows[n]) for n in analysis.samples if n in filled.cutflows
@@ -52,7 +54,7 @@ class HistogramStudy(Study):
                 Prepared.check_cutflow(self._cutflows.get(name, {}))
                 if central_key(analysis, name) not in filled.histograms:
                     raise InputError(f"it has no event at {analysis.parameter.reference:g}")
-            factors = dict.fromkeys(analysis.subsamples, spec.scale)
+            factors = dict.fromkeys(analysis.subsamples, spec.scale / share)
             members.setdefault(spec.merge or name, {})[name] = factors
         problems.raise_any()
         self._processes = Processes(analysis, filled, members, rates=True)
@@ -129,6 +131,9 @@ class HistogramStudy(Study):
         shown = None if self.blind else self._observed
         seen = None if shown is None else {c: h.total for c, h in shown.items()}
         cutflow = [cutflow_table(self._cutflows)] if self._cutflows else []
+        if self._filler.half:
+            note = "Cuts or bins are chosen on other simulated events than these held-out ones."
+            cutflow = [replace(table, note=f"{table.note} {note}".strip()) for table in cutflow]
         return [*cutflow, yields_table(expected, seen, bool(data and data.pseudo is not None))]
 
     def _sample(self, process: str) -> Sample:

@@ -11,6 +11,7 @@ from topstat.analysis.luminosity import at_luminosities
 from topstat.analysis.model_test import save_with_report
 from topstat.analysis.noise import noise_findings
 from topstat.analysis.preparation import Preparer
+from topstat.analysis.strength import strength_sections
 from topstat.analysis.study import Trained
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.recording import Destination
@@ -22,6 +23,7 @@ from topstat.inference.blind import blind_scan
 from topstat.inference.profile import FitError
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.sections import Section
+from topstat.plotting.tables import Table
 from topstat.report.method import MethodResult
 from topstat.storage.files import write_json
 from topstat.templates.building import STRENGTH_BOUNDS
@@ -88,6 +90,9 @@ def measure(
     first = [Section("Uncertainties", "", [*budget, *noise])] if budget or noise else []
     sections, tables = [*first, *trained.sections, *diagnostics], [*trained.tables, *noise, *budget]
     dataset = None if blind else trained.dataset
+    for section in strength_sections(preparer, model, dataset, folder):
+        sections.insert(0, section)
+        tables += [item for item in section.items if isinstance(item, Table)]
     return MethodResult(
         model, result, sections, dataset, measurement, tables, seconds, larger, curve, uncounted
     )

@@ -1,21 +1,24 @@
 """From files to selected, reconstructed events, each in its subsample."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from topstat.analysis.caching import Cache
+from topstat.analysis.classifier_specs import PASSES
 from topstat.analysis.inputs import Inputs, Source
 from topstat.analysis.recipe import Recipe
 from topstat.analysis.schema import Analysis
+from topstat.analysis.scoring import UNTRAINED, Scoring
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
-from topstat.events.kinematics import VARIABLES, with_variables
+from topstat.events.identity import uniform
+from topstat.events.kinematics import VARIABLES, further_columns, with_variables
 from topstat.events.layouts import load_layout
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
@@ -99,10 +102,13 @@ class Preparer:
     # Further columns, which only the signal must have.
     truth: frozenset[str] = frozenset()
     cache: Cache = field(default_factory=Cache)
+    scoring: Scoring | None = None
 
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
         """The columns that a sample's files must give."""
-        return self._used(spec, variations) - self._variables(spec)
+        variables = self._variables(spec)
+        further = further_columns(variables) - self.made(spec)
+        return (self._used(spec, variations) - variables) | further
 
     def _variables(self, spec: Input) -> set[str]:
         """The kinematic variables that are used, and that a layout's objects can give."""
@@ -124,17 +130,20 @@ class Preparer:
             *analysis.cuts(),
         ]
         expressions += [part.cut for part in analysis.subsamples.values()]
+        expressions += [each.control for each in analysis.classifiers.values()]
         if isinstance(spec, SampleSpec):
             expressions += [spec.weight, *spec.tag_rates.values()]
             expressions += self.truth if spec.role == "signal" else ()
             expressions += [analysis.parameter.name] * self.has_values(spec)
         read = {name for each in filter(None, expressions) for name in columns_in(each)}
         read = read.union(self.needs.columns, *(variation.columns for variation in variations))
+        read = read.union(*(each.variables for each in analysis.classifiers.values()))
         return read - self.made(spec)
 
     def made(self, spec: Input) -> set[str]:
         """The columns that preparation adds or changes."""
-        made = set(self.analysis.define) | (OUTPUTS if self.analysis.reconstruction else set())
+        analysis = self.analysis
+        made = {*analysis.define, *analysis.outputs, *(OUTPUTS if analysis.reconstruction else ())}
         return made | ({*spec.tag_rates, "weight"} if isinstance(spec, SampleSpec) else set())
 
     def has_values(self, spec: Input) -> bool:
@@ -164,6 +173,7 @@ class Preparer:
             (analysis.parameter.name, analysis.define, analysis.selection, analysis.cuts()),
             {name: part.cut for name, part in analysis.subsamples.items()},
             (self.fit_settings(spec), self.needs),
+            (analysis.outputs, self.scoring.key if self.scoring else ""),
         )
 
     def key(self, kind: str, source: Source, *settings: Any) -> str:
@@ -211,7 +221,8 @@ class Preparer:
         )
         steps.count("read", events)
         variables = self._variables(spec)
-        fitted = variables | (OUTPUTS if analysis.reconstruction else set())
+        outputs = set(analysis.outputs)
+        fitted = variables | outputs | (OUTPUTS if analysis.reconstruction else set())
         if tag_rates:
             events = expand_tags(steps.run(events, {*tag_rates, "jet_btag", *fitted}), tag_rates)
         if analysis.reconstruction:
@@ -223,11 +234,30 @@ class Preparer:
                 solutions=self.needs.whole_events,
             ).events
             steps.count("kinematic fit", events)
-        events = steps.run(with_variables(steps.run(events, variables), sorted(variables)))
+        events = with_variables(steps.run(events, variables | outputs), sorted(variables))
+        events = steps.run(events, outputs)
+        events = self._scored(events, steps) if outputs else events
         members = {n: passes(part.cut or "true", events) for n, part in analysis.subsamples.items()}
         assigned = assign(members) + len(members) * _rejected(events).astype(np.int16)
         events = events.keep_columns(name for name in events.columns if name != _REJECTED)
         return Prepared(events.with_columns({ASSIGNED: assigned}), steps.cutflow)
+
+    def _scored(self, events: Events, steps: _Steps) -> Events:
+        """The events with the classifiers' outputs, after the steps that read them."""
+        assert self.scoring, "the classifiers must be trained first"
+        if self.scoring is not UNTRAINED:
+            return steps.run(self.scoring.apply(events))
+        stand_in, cuts = uniform(events.identifiers, 0), steps.cuts
+        columns: dict[str, Any] = dict.fromkeys(self.analysis.outputs, stand_in)
+        for name, spec in self.analysis.classifiers.items():
+            columns |= {f"{name}_{PASSES}": stand_in > 0.5} if spec.cut else {}
+            with located(f"classifiers.{name}"):
+                for variable in spec.variables:
+                    events.numbers(variable)
+        events = replace(steps, cuts={}).run(events.with_columns(columns))
+        for cut in cuts.values():
+            checked_passes(cut, events)
+        return events
 
     def recipe(self) -> Recipe:
         """What saved models need to take raw events."""
@@ -237,6 +267,12 @@ class Preparer:
             reconstruction=self.fit_settings(spec),
             variables=sorted(self._variables(spec)),
             define=analysis.define,
+            cuts=[
+                c
+                for c in analysis.selection.cuts
+                if not columns_in(c) & analysis.derived_from_outputs
+            ],
+            scoring=self.scoring.to_dict() if self.scoring else None,
         )
 
     def fit_settings(self, spec: Input) -> FitSettings | None:

@@ -4,7 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from topstat.events.expressions import columns_in, evaluate
+from topstat.analysis.scoring import Scoring
+from topstat.errors import located
+from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.kinematics import with_variables
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
@@ -30,6 +32,8 @@ class Recipe(Settings):
     reconstruction: FitSettings | None
     variables: list[str]
     define: dict[str, str]
+    cuts: list[str] = []
+    scoring: dict[str, Any] | None = None
     blinding: Blinding | None = None
     trained_on: list[dict[str, Any]] = []
 
@@ -37,6 +41,10 @@ class Recipe(Settings):
         """Take each step whose inputs the events have; others' columns count as ready-made."""
         if PREPARED in events:
             return events
+        with located("the model's classifiers"):
+            scoring = Scoring.from_dict(self.scoring) if self.scoring else Scoring()
+        # Old outputs must not feed a definition.
+        events = events.keep_columns(n for n in events.columns if n not in scoring.columns)
         pending = dict(self.define)
         if self.jets and _has(events, self.jets):
             events = keep_jets(events, self.jets)
@@ -46,8 +54,18 @@ class Recipe(Settings):
                 inputs = [name for name in events.columns if name not in OUTPUTS]
                 events = _defined(events.keep_columns(inputs), pending)
                 events = reconstruct(events, self.reconstruction).events
-            events = with_variables(events, self.variables)
+            if self.variables:
+                events = with_variables(self._selected(events, pending), self.variables)
+        if scoring.classifiers:
+            events = scoring.apply(self._selected(events, pending))
         return _defined(events, pending)
+
+    def _selected(self, events: Events, pending: dict[str, str]) -> Events:
+        """Variables and inputs may not exist in events that the model would cut anyway."""
+        events = _defined(events, pending)
+        for cut in self.cuts:
+            events = events.take(passes(cut, events)) if _has(events, cut) else events
+        return events
 
     def save_with(self, model: Any, path: Path) -> None:
         """Save a model or a workspace, with this recipe inside or beside it."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from topstat.analysis.caching import Cache
 from topstat.analysis.check import checked
+from topstat.analysis.classified import Classified
+from topstat.analysis.classifier_report import CLASSIFIERS, classifier_sections
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.measuring import measure
 from topstat.analysis.preparation import Preparer
@@ -22,6 +25,9 @@ from topstat.errors import located, unknown_name
 from topstat.events.reading import write_parquet
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
+from topstat.plotting.sections import Section
+from topstat.plotting.tables import Table
+from topstat.report.additions import with_sections
 from topstat.report.analysis import AnalysisResult, analysis_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.cache import caching
@@ -89,6 +95,7 @@ class AnalysisRun(Settings):
         if method not in chosen:
             raise unknown_name("method", method, chosen)
         with located(self.path):
+            preparer = Classified.of(preparer).preparer
             trained = study_for(preparer, chosen, blind=True).train(method, chosen[method])
         return Design(trained.model, trained.sources, trained.systematics)
 
@@ -100,13 +107,15 @@ class AnalysisRun(Settings):
         folder = ResultFolder.choose(
             output,
             self.default_out or str(path.with_name(f"{path.stem}-results")),
-            entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, *chosen),
+            entries=(*REPORT_ENTRIES, _DATA, _COMPARISON, CLASSIFIERS, *chosen),
             settings=self._settings(preparer, chosen),
             toys=preparer.analysis.ensemble.toys,
             job=Job.here("run", self.model_dump(mode="json", exclude={"cache", "default_out"})),
         )
         with folder.writing() as draft, caching(self.cache):
             with located(path):
+                classified = Classified.of(preparer)
+                preparer = classified.preparer
                 study, results = study_for(preparer, chosen, blind=not unblind), {}
                 for name, method in chosen.items():
                     with located(f"methods.{name}"), suppress(ShardDone):
@@ -125,8 +134,11 @@ class AnalysisRun(Settings):
                 folder=folder.path,
                 left_out=analysis.unsuited_methods() if self.methods == ["all"] else {},
             )
-            _write(result, analysis, study, draft)
-        return result, folder.path
+            with located(path):
+                classifiers = classifier_sections(classified, study, draft)
+            _write(result, analysis, study, classifiers, draft)
+        checks = [item for each in classifiers for item in each.items if isinstance(item, Table)]
+        return replace(result, selection=[*result.selection, *checks]), folder.path
 
     def _prepare(self, workers: int | None) -> tuple[Preparer, dict[str, Method]]:
         path = Path(self.path)
@@ -147,14 +159,16 @@ class AnalysisRun(Settings):
         }
 
 
-def _write(result: AnalysisResult, analysis: Analysis, study: Study, folder: Path) -> None:
+def _write(
+    result: AnalysisResult, analysis: Analysis, study: Study, last: Sequence[Section], folder: Path
+) -> None:
     """What the methods share: the data, their comparison and the report."""
     if (data := study.data) is not None and not study.blind:
         data = data.with_columns({PREPARED: np.ones(len(data), dtype=np.bool_)})
         write_parquet(data.keep_columns(n for n in data.columns if n != ASSIGNED), folder / _DATA)
     if len(result.methods) > 1 or analysis.ensemble.luminosities:
         write_json(folder / _COMPARISON, result.comparison.to_dict())
-    contents = analysis_contents(result, folder)
+    contents = with_sections(analysis_contents(result, folder), last, folder)
     contents.save(folder)
     write_page(contents, folder)
 

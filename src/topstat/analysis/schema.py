@@ -10,12 +10,14 @@ from pydantic import (
     model_validator,
 )
 
+from topstat.analysis.classifier_specs import ClassifierSpec, check_classifiers, derived_from
 from topstat.analysis.fields import Expression
 from topstat.analysis.inputs import BUNDLED
 from topstat.analysis.problems import Problems
 from topstat.analysis.specs import (
     DataSpec,
     EnsembleSpec,
+    InferenceSpec,
     Input,
     InSituSpec,
     ObservableSpec,
@@ -50,6 +52,7 @@ class Analysis(Settings):
     define: dict[str, Expression] = {}
     selection: SelectionSpec = SelectionSpec()
     reconstruction: ReconstructionSpec | None = None
+    classifiers: dict[str, ClassifierSpec] = {}
     subsamples: Annotated[dict[str, SubsampleSpec], Field(min_length=1)] = {"all": SubsampleSpec()}
     observables: dict[str, ObservableSpec] = {}
     methods: dict[str, dict[str, Any]] = {"surface": {}}
@@ -57,6 +60,7 @@ class Analysis(Settings):
     systematics: dict[str, SystematicSpec] = {}
     systematic_defaults: dict[str, Any] = {}
     in_situ: InSituSpec | None = None
+    inference: InferenceSpec | None = None
     data: DataSpec | None = None
 
     @model_validator(mode="before")
@@ -81,8 +85,14 @@ class Analysis(Settings):
     def check_consistency(self) -> None:
         """Refuse tables that contradict each other, with every contradiction."""
         problems = Problems()
-        if sum(sample.role == "signal" for sample in self.samples.values()) != 1:
-            raise InputError('samples: exactly one must have role = "signal"')
+        if not self.has_one_signal:
+            raise InputError(
+                'samples: exactly one must have role = "signal"; or, for a strength, several '
+                "that merge into one"
+            )
+        check_classifiers(self, problems)
+        if self.inference and not self.parameter.strength:
+            problems.add("inference: it is for a strength; set strength = true under [parameter]")
         if len({self.samples[name].share is None for name in self.backgrounds}) > 1:
             problems.add("samples: give every background a share, or none")
         for name, sample in self.samples.items():
@@ -110,6 +120,8 @@ class Analysis(Settings):
 
     def _check_normalisation(self, sample: SampleSpec, variation: Variation | None = None) -> None:
         typed = isinstance(sample.sum_of_weights, float | dict)
+        if sample.expected and self.has_histograms(sample):
+            raise InputError("expected needs events; give ready-made histograms a scale")
         if variation is None and sample.cross_section:
             if self.luminosity is None:
                 raise InputError("its cross_section needs a luminosity, at the top of the file")
@@ -122,9 +134,32 @@ class Analysis(Settings):
                 raise InputError("its files are normalised, but the sample has no cross_section")
 
     @property
+    def signals(self) -> list[str]:
+        """The signal samples' names."""
+        return [name for name, sample in self.samples.items() if sample.role == "signal"]
+
+    @property
+    def has_one_signal(self) -> bool:
+        """Whether they are one process. Only a strength's may be made of several samples."""
+        merged = {self.samples[name].merge or name for name in self.signals}
+        return len(merged) == 1 and (self.parameter.strength or len(self.signals) == 1)
+
+    @property
     def signal(self) -> str:
-        """The signal sample's name."""
-        return next(name for name, sample in self.samples.items() if sample.role == "signal")
+        """The first signal sample's name."""
+        return self.signals[0]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The columns that the classifiers add."""
+        return [
+            c for name, each in self.classifiers.items() for c in each.columns(name, self.samples)
+        ]
+
+    @property
+    def derived_from_outputs(self) -> set[str]:
+        """Those, and the definitions that read them."""
+        return derived_from(self.outputs, self.define)
 
     @property
     def backgrounds(self) -> list[str]:
@@ -135,7 +170,7 @@ class Analysis(Settings):
         """The samples that a systematic changes."""
         spec = self.systematics[systematic]
         has_files = any(side.files for side in spec.variations)
-        names = spec.samples or ([self.signal] if has_files else list(self.samples))
+        names = spec.samples or (self.signals if has_files else list(self.samples))
         for name in names:
             if name not in self.samples:
                 raise unknown_name("sample", name, self.samples)
@@ -148,7 +183,7 @@ class Analysis(Settings):
         weights = (self.samples[name].weight for name in self.varied_samples(systematic))
         formulas = [*self.define.items(), *(("weight", each) for each in weights if each)]
         afresh = {name for name, formula in formulas if name not in columns_in(formula)}
-        afresh |= OUTPUTS if self.reconstruction else set()
+        afresh |= {*self.outputs, *(OUTPUTS if self.reconstruction else ())}
         for variation in self.systematics[systematic].variations:
             for name in sorted(variation.replace.keys() & afresh):
                 raise InputError(f"{name} is computed afterwards; replace a column that it reads")
@@ -244,7 +279,7 @@ class Analysis(Settings):
         keys["parameter.strength"] = self.parameter.strength
         for name, sample in self.samples.items():
             keys[f"the histogram of samples.{name}"] = self.has_histograms(sample)
-            for key in ("scale", "normfactors", "statistics", "merge"):
+            for key in ("scale", "expected", "normfactors", "statistics", "merge"):
                 keys[f"samples.{name}.{key}"] = key in sample.model_fields_set
         keys["data.histogram"] = bool(self.data and self.data.histogram)
         for name in self.treated("external"):

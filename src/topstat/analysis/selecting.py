@@ -22,12 +22,14 @@ from topstat.events.selection import keep_jets, pick_jets
 from topstat.events.table import Events, same_value
 from topstat.parallel import map_blocks
 
+Half = Literal["training", "test"]
+
 
 class Part(NamedTuple):
     """The events at one generated value or at all, and in one half or in both."""
 
     value: float | None = None
-    half: Literal["training", "test"] | None = None
+    half: Half | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,6 +72,7 @@ class SampleSpec(Input):
 
     With a `cross_section`, weights are scaled to the analysis's luminosity. The sum that they are
     divided by is `sum_of_weights`, or else that of `generator_weight` before any cut.
+    Or they are scaled so that `expected` events pass the cuts that read no classifier.
     """
 
     role: Literal["signal", "background"]
@@ -79,6 +80,7 @@ class SampleSpec(Input):
     share: PositiveFloat | None = None
     tag_rates: dict[str, str] = {}
     scale: PositiveFloat = 1.0
+    expected: PositiveFloat | None = None
     normfactors: Annotated[list[str], BeforeValidator(as_list)] = []
     statistics: bool | Literal["unweighted"] = True
     merge: str | None = None
@@ -88,6 +90,8 @@ class SampleSpec(Input):
 
     @model_validator(mode="after")
     def _normalisable(self) -> Self:
+        if self.expected and (self.cross_section or self.scale != 1):
+            raise InputError("expected sets its yield; remove that, or its scale and cross_section")
         if self.sum_of_weights and self.generator_weight:
             raise InputError("give either sum_of_weights or generator_weight, not both")
         if (self.sum_of_weights or self.generator_weight) and not self.cross_section:
@@ -178,6 +182,21 @@ class EnsembleSpec(Settings):
     def _known(cls, changes: dict[str, float]) -> dict[str, float]:
         Tolerances.with_changes(changes)
         return changes
+
+
+class InferenceSpec(Settings):
+    """What is wanted of a strength, which is 1 at `cross_section` pb. `cl` is the limit's.
+
+    `toys` replace the asymptotic formulae. Each result is tested in so many `experiments`.
+    """
+
+    cross_section: PositiveFloat | None = None
+    feldman_cousins: bool = False
+    significance: bool = False
+    limit: bool = False
+    cl: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    toys: Annotated[int, Field(ge=100)] | None = None
+    experiments: PositiveInt | None = None
 
 
 class InSituSpec(Settings):

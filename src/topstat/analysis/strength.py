@@ -1,0 +1,114 @@
+"""What [inference] asks of a signal strength: a cross-section, a significance and a limit."""
+
+import math
+from collections.abc import Sized
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from topstat.analysis.coverage import Coverage, coverage, coverage_table
+from topstat.analysis.preparation import Preparer
+from topstat.ensembles.estimates import ONE_SIGMA
+from topstat.inference.intervals import interval
+from topstat.inference.limits import upper_limit
+from topstat.inference.profile import FitError
+from topstat.inference.results import number
+from topstat.inference.significance import significance
+from topstat.inference.unified import feldman_cousins
+from topstat.likelihood.base import Likelihood
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import Table, with_interval
+from topstat.storage.files import FORMAT, write_json
+
+_UNIFIED_TOYS = 2000
+_LEVEL = 0.95
+
+
+def strength_sections(
+    preparer: Preparer, model: Likelihood, data: Sized | None, folder: Path
+) -> list[Section]:
+    """Write inference.json, and give its section. Without `data`, results are expected ones."""
+    analysis = preparer.analysis
+    if analysis.inference is None:
+        return []
+    text = "With no data to look at, these are for Asimov data."
+    if data is not None and analysis.data:
+        text = "For the data." if analysis.data.files else "For the pseudo-dataset, not real data."
+    if external := analysis.treated("external"):
+        text += f" They leave out the external systematics: {', '.join(external)}."
+    try:
+        results = _results(preparer, model, data)
+    except FitError as error:
+        return [Section("Inference", text, [Table("Inference", [], [], f"It fails: {error}.")])]
+    tests = _coverages(preparer, model, results)
+    stored = {name: each.to_dict() for name, each in results.items()}
+    stored |= {"format": FORMAT, "asimov": data is None, "coverage": [t.to_dict() for t in tests]}
+    write_json(folder / "inference.json", stored)
+    items: list[Table | Plot] = []
+    if size := analysis.inference.cross_section:
+        items.append(_cross_section_table(results, size, asimov=data is None))
+    for name, result in results.items():
+        items += [replace(table, note=f"{table.note} {text}".strip()) for table in result.tables()]
+        if name in ("limit", "feldman_cousins"):
+            items.append(Plot.single(name, "The test of each strength.", result.plot))
+    return [Section("Inference", "", [*items, *([coverage_table(tests)] if tests else [])])]
+
+
+def _results(preparer: Preparer, model: Likelihood, data: Sized | None) -> dict[str, Any]:
+    analysis, spec, poi = (
+        preparer.analysis,
+        preparer.analysis.inference,
+        preparer.analysis.parameter,
+    )
+    assert spec
+    with_signal, without = (
+        model.asimov(model.parameters.values({poi.name: truth})) if data is None else data
+        for truth in (poi.reference, 0.0)
+    )
+    options: dict[str, Any] = {"seed": analysis.ensemble.seed, "workers": preparer.workers}
+    results: dict[str, Any] = {"interval": interval(model, with_signal)}
+    if spec.feldman_cousins:
+        toys = spec.toys or _UNIFIED_TOYS
+        results["feldman_cousins"] = feldman_cousins(model, with_signal, toys=toys, **options)
+    if spec.significance:
+        results["significance"] = significance(model, with_signal, toys=spec.toys, **options)
+    if spec.limit:
+        results["limit"] = upper_limit(model, without, cl=spec.cl, toys=spec.toys, **options)
+    return results
+
+
+def _coverages(preparer: Preparer, model: Likelihood, results: dict[str, Any]) -> list[Coverage]:
+    """An interval at each of the ensemble's points, and a limit where it is expected to lie."""
+    analysis, spec, plan = (
+        preparer.analysis,
+        preparer.analysis.inference,
+        preparer.analysis.ensemble,
+    )
+    if not (spec and spec.experiments):
+        return []
+    test = partial(
+        coverage, model, experiments=spec.experiments, seed=plan.seed, workers=preparer.workers
+    )
+    points = sorted({*(plan.points or ()), analysis.parameter.reference})
+    found = [test("feldman-cousins", x, cl=ONE_SIGMA) for x in points if spec.feldman_cousins]
+    if spec.significance:
+        found.append(test("significance", 0.0, cl=_LEVEL, toys=spec.toys))
+    if spec.limit and math.isfinite(median := results["limit"].expected[2]):
+        found.append(test("limit", median, cl=spec.cl, toys=spec.toys))
+    return found
+
+
+def _cross_section_table(results: dict[str, Any], size: float, *, asimov: bool) -> Table:
+    (profile,) = results["interval"].parameters.values()
+    intervals = {"profile likelihood": profile, "Feldman-Cousins": results.get("feldman_cousins")}
+    rows = [
+        [f"{name}, 68%", with_interval(size * each.value, size * each.lower, size * each.upper)]
+        for name, each in intervals.items()
+        if each
+    ]
+    if limit := results.get("limit"):
+        rows += [[f"{limit.cl:.0%} limit", number(size * limit.observed)]] * (not asimov)
+        rows.append([f"expected {limit.cl:.0%} limit", number(size * limit.expected[2])])
+    title = "Expected cross-section" if asimov else "Cross-section"
+    return Table(title, ["", "pb"], rows, f"A strength of 1 is {size:g} pb.")

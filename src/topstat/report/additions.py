@@ -1,0 +1,31 @@
+"""Adding sections to a report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from topstat.plotting.sections import Section
+from topstat.report.contents import Contents, Headline, draw_sections
+from topstat.report.page import write_page
+from topstat.storage.files import AnyPath
+
+
+def with_sections(contents: Contents, sections: Sequence[Section], folder: Path) -> Contents:
+    """The contents with these sections at the end, and their plots drawn into the folder."""
+    drawn = draw_sections(sections, folder)
+    return contents.model_copy(update={"sections": [*contents.sections, *drawn]})
+
+
+def add_to_report(
+    folder: AnyPath, sections: Sequence[Section], headlines: Sequence[Headline] = ()
+) -> Path:
+    """Put a study's own findings at the top of the report that `run` wrote."""
+    folder = Path(folder)
+    old = Contents.load(folder)
+    contents = old.model_copy(
+        update={
+            "headlines": [*headlines, *old.headlines],
+            "sections": [*draw_sections(sections, folder), *old.sections],
+        }
+    )
+    contents.save(folder)
+    return write_page(contents, folder)
