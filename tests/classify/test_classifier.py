@@ -22,7 +22,7 @@ from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from topstat import Classifier, Events, InputError, train_classifier
-from topstat.classify.classifier import folds_of
+from topstat.classify.classifier import folds_of, harmonic_mean
 from topstat.classify.separation import Scores, roc_area
 
 SIGNAL = gaussian([1, 1, 0], 3000, 1, total=3)
@@ -54,9 +54,11 @@ def test_the_combined_output_is_the_harmonic_mean(classifier):
 
 
 def test_weighted_by_yields_it_is_the_likelihood_ratio_to_all_the_background():
-    mixed = train_classifier(SIGNAL, BACKGROUNDS, INPUTS, by_yields=True, hidden=2)
-    odds = (900 * np.exp(-2 * FRESH["x"]) + 1500 * np.exp(0.5 - FRESH["y"])) / 2400
-    assert np.abs(mixed(FRESH) - 1 / (1 + odds)).mean() < 0.015
+    backgrounds = ONE | {"b": gaussian([1, 0, 0], 1500, 3, total=100)}
+    mixed = train_classifier(SIGNAL, backgrounds, INPUTS, by_yields=True)
+    best = 1 / (1 + 0.9 * np.exp(-2 * FRESH["x"]) + 0.1 * np.exp(0.5 - FRESH["y"]))
+    assert np.abs(mixed(FRESH) - best).mean() < 0.03
+    assert np.abs(harmonic_mean(mixed.outputs(FRESH).values()) - best).mean() > 0.06
     assert np.array_equal(Classifier.from_dict(mixed.to_dict())(FRESH), mixed(FRESH))
 
 
