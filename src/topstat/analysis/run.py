@@ -123,6 +123,9 @@ class AnalysisRun(Settings):
                         results[name] = measure(preparer, name, trained, out, blind=study.blind)
             if output.shard:
                 return None, folder.path
+            with located(path):
+                classifiers = classifier_sections(classified, study, draft)
+            checks = [i for each in classifiers for i in each.items if isinstance(i, Table)]
             analysis = preparer.analysis
             result = AnalysisResult(
                 title=analysis.title,
@@ -130,15 +133,12 @@ class AnalysisRun(Settings):
                 unit=analysis.parameter.unit,
                 labels=analysis.labels,
                 methods=results,
-                selection=study.selection(),
+                selection=[*study.selection(), *checks],
                 folder=folder.path,
                 left_out=analysis.unsuited_methods() if self.methods == ["all"] else {},
             )
-            with located(path):
-                classifiers = classifier_sections(classified, study, draft)
             _write(result, analysis, study, classifiers, draft)
-        checks = [item for each in classifiers for item in each.items if isinstance(item, Table)]
-        return replace(result, selection=[*result.selection, *checks]), folder.path
+        return result, folder.path
 
     def _prepare(self, workers: int | None) -> tuple[Preparer, dict[str, Method]]:
         path = Path(self.path)
@@ -168,7 +168,9 @@ def _write(
         write_parquet(data.keep_columns(n for n in data.columns if n != ASSIGNED), folder / _DATA)
     if len(result.methods) > 1 or analysis.ensemble.luminosities:
         write_json(folder / _COMPARISON, result.comparison.to_dict())
-    contents = with_sections(analysis_contents(result, folder), last, folder)
+    # In the report, the classifiers' tables stand beside their plots.
+    shown = replace(result, selection=study.selection()) if last else result
+    contents = with_sections(analysis_contents(shown, folder), last, folder)
     contents.save(folder)
     write_page(contents, folder)
 
