@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from threadpoolctl import ThreadpoolController
 
 from topstat.cluster import current_client, on_workers
-from topstat.errors import InputError
+from topstat.errors import InputError, printable
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -56,7 +56,7 @@ def progress_bar(label: str | None, total: int | None) -> Iterator[Callable[[], 
     if not (progress and label):
         yield lambda: None
         return
-    task = progress.add_task(label, total=total)
+    task = progress.add_task(printable(label), total=total)
     yield partial(progress.advance, task)
     progress.update(task, total=progress.tasks[task].completed)
 

@@ -196,3 +196,15 @@ def test_events_where_the_model_expects_none_are_named():
     x = np.append(np.random.default_rng(1).uniform(0, 2, 999), 2.5)
     with pytest.raises(InputError, match="where the model expects none"):
         topstat.ensemble(model, Events({"x": x, "weight": np.full(1000, 0.1)}), toys=10)
+
+
+def test_plain_tables_serve_as_pools():
+    rng = np.random.default_rng(1)
+    signal, background = samples(rng, 500, [175.0]), background_events(rng, 500)
+    plain = [{name: each[name] for name in each.columns} for each in (signal, background)]
+    wanted = topstat.ensemble(MODEL, topstat.pools(MODEL, signal, background), toys=20).toys
+    for given in (plain[1], {"background": plain[1]}):
+        sources = topstat.pools(MODEL, plain[0], given)
+        assert topstat.ensemble(MODEL, sources, toys=20).toys["value"].equals(wanted["value"])
+    alone = [topstat.ensemble(SIGNAL_ONLY, each, toys=20).toys for each in (signal, plain[0])]
+    assert alone[0]["value"].equals(alone[1]["value"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.unbinned.mixture import Mixture
@@ -24,8 +25,8 @@ _LARGEST_YIELD_RATIO = 3.0
 
 def pools(
     model: Likelihood,
-    events: Events,
-    background: Events | Mapping[str, Events] | None = None,
+    events: TableLike,
+    background: TableLike | Mapping[str, TableLike] | None = None,
     *,
     at: Mapping[str, float] | None = None,
     counts: Counts | None = None,
@@ -39,8 +40,8 @@ def pools(
     Events that the model remembers being trained on are refused.
     """
     poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
+    events, given = Events.of(events), _by_name(background)
     events = events.with_columns({"event_id": events.identifiers})
-    given = {"background": background} if isinstance(background, Events) else dict(background or {})
     _check_unseen(model, {"source": events, **given})
     samples = [(at, events)]
     if poi in events:
@@ -68,6 +69,15 @@ def pools(
         )
         for truth, sample in samples
     ]
+
+
+def _by_name(background: Any) -> dict[str, Events]:
+    """A dict of arrays is one table, and a dict of tables is several."""
+    if background is None:
+        return {}
+    several = isinstance(background, Mapping) and all(map(is_table, background.values()))
+    named = background if several else {"background": background}
+    return {name: Events.of(each) for name, each in named.items()}
 
 
 def _check_unseen(model: Likelihood, samples: Mapping[str, Events]) -> None:

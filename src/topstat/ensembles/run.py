@@ -21,7 +21,7 @@ from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.verdict import Tolerances, closure, overall, run_checks
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import TableLike, is_table
 from topstat.fitting.batch import Errors
 from topstat.likelihood.base import Likelihood
 from topstat.storage.files import AnyPath
@@ -34,7 +34,7 @@ _CUTS_A_MEDIAN = 0.25
 
 def ensemble(
     model: Likelihood,
-    source: Source | Sequence[Source] | Likelihood | Events | None = None,
+    source: Source | Sequence[Source] | Likelihood | TableLike | None = None,
     *,
     toys: int = 2000,
     seed: int = 0,
@@ -174,17 +174,17 @@ def _test(
 
 
 def _as_sources(
-    model: Likelihood, source: Source | Sequence[Source] | Likelihood | Events | None
+    model: Likelihood, source: Source | Sequence[Source] | Likelihood | TableLike | None
 ) -> list[Source]:
     if isinstance(source, Likelihood):
         return [OtherModel(source)]
-    if isinstance(source, Events):
+    if is_table(source):
         return list(pools(model, source))
     sources = list(source) if isinstance(source, list | tuple) else [source or OwnModel()]
     if not sources or not all(isinstance(each, Source) for each in sources):
         raise InputError(
-            "the source must be Events, a model, a Source or a list of Sources; "
-            "read files with topstat.read, and make pools of them with topstat.pools"
+            "the source must be a table of events, a model, a Source or a list of Sources; "
+            "read several files with topstat.read, and make pools with topstat.pools"
         )
     return cast(list[Source], sources)
 

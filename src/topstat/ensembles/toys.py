@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
@@ -133,6 +133,10 @@ class Maker:
             raise InputError("only a workspace's toys can keep their data")
         tested = None if self.plan.errors == "none" else self.true_value
         fits = fit_batch(self.model, datasets, errors=self.plan.errors, test=tested)
+        # Rows are stored column by column, and that is best arranged here, on the workers.
+        fits = replace(
+            fits, values=np.asfortranarray(fits.values), errors=np.asfortranarray(fits.errors)
+        )
         return fits, datasets if self.plan.keep_data else None
 
     def blocks(self, toys: range) -> list[range]:

@@ -111,7 +111,8 @@ class Events:
 def is_table(data: Any) -> bool:
     """Whether something is a file's name, or a table whose columns have names."""
     return (
-        isinstance(data, Events | str | PathLike | Mapping | ak.Array)
+        isinstance(data, Events | str | PathLike | Mapping)
+        or (isinstance(data, ak.Array) and bool(data.fields))
         or hasattr(data, "__arrow_c_stream__")
         or (isinstance(data, np.ndarray) and data.dtype.names is not None)
     )
