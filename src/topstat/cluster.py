@@ -1,6 +1,7 @@
 """Running blocks of work on Dask workers, which need share no files with this machine."""
 
 import itertools
+import logging
 import pickle
 import sys
 import threading
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 _TASK_SECONDS = 0.5
 _TASKS_AHEAD = 3
 _CONNECT_SECONDS = 10
+_PATIENCE_SECONDS = 5
 _JOBS_HELD = 4
 
 _client: ContextVar[Any] = ContextVar("client", default=None)
@@ -61,6 +63,9 @@ def _connected(cluster: Any) -> Iterator[Any]:
     if isinstance(cluster, Client):
         yield cluster
         return
+    # A lost scheduler gets one message from topstat, and not Dask's tracebacks too.
+    for name in ("distributed.client", "tornado.application"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(cluster, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
@@ -100,7 +105,11 @@ def on_workers(
                 running.append(submit(_run, source_digest(), name, job, cloudpickle.dumps(batch)))
             if not running:
                 return
-            results, seconds = running.popleft().result()
+            try:
+                results, seconds = running[0].result(timeout=_PATIENCE_SECONDS)
+            except TimeoutError:
+                continue
+            running.popleft()
             group = min(2 * group, max(1, int(_TASK_SECONDS * len(results) / seconds)))
             yield from results
     except KilledWorker as error:

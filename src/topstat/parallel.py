@@ -49,16 +49,19 @@ def progress_bars() -> Iterator[None]:
             _progress.reset(token)
 
 
-@contextmanager
-def progress_bar(label: str | None, total: int | None) -> Iterator[Callable[[], None]]:
-    """A function that advances a bar, if there is a label and bars are shown."""
-    progress = _progress.get()
-    if not (progress and label):
-        yield lambda: None
+def with_progress(
+    items: Iterable[Result], label: str | None, total: int | None = None
+) -> Iterator[Result]:
+    """The items, counted by a bar as each is dealt with, if there is a label and bars are shown."""
+    progress, total = _progress.get(), len(items) if isinstance(items, Sized) else total
+    if progress is None or not label or total == 0:
+        yield from items
         return
-    task = progress.add_task(printable(label), total=total)
-    yield partial(progress.advance, task)
-    progress.update(task, total=progress.tasks[task].completed)
+    task, done = progress.add_task(printable(label), total=total), 0
+    for done, item in enumerate(items, start=1):
+        yield item
+        progress.update(task, completed=done)
+    progress.update(task, total=done)
 
 
 def map_blocks(
@@ -96,10 +99,8 @@ def _counted(
     results: Generator[Result, None, None], blocks: Iterable[object], label: str | None
 ) -> Iterator[Result]:
     total = len(blocks) if isinstance(blocks, Sized) else None
-    with closing(results), progress_bar(label if total != 0 else None, total) as advance:
-        for result in results:
-            advance()
-            yield result
+    with closing(results):
+        yield from with_progress(results, label, total)
 
 
 def _on_threads(

@@ -5,13 +5,14 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-_LIBRARIES = ("topstat", "numpy", "scipy", "numba", "pyhf", "scikit-learn", "awkward", "uproot")
+_LIBRARIES = ("topstat", "numpy", "scipy", "numba", "pyhf", "iminuit", "scikit-learn")
+_READERS = ("awkward", "uproot", "pyarrow")
 
 
 @cache
 def library_versions() -> dict[str, str]:
     """The versions of topstat and of the libraries that compute its numbers."""
-    return {name: version(name) for name in _LIBRARIES}
+    return {name: version(name) for name in (*_LIBRARIES, *_READERS)}
 
 
 @cache

@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -259,3 +260,12 @@ def test_a_phrase_changes_the_offset_and_pseudo_data_have_none(strength, monkeyp
     measured = topstat.run(path).methods["template"].measurement
     assert not measured.blind
     assert measured.value == pytest.approx(2, abs=3 * measured.fit["mu"].error)
+
+
+def test_real_counts_patched_into_an_asimov_workspace_are_blinded(strength, topstat_command):
+    workspace = strength[3] / "blind" / "template" / "workspace.json"
+    counts = json.loads(workspace.read_text())["observations"][0]["data"]
+    patch = [{"op": "replace", "path": "/observations/0/data", "value": [round(n) for n in counts]}]
+    Path("real.json").write_text(json.dumps(patch))
+    outcome = topstat_command("fit", workspace, "--patch", "real.json", "--blind", "--json")
+    assert (json.loads(outcome.out)["blind"], "Asimov" in outcome.err) == (True, False)

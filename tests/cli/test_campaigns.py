@@ -379,7 +379,42 @@ def test_an_analysis_is_sharded_extended_and_replayed(topstat_command, tmp_path)
     for number in (1, 2):
         run(f"s{number}", "--shard", f"{number}/2")
     assert not list(Path("s1").rglob("summary.json"))
-    assert topstat_command("merge", "s1", "s2", "--out", "merged").status == 0
+    assert topstat_command("merge", "s1", "s2").status == 0
     assert_same_run("whole/template", "merged/template")
     replayed = topstat.replay("merged/template", 4321, point="scale:down")
     assert replayed.minuit.fval == pytest.approx(replayed.row["twice_nll"], abs=1e-3)
+
+
+def test_stored_toys_are_not_taken_for_a_rescaled_signal(tmp_path):
+    """Such a change leaves every toy's −2 ln L as it was."""
+    model, doubled = (topstat.load(one_bin_file(tmp_path / f"{s}.json", s)) for s in (400, 800))
+    topstat.ensemble(model, model, toys=100, out=tmp_path / "out")
+    with pytest.raises(topstat.InputError, match="has changed"):
+        topstat.ensemble(doubled, model, toys=100, out=tmp_path / "out")
+
+
+def test_overwrite_gives_up_a_changed_models_unfinished_toys(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patch.setattr(topstat.Ensemble, "save", lambda *_: signal_interrupt())
+        topstat.ensemble(*mixture_and_pool(), toys=100, out=tmp_path)
+    topstat.ensemble(*mixture_and_pool(26), toys=100, out=tmp_path, overwrite=True)
+    stored = pyarrow.parquet.read_table(tmp_path / "toys")["value"]
+    assert stored.equals(topstat.ensemble(*mixture_and_pool(26), toys=100).toys["value"])
+
+
+def test_saving_leaves_a_recorded_run_alone(command):
+    command("out", toys=100)
+    before = contents("out")
+    with pytest.raises(topstat.InputError, match="holds a recorded run"):
+        topstat.ensemble(topstat.load("model.json"), toys=10).save("out")
+    assert contents("out") == before
+
+
+def test_unfinished_toys_without_a_readable_record_are_kept(command, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(topstat.Ensemble, "save", lambda *_: signal_interrupt())
+        command("out", toys=100)
+    Path("out/.unfinished/run.json").write_text("")
+    before = contents("out")
+    assert "cannot be read" in command("out", toys=100).err
+    assert contents("out") == before

@@ -77,3 +77,13 @@ def test_a_repeated_run_keeps_a_users_files_in_its_subfolders(tmp_path):
         run("mine.pdf")
     assert sorted(path.name for path in (tmp_path / "plots").iterdir()) == ["mine.pdf", "new.png"]
     assert (tmp_path / "plots" / "mine.pdf").read_text() == "mine"
+
+
+def test_files_named_after_any_number_are_recorded(tmp_path):
+    for _ in range(2):
+        folder = ResultFolder.choose(Output(tmp_path), "", entries=["at"], settings={}, toys=1)
+        with folder.writing() as draft:
+            (draft / "at").mkdir()
+            for name in ("-2.json", "1e+06.json"):
+                (draft / "at" / name).write_text("ours")
+    assert len(list((tmp_path / "at").iterdir())) == 2

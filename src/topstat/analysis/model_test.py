@@ -21,6 +21,7 @@ from topstat.events.sources import expand_sources
 from topstat.fitting.batch import Errors
 from topstat.fitting.single import fit
 from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.workspace import binning_paths
 from topstat.report.ensemble import ensemble_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.files import file_and_part
@@ -118,6 +119,7 @@ class ModelTest(Settings):
         """What says which run it is: its files' contents, wherever they lie, and its options."""
         events = [file for file in (self.truth.data, self.truth.source) if file]
         files = [file for each in events for file in expand_sources([each])]
+        files += [str(path) for path in binning_paths(self.model.path) if path.exists()]
         placeless = self._with_files(lambda name: file_and_part(name)[1] or "")._as_json()
         del placeless["toys"]
         return {"inputs": file_hashes([self.model.path, *self.model.patches, *files]), **placeless}

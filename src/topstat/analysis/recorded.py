@@ -64,7 +64,8 @@ def _finished_shard(folder: Path) -> RunRecord:
 def _job_of(record: RunRecord) -> ModelTest | AnalysisRun:
     if record.job is None:
         raise InputError("was not written by `topstat ensemble` or `topstat run`")
-    return (ModelTest if record.job.command == "ensemble" else AnalysisRun).of(record.job)
+    job = (ModelTest if record.job.command == "ensemble" else AnalysisRun).of(record.job)
+    return job.model_copy(update={"toys": record.toys})
 
 
 @dataclass(frozen=True, repr=False)

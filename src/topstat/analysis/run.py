@@ -33,7 +33,7 @@ from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.cache import caching
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import Output, ResultFolder
-from topstat.storage.records import Job
+from topstat.storage.records import Job, file_hashes
 from topstat.storage.settings import Settings
 from topstat.storage.shards import ShardDone
 
@@ -151,11 +151,13 @@ class AnalysisRun(Settings):
         analysis = preparer.analysis
         with located(self.path):
             hashes = preparer.inputs.hashes(_all_files(preparer))
+        content = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
         return {
-            "inputs": hashes,
+            "inputs": [*hashes, *file_hashes(f for each in chosen.values() for f in each.files)],
             "seed": analysis.ensemble.seed,
             "methods": list(chosen),
-            "analysis": analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}}),
+            "analysis": content,
+            "order": [list(table) for table in content.values() if isinstance(table, dict)],
         }
 
 

@@ -20,7 +20,7 @@ from topstat.events.fingerprints import Fingerprints, sharing_events
 from topstat.events.identity import split
 from topstat.events.selection import keep_jets, pick_jets
 from topstat.events.table import Events, same_value
-from topstat.parallel import map_blocks
+from topstat.parallel import with_progress
 
 Half = Literal["training", "test"]
 
@@ -60,7 +60,7 @@ def select(
         return preparer.cache.get(key, partial(_from_file, preparer, spec, source, variation, part))
 
     # The fit of a file's events takes every core, and files in turn hold the least memory.
-    records = dict(zip(sources, map_blocks(one, sources, workers=1, label=label), strict=True))
+    records = {source: one(source) for source in with_progress(sources, label)}
     check_duplicates({s: Fingerprints.from_dict(r["fingerprints"]) for s, r in records.items()})
     cutflow = Counter[str]()
     for record in records.values():

@@ -26,7 +26,7 @@ _VALUES_IN_A_PIECE = 2**22
 _SECONDS_IN_A_PIECE = (1.0, 60.0)
 _SHARE_OF_THE_RUN = 0.02
 _REFITTED_TOYS = 16
-_SAME_MINIMUM = 1e-6
+_SAME = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,22 +133,32 @@ class _Series:
         toys, stored = self.maker.plan.toys, []
         if self.dataset:
             stored = self.dataset.stored(self.number, toys)
-            for piece in {piece.writer: piece for piece in stored}.values():
-                self._check(piece)
+            samples = {piece.writer: piece for piece in stored}
+            changed = [piece for piece in samples.values() if not self._fits_the_same(piece)]
+            if changed and not self.dataset.overwrite:
+                raise InputError(
+                    f"{changed[0].path}: its toys do not fit as they did, so the model or the "
+                    "source has changed; choose another folder, or replace it with --overwrite"
+                )
+            stored = [] if changed else stored
             self.dataset.keep(stored)
             self.parts.update({piece.first: piece for piece in stored})
         return [block for gap in gaps(stored, toys) for block in self.maker.blocks(gap)]
 
-    def _check(self, piece: Piece) -> None:
+    def _fits_the_same(self, piece: Piece) -> bool:
         """Settings cannot show that a model made in Python, or trained elsewhere, is the same."""
         toys = self.maker.blocks(range(piece.first, piece.stop)[:_REFITTED_TOYS])[0]
-        fresh = self.maker.fit(toys)[0].twice_nll
-        stored = piece.read(["twice_nll"])["twice_nll"].to_numpy()[: len(toys)]
-        if np.isclose(fresh, stored, rtol=1e-12, atol=_SAME_MINIMUM, equal_nan=True).mean() < 0.75:
-            raise InputError(
-                f"{piece.path}: its toys do not fit as they did, so the model or the source has "
-                "changed; choose another folder"
-            )
+        fresh = toy_table(Toys.joined(self.maker, self.supply, [self.maker.fit(toys)]), 0, 0)
+        names = ["twice_nll", "truth", "value", "error"]
+        stored = piece.read(names).slice(0, len(toys))
+        parameters = self.maker.model.parameters
+        units = [1.0, *[parameters.scale[parameters.poi_index]] * 3]
+        same = [
+            np.isclose(fresh[name], stored[name], rtol=1e-12, atol=_SAME * unit, equal_nan=True)
+            for name, unit in zip(names, units, strict=True)
+        ]
+        # On another processor a toy now and then takes another path to its minimum.
+        return bool(np.all(same, axis=0).mean() >= 0.75)
 
     def add(self, first: int, blocks: Sequence[Fitted]) -> None:
         """Record consecutive blocks."""

@@ -19,6 +19,7 @@ from topstat.errors import InputError, located
 from topstat.plotting import ensemble as plots
 from topstat.plotting.tables import ShownAsTables, Table
 from topstat.storage.files import AnyPath, read_json, write_json
+from topstat.storage.folders import check_unrecorded
 from topstat.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ class Ensemble(ShownAsTables):
 
     def save(self, folder: AnyPath) -> None:
         """Write summary.json, toys/ and, with systematics, varied_toys/."""
+        check_unrecorded(Path(folder, SUMMARY))
         for name, series in ((TOYS, self.rows), (VARIED_TOYS, self.varied_rows)):
             _save(series, Path(folder, name))
         write_json(Path(folder, SUMMARY), self.summary.to_dict())

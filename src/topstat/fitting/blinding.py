@@ -10,6 +10,7 @@ from pydantic import PositiveFloat
 from topstat.errors import located
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.provenance import are_asimov
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.storage.settings import Settings
 
@@ -59,5 +60,6 @@ def blind_note(poi: str | None) -> str:
 
 def has_asimov_observations(model: Likelihood) -> bool:
     """Whether the model is a workspace that topstat wrote without real data."""
-    binning = model.workspace.binning if isinstance(model, BinnedModel) else None
-    return bool(binning and str(binning.provenance.get("observations")).startswith("Asimov"))
+    if not isinstance(model, BinnedModel) or not (binning := model.workspace.binning):
+        return False
+    return are_asimov(model.workspace.spec["observations"], binning.provenance)

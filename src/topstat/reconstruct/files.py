@@ -1,5 +1,6 @@
 """Reconstructing files of any size, a few blocks of events at a time."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ from topstat.reconstruct.settings import FitSettings
 from topstat.storage.cache import key_of
 from topstat.storage.files import AnyPath, read_toml
 from topstat.storage.shards import Shard
+
+_END_BYTES = 1 << 20
 
 
 def settings_for(layout: AnyPath) -> FitSettings:
@@ -63,12 +66,13 @@ def reconstruct_files(
             left_out.update(counts)
             if len(table):
                 groups.append(table)
-        inputs = [(Path(file).name, _size(file)) for file in files]
+        inputs = [(Path(file).name, file_of(file).stat().st_size) for file in files]
+        ends = [_digest_of_ends(file_of(file)) for file in files]
         record = Record(
             layout=Path(layout).name,
             inputs=inputs,
             settings=fit_settings,
-            run=key_of(inputs, rules, fit_settings, solutions, code=("events", "reconstruct")),
+            run=key_of(inputs, ends, rules, shared, code=("events", "reconstruct")),
             shard=str(shard) if shard else None,
             left_out=left_out,
         )
@@ -77,9 +81,12 @@ def reconstruct_files(
     return Output.of(out)
 
 
-def _size(source: str) -> int:
-    """A shard opens no file's events but its own, so files are told apart by name and size."""
-    return file_of(source).stat().st_size
+def _digest_of_ends(path: Path) -> str:
+    """No shard should read every file whole. The ends hold ROOT's UUID and Parquet's index."""
+    with path.open("rb") as file:
+        head = file.read(_END_BYTES)
+        file.seek(max(path.stat().st_size - _END_BYTES, 0))
+        return hashlib.sha256(head + file.read()).hexdigest()
 
 
 def _fit(shared: tuple[FitSettings, bool], events: Events) -> tuple[pa.Table, dict[str, int]]:

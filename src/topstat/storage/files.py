@@ -41,6 +41,9 @@ def atomic_file(path: AnyPath) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield draft
+            # Otherwise a machine that goes down can leave the name with an empty file.
+            with draft.open("r+b") as file:
+                os.fsync(file)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)

@@ -49,7 +49,8 @@ class ResultFolder:
     entries: tuple[str, ...]
     record: RunRecord
     output: Output
-    # The pieces that the draft began with, and those that the finished datasets hold.
+    # The pieces that came from shards, that the draft began with, and that the result holds.
+    _copied: set[str] = field(default_factory=set)
     _resumed: set[str] = field(default_factory=set)
     _used: set[Path] = field(default_factory=set)
 
@@ -80,6 +81,7 @@ class ResultFolder:
             folder = cls(Path(output.path), names, record, output)
             folder._check()
             return folder
+        default = "merged" if output.parts else default
         default += f"-shard-{shard.number}-of-{shard.count}" if shard else ""
         paths = (default if n == 1 else f"{default}-{n}" for n in itertools.count(1))
         folders = (cls(Path(path), names, record, output) for path in paths)
@@ -99,6 +101,8 @@ class ResultFolder:
                         yield draft
                     self._publish(draft)
                 finally:
+                    for name in self._copied:
+                        (draft / name).unlink(missing_ok=True)
                     if not _pieces(draft):
                         shutil.rmtree(draft, ignore_errors=True)
                     if not existed and [path.name for path in self.path.iterdir()] == [_LOCK]:
@@ -118,7 +122,8 @@ class ResultFolder:
             files += earlier.files if earlier else ()
         paths = (PurePosixPath(file) for file in files)
         pieces = (Piece.named(p.name, folders) for p in paths if p.parent == PurePosixPath(name))
-        return Dataset(*folders, [piece for piece in pieces if piece], self._used)
+        replaces = self.output.overwrite and not self.output.parts
+        return Dataset(*folders, [piece for piece in pieces if piece], self._used, replaces)
 
     def _continues(self, earlier: RunRecord | None) -> bool:
         """Whether this run would make the same toys as an earlier one."""
@@ -137,6 +142,7 @@ class ResultFolder:
             adopt_blocks(part / name for name in files if name.startswith(f"{BLOCKS}/"))
             for name in files:
                 if Piece.named(PurePosixPath(name).name) and name not in kept:
+                    self._copied.add(name)
                     with atomic_file(draft / name) as copy:
                         shutil.copyfile(part / name, copy)
         self._resumed.update(_pieces(draft))
@@ -154,7 +160,7 @@ class ResultFolder:
         for name in written:
             if name not in before and (self.path / name).exists():
                 raise InputError(f"{self.path}: {_FOREIGN.format(name)}")
-        record = self.record.model_copy(update={"files": sorted({*written, *used})})
+        record = RunRecord.from_dict(dict(self.record) | {"files": sorted({*written, *used})})
         write_json(draft / f".{RECORD}", record.model_dump())
         stale = [name for name in before - used if _is_within(self.path / name, self.path)]
         for name in stale:
@@ -183,6 +189,8 @@ class ResultFolder:
         if self.output.overwrite:
             return None
         unfinished = RunRecord.find(self.path / DRAFT) if pieces else None
+        if pieces and unfinished is None:
+            return f"holds an unfinished run whose {RECORD} cannot be read; {_REMEDY}"
         reach = max((piece.stop for piece in pieces.values()), default=0)
         for earlier, toys in ((finished, finished.toys if finished else 0), (unfinished, reach)):
             if earlier is None:
@@ -201,6 +209,14 @@ class ResultFolder:
     def _check(self) -> None:
         if obstacle := self._obstacle():
             raise InputError(f"{self.path}: {obstacle}")
+
+
+def check_unrecorded(file: Path) -> None:
+    """Refuse to replace a file that belongs to a recorded run, finished or not."""
+    for folder in file.resolve().parents[:2]:
+        record, name = RunRecord.find(folder), file.resolve().relative_to(folder).as_posix()
+        if (record and name in record.files) or (name == file.name and (folder / DRAFT).exists()):
+            raise InputError(f"{file.parent}: holds a recorded run; choose another folder")
 
 
 def _check_same_run(part: Path, record: RunRecord) -> None:

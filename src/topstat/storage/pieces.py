@@ -137,13 +137,14 @@ class Dataset:
     """Where a run writes pieces, first into `draft` and in the end to `final`.
 
     `earlier` are the pieces that the same run left before. `used` collects the files that
-    belong to the finished dataset.
+    belong to the finished dataset. With `overwrite`, earlier pieces may be given up.
     """
 
     draft: Path
     final: Path
     earlier: Sequence[Piece]
     used: set[Path]
+    overwrite: bool = False
     writer: str = field(default_factory=new_writer)
 
     def stored(self, series: int, rows: int) -> list[Piece]:

@@ -14,7 +14,7 @@ from topstat.versions import library_versions, source_digest
 
 RECORD = "run.json"
 # No part starts with a dot, so a record cannot name a file outside its folder.
-_Inside = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$")]
+_Inside = Annotated[str, StringConstraints(pattern=r"^[^./\\:][^/\\:]*(/[^./\\:][^/\\:]*)*$")]
 
 
 class Job(Settings):

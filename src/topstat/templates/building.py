@@ -9,6 +9,7 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.errors import InputError, located, unknown_name
 from topstat.likelihood.binned.binning import Binning, PhysicalParameter
+from topstat.likelihood.binned.provenance import described
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
 from topstat.likelihood.export.channels import Spec
@@ -107,8 +108,8 @@ def build_workspaces(
         value: builder.workspace(
             {**builder.nominal, name: node},
             data or builder.asimov(),
-            notes={"hypothesis": {morph.parameter: value}}
-            | ({} if data else {"observations": "Asimov data"}),
+            notes={"hypothesis": {morph.parameter: value}},
+            asimov=not data,
         )
         for value, node in morph.nodes.items()
     }
@@ -139,7 +140,7 @@ def with_observations(workspace: Workspace, counts: Mapping[str, Floats]) -> Wor
     assert workspace.binning
     observations = [{"name": name, "data": each.tolist()} for name, each in counts.items()]
     measurements = [workspace.spec["measurements"][0] | {"name": "fit"}]
-    provenance = {**workspace.binning.provenance, "observations": "data"}
+    provenance = {**workspace.binning.provenance, **described(observations, None)}
     spec = workspace.spec | {"observations": observations, "measurements": measurements}
     return Workspace(spec, replace(workspace.binning, provenance=provenance))
 
@@ -176,6 +177,7 @@ class _Builder:
         shapes: Mapping[tuple[str, str], list[Spec]] | None = None,
         physical: PhysicalParameter | None = None,
         notes: Mapping[str, Any] | None = None,
+        asimov: bool = False,
     ) -> Workspace:
         specs = [self._channel(name, contents, shapes or {}) for name in self.first]
         used = {m["name"] for c in specs for s in c["samples"] for m in s["modifiers"]}
@@ -193,7 +195,8 @@ class _Builder:
             "observations": observations,
             "measurements": [{"name": "asimov" if data is None else "fit", "config": config}],
         }
-        provenance = {"observations": "Asimov data" if data is None else "data", **(notes or {})}
+        kind = "Asimov data" if asimov or data is None else None
+        provenance = {**described(observations, kind), **(notes or {})}
         binning = Binning({name: h.binning for name, h in self.first.items()}, physical, provenance)
         return Workspace(with_nuisances(spec, self.nuisances), binning)
 

@@ -11,6 +11,7 @@ from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.binned.binning import Binning, PhysicalParameter
+from topstat.likelihood.binned.provenance import described
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
 from topstat.likelihood.export.channels import Channel, Spec
@@ -181,18 +182,20 @@ class BinnedMixture:
             settings.append(second[2])
         axis = self.templates[0].subsample.signal.axes[0]
         config = {"poi": poi.parameter if poi else "", "parameters": settings}
+        observations = [
+            {"name": each.name, "data": counts.tolist()}
+            for each, counts in zip(self.templates, self.observations, strict=True)
+        ]
         spec = {
             "version": "1.0.0",
             "channels": specs,
-            "observations": [
-                {"name": each.name, "data": counts.tolist()}
-                for each, counts in zip(self.templates, self.observations, strict=True)
-            ],
+            "observations": observations,
             "measurements": [{"name": axis.name + "_asimov" * self.asimov, "config": config}],
         }
         centre = self.amounts[axis.name].value
+        kind = f"Asimov data at {axis.name} = {centre:g}" if self.asimov else None
         provenance = {
-            "observations": f"Asimov data at {axis.name} = {centre:g}" if self.asimov else "data",
+            **described(observations, kind),
             **notes,
             "constraints": {n: a._asdict() for n, a in self.amounts.items() if a.error},
         }
