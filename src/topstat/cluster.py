@@ -15,6 +15,7 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from topstat.errors import InputError
+from topstat.extras import require_extra
 from topstat.versions import source_digest
 
 Block = TypeVar("Block")
@@ -56,10 +57,9 @@ def _connected(cluster: Any) -> Iterator[Any]:
     if cluster is None:
         yield None
         return
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise InputError('a cluster needs Dask: pip install "topstat[cluster]"') from error
+    require_extra("cluster", "distributed")
+    from distributed import Client
+
     if isinstance(cluster, Client):
         yield cluster
         return

@@ -51,4 +51,5 @@ def test_a_missing_extra_is_named(topstat_command, monkeypatch):
     monkeypatch.setitem(sys.modules, "pythia8mc", None)
     outcome = topstat_command("simulate", "wjets", "--out", "a.parquet")
     assert outcome.status == 2
-    assert "pip install 'topstat[simulate]'" in outcome.err
+    assert "pip install 'fastjet>=" in outcome.err
+    assert "'pythia8mc>=" in outcome.err

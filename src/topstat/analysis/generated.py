@@ -15,7 +15,7 @@ from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in, evaluate
 from topstat.events.formats import file_of, open_events
-from topstat.events.layouts import choose, load_layout
+from topstat.events.layouts import choose
 from topstat.events.reading import read, read_chunks
 from topstat.events.table import Events, same_value
 
@@ -115,8 +115,8 @@ def generator_weight(preparer: Preparer, spec: SampleSpec, source: Source) -> st
     with open_events(source.name) as file:
         branches = list(file.branches)
     expression = spec.generator_weight or (None if spec.weight == "weight" else spec.weight)
-    if expression is None and (layout := preparer.inputs.layout(spec.layout)):
-        expression = choose(load_layout(layout).weight, branches)
+    if expression is None and (layout := preparer.layout(spec)):
+        expression = choose(layout.weight, branches)
     expression = expression or ("weight" if "weight" in branches else "1")
     if not (spec.generator_weight or expression == "1" or expression.isidentifier()):
         raise InputError(
@@ -178,8 +178,8 @@ def _sums_in(
         return {source.value: 0.0}
     column = inputs.parameter if in_column else None
     with open_events(source.name) as file:
-        if column and (layout := inputs.layout(spec.layout)):
-            column = choose(load_layout(layout).extra.get(column, (column,)), file.branches)
+        if column and (layout := preparer.layout(spec)):
+            column = choose(layout.extra.get(column, (column,)), file.branches)
         for name in sorted(columns_in(column or "1") - set(file.branches)):
             raise unknown_name("column", name, file.branches)
 

@@ -13,6 +13,7 @@ import numpy as np
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.fingerprints import OWN_BITS
 from topstat.events.formats import file_and_tree, file_of, open_events
+from topstat.events.layouts import Layout
 from topstat.events.reading import read_chunks
 from topstat.events.table import Events
 from topstat.samples.folder import SAMPLES
@@ -83,7 +84,7 @@ class Inputs:
         return self.hashes([source.name]), path.suffixes[-2:], tree, source[1:], self.chunk
 
     def chunks(
-        self, source: Source, layout: str | None, needed: set[str], optional: Iterable[str] = ()
+        self, source: Source, layout: Layout | None, needed: set[str], optional: Iterable[str] = ()
     ) -> Iterator[Events]:
         """A file's events, with the needed columns and those optional ones that exist."""
         needed = needed if source.value is None else needed - {self.parameter}
@@ -91,9 +92,7 @@ class Inputs:
             branches = list(file.branches)
         columns = [name for name in branches if name in {*needed, *optional}]
         first, numbered = 0, True
-        for events in read_chunks(
-            source.name, layout=self.layout(layout), columns=columns, size=self.chunk
-        ):
+        for events in read_chunks(source.name, layout=layout, columns=columns, size=self.chunk):
             with located(source.name):
                 for name in sorted(needed - set(events.columns)):
                     raise unknown_name("column", name, [*branches, *events.columns])

@@ -19,7 +19,7 @@ from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.identity import uniform
 from topstat.events.kinematics import VARIABLES, further_columns, with_variables
-from topstat.events.layouts import load_layout
+from topstat.events.layouts import Layout, load_layout
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
 from topstat.events.tagging import expand_tags
@@ -146,6 +146,14 @@ class Preparer:
         made = {*analysis.define, *analysis.outputs, *(OUTPUTS if analysis.reconstruction else ())}
         return made | ({*spec.tag_rates, "weight"} if isinstance(spec, SampleSpec) else set())
 
+    def layout(self, spec: Input) -> Layout | None:
+        """A sample's layout: one of the analysis file's own, a built-in one, or a file."""
+        named = self._named_layout(spec)
+        return load_layout(named) if named else None
+
+    def _named_layout(self, spec: Input) -> Layout | str | None:
+        return self.analysis.layouts.get(spec.layout or "") or self.inputs.layout(spec.layout)
+
     def has_values(self, spec: Input) -> bool:
         """Whether a sample was generated at several values of the parameter."""
         is_signal = isinstance(spec, SampleSpec) and spec.role == "signal"
@@ -155,7 +163,9 @@ class Preparer:
         self, source: Source, spec: Input, variations: Iterable[Variation] = ()
     ) -> Iterator[Events]:
         """One of a sample's files, with the columns that it and these variations need."""
-        return self.inputs.chunks(source, spec.layout, self.needed(spec, variations), self.optional)
+        return self.inputs.chunks(
+            source, self.layout(spec), self.needed(spec, variations), self.optional
+        )
 
     @property
     def optional(self) -> list[str]:
@@ -164,9 +174,9 @@ class Preparer:
 
     def settings(self, spec: Input, variations: Iterable[Variation] = ()) -> tuple[Any, ...]:
         """Everything, besides its files, on which `chunks` and `prepare` of a sample depend."""
-        analysis, layout = self.analysis, self.inputs.layout(spec.layout)
+        analysis = self.analysis
         return (
-            layout and load_layout(layout),
+            self.layout(spec),
             spec.model_dump(include={"cut", "weight", "tag_rates"}),
             self.needed(spec, variations),
             self._variables(spec),
@@ -280,7 +290,7 @@ class Preparer:
         if self.analysis.reconstruction is None:
             return None
         with located("reconstruction.settings"):
-            defaults = settings_for(self.inputs.layout(spec.layout) or "topstat")
+            defaults = settings_for(self._named_layout(spec) or "topstat")
             return defaults.updated(self.analysis.reconstruction.settings)
 
     def _cuts(self, spec: Input) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The analysis file."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -31,9 +32,11 @@ from topstat.analysis.systematics import SystematicSpec, Variation
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_of
+from topstat.events.layouts import BUILT_IN, Layout
 from topstat.methods.base import Method, Offer
 from topstat.methods.registry import METHODS
 from topstat.reconstruct.reconstruction import OUTPUTS
+from topstat.reconstruct.settings import FitSettings
 from topstat.storage.settings import Settings
 
 # In a validation context, this leaves `check_consistency` to the caller.
@@ -49,6 +52,7 @@ class Analysis(Settings):
     luminosity: PositiveFloat | None = None
     parameter: ParameterSpec
     samples: dict[str, SampleSpec]
+    layouts: dict[str, Layout] = {}
     define: dict[str, Expression] = {}
     selection: SelectionSpec = SelectionSpec()
     reconstruction: ReconstructionSpec | None = None
@@ -98,6 +102,7 @@ class Analysis(Settings):
         for name, sample in self.samples.items():
             with problems.at(f"samples.{name}"):
                 self._check_normalisation(sample)
+        self._check_layouts(problems)
         if self.luminosity and not any(each.cross_section for each in self.samples.values()):
             problems.add("luminosity: no sample has a cross_section for it to scale; give one")
         for name, part in self.subsamples.items():
@@ -117,6 +122,16 @@ class Analysis(Settings):
         if not self.observables and not all(map(self.has_histograms, self.samples.values())):
             problems.add("observables: give at least one, with its range")
         problems.raise_any()
+
+    def _check_layouts(self, problems: Problems) -> None:
+        for name, layout in self.layouts.items():
+            with problems.at(f"layouts.{name}.fit"):
+                FitSettings.from_dict(layout.fit)
+        known = [*self.layouts, *BUILT_IN]
+        inputs = {f"samples.{name}": each for name, each in self.samples.items()}
+        for place, spec in {**inputs, "data": self.data}.items():
+            if spec and spec.layout and spec.layout not in known and not Path(spec.layout).suffix:
+                problems.add(f"{place}: {unknown_name('layout', spec.layout, known)}")
 
     def _check_normalisation(self, sample: SampleSpec, variation: Variation | None = None) -> None:
         typed = isinstance(sample.sum_of_weights, float | dict)

@@ -94,7 +94,7 @@ class Trial:
                 with open_events(source.name) as file:
                     length, branches = length + file.length, list(file.branches)
                 chunks: Any = inputs.chunks(
-                    source._replace(number=number), spec.layout, set(), wanted
+                    source._replace(number=number), self.preparer.layout(spec), set(), wanted
                 )
                 with closing(chunks):
                     tables[source] = events = next(chunks)

@@ -16,7 +16,7 @@ from topstat.plotting.tables import MISSING, Table
 
 _MOMENTUM = re.compile(r"(^|_)(pt|met|et|e|m|mass|energy|ht)($|_)", re.IGNORECASE)
 _WEIGHT = re.compile(r"((event|evt|mc|gen|total)_?)?weight(_mc)?|w", re.IGNORECASE)
-_IDENTIFIER = re.compile(r"event(_?(id|number))?", re.IGNORECASE)
+_IDENTIFIER = re.compile(r"(event|evt)(_?(id|number|num|no|nr))?", re.IGNORECASE)
 _LARGEST_MEDIAN_IN_GEV = 3000.0
 _PLACEHOLDERS = (-99, -999, -9999)
 _HUGE_WEIGHT = 100.0
@@ -67,6 +67,11 @@ def is_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.fullmatch(name))
 
 
+def seems_in_mev(median: float) -> bool:
+    """Whether momenta with this median are too large to be in GeV."""
+    return median > _LARGEST_MEDIAN_IN_GEV
+
+
 def inspect_table(source: str) -> Inspection:
     """Every column's type and range, the yield, and the layout that fits."""
     traps, rows = Traps(source), []
@@ -95,7 +100,7 @@ def _check(name: str, column: Column, finite: np.ndarray, median: Any, traps: Tr
         traps.note("NaN, infinite or missing values", f"{name} ({bad:,})")
     if not len(finite):
         return
-    if _MOMENTUM.search(name) and median > _LARGEST_MEDIAN_IN_GEV:
+    if _MOMENTUM.search(name) and seems_in_mev(median):
         traps.note("seemingly in MeV, and topstat works in GeV", name)
     if finite.min() in _PLACEHOLDERS:
         traps.note(

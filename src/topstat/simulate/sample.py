@@ -2,7 +2,6 @@
 
 import shlex
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
+from topstat.extras import require_extra
 from topstat.parallel import map_blocks
 from topstat.simulate.processes import PROCESSES, VARIATIONS, Process
 from topstat.simulate.selections import SELECTIONS, Selection
@@ -76,7 +76,8 @@ def simulate(
     _check_suits(name, process, mass, variation, selection)
     chosen = SELECTIONS[selection]
     settings = chosen.applied_to(Detector.from_file(RUN1 if detector is None else detector))
-    _require("fastjet", *(("pyhepmc", "pylhe") if is_file else ("pythia8mc",)))
+    readers = ("pyhepmc", "pylhe", "particle") if is_file else ("pythia8mc",)
+    require_extra("simulate", "fastjet", *readers)
 
     with atomic_file(out) as draft:
         # An output that cannot be written should fail now, and not after the long run.
@@ -141,14 +142,6 @@ def _check_suits(
         raise InputError(f"{name} needs a top mass from {low:g} to {high:g} GeV; give --mass")
     if process.hadron_level_fraction < 1 and not SELECTIONS[selection].hadrons:
         raise InputError(f"{name} needs τ decays, which {selection} lacks; leave out the selection")
-
-
-def _require(*packages: str) -> None:
-    if absent := [name for name in packages if find_spec(name) is None]:
-        raise InputError(
-            f"simulating needs {' and '.join(absent)}; "
-            "install the extra with: pip install 'topstat[simulate]'"
-        )
 
 
 def _start(

@@ -9,6 +9,8 @@ from typing import Any
 
 _SIDE = re.compile(r"(?P<stem>.+?)_*1?(?P<side>up|down|dn)", re.IGNORECASE)
 _NUMBER = re.compile(r"(?P<before>.*?)(?P<number>\d{2,}([.p_]\d+)?)(?P<after>\D*)")
+_MASS_MARK = re.compile(r"[_.-](m|mt|mtop|mass)[_.-]*$", re.IGNORECASE)
+_WIDTH = 100
 
 
 @dataclass
@@ -19,7 +21,7 @@ class Draft:
 
     def set(self, table: str, key: str, value: Any, *, suggested: bool = False) -> None:
         """Add a key."""
-        self._tables[table].append("# " * suggested + f"{_key(key)} = {_value(value)}")
+        self._tables[table] += ["# " * suggested + line for line in _lines(_key(key), value)]
 
     def comment(self, table: str, text: str) -> None:
         """Add a line of explanation."""
@@ -53,6 +55,7 @@ def series_in(names: Iterable[str]) -> tuple[str, dict[float, str]]:
             value = float(re.sub("[p_]", ".", match["number"]))
             runs[match["before"], match["after"]][value] = name
     (stem, _), run = max(runs.items(), key=lambda item: len(item[1]), default=(("", ""), {}))
+    stem = _MASS_MARK.sub("", stem)
     return (stem.strip("_-.") or "signal", dict(sorted(run.items()))) if len(run) > 1 else ("", {})
 
 
@@ -68,6 +71,15 @@ def likeliest_signal(names: Iterable[str]) -> str:
     return next((n for n in listed if re.search("sig|tt|^h?top", n, re.IGNORECASE)), listed[0])
 
 
+def _lines(key: str, value: Any) -> list[str]:
+    """One line, or one for each entry of a table or list that is too long."""
+    if len(line := f"{key} = {_value(value)}") <= _WIDTH or not isinstance(value, Mapping | list):
+        return [line]
+    if isinstance(value, list):
+        return [f"{key} = [", *(f"  {_value(entry)}," for entry in value), "]"]
+    return [line for name, entry in value.items() for line in _lines(f"{key}.{_key(name)}", entry)]
+
+
 def _key(key: object) -> str:
     text = f"{key:g}" if isinstance(key, float) else str(key)
     return text if re.fullmatch(r"[A-Za-z0-9_-]+", text) else json.dumps(text, ensure_ascii=False)
@@ -76,6 +88,8 @@ def _key(key: object) -> str:
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
         return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
     return json.dumps(value, ensure_ascii=False)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,13 +16,14 @@ from topstat.analysis.starter.draft import (
     series_in,
     sides_of,
 )
+from topstat.analysis.starter.layout import NAME, describe_layout, guess_layout
 from topstat.errors import InputError
 from topstat.events.formats import open_events
-from topstat.events.layouts import recognise
+from topstat.events.layouts import BUILT_IN, recognise
 from topstat.inspection.histograms import is_data
 from topstat.inspection.tables import Column, is_identifier, is_weight
 
-_WEIGHT_LIKE = re.compile(r"weight|^w_|^sf_|_sf(_|$)", re.IGNORECASE)
+_WEIGHT_LIKE = re.compile(r"weight|wgt|^w_|^sf_|(_sf|(?-i:SF))(_|$)|scale_?factor", re.IGNORECASE)
 _MASS_LIKE = re.compile(r"mass|^m(?!et|u)|_m$", re.IGNORECASE)
 _FAMILIES = {"pdf": "replicas", "scale": "envelope"}
 _MOST_GENERATED_VALUES = 30
@@ -57,10 +58,10 @@ class Table:
         )
 
     def reading(self) -> dict[str, Any]:
-        """How a sample reads it. A layout knows its weights."""
-        if self.layout:
-            return {"layout": self.layout}
-        return {} if self.weight in (None, "weight") else {"weight": self.weight}
+        """How a sample reads it. A built-in layout knows its weights."""
+        layout = {"layout": self.layout} if self.layout else {}
+        known = self.layout in BUILT_IN or self.weight in (None, "weight")
+        return layout if known else layout | {"weight": self.weight}
 
 
 def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
@@ -71,6 +72,8 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
         raise InputError("only data were given; add the simulation")
     name, series = series_in(simulated)
     central = series[middle(series)] if series else likeliest_signal(simulated)
+    if guessed := _guessed_layout(simulated[central]):
+        simulated = {s: replace(t, layout=t.layout or NAME) for s, t in simulated.items()}
     signal, name = simulated[central], name or central
     generated, ranges, widths = _survey(signal)
     files: Any = {value: simulated[stem].shown for value, stem in series.items()} or signal.shown
@@ -94,6 +97,8 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
     if data:
         shown = [tables[stem].shown for stem in data]
         draft.set("data", "files", shown if len(shown) > 1 else shown[0])
+    if guessed:
+        describe_layout(guessed, draft)
     if "event_id" not in signal.branches and not signal.layout:
         for branch in list(filter(is_identifier, signal.branches))[:1]:
             draft.comment("define", "Pairs the events of shifted trees with the nominal's.")
@@ -105,13 +110,24 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
     draft.comment("systematic_defaults", 'Or "profiled"; each systematic may say otherwise.')
     draft.set("systematic_defaults", "treatment", "external")
     draft.comment("systematics", "A weight here is a factor on the nominal weight.")
+    used: set[str] = set()
     for key, entry, clear, reads in _systematics(signal, widths):
+        used |= reads
         users = [n for n, table in samples.items() if reads <= {*table.branches, *table.trees}]
         entry |= {"samples": users} if len(users) < len(samples) else {}
         draft.set("systematics", key, entry, suggested=not clear)
         varied.pop(key, None)
     for key, entry in varied.items():
         draft.set("systematics", key, entry)
+    if unused := sorted(sides_of(set(signal.branches) - used)):
+        draft.comment("systematics", f"Not used, though they vary: {', '.join(unused)}.")
+
+
+def _guessed_layout(table: Table) -> dict[str, Any] | None:
+    if table.layout:
+        return None
+    with open_events(table.source) as file:
+        return guess_layout(file)
 
 
 def _survey(table: Table) -> tuple[dict[str, list[float]], dict[str, list[float]], dict[str, int]]:
@@ -139,7 +155,8 @@ def _describe_observables(signal: Table, ranges: Mapping[str, list[float]], draf
     if signal.layout:
         draft.set("selection", "jets", "jet_pt > 25 and abs(jet_eta) < 2.5")
         draft.set("reconstruction", "cut", "chi2 < 10")
-        ranges = {"mrec": [80, 380]}
+        masses = {name: ends for name, ends in ranges.items() if _MASS_LIKE.search(name)}
+        ranges = {"mrec": [80, 380]} | {n: ends for n, ends in masses.items() if n != "mrec"}
     if not ranges:
         raise InputError(f"{signal.source}: no column holds one varying number for each event")
     draft.comment("observables", "Events outside a range are cut.")

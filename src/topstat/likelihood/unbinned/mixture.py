@@ -183,9 +183,11 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         if selected == 0:
             raise nothing_passes(events, self.cuts)
         if kept < (1 - _MOST_OUTSIDE) * selected:
+            ranges = self.subsamples[0].ranges.items()
+            inside = " and ".join(f"{low:g} <= {name} <= {high:g}" for name, (low, high) in ranges)
             raise InputError(
-                f"{selected - kept} of {selected} events lie outside the model's ranges, "
-                f"{self.subsamples[0].ranges}; check the units, or cut those events first"
+                f"{selected - kept} of {selected} events lie outside the model's ranges; check the "
+                f'units or, to leave those events out, give the Mixture cut="{inside}"'
             )
         for index, part in enumerate(self.subsamples):
             part.signal.check_data(events.take(curves.subsample == index))
