@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import awkward as ak
@@ -143,6 +145,10 @@ def test_signed_weights_and_the_cross_section_are_kept(topstat_command, text, cr
         (lhe([1, "<"]), [], "event 2 of 2 is damaged"),
         (lhe([1], particles=PARTICLES[:3]), [], "event 1 of 1 is damaged"),
         (hepmc(WEIGHTS).replace("E 3 1 5", "E 3 1 6"), [], "event 3 of 4 is damaged"),
+        (hepmc(WEIGHTS).replace(" 13 60 ", " 13 6o "), [], "event 1 of 4 is damaged"),
+        (hepmc(WEIGHTS).replace("GEV", "KEV"), [], "event 1 of 4 is damaged"),
+        (hepmc(WEIGHTS).replace("V -1 0 [1]\n", "", 1), [], "event 1 of 4 is damaged"),
+        (lhe([1]).replace("7 0.1", "nan 0.1"), [], "event 1 of 1 is damaged"),
         (lhe([1, -3]), [], "must have a positive sum"),
         (lhe([1], strategy=2, processes=2), [], "unweight it"),
         (lhe([1], particles=[(6, 9, 9, 0)] * 4), [], "has a top quark"),
@@ -160,6 +166,21 @@ def test_bad_files(topstat_command, content, options, message):
     assert "in.txt: " in outcome.err
     assert message in outcome.err
     assert not Path("a.parquet").exists()
+
+
+def test_a_lost_line_gives_one_message_and_none_from_the_library(tmp_path):
+    path = tmp_path / "in.hepmc"
+    path.write_text(hepmc(WEIGHTS).replace("E 3 1 5", "E 3 1 6"))
+    command = [sys.executable, "-m", "topstat", "simulate", path, "--out", tmp_path / "a.parquet"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert (run.returncode, run.stdout) == (2, "")
+    assert "ReaderAscii" not in run.stderr
+
+
+def test_a_cross_section_of_zero_is_unknown(topstat_command):
+    Path("in.lhe").write_text(lhe(WEIGHTS).replace("7 0.1", "0 0.1"))
+    topstat_command("simulate", "in.lhe", "--selection", "two_jets", "--out", "a.parquet")
+    assert record("a.parquet")["pb_per_weight"] is None
 
 
 def test_public_files(topstat_command, public_data):

@@ -25,6 +25,7 @@ from topstat.simulate.collisions import (
     Row,
     from_rows,
 )
+from topstat.simulate.hepmc_lines import sound_events
 from topstat.simulate.selections import Selection
 
 _FINAL = 1
@@ -75,7 +76,9 @@ class GeneratorFile:
         """The file's cross-section, and the mean weight of the events that were read."""
         if self._total_weight <= 0:
             raise InputError(f"{self._path}: the events' weights must have a positive sum")
-        return Normalisation(self._cross_section, self._total_weight / self._read)
+        # Generators write 0 or −1 for a cross-section that they do not know.
+        known = self._cross_section if (self._cross_section or 0) > 0 else None
+        return Normalisation(known, self._total_weight / self._read)
 
     def generate(self, indices: range) -> Collisions:
         """The next events, one per index."""
@@ -104,7 +107,7 @@ class GeneratorFile:
                 for event in islice(self._events, count):
                     if not event.final_state or not np.isfinite(event.final_state).all():
                         break
-                    if not np.isfinite(event.weight):
+                    if not np.isfinite([event.weight, event.cross_section or 0]).all():
                         break
                     events.append(event)
             except InputError:
@@ -161,8 +164,8 @@ def _survey(path: Path) -> tuple[_Format, int]:
 
 def _read_hepmc(path: Path, tracked: bool) -> Iterator[_Event]:
     cross_section = None
-    with _open(path) as file, pyhepmc.open(file, format="hepmc3") as events:
-        for event in events:
+    with _open(path) as text, _open(path) as file, pyhepmc.open(file, format="hepmc3") as events:
+        for _, event in zip(sound_events(text), events, strict=False):
             event.set_units(pyhepmc.Units.GEV, pyhepmc.Units.MM)
             # As text, since the library's own parser crashes on the short form of the line.
             if "GenCrossSection" in event.attributes:
