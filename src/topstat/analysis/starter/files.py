@@ -37,7 +37,7 @@ def write_starter(folder: AnyPath, sources: Sequence[str]) -> Path:
         describe_tables(tables, draft)
     else:
         describe_histograms(histograms, draft)
-    draft.comment("ensemble", "Shifts and linearity from one fit each, and toys at the reference.")
+    draft.comment("ensemble", "Toys only at the reference, and one fit for each shift and value.")
     draft.set("ensemble", "asimov", True)
     return write_analysis(folder, str(draft))
 

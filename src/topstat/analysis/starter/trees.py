@@ -80,6 +80,8 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
     column, values = ("mass", series) if series else next(iter(generated.items()), ("mu", ()))
     draft.set("parameter", "name", column)
     draft.set("parameter", *(("reference", middle(values)) if values else ("strength", True)))
+    if values:
+        draft.set("parameter", "unit", "GeV", suggested=True)
     draft.comment("samples", "Each sample's weights must add up to its expected events.")
     draft.set("samples", name, {"role": "signal", "files": files, **signal.reading()})
     samples, others = {name: signal}, {}
@@ -105,10 +107,14 @@ def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
             draft.set("define", "event_id", branch)
     draft.set("selection", "cuts", [])
     _describe_observables(signal, {n: r for n, r in ranges.items() if n != column}, draft)
+    if values:
+        draft.comment("methods.template", "For an unbinned, calibrated fit, use [methods.surface].")
     draft.comment("methods.template", "Bins are chosen unless edges are given.")
     draft.set("methods.template", "bins", 20)
-    draft.comment("systematic_defaults", 'Or "profiled"; each systematic may say otherwise.')
+    draft.comment("systematic_defaults", 'Or "profiled", which puts them in the workspace.')
     draft.set("systematic_defaults", "treatment", "external")
+    draft.comment("systematic_defaults", "Keeps the simulation's noise from constraining those.")
+    draft.set("systematic_defaults", "smooth", True, suggested=True)
     draft.comment("systematics", "A weight here is a factor on the nominal weight.")
     used: set[str] = set()
     for key, entry, clear, reads in _systematics(signal, widths):
