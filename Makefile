@@ -1,8 +1,11 @@
 PYTHON ?= python3
+EXTRAS ?= dev
 BIN := .venv/bin
-INSTALLED := .venv/.installed
+INSTALLED := .venv/.installed-$(EXTRAS)
+# The second pins the tools that build a package.
+PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
 
-.PHONY: demo test lint install
+.PHONY: demo test lint install test-wheel test-oldest
 
 demo: $(INSTALLED)
 	$(BIN)/topstat demo
@@ -20,5 +23,17 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(PINNED) $(BIN)/python -m pip install --quiet --editable ".[$(EXTRAS)]"
 	touch $@
+
+test-wheel:
+	$(PINNED) PYTHON=$(PYTHON) .ci/wheel
+
+# Old releases use parts of newer ones that are deprecated, which is no fault of topstat's.
+test-oldest:
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python -m pip install --quiet uv
+	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct \
+		--editable ".[test,simulate]"
+	NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/cache .venv-oldest/bin/pytest -n auto --dist loadfile \
+		-W ignore::DeprecationWarning
