@@ -10,22 +10,28 @@ from topstat.likelihood.binned.binning import ChannelBinning
 COUNTS = np.arange(60)
 
 
-def counting(background):
+def counting(background, *uncertainties):
     def sample(value, *factors):
         histogram = topstat.Histogram(ChannelBinning({"x": np.array([0.0, 1])}), np.array([value]))
         return topstat.Sample({"all": histogram}, factors, statistics=False)
 
     samples = {"signal": sample(1.0, "mu"), "background": sample(background)}
-    return topstat.build_workspace(samples, poi="mu", bounds=(0, 40)).model()
+    return topstat.build_workspace(samples, None, uncertainties, poi="mu", bounds=(0, 40)).model()
 
 
-def test_feldman_cousins_covers_as_its_belt_does():
-    chances = poisson.pmf(COUNTS, 2 + 0.5)
+@pytest.mark.parametrize(
+    ("signal", "cl", "systematics"),
+    [(2, 0.74, []), (0.7, 0.6827, [topstat.Uncertainty("rate", {"signal": 1.05})])],
+    ids=["exact", "a slight systematic"],
+)
+def test_feldman_cousins_covers_as_its_belt_does(signal, cl, systematics):
+    chances = poisson.pmf(COUNTS, signal + 0.5)
     order = np.argsort(-chances / poisson.pmf(COUNTS, np.maximum(COUNTS, 0.5)))
     held = np.cumsum(chances[order])
     # The level lies well between two steps of the belt, where the toys' noise decides nothing.
-    found = topstat.coverage(counting(0.5), "feldman-cousins", 2, cl=0.74, experiments=200)
-    assert found.covered.value == pytest.approx(held[held >= 0.74][0], abs=3 * found.covered.error)
+    model = counting(0.5, *systematics)
+    found = topstat.coverage(model, "feldman-cousins", signal, cl=cl, experiments=200)
+    assert found.covered.value == pytest.approx(held[held >= cl][0], abs=3 * found.covered.error)
     assert found.holds
 
 

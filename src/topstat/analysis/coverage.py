@@ -12,7 +12,8 @@ from topstat.inference.exclusion import cls
 from topstat.inference.profile import FitError, Profile, floating
 from topstat.inference.results import Result, check_level
 from topstat.inference.significance import significance
-from topstat.inference.toys import Sampled, ToySet, plan_for, rises
+from topstat.inference.toys import plan_for
+from topstat.inference.unified import unified_toys
 from topstat.likelihood.base import Likelihood
 from topstat.parallel import map_blocks
 from topstat.plotting.tables import Table
@@ -101,10 +102,9 @@ def coverage(
 def _unified(model: Likelihood, data: Sized, truth: float, toys: int | None, seed: int) -> float:
     """An interval spans every value that this accepts, so it covers at least as often."""
     assert toys
-    profile, held = Profile(model, data), {floating(model): truth}
-    minimum = profile.required(held)
-    plan = plan_for(toys, seed, 1)
-    sample = Sampled(rises(*ToySet(model, minimum.values, plan, "").fit({}, held)))
+    profile, name = Profile(model, data), floating(model)
+    minimum = profile.required({name: truth})
+    sample = unified_toys(profile, name, minimum, plan_for(toys, seed, 1))
     return sample.p_value(profile.rise(minimum)).value
 
 

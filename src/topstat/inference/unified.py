@@ -1,21 +1,23 @@
 """Feldman-Cousins intervals: the likelihood-ratio test, inverted with toys."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from scipy.stats import poisson
 
 from topstat.arrays import Floats
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate
 from topstat.ensembles.toys import Plan
 from topstat.errors import InputError
 from topstat.inference.intervals import Interval, sigmas_of
-from topstat.inference.profile import FitError, Profile, floating
+from topstat.inference.profile import FitError, Minimum, Profile, floating
 from topstat.inference.results import Result, check_level, number
 from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
 from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.hypotheses import plot_p_values
 from topstat.plotting.tables import Table
 
@@ -29,6 +31,8 @@ _MOST_STEPS = 40
 _FINE_STEPS = 8
 _BISECTIONS = 2
 _LEAST_TOYS_IN_THE_TAIL = 5
+# Counts that recur less often than this cannot move a p-value by as much as its noise.
+_RARE_COUNTS = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -82,6 +86,26 @@ def feldman_cousins(
         raise InputError(f"a {100 * cl:.4g}% interval needs at least {least} toys, not {toys}")
     profile = Profile(model, data)
     return profile.settled(lambda: _Inversion(profile, name, cl, plan).interval())
+
+
+def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> Sampled:
+    """−2 ln λ in toys drawn at `minimum`, the fit to the data with a parameter held.
+
+    Toys with the data's counts tie with the data. Their constraints' centres scatter around the
+    data's, so half of them would otherwise rank lower, and few events would give too small a
+    p-value however slight the systematics.
+    """
+    model, value = profile.model, float(minimum.values[profile.parameters.index(name)])
+    counts = profile.dataset[0, : model.bins] if isinstance(model, BinnedModel) else np.empty(0)
+    recur = bool(len(counts) and poisson.pmf(counts, counts).prod() * plan.toys > _RARE_COUNTS)
+    label = f"toys at {name} = {value:.8g}"
+    toys = ToySet(model, minimum.values, replace(plan, keep_data=recur), label)
+    free, held = toys.fit({}, {name: value})
+    statistics = rises(free, held)
+    if free.data is not None:
+        same = np.all(free.data[:, : len(counts)] == counts, axis=1)
+        statistics[same & ~np.isnan(statistics)] = profile.rise(minimum)
+    return Sampled(statistics)
 
 
 class _Inversion:
@@ -165,12 +189,11 @@ class _Inversion:
 
     def _p(self, value: float) -> float:
         if value not in self._p_values:
-            held, label = {self._name: value}, f"toys at {self._name} = {value:.8g}"
+            held = {self._name: value}
             minimum = self._profile.required(held, or_impossible=value in self._bounds)
             if minimum.reason:
                 return 0.0
-            toys = ToySet(self._profile.model, minimum.values, self._plan, label)
-            sample = Sampled(rises(*toys.fit({}, held)))
+            sample = unified_toys(self._profile, self._name, minimum, self._plan)
             self._failed += sample.failed
             self._p_values[value] = sample.p_value(self._profile.rise(minimum))
         return self._p_values[value].value
