@@ -8,7 +8,6 @@ import numpy as np
 
 import topstat
 from topstat.classify.cuts import Measured
-from topstat.classify.frontier import Frontier
 from topstat.events.expressions import evaluate, passes
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table, with_error
@@ -36,6 +35,14 @@ def with_published_ht(events):
     return events.with_columns({"published_ht": ht})
 
 
+def at_published_background(backgrounds):
+    """The cut on the output that leaves what the published cuts leave, in the training half."""
+    events = topstat.split(topstat.Events.concatenate(list(backgrounds.values())))[0]
+    share = np.average(passes(PUBLISHED, events), weights=events.weights)
+    cut = np.quantile(events["nn"], 1 - share, weights=events.weights, method="inverted_cdf")
+    return f"nn >= {cut:.3f}"
+
+
 def yields_table(found, signal, backgrounds):
     analysis = found.preparer.analysis
     per_cent = 100 / (analysis.luminosity * analysis.inference.cross_section)
@@ -51,11 +58,11 @@ def yields_table(found, signal, backgrounds):
     purest = topstat.optimise_cuts(
         signal, backgrounds, ["nn"], figure="s/sigma_b", uncertainty=uncertainty
     ).cuts
-    rows = []
+    rows, matched = [], at_published_background(backgrounds)
     for (label, theirs), (events, factor) in zip(D0.items(), samples, strict=True):
         held_out = topstat.split(events)[1]
         weights = 2 * factor * held_out.weights
-        cuts = ("true", PUBLISHED, "nn_passes", str(purest))
+        cuts = ("true", PUBLISHED, matched, "nn_passes", str(purest))
         rows.append(
             [label, *(str(Measured.sum_of(weights[passes(c, held_out)])) for c in cuts), *theirs]
         )
@@ -63,13 +70,15 @@ def yields_table(found, signal, backgrounds):
         "",
         "relaxed",
         "published",
-        "networks",
+        "networks, same background",
+        "networks, Asimov",
         "networks, S/σ_B",
         "DØ published",
         "DØ networks",
     ]
     note = (
-        f"On held-out events. {found.cuts['nn'].cuts} maximises the Asimov significance, and "
+        f"On held-out events. On the others, {matched} leaves the published cuts' background, "
+        f"{found.cuts['nn'].cuts} maximises the Asimov significance, and "
         f"{purest} maximises S/σ_B, which knows nothing of the signal's own fluctuations. "
         "Backgrounds are expected events. Our errors are from the finite samples; DØ's include "
         "systematics."
@@ -82,7 +91,7 @@ def frontier_section(found, signal, backgrounds):
     variables = [*found.classifiers["nn"].variables, "published_ht"]
     networks = topstat.frontier(signal, backgrounds, ["nn"], points=40)
     optimised = topstat.frontier(signal, backgrounds, variables, two_sided=True, kicks=30)
-    published = Frontier.of(signal, backgrounds, [PUBLISHED])
+    published = topstat.Frontier.of(signal, backgrounds, [PUBLISHED])
     (over_published,), gains = networks.gains_over(published), networks.gains_over(optimised)
     frontiers = {"networks": networks, "optimised cuts": optimised, "published cuts": published}
     items = [

@@ -69,9 +69,12 @@ def test_dilepton(tmp_path):
     headlines, tables = quick_study("dilepton", tmp_path, 3)
     assert value(headlines["Networks over published cuts"]) > 1
     rows = {row[0]: row for row in tables["Efficiencies and backgrounds"].rows}
+    assert value(rows["all background"][3]) == pytest.approx(
+        value(rows["all background"][2]), rel=0.2
+    )
     model = topstat.load(tmp_path / "out/template/model.json")
     expected = model.yields(model.parameters.start)["all"]
-    assert value(rows["WW"][3]) == pytest.approx(expected["ww"].sum(), rel=0.05)
+    assert value(rows["WW"][4]) == pytest.approx(expected["ww"].sum(), rel=0.05)
     assert_pyhf_agrees(tmp_path / "out/template/workspace.json")
     # Some of the raw events lack the jets from which the inputs are made.
     raw = dataset_for(model, tmp_path / "samples/ttbar_175.parquet")
