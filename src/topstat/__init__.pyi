@@ -8,6 +8,7 @@ from .analysis.run import run as run
 from .classify.agreement import compare_with_data as compare_with_data
 from .classify.classifier import Classifier as Classifier
 from .classify.cuts import Cuts as Cuts
+from .classify.frontier import Frontier as Frontier
 from .classify.frontier import frontier as frontier
 from .classify.inputs import compare_inputs as compare_inputs
 from .classify.inputs import rank_inputs as rank_inputs

@@ -1,9 +1,5 @@
-import base64
-import json
-
 import numpy as np
 import pytest
-import skops.io
 from gaussian_classes import INPUTS, gaussian
 from scipy.special import expit
 from scipy.stats import ks_2samp, norm
@@ -17,12 +13,13 @@ from sklearn.ensemble import (
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
 from topstat import Classifier, Events, InputError, train_classifier
 from topstat.classify.classifier import folds_of, harmonic_mean
+from topstat.classify.scorers import fit_estimator
 from topstat.classify.separation import Scores, roc_area
 
 SIGNAL = gaussian([1, 1, 0], 3000, 1, total=3)
@@ -133,12 +130,18 @@ def test_what_cannot_be_loaded_safely_scores_but_is_not_saved(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_file_that_names_a_function_is_refused(classifier):
-    archive = base64.b64encode(skops.io.dumps(FunctionTransformer(json.dumps))).decode()
-    content = classifier.to_dict()
-    content["folds"][0]["scorers"]["a"] = {"kind": "skops", "archive": archive}
-    with pytest.raises(InputError, match=r"folds\.0: its estimator is refused.*json\.dumps"):
-        Classifier.from_dict(content)
+def test_a_classifier_too_large_to_load_is_not_saved(classifier, tmp_path, monkeypatch):
+    monkeypatch.setattr("topstat.classify.classifier.LARGEST_JSON", 1000)
+    with pytest.raises(InputError, match="the limit for a saved one"):
+        classifier.save(tmp_path / "nn.json")
+
+
+def test_a_logistic_regression_becomes_a_network_with_its_scores():
+    points, classes = np.column_stack([FRESH[name] for name in INPUTS]), FRESH["x"] > FRESH["y"]
+    scorer = fit_estimator(LogisticRegression(), points, classes, np.ones(len(points)), 0)
+    peer = LogisticRegression().fit(points, classes)
+    assert scorer(points) == pytest.approx(peer.predict_proba(points)[:, 1])
+    assert scorer.to_dict()["kind"] == "network"
 
 
 @pytest.mark.parametrize(

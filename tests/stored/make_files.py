@@ -1,4 +1,6 @@
-"""Write a small file of each kind that topstat reads back: python make_files.py NEW_FOLDER
+"""Write a small file of each kind that topstat reads back.
+
+In tests/: python -m stored.make_files NEW_FOLDER
 
 Run it once for each new format. The folders of earlier formats never change.
 """
@@ -11,7 +13,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from readings import reading_of
+from stored import classifier_files
+from stored.readings import reading_of
 
 import topstat
 from topstat.analysis.model_test import ModelTest
@@ -95,6 +98,8 @@ def main(out, work):
         for each in outputs
     ]
     topstat.Mixture(GluonBlend(*surfaces), events=100).save(out / "gluon.json.gz")
+
+    classifier_files.write(out / "classifiers")
 
     report = read_json(work / "in-situ/report.json")
     for section in report["sections"]:

@@ -4,6 +4,7 @@ import contextlib
 import shutil
 
 import pyarrow.parquet
+from stored.classifier_files import reading_of as classifiers_reading
 
 import topstat
 from topstat.analysis.models import dataset_for
@@ -22,6 +23,8 @@ def reading_of(path, scratch):
     if path.name == "shard":
         record = RunRecord.load(path)
         return [record.toys, *pyarrow.parquet.read_table(path / "toys")["twice_nll"].to_pylist()]
+    if path.name == "classifiers":
+        return classifiers_reading(path)
     if path.name == "report.json":
         shutil.copy(path, scratch)
         return [topstat.write_report(scratch).read_text().count("<td>")]

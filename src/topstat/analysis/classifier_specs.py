@@ -18,13 +18,14 @@ from topstat.analysis.fields import Expression, Names
 from topstat.analysis.problems import Problems
 from topstat.analysis.specs import SampleSpec
 from topstat.classify.classifier import all_inputs, output_columns
-from topstat.classify.columns import check_measured
+from topstat.classify.columns import check_measured, name_list
 from topstat.classify.optimisation import Figure
+from topstat.classify.options import LARGEST_SEED
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import VARIABLES
 from topstat.reconstruct.reconstruction import OUTPUTS
-from topstat.storage.settings import Settings
+from topstat.storage.settings import MOST_PARTS, WIDEST_LAYER, Settings
 
 if TYPE_CHECKING:
     from topstat.analysis.schema import Analysis
@@ -38,7 +39,8 @@ ESTIMATORS: dict[str, tuple[str, str, dict[str, Any]]] = {
 }
 PASSES = "passes"
 
-Hidden = PositiveInt | Annotated[list[PositiveInt], Field(min_length=1)]
+_Units = Annotated[PositiveInt, Field(le=WIDEST_LAYER)]
+Hidden = _Units | Annotated[list[_Units], Field(min_length=1, max_length=MOST_PARTS - 1)]
 
 
 class NetworkSpec(Settings):
@@ -67,8 +69,8 @@ class ClassifierSpec(Settings):
     estimator: str | None = None
     settings: dict[str, bool | int | float | str] = {}
     by_yields: bool = False
-    folds: Annotated[int, Field(ge=2, le=100)] = 3
-    seed: Annotated[NonNegativeInt, Field(lt=2**31)] = 0
+    folds: Annotated[int, Field(ge=2, le=MOST_PARTS)] = 3
+    seed: Annotated[NonNegativeInt, Field(le=LARGEST_SEED)] = 0
     cut: CutSpec | None = None
     control: Expression | None = None
 
@@ -80,7 +82,8 @@ class ClassifierSpec(Settings):
             raise InputError("hidden is for the default network; an estimator takes settings")
         if self.settings and not self.estimator:
             raise InputError(f"settings are for an estimator: {', '.join(ESTIMATORS)}")
-        check_measured(self.variables)
+        for names in filter(None, [self.inputs, *(each.inputs for each in self.networks.values())]):
+            check_measured(name_list("inputs", names))
         self.unfitted()
         return self
 

@@ -27,6 +27,8 @@ def load(
     Each patch is a file, or "FILE:NAME" for one patch of a PatchSet.
     """
     content = read_json(path)
+    if isinstance(content, dict) and "classifier" in content:
+        raise InputError(f"{path}: is a classifier, not a model; topstat.Classifier.load opens it")
     model: Likelihood
     if isinstance(content, dict) and "model" in content:
         with located(path):

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.classify.columns import name_list
+from topstat.classify.options import LARGEST_SEED, check_whole
+from topstat.classify.samples import by_name
 from topstat.errors import InputError, located
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.plotting.comparison import Comparison, plot_with_ratios
 from topstat.plotting.tables import ShownAsTables, Table
 
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import FigureBase
 
 _TOYS = 2000
+_MOST_BINS = 1000
 _SHOWN_SHARE = (0.002, 0.998)
 _FALSE_ALARMS = 0.05
 
@@ -54,8 +58,8 @@ class Agreement(ShownAsTables):
 
 
 def compare_with_data(
-    data: Events,
-    samples: Mapping[str, Events],
+    data: TableLike,
+    samples: Mapping[str, TableLike],
     columns: Sequence[str],
     *,
     bins: int = 20,
@@ -63,18 +67,18 @@ def compare_with_data(
     seed: int = 0,
 ) -> Agreement:
     """Compare data with samples whose weights are expected events. End bins hold the overflow."""
-    if not (samples and columns and bins > 1):
-        raise InputError("give at least one sample, one column and two bins")
-    if np.any(data.weights != 1):
-        raise InputError("the data have weights, but data count once each; remove them")
-    tables = {}
-    for name, events in [(None, data), *samples.items()]:
+    check_whole("bins", bins, 2, _MOST_BINS)
+    check_whole("seed", seed, 0, LARGEST_SEED)
+    tables, columns = {}, name_list("columns", columns)
+    for name, table in [(None, data), *by_name("samples", samples).items()]:
         with located(name or label):
-            events = with_variables(events, columns)
+            events = with_variables(Events.of(table), columns)
             tables[name] = Events(
                 {c: events.numbers(c) for c in columns} | {"weight": events.weights}
             )
     data = tables.pop(None)
+    if np.any(data.weights != 1):
+        raise InputError("the data have weights, but data count once each; remove them")
     everything, rng = Events.concatenate(list(tables.values())), np.random.default_rng(seed)
     if not everything.weights.sum() > 0:
         raise InputError("the samples' weights have no positive sum")

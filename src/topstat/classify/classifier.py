@@ -1,32 +1,39 @@
 """Trained networks, one for each background, that never score an event they trained on."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field
 
 from topstat.arrays import Floats, Ints
+from topstat.classify.columns import check_measured
 from topstat.classify.coordinate import Coordinate
 from topstat.classify.perceptron import scaled
+from topstat.classify.samples import identified
 from topstat.classify.scorers import Scorer, scorer_from_dict
 from topstat.classify.separation import Overtraining
 from topstat.errors import InputError, located
 from topstat.events.identity import uniform
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.plotting.tables import ShownAsTables, Table, with_error
-from topstat.storage.files import FORMAT, AnyPath, check_format, read_json, write_json
-from topstat.storage.settings import Settings
+from topstat.storage.files import FORMAT, LARGEST_JSON, AnyPath, check_format, read_json, write_json
+from topstat.storage.settings import MOST_PARTS, Settings
 
 _FOLD_STREAM = 23
 # Few enough rows for a hidden layer to stay in the processor's cache.
 _BLOCK = 4096
 
+# Wide enough for any unit, and narrow enough that no quotient overflows.
+_Centre = Annotated[float, Field(ge=-1e100, le=1e100)]
+_Size = Annotated[float, Field(ge=1e-100, le=1e100)]
+
 
 class _SavedFold(Settings):
-    scales: dict[str, tuple[float, PositiveFloat]]
+    scales: dict[str, tuple[_Centre, _Size]]
     scorers: dict[str, dict[str, Any]]
 
 
@@ -34,20 +41,17 @@ class _Saved(Settings):
     format: int
     classifier: Literal["per background"]
     name: str
-    inputs: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(min_length=1)
-    folds: list[_SavedFold] = Field(min_length=2)
-    shares: dict[str, PositiveFloat]
+    inputs: dict[str, Annotated[list[str], Field(min_length=1)]] = Field(
+        min_length=1, max_length=MOST_PARTS
+    )
+    folds: list[_SavedFold] = Field(min_length=2, max_length=MOST_PARTS)
+    shares: dict[str, _Size]
     checks: dict[str, Overtraining]
 
 
 def folds_of(events: Events, count: int) -> Ints:
     """Each event's fold, which depends on its identifier alone."""
-    if "event_id" not in events:
-        raise InputError(
-            "the events have no event_id column, which keeps a network from scoring the events "
-            "that trained it; number them before any cut, as topstat.read does"
-        )
-    return (uniform(events.identifiers, _FOLD_STREAM) * count).astype(np.int64)
+    return (uniform(identified(events).identifiers, _FOLD_STREAM) * count).astype(np.int64)
 
 
 def all_inputs(inputs: Iterable[Sequence[str]]) -> list[str]:
@@ -97,18 +101,20 @@ class Classifier(ShownAsTables):
         """What `apply` adds: NAME, the combined output, and NAME_BACKGROUND for each network."""
         return output_columns(self.name, self.inputs)
 
-    def __call__(self, events: Events) -> Floats:
+    def __call__(self, events: TableLike) -> Floats:
         """The harmonic mean of the networks' outputs, weighted by `shares`."""
         return self.apply(events)[self.name]
 
-    def apply(self, events: Events) -> Events:
+    def apply(self, events: TableLike) -> Events:
         """The events, with `columns` added or replaced."""
+        events = identified(events)
         outputs = self.outputs(events).values()
         values = [harmonic_mean(outputs, [self.shares[name] for name in self.inputs]), *outputs]
         return events.with_columns(dict(zip(self.columns, values, strict=True)))
 
-    def outputs(self, events: Events) -> dict[str, Floats]:
+    def outputs(self, events: TableLike) -> dict[str, Floats]:
         """Each background's network's output: near 1 for signal, near 0 for that background."""
+        events = identified(events)
         return self.outputs_of_folds(events, folds_of(events, len(self.folds)))
 
     def outputs_of_folds(self, events: Events, folds: Ints) -> dict[str, Floats]:
@@ -146,7 +152,7 @@ class Classifier(ShownAsTables):
         return [Table(f"Classifier {self.name}", headings, rows, note)]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON."""
+        """Plain JSON, unless that is too large to be read again."""
         folds = [
             {
                 "scales": {name: [each.centre, each.width] for name, each in fold.scales.items()},
@@ -154,7 +160,7 @@ class Classifier(ShownAsTables):
             }
             for fold in self.folds
         ]
-        return {
+        content = {
             "format": FORMAT,
             "classifier": "per background",
             "name": self.name,
@@ -163,6 +169,12 @@ class Classifier(ShownAsTables):
             "shares": dict(self.shares),
             "checks": {name: each.model_dump(mode="json") for name, each in self.checks.items()},
         }
+        if len(json.dumps(content)) >= LARGEST_JSON:
+            raise InputError(
+                f"the classifier {self.name} takes over {LARGEST_JSON >> 20} MiB, which is the "
+                "limit for a saved one; use fewer or shallower trees"
+            )
+        return content
 
     @classmethod
     def from_dict(cls, content: Any) -> Self:
@@ -171,6 +183,7 @@ class Classifier(ShownAsTables):
             raise InputError("is not a classifier that topstat saved")
         check_format(content)
         saved, folds = _Saved.from_dict(content), []
+        check_names(saved.name, saved.inputs)
         variables = set(all_inputs(saved.inputs.values()))
         for number, fold in enumerate(saved.folds):
             with located(f"folds.{number}"):
@@ -195,6 +208,15 @@ class Classifier(ShownAsTables):
         content = read_json(path)
         with located(path):
             return cls.from_dict(content)
+
+
+def check_names(name: str, inputs: Mapping[str, Sequence[str]]) -> None:
+    """Refuse inputs that are not measured, and outputs that would replace a column in use."""
+    check_measured(variables := all_inputs(inputs.values()))
+    if not (isinstance(name, str) and name.isidentifier()):
+        raise InputError(f"name: {name!r:.40} is a column's, so use only letters, digits and _")
+    for column in {*variables, "event_id", "weight", "copy"} & set(output_columns(name, inputs)):
+        raise InputError(f"name: its output would replace the column {column!r}; choose another")
 
 
 def output_columns(name: str, backgrounds: Iterable[str]) -> list[str]:

@@ -1,11 +1,24 @@
 """Which columns a model may learn from."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from topstat.errors import InputError
 from topstat.events.table import Events
+
+
+def name_list(option: str, names: Iterable[str]) -> list[str]:
+    """One or more columns' names, each given once."""
+    is_list = isinstance(names, Iterable) and not isinstance(names, str)
+    listed = list(names) if is_list else []
+    if not (listed and all(isinstance(name, str) for name in listed)):
+        raise InputError(f"{option}: give a list of at least one name, such as ['met']")
+    for name, count in Counter(listed).items():
+        if count > 1:
+            raise InputError(f"{option}: {name!r} is given {count} times; give it once")
+    return listed
 
 
 def check_measured(names: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from topstat.arrays import Bools, Floats
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.plotting.tables import with_error
 
 
@@ -19,9 +19,10 @@ class Cuts:
 
     ranges: Mapping[str, tuple[float, float]]
 
-    def passes(self, events: Events) -> Bools:
+    def passes(self, events: TableLike) -> Bools:
         """Which events lie within every range."""
-        events, passed = with_variables(events, self.ranges), np.ones(len(events), dtype=np.bool_)
+        events = with_variables(Events.of(events), self.ranges)
+        passed = np.ones(len(events), dtype=np.bool_)
         for name, (low, high) in self.ranges.items():
             values = events.numbers(name)
             passed &= (low <= values) & (values <= high)
@@ -30,7 +31,7 @@ class Cuts:
     def __str__(self) -> str:
         """The cuts as an expression."""
         terms = [
-            f"{name} {sign} {end!r}"
+            f"{name} {sign} {float(end)!r}"
             for name, ends in self.ranges.items()
             for sign, end in zip((">=", "<="), ends, strict=True)
             if math.isfinite(end)

@@ -14,9 +14,12 @@ from scipy.special import expit
 from topstat.arrays import Floats, Ints
 from topstat.compiled import entry_point
 from topstat.errors import InputError
+from topstat.storage.files import LARGEST_NUMBER
 from topstat.storage.settings import Settings
 
 _Index = Annotated[int, Field(ge=0, lt=2**31)]
+_Value = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
+_Tree = tuple[list[_Index], list[float], list[_Index], list[_Index], list[_Value]]
 
 
 class Tree(NamedTuple):
@@ -31,9 +34,9 @@ class Tree(NamedTuple):
 
 class _Saved(Settings):
     kind: Literal["forest"]
-    offset: float
+    offset: _Value
     logistic: bool
-    trees: list[tuple[list[_Index], list[float], list[_Index], list[_Index], list[float]]]
+    trees: list[_Tree] = Field(min_length=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +50,8 @@ class Forest:
     @classmethod
     def of(cls, estimator: Any, points: Floats) -> Self | None:
         """A fitted estimator's trees, if they alone give its probabilities at `points`."""
+        # scikit-learn rounds to single precision, which could take a point across a threshold.
+        points = points.astype(np.float32).astype(np.float64)
         match type(estimator).__name__:
             case "DecisionTreeClassifier" | "ExtraTreeClassifier":
                 forest = cls([_voting(estimator.tree_, 1)])

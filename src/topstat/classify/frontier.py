@@ -3,20 +3,30 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from topstat.arrays import Bools, Floats, Ints
+from topstat.classify.columns import name_list
 from topstat.classify.cuts import Cuts, Measured
+from topstat.classify.options import check_whole
+from topstat.classify.samples import read_samples
 from topstat.classify.search import Search, Sums, cut_tables, scaled_samples
 from topstat.errors import InputError
 from topstat.events.expressions import passes
 from topstat.events.identity import in_test_part
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.parallel import map_blocks
+from topstat.plotting.classifiers import plot_frontiers
+from topstat.plotting.tables import ShownAsTables, Table
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
 
 _REPLICAS = 200
+_MOST_POINTS, _MOST_KICKS = 1000, 10**6
 _SMALLEST_STEP = 0.05
 
 
@@ -28,8 +38,8 @@ class Gain(NamedTuple):
     ratio: Measured
 
 
-@dataclass(frozen=True, eq=False)
-class Frontier:
+@dataclass(frozen=True, eq=False, repr=False)
+class Frontier(ShownAsTables):
     """Selections of the same samples. `passed` has a row for each, and a column for each event.
 
     `events` holds `event_id`, `weight`, and `sample`, which is 0 for the signal.
@@ -40,10 +50,11 @@ class Frontier:
 
     @classmethod
     def of(
-        cls, signal: Events, backgrounds: Mapping[str, Events], selections: Sequence[str]
+        cls, signal: TableLike, backgrounds: Mapping[str, TableLike], selections: Sequence[str]
     ) -> Self:
         """The points of ready-made selections, which are expressions."""
-        samples = [signal, *backgrounds.values()]
+        samples = list(read_samples(signal, backgrounds).values())
+        selections = name_list("selections", selections)
         passed = [np.concatenate([passes(cut, each) for each in samples]) for cut in selections]
         return cls(_labelled(samples), np.array(passed))
 
@@ -56,6 +67,21 @@ class Frontier:
     def background(self) -> list[Measured]:
         """The expected background at each point."""
         return self._yields(self.events["sample"] > 0)
+
+    def tables(self) -> list[Table]:
+        rows = [list(map(str, pair)) for pair in zip(self.background, self.signal, strict=True)]
+        return [Table("Frontier", ["background", "signal"], rows, "In expected events.")]
+
+    def plot(
+        self,
+        beside: Mapping[str, "Frontier"] | None = None,
+        *,
+        label: str = "networks",
+        ax: "Axes | None" = None,
+    ) -> list["Artist"]:
+        """The signal against the background, `beside` other frontiers by name."""
+        frontiers = {label: self, **(beside or {})}
+        return plot_frontiers({n: (f.background, f.signal) for n, f in frontiers.items()}, ax=ax)
 
     def gains_over(self, baseline: "Frontier", *, seed: int = 0) -> list[Gain]:
         """The ratio of signals at equal background, at the baseline's points that this one spans.
@@ -78,6 +104,8 @@ class Frontier:
             with np.errstate(all="ignore"):
                 x, y = np.log([background[:count], signal[:count]])
                 order = [place for place in np.argsort(x) if np.isfinite(x[place] + y[place])]
+                if not order:
+                    return np.full(len(baseline.passed), np.nan)
                 logs = np.interp(np.log(background[count:]), x[order], y[order], beyond, beyond)
                 return np.exp(logs) / signal[count:]
 
@@ -98,8 +126,8 @@ class Frontier:
 
 
 def frontier(
-    signal: Events,
-    backgrounds: Mapping[str, Events],
+    signal: TableLike,
+    backgrounds: Mapping[str, TableLike],
     columns: Sequence[str],
     *,
     two_sided: bool = False,
@@ -114,6 +142,8 @@ def frontier(
     Each point maximises S/(B + c) for one c. Cuts chosen on each half of the events select
     from the other half, so every event is held out. More `kicks` search for longer.
     """
+    check_whole("points", points, 2, _MOST_POINTS)
+    check_whole("kicks", kicks, 0, _MOST_KICKS)
     samples = cut_tables(signal, backgrounds, columns)
     halves = [in_test_part(each) for each in samples]
     whole = Measured.sum_of(np.concatenate([each.weights for each in samples[1:]]))

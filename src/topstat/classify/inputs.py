@@ -9,15 +9,17 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.classify.classifier import all_inputs
+from topstat.classify.columns import name_list
 from topstat.classify.coordinate import Coordinate
 from topstat.classify.cuts import Measured
+from topstat.classify.options import LARGEST_SEED, check_whole
 from topstat.classify.perceptron import Examples, coordinates_of, scaled, stages
 from topstat.classify.scorers import Network, Scorer, check_estimator
 from topstat.classify.separation import Scores, roc_area, squared_error, squared_error_change
 from topstat.classify.training import Hidden, balanced, fit_scorer, hidden_layers, training_table
 from topstat.errors import InputError, located
 from topstat.events.identity import split
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.parallel import map_blocks
 from topstat.plotting.classifiers import plot_learning
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
@@ -96,8 +98,8 @@ class InputRanking(ShownAsTables):
 
 
 def compare_inputs(
-    signal: Events,
-    background: Events,
+    signal: TableLike,
+    background: TableLike,
     sets: Mapping[str, Sequence[str]],
     *,
     hidden: Hidden = None,
@@ -107,6 +109,10 @@ def compare_inputs(
     workers: int | None = None,
 ) -> InputComparison:
     """Train one network on each set of inputs, and judge all on the same held-out events."""
+    if not (isinstance(sets, Mapping) and sets):
+        raise InputError("sets: give lists of inputs by name, as in {'few': ['met']}")
+    sets = {name: name_list(f"sets: {name}", each) for name, each in sets.items()}
+    check_whole("seed", seed, 0, LARGEST_SEED)
     if estimator is not None:
         check_estimator(estimator)
     training, test = _halves(signal, background, all_inputs(sets.values()), test_fraction)
@@ -135,9 +141,14 @@ def compare_inputs(
 
 
 def rank_inputs(
-    signal: Events, background: Events, variables: Sequence[str], *, test_fraction: float = 0.5
+    signal: TableLike,
+    background: TableLike,
+    variables: Sequence[str],
+    *,
+    test_fraction: float = 0.5,
 ) -> InputRanking:
     """Rank variables by their binned likelihood ratio, so that a peak counts as a tail does."""
+    variables = name_list("variables", variables)
     training, test = _halves(signal, background, variables, test_fraction)
     areas, levels = {}, np.arange(1, _RANKING_BINS) / _RANKING_BINS
     for name in variables:
@@ -155,15 +166,13 @@ def rank_inputs(
 
 
 def _halves(
-    signal: Events, background: Events, variables: Sequence[str], test_fraction: float
+    signal: TableLike, background: TableLike, variables: Sequence[str], test_fraction: float
 ) -> list[tuple[Events, Events]]:
     """The training events of both classes, and then their test events."""
-    if not variables:
-        raise InputError("give at least one variable")
     halves = []
     for role, events in (("the signal", signal), ("the background", background)):
         with located(role):
-            halves.append(split(training_table(events, variables), test_fraction))
+            halves.append(split(training_table(Events.of(events), variables), test_fraction))
             if not all(half.weights.sum() > 0 for half in halves[-1]):
                 raise InputError("the weights of one half have no positive sum; add events")
     return list(zip(*halves, strict=True))

@@ -7,7 +7,10 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.kinematics import with_variables
+from topstat.events.table import Events, TableLike
+
+_MOST_CUTS = 5000
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,17 +24,18 @@ class EfficiencyMap:
 
 
 def efficiency_map(
-    events: Events, columns: Sequence[str], *, cuts: Sequence[float] | Floats | None = None
+    events: TableLike, columns: Sequence[str], *, cuts: Sequence[float] | Floats | None = None
 ) -> EfficiencyMap:
     """The weighted efficiencies for rising `cuts`, by default 0, 0.01, ... 1, with their errors.
 
     The variance is [(1 − ε)² Σ_pass w² + ε² Σ_fail w²] / (Σw)².
     """
     levels = np.arange(101) / 100 if cuts is None else np.asarray(cuts, dtype=np.float64)
-    if len(columns) != 2:
-        raise InputError(f"a map needs two columns, not {len(columns)}")
-    if levels.ndim != 1 or not len(levels) or not np.all(np.diff(levels) > 0):
-        raise InputError("cuts: give a list of rising numbers")
+    if isinstance(columns, str) or len(columns) != 2:
+        raise InputError(f"a map needs a list of two columns, not {columns!r:.80}")
+    if levels.ndim != 1 or not 0 < len(levels) <= _MOST_CUTS or not _rising(levels):
+        raise InputError(f"cuts: give a list of at most {_MOST_CUTS:,} rising numbers")
+    events = with_variables(Events.of(events), columns)
     weights, size = events.weights, len(levels) + 1
     if not (total := weights.sum()) > 0:
         raise InputError(f"the weights of {len(events)} rows have no positive sum; add events")
@@ -46,3 +50,7 @@ def efficiency_map(
     passed, failed = squares[1:, 1:], np.maximum(squares[0, 0] - squares[1:, 1:], 0)
     error = np.sqrt((1 - efficiency) ** 2 * passed + efficiency**2 * failed) / total
     return EfficiencyMap((columns[0], columns[1]), levels, efficiency, error)
+
+
+def _rising(levels: Floats) -> bool:
+    return bool(np.all(np.diff(levels) > 0) and not np.isnan(levels[0]))

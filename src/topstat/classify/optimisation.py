@@ -11,7 +11,7 @@ from topstat.classify.cuts import Cuts, Measured
 from topstat.classify.search import Search, Sums, cut_tables, scaled_samples
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.identity import split
-from topstat.events.table import Events
+from topstat.events.table import TableLike
 from topstat.plotting.tables import ShownAsTables, Table
 
 Figure = Literal["asimov", "s/sigma_b"]
@@ -65,8 +65,8 @@ class OptimisedCuts(ShownAsTables):
 
 
 def optimise_cuts(
-    signal: Events,
-    backgrounds: Mapping[str, Events],
+    signal: TableLike,
+    backgrounds: Mapping[str, TableLike],
     columns: Sequence[str],
     *,
     figure: Figure = "asimov",
@@ -84,8 +84,8 @@ def optimise_cuts(
     """
     if figure not in FIGURES:
         raise unknown_name("figure", figure, FIGURES)
-    relative = _uncertainties(uncertainty, list(backgrounds))
     halves = [split(each, test_fraction) for each in cut_tables(signal, backgrounds, columns)]
+    relative = _uncertainties(uncertainty, list(backgrounds))
     training = scaled_samples((each for each, _ in halves), 1 / (1 - test_fraction))
     test = scaled_samples((each for _, each in halves), 1 / test_fraction)
 
@@ -110,6 +110,6 @@ def _uncertainties(given: float | Mapping[str, float], names: list[str]) -> Floa
         for name in by_name.keys() - set(names):
             raise unknown_name("background", name, names)
         relative = np.array([by_name.get(name, 0.0) for name in names], dtype=np.float64)
-        if not np.all(relative >= 0):
-            raise InputError("it is a share of the yield, such as 0.2, and cannot be negative")
+        if not np.all((relative >= 0) & np.isfinite(relative)):
+            raise InputError("it is a share of the yield, such as 0.2: finite, and not negative")
     return relative

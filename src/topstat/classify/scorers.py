@@ -1,18 +1,19 @@
 """What turns scaled inputs into an output from 0 to 1: our network, or scikit-learn's models."""
 
 import base64
+import io
+import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, Self
 
 import numpy as np
-from pydantic import Field
 from scipy.special import expit
 
 from topstat.arrays import Floats, Ints
 from topstat.classify.perceptron import checked_layers, last_hidden
 from topstat.errors import InputError, unknown_name
-from topstat.storage.settings import Settings
+from topstat.storage.settings import Settings, StoredLayers
 
 _CHECKED_POINTS = 200
 
@@ -29,7 +30,7 @@ class Scorer(Protocol):
 
 class _SavedNetwork(Settings):
     kind: Literal["network"]
-    layers: list[list[list[float]]] = Field(min_length=1)
+    layers: StoredLayers
 
 
 class _SavedEstimator(Settings):
@@ -67,8 +68,12 @@ class Estimator:
 
     def __call__(self, points: Floats) -> Floats:
         if hasattr(self.fitted, "predict_proba"):
-            return self.fitted.predict_proba(points)[:, 1]
-        return expit(self.fitted.decision_function(points))
+            outputs = self.fitted.predict_proba(points)[:, 1]
+        else:
+            outputs = expit(self.fitted.decision_function(points))
+        if np.shape(outputs) != (len(points),) or not np.all(np.abs(outputs - 0.5) < 0.5 + 1e-6):
+            raise InputError(f"{type(self.fitted).__name__} gives outputs that are not from 0 to 1")
+        return np.clip(outputs, 0, 1)
 
     def to_dict(self) -> dict[str, Any]:
         import skops.io
@@ -87,9 +92,14 @@ class Estimator:
         """The inverse of `to_dict`."""
         import skops.io
 
-        archive = _SavedEstimator.from_dict(content).archive
+        text = _SavedEstimator.from_dict(content).archive
         try:
-            scorer = cls(skops.io.loads(base64.b64decode(archive)))
+            archive = base64.b64decode(text, validate=True)
+            with zipfile.ZipFile(io.BytesIO(archive)) as members:
+                if sum(each.file_size for each in members.infolist()) > len(archive):
+                    raise InputError("its archive is compressed, and could fill the memory")
+            check_estimator(fitted := skops.io.loads(archive))
+            scorer = cls(fitted)
             scorer(np.zeros((1, inputs)))
         # A damaged archive can fail in any of the libraries' ways.
         except Exception as error:
@@ -114,10 +124,12 @@ def scorer_from_dict(content: Mapping[str, Any], inputs: int) -> Scorer:
 
 def check_estimator(estimator: Any) -> None:
     """Refuse what is not a classifier with a graded output."""
+    from sklearn.base import BaseEstimator, is_classifier
+
     graded = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")
-    if isinstance(estimator, type) or not (graded and hasattr(estimator, "get_params")):
+    if not (isinstance(estimator, BaseEstimator) and graded and is_classifier(estimator)):
         raise InputError(
-            f"estimator: {estimator!r} is not a scikit-learn classifier with predict_proba or "
+            f"estimator: {estimator!r:.80} is not a scikit-learn classifier with predict_proba or "
             "decision_function; give one such as HistGradientBoostingClassifier()"
         )
 
@@ -127,6 +139,7 @@ def fit_estimator(
 ) -> Scorer:
     """Fit a copy. One that takes no weights gets events drawn in proportion to them."""
     from sklearn.base import clone
+    from sklearn.linear_model import LogisticRegression
     from sklearn.utils.validation import has_fit_parameter
 
     from topstat.classify.convergence import limited_iterations
@@ -135,12 +148,18 @@ def fit_estimator(
     copy = clone(estimator)
     unset = [key for key, value in copy.get_params().items() if value is None]
     copy.set_params(**{key: seed for key in unset if key.endswith("random_state")})
-    with limited_iterations():
-        if has_fit_parameter(copy, "sample_weight"):
-            copy.fit(points, classes, sample_weight=weights)
-        else:
-            # Evenly spaced draws repeat an event only if its weight is above 1.
-            marks = np.arange(np.random.default_rng(seed).random(), weights.sum())
-            rows = np.searchsorted(np.cumsum(weights)[:-1], marks)
-            copy.fit(points[rows], classes[rows])
+    rows, options = np.arange(len(points)), {"sample_weight": weights}
+    if not has_fit_parameter(copy, "sample_weight"):
+        # Evenly spaced draws repeat an event only if its weight is above 1.
+        marks = np.arange(np.random.default_rng(seed).random(), weights.sum())
+        rows, options = np.searchsorted(np.cumsum(weights)[:-1], marks), {}
+    try:
+        with limited_iterations():
+            copy.fit(points[rows], classes[rows], **options)
+    except ValueError as error:
+        raise InputError(f"estimator: {' '.join(str(error).split())}") from error
+    if type(copy) is LogisticRegression:
+        # A network with no hidden layer, which loads under any release of scikit-learn.
+        logit = np.append(copy.coef_, copy.intercept_)
+        return Network([np.column_stack([np.zeros_like(logit), logit])])
     return Forest.of(copy, points[:: -(-len(points) // _CHECKED_POINTS)]) or Estimator(copy)

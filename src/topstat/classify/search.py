@@ -7,11 +7,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from topstat.arrays import Floats, Ints
-from topstat.classify.columns import check_measured
+from topstat.classify.columns import check_measured, name_list
 from topstat.classify.cuts import Cuts
+from topstat.classify.options import LARGEST_SEED, check_whole
+from topstat.classify.samples import read_samples
 from topstat.errors import InputError, located
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 
 _LEVELS = 256
 # The signal's share that each level removes. The steps are finest near none and near all.
@@ -52,14 +54,12 @@ def scaled_samples(samples: Iterable[Events], factor: float) -> list[Events]:
 
 
 def cut_tables(
-    signal: Events, backgrounds: Mapping[str, Events], columns: Sequence[str]
+    signal: TableLike, backgrounds: Mapping[str, TableLike], columns: Sequence[str]
 ) -> list[Events]:
     """The signal and then the backgrounds, with only the columns, identifiers and weights."""
-    if isinstance(columns, str) or not columns or not backgrounds:
-        raise InputError("give a list of columns to cut on, and at least one background by name")
-    check_measured(columns)
+    check_measured(name_list("columns", columns))
     tables = []
-    for name, events in [("the signal", signal), *backgrounds.items()]:
+    for name, events in read_samples(signal, backgrounds).items():
         with located(name):
             if not events.weights.sum() > 0:
                 raise InputError(f"the weights of its {len(events)} events have no positive sum")
@@ -86,6 +86,9 @@ class Search:
         fewest_events: float,
         seed: int,
     ) -> None:
+        check_whole("seed", seed, 0, LARGEST_SEED)
+        if not fewest_events > 0:
+            raise InputError(f"fewest_events must be positive, not {fewest_events}")
         if not all(map(len, samples)):
             raise InputError("a sample has no events on which to choose the cuts; give more")
         events = Events.concatenate(samples)

@@ -1,16 +1,24 @@
 """How well an output separates two weighted samples."""
 
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
 from topstat.arrays import Floats
+from topstat.storage.files import LARGEST_NUMBER
 from topstat.storage.settings import Settings
 
 OUTPUT_EDGES = np.linspace(0, 1, 21)
 # Every fit does a little better on its own events. A smaller excess than this costs nothing.
 _HARMLESS_EXCESS = 0.005
 _SIGMAS = 3
+
+# Negative weights can take a share outside 0 to 1.
+_Share = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
+_Error = Annotated[float, Field(ge=0, le=LARGEST_NUMBER)]
+_BINS = len(OUTPUT_EDGES) - 1
+_Shares = Annotated[list[_Share], Field(min_length=_BINS, max_length=_BINS)]
 
 
 class Scores(NamedTuple):
@@ -72,10 +80,10 @@ def _class_mean(
 class Separation(Settings):
     """The ROC area and χ², each with its error, and both classes' shares in `OUTPUT_EDGES`."""
 
-    area: tuple[float, float]
-    chi2: tuple[float, float]
-    signal: list[float]
-    background: list[float]
+    area: tuple[_Share, _Error]
+    chi2: tuple[_Share, _Error]
+    signal: _Shares
+    background: _Shares
 
     @classmethod
     def of(cls, signal: Scores, background: Scores) -> Self:

@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from topstat.classify.classifier import Classifier, Fold, all_inputs, folds_of
-from topstat.classify.columns import check_measured
+from topstat.classify.classifier import Classifier, Fold, all_inputs, check_names, folds_of
+from topstat.classify.columns import check_measured, name_list
 from topstat.classify.coordinate import Coordinate
+from topstat.classify.options import LARGEST_SEED, check_whole
 from topstat.classify.perceptron import (
     Examples,
     best_layers,
@@ -16,12 +17,14 @@ from topstat.classify.perceptron import (
     effective_size,
     scaled,
 )
+from topstat.classify.samples import by_name, identified
 from topstat.classify.scorers import Network, Scorer, check_estimator, fit_estimator
 from topstat.classify.separation import Overtraining, Scores, Separation
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.parallel import map_blocks
+from topstat.storage.settings import MOST_PARTS, WIDEST_LAYER
 
 Hidden: TypeAlias = int | Sequence[int] | None
 
@@ -29,8 +32,8 @@ _FEWEST_EVENTS = 50
 
 
 def train_classifier(
-    signal: Events,
-    backgrounds: Mapping[str, Events],
+    signal: TableLike,
+    backgrounds: Mapping[str, TableLike],
     inputs: Sequence[str] | Mapping[str, Sequence[str]],
     *,
     hidden: Hidden | Mapping[str, Hidden] = None,
@@ -48,24 +51,26 @@ def train_classifier(
     the network's place. Rows that share an `event_id`, such as an event's jets, share a fold.
     `by_yields` weights the harmonic mean by the backgrounds' sums of weights.
     """
-    if not backgrounds:
-        raise InputError("backgrounds: give at least one, by name")
-    if folds < 2:
-        raise InputError(f"folds: cross-application needs at least 2, not {folds}")
+    if len(by_name("backgrounds", backgrounds)) > MOST_PARTS:
+        raise InputError(f"backgrounds: give at most {MOST_PARTS}, not {len(backgrounds)}")
+    check_whole("folds", folds, 2, MOST_PARTS)
+    check_whole("seed", seed, 0, LARGEST_SEED)
     if estimator is not None:
         check_estimator(estimator)
         if hidden is not None:
             raise InputError("hidden is for the default network; leave it out, or the estimator")
-    own = {key: list(each) for key, each in _by_background("inputs", inputs, backgrounds).items()}
+    given = _by_background("inputs", inputs, backgrounds)
+    own = {key: name_list("inputs", each) for key, each in given.items()}
+    check_names(name, own)
     sizes = _by_background("hidden", hidden, backgrounds)
     layers = {key: hidden_layers(sizes[key], own[key]) for key in backgrounds}
     variables = all_inputs(own.values())
     with located("the signal"):
-        signal = training_table(signal, variables)
+        signal = training_table(identified(signal), variables)
     tables = {}
     for key, events in backgrounds.items():
         with located(f"the background {key}"):
-            tables[key] = training_table(events, variables)
+            tables[key] = training_table(identified(events), variables)
 
     def others(events: Events, fold: int) -> Events:
         return events.take(folds_of(events, folds) != fold)
@@ -77,8 +82,8 @@ def train_classifier(
         fold, key = job
         with located(f"the network against {key}"):
             examples = balanced(others(signal, fold), others(tables[key], fold), own[key])
-        coordinates = {each: scales[fold][each] for each in own[key]}
-        return fit_scorer(examples, coordinates, layers[key], estimator, seed + fold)
+            coordinates = {each: scales[fold][each] for each in own[key]}
+            return fit_scorer(examples, coordinates, layers[key], estimator, seed + fold)
 
     jobs = [(fold, key) for fold in range(folds) for key in backgrounds]
     fitted = dict(zip(jobs, map_blocks(fit, jobs, workers=workers, label=name), strict=True))
@@ -91,7 +96,6 @@ def train_classifier(
 def training_table(events: Events, variables: Sequence[str]) -> Events:
     """Only the inputs, identifiers and weights, of the events that have a weight."""
     check_measured(variables)
-    folds_of(events, 1)
     events = with_variables(events.take(events.weights != 0), variables)
     if not len(events):
         raise InputError("it has no events with a weight; loosen the selection")
@@ -101,11 +105,10 @@ def training_table(events: Events, variables: Sequence[str]) -> Events:
 
 def hidden_layers(hidden: Hidden, inputs: Sequence[str]) -> list[int]:
     """The size of each hidden layer."""
-    if not inputs:
-        raise InputError("inputs: give at least one")
     sizes = np.atleast_1d(len(inputs) + 1 if hidden is None else hidden).tolist()
-    if not sizes or min(sizes) < 1:
-        raise InputError(f"hidden: every layer needs at least one unit, not {hidden}")
+    check_whole("hidden: the number of layers", len(sizes), 1, MOST_PARTS - 1)
+    for size in sizes:
+        check_whole("hidden: a layer's units", size, 1, WIDEST_LAYER)
     return sizes
 
 
@@ -141,9 +144,7 @@ def fit_scorer(
     return fit_estimator(estimator, points, examples.classes, examples.weights, seed)
 
 
-def _by_background(option: str, given: Any, backgrounds: Mapping[str, Events]) -> dict[str, Any]:
-    if isinstance(given, str):
-        raise InputError(f"{option}: give a list, such as [{given!r}]")
+def _by_background(option: str, given: Any, backgrounds: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         return dict.fromkeys(backgrounds, given)
     with located(option):

@@ -23,12 +23,16 @@ _FEW_IN_A_BIN = 4
 
 
 def inspect_json(path: Path) -> Inspection:
-    """A JSON file of any of the three kinds."""
+    """A JSON file of any kind that topstat reads."""
     content = read_json(path)
     with located(path):
         if isinstance(content, dict) and "model" in content:
             content.pop("preparation", None)
             return _saved_model(path, content)
+        if isinstance(content, dict) and "classifier" in content:
+            from topstat.classify.classifier import Classifier
+
+            return Inspection(Classifier.from_dict(content).tables())
         if isinstance(content, dict) and "patches" in content:
             check_schema(content, "patchset.json")
             labels, patches = content["metadata"]["labels"], content["patches"]

@@ -13,7 +13,7 @@ from topstat.classify.classifier import Classifier
 from topstat.classify.frontier import Frontier, Gain
 from topstat.classify.separation import OUTPUT_EDGES, Separation
 from topstat.events.table import Events
-from topstat.plotting.classifiers import plot_frontiers, plot_outputs
+from topstat.plotting.classifiers import plot_outputs
 from topstat.plotting.comparison import Comparison, plot_with_ratio
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.sections import Plot, Section
@@ -94,9 +94,9 @@ def agreement_items(agreement: Agreement, key: str) -> list[Table | Plot]:
 
 def frontier_plot(frontiers: Mapping[str, Frontier]) -> Plot:
     """Signal against background for each way of selecting."""
-    curves = {name: (each.background, each.signal) for name, each in frontiers.items()}
+    (label, first), *others = frontiers.items()
     caption = "Each point is one selection, applied to events that did not choose it."
-    return Plot.single("frontier", caption, partial(plot_frontiers, curves))
+    return Plot.single("frontier", caption, partial(first.plot, dict(others), label=label))
 
 
 def gains_table(title: str, gains: Sequence[Gain]) -> Table:
