@@ -1,20 +1,21 @@
-"""How topstat's numba kernels are compiled and cached."""
+"""How topstat's numba kernels are compiled.
 
-import hashlib
-import os
+This module, `kernel_cache` and `references` rest on numba's private interfaces, which is why
+numba's version has an upper bound.
+"""
+
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
+
+from topstat.kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -60,6 +61,7 @@ KERNEL_OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "pipeline_class": _KernelCompiler,
 }
+INLINED_OPTIONS = {**KERNEL_OPTIONS, "forceinline": True}
 
 # An intrinsic's first argument is numba's typing context, which callers leave out.
 instruction: Callable[[Any], Any] = intrinsic
@@ -86,37 +88,19 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """A `kernel` that is small or hot enough to be merged into its callers."""
-    return cast(Function, numba.njit(**{**KERNEL_OPTIONS, "forceinline": True})(function))
+    return cast(Function, numba.njit(**INLINED_OPTIONS)(function))
 
 
 def entry_point(*packages: str) -> Callable[[Function], Function]:
     """Compile a function that Python calls. It releases the GIL and is cached on disk.
 
-    numba notices edits only to the function's own file, so the cache folder is named
-    after the kernels' source in `packages`: list every package whose kernels it calls.
+    The cache is named after the kernels' source in `packages`: list every package whose
+    kernels or constants it uses.
     """
 
     def decorate(function: Function) -> Function:
-        users_folder = numba.config.CACHE_DIR
-        root = users_folder or platformdirs.user_cache_dir("topstat")
-        numba.config.CACHE_DIR = os.fspath(Path(root, "kernels", _fingerprint(packages)))
-        try:
-            jit = numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_ARITHMETIC)
-            return cast(Function, jit(function))
-        finally:
-            numba.config.CACHE_DIR = users_folder
+        dispatcher: Any = numba.njit(nogil=True, no_cfunc_wrapper=True, **_ARITHMETIC)(function)
+        dispatcher._cache = KernelCache(function, packages)
+        return cast(Function, dispatcher)
 
     return decorate
-
-
-@cache
-def _fingerprint(packages: tuple[str, ...]) -> str:
-    this_file = Path(__file__)
-    digest = hashlib.sha256(this_file.read_bytes())
-    digest.update(this_file.with_name("references.py").read_bytes())
-    for package in packages:
-        for path in sorted((this_file.parent / package).rglob("*.py")):
-            source = path.read_bytes()
-            if __name__.encode() in source:
-                digest.update(source)
-    return digest.hexdigest()[:16]

@@ -4,6 +4,7 @@ numba passes a tuple of fifty arrays as four hundred arguments, which costs more
 a small model does, and slows compilation. A reference has the same attributes as its tuple.
 """
 
+import zlib
 from typing import Any
 
 from llvmlite import ir
@@ -19,7 +20,9 @@ from topstat.compiled import instruction
 class _ReferenceType(types.Type):
     def __init__(self, target: Any) -> None:
         self.target, self.instance_class = target, target.instance_class
-        super().__init__(f"Reference({self.instance_class.__name__})")
+        # Compiled functions are linked by name, so tuples of different types need different ones.
+        members = zlib.crc32(target.name.encode())
+        super().__init__(f"Reference({self.instance_class.__name__}, {members:x})")
 
     @property
     def key(self) -> Any:

@@ -16,7 +16,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from topstat.arrays import Floats
 from topstat.compiled import inlined, instruction
 
 WIDTH = 8
@@ -33,12 +32,10 @@ def groups(count: int) -> int:
     return -(-count // WIDTH)
 
 
-def zeros(*shape: int, dtype: Any = np.float64) -> Floats:
+def zeros(*shape: int, dtype: Any = np.float64) -> np.ndarray:
     """An array that starts on a pair of cache lines, so that no load straddles two."""
-    size = math.prod(shape)
-    memory = np.zeros(size + _ALIGNMENT // 4, dtype)
-    skip = -memory.__array_interface__["data"][0] % _ALIGNMENT // memory.itemsize
-    return memory[skip : skip + size].reshape(shape)
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % _ALIGNMENT)
 
 
 class _LanesType(types.Type):

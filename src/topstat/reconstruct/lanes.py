@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from topstat.likelihood.lanes import zeros
+
 LANES = 64
 
 # The parameters: a factor on each measured four-momentum, then the neutrino's momentum.
@@ -69,14 +71,12 @@ _RECORD = np.dtype(
     + [(name, np.int64, (LANES,)) for name in _COUNTERS],
     align=True,
 )
-_CACHE_LINE = 64
 
 Lanes: TypeAlias = Any
 
 
 def new_lanes() -> np.ndarray:
     """An array of one record of idle lanes, starting on a cache line."""
-    memory = np.zeros(_RECORD.itemsize + _CACHE_LINE, dtype=np.uint8)
-    lanes = np.frombuffer(memory, _RECORD, count=1, offset=-memory.ctypes.data % _CACHE_LINE)
+    lanes = zeros(1, dtype=_RECORD)
     lanes["task"] = IDLE
     return lanes
