@@ -216,3 +216,26 @@ def test_a_fit_does_not_depend_on_the_others_in_its_batch():
     forwards, backwards = (fit_batch(model, batch, test=1.0) for batch in (toys, toys[::-1]))
     for field in ("values", "errors", "lower", "statistic"):
         np.testing.assert_array_equal(getattr(forwards, field), getattr(backwards, field)[::-1])
+
+
+def test_the_profile_changes_to_the_lower_minimum_of_a_one_sided_systematic():
+    """The reference minimises over α on a grid, with the POI at the tested value."""
+    shape = histosys("one-sided", [130.0, 104.0], [130.0, 96.0])
+    model = model_of([100, 100], [0.0, 20.0], [100.0, 100.0], shape)
+    names, alphas = model.parameters.names, np.linspace(-3, 3, 1201)
+    truth = model.parameters.values({"one-sided": 1.0})
+    toys = model.generate(truth, 40, np.random.default_rng(2))
+    toys[:, -1] *= 0.1
+    fits = fit_batch(model, toys, errors="none", test=1.0)
+    changes = 0
+    for row in range(len(toys)):
+        evaluator = Evaluator(model, toys, row)
+        curve = [evaluator.value([1.0 if n == "mu" else a for n in names]) for a in alphas]
+        assert fits.twice_nll[row] + fits.statistic[row] == pytest.approx(min(curve), abs=0.02)
+        changes += alphas[np.argmin(curve)] * fits.values[row, names.index("one-sided")] < 0
+    assert changes > 0
+
+
+def test_a_value_beyond_the_bounds_is_never_covered():
+    model = model_of([10], [5.0], [5.0])
+    assert fit_batch(model, model.observed(), test=-1.0).statistic[0] == np.inf

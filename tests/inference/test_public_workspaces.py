@@ -54,3 +54,14 @@ def test_yields_are_cabinetrys(public_data, name, stage):
         peer["errors"], rel=0.01
     )
     assert found.total.bin_errors == pytest.approx(peer["bin_errors"], rel=0.01)
+
+
+def test_hypotheses_far_from_the_data_are_fitted(public_data):
+    """Without tt̄ some bins expect almost nothing, so the Asimov fits run close to zero rates."""
+    model = load(public_data, "agc_cms_opendata_ttbar_ml")
+    limit, excess = topstat.upper_limit(model), topstat.significance(model)
+    # So far above zero, CLb is 1 and the limit is the end of the 90% interval.
+    interval = topstat.interval(model, cl=0.9)[model.parameters.poi]
+    assert limit.observed == pytest.approx(interval.upper, rel=1e-3)
+    assert 0 < limit.expected[0] < limit.expected[-1] < 0.01
+    assert excess.expected[2].sigmas == pytest.approx(excess.observed.sigmas, rel=0.05)

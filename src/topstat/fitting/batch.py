@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
@@ -11,9 +11,10 @@ from topstat.arrays import Bools, Floats, Ints
 from topstat.compiled import entry_point, inlined
 from topstat.errors import unknown_name
 from topstat.fitting.flat import find_undetermined
-from topstat.fitting.newton import Status, minimise
-from topstat.fitting.profile import crossing, find_valley, profile_at
+from topstat.fitting.newton import Status, is_minimum, minimise
+from topstat.fitting.profile import crossing, find_valley, profile_at, undercuts
 from topstat.fitting.search import Search, copy_into, move
+from topstat.fitting.starts import NOTHING_HELD, lowest_minimum
 from topstat.likelihood import hooks
 from topstat.likelihood.base import Likelihood
 from topstat.references import reference
@@ -21,10 +22,7 @@ from topstat.references import reference
 Errors = Literal["profile", "hessian", "none"]
 
 _MOST_RESTARTS = 8
-_PROFILE_SLACK = 2e-3
 _ON_BOUND = 1e-5
-# Not a plain −1, for which numba would compile the minimiser a second time.
-_NONE: Any = np.int64(-1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +32,8 @@ class Fits:
     `errors` come from the Hessian, and are NaN for a parameter that is fixed, on a bound or
     `undetermined` by the data.
     `lower` and `upper` are the ends of the POI's interval, which stop at its bounds.
-    `statistic` is the rise of the profile's −2 ln L at the tested value of the POI.
+    `statistic` is the rise of the profile's −2 ln L at the tested value of the POI, which is
+    infinite beyond its bounds.
     `retried` marks the fits that needed a second, more careful attempt, and `culprit` is the
     position of the parameter to blame for a failure, or −1.
     """
@@ -55,6 +54,11 @@ class Fits:
     def valid(self) -> Bools:
         """Which fits converged, with an interval if one was asked for."""
         return self.status == int(Status.CONVERGED)
+
+    @property
+    def minimised(self) -> Bools:
+        """Which fits' −2 ln L is a minimum, even if it leaves the POI undetermined."""
+        return np.isin(self.status, (Status.CONVERGED, Status.FLAT))
 
     def reason(self, row: int | np.integer, names: Sequence[str]) -> str:
         """Why one fit failed and which parameter is at fault, or nothing if it is valid."""
@@ -90,12 +94,14 @@ def fit_batch(
     test: float | None = None,
     start: Floats | None = None,
     level: float = 1.0,
+    thorough: bool = False,
 ) -> Fits:
     """Fit every dataset.
 
     The POI's interval spans `level` standard deviations of its profile likelihood or of the
     Hessian's parabola; a parabola that crosses a bound gives way to the profile. `test` is a
-    value of the POI at which to find the profile's rise.
+    value of the POI at which to find the profile's rise. The profile follows the best fit's
+    valley; if `thorough`, each of its points is also fitted from the default start.
     """
     parameters = model.parameters
     count, size = len(datasets), len(parameters)
@@ -121,21 +127,8 @@ def fit_batch(
         retried=np.empty(count, dtype=np.bool_),
         culprit=np.empty(count, dtype=np.int32),
     )
-    search = Search.over(model)
-    _fit_all(model.kernel(datasets), search, job)
-    return Fits(
-        values=job.values,
-        errors=job.errors,
-        at_bound=job.at_bound,
-        twice_nll=job.twice_nll,
-        status=job.status,
-        lower=job.lower,
-        upper=job.upper,
-        statistic=job.statistic,
-        undetermined=job.undetermined,
-        retried=job.retried,
-        culprit=job.culprit,
-    )
+    _fit_all(model.kernel(datasets), Search.over(model, thorough=thorough), job)
+    return Fits(**{field.name: getattr(job, field.name) for field in fields(Fits)})
 
 
 @entry_point("likelihood", "fitting")
@@ -146,7 +139,7 @@ def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
         for careful in (False, True):
             search.careful[0] = job.retried[dataset] = careful
             status = _fit(model, search, job, dataset)
-            if status == Status.CONVERGED or status == Status.FLAT:
+            if is_minimum(status):
                 break
         for i, value in enumerate(job.values[dataset]):
             on_edge = (value <= search.lower[i]) | (value >= search.upper[i])
@@ -162,46 +155,20 @@ def _fit(model: Any, search: Search, job: _Job, dataset: int) -> Status:
     job.statistic[dataset] = math.nan
     for i in range(len(best)):
         job.errors[dataset, i], job.undetermined[dataset, i] = math.nan, False
-    minimum, status = _lowest_minimum(model, search, job, best)
+    minimum, status = lowest_minimum(model, search, job.start, best)
     for _ in range(_MOST_RESTARTS):
-        if status != Status.CONVERGED and status != Status.FLAT:
+        if not is_minimum(status):
             break
         search.singular[0] |= status == Status.FLAT
         found_lower, status = _describe_minimum(model, search, job, dataset, minimum)
         if not found_lower:
             break
         copy_into(best, search.point)
-        minimum, status = minimise(model, search, best, search.tolerance, _NONE)
+        minimum, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
     else:
         status = Status.STALLED
     job.twice_nll[dataset] = minimum
     return status
-
-
-@inlined
-def _lowest_minimum(model: Any, search: Search, job: _Job, best: Floats) -> tuple[float, Status]:
-    minimum, status = math.inf, Status.UNDEFINED
-    attempt, last_is_best = 0, True
-    while True:
-        copy_into(search.point, job.start)
-        if not hooks.propose_start(model, attempt, search.point, search.fixed):
-            break
-        for i in range(len(best)):
-            # On a bound the likelihood can be zero, so a second attempt starts inside.
-            margin = 0.1 * search.scale[i] * (search.careful[0] and not search.fixed[i])
-            margin = min(margin, 0.5 * (search.upper[i] - search.lower[i]))
-            inside = max(search.point[i], search.lower[i] + margin)
-            search.point[i] = min(inside, search.upper[i] - margin)
-        value, outcome = minimise(model, search, search.point, search.tolerance, _NONE)
-        last_is_best = attempt == 0 or value < minimum
-        if last_is_best:
-            minimum, status = value, outcome
-            copy_into(best, search.point)
-        attempt += 1
-    if last_is_best:
-        return minimum, status
-    # The model's factorisation must belong to the minimum that is kept.
-    return minimise(model, search, best, search.tolerance, _NONE)
 
 
 @inlined
@@ -221,20 +188,22 @@ def _describe_minimum(
     error = find_valley(model, search, poi)
     _settle_on_bound(search, best, poi, error, job.errors[dataset])
     reach = job.level * error
-    if not math.isnan(job.tested):
+    if job.tested < search.lower[poi] or job.tested > search.upper[poi]:
+        job.statistic[dataset] = math.inf
+    elif not math.isnan(job.tested):
         copy_into(search.point, best)
         rise = profile_at(model, search, best, poi, job.tested) - minimum
-        if not rise > -_PROFILE_SLACK:
-            return rise < 0.0, Status.NO_INTERVAL
+        if math.isnan(rise) or undercuts(rise):
+            return undercuts(rise), Status.NO_INTERVAL
         job.statistic[dataset] = max(rise, 0.0)
     lower, upper = best[poi] - reach, best[poi] + reach
     near_bound = lower < search.lower[poi] or upper > search.upper[poi]
     if job.wants_profile or (job.wants_errors and near_bound):
-        lower, rise = crossing(model, search, best, minimum, poi, -reach, job.level)
-        if not rise < 0.0:
-            upper, rise = crossing(model, search, best, minimum, poi, reach, job.level)
+        lower, undercut = crossing(model, search, best, minimum, poi, -reach, job.level)
+        if not undercut:
+            upper, undercut = crossing(model, search, best, minimum, poi, reach, job.level)
         if math.isnan(lower + upper):
-            return rise < 0.0, Status.NO_INTERVAL
+            return undercut, Status.NO_INTERVAL
     if job.wants_errors:
         job.lower[dataset], job.upper[dataset] = lower, upper
     return False, Status.CONVERGED

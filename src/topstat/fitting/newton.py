@@ -49,6 +49,12 @@ class Status(IntEnum):
         )[self]
 
 
+@inlined
+def is_minimum(status: Status) -> bool:
+    """Whether a fit reached a minimum, even one that leaves a parameter undetermined."""
+    return status == Status.CONVERGED or status == Status.FLAT
+
+
 @kernel
 def minimise(
     model: Any, search: Search, x: Floats, tolerance: float, held: int
@@ -61,7 +67,9 @@ def minimise(
     """
     stay_separate()
     has_walls = hooks.soften(model)
-    warm = held >= 0
+    warm, may_pad = held >= 0, has_walls
+    if may_pad:
+        copy_into(search.departure, x)
     while True:
         value, promised, status = _descend(model, search, x, tolerance, held, warm)
         if promised > 0.0:
@@ -71,7 +79,10 @@ def minimise(
                 move(search, x, search.step, 1.0, x)
                 value -= promised
         if not (has_walls and hooks.sharpen(model)):
-            return value, status
+            if not (may_pad and status == Status.UNDEFINED and hooks.pad(model)):
+                return value, status
+            copy_into(x, search.departure)
+            may_pad = False
         warm = False
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel, stay_separate
-from topstat.fitting.newton import Status, minimise
+from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into, move
+from topstat.fitting.starts import NOTHING_HELD, lowest_minimum, try_rivals
+from topstat.fitting.steps import newton_step
 from topstat.likelihood import hooks
 
 _PROFILE_TOLERANCE = 2e-3
@@ -14,6 +16,8 @@ _PROFILE_TOLERANCE = 2e-3
 _CROSSING_TOLERANCE = 0.05
 _AGREEMENT = 2e-3
 _MOST_CROSSING_STEPS = 60
+# At a wall the slope can be so far off that only bisection gets anywhere.
+_MOST_NEWTON_STEPS = 12
 
 
 @inlined
@@ -35,51 +39,86 @@ def profile_at(model: Any, search: Search, best: Floats, poi: int, target: float
     """−2 ln L minimised with the POI held at `target`; NaN if that fit fails.
 
     It starts from `search.point`, moved along the valley, and leaves its minimum there.
+    Rival minima are tried as in a free fit, and in a thorough search the default start too.
     """
     stay_separate()
     point = search.point
     was_fixed = search.fixed[poi]
     search.fixed[poi] = True
     move(search, point, search.valley, target - point[poi], point)
-    value = math.nan
+    value, status = math.nan, Status.STALLED
     for _ in range(2):
         point[poi] = target
         value, status = minimise(model, search, point, _PROFILE_TOLERANCE, poi)
-        if status == Status.CONVERGED or status == Status.FLAT:
+        if is_minimum(status):
             break
         value = math.inf if status == Status.UNDEFINED else math.nan
         copy_into(point, best)
+    if search.thorough:
+        value = _try_default_start(model, search, poi, value)
+    if math.isfinite(value) and hooks.may_have_rivals(model):
+        newton_step(model, search, point, True)
+        copy_into(search.rival, point)
+        lowest, status = try_rivals(model, search, point, search.rival, value, status)
+        value = _keep_lower(search, value, lowest, status)
     search.fixed[poi] = was_fixed
     return value
+
+
+@inlined
+def _try_default_start(model: Any, search: Search, poi: int, value: float) -> float:
+    """The lower of `value` and a fit from the default start. The model is left at that one."""
+    search.default[poi] = search.point[poi]
+    lowest, status = lowest_minimum(model, search, search.default, search.rival)
+    value = _keep_lower(search, value, lowest, status)
+    if math.isfinite(value) and value != lowest:
+        copy_into(search.rival, search.point)
+        minimise(model, search, search.rival, search.tolerance, NOTHING_HELD)
+    return value
+
+
+@inlined
+def _keep_lower(search: Search, value: float, lowest: float, status: Status) -> float:
+    """Move `search.point` to `search.rival`, if the fit that ended there is the better one."""
+    if lowest >= value or not is_minimum(status):
+        return value
+    copy_into(search.point, search.rival)
+    return lowest
+
+
+@inlined
+def undercuts(rise: float) -> bool:
+    """Whether a profile fit has ended below the supposed minimum by more than its precision."""
+    return rise < -_PROFILE_TOLERANCE
 
 
 @kernel
 def crossing(
     model: Any, search: Search, best: Floats, minimum: float, poi: int, guess: float, level: float
-) -> tuple[float, float]:
+) -> tuple[float, bool]:
     """Where the profile rises by level², on the side of `guess`, a signed distance.
 
-    Returns that POI value (the bound, if it comes first; NaN on failure) and the last rise.
-    A negative rise means that `search.point` is below the supposed minimum.
+    Returns that POI value (the bound, if it comes first; NaN on failure) and whether the
+    search stopped because `search.point` is below the supposed minimum.
     """
     stay_separate()
     side = math.copysign(1.0, guess)
     bound = search.upper[poi] if side > 0.0 else search.lower[poi]
     room = abs(bound - best[poi])
     if room == 0.0:
-        return bound, 0.0
+        return bound, False
     copy_into(search.point, best)
     interior = search.lower[poi] < best[poi] < search.upper[poi]
     inside, outside, distance = 0.0, math.inf, abs(guess)
-    for _ in range(_MOST_CROSSING_STEPS):
+    for step in range(_MOST_CROSSING_STEPS):
         distance = min(distance, room)
         target = bound if distance == room else best[poi] + side * distance
         rise = profile_at(model, search, best, poi, target) - minimum
-        if math.isnan(rise) or rise < -_PROFILE_TOLERANCE:
-            return math.nan, rise
+        if math.isnan(rise) or undercuts(rise):
+            return math.nan, undercuts(rise)
         height = math.sqrt(max(rise, 0.0))
         if height < level and distance == room:
-            return bound, rise
+            return bound, False
         if height < level:
             inside = distance
         else:
@@ -92,14 +131,14 @@ def crossing(
         check = (level - height) / (2.0 * height / distance - tangent)
         close = abs(height - level) < _CROSSING_TOLERANCE and abs(change) < 0.1 * distance
         if usable and close and abs(change - check) < _AGREEMENT * distance:
-            return best[poi] + side * min(distance + change, room), rise
+            return best[poi] + side * min(distance + change, room), False
         if outside - inside < 1e-4 * distance:
-            return target, rise
-        if usable and change != 0.0:
+            return target, False
+        if usable and change != 0.0 and step < _MOST_NEWTON_STEPS:
             distance += change
         else:
             distance = 0.5 * (inside + outside) if math.isfinite(outside) else 3.0 * distance
-    return math.nan, 0.0
+    return math.nan, False
 
 
 @inlined

@@ -10,11 +10,12 @@ from topstat.likelihood.base import Likelihood
 
 
 class Search(NamedTuple):
-    """The parameters' bounds, and scratch arrays.
+    """The parameters' default start and bounds, and scratch arrays.
 
     `free` marks the parameters of the model's current factorisation.
     """
 
+    default: Floats
     lower: Floats
     upper: Floats
     scale: Floats
@@ -22,6 +23,7 @@ class Search(NamedTuple):
     free: Bools
     careful: Bools  # one entry: whether this is a second attempt
     singular: Bools  # one entry: whether the data seemed to leave a direction free
+    thorough: bool  # whether profile fits also start from `default`
     tolerance: float
     reuses: bool
     gradient: Floats
@@ -29,21 +31,23 @@ class Search(NamedTuple):
     step: Floats
     trial: Floats
     damping: Floats
-    point: Floats
+    departure: Floats  # where the current descent began
+    candidate: Floats  # the fit from one of several starts
+    point: Floats  # the profile's current minimum
+    rival: Floats  # the lowest of the other minima with the same POI
     valley: Floats
 
     @classmethod
-    def over(cls, model: Likelihood) -> Self:
+    def over(cls, model: Likelihood, *, thorough: bool) -> Self:
         """Fresh scratch arrays, for one model."""
         parameters = model.parameters
         size = len(parameters)
-        limits = (parameters.lower, parameters.upper, parameters.scale)
-        lower, upper, scale = (np.array(values, dtype=np.float64) for values in limits)
+        given = (parameters.start, parameters.lower, parameters.upper, parameters.scale)
+        default, lower, upper, scale = np.array(given, dtype=np.float64)
         free, careful, singular = (np.zeros(n, dtype=np.bool_) for n in (size, 1, 1))
         flags = parameters.fixed.copy(), free, careful, singular
-        return cls(
-            lower, upper, scale, *flags, model.tolerance, model.costly_hessian, *np.zeros((7, size))
-        )
+        options = thorough, model.tolerance, model.costly_hessian
+        return cls(default, lower, upper, scale, *flags, *options, *np.zeros((10, size)))
 
 
 @inlined

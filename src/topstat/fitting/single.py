@@ -121,7 +121,7 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
         if data is None and has_asimov_observations(model):
             raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
         return fit(model, data).blinded(Blinding.for_model(model).offset(str(parameters.poi)))
-    fits = fit_batch(model, model.as_dataset(data))
+    fits = fit_batch(model, model.as_dataset(data), thorough=True)
     ends = float(fits.lower[0]), float(fits.upper[0])
     columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)
     rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
@@ -131,12 +131,7 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
         twice_nll=float(fits.twice_nll[0]),
         poi=parameters.poi,
         interval=None if math.isnan(sum(ends)) else ends,
-        interval_at_bound=parameters.poi is not None
-        and bool(
-            np.isin(
-                ends, [b[parameters.poi_index] for b in (parameters.lower, parameters.upper)]
-            ).any()
-        ),
+        interval_at_bound=parameters.poi is not None and any(parameters.cut(parameters.poi, *ends)),
         parameters={
             name: Fitted(value, _finite_or_none(error), at_bound, fixed)
             for name, value, error, at_bound, fixed in rows

@@ -114,12 +114,10 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
     total, everything = errors([]), [i for group in members.values() for i in group]
     groups = {name: component(group) for name, group in members.items()}
     rest = math.sqrt(np.maximum(error**2 - sum(variances[i] for i in everything), 0.0))
-    lower, upper = profile.span(poi)
-    index = parameters.poi_index
     return Breakdown(
         poi=poi,
         value=value,
-        at_bound=bool(lower <= parameters.lower[index] or upper >= parameters.upper[index]),
+        at_bound=any(parameters.cut(poi, *profile.span(poi))),
         groups=dict(sorted(groups.items(), key=lambda item: -item[1].up - item[1].down)),
         systematic=component(everything),
         statistical=_whole(errors(everything), rest),

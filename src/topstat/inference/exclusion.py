@@ -113,7 +113,10 @@ class Exclusion:
 
     def statistic(self, profile: Profile, strength: float) -> float:
         """q̃: the profile's rise at a strength above the best fit, and zero below."""
+        if strength <= profile.value(self.poi):
+            return 0.0
         rise = profile.rise(profile.required({self.poi: strength}))
+        # That fit may have turned up a lower minimum, at a larger strength.
         return rise if profile.value(self.poi) < strength else 0.0
 
     def asymptotic(self, strength: float) -> CLs:

@@ -73,8 +73,7 @@ def interval(
 
     def one(name: str) -> Interval:
         lower, upper = profile.span(name, sigmas_of(cl))
-        i = model.parameters.index(name)
-        cut = bool(lower <= model.parameters.lower[i]), bool(upper >= model.parameters.upper[i])
+        cut = model.parameters.cut(name, lower, upper)
         return Interval(profile.value(name), lower, upper, *cut)
 
     return Intervals(cl, profile.settled(lambda: {name: one(name) for name in names}))

@@ -9,7 +9,7 @@ import numpy as np
 
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
-from topstat.fitting.batch import Fits, fit_batch
+from topstat.fitting.batch import fit_batch
 from topstat.fitting.newton import Status
 from topstat.likelihood.base import Likelihood
 
@@ -33,11 +33,6 @@ class Minimum:
     values: Floats
     twice_nll: float
     reason: str = ""
-
-
-def reached_minimum(fits: Fits) -> Bools:
-    """The fits whose −2 ln L is a minimum, even if they leave a parameter undetermined."""
-    return np.isin(fits.status, (Status.CONVERGED, Status.FLAT))
 
 
 class Profile:
@@ -99,7 +94,7 @@ class Profile:
     ) -> tuple[float, float]:
         """Where a parameter's profile rises by sigmas², or its bounds if they come first."""
         model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(name))
-        fits = fit_batch(model, self.dataset, start=self.best.values, level=sigmas)
+        fits = fit_batch(model, self.dataset, start=self.best.values, level=sigmas, thorough=True)
         if not fits.valid[0]:
             raise FitError(
                 f"no interval was found for {name}: {fits.reason(0, self.parameters.names)}"
@@ -110,7 +105,7 @@ class Profile:
 
     def _minimise(self, model: Likelihood, start: Floats | None) -> Minimum:
         fits = fit_batch(model, self.dataset, errors="none", start=start)
-        if reached_minimum(fits)[0]:
+        if fits.minimised[0]:
             return Minimum(fits.values[0], float(fits.twice_nll[0]))
         twice_nll = math.inf if fits.status[0] == Status.UNDEFINED else math.nan
         return Minimum(fits.values[0] * math.nan, twice_nll, fits.reason(0, self.parameters.names))

@@ -12,7 +12,7 @@ from topstat.arrays import Floats
 from topstat.ensembles.estimates import Estimate, share
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
-from topstat.inference.profile import FitError, reached_minimum
+from topstat.inference.profile import FitError
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.hypotheses import Tails
 
@@ -77,7 +77,7 @@ def plan_for(toys: int, seed: int, workers: int | None, **options: Any) -> Plan:
 
 def minima(toys: Toys) -> Floats:
     """Each toy's −2 ln L, or NaN if its fit failed."""
-    return np.where(reached_minimum(toys.fits), toys.fits.twice_nll, math.nan)
+    return np.where(toys.fits.minimised, toys.fits.twice_nll, math.nan)
 
 
 def rises(free: Toys, held: Toys) -> Floats:

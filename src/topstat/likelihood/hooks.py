@@ -4,6 +4,8 @@ A likelihood's kernel is a NamedTuple. It registers a function for each hook bel
 `implements`, and numba picks among them by the tuple's class. The kernel keeps the current
 dataset and the last point's derivatives in its own scratch arrays, so it serves one thread.
 
+Hooks that return False here are optional.
+
 Callers pass `references.reference(kernel)`.
 """
 
@@ -13,14 +15,28 @@ from typing import Any
 from numba.extending import overload
 
 from topstat.arrays import Bools, Floats
-from topstat.compiled import KERNEL_OPTIONS, Function, inlined, stay_separate
+from topstat.compiled import INLINED_OPTIONS, Function, inlined, kernel, stay_separate
+
+_implementations: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
 
 
+def _hook(default: Function) -> Function:
+    """In kernels, call what the model's class has registered, or else the function's own body."""
+
+    def choose(model: Any, *_: Any) -> Any:
+        return _implementations.get((default, model.instance_class), default)
+
+    overload(default, jit_options=INLINED_OPTIONS, strict=False)(choose)
+    return default
+
+
+@_hook
 def select(model: Any, dataset: int) -> None:
     """Make one dataset of the batch the current one."""
     raise NotImplementedError
 
 
+@_hook
 def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
     """Improve the default start `x`, or return False if there are only `attempt` starts.
 
@@ -29,6 +45,13 @@ def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
     raise NotImplementedError
 
 
+@_hook
+def may_have_rivals(model: Any) -> bool:
+    """Whether a cheap look around the last point, a minimum, suggests a lower one elsewhere."""
+    return False
+
+
+@_hook
 def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
     """−2 ln L at `x`, or infinity where it is not defined. Fills `gradient`.
 
@@ -37,6 +60,7 @@ def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
     raise NotImplementedError
 
 
+@_hook
 def factorise(model: Any, free: Bools, damping: Floats, exact: bool) -> bool:
     """Factorise the last point's Hessian + diag(damping) over the free parameters.
 
@@ -46,29 +70,40 @@ def factorise(model: Any, free: Bools, damping: Floats, exact: bool) -> bool:
     raise NotImplementedError
 
 
+@_hook
 def solve(model: Any, vector: Floats) -> None:
     """Multiply `vector` by the factorised matrix's inverse; entries not free become zero."""
     raise NotImplementedError
 
 
+@_hook
 def variances(model: Any, out: Floats) -> None:
     """Write the diagonal of the factorised matrix's inverse; entries not free become zero."""
     raise NotImplementedError
 
 
+@_hook
 def hessian(model: Any, out: Floats) -> None:
     """Write the last point's dense Hessian of −2 ln L. The factorisation may be lost."""
     raise NotImplementedError
 
 
+@_hook
 def soften(model: Any) -> bool:
     """Round off any walls and corners, which would stall Newton's method; False if it has none."""
-    raise NotImplementedError
+    return False
 
 
+@_hook
+def pad(model: Any) -> bool:
+    """In place of `soften`, push the walls inwards, so that a fit stays where it is defined."""
+    return False
+
+
+@_hook
 def sharpen(model: Any) -> bool:
-    """Undo some of `soften`, or all if the last point is unaffected. False once nothing changes."""
-    raise NotImplementedError
+    """Undo some of `soften` or `pad`. Returns False once nothing changes at the last point."""
+    return False
 
 
 def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Function], Function]:
@@ -77,14 +112,13 @@ def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Functi
     def register(function: Function) -> Function:
         compiled = inlined(function)
 
+        @kernel
         def separate(model: Any, *arguments: Any) -> Any:
             stay_separate()
             return compiled(model, *arguments)
 
-        def choose(model: Any, *_: Any) -> Any:
-            return separate if getattr(model, "instance_class", None) is kernel_class else None
-
-        overload(hook, jit_options=KERNEL_OPTIONS, strict=False)(choose)
+        # numba compiles an overload anew for each kind of caller, so that is only a call.
+        _implementations[hook, kernel_class] = lambda model, *rest: separate(model, *rest)
         return function
 
     return register

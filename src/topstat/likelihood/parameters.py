@@ -56,6 +56,11 @@ class Parameters:
             values[i] = value
         return values
 
+    def cut(self, name: str, lower: float, upper: float) -> tuple[bool, bool]:
+        """Whether each end of a parameter's interval has stopped at its bound."""
+        i = self.index(name)
+        return bool(lower <= self.lower[i]), bool(upper >= self.upper[i])
+
     def with_fixed(self, values: Mapping[str, float]) -> Self:
         """These parameters with some held at the given values."""
         held = np.array([name in values for name in self.names])

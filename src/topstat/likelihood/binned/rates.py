@@ -27,7 +27,7 @@ from topstat.likelihood.lanes import (
 _TINY_FACTOR = 1e-50
 # A rate below this is zero, or comes from such a factor.
 ZERO_RATE = 1e-35
-# Below this a bin may be near a wall: see `value`.
+# Below this a bin may be near a wall: see `walls`.
 FEW_EVENTS = 1e-2
 # code0 and code1 have a corner at α = 0, which is rounded within this distance.
 _CORNER = 1e-5

@@ -14,6 +14,7 @@ from topstat.compiled import inlined, kernel, stay_separate
 from topstat.likelihood import hooks
 from topstat.likelihood.binned.interpolation import rounded_modulus
 from topstat.likelihood.binned.layout import EVEN
+from topstat.likelihood.binned.rows import fill_even_pull
 from topstat.likelihood.binned.state import BinnedKernel
 from topstat.likelihood.lanes import WIDTH, add, load, spread, store, total, where_less
 
@@ -36,6 +37,12 @@ def _propose_start(model: BinnedKernel, attempt: int, x: Floats, fixed: Bools) -
     return attempt == 0 or attempt <= model.rivals.found[0]
 
 
+@hooks.implements(hooks.may_have_rivals, BinnedKernel)
+def _may_have_rivals(model: BinnedKernel) -> bool:
+    fill_even_pull(model)
+    return _choose_jumps(model)
+
+
 @inlined
 def _find_rivals(model: BinnedKernel) -> None:
     """Fill `rivals`. The model must be at the first minimum, and keeps its factorisation."""
@@ -49,6 +56,7 @@ def _find_rivals(model: BinnedKernel) -> None:
         store(rivals.residual, block, load(point.residual, block))
     for i in range(len(rivals.minimum)):
         rivals.minimum[i] = model.origin[i] + model.unit[i] * point.theta[i]
+        rivals.leftover[i] = point.gradient[i] * model.per_unit[i]
     for column in range(len(model.shared)):
         i = model.shared[column]
         if (
@@ -116,6 +124,7 @@ def _predict(model: BinnedKernel, x: Floats, held: int) -> float:
         store(counts, block, load(rivals.counts, block))
     rise += total(terms) - _constraint(model, held)
     for i in range(len(x)):
+        push[i] -= rivals.leftover[i]
         step[i], valley[i] = -push[i] / _PROBE, i == held
     hooks.solve(model, step)
     hooks.solve(model, valley)

@@ -81,7 +81,8 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     """
     point, work, matrix = model.point, model.curvature, model.factor.matrix
     diagonal, samples = work.shared_vector, len(point.scale)
-    _fill_shape_terms(model)
+    _fill_cross(model)
+    fill_even_pull(model)
     for column in range(0, len(diagonal), WIDTH):
         store(diagonal, column, 0.0)
     for sample in range(samples):
@@ -99,20 +100,17 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     for column in range(len(model.shared)):
         entry = diagonal[column]
         if column < model.shaped:
-            work.even_pull[column] = total(load(point.by_column, column))
             entry += point.even[2, column] * work.even_pull[column]
         matrix[column, column] = entry
 
 
 @inlined
-def _fill_shape_terms(model: BinnedKernel) -> None:
-    """Σ r × the histosys slopes into `cross`, and Σ r × their even parts into `by_column`."""
+def _fill_cross(model: BinnedKernel) -> None:
+    """Σ r × the histosys slopes into `cross`."""
     blocks, parts, point, cross = model.blocks, model.parts, model.point, model.curvature.cross
     for sample in range(len(cross)):
         for column in range(0, cross.shape[1], WIDTH):
             store(cross, (sample, column), 0.0)
-    for column in range(model.shaped):
-        store(point.by_column, column, 0.0)
     for block in range(len(blocks.first_sample) if model.shaped else 0):
         first_part, count = span(blocks.first_part, block)
         for i in range(count):
@@ -122,4 +120,19 @@ def _fill_shape_terms(model: BinnedKernel) -> None:
                 column = parts.histosys_column[entry]
                 slope = total(reach * shift_slope(model, entry))
                 put(cross, (sample, column), number(cross, (sample, column)) + slope)
-                add(point.by_column, column, reach * load(parts.histosys, (entry, EVEN)))
+
+
+@inlined
+def fill_even_pull(model: BinnedKernel) -> None:
+    """Σ r × the even parts of each column's histosys, into `even_pull`."""
+    blocks, parts, point = model.blocks, model.parts, model.point
+    for column in range(model.shaped):
+        store(point.by_column, column, 0.0)
+    for block in range(len(blocks.first_sample) if model.shaped else 0):
+        for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
+            reach = load(point.residual, block) * load(point.multiplier, part)
+            for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
+                even = load(parts.histosys, (entry, EVEN))
+                add(point.by_column, parts.histosys_column[entry], reach * even)
+    for column in range(model.shaped):
+        model.curvature.even_pull[column] = total(load(point.by_column, column))

@@ -31,7 +31,9 @@ class Dataset(NamedTuple):
     """The current dataset."""
 
     counts: Floats  # [block, lane]
-    knee: Floats  # [block, lane]: see `value`
+    knee: Floats  # [block, lane]: see `walls`
+    padding: Floats  # one entry: what small `counts` are raised to, or zero
+    unpadded: Floats  # [block, lane]
     has_walls: Bools  # one entry
     centre: Floats  # by parameter: the θ at which its constraint peaks
     saturated: Floats  # one entry
@@ -91,6 +93,7 @@ class Rivals(NamedTuple):
     rate: Floats  # [block, lane], at the first minimum
     residual: Floats  # [block, lane], at the first minimum
     minimum: Floats
+    leftover: Floats  # the gradient there
     gradient: Floats
     step: Floats
     valley: Floats
@@ -155,6 +158,8 @@ def new_kernel(
         dataset=Dataset(
             counts=zeros(*bins),
             knee=zeros(*bins),
+            padding=np.zeros(1),
+            unpadded=zeros(*bins),
             has_walls=np.zeros(1, np.bool_),
             centre=zeros(count + WIDTH),
             saturated=np.zeros(1),
@@ -167,7 +172,7 @@ def new_kernel(
             np.zeros((_MOST_RIVALS, count)),
             zeros(groups(len(layout.shared)) * WIDTH),
             *zeros(3, *bins),
-            *np.zeros((4, count)),
+            *np.zeros((5, count)),
         ),
     )
 

@@ -2,11 +2,7 @@
 
 It is summed as the saturated model's value plus each term's excess over that, which keeps
 differences precise however large the counts. A bin adds 2 (ν − n − n ln(ν/n)).
-
-A bin with no events would reward a negative ν without limit. Below a floor just above zero it
-therefore also adds a steep parabola, the wall; both scale with what can take the bin there.
-While the model is softened, the wall is gentler,
-and a bin with events continues as a parabola below a knee, so that it stays finite.
+Near ν = 0 it adds more: see `walls`.
 """
 
 import math
@@ -26,6 +22,7 @@ from topstat.likelihood.binned.rates import (
 )
 from topstat.likelihood.binned.relaxation import relax_block
 from topstat.likelihood.binned.state import BinnedKernel
+from topstat.likelihood.binned.walls import floor_of, knee_scale, stiffness_of
 from topstat.likelihood.lanes import (
     WIDTH,
     Lanes,
@@ -39,10 +36,6 @@ from topstat.likelihood.lanes import (
     where_less,
 )
 
-_FLOOR = 1e-7
-_STIFFNESS = 1e9
-_SOFTEST = 1e8
-_SHARPENING = 100.0
 _STIRLING_FROM = 15.0
 
 
@@ -91,7 +84,7 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats, relax: bool) -> 
         store(point.pull, sample, 0.0)
     for column in range(model.shaped):
         store(point.by_column, column, 0.0)
-    terms, bend = spread(0.0), _bend(model)
+    terms, bend = spread(0.0), knee_scale(model)
     for block in range(len(point.rate)):
         rate = block_rate(model, block)
         terms += _bin_terms(model, block, relax_block(model, block, rate) if relax else rate, bend)
@@ -138,48 +131,13 @@ def _bin_terms(model: BinnedKernel, block: int, rate: Lanes, bend: float) -> Lan
     inverse = where_less(0.0, count, 1.0 / place, 0.0)
     ratio = count * inverse
     seen = where_less(0.0, count, where_less(ZERO_RATE, place, count * log(ratio), math.inf), 0.0)
-    depth = where_less(0.0, count, place, _FLOOR * load(model.limits.sink, block)) - rate
-    per_sink = load(model.limits.per_sink, block)
-    wall = where_less(0.0, depth, per_sink * per_sink * (_STIFFNESS / model.softness[0]), 0.0)
+    depth = where_less(0.0, count, place, floor_of(model, block)) - rate
+    wall = where_less(0.0, depth, stiffness_of(model, block), 0.0)
     steepness = where_less(0.0, count, ratio * inverse, wall)
     store(point.residual, block, 2.0 * (1.0 - ratio - steepness * depth))
     store(point.weight, block, 2.0 * steepness)
     store(point.information, block, 2.0 * where_less(FEW_EVENTS, rate, 1.0 / rate, steepness))
     return 2.0 * (rate - count + seen) + depth * (2.0 * ratio + steepness * depth)
-
-
-@inlined
-def _bend(model: BinnedKernel) -> float:
-    """What multiplies `knee`: zero unless the model is softened."""
-    return math.sqrt(model.softness[0] / _STIFFNESS) if model.softness[0] > 1.0 else 0.0
-
-
-@hooks.implements(hooks.soften, BinnedKernel)
-def _soften(model: BinnedKernel) -> bool:
-    needed = model.dataset.has_walls[0] or _has_corners(model)
-    model.softness[0] = _SOFTEST if needed else 1.0
-    return needed
-
-
-@hooks.implements(hooks.sharpen, BinnedKernel)
-def _sharpen(model: BinnedKernel) -> bool:
-    if model.softness[0] == 1.0:
-        return False
-    touching = spread(0.0)
-    for block in range(len(model.point.rate)):
-        count, knee = load(model.dataset.counts, block), load(model.dataset.knee, block)
-        edge = where_less(0.0, count, knee * _bend(model), _FLOOR * load(model.limits.sink, block))
-        touching += where_less(load(model.point.rate, block), edge, 1.0, 0.0)
-    if total(touching) == 0.0 and not _has_corners(model):
-        model.softness[0] = 1.0
-        return False
-    model.softness[0] = max(model.softness[0] / _SHARPENING, 1.0)
-    return True
-
-
-@inlined
-def _has_corners(model: BinnedKernel) -> bool:
-    return model.interpolation.linear_histosys or not model.interpolation.polynomial_normsys
 
 
 @inlined

@@ -274,12 +274,6 @@ def _variances(model: UnbinnedKernel, out: Floats) -> None:
     inverse_diagonal(model.scratch.factor, out)
 
 
-@hooks.implements(hooks.soften, UnbinnedKernel)
-@hooks.implements(hooks.sharpen, UnbinnedKernel)
-def _has_no_walls(model: UnbinnedKernel) -> bool:
-    return False
-
-
 @hooks.implements(hooks.hessian, UnbinnedKernel)
 def _hessian(model: UnbinnedKernel, out: Floats) -> None:
     for i in range(len(out)):

@@ -1,0 +1,60 @@
+"""The lowest of the minima that a model's starting points lead to."""
+
+from typing import Any
+
+import numpy as np
+
+from topstat.arrays import Floats
+from topstat.compiled import inlined, kernel, stay_separate
+from topstat.fitting.newton import Status, minimise
+from topstat.fitting.search import Search, copy_into
+from topstat.likelihood import hooks
+
+# Not plain integers, for each of which numba would compile the callee again.
+NOTHING_HELD: Any = np.int64(-1)
+_FIRST: Any = np.int64(0)
+
+
+@kernel
+def lowest_minimum(model: Any, search: Search, start: Floats, best: Floats) -> tuple[float, Status]:
+    """Fit from each point that the model proposes, given `start`, and write the lowest to `best`.
+
+    The model is left factorised there.
+    """
+    stay_separate()
+    _propose(model, search, _FIRST, start, best)
+    minimum, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
+    return try_rivals(model, search, start, best, minimum, status)
+
+
+@kernel
+def try_rivals(
+    model: Any, search: Search, start: Floats, best: Floats, minimum: float, status: Status
+) -> tuple[float, Status]:
+    """`lowest_minimum`, once the first fit has ended at `best` and left the model factorised."""
+    stay_separate()
+    x, attempt, last_is_best = search.candidate, _FIRST + 1, True
+    while _propose(model, search, attempt, start, x):
+        value, outcome = minimise(model, search, x, search.tolerance, NOTHING_HELD)
+        last_is_best = value < minimum
+        if last_is_best:
+            minimum, status = value, outcome
+            copy_into(best, x)
+        attempt += 1
+    if last_is_best:
+        return minimum, status
+    return minimise(model, search, best, search.tolerance, NOTHING_HELD)
+
+
+@inlined
+def _propose(model: Any, search: Search, attempt: int, start: Floats, x: Floats) -> bool:
+    """Write the model's next start to `x`, or return False if it has no more."""
+    copy_into(x, start)
+    if not hooks.propose_start(model, attempt, x, search.fixed):
+        return False
+    for i in range(len(x)):
+        # On a bound the likelihood can be zero, so a careful fit starts a little way in.
+        margin = 0.1 * search.scale[i] * (search.careful[0] and not search.fixed[i])
+        margin = min(margin, 0.5 * (search.upper[i] - search.lower[i]))
+        x[i] = min(max(x[i], search.lower[i] + margin), search.upper[i] - margin)
+    return True
