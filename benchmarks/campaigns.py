@@ -6,11 +6,11 @@ Both write their toys to a folder, and count the summary. Dask's two workers sha
 with the scheduler and the client, whose time is what limits a larger cluster.
 """
 
-import os
-import subprocess
 import sys
 import tempfile
 import time
+
+from measuring import of_command
 
 import topstat
 from workspaces import PUBLIC_DATA
@@ -23,13 +23,8 @@ def memory():
     for toys in (10**3, 10**6, 10**7):
         with tempfile.TemporaryDirectory() as out:
             model = WORKSPACES / "pyhf_2bin_1channel.json"
-            command = ["-m", "topstat", "ensemble", model, "--toys", str(toys), "--out", out]
-            began, quiet = time.perf_counter(), subprocess.DEVNULL
-            process = subprocess.Popen([sys.executable, *command], stdout=quiet, stderr=quiet)
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds = time.perf_counter() - began
-        assert status == 0
-        print(f"{toys:>10,} toys of two bins: {seconds:5.1f} s, {usage.ru_maxrss / 1e6:.2f} GB")
+            cost = of_command(["ensemble", model, "--toys", toys, "--out", out])
+        print(f"{toys:>10,} toys of two bins: {cost.clock:5.1f} s, {cost.megabytes / 1e3:.2f} GB")
 
 
 def rate(model, toys):

@@ -2,65 +2,29 @@
 
 python benchmarks/workspaces_large.py
 
-Every bin has a staterror. Each of 300 systematics changes the rate of half the samples, and
-the shape of a fifth. A fit includes every Hessian error and the POI's profile interval.
+A fit includes every Hessian error and the POI's profile interval.
 """
 
 import time
 import tracemalloc
 
 import numpy as np
+from generated_workspace import generated_spec
 
 import topstat
 
 BINS = (500, 1000, 2000, 4000)
-BINS_IN_A_CHANNEL, SAMPLES, SYSTEMATICS, TOYS = 100, 5, 300, 5
+BINS_IN_A_CHANNEL, SYSTEMATICS, TOYS = 100, 300, 5
 TARGET = "at 2,000 bins, under 1 s and 500 MB"
-
-
-def modifier(kind, name, data=None):
-    return {"name": name, "type": kind, "data": data}
-
-
-def sample(channel, index, rng):
-    x = np.linspace(-1, 1, BINS_IN_A_CHANNEL)
-    nominal = rng.uniform(20, 200) * np.exp(rng.uniform(-2, 2) * x)
-    modifiers = [modifier("staterror", f"stat_{channel}", (0.3 * np.sqrt(nominal)).tolist())]
-    if index == 0:
-        modifiers.append(modifier("normfactor", "mu"))
-    for name in (f"systematic_{i}" for i in range(SYSTEMATICS)):
-        if rng.random() < 0.5:
-            size = rng.normal(0, 0.01)
-            factors = {"hi": 1 + size, "lo": 1 - size * rng.uniform(0.5, 1.5)}
-            modifiers.append(modifier("normsys", name, factors))
-        if rng.random() < 0.2:
-            shift = nominal * np.polyval(rng.normal(0, 0.01, 3), x)
-            high, low = nominal + shift, nominal - shift * rng.uniform(0.5, 1.5)
-            data = {"hi_data": high.tolist(), "lo_data": low.tolist()}
-            modifiers.append(modifier("histosys", name, data))
-    return {"name": f"sample_{index}", "data": nominal.tolist(), "modifiers": modifiers}
-
-
-def generated_model(bins, rng):
-    names = [f"channel_{i}" for i in range(bins // BINS_IN_A_CHANNEL)]
-    spec = {
-        "channels": [
-            {"name": name, "samples": [sample(name, i, rng) for i in range(SAMPLES)]}
-            for name in names
-        ],
-        "observations": [{"name": name, "data": [0] * BINS_IN_A_CHANNEL} for name in names],
-        "measurements": [{"name": "fit", "config": {"poi": "mu", "parameters": []}}],
-        "version": "1.0.0",
-    }
-    return topstat.Workspace(spec).model()
 
 
 def main():
     rng = np.random.default_rng(1)
     print(f" bins  parameters  load/s  fit/s  µs a bin  added MB  valid   (target: {TARGET})")
     for bins in BINS:
+        spec = generated_spec(bins // BINS_IN_A_CHANNEL, BINS_IN_A_CHANNEL, SYSTEMATICS, rng)
         start = time.process_time()
-        model = generated_model(bins, rng)
+        model = topstat.Workspace(spec).model()
         loading = time.process_time() - start
         toys = model.generate(model.parameters.start, TOYS, rng)
         topstat.fit(model, toys[:1])

@@ -1,1 +1,5 @@
 """The event table: reading it, selecting from it and varying it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

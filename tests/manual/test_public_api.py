@@ -1,0 +1,33 @@
+"""The public names are those that docs/python.md lists, and the docs use no others."""
+
+import ast
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+from pages import PAGES, ROOT, blocks
+
+LISTING = (ROOT / "docs" / "python.md").read_text()
+LISTED = {
+    module: set(re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (`.*?) \|", table, re.M))))
+    for module, table in re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", LISTING, re.M | re.S)
+}
+
+
+@pytest.mark.parametrize("name", ["topstat", *sorted(LISTED.keys() - {"topstat"})])
+def test_a_module_exports_what_is_listed(name):
+    module = importlib.import_module(name)
+    assert set(module.__all__) == LISTED[name]
+    for each in (getattr(module, exported) for exported in module.__all__):
+        assert isinstance(each, Path) or each.__doc__
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_uses_only_public_names(page):
+    used = {("topstat", name) for name in re.findall(r"[` (]topstat\.(\w+)[(`]", page.read_text())}
+    for node in (n for code in blocks(page, "python") for n in ast.walk(ast.parse(code))):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("topstat"):
+            used |= {(node.module, alias.name) for alias in node.names}
+    private = {(module, name) for module, name in used if name not in LISTED.get(module, ())}
+    assert not {pair for pair in private if ".".join(pair) not in LISTED}
