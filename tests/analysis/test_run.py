@@ -87,6 +87,23 @@ def test_a_saved_model_takes_raw_data_through_the_definitions(result, inputs, to
         assert (raw.status, raw.out) == (0, prepared.out)
 
 
+def test_python_takes_raw_data_through_the_definitions_too(result, inputs, tmp_path):
+    method, folder = result.methods["surface"], result.folder / "surface"
+    raw = topstat.read(inputs.with_name("data.csv"))
+    # A stale column of the observable's name must not be fitted in place of its definition.
+    raw = raw.with_columns({"x": raw["raw"] / 900})
+    loaded = topstat.load(folder / "model.json")
+    loaded.save(tmp_path / "again.json")
+    for model in (method.model, loaded, topstat.load(tmp_path / "again.json")):
+        fitted = topstat.fit(model, raw)["mw"].value
+        assert fitted == pytest.approx(method.measurement.fit["mw"].value)
+    loaded.to_workspace().save(tmp_path / "workspace.json")
+    binned = topstat.load(tmp_path / "workspace.json")
+    assert np.array_equal(binned.observed(raw), binned.observed(result.folder / "data.parquet"))
+    with pytest.raises(topstat.InputError, match=r"open its file with topstat\.load"):
+        topstat.Workspace.load(tmp_path / "workspace.json").model().observed(raw)
+
+
 def test_a_saved_model_runs_ensembles_from_itself_and_from_events(result, topstat_command):
     model = result.folder / "surface" / "model.json"
     assert topstat_command("ensemble", model, "--at", "mw=82", "--out", "own").status == 0

@@ -9,6 +9,7 @@ from topstat.analysis.budget import budget_sections
 from topstat.analysis.generated import survey
 from topstat.analysis.luminosity import at_luminosities
 from topstat.analysis.model_test import save_with_report
+from topstat.analysis.models import take_steps
 from topstat.analysis.noise import noise_findings
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.strength import strength_sections
@@ -22,6 +23,7 @@ from topstat.fitting.single import fit
 from topstat.inference.blind import blind_scan
 from topstat.inference.profile import FitError
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.workspace import Workspace
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
 from topstat.report.method import MethodResult
@@ -61,9 +63,13 @@ def measure(
     save_with_report(result, folder)
     blinding, seen = _blinding(preparer), [each.to_dict() for each in trained.trained_on]
     recipe = preparer.recipe().model_copy(update={"blinding": blinding, "trained_on": seen})
-    model.preparation = recipe.model_dump(mode="json")
+    steps = recipe.model_dump(mode="json")
+    model = model.with_preparation(steps, take_steps)
     for file, content in trained.files.items():
-        recipe.save_with(content, folder / file)
+        if isinstance(content, Workspace):
+            content.with_preparation(steps).save(folder / file)
+        else:
+            content.with_preparation(steps, take_steps).save(folder / file)
     noise, noise_share, noise_warning = noise_findings(trained, result.summary.systematics or {})
     measurement = shift = curve = None
     if trained.dataset is not None and analysis.data is not None:

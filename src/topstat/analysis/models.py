@@ -44,8 +44,8 @@ def load(
         for patch in patches:
             workspace = workspace.patched(*file_and_part(patch))
         model = workspace.without_channels(drop_channels).model(measurement)
-        preparation = workspace.binning and workspace.binning.provenance.get("preparation")
-    model.preparation = preparation
+        preparation = model.preparation
+    model = model.with_preparation(preparation, take_steps)
     with located(path):
         parameters = model.parameters.with_bounds(bounds or {}).with_fixed(fix or {})
         return model.with_parameters(parameters.with_poi(poi) if poi else parameters)
@@ -87,19 +87,21 @@ def events_for(model: Likelihood, file: AnyPath) -> Events:
     from topstat.events.reading import read
 
     events = read(file)
-    if not model.preparation:
-        with located(file):
+    with located(file):
+        if not model.preparation:
             check_inputs(events, model.cuts)
-        return events
-    from topstat.analysis.recipe import PREPARED, Recipe
+        return model.prepared(events)
+
+
+def take_steps(model: Likelihood, events: Events) -> Events:
+    """Raw events, through the recipe that the model holds."""
+    from topstat.analysis.recipe import Recipe
 
     with located("the model's preparation"):
         recipe = Recipe.from_dict(model.preparation)
-    with located(file):
-        # A definition may give NaN on purpose, for a jet that is not there.
-        if PREPARED not in events:
-            check_inputs(events, [*model.cuts, *recipe.define.values()])
-        return recipe.apply(events)
+    # Checked before the definitions, which may give NaN on purpose for a jet that is not there.
+    check_inputs(events, [*model.cuts, *recipe.define.values()])
+    return recipe.apply(events)
 
 
 def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelihood:

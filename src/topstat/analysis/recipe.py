@@ -1,7 +1,5 @@
 """The steps that took an analysis's events to its observables, kept with its saved models."""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from topstat.analysis.scoring import Scoring
@@ -11,14 +9,9 @@ from topstat.events.kinematics import with_variables
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events
 from topstat.fitting.blinding import Blinding
-from topstat.likelihood.binned.workspace import Workspace
 from topstat.reconstruct.reconstruction import INPUTS, OUTPUTS, reconstruct
 from topstat.reconstruct.settings import FitSettings
-from topstat.storage.files import read_json, write_json
 from topstat.storage.settings import Settings
-
-# The column that marks events which have been through the steps.
-PREPARED = "topstat_prepared"
 
 
 class Recipe(Settings):
@@ -39,8 +32,6 @@ class Recipe(Settings):
 
     def apply(self, events: Events) -> Events:
         """Take each step whose inputs the events have; others' columns count as ready-made."""
-        if PREPARED in events:
-            return events
         with located("the model's classifiers"):
             scoring = Scoring.from_dict(self.scoring) if self.scoring else Scoring()
         # Old outputs must not feed a definition.
@@ -66,18 +57,6 @@ class Recipe(Settings):
         for cut in self.cuts:
             events = events.take(passes(cut, events)) if _has(events, cut) else events
         return events
-
-    def save_with(self, model: Any, path: Path) -> None:
-        """Save a model or a workspace, with this recipe inside or beside it."""
-        stored = {"preparation": self.model_dump(mode="json")}
-        if not isinstance(model, Workspace):
-            model.save(path)
-            write_json(path, read_json(path) | stored, indent=None)
-        elif binning := model.binning:
-            binning = replace(binning, provenance={**binning.provenance, **stored})
-            replace(model, binning=binning).save(path)
-        else:
-            model.save(path)
 
 
 def _has(events: Events, expression: str) -> bool:

@@ -6,8 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
 from topstat.analysis.caching import Cache
 from topstat.analysis.check import checked
 from topstat.analysis.classified import Classified
@@ -15,7 +13,6 @@ from topstat.analysis.classifier_report import CLASSIFIERS, classifier_sections
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.measuring import measure
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.recipe import PREPARED
 from topstat.analysis.schema import Analysis
 from topstat.analysis.studies import study_for
 from topstat.analysis.study import Study
@@ -23,6 +20,7 @@ from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
 from topstat.errors import located, unknown_name
 from topstat.events.reading import write_parquet
+from topstat.likelihood.base import marked_prepared
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
 from topstat.plotting.sections import Section
@@ -166,7 +164,7 @@ def _write(
 ) -> None:
     """What the methods share: the data, their comparison and the report."""
     if (data := study.data) is not None and not study.blind:
-        data = data.with_columns({PREPARED: np.ones(len(data), dtype=np.bool_)})
+        data = marked_prepared(data)
         write_parquet(data.keep_columns(n for n in data.columns if n != ASSIGNED), folder / _DATA)
     if len(result.methods) > 1 or analysis.ensemble.luminosities:
         write_json(folder / _COMPARISON, result.comparison.to_dict())

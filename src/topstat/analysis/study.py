@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TypeAlias
 
 import numpy as np
 
@@ -20,19 +20,16 @@ from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.workspace import Workspace
+from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Method
+from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
-from topstat.storage.files import AnyPath
 from topstat.templates.noise import Noise
 from topstat.templates.nuisances import Nuisance
 
-
-class Saved(Protocol):
-    """A model or a workspace."""
-
-    def save(self, path: AnyPath) -> None:
-        """Write it."""
+Saved: TypeAlias = Mixture | DiscriminantModel | Workspace
 
 
 @dataclass(frozen=True, eq=False)

@@ -41,7 +41,8 @@ def pools(
     """
     poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
     events, given = Events.of(events), _by_name(background)
-    events = events.with_columns({"event_id": events.identifiers})
+    events = model.prepared(events.with_columns({"event_id": events.identifiers}))
+    given = {name: model.prepared(each) for name, each in given.items()}
     _check_unseen(model, {"source": events, **given})
     samples = [(at, events)]
     if poi in events:

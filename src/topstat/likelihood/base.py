@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 Datasets = TypeVar("Datasets", bound=Sized)
 Encoded = TypeVar("Encoded")
+
+# The column that marks events which have been through a model's preparation.
+PREPARED = "topstat_prepared"
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,11 @@ class Draws:
         return cls(np.arange(size, dtype=np.int32), np.array([0, size]), weights)
 
 
+def marked_prepared(events: Events) -> Events:
+    """The events, marked so that no model prepares them again."""
+    return events.with_columns({PREPARED: np.ones(len(events), dtype=np.bool_)})
+
+
 class Likelihood(ABC, Generic[Datasets, Encoded]):
     """A model with named parameters, evaluated on many datasets at once.
 
@@ -50,8 +58,9 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     """
 
     parameters: Parameters
-    # A saved model's steps from raw events to its observables, as plain JSON.
+    # An analysis's steps from raw events to the observables, as plain JSON, and what takes them.
     preparation: Any = None
+    _prepare: "Callable[[Likelihood, Events], Events] | None" = None
     # A fit stops once a step promises less than this fall in −2 ln L.
     tolerance: float = 1e-4
     # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
@@ -81,6 +90,25 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         changed = copy.copy(self)
         changed.parameters = parameters
         return changed
+
+    def with_preparation(
+        self, steps: Any, prepare: "Callable[[Likelihood, Events], Events]"
+    ) -> Self:
+        """This model, taking the events that it is given through an analysis's steps."""
+        changed = copy.copy(self)
+        changed.preparation, changed._prepare = steps, prepare
+        return changed
+
+    def prepared(self, events: Events) -> Events:
+        """The events, after the steps that the model's own samples went through."""
+        if not self.preparation or PREPARED in events:
+            return events
+        if self._prepare is None:
+            raise InputError(
+                "this workspace is an analysis's, whose steps the events must go through first; "
+                "open its file with topstat.load"
+            )
+        return marked_prepared(self._prepare(self, events))
 
     @abstractmethod
     def kernel(self, datasets: Datasets) -> Any:
@@ -150,7 +178,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""
-        if is_table(data):
+        if is_table(data) and not self.preparation:
             check_inputs(data := Events.of(data), self.cuts)
         dataset = self.observed(data) if data is None or is_table(data) else data
         if not hasattr(dataset, "__len__") or len(dataset) != 1:

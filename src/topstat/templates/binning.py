@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import TypeAlias
 
 import numpy as np
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import TableLike, is_table
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.export.boxes import Box, binning_of_boxes, closed
 from topstat.templates.histogram import Histogram
@@ -20,7 +21,7 @@ FEWEST_EVENTS = 25.0
 _CELLS = {1: 1000, 2: 100, 3: 20}
 _CELLS_BEYOND = 8
 
-Simulated = Events | Histogram
+Simulated: TypeAlias = TableLike | Histogram
 
 
 def fine_edges(limits: tuple[float, float], observables: int) -> Floats:
@@ -111,7 +112,7 @@ def _along(cells: Floats, box: Box, axis: int) -> Floats:
 
 
 def _on_cells(sample: Simulated, ranges: Mapping[str, tuple[float, float]] | None) -> Histogram:
-    if not isinstance(sample, Events):
+    if not is_table(sample):
         histogram = Histogram.of(sample)
         if histogram.binning.cells is not None:
             raise InputError("its bins are already merged, and cannot be merged again")

@@ -45,6 +45,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         channels = sorted(workspace.spec["channels"], key=lambda channel: channel["name"])
         physical = workspace.binning.poi if workspace.binning else None
         self.workspace, self._interpolation = workspace, interpolation
+        self.preparation = workspace.binning and workspace.binning.provenance.get("preparation")
         self._configuration = configure(channels, config, physical)
         self.parameters = self._configuration.parameters
         self._layout = lay_out(channels, self._configuration.first, len(self.parameters))
@@ -133,7 +134,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
                 None
             ]
         else:
-            events = Events.of(events)
+            events = self.prepared(Events.of(events))
             whole = Draws.whole(len(events), events.weights)
             dataset = self.gather(self.encode(events), whole, auxiliary)
             check_within([self._binning(name) for name in self.channels], events)

@@ -73,6 +73,13 @@ class Workspace:
         with located(file):
             return replace(self, spec=apply_patch(self.spec, content, name))
 
+    def with_preparation(self, steps: Any) -> Self:
+        """With an analysis's steps, if there are any, stored beside its bins."""
+        if not (steps and self.binning):
+            return self
+        provenance = {**self.binning.provenance, "preparation": steps}
+        return replace(self, binning=replace(self.binning, provenance=provenance))
+
     def without_channels(self, names: Iterable[str]) -> Self:
         """This workspace with some channels left out."""
         dropped = set(names)

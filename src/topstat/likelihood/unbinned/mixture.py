@@ -91,10 +91,16 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     def combine(cls, mixtures: Iterable["Mixture"]) -> Self:
         """One likelihood of several named subsamples, whose cuts must not overlap."""
         parts = list(mixtures)
-        return cls.of(
+        whole = cls.of(
             [subsample for part in parts for subsample in part.subsamples],
             {name: prior for part in parts for name, prior in part.priors.items()},
         )
+        if any(part.preparation != parts[0].preparation for part in parts):
+            raise InputError(
+                "these models come from analyses that prepare their events differently"
+            )
+        whole.preparation, whole._prepare = parts[0].preparation, parts[0]._prepare
+        return whole
 
     @classmethod
     def of(cls, subsamples: list[Subsample], priors: dict[str, Amount]) -> Self:
@@ -105,7 +111,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""
-        write_json(path, to_stored(self.subsamples, self.priors, self.parameters), indent=None)
+        stored = to_stored(self.subsamples, self.priors, self.parameters)
+        write_json(path, stored | {"preparation": self.preparation}, indent=None)
 
     def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
         self.subsamples = tuple(subsamples)
@@ -170,7 +177,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     def observed(self, events: TableLike = None) -> UnbinnedDatasets:
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
-        events = Events.of(events, self.observables or None)
+        events = self.prepared(Events.of(events, self.observables or None))
         if np.any(events.weights != 1):
             raise InputError(
                 "the data have weights, for which the likelihood's errors would be wrong; "
@@ -253,8 +260,9 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         model.takes_rejected = self.takes_rejected
         return model
 
-    def with_summaries(self, events: Events) -> Events:
+    def with_summaries(self, events: TableLike) -> Events:
         """The events, with the columns that `projected` takes."""
+        events = self.prepared(Events.of(events, self.observables or None))
         columns: dict[str, Floats] = {}
         if self.is_ratio:
             subsample = self.subsample_of(events)
@@ -269,18 +277,18 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         """A workspace in which stock pyhf fits the POI: see `export.workspaces.to_workspace`."""
         from topstat.likelihood.export.workspaces import to_workspace
 
-        return to_workspace(self.projected(), self._summarised(data), **options)
+        workspace = to_workspace(self.projected(), self._summarised(data), **options)
+        return workspace.with_preparation(self.preparation)
 
     def to_workspaces(self, data: TableLike = None, **options: Any) -> dict[float, "Workspace"]:
         """A workspace for each value of the POI: see `export.workspaces.to_workspaces`."""
         from topstat.likelihood.export.workspaces import to_workspaces
 
-        return to_workspaces(self.projected(), self._summarised(data), **options)
+        made = to_workspaces(self.projected(), self._summarised(data), **options)
+        return {value: each.with_preparation(self.preparation) for value, each in made.items()}
 
     def _summarised(self, data: TableLike) -> Events | None:
-        return (
-            None if data is None else self.with_summaries(Events.of(data, self.observables or None))
-        )
+        return None if data is None else self.with_summaries(data)
 
     @cached_property
     def lattice(self) -> Lattice:

@@ -76,7 +76,7 @@ class DiscriminantModel(BinnedModel):
     def observed(self, events: TableLike = None) -> Floats:
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
-        events = Events.of(events)
+        events = self.prepared(Events.of(events))
         self.network.check_data(events)
         dataset = super().observed(events)
         if not dataset[0, : self.bins].any():
@@ -100,6 +100,7 @@ class DiscriminantModel(BinnedModel):
             "network": self.network.to_dict(),
             "workspace": self.workspace.spec,
             "binning": self.workspace.binning.to_dict(),
+            "preparation": self.preparation,
         }
         write_json(path, content, indent=None)
 
