@@ -22,9 +22,9 @@ from features_inputs import LARGE, SMALL, Inputs
 from features_jobs import GROUPS
 from measuring import of_call, of_command
 from threadpoolctl import threadpool_limits
-from workspaces import PUBLIC_DATA
 
 from topstat.storage.cache import caching
+from workspaces import PUBLIC_DATA
 
 PEER_SECONDS = 10
 ATLAS = PUBLIC_DATA.resolve() / "workspaces" / "atlas_ttbar_ljets_xsec.json"
@@ -71,7 +71,9 @@ def bundled(folder, wanted):
         for line in lines if wanted("bundled", name) else []:
             show(line, of_command(line, folder))
     if wanted("bundled", "first"):
-        os.environ |= {name: tempfile.mkdtemp(dir=folder) for name in ("NUMBA_CACHE_DIR", "TOPSTAT_CACHE")}
+        os.environ |= {
+            name: tempfile.mkdtemp(dir=folder) for name in ("NUMBA_CACHE_DIR", "TOPSTAT_CACHE")
+        }
         for line in [*BUNDLED["fit"][:1], "demo --out cold"]:
             show(f"first {line}", of_command(line, folder))
 

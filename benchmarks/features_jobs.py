@@ -135,7 +135,9 @@ EVENTS = [
     Job("inspect", lambda root_file: topstat.inspect(root_file), "inspect {root_file}"),
     Job("cut", lambda jets: passes(JET_CUT, jets), peer=("awkward", peers.jet_cut)),
     Job("scale jets", lambda jets: scale_jets(jets, 1.03)),
-    Job("reconstruct", lambda jets: reconstruct(jets), "reconstruct {root_file} --out {out}.parquet"),
+    Job(
+        "reconstruct", lambda jets: reconstruct(jets), "reconstruct {root_file} --out {out}.parquet"
+    ),
     Job(
         "fill",
         lambda signal: topstat.Histogram.fill(
@@ -194,7 +196,9 @@ UNBINNED = [
 CLASSIFIERS = [
     Job(
         "train",
-        lambda classes: topstat.train_classifier(classes[0], {"b": classes[1]}, VARIABLES, hidden=7),
+        lambda classes: topstat.train_classifier(
+            classes[0], {"b": classes[1]}, VARIABLES, hidden=7
+        ),
         peer=("sklearn", peers.train),
         share=lambda inputs: 1 / 3,
     ),
@@ -225,7 +229,11 @@ CLASSIFIERS = [
 
 ANALYSES = [
     Job("init", command="init {out} --from {root_file}"),
-    Job("check", lambda analysis: topstat.check(analysis, cache=False), "check {analysis} --no-cache"),
+    Job(
+        "check",
+        lambda analysis: topstat.check(analysis, cache=False),
+        "check {analysis} --no-cache",
+    ),
     *map(_run, ["template", "gauss-gamma", "surface", "multiclass"]),
 ]
 

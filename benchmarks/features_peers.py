@@ -63,9 +63,9 @@ def gauss_gamma(signal):
     counts = np.array([np.histogram(signal["x"][signal["mw"] == m], edges)[0] for m in masses])
 
     def cost(numbers):
-        share, mean, width, shape, origin, scale = (
-            numbers[:6, None, None] + numbers[6:, None, None] * (masses[:, None] - 80)
-        )
+        share, mean, width, shape, origin, scale = numbers[:6, None, None] + numbers[
+            6:, None, None
+        ] * (masses[:, None] - 80)
         below = share * stats.gamma.cdf(edges, abs(shape), origin, abs(scale))
         bins = np.diff(below + (1 - share) * stats.norm.cdf(edges, mean, abs(width)))
         return -np.sum(counts * np.log(np.maximum(bins / bins.sum(1, keepdims=True), 1e-12)))

@@ -3,6 +3,7 @@
 A function here is named after its page. It writes into the current folder, and returns variables.
 """
 
+import gzip
 import json
 import runpy
 import shutil
@@ -59,7 +60,7 @@ def _write_json(name, content):
 def _write_patchset(background, patchset, name):
     spec, signal = _spec(with_signal=False), _spec()["channels"][0]["samples"][0]
     _write_json(background, spec)
-    metadata = {"references": {}, "description": "", "labels": ["mass"]}
+    metadata = {"references": {"hepdata": "ins0000000"}, "description": "", "labels": ["mass"]}
     patch = [{"op": "add", "path": "/channels/0/samples/0", "value": signal}]
     content = {
         "metadata": metadata | {"digests": {"sha256": pyhf.utils.digest(spec)}},
@@ -93,7 +94,10 @@ def _write_nanoaod(*names):
 
 def _copy_results(method, stored):
     Path("results", method).mkdir(parents=True)
-    topstat.load(STORED / stored).save(f"results/{method}/model.json")
+    text = gzip.decompress((STORED / stored).read_bytes()).decode()
+    Path("results", method, "model.json").write_text(
+        text.replace('"scale"', '"jes"').replace("mw", "mtop")
+    )
     shutil.copy(STORED / "data.parquet", "results")
 
 
@@ -161,12 +165,12 @@ def building():
 
 
 def clusters():
-    """Threads on this machine stand in for the batch system."""
+    """A worker on this machine stands in for the batch system."""
     from distributed import LocalCluster
 
     class Batch(LocalCluster):
         def __init__(self, **_):
-            super().__init__(n_workers=1, processes=False, dashboard_address=None, host="127.0.0.1")
+            super().__init__(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
 
         def scale(self, n=None, jobs=None):
             return super().scale(n or 1)
@@ -222,7 +226,8 @@ def classifiers():
 
 
 def matrix_element():
-    cut = "lepton_pt > 20 and met > 20 and count(jet_pt > 0) == 4 and all(jet_pt > 15 and abs(jet_eta) < 2)"
+    jets = "count(jet_pt > 0) == 4 and all(jet_pt > 15 and abs(jet_eta) < 2)"
+    cut = f"lepton_pt > 20 and met > 20 and {jets}"
     ttbar, wjets = (
         (table := topstat.read(SAMPLES / name, layout="topstat")).take(passes(cut, table))
         for name in ("ttbar_175.parquet", "wjets.parquet")

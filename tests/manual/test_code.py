@@ -20,7 +20,9 @@ from topstat.events.layouts import Layout
 from topstat.reconstruct import FitSettings
 
 # These take minutes or need what a page cannot show. They are parsed here, and run by other tests.
-ONLY_PARSED = re.compile(r"^topstat (demo|run|init|simulate|replay)|--scheduler|\$|shard-|open_data")
+ONLY_PARSED = re.compile(
+    r"^topstat (demo|run|init|simulate|replay)|--scheduler|\$|shard-|open_data"
+)
 SCHEMAS = {"events.md": Layout, "reconstruction.md": FitSettings}
 
 
@@ -69,6 +71,7 @@ def test_a_page_uses_keys_that_exist(page):
     whole = {
         "parameter": {"name": "mtop", "reference": 175},
         "samples": {"ttbar": {"role": "signal", "files": "ttbar.root"}},
+        "observables": {"mrec": {"range": [80, 380]}},
     }
     for code in blocks(page, "toml"):
         content = tomllib.loads(code)
