@@ -20,7 +20,8 @@ from topstat.tagging.scale_factor import POI
 INJECTED = 0.97
 # The flavours are mixed as in the tagged jets of tt̄ events.
 EXPECTED = {"b": 10_000, "charm": 640, "light": 70}
-BINS = {"vertex_mass": [0, 0.625, 0.875, 1.125, 1.425, 1.725, 2.025, 2.425, 3.025, 4.025]}
+# Among the jets that fail, the mass alone hardly tells b from charm. The last bins are open.
+BINS = {"vertex_mass": [0, 0.625, 1.025, 1.425, 1.825, 5], "pseudo_ctau": [0, 0.125, 0.25, 0.5, 1]}
 
 
 class Calibration(NamedTuple):
@@ -68,8 +69,8 @@ def calibrate(templates, jets, cuts, folder, toys):
         Table("The networks' scale factor", ["", "value"], rows),
     ]
     text = (
-        "The vertex mass gives the number of b jets among those that pass and those that fail. "
-        "The toys' jets made neither the networks nor the templates."
+        "The vertex mass and pseudo-cτ give the number of b jets among those that pass and those "
+        "that fail. The toys' jets made neither the networks nor the templates."
     )
     sections = [agreement(data, templates), Section("The scale factor", text, items)]
     results = {"scale_factor": measured._asdict(), "scale_factor_mean": recovered._asdict()}

@@ -102,11 +102,15 @@ def measure(templates, pools, cuts, scale_factor, folder, toys):
         f"Expected events in {LUMINOSITY:g} pb⁻¹, at the true {TRUTH:g} pb. Both fits share events."
     )
     tested = ["tagger", "true σ", "median", "width", "68.3% coverage", "95% coverage", "failed"]
+    ensembles = (
+        f"{toys:,} toys each, from held-out events. The errors count the toys and their pool. The "
+        "templates are held fixed, so their own noise shifts all the medians together."
+    )
     caption = "After the fit. The last bin holds five or more jets."
     items = [
         Table("The cross-section", headings, fits, note),
         replace(Plot.grid("cross-sections", caption, panels, 2), panels=(3, 2)),
-        Table("Ensembles", tested, coverages, f"{toys:,} toys each, from held-out events."),
+        Table("Ensembles", tested, coverages, ensembles),
     ]
     text = (
         "Events with a lepton, three or more jets and at least one tag are counted. Each flavour's "

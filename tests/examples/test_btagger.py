@@ -21,7 +21,7 @@ def test_a_quick_run_recovers_what_was_injected(tmp_path):
     assert any(each["value"] - 1 > 3 * each["error"] for each in results["gains"]["charm"])
     mean = results["scale_factor_mean"]
     assert mean["value"] == pytest.approx(0.97, abs=3 * mean["error"])
-    assert mean["error"] < 0.01
+    assert mean["error"] < 0.005
 
     for name in ("vertex_only", "workspace"):
         workspace = pyhf.Workspace(json.loads((folder / f"{name}.json").read_text()))
