@@ -61,10 +61,12 @@ def calibrate(templates, jets, cuts, folder, toys):
         partial(plot_with_ratio, replace(each, data_label="pseudo-data"))
         for each in model.compare(model.observed(), fit.values)
     ]
+    caption = (
+        "Pseudo-data that fail and pass the cuts, after the fit. Each run of four bins is one of "
+        "vertex mass, in rising pseudo-cτ."
+    )
     items = [
-        Plot.grid(
-            "flavour-fit", "Pseudo-data that fail and pass the cuts, after the fit.", panels, 2
-        ),
+        Plot.grid("flavour-fit", caption, panels, 2),
         Plot.single("scale-factors", "The toys' fitted scale factors.", ensemble.plot_values),
         Table("The networks' scale factor", ["", "value"], rows),
     ]

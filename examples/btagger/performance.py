@@ -84,4 +84,4 @@ def efficiency(jets, passed):
 
 def plot_rivals(flavour, curves, *, ax):
     plot_frontiers(curves, ax=ax)
-    ax.set(xlabel=f"{flavour} efficiency [%]", ylabel="b efficiency [%]")
+    ax.set(xlabel=f"{flavour} efficiency [%]", ylabel="b efficiency [%]", yscale="linear")

@@ -16,6 +16,7 @@ from topstat.plotting.tables import Table
 from topstat.report.classifiers import training_section
 from topstat.report.contents import Contents, Headline, draw_sections
 from topstat.report.page import REPORT_ENTRIES, write_page
+from topstat.storage.files import FORMAT
 from topstat.storage.folders import Output, ResultFolder
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -68,7 +69,7 @@ def analyse(folder, *, toys, quick):
     measurement = measure(templates, pools, points[USED], calibration.scale_factor, folder, toys)
     sections += [*calibration.sections, *measurement.sections]
 
-    results = {"gains": gains} | calibration.results | measurement.results
+    results = {"format": FORMAT, "gains": gains} | calibration.results | measurement.results
     (folder / "results.json").write_text(json.dumps(results, indent=2) + "\n")
     headlines = [Headline(label="Scale factor", value=str(calibration.scale_factor))]
     contents = Contents(
