@@ -29,4 +29,4 @@ CUT = (
 
 
 def changed(**settings):
-    return MatrixElement(transfer=TRANSFER, **settings)
+    return MatrixElement(**{"transfer": TRANSFER, "tolerance": None, **settings})

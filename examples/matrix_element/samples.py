@@ -39,7 +39,8 @@ class Study:
         """Everything is learned from the training halves."""
         (ttbar, _), (wjets, held_out) = halves("ttbar_175"), halves("wjets")
         transfer = topstat.TransferFunctions.fit(ttbar)
-        model = topstat.MatrixElement(transfer=transfer, tags=False, points=points)
+        # An event that is hard to integrate counts as background, so it needs no second try.
+        model = topstat.MatrixElement(transfer=transfer, tags=False, points=points, tolerance=None)
         plain = Experiment(model, CUT).with_background(wjets)
         # The reference has more events, since most checks rest on it alone.
         sizes = {mass: events * (2 if mass == 175 else 1) for mass in MASSES}

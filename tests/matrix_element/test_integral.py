@@ -64,6 +64,18 @@ def test_pruning_keeps_the_full_integral(events, precise):
     assert np.median(np.abs(pruned.shares - precise.shares).max(axis=1)) < 0.02
 
 
+def test_a_second_try_steadies_the_least_likely_events():
+    many = draw(MODEL, Grid(), 2000, cut=CUT, seed=6)
+    rare = many.take(np.argsort(changed(points=512).probabilities(many, Grid()).values)[:15])
+
+    def scatter(tolerance):
+        models = (changed(points=4096, tolerance=tolerance, seed=seed) for seed in (0, 1))
+        one, other = (model.probabilities(rare, MASSES).values for model in models)
+        return np.std(np.log(one / other))
+
+    assert scatter(0.1) < 0.7 * scatter(None)
+
+
 def test_its_errors_match_the_scatter(events, precise):
     rough = changed(points=1024).probabilities(events.take(slice(100)), MASSES)
     pulls = (rough.values - precise.values) / np.hypot(rough.errors, precise.errors)

@@ -1,6 +1,6 @@
 """The integral's points: scrambled Sobol sequences, shaped like the integrand's peaks."""
 
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -18,6 +18,7 @@ _SETS = 16
 # Above 1, a Breit-Wigner's tails get more than their share of points: a badly measured event
 # lies there.
 _REACH = {HADRONIC_W: 1.5, LEPTONIC_W: 1.2, LEPTONIC_TOP: 1.25, HADRONIC_TOP: 1.25}
+_WIDE_REACH = 2.3
 _FARTHEST = 1e5
 
 
@@ -38,8 +39,8 @@ def sobol(dimensions: int, size: int, seed: int) -> Floats:
     return qmc.Sobol(dimensions, bits=30, rng=seed).random(size).T + 2.0**-31
 
 
-@cache
-def point_sets(points: int, seed: int) -> Floats:
+@lru_cache(maxsize=4)
+def point_sets(points: int, seed: int, *, wide: bool = False) -> Floats:
     """An array of (set, block, row, lane). The first 2ⁿ blocks of a set are evenly spread."""
     sets = zeros(_SETS, points // WIDTH, WEIGHT + 1, WIDTH, dtype=np.float32)
     for number in range(_SETS * SCRAMBLES):
@@ -49,7 +50,7 @@ def point_sets(points: int, seed: int) -> Floats:
         rows[SHARING] = (2 * uniform - 1) / np.sqrt(2 * uniform * (1 - uniform))
         weight = (2 + rows[SHARING] ** 2) ** 1.5
         for row, reach in _REACH.items():
-            rows[row], factor = breit_wigner(rows[row], reach)
+            rows[row], factor = breit_wigner(rows[row], _WIDE_REACH if wide else reach)
             weight *= factor
         blocks = np.vstack([rows, weight]).reshape(WEIGHT + 1, -1, WIDTH // SCRAMBLES)
         sets[number // SCRAMBLES, :, :, number % SCRAMBLES :: SCRAMBLES] = blocks.swapaxes(0, 1)

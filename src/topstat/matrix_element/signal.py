@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, Field, NonNegativeInt
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
@@ -57,6 +57,9 @@ class MatrixElement(Settings):
     `points` is the most that one assignment gets under one hypothesis. `tags` weighs the
     assignments by the jets' b-tags. The tt̄ pair has no pT or, with `recoil`, balances the jets
     beyond the fourth. Without `prune`, every assignment gets all the points everywhere.
+
+    An event whose relative error is above `tolerance` usually needs a top or a W far from its
+    mass. It is integrated again, unpruned, with twice the points and more of them in the tails.
     """
 
     transfer: TransferFunctions
@@ -65,6 +68,7 @@ class MatrixElement(Settings):
     tags: bool = True
     recoil: bool = False
     prune: bool = True
+    tolerance: PositiveFloat | None = 0.1
     seed: NonNegativeInt = 0
 
     def probabilities(self, events: Events | Measured, grid: Grid) -> Probabilities:
@@ -86,7 +90,20 @@ class Integrator:
 
     def __call__(self, measured: Measured) -> Probabilities:
         """The events' probabilities."""
-        size, (hypotheses, scales) = len(measured.pt), self._plan.factors.shape
+        model = self.model
+        values, errors, shares = self._integrate(measured, self._plan)
+        if model.tolerance is not None:
+            sizes = [np.linalg.norm(each, axis=1) for each in (errors, values)]
+            if len(hard := np.flatnonzero(sizes[0] > model.tolerance * sizes[1])):
+                points = point_sets(2 * model.points, model.seed, wide=True)
+                thorough = self._plan._replace(points=points, prune=False)
+                again = self._integrate(measured.take(hard), thorough)
+                values[hard], errors[hard], shares[hard] = again
+        shape = (len(values), *self.grid.shape)
+        return Probabilities(values.reshape(shape), errors.reshape(shape), shares)
+
+    def _integrate(self, measured: Measured, plan: Plan) -> tuple[Floats, Floats, Floats]:
+        size, (hypotheses, scales) = len(measured.pt), plan.factors.shape
         values, errors = np.empty((2, size, hypotheses * scales))
         shares = np.empty((size, len(ASSIGNMENTS)))
         scratch = Scratch(*(zeros(rows, WIDTH, dtype=np.float32) for rows in (scales, scales, 3)))
@@ -96,15 +113,14 @@ class Integrator:
             rows = slice(first, first + step)
             batch = Batch._make(each[rows] for each in whole)
             cells = np.zeros((*batch.weights.shape, hypotheses, scales, SCRAMBLES))
-            integrate(batch, self._plan, self._physics, scratch, cells)
+            integrate(batch, plan, self._physics, scratch, cells)
             cells = cells.reshape(*batch.weights.shape, -1, SCRAMBLES) + _LEAST_PROBABILITY
             estimates = cells.sum(axis=1)
             values[rows] = estimates.mean(axis=2)
             errors[rows] = estimates.std(axis=2, ddof=1) / math.sqrt(SCRAMBLES)
             at_peak = cells[np.arange(len(cells)), :, values[rows].argmax(axis=1)].sum(axis=2)
             shares[rows] = at_peak / at_peak.sum(axis=1, keepdims=True)
-        shape = (size, *self.grid.shape)
-        return Probabilities(values.reshape(shape), errors.reshape(shape), shares)
+        return values, errors, shares
 
     @cached_property
     def _plan(self) -> Plan:

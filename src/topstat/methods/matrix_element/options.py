@@ -34,6 +34,7 @@ class SignalOptions(Settings):
     transfer: str | None = None
     least_pt: PositiveFloat = 15.0
     points: Points = 1024
+    tolerance: PositiveFloat | None = None
     tags: bool = True
     recoil: bool = True
     nodes: Annotated[int, Field(ge=4, le=200)] = 23
@@ -78,7 +79,7 @@ class SignalOptions(Settings):
         return MatrixElement(
             transfer=self._transfer(training),
             collider=Collider.from_dict({"beams": beams, "energy": energy, "partons": partons}),
-            **self.model_dump(include={"points", "tags", "recoil"}),
+            **self.model_dump(include={"points", "tolerance", "tags", "recoil"}),
         )
 
     def _transfer(self, training: Simulation) -> TransferFunctions:
