@@ -18,6 +18,7 @@ from topstat.likelihood.base import Likelihood
 from topstat.likelihood.unbinned.density import Axis
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.matrix_element.acceptance import accepted_cross_sections, envelope
+from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.measured import Measured
 from topstat.matrix_element.tables import table_of
 from topstat.matrix_element.transfer import MATCHING_COLUMNS
@@ -33,6 +34,7 @@ from topstat.methods.matrix_element.densities import SignalDensity
 from topstat.methods.matrix_element.options import SignalOptions
 from topstat.methods.matrix_element.ratio import MatrixElementRatio, evidence_of
 from topstat.methods.ratios import Ratio
+from topstat.methods.training import generated_span
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
 
@@ -54,6 +56,7 @@ class MatrixElementMethod(SignalOptions, Method):
 
     rejected: bool = True
     events: Annotated[int, Field(ge=100)] = 2000
+    nodes: Annotated[int, Field(ge=4, le=200)] = 23
     random_state: NonNegativeInt = 0
 
     @property
@@ -76,12 +79,12 @@ class MatrixElementMethod(SignalOptions, Method):
         self, training: Simulation, upcoming: Iterable[Events], *, workers: int | None, label: str
     ) -> None:
         own = [events for part in self._thinned(training) for events in _samples(part)]
-        table = table_of(self.model(training), self.grid(training))
+        table = table_of(self.model(training), self._grid(training))
         table.fill(map(Measured.of, [*own, *upcoming]), workers=workers, label=label)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
         self.prepare(training, [], workers=workers, label=label)
-        parts, model, grid = self._thinned(training), self.model(training), self.grid(training)
+        parts, model, grid = self._thinned(training), self.model(training), self._grid(training)
         cuts = [partial(passes, _drawn_cut(part)) for part in parts]
         accepted = accepted_cross_sections(model, grid, cuts)
         signals = [SignalDensity(model, grid, each) for each in accepted]
@@ -128,6 +131,16 @@ class MatrixElementMethod(SignalOptions, Method):
             transfer_section(ratio.ratio.signal.model.transfer, merged),
             *density_sections(model, replace(test, subsamples=parts)),
         ]
+
+    def _grid(self, training: Simulation) -> Grid:
+        """Top masses that span the generated values."""
+        low, high = generated_span(training)
+        if not low <= np.median(training.subsamples[0].signal.numbers("mrec")) <= high:
+            raise InputError(
+                f"the fitted masses lie outside {training.parameter} = {low:g} to {high:g}; the "
+                "parameter must be the top mass in GeV"
+            )
+        return Grid(Axis(training.parameter, low, high, self.nodes, training.reference))
 
     def _thinned(self, training: Simulation) -> list[SubsampleEvents]:
         parts, values = [], generated_values(training)

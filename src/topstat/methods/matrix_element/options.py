@@ -1,20 +1,16 @@
 """The analysis file's settings for the signal probability."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat
 
-from topstat.errors import InputError, located
+from topstat.errors import located
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import Axis
-from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.partons import Collider, Partons
 from topstat.matrix_element.signal import MatrixElement, Points
 from topstat.matrix_element.transfer import MATCHING_COLUMNS, TransferFunctions
 from topstat.methods.base import Offer, Simulation
-from topstat.methods.training import generated_span
 from topstat.storage.cache import cached, key_of
 from topstat.storage.settings import Settings
 
@@ -37,7 +33,6 @@ class SignalOptions(Settings):
     tolerance: PositiveFloat | None = None
     tags: bool = True
     recoil: bool = True
-    nodes: Annotated[int, Field(ge=4, le=200)] = 23
 
     @property
     def own_files(self) -> list[str]:
@@ -60,16 +55,6 @@ class SignalOptions(Settings):
         if not offer.bundled and (self.beams is None or self.energy is None):
             return 'it needs the collider; set its beams ("ppbar" or "pp") and energy (√s in GeV)'
         return None
-
-    def grid(self, training: Simulation) -> Grid:
-        """Top masses that span the generated values."""
-        low, high = generated_span(training)
-        if not low <= np.median(training.subsamples[0].signal.numbers("mrec")) <= high:
-            raise InputError(
-                f"the fitted masses lie outside {training.parameter} = {low:g} to {high:g}; the "
-                "parameter must be the top mass in GeV"
-            )
-        return Grid(Axis(training.parameter, low, high, self.nodes, training.reference))
 
     def model(self, training: Simulation) -> MatrixElement:
         """The matrix element, with its transfer functions read or fitted."""
