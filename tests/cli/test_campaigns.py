@@ -15,11 +15,15 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 from analytic import Falling, Peak, background_events, signal_events
+from drawn_events import CUT, changed
 from flat_analysis import TEXT, write_analysis
 from workspace_examples import one_bin_file
 
 import topstat
 from topstat.ensembles import recording, toys
+from topstat.matrix_element import tables
+from topstat.matrix_element.drawing import draw
+from topstat.matrix_element.measured import Measured
 from topstat.samples.folder import SAMPLES
 from topstat.storage.folders import Output, ResultFolder
 from topstat.storage.shards import Shard
@@ -331,6 +335,24 @@ def test_dask_gives_the_same_reconstruction(topstat_command, cluster):
     assert topstat_command(*arguments, "dask.parquet", "--scheduler", cluster.address).status == 0
     topstat_command(*arguments, "here.parquet")
     assert Path("dask.parquet").read_bytes() == Path("here.parquet").read_bytes()
+
+
+def test_dask_gives_the_same_matrix_elements(cluster, monkeypatch, tmp_path):
+    model, grid = changed(points=128), topstat.Grid(topstat.Axis("mtop", 160, 190, 4, 175))
+    events = Measured.of(draw(model, topstat.Grid(), 50, cut=CUT))
+    expected = np.log(model.probabilities(events, grid).values).astype(np.float32)
+    # The workers know nothing of this cache, and this process can no longer integrate.
+    monkeypatch.setenv("TOPSTAT_CACHE", str(tmp_path))
+    monkeypatch.setattr(tables, "_WORK_IN_A_BLOCK", 10 * 4 * 128)
+    monkeypatch.setattr("topstat.matrix_element.signal.integrate", None)
+    with topstat.on_cluster(cluster.client):
+        np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
+    lost, *kept = (tmp_path / "results").iterdir()
+    assert len(kept) == 4
+    np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
+    lost.write_bytes(b"PK")
+    with topstat.on_cluster(cluster.client):
+        np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
 
 
 def test_a_worker_with_other_code_is_refused(command, cluster, monkeypatch):

@@ -66,8 +66,18 @@ def test_a_broken_set_gets_one_message(tmp_path):
         Partons.read(folder, member=3)
     (grid,) = folder.glob("*.dat")
     grid.write_text(grid.read_text()[:20_000])
-    with pytest.raises(InputError, match="not a whole LHAPDF6 set"):
+    with pytest.raises(InputError, match="cut short"):
         Partons.read(folder)
+
+
+def test_a_members_own_coupling_overrides_its_sets(tmp_path):
+    folder = shutil.copytree(BUNDLED_SET, tmp_path / BUNDLED_SET.name)
+    (grid,) = folder.glob("*.dat")
+    text = f"AlphaS_MZ: 12e-2\n{grid.read_text()}".replace("---\n", "---\n# a comment\n", 1)
+    grid.write_bytes(text.replace("\n", "\r\n").encode())
+    partons = Partons.read(folder, scale=91.1876)
+    assert partons.alpha_s == pytest.approx(0.12)
+    assert partons.densities == Partons.read(scale=91.1876).densities
 
 
 @pytest.mark.parametrize(("beams", "energy"), [("ppbar", 1800), ("pp", 13000)])

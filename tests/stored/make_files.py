@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from stored import classifier_files
+from stored import matrix_element_files
 from stored.readings import reading_of
 
 import topstat
@@ -115,6 +116,7 @@ def main(out, work):
         reconstruct_files(work / "events-*", part, shard=Shard(number, 2))
 
     write_runs(out)
+    matrix_element_files.write(out / "matrix-element", work)
     readings = {path.name: reading_of(path, work) for path in sorted(out.iterdir())}
     (out / "readings.json").write_text(json.dumps(readings, indent=1) + "\n")
 

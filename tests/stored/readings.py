@@ -5,6 +5,7 @@ import shutil
 
 import pyarrow.parquet
 from stored.classifier_files import reading_of as classifiers_reading
+from stored import matrix_element_files
 
 import topstat
 from topstat.analysis.models import dataset_for
@@ -20,6 +21,8 @@ def reading_of(path, scratch):
         topstat.write_report(shutil.copytree(path, scratch / "copy"))
         figures = [result.summary.points[0].median.value, len(result.varied_toys), replayed]
         return [*figures, *result.column("twice_nll")]
+    if path.name == "matrix-element":
+        return matrix_element_files.reading_of(path)
     if path.name == "shard":
         record = RunRecord.load(path)
         return [record.toys, *pyarrow.parquet.read_table(path / "toys")["twice_nll"].to_pylist()]

@@ -1,5 +1,6 @@
 """The hypotheses at which probabilities are wanted."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,10 +8,12 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.likelihood.unbinned.density import Axis
+from topstat.likelihood.unbinned.subsample import MOST_HYPOTHESES
 from topstat.matrix_element.amplitudes import STANDARD_F0, W_MASS
 
 # Hypotheses are computed in this order. The jet scale comes last because it shares its points.
 PARAMETERS = ("mtop", "mw", "f0", "jes")
+_MASSES, _SCALES = (10.0, 10_000.0), (0.1, 10.0)
 
 
 @dataclass(frozen=True)
@@ -28,13 +31,20 @@ class Grid:
 
     def __post_init__(self) -> None:
         mtop, mw, f0, jes = self.values
-        if not (mw.min() > 0 and mtop.min() > 1.1 * mw.max()):
+        if not mtop.min() > 1.1 * mw.max():
             raise InputError(
                 f"the top mass, from {mtop.min():g} GeV, must be well above the W's, "
                 f"{mw.max():g} GeV; check the grid and its units"
             )
-        if not jes.min() > 0 or not (self.f0 is None or 0 <= f0.min() <= f0.max() <= 1):
-            raise InputError("the jet energy scale must be positive, and F0 from 0 to 1")
+        ranges = {"mtop": (mtop, _MASSES), "mw": (mw, _MASSES), "jes": (jes, _SCALES)}
+        ranges |= {} if self.f0 is None else {"f0": (f0, (0, 1))}
+        for name, (values, (low, high)) in ranges.items():
+            if not low <= values.min() <= values.max() <= high:
+                raise InputError(f"{name} must be from {low:g} to {high:g}; check the grid")
+        if math.prod(self.shape) > MOST_HYPOTHESES:
+            raise InputError(
+                f"a grid may have up to {MOST_HYPOTHESES:,} hypotheses, not {self.shape}"
+            )
 
     @property
     def axes(self) -> tuple[Axis, ...]:

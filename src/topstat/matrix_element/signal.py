@@ -114,6 +114,11 @@ class Integrator:
             batch = Batch._make(each[rows] for each in whole)
             cells = np.zeros((*batch.weights.shape, hypotheses, scales, SCRAMBLES))
             integrate(batch, plan, self._physics, scratch, cells)
+            if not np.isfinite(cells).all():
+                raise InputError(
+                    "a probability is not finite; check the transfer functions, the parton "
+                    "densities, and that momenta are in GeV"
+                )
             cells = cells.reshape(*batch.weights.shape, -1, SCRAMBLES) + _LEAST_PROBABILITY
             estimates = cells.sum(axis=1)
             values[rows] = estimates.mean(axis=2)

@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field
 from scipy.optimize import minimize
 from scipy.special import ndtr, ndtri
 
@@ -24,6 +24,10 @@ _ENERGY_UNIT = 50.0
 _START = ((-1.0, -1.5), (3.0, 4.0), (0.1, 0.1), (5.0, -15.0), (5.0, 8.0))
 _LOWEST = ((None, None), (0.1, 0), (0, 0), (None, None), (0.1, 0))
 _STEPS = np.array([[1.0], [1.0], [0.05], [3.0], [2.0]])
+# The integral is in single precision, and multiplies several of these.
+_Signed = Annotated[float, Field(ge=-1e4, le=1e4)]
+_Size = Annotated[float, Field(ge=0, le=1e4)]
+_Width = Annotated[float, Field(ge=1e-3, le=1e4)]
 
 
 class Response(Settings):
@@ -34,11 +38,11 @@ class Response(Settings):
     Each p is (a, b) in a + b·E_parton. A jet's energy is the size of its momentum.
     """
 
-    shift: tuple[float, float]
-    width: tuple[PositiveFloat, NonNegativeFloat]
-    tail_height: tuple[NonNegativeFloat, NonNegativeFloat] = (0.0, 0.0)
-    tail_shift: tuple[float, float] = (0.0, 0.0)
-    tail_width: tuple[PositiveFloat, NonNegativeFloat] = (1.0, 0.0)
+    shift: tuple[_Signed, _Signed]
+    width: tuple[_Width, _Size]
+    tail_height: tuple[_Size, _Size] = (0.0, 0.0)
+    tail_shift: tuple[_Signed, _Signed] = (0.0, 0.0)
+    tail_width: tuple[_Width, _Size] = (1.0, 0.0)
     tag_rate: Annotated[float, Field(gt=0, lt=1)] = 0.5
 
     @property
@@ -157,5 +161,5 @@ class TransferFunctions(Settings):
         """Read what `save` wrote."""
         content = read_json(path)
         with located(path):
-            check_format(content if isinstance(content, dict) else {})
+            check_format(content)
             return cls.from_dict({key: value for key, value in content.items() if key != "format"})

@@ -128,4 +128,8 @@ def test_mistakes_are_named(experiment, signal, wjets):
         experiment.joint(wjets[1], Grid(MTOP))
     with pytest.raises(InputError, match="no event from the matrix element"):
         Experiment(MODEL, "lepton_pt > 5000").signal(Grid())
+    with pytest.raises(InputError, match="which the model ignores"):
+        Experiment(changed(tags=False), "any(jet_btag > 0)")
+    with pytest.raises(InputError, match="negative"):
+        experiment.with_purity_cut(signal.with_columns({"weight": signal["lepton_eta"]}), wjets[0])
     assert np.isfinite(experiment.background.probability(Measured.of(signal))).all()

@@ -8,13 +8,14 @@ from scipy.special import expit
 
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
-from topstat.events.expressions import passes
+from topstat.events.expressions import columns_in, passes
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.matrix_element.acceptance import accepted_cross_sections
 from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.measured import Measured
 from topstat.matrix_element.signal import MatrixElement
+from topstat.methods.full_event.examples import usable_events
 from topstat.methods.matrix_element.background import BackgroundProbability
 from topstat.methods.matrix_element.densities import BackgroundDensity, SignalDensity
 from topstat.methods.matrix_element.joint import JointLikelihood
@@ -33,9 +34,17 @@ class Experiment:
     background: BackgroundDensity | None = None
     _signals: dict[Grid, SignalDensity] = field(default_factory=dict, init=False, repr=False)
 
+    def __post_init__(self) -> None:
+        # Is would hold the chance of the tags, and Ps would not.
+        if not self.model.tags and "jet_btag" in columns_in(self.cut):
+            raise InputError(
+                "the cut uses jet_btag, which the model ignores; set tags=True, or cut on the "
+                "tags beforehand"
+            )
+
     def with_background(self, events: Events, *, seed: int = 0) -> Self:
         """With Pb learned from these simulated events."""
-        selected = events.take(passes(self.cut, events))
+        selected = self._simulated(events, "the background")
         (learned,) = BackgroundProbability.fit([selected], tags=self.model.tags, seed=seed)
         return replace(self, background=BackgroundDensity(learned))
 
@@ -44,7 +53,8 @@ class Experiment:
         if not 0 < efficiency < 1:
             raise InputError(f"the cut's efficiency must be between 0 and 1, not {efficiency}")
         probability = self._background.probability
-        signal, background = (each.take(passes(self.cut, each)) for each in (signal, background))
+        signal = self._simulated(signal, "the signal")
+        background = self._simulated(background, "the background")
         logs = probability(Measured.of(signal))
         limit = np.quantile(logs, efficiency, weights=signal.weights, method="inverted_cdf")
         kept = np.average(probability(Measured.of(background)) < limit, weights=background.weights)
@@ -90,6 +100,9 @@ class Experiment:
             raise InputError("the likelihood needs events that pass the cuts, without weights")
         background = self.background.log_density(events) if self.background else None
         return JointLikelihood.of(grid.axes, self.signal(grid).log_density(events), background)
+
+    def _simulated(self, events: Events, name: str) -> Events:
+        return usable_events(events.take(passes(self.cut, events)), name)
 
     @property
     def _background(self) -> BackgroundDensity:

@@ -7,7 +7,8 @@ from pydantic import NonNegativeInt, PositiveFloat
 
 from topstat.errors import located
 from topstat.events.table import Events
-from topstat.matrix_element.partons import Collider, Partons
+from topstat.matrix_element.lhapdf import member_files
+from topstat.matrix_element.partons import Collider, Energy, Partons
 from topstat.matrix_element.signal import MatrixElement, Points
 from topstat.matrix_element.transfer import MATCHING_COLUMNS, TransferFunctions
 from topstat.methods.base import Offer, Simulation
@@ -23,7 +24,7 @@ class SignalOptions(Settings):
     with none they are fitted to the training half's jets above `least_pt`."""
 
     beams: Literal["ppbar", "pp"] | None = None
-    energy: PositiveFloat | None = None
+    energy: Energy | None = None
     pdf: str | None = None
     pdf_member: NonNegativeInt = 0
     pdf_scale: PositiveFloat = 175.0
@@ -39,8 +40,7 @@ class SignalOptions(Settings):
         """The transfer functions' file, and the two that make the set's member."""
         files = [self.transfer] if self.transfer else []
         if self.pdf:
-            stem = Path(self.pdf, Path(self.pdf).resolve().name)
-            files += [f"{stem}.info", f"{stem}_{self.pdf_member:04d}.dat"]
+            files += map(str, member_files(Path(self.pdf), self.pdf_member))
         return files
 
     def with_paths_from(self, folder: Path) -> Self:
