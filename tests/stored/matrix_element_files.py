@@ -35,7 +35,9 @@ def write(out, work):
     folder = topstat.run(work / "jets.toml", out=work / "jets", workers=1).folder
     write_parquet(topstat.read(folder / "data.parquet"), out / "data.parquet")
 
-    ttbar, wjets = (topstat.read(work / f"{name}.parquet") for name in ("ttbar_175", "wjets"))
+    ttbar, wjets = (
+        topstat.read(work / f"{name}.parquet", layout="topstat") for name in ("ttbar_175", "wjets")
+    )
     transfer = topstat.TransferFunctions.fit(ttbar)
     transfer.save(out / "transfer.json")
     # With no choice that rests on a sum, another processor's rounding changes only last digits.
@@ -43,8 +45,11 @@ def write(out, work):
     pure = topstat.Experiment(model, CUT).with_background(wjets).with_purity_cut(ttbar, wjets, 0.9)
     pure.mixture(Grid(Axis("mtop", 145, 205, 9, 175))).save(out / "experiment.json.gz")
     content = read_json(folder / "matrix-element/model.json")
-    ratio = content["subsamples"][0]["signal"]["content"]["ratio"]["content"]
-    ratio["signal"]["model"]["prune"] = False
+    signal = content["subsamples"][0]["signal"]["content"]
+    signal["ratio"]["content"]["signal"]["model"]["prune"] = False
+    # The summaries' density is most of the file, and a fit to events does not read it.
+    surface = signal["surface"]["content"]
+    surface["log_density"] = np.round(surface["log_density"], 1).tolist()
     write_json(out / "method.json.gz", content, indent=None)
 
 

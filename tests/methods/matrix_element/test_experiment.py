@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from drawn_events import CUT, changed
+from drawn_events import CUT, MODEL, changed
 
 import topstat
 from topstat import Axis, Component, Events, Experiment, Grid, InputError, Pool
@@ -14,7 +14,6 @@ from topstat.methods.matrix_element.closure import jet_masses
 from topstat.methods.matrix_element.joint import JointLikelihood
 from topstat.samples.folder import SAMPLES
 
-MODEL = changed(points=4096)
 MTOP = Axis("mtop", 160, 184, 7, 175)
 
 
