@@ -13,8 +13,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from stored import classifier_files
-from stored import matrix_element_files
+from stored import classifier_files, matrix_element_files
 from stored.readings import reading_of
 
 import topstat

@@ -4,8 +4,8 @@ import contextlib
 import shutil
 
 import pyarrow.parquet
-from stored.classifier_files import reading_of as classifiers_reading
 from stored import matrix_element_files
+from stored.classifier_files import reading_of as classifiers_reading
 
 import topstat
 from topstat.analysis.models import dataset_for
