@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 import topstat
-from topstat.classify.cuts import Measured
 from topstat.ensembles.estimates import Quantiles
 from topstat.plotting.comparison import plot_with_ratio
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 from topstat.report.classifiers import agreement_items
+from topstat.tagging import Measured
 from topstat.tagging.networks import OUTPUTS, VARIABLES, by_flavour
 from topstat.tagging.scale_factor import POI
 

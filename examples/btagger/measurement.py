@@ -8,14 +8,12 @@ import numpy as np
 from calibration import INJECTED
 
 import topstat
-from topstat.classify.cuts import Measured
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.plotting.comparison import plot_with_ratio
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table, with_interval
 from topstat.report.contents import Headline
-from topstat.tagging.scale_factor import compound
-from topstat.tagging.tagged_events import tagged_events, tagged_templates
+from topstat.tagging import Measured, compound, tagged_events, tagged_templates
 
 POI = "cross_section_pb"
 LUMINOSITY = 700.0  # pb⁻¹

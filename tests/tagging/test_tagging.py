@@ -8,10 +8,7 @@ import pytest
 
 import topstat
 from topstat import Cuts, Events, FlavourFit, InputError
-from topstat.classify.cuts import Measured
-from topstat.tagging.scale_factor import compound
-from topstat.tagging.tagged_events import tagged_events, tagged_templates
-from topstat.tagging.working_points import efficiencies
+from topstat.tagging import Measured, compound, efficiencies, tagged_events, tagged_templates
 
 CUTS = Cuts({"tag_light": (0.5, np.inf)})
 EXPECTED = {"b": 8000, "charm": 2000, "light": 1000}
