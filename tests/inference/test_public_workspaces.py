@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import topstat
+from topstat.fitting.batch import fit_batch
 
 PEERS = json.loads(Path(__file__).with_name("peer_results.json").read_text())
 
@@ -65,3 +66,19 @@ def test_hypotheses_far_from_the_data_are_fitted(public_data):
     assert limit.observed == pytest.approx(interval.upper, rel=1e-3)
     assert 0 < limit.expected[0] < limit.expected[-1] < 0.01
     assert excess.expected[2].sigmas == pytest.approx(excess.observed.sigmas, rel=0.05)
+
+
+def test_a_null_hypothesis_that_empties_a_bin_still_has_asimov_data(public_data):
+    model = load(public_data, "agc_cms_opendata_ttbar_ml")
+    toy = model.generate(model.parameters.start, 1, np.random.default_rng(5))
+    interval = topstat.interval(model, toy, cl=0.9)[model.parameters.poi]
+    assert topstat.upper_limit(model, toy).observed == pytest.approx(interval.upper, rel=1e-3)
+
+
+def test_a_minimum_two_jumps_away_is_found(public_data):
+    """A fit that starts at its own result finds nothing lower."""
+    model = load(public_data, "atlas_1Lbb_bkgonly", PEERS["cls"]["atlas_1Lbb_bkgonly"]["patch"])
+    toys = model.generate(model.parameters.values({"mu_SIG": 0}), 6, np.random.default_rng(5))
+    first = fit_batch(model, toys[2:3])
+    again = fit_batch(model, toys[2:3], start=first.values[0])
+    assert first.twice_nll == pytest.approx(again.twice_nll, abs=1e-3)

@@ -7,11 +7,11 @@ from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel, stay_separate
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into, move
-from topstat.fitting.starts import NOTHING_HELD, lowest_minimum, try_rivals
+from topstat.fitting.starts import DISTINCT, NOTHING_HELD, lowest_minimum, try_rivals
 from topstat.fitting.steps import newton_step
 from topstat.likelihood import hooks
 
-_PROFILE_TOLERANCE = 2e-3
+_PROFILE_TOLERANCE = DISTINCT
 # Newton's last step squares this miss, leaving the end within about 1e-3 of an error.
 _CROSSING_TOLERANCE = 0.05
 _AGREEMENT = 2e-3
@@ -89,7 +89,7 @@ def _keep_lower(search: Search, value: float, lowest: float, status: Status) -> 
 @inlined
 def undercuts(rise: float) -> bool:
     """Whether a profile fit has ended below the supposed minimum by more than its precision."""
-    return rise < -_PROFILE_TOLERANCE
+    return rise < -DISTINCT
 
 
 @kernel

@@ -14,6 +14,10 @@ from topstat.likelihood import hooks
 NOTHING_HELD: Any = np.int64(-1)
 _FIRST: Any = np.int64(0)
 
+_MOST_ROUNDS = 4
+# A fit must undercut another by this much in −2 ln L to count as a different minimum.
+DISTINCT = 2e-3
+
 
 @kernel
 def lowest_minimum(model: Any, search: Search, start: Floats, best: Floats) -> tuple[float, Status]:
@@ -31,19 +35,26 @@ def lowest_minimum(model: Any, search: Search, start: Floats, best: Floats) -> t
 def try_rivals(
     model: Any, search: Search, start: Floats, best: Floats, minimum: float, status: Status
 ) -> tuple[float, Status]:
-    """`lowest_minimum`, once the first fit has ended at `best` and left the model factorised."""
+    """`lowest_minimum`, once the first fit has ended at `best` and left the model factorised.
+
+    A rival that wins has rivals of its own, and those are tried next.
+    """
     stay_separate()
-    x, attempt, last_is_best = search.candidate, _FIRST + 1, True
-    while _propose(model, search, attempt, start, x):
-        value, outcome = minimise(model, search, x, search.tolerance, NOTHING_HELD)
-        last_is_best = value < minimum
-        if last_is_best:
-            minimum, status = value, outcome
-            copy_into(best, x)
-        attempt += 1
-    if last_is_best:
-        return minimum, status
-    return minimise(model, search, best, search.tolerance, NOTHING_HELD)
+    x = search.candidate
+    for _ in range(_MOST_ROUNDS):
+        before, attempt, last_is_best = minimum, _FIRST + 1, True
+        while _propose(model, search, attempt, start, x):
+            value, outcome = minimise(model, search, x, search.tolerance, NOTHING_HELD)
+            last_is_best = value < minimum
+            if last_is_best:
+                minimum, status = value, outcome
+                copy_into(best, x)
+            attempt += 1
+        if not last_is_best:
+            minimum, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
+        if not minimum < before - DISTINCT:
+            break
+    return minimum, status
 
 
 @inlined

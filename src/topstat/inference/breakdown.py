@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from topstat.arrays import Floats
-from topstat.inference.constraints import constraint_centres
 from topstat.inference.covariance import covariance_of
 from topstat.inference.groups import modifier_kinds, sort_into_groups
 from topstat.inference.profile import Profile, floating
@@ -132,7 +131,7 @@ def _whole(errors: Floats, additive: float) -> Component:
 def _additive_variances(profile: Profile) -> tuple[float, Floats]:
     """The POI's Hessian error, and each constraint's share of its square: cov(POI, θ)² × ½χ²″."""
     covariance, poi = covariance_of(profile), profile.parameters.poi_index
-    centre, width = constraint_centres(profile.model, profile.dataset), profile.model.prefit()[1]
+    centre, width = profile.model.centres(profile.dataset), profile.model.prefit()[1]
     curvature = np.nan_to_num(width**-2.0)
     poisson = (np.array(modifier_kinds(profile.model)) == "shapesys") & covariance.known
     curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2

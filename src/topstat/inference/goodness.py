@@ -10,7 +10,6 @@ from scipy.special import chdtrc, chdtri
 from topstat.arrays import Floats
 from topstat.ensembles.sources import OwnModel, Supply
 from topstat.errors import InputError
-from topstat.inference.constraints import auxiliary_parameters
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
@@ -140,6 +139,6 @@ def _without_fixed_constraints(model: BinnedModel, datasets: Any) -> Floats:
     to each toy's deviance and not to the data's, and make every fit look good.
     """
     expectation = model.auxiliary(model.parameters.start, 1, None)[0]
-    entries = np.flatnonzero(model.parameters.fixed[auxiliary_parameters(model)])
+    entries = np.flatnonzero(model.parameters.fixed[model.auxiliary_parameters])
     datasets[:, model.bins + entries] = expectation[entries]
     return datasets

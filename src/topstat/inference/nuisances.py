@@ -8,7 +8,6 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.errors import InputError, unknown_name
-from topstat.inference.constraints import constraint_centres
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, sentences
@@ -119,7 +118,7 @@ def pulls(model: Likelihood, data: Any = None) -> Pulls:
 def pulls_of(profile: Profile) -> dict[str, Pull]:
     """The floating parameters of a fit, by name."""
     values, errors = profile.best.values, covariance_of(profile).errors
-    centre, width = constraint_centres(profile.model, profile.dataset), profile.model.prefit()[1]
+    centre, width = profile.model.centres(profile.dataset), profile.model.prefit()[1]
     columns = (values, errors, (values - centre) / width, errors / width, profile.at_bound())
     rows = zip(*(column.tolist() for column in columns), strict=True)
     named = zip(profile.parameters.names, profile.parameters.fixed, rows, strict=True)

@@ -11,12 +11,10 @@ from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.newton import Status
+from topstat.fitting.starts import DISTINCT
 from topstat.likelihood.base import Likelihood
 
 Outcome = TypeVar("Outcome")
-
-# A fit must undercut the best one by this much in −2 ln L to count as another minimum.
-_DISTINCT = 1e-3
 
 
 class FitError(RuntimeError):
@@ -63,7 +61,7 @@ class Profile:
         model = self.model.with_parameters(self.parameters.with_fixed(values))
         attempts = [self._minimise(model, start) for start in (self.best.values, None)]
         found = min(attempts, key=_preference)
-        if found.twice_nll < self.best.twice_nll - _DISTINCT:
+        if found.twice_nll < self.best.twice_nll - DISTINCT:
             released = self._minimise(self.model, found.values)
             if released.reason:
                 raise FitError(f"the fit failed, on its way to a lower minimum: {released.reason}")
@@ -99,7 +97,7 @@ class Profile:
             raise FitError(
                 f"no interval was found for {name}: {fits.reason(0, self.parameters.names)}"
             )
-        if fits.twice_nll[0] < self.best.twice_nll - _DISTINCT:
+        if fits.twice_nll[0] < self.best.twice_nll - DISTINCT:
             self.best = Minimum(fits.values[0], float(fits.twice_nll[0]))
         return float(fits.lower[0]), float(fits.upper[0])
 

@@ -7,11 +7,9 @@ from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.inference.profile import Profile, floating
 from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.model import NO_EVENTS, BinnedModel
 
 _TRACE = 1e-6
-# A fit that presses a bin's rate to zero leaves less than this in it.
-_NO_EVENTS = 1e-6
 BAND_SIGMAS = np.arange(-2.0, 3.0)
 BAND_SHARES = ndtr(BAND_SIGMAS)
 BAND_LABELS = ("expected −2σ", "expected −1σ", "expected", "expected +1σ", "expected +2σ")
@@ -42,7 +40,7 @@ def asimov_profile(model: Likelihood, truth: Floats) -> Profile:
     dataset = model.asimov(truth)
     if isinstance(model, BinnedModel):
         counts = dataset[:, : model.bins]
-        counts[counts < _NO_EVENTS] = 0.0
+        counts[counts < NO_EVENTS] = 0.0
     return Profile(model, dataset, truth)
 
 

@@ -146,6 +146,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     def prefit(self) -> tuple[Floats, Floats]:
         """Each parameter's constraint, as centre and width; NaN where there is none."""
 
+    @abstractmethod
+    def centres(self, dataset: Datasets) -> Floats:
+        """The centre of each parameter's constraint in one dataset; NaN where there is none."""
+
     def one_sigma(self, name: str) -> tuple[float, float]:
         """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
         parameters, (centre, width) = self.parameters, self.prefit()

@@ -40,7 +40,8 @@ def select(model: Any, dataset: int) -> None:
 def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
     """Improve the default start `x`, or return False if there are only `attempt` starts.
 
-    The minimiser keeps the lowest minimum over all starts. Attempt 0 always exists.
+    The minimiser keeps the lowest minimum over all starts. Attempt 0 always exists. At attempt 1,
+    which may be asked for again, the model is factorised at the lowest minimum so far.
     """
     raise NotImplementedError
 
@@ -112,11 +113,13 @@ def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Functi
     def register(function: Function) -> Function:
         compiled = inlined(function)
 
-        @kernel
-        def separate(model: Any, *arguments: Any) -> Any:
+        def call(model: Any, *arguments: Any) -> Any:
             stay_separate()
             return compiled(model, *arguments)
 
+        # Compiled functions are linked by name, also with those that another run has cached.
+        call.__qualname__ = f"{kernel_class.__name__}.{hook.__name__}"
+        separate = kernel(call)
         # numba compiles an overload anew for each kind of caller, so that is only a call.
         _implementations[hook, kernel_class] = lambda model, *rest: separate(model, *rest)
         return function

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from topstat.likelihood.binned.workspace import Workspace
 
 _MOST_EVENTS = 1e15
+# A fit that presses a bin's rate against its wall leaves it within this of zero.
+NO_EVENTS = 1e-6
 
 
 class BinnedModel(Likelihood[Floats, Ints]):
@@ -118,13 +120,18 @@ class BinnedModel(Likelihood[Floats, Ints]):
         fill_saturated(kernel, out)
         return out
 
+    @property
+    def auxiliary_parameters(self) -> Ints:
+        """The position of the parameter that each auxiliary datum measures."""
+        return self._configuration.constraints.parameter
+
     def prefit(self) -> tuple[Floats, Floats]:
-        setup = self._configuration
-        constraints = setup.constraints
-        centre, width = np.full((2, len(self.parameters)), np.nan)
-        centre[constraints.parameter] = setup.auxiliary / constraints.factor
-        width[constraints.parameter] = constraints.width
-        return setup.origin + setup.unit * centre, setup.unit * width
+        setup, width = self._configuration, np.full(len(self.parameters), np.nan)
+        width[self.auxiliary_parameters] = setup.constraints.width
+        return self._centres(setup.auxiliary), setup.unit * width
+
+    def centres(self, dataset: Floats) -> Floats:
+        return self._centres(self._checked(dataset)[0, self.bins :])
 
     def observed(self, events: TableLike = None) -> Floats:
         auxiliary = self._configuration.auxiliary[None]
@@ -150,12 +157,14 @@ class BinnedModel(Likelihood[Floats, Ints]):
 
     def asimov(self, truth: Floats) -> Floats:
         expected = self.expected(truth)
+        rates = expected[: self.bins]
         with self.workspace.named():
-            for i in np.flatnonzero(~(expected[: self.bins] >= 0)).tolist():
+            for i in np.flatnonzero(~(rates > -NO_EVENTS)).tolist():
                 raise InputError(
                     f"{self.bin_name(i)} expects {expected[i]:g} events at these parameter "
                     "values, so no data can be generated; choose others, or merge the bin"
                 )
+        rates[rates < 0] = 0.0
         return expected[None]
 
     def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> Floats:
@@ -224,6 +233,11 @@ class BinnedModel(Likelihood[Floats, Ints]):
         """A bin's place in words, from its position in a dataset."""
         name = next(name for name, bins in self.channels.items() if index < bins.stop)
         return f"bin {index - self.channels[name].start} of channel {name!r}"
+
+    def _centres(self, auxiliary: Floats) -> Floats:
+        setup, centres = self._configuration, np.full(len(self.parameters), np.nan)
+        centres[self.auxiliary_parameters] = auxiliary / setup.constraints.factor
+        return setup.origin + setup.unit * centres
 
     def _values(self, values: Any) -> Floats:
         array = np.array(values, dtype=np.float64)

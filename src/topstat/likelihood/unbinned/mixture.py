@@ -218,6 +218,9 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         missing = np.where(self._assembly.widths > 0, 0.0, np.nan)
         return self._assembly.centres + missing, self._assembly.widths + missing
 
+    def centres(self, dataset: UnbinnedDatasets) -> Floats:
+        return np.where(self.parameters.constrained, dataset.centres[0], np.nan)
+
     def expected_events(self, subsample: int, values: Floats, size: float | None = None) -> Floats:
         """A toy's events of each process in a subsample. `size` replaces its `events`."""
         part, amounts = self.subsamples[subsample], self.shares(subsample, values).copy()
