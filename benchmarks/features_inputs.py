@@ -73,7 +73,7 @@ def flat_table(rng, rows, masses=None):
         x = mass * np.exp(rng.normal(0, 0.1, rows))
         columns = {"mw": mass, "x": x, "y": rng.gamma(8, (mass + x) / 10)}
     shift, width = (0, 1.3) if masses is None else (0.4, 1)
-    return topstat.Events(columns | {name: rng.normal(shift, width, rows) for name in VARIABLES})
+    return topstat.read(columns | {name: rng.normal(shift, width, rows) for name in VARIABLES})
 
 
 class Inputs:

@@ -1,4 +1,4 @@
-"""Names for the array types that annotations use."""
+"""Names for array types, and set operations on large arrays of identifiers."""
 
 from typing import Any, TypeAlias
 
@@ -8,3 +8,14 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+
+
+def distinct(values: np.ndarray) -> np.ndarray:
+    """`np.unique`, by sorting: its hash table is many times slower when most values differ."""
+    return np.unique(values, return_counts=True)[0]
+
+
+def among(values: np.ndarray, others: np.ndarray) -> Bools:
+    """`np.isin`, without that hash table."""
+    ordered = np.sort(others)
+    return np.searchsorted(ordered, values) < np.searchsorted(ordered, values, side="right")

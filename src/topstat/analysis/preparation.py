@@ -15,6 +15,7 @@ from topstat.analysis.schema import Analysis
 from topstat.analysis.scoring import UNTRAINED, Scoring
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
+from topstat.arrays import distinct
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.identity import uniform
@@ -70,7 +71,7 @@ class _Steps:
 
     def count(self, step: str, events: Events) -> None:
         identifiers = events.identifiers[~_rejected(events)]
-        self.cutflow[step] = len(np.unique(identifiers) if "copy" in events else identifiers)
+        self.cutflow[step] = len(distinct(identifiers) if "copy" in events else identifiers)
 
     def run(self, events: Events, pending: Iterable[str] = ()) -> Events:
         """Apply those that read no pending column."""

@@ -12,7 +12,7 @@ from topstat.analysis.problems import Problems
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
 from topstat.analysis.selecting import Part, Selected, select, with_columns_for
 from topstat.analysis.systematics import Variation
-from topstat.arrays import Floats
+from topstat.arrays import Floats, among
 from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
 from topstat.errors import InputError, located
@@ -174,7 +174,7 @@ class Samples:
         if for_rate or not (variation.files or variation.tree):
             return self._varied(sample, variation, Part(value, "test"))
         events = self._varied(sample, variation, Part(value))
-        shared = np.isin(events.identifiers, self.prepared[sample].events.identifiers).any()
+        shared = among(events.identifiers, self.prepared[sample].events.identifiers).any()
         return self._split(events)[1] if shared else events
 
     def _varied(self, sample: str, variation: Variation, part: Part) -> Events:

@@ -7,7 +7,7 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Floats, Ints, distinct
 from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
 from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError, unknown_name
@@ -213,7 +213,7 @@ class Pool(Source):
         ]
         if all(twin.events is part.events for twin in twins):
             return Urn(rows[chances > 0], chances[chances > 0])
-        slots = np.unique(np.concatenate([_row_keys(twin) for twin in twins]))
+        slots = distinct(np.concatenate([_row_keys(twin) for twin in twins]))
         envelope, own, own_rows = np.zeros(len(slots)), np.zeros(len(slots)), np.zeros_like(slots)
         for twin in twins:
             places = np.searchsorted(slots, _row_keys(twin))

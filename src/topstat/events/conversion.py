@@ -96,8 +96,10 @@ def _leading_lepton(source: _Branches, collections: list[Leptons]) -> dict[str, 
         parts.append({name: values[selected] for name, values in part.items()})
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     rows = joined.pop("row")
-    order = np.lexsort((-joined["pt"], rows))
-    leading = order[np.diff(rows[order], prepend=-1) > 0]
+    leading = np.arange(len(rows))
+    if (np.diff(rows) <= 0).any():
+        order = np.lexsort((-joined["pt"], rows))
+        leading = order[np.diff(rows[order], prepend=-1) > 0]
     columns = {"lepton_count": np.bincount(rows, minlength=len(source.table))}
     for name, values in joined.items():
         columns[f"lepton_{name}"] = np.zeros(len(source.table), dtype=values.dtype)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import pdtrc
 
-from topstat.arrays import Ints
+from topstat.arrays import Ints, among, distinct
 from topstat.errors import InputError
 from topstat.events.identity import uniform
 from topstat.events.table import Events
@@ -60,7 +60,7 @@ class Fingerprints:
 
     @classmethod
     def _distinct(cls, columns: tuple[str, ...], marks: Ints) -> Self:
-        marks = np.unique(marks)
+        marks = distinct(marks)
         return cls(columns, marks >> 32, marks & 0xFFFFFFFF)
 
     @property
@@ -78,11 +78,11 @@ class Fingerprints:
             return False
         other = Fingerprints.of(events, self.columns, most=None)
         chance = _chance_of_agreeing(max(self.contents, other.contents, key=len))
-        by_value = np.isin(np.unique(self.contents), other.contents).sum()
+        by_value = among(distinct(self.contents), other.contents).sum()
         namesakes = np.unique(np.append(self.identifiers, other.identifiers), return_counts=True)[1]
         return _beyond_chance(
             by_value, chance * len(self.contents) * len(other.contents)
-        ) or _beyond_chance(np.isin(self.marks, other.marks).sum(), chance * _pairs(namesakes))
+        ) or _beyond_chance(among(self.marks, other.marks).sum(), chance * _pairs(namesakes))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""

@@ -54,8 +54,13 @@ class Jagged:
 
     def keep(self, mask: Bools) -> "Jagged":
         """Only the values that a flat mask picks."""
-        kept_before = np.concatenate([[0], np.cumsum(mask)])
-        return Jagged(self.values[mask], np.diff(kept_before[self.offsets]))
+        return Jagged(self.values[mask], self.count(mask))
+
+    def count(self, mask: Bools) -> Ints:
+        """How many of each event's values a flat mask picks."""
+        picked_before = np.zeros(len(mask) + 1, dtype=np.int64)
+        np.cumsum(mask, out=picked_before[1:])
+        return np.diff(picked_before[self.offsets])
 
     def at(self, index: int) -> np.ndarray:
         """Each event's value at `index`: NaN, or false, where its list is too short."""

@@ -94,7 +94,7 @@ def _count(value: Any) -> Any:
     lists = _lists(value)
     if lists.values.dtype != bool:
         raise InputError("count needs a condition, as in 'count(jet_pt > 0)'")
-    return lists.keep(lists.values).counts
+    return lists.count(lists.values)
 
 
 def delta_phi(first: Any, second: Any) -> Any:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError, unknown_name
+from topstat.events.jagged import Jagged
 
 # Whatever `topstat.read` takes. Data frames and arrays share no type that could be named here.
 TableLike: TypeAlias = Any
@@ -105,7 +106,7 @@ class Events:
     def concatenate(cls, tables: Sequence["Events"]) -> Self:
         """The rows of all the tables, with the columns that they share."""
         shared = [name for name in tables[0].columns if all(name in table for table in tables)]
-        return cls({name: np.concatenate([_packed(t[name]) for t in tables]) for name in shared})
+        return cls({name: _joined([table[name] for table in tables]) for name in shared})
 
 
 def is_table(data: Any) -> bool:
@@ -131,6 +132,24 @@ def _first_text(column: Any) -> str:
         except (TypeError, ValueError):
             return f", but row {row} holds {cell!r:.40}"
     return ""
+
+
+def _joined(parts: list[Any]) -> Any:
+    """Lists of numbers are joined flat: awkward's result would be repacked at every later use."""
+    if not all(_is_plain_list(part) for part in parts):
+        return np.concatenate([_packed(part) for part in parts])
+    lists = [Jagged.of(part) for part in parts]
+    values, counts = [each.values for each in lists], [each.counts for each in lists]
+    return Jagged(np.concatenate(values), np.concatenate(counts)).to_awkward()
+
+
+def _is_plain_list(column: Any) -> bool:
+    kind = column.type.content if isinstance(column, ak.Array) else None
+    return (
+        isinstance(kind, ak.types.ListType)
+        and isinstance(kind.content, ak.types.NumpyType)
+        and not kind.parameters
+    )
 
 
 def _packed(column: Any) -> Any:

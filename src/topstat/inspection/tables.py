@@ -8,6 +8,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from topstat.arrays import distinct
 from topstat.errors import InputError
 from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import recognise
@@ -106,7 +107,7 @@ def _check(name: str, column: Column, finite: np.ndarray, median: Any, traps: Tr
         traps.note(
             "placeholders for missing values, which need a cut", f"{name} ({finite.min():g})"
         )
-    if is_identifier(name) and (repeats := len(finite) - len(np.unique(column.values))):
+    if is_identifier(name) and (repeats := len(finite) - len(distinct(column.values))):
         traps.note("repeated event numbers", f"{name} ({repeats:,})")
 
 

@@ -32,7 +32,7 @@ class Sensitivity:
 
 
 @dataclass(frozen=True, repr=False)
-class Ranking(ShownAsTables):
+class ObservableRanking(ShownAsTables):
     """Observables by name, the most sensitive first."""
 
     parameter: str
@@ -49,7 +49,9 @@ class Ranking(ShownAsTables):
         ]
 
 
-def rank_observables(signal: TableLike, parameter: str, candidates: Sequence[str]) -> Ranking:
+def rank_observables(
+    signal: TableLike, parameter: str, candidates: Sequence[str]
+) -> ObservableRanking:
     """Rank columns by how much their mean says of the generated value in column `parameter`."""
     signal = Events.of(signal)
     values, weights = signal.numbers(parameter), signal.weights
@@ -67,4 +69,6 @@ def rank_observables(signal: TableLike, parameter: str, candidates: Sequence[str
         residuals = column - slope * lever
         error = float(np.linalg.norm(np.bincount(owners, shares * residuals)))
         found[name] = Sensitivity(math.sqrt(max(weights @ residuals**2, 0)), Estimate(slope, error))
-    return Ranking(parameter, dict(sorted(found.items(), key=lambda item: item[1].ratio.value)))
+    return ObservableRanking(
+        parameter, dict(sorted(found.items(), key=lambda item: item[1].ratio.value))
+    )

@@ -16,7 +16,7 @@ from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.gauss_gamma import form
 from topstat.methods.surface.coordinates import adaptive_edges
 from topstat.methods.surface.fitted import Ranges, inside
-from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
+from topstat.methods.surface.goodness import ShapeTest, chi_square
 from topstat.methods.training import hypotheses, slices_of, usable
 from topstat.storage.files import FORMAT, check_format
 from topstat.storage.settings import Settings
@@ -101,7 +101,7 @@ class GaussGamma(Density):
             raise InputError(f"the template covers {self.ranges}, not {dict(ranges)}; fit it again")
         return replace(self, limits=(low, high))
 
-    def goodness_of_fit(self, events: TableLike) -> GoodnessOfFit:
+    def goodness_of_fit(self, events: TableLike) -> ShapeTest:
         """A χ² test of the shape against weighted events that it was not fitted to."""
         parameter, span = (a.name, (a.low, a.high)) if (a := self.axis) else (None, None)
         events = usable(Events.of(events), self.ranges, parameter, span)
@@ -109,7 +109,7 @@ class GaussGamma(Density):
         for part in slices_of(events, [self.observable], parameter):
             expected = form.probabilities(self.shape_at(np.array([part.value])), edges)
             tests[part.value] = chi_square(part, [edges], expected[:, 0])
-        return GoodnessOfFit.of(tests, signal=bool(self.axis))
+        return ShapeTest.of(tests, signal=bool(self.axis))
 
     def to_dict(self) -> dict[str, Any]:
         return {

@@ -33,7 +33,7 @@ class ChiSquare:
 
 
 @dataclass(frozen=True)
-class GoodnessOfFit(ChiSquare):
+class ShapeTest(ChiSquare):
     """The test of all the events, and of those at each value of the parameter.
 
     `by_value` is empty for a background, and omits values with too few events to test.

@@ -18,7 +18,7 @@ from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.methods.surface.coordinates import adaptive_edges, covering_range
 from topstat.methods.surface.fitted import MOST_POINTS, Fitted, Ranges, points
-from topstat.methods.surface.goodness import GoodnessOfFit, chi_square
+from topstat.methods.surface.goodness import ShapeTest, chi_square
 from topstat.methods.surface.histograms import Slice, slices
 from topstat.methods.surface.tabulation import interpolation_error, tabulate
 from topstat.methods.training import hypotheses, usable
@@ -174,7 +174,7 @@ class NeuralSurface(Density):
         surface._result = replace(self._fitted, ranges=self.ranges | narrower)
         return surface
 
-    def goodness_of_fit(self, events: TableLike) -> GoodnessOfFit:
+    def goodness_of_fit(self, events: TableLike) -> ShapeTest:
         """A χ² test of the shape against weighted events that it was not trained on.
 
         Events outside the ranges, or generated outside the grid, are left out.
@@ -191,7 +191,7 @@ class NeuralSurface(Density):
         tests = {}
         for part in _slices(events, fitted.coordinates, self.axes):
             tests[part.value] = chi_square(part, edges, probabilities @ self._node_shares(part))
-        return GoodnessOfFit.of(tests, signal=bool(self.axes))
+        return ShapeTest.of(tests, signal=bool(self.axes))
 
     def to_dict(self) -> dict[str, Any]:
         """The fitted density as plain JSON. It holds the table, not the networks."""
