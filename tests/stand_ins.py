@@ -218,7 +218,7 @@ def classifiers():
     def table(shift):
         names = ("m_j12", "m_wj1", "met", "pt_j1")
         columns = {name: rng.normal(100 + shift, 20, 2000) for name in names}
-        return topstat.Events(columns | {"weight": np.full(2000, 0.05)})
+        return topstat.read(columns | {"weight": np.full(2000, 0.05)})
 
     model = topstat.Workspace(_spec()).model()
     tables = {"signal": table(0), "wjj": table(-15), "ttbar": table(20), "events": table(0)}

@@ -229,6 +229,8 @@ def test_an_output_is_an_axis_of_a_mass_methods_unbinned_density(tmp_path):
         (('"u", "y"', '"weight"'), "'weight' is not measured"),
         (("hidden = 2", "networks.c = {}"), "no background sample 'c'"),
         (("hidden = 2", "cut.uncertainty.c = 0.1"), "cut.uncertainty: there is no background"),
+        (("hidden = 2", 'cut.individual = true\nnetworks."a+b".samples = "a"'), "a cut names its"),
+        (('"u", "y"', '"u", "u"'), "'u' is given 2 times"),
         (("classifiers.nn", "classifiers.u"), "its column u has another meaning"),
         (("classifiers.nn", 'classifiers."../nn"'), "only letters"),
         (("10 * nn", "10 * nn_c"), "there is no column 'nn_c'"),

@@ -130,6 +130,8 @@ class ClassifierSpec(Settings):
             with located(f"networks.{key}"):
                 for member in set(members) - set(known):
                     raise unknown_name("background sample", member, known)
+                if self.cut and self.cut.individual and not f"_{key}".isidentifier():
+                    raise InputError("a cut names its output, so use only letters, digits and _")
         for variable in set(self.variables) & set(derived):
             raise InputError(f"its input {variable} comes from a classifier; leave it out")
         if self.cut and isinstance(self.cut.uncertainty, dict):
