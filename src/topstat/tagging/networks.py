@@ -5,7 +5,7 @@ import numpy as np
 from topstat.classify.classifier import Classifier
 from topstat.classify.training import train_classifier
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 
 FLAVOURS = {"b": 5, "charm": 4, "light": 0}
 VARIABLES = (
@@ -24,9 +24,9 @@ def check_flavours(jets: Events) -> None:
         raise InputError(f"column 'flavour' holds {others[0]:g}; give 5 for b, 4 for c and else 0")
 
 
-def by_flavour(jets: Events) -> dict[str, Events]:
+def by_flavour(table: TableLike) -> dict[str, Events]:
     """The b, charm and light jets of a table that has a row for each jet."""
-    check_flavours(jets)
+    check_flavours(jets := Events.of(table))
     found = {name: jets.take(jets["flavour"] == code) for name, code in FLAVOURS.items()}
     for name, members in found.items():
         if not members.weights.sum() > 0:
@@ -34,7 +34,7 @@ def by_flavour(jets: Events) -> dict[str, Events]:
     return found
 
 
-def train_tagger(jets: Events, *, seed: int = 0, workers: int | None = None) -> Classifier:
+def train_tagger(jets: TableLike, *, seed: int = 0, workers: int | None = None) -> Classifier:
     """Networks of 10 and 12 hidden units on the 16 VARIABLES. `apply` adds the OUTPUTS."""
     flavours = by_flavour(jets)
     rivals = {name: flavours[name] for name in _HIDDEN}

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from topstat.classify.cuts import Cuts, Measured
 from topstat.ensembles.pool import Component, Pool
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import TableLike
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.tagging.networks import FLAVOURS, by_flavour
@@ -44,7 +44,7 @@ class FlavourFit:
     or of the share that fails if that is smaller.
     """
 
-    templates: Events
+    templates: TableLike
     cuts: Cuts
     expected: Mapping[str, float]
     bins: Mapping[str, ArrayLike]
@@ -59,7 +59,7 @@ class FlavourFit:
             if not 0 < getattr(self, name) < 1:
                 raise InputError(f"{name} must be between 0 and 1, such as 0.2")
 
-    def workspace(self, data: Events | None = None) -> Workspace:
+    def workspace(self, data: TableLike = None) -> Workspace:
         """The channels `pass` and `fail`, with the POI `scale_factor`. Without data, Asimov's."""
         more = 1 + self.mistag_uncertainty
         samples, uncertainties = {}, [Uncertainty("mistags", {"light": more}, {"light": 1 / more})]
@@ -77,7 +77,7 @@ class FlavourFit:
         observed = None if data is None else self._histograms(data)
         return build_workspace(samples, observed, uncertainties)
 
-    def pool(self, jets: Events, scale_factor: float) -> Pool:
+    def pool(self, jets: TableLike, scale_factor: float) -> Pool:
         """A source of toys: simulated jets, reweighted so that their b efficiency is scaled."""
         flavours = by_flavour(jets)
         b, passed = flavours["b"], self.cuts.passes(flavours["b"])
@@ -99,7 +99,7 @@ class FlavourFit:
         supply = self.pool(self.templates, scale_factor).supply(self.workspace().model())
         return supply.influence.centre.error
 
-    def _histograms(self, jets: Events) -> dict[str, Histogram]:
+    def _histograms(self, jets: TableLike) -> dict[str, Histogram]:
         sides = {"pass": str(self.cuts), "fail": f"not ({self.cuts})"}
         edges = {name: np.asarray(each, dtype=float) for name, each in self.bins.items()}
         return {

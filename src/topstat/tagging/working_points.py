@@ -9,7 +9,7 @@ from scipy.special import expit
 from topstat.classify.cuts import Cuts, Measured
 from topstat.classify.maps import efficiency_map
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import TableLike
 from topstat.tagging.networks import OUTPUTS, by_flavour
 
 # Outputs crowd towards 0 and 1, and so do these.
@@ -17,7 +17,7 @@ _LEVELS = np.unique(np.append(0, expit(np.linspace(-6, 6, 241)).round(3)))
 
 
 def working_point(
-    jets: Events,
+    jets: TableLike,
     b_efficiency: float,
     *,
     columns: Sequence[str] = OUTPUTS,
@@ -44,7 +44,7 @@ def working_point(
     )
 
 
-def efficiencies(jets: Events, cuts: Cuts) -> dict[str, Measured]:
+def efficiencies(jets: TableLike, cuts: Cuts) -> dict[str, Measured]:
     """Each flavour's efficiency. Give jets that chose neither the cuts nor the networks."""
     found = {}
     for name, members in by_flavour(jets).items():
