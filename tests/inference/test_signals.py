@@ -101,6 +101,14 @@ def test_the_significance_of_a_count():
     assert found.observed.p_value_error == pytest.approx(math.sqrt(0.0057 / 20_000), rel=0.2)
 
 
+def test_a_slight_systematic_leaves_the_p_values_of_few_events_poisson():
+    model = Workspace(counting_spec([2], [3.0], [0.4], normsys("rate", 0.98, 1.02))).model()
+    excess = topstat.significance(model, toys=10_000).observed
+    assert excess.p_value == pytest.approx(stats.poisson.sf(1, 0.4), abs=4 * excess.p_value_error)
+    found = topstat.cls(model, toys=10_000)
+    assert found.clsb == pytest.approx(stats.poisson.cdf(2, 3.4), abs=4 * math.sqrt(0.25 / 10_000))
+
+
 def test_an_excess_that_no_toy_reaches_has_no_significance():
     found = topstat.significance(count(40, 3.0), toys=100)
     assert found.to_dict()["observed"]["sigmas"] is None

@@ -36,7 +36,7 @@ def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> NoiseFindin
             rows.append([name, *figures, f"{error:.2f}" if name in shares else MISSING])
     poi, note, warning = str(trained.model.parameters.poi), "", ""
     if poi in shares:
-        note = f"Template noise makes about {shares[poi].share:.0%} of the information on {poi}."
+        note = f"Template noise makes about {shares[poi].share:z.0%} of the information on {poi}."
         if shares[poi].share > _NOISY:
             warning = f"{note} The interval is widened for it: smooth, or simulate more."
     if rows:

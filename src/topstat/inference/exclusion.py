@@ -149,14 +149,17 @@ class Exclusion:
         assert self._plan is not None
         held, (with_signal, without) = {self.poi: strength}, self._names(strength)
         truth, q = self.profile.required(held).values, self.statistic(self.profile, strength)
-        signal_toys = ToySet(self.model, truth, self._plan, f"toys at {with_signal}")
-        background_toys = ToySet(self.model, self._null, self._plan, f"toys at {without}")
+        signal_toys = ToySet(self.profile, truth, self._plan, f"toys at {with_signal}")
+        background_toys = ToySet(self.profile, self._null, self._plan, f"toys at {without}")
         if self._background_fits is None:
             (self._background_fits,) = background_toys.fit({})
-        both = self._sampled(*signal_toys.fit({}, held), strength=strength)
-        background = self._sampled(
-            self._background_fits, *background_toys.fit(held), strength=strength
-        )
+
+        def sampled(toys: ToySet, free: Toys, fixed: Toys) -> Sampled:
+            below = free.fits.values[:, self.model.parameters.poi_index] < strength
+            return toys.sampled(rises(free, fixed) * below, free, q)
+
+        both = sampled(signal_toys, *signal_toys.fit({}, held))
+        background = sampled(background_toys, self._background_fits, *background_toys.fit(held))
         statistics = [q, *background.quantiles(1 - BAND_SHARES)]
         (clsb, clsb_error), (clb, clb_error) = (
             np.array([[p.value, p.error] for p in map(each.p_value, statistics)]).T
@@ -181,10 +184,6 @@ class Exclusion:
             clb=float(clb[0]),
             tails=sampled_tails({with_signal: both, without: background}, q),
         )
-
-    def _sampled(self, free: Toys, held: Toys, *, strength: float) -> Sampled:
-        below = free.fits.values[:, self.model.parameters.poi_index] < strength
-        return Sampled(rises(free, held) * below)
 
     def _names(self, strength: float) -> tuple[str, str]:
         return f"{self.poi} = {strength:.6g}", f"{self.poi} = 0"

@@ -14,7 +14,6 @@ from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
 from topstat.inference.toys import (
-    Sampled,
     ToyCount,
     ToySet,
     count_toys,
@@ -115,8 +114,10 @@ def goodness_of_fit(
         return result
     plan = plan_for(toys, seed, workers, keep_data=True)
     source = _Toys(dict(zip(parameters.names, best.values.tolist(), strict=True)))
-    (fitted,) = ToySet(model, best.values, plan, "toys at the best fit").fit({}, source=source)
-    sample = Sampled(minima(fitted) - model.saturated(np.asarray(fitted.data)))
+    drawn = ToySet(profile, best.values, plan, "toys at the best fit")
+    (fitted,) = drawn.fit({}, source=source)
+    deviances = minima(fitted) - model.saturated(np.asarray(fitted.data))
+    sample = drawn.sampled(deviances, fitted, deviance)
     p, tails = sample.p_value(deviance), sampled_tails({"toys": sample}, deviance)
     both = Tails(
         tails.values, {"χ²": chdtrc(freedom or math.nan, tails.values), **tails.probabilities}

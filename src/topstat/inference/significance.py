@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from topstat.arrays import Floats
-from topstat.ensembles.toys import Toys
 from topstat.fitting.newton import Status
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
@@ -119,7 +118,7 @@ def significance(
     else:
         plan = plan_for(toys, seed, workers)
         background, both = (
-            Sampled(_toy_q0(*ToySet(model, at, plan, f"toys at {name}").fit({}, {poi: 0.0})))
+            _toy_q0(ToySet(profile, at, plan, f"toys at {name}"), poi, q0)
             for at, name in zip((null, with_signal), names, strict=True)
         )
         observed, expected = _excess(background, q0), _expected(background, both)
@@ -132,10 +131,11 @@ def _q0(profile: Profile, poi: str) -> float:
     return profile.rise(profile.required({poi: 0.0}, or_impossible=True))
 
 
-def _toy_q0(free: Toys, held: Toys) -> Floats:
+def _toy_q0(toys: ToySet, poi: str, observed: float) -> Sampled:
     """Toys that are impossible without signal are the most significant ones, and no failures."""
+    free, held = toys.fit({}, {poi: 0.0})
     impossible = (held.fits.status == Status.UNDEFINED) & np.isfinite(minima(free))
-    return np.where(impossible, math.inf, rises(free, held))
+    return toys.sampled(np.where(impossible, math.inf, rises(free, held)), free, observed)
 
 
 def _excess(background: Sampled, statistic: float, extra_error: float = 0.0) -> Excess:

@@ -3,22 +3,26 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import gammaln, xlogy
 
 from topstat.arrays import Floats
 from topstat.ensembles.estimates import Estimate, share
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
-from topstat.inference.profile import FitError
-from topstat.likelihood.base import Likelihood
+from topstat.inference.profile import FitError, Profile
+from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.hypotheses import Tails
 
 # With few events many toys tie with the data, and the fits' precision must not split them.
 _TIE = 1e-3
 _POINTS_OF_A_TAIL = 200
+# Counts that recur less often than this cannot move a p-value by as much as its noise.
+_RARE_COUNTS = 0.01
 
 
 @dataclass(frozen=True)
@@ -53,21 +57,45 @@ class Sampled:
 
 @dataclass(frozen=True, eq=False)
 class ToySet:
-    """Toys generated at `truth`. Every fit of them sees the same toys, and starts at the truth."""
+    """Toys generated at `truth`, to set beside the `data`.
 
-    model: Likelihood
+    Every fit of them sees the same toys, and starts at the truth.
+    """
+
+    data: Profile
     truth: Floats
     plan: Plan
     label: str
 
     def fit(self, *holds: Mapping[str, float], source: Source | None = None) -> list[Toys]:
         """Fit the toys once for each mapping, with those parameters held."""
-        names = self.model.parameters.names
+        model, names = self.data.model, self.data.parameters.names
         source = source or OwnModel(dict(zip(names, self.truth.tolist(), strict=True)))
         # Ensembles are filed under a POI, which a background-only model lacks.
-        started = replace(self.model.parameters, start=self.truth, poi=names[0])
-        models = [self.model.with_parameters(started.with_fixed(held)) for held in holds]
-        return run_points([Point(m, source, self.label) for m in models], self.plan, self.label)
+        started = replace(model.parameters, start=self.truth, poi=names[0])
+        models = [model.with_parameters(started.with_fixed(held)) for held in holds]
+        plan = replace(self.plan, keep_data=True) if self._counts is not None else self.plan
+        return run_points([Point(m, source, self.label) for m in models], plan, self.label)
+
+    def sampled(self, statistics: Floats, toys: Toys, observed: float) -> Sampled:
+        """The statistics of these toys, of which those with the data's counts tie with the data.
+
+        Their constraints' centres scatter around the data's, so half of them would otherwise rank
+        lower, and few events would give too small a p-value however slight the systematics.
+        """
+        if self._counts is None or toys.data is None:
+            return Sampled(statistics)
+        same = np.all(toys.data[:, : len(self._counts)] == self._counts, axis=1)
+        return Sampled(np.where(same & ~np.isnan(statistics), observed, statistics))
+
+    @cached_property
+    def _counts(self) -> Floats | None:
+        """The data's counts, if toys can repeat them."""
+        if not isinstance(self.data.model, BinnedModel):
+            return None
+        counts = self.data.dataset[0, : self.data.model.bins]
+        likeliest = np.exp(np.sum(xlogy(counts, counts) - counts - gammaln(counts + 1)))
+        return counts if likeliest * self.plan.toys > _RARE_COUNTS else None
 
 
 def plan_for(toys: int, seed: int, workers: int | None, **options: Any) -> Plan:

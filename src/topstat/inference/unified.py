@@ -1,12 +1,11 @@
 """Feldman-Cousins intervals: the likelihood-ratio test, inverted with toys."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.stats import poisson
 
 from topstat.arrays import Floats
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate
@@ -17,7 +16,6 @@ from topstat.inference.profile import FitError, Minimum, Profile, floating
 from topstat.inference.results import Result, check_level, number
 from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
 from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.hypotheses import plot_p_values
 from topstat.plotting.tables import Table
 
@@ -31,8 +29,6 @@ _MOST_STEPS = 40
 _FINE_STEPS = 8
 _BISECTIONS = 2
 _LEAST_TOYS_IN_THE_TAIL = 5
-# Counts that recur less often than this cannot move a p-value by as much as its noise.
-_RARE_COUNTS = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,23 +85,11 @@ def feldman_cousins(
 
 
 def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> Sampled:
-    """−2 ln λ in toys drawn at `minimum`, the fit to the data with a parameter held.
-
-    Toys with the data's counts tie with the data. Their constraints' centres scatter around the
-    data's, so half of them would otherwise rank lower, and few events would give too small a
-    p-value however slight the systematics.
-    """
-    model, value = profile.model, float(minimum.values[profile.parameters.index(name)])
-    counts = profile.dataset[0, : model.bins] if isinstance(model, BinnedModel) else np.empty(0)
-    recur = bool(len(counts) and poisson.pmf(counts, counts).prod() * plan.toys > _RARE_COUNTS)
-    label = f"toys at {name} = {value:.8g}"
-    toys = ToySet(model, minimum.values, replace(plan, keep_data=recur), label)
+    """−2 ln λ in toys drawn at `minimum`, the fit to the data with a parameter held."""
+    value = float(minimum.values[profile.parameters.index(name)])
+    toys = ToySet(profile, minimum.values, plan, f"toys at {name} = {value:.8g}")
     free, held = toys.fit({}, {name: value})
-    statistics = rises(free, held)
-    if free.data is not None:
-        same = np.all(free.data[:, : len(counts)] == counts, axis=1)
-        statistics[same & ~np.isnan(statistics)] = profile.rise(minimum)
-    return Sampled(statistics)
+    return toys.sampled(rises(free, held), free, profile.rise(minimum))
 
 
 class _Inversion:
