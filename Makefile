@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed-$(EXTRAS)
 # The second pins the tools that build a package.
 PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
 
-.PHONY: demo test lint install test-wheel test-oldest
+.PHONY: demo test lint install test-wheel test-oldest benchmark
 
 demo: $(INSTALLED)
 	$(BIN)/topstat demo
@@ -20,6 +20,10 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+benchmark:
+	$(MAKE) install EXTRAS=benchmark,simulate
+	$(BIN)/python benchmarks/features.py
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
