@@ -41,7 +41,7 @@ def guess_layout(file: EventFile) -> dict[str, Any] | None:
     met = next(_named(_MISSING_ENERGY, collections, ("pt", "phi"), ("px", "py")), None)
     particles = ("pt", "eta", "phi"), ("px", "py", "pz")
     jets = next(_named(_JETS, collections, *particles), None)
-    leptons = []
+    leptons: list[dict[str, Any]] = []
     for flavour, pattern in _FLAVOURS.items():
         found = next(_named(re.compile(pattern, re.IGNORECASE), collections, *particles), None)
         # A list of all leptons would repeat the electrons and muons.

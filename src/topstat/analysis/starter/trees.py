@@ -162,7 +162,7 @@ def _describe_observables(signal: Table, ranges: Mapping[str, list[float]], draf
         draft.set("selection", "jets", "jet_pt > 25 and abs(jet_eta) < 2.5")
         draft.set("reconstruction", "cut", "chi2 < 10")
         masses = {name: ends for name, ends in ranges.items() if _MASS_LIKE.search(name)}
-        ranges = {"mrec": [80, 380]} | {n: ends for n, ends in masses.items() if n != "mrec"}
+        ranges = {"mrec": [80, 380], **{n: ends for n, ends in masses.items() if n != "mrec"}}
     if not ranges:
         raise InputError(f"{signal.source}: no column holds one varying number for each event")
     draft.comment("observables", "Events outside a range are cut.")
