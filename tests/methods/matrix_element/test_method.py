@@ -73,20 +73,6 @@ def test_its_saved_model_gives_the_same_fit(run):
     assert again.twice_nll == pytest.approx(run.methods[NAME].measurement.fit.twice_nll, abs=1e-4)
 
 
-def test_full_event_takes_the_curves_as_inputs(folder):
-    options = 'matrix_element = { beams = "ppbar", energy = 1800, points = 256 }'
-    settings = (
-        f"[methods.full-event]\nnetworks = 2\nhidden = [16]\nepochs = 3\nnodes = 13\n{options}"
-    )
-    (folder / "both.toml").write_text(ANALYSIS + settings)
-    result = topstat.run(folder / "both.toml", methods=["full-event"], toys=200, workers=1)
-    model = topstat.load(result.folder / "full-event/model.json")
-    again = topstat.fit(model, topstat.read(result.folder / "data.parquet"))
-    assert model.subsamples[0].signal.ratio.reader.matrix_element.points == 256
-    assert again["mtop"].value == pytest.approx(175, abs=3 * again["mtop"].error)
-    assert again.twice_nll == pytest.approx(result.methods["full-event"].measurement.fit.twice_nll)
-
-
 def test_stock_pyhf_fits_its_workspace(run):
     path, fitted = run.folder / NAME / "workspace.json", run.methods[NAME].measurement.fit["mtop"]
     workspace = pyhf.Workspace(json.loads(path.read_text()))

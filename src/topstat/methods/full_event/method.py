@@ -1,9 +1,7 @@
 """The method `full-event`."""
 
-from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -12,15 +10,10 @@ from topstat.arrays import Floats
 from topstat.classify.columns import check_measured
 from topstat.errors import InputError, located
 from topstat.events.identity import uniform
-from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.unbinned.density import Axis
 from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.matrix_element.grid import Grid
-from topstat.matrix_element.measured import Measured
-from topstat.matrix_element.tables import table_of
-from topstat.matrix_element.transfer import MATCHING_COLUMNS
-from topstat.methods.base import Method, Needs, Offer, Simulation
+from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections
 from topstat.methods.full_event.calibration import Correction, calibrate_subsample
@@ -29,7 +22,6 @@ from topstat.methods.full_event.network import Network
 from topstat.methods.full_event.ratio import EventRatio, Reader
 from topstat.methods.full_event.training import train
 from topstat.methods.limits import Hidden, Networks, Nodes
-from topstat.methods.matrix_element.options import SignalOptions
 from topstat.methods.ratios import Ratio
 from topstat.parallel import map_blocks
 from topstat.plotting.sections import Section
@@ -45,7 +37,7 @@ class FullEvent(Method):
 
     With no kinematic fit, or if `observables` are named, they see the observables instead.
     `inputs` are further columns. Each network leaves out its own share of the training events,
-    on which the result is calibrated. `matrix_element` adds each event's curve to the inputs.
+    on which the result is calibrated.
     """
 
     learns_bins = True
@@ -57,36 +49,12 @@ class FullEvent(Method):
     epochs: PositiveInt = 10
     nodes: Nodes = 23
     random_state: NonNegativeInt = 0
-    matrix_element: SignalOptions | None = None
 
     @property
     def needs(self) -> Needs:
-        optional = frozenset(MATCHING_COLUMNS if self.matrix_element else ())
-        return Needs(self.rejected, frozenset(self.inputs), self.observables is None, optional)
-
-    @property
-    def files(self) -> list[str]:
-        return self.matrix_element.own_files if self.matrix_element else []
-
-    def beside(self, folder: Path) -> Self:
-        options = self.matrix_element and self.matrix_element.with_paths_from(folder)
-        return self.model_copy(update={"matrix_element": options}) if options else self
-
-    def obstacle(self, offer: Offer) -> str | None:
-        if self.matrix_element and self.observables:
-            return "matrix_element goes with the jet assignments; remove it, or observables"
-        return self.matrix_element.missing(offer) if self.matrix_element else None
-
-    def prepare(
-        self, training: Simulation, upcoming: Iterable[Events], *, workers: int | None, label: str
-    ) -> None:
-        if self.matrix_element and (reader := self._reader(training)).matrix_element:
-            own = [e for part in training.subsamples for e in (part.signal, part.background) if e]
-            table = table_of(reader.matrix_element, Grid(reader.axis))
-            table.fill(map(Measured.of, [*own, *upcoming]), workers=workers, label=label)
+        return Needs(self.rejected, frozenset(self.inputs), whole_events=self.observables is None)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
-        self.prepare(training, [], workers=workers, label=label)
         reader = self._reader(training)
         data = TrainingSet.of(training, reader, workers)
         networks, held_out = self._cross_fit(data, reader, workers, label)
@@ -133,8 +101,7 @@ class FullEvent(Method):
                 f"the fitted masses lie outside {axis.name} = {low:g} to {high:g}; for a parameter "
                 "other than the top mass in GeV, name the observables to use"
             )
-        model = self.matrix_element.model(training) if self.matrix_element else None
-        return Reader(axis, tuple(self.inputs), assignments=True, matrix_element=model)
+        return Reader(axis, tuple(self.inputs), assignments=True)
 
     def _cross_fit(
         self, data: TrainingSet, reader: Reader, workers: int | None, label: str

@@ -1,7 +1,7 @@
 """One subsample's ratio of signal to background, and its form in a file."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import pairwise
 from typing import Any, Self
 
@@ -13,11 +13,9 @@ from topstat.errors import InputError
 from topstat.events.checks import check_kinematics, check_typical
 from topstat.events.table import Events
 from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.matrix_element.signal import MatrixElement
 from topstat.methods.full_event.assignments import of_assignments
 from topstat.methods.full_event.calibration import Correction
 from topstat.methods.full_event.candidates import Candidates, of_columns
-from topstat.methods.full_event.curves import with_curves
 from topstat.methods.full_event.network import OUTPUTS, Network
 from topstat.storage.settings import MOST_PARTS, Settings, StoredLayers
 
@@ -29,23 +27,17 @@ _DAMAGED = "the networks do not match their inputs or their grid; train and save
 
 @dataclass(frozen=True)
 class Reader:
-    """Turns events into candidates: jet `assignments`, or else the `columns` alone.
-
-    With a `matrix_element`, assignments also get the event's curve.
-    """
+    """Turns events into candidates: jet `assignments`, or else the `columns` alone."""
 
     axis: Axis
     columns: tuple[str, ...]
     assignments: bool
-    matrix_element: MatrixElement | None = None
 
     def __call__(self, events: Events) -> Candidates:
         """The candidates, with their anchors scaled as the parameter is."""
         low, high = self.axis.low, self.axis.high
         if self.assignments:
             found = of_assignments(events, self.columns, (low + high) / 2)
-            if self.matrix_element:
-                found = with_curves(found, events, self.matrix_element, self.axis)
         else:
             found = of_columns(events, self.columns, (low, high))
         return Candidates(found.inputs, self.scaled(found.anchors), found.counts)
@@ -131,7 +123,7 @@ class EventRatio(Density):
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "reader": pydantic.TypeAdapter(Reader).dump_python(self.reader, mode="json"),
+            "reader": asdict(self.reader),
             "centres": self.scaling.centres.tolist(),
             "widths": self.scaling.widths.tolist(),
             "sharpest": self.networks[0].sharpest,
