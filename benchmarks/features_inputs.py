@@ -216,7 +216,8 @@ class Inputs:
 
     @cached_property
     def matrix_element(self):
-        return topstat.MatrixElement(transfer=topstat.TransferFunctions.fit(self.selected))
+        transfer = topstat.TransferFunctions.fit(self.selected)
+        return topstat.MatrixElement(transfer=transfer, points=4096)
 
     @cached_property
     def few_selected(self):

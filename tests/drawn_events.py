@@ -21,7 +21,7 @@ TRANSFER = TransferFunctions(
         tag_rate=0.3,
     ),
 )
-MODEL = MatrixElement(transfer=TRANSFER)
+MODEL = MatrixElement(transfer=TRANSFER, points=4096)
 CUT = (
     "lepton_pt > 20 and abs(lepton_eta) < 1.1 and met > 20"
     " and all(jet_pt > 15 and abs(jet_eta) < 2)"
@@ -29,4 +29,4 @@ CUT = (
 
 
 def changed(**settings):
-    return MatrixElement(**{"transfer": TRANSFER, "tolerance": None, **settings})
+    return MatrixElement(**{"transfer": TRANSFER, "points": 4096, "tolerance": None, **settings})

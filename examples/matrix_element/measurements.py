@@ -1,5 +1,7 @@
 """Every measurement that the likelihood offers, on one pseudo-dataset."""
 
+from dataclasses import replace
+
 import numpy as np
 from samples import F0, JES, MTOP, MW
 
@@ -12,9 +14,11 @@ JES_PRIORS = (0.0, 0.01, 0.025, 0.05, 0.1)
 MW_PRIORS = (0.0, 1.0, 3.0, 10.0)
 
 
-def measurements(study):
+def measurements(study, points):
     data = study.pool(24, 40, counts="fixed").pseudo_data([], np.random.default_rng(1))
-    experiment, rows, scans = study.plain, [], []
+    # The ensembles' few points would make one dataset's likelihood jagged.
+    precise = study.plain.model.model_copy(update={"points": points})
+    experiment, rows, scans = replace(study.plain, model=precise), [], []
     for axis in (MTOP, MW, JES, F0):
         model = experiment.mixture(Grid(**{axis.name: axis}))
         result = topstat.fit(model, data)

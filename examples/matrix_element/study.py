@@ -4,6 +4,7 @@ It writes FOLDER/report.html and FOLDER/transfer.json, and prints the tables.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import checks
@@ -20,7 +21,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, default="matrix-element-results")
 parser.add_argument("--events", type=int, default=3000, help="tt̄ events at each mass")
 parser.add_argument("--toys", type=int, default=2000)
-parser.add_argument("--points", type=int, default=4096, help="of the integral")
+parser.add_argument("--points", type=int, default=4096, help="one dataset gets 16 times as many")
 options = parser.parse_args()
 
 with progress_bars():
@@ -28,7 +29,7 @@ with progress_bars():
     transfer = study.plain.model.transfer
     steps = (
         checks.separation,
-        measurements,
+        partial(measurements, points=16 * options.points),
         checks.mass_ensembles,
         checks.matching,
         checks.w_boson,

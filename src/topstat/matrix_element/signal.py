@@ -58,13 +58,15 @@ class MatrixElement(Settings):
     assignments by the jets' b-tags. The tt̄ pair has no pT or, with `recoil`, balances the jets
     beyond the fourth. Without `prune`, every assignment gets all the points everywhere.
 
+    The default keeps the noise in a dataset's ln L well below the ½ that sets its errors.
+
     An event whose relative error is above `tolerance` usually needs a top or a W far from its
     mass. It is integrated again, unpruned, with twice the points and more of them in the tails.
     """
 
     transfer: TransferFunctions
     collider: Collider = Field(default_factory=Collider)
-    points: Points = 4096
+    points: Points = 65536
     tags: bool = True
     recoil: bool = False
     prune: bool = True
