@@ -136,7 +136,9 @@ EVENTS = [
     Job("cut", lambda jets: passes(JET_CUT, jets), peer=("awkward", peers.jet_cut)),
     Job("scale jets", lambda jets: scale_jets(jets, 1.03)),
     Job(
-        "reconstruct", lambda jets: reconstruct(jets), "reconstruct {root_file} --out {out}.parquet"
+        "reconstruct",
+        lambda jets: reconstruct(jets, "topstat"),
+        "reconstruct {root_file} --out {out}.parquet",
     ),
     Job(
         "fill",

@@ -39,7 +39,7 @@ def columns(events):
 
 def test_a_stream_gives_what_a_fit_in_memory_gives(files):
     output = reconstruct_files(files, "out.parquet", workers=2)
-    whole = reconstruct(topstat.read(files, layout="topstat"), workers=1)
+    whole = reconstruct(topstat.read(files, layout="topstat"), "topstat", workers=1)
     assert columns(topstat.read("out.parquet")) == columns(whole.events)
     assert output.record.left_out == whole.left_out
     assert output.fitted + sum(whole.left_out.values()) == 160

@@ -69,7 +69,7 @@ def test_the_minimum_is_iminuits():
     fifth = {name: np.full((30, 1), 1.0) for name in events.columns if name.startswith("jet_")}
     fifth["jet_pt"] = ak.min(events["jet_pt"], axis=1, keepdims=True, mask_identity=False) / 2
     jets = {name: ak.concatenate([events[name], last], axis=1) for name, last in fifth.items()}
-    fitted = reconstruct(events.with_columns(jets)).events
+    fitted = reconstruct(events.with_columns(jets), "topstat").events
     solutions = [baseline["minuit_solutions"](fitted, row, FitSettings()) for row in range(30)]
     chi2, mass = np.transpose(solutions, (1, 0, 2))
     np.testing.assert_allclose(fitted["chi2"], chi2.min(axis=1), atol=1e-3)
@@ -83,8 +83,10 @@ def test_the_minimum_is_iminuits():
 @pytest.mark.parametrize(("tags", "allowed"), [(0, 12), (1, 6), (2, 2), (3, 6), (4, 12)])
 def test_tagged_jets_take_the_b_roles(tags, allowed):
     events = top_pairs(20, smearing=0.1)
-    free = reconstruct(events).events
-    fitted = reconstruct(events.with_columns({"jet_btag": events["jet_role"] < tags})).events
+    free = reconstruct(events, "topstat").events
+    fitted = reconstruct(
+        events.with_columns({"jet_btag": events["jet_role"] < tags}), "topstat"
+    ).events
     fits = np.isfinite(fitted["solution_chi2"])
     assert (fits.sum(axis=1) == 2 * allowed).all()
     np.testing.assert_array_equal(fits, np.isfinite(fitted["solution_mass"]))
@@ -96,11 +98,13 @@ def test_tagged_jets_take_the_b_roles(tags, allowed):
 
 def test_results_do_not_depend_on_blocks_or_workers():
     events = top_pairs(9000, smearing=0.1)
-    whole = reconstruct(events, workers=2, solutions=False).events
+    whole = reconstruct(events, "topstat", workers=2, solutions=False).events
     assert "solution_chi2" not in whole
-    np.testing.assert_array_equal(whole["mrec"], reconstruct(events, workers=1).events["mrec"])
+    np.testing.assert_array_equal(
+        whole["mrec"], reconstruct(events, "topstat", workers=1).events["mrec"]
+    )
     # Rounding differs from lane to lane, so among other events only the last digits change.
-    part = reconstruct(events.take(slice(8000, None))).events
+    part = reconstruct(events.take(slice(8000, None)), "topstat").events
     np.testing.assert_allclose(whole["mrec"][8000:], part["mrec"], atol=1e-3)
 
 
@@ -114,12 +118,27 @@ def test_events_left_out_are_counted_once():
                 "jet_pt": events["jet_pt"] * (events["jet_role"] < np.array([3, 4, 3, 4, 4, 4])),
                 "lepton_eta": [0, 0, 0, 1e4, 0, 0],
             }
-        )
+        ),
+        "topstat",
     )
     reasons = ("no lepton", "more than one lepton", "fewer than four jets", "no finite χ²")
     assert result.left_out == dict.fromkeys(reasons, 1)
     assert len(result.events) == 2
-    assert len(reconstruct(events.take(slice(0))).events["mrec"]) == 0
+    assert ["fitted", "2"] in [line.split() for line in repr(result).splitlines()]
+    assert "<td>left out: no lepton</td><td>1</td>" in result._repr_html_()
+    assert len(reconstruct(events.take(slice(0)), "topstat").events["mrec"]) == 0
+
+
+def test_the_detector_must_be_named():
+    events = top_pairs(20)
+    # NanoAOD's jets are calibrated already, as these are; Run I's corrections raise the mass.
+    exact = reconstruct(events, UNCORRECTED).events["mrec"]
+    np.testing.assert_allclose(reconstruct(events, "nanoaod").events["mrec"], exact, atol=0.1)
+    assert np.median(reconstruct(events, "topstat").events["mrec"] - exact) > 3
+    with pytest.raises(TypeError, match="settings"):
+        reconstruct(events)
+    with pytest.raises(InputError, match="must be a layout"):
+        reconstruct(events, None)
 
 
 def test_a_resolution_cannot_vanish():

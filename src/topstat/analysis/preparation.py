@@ -27,9 +27,8 @@ from topstat.events.tagging import expand_tags
 from topstat.events.variations import scale_jets
 from topstat.likelihood.unbinned.subsample import ASSIGNED, assign
 from topstat.methods.base import Needs
-from topstat.reconstruct.files import settings_for
 from topstat.reconstruct.reconstruction import OUTPUTS, reconstruct
-from topstat.reconstruct.settings import FitSettings
+from topstat.reconstruct.settings import FitSettings, settings_for
 
 _REJECTED = "topstat_rejected"
 

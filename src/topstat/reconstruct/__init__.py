@@ -1,7 +1,6 @@
 """Jet assignments and the χ² kinematic fit of lepton + jets events."""
 
-from topstat.reconstruct.files import settings_for
 from topstat.reconstruct.reconstruction import Reconstruction, reconstruct
 from topstat.reconstruct.settings import FitSettings
 
-__all__ = ["FitSettings", "Reconstruction", "reconstruct", "settings_for"]
+__all__ = ["FitSettings", "Reconstruction", "reconstruct"]

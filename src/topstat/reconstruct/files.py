@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from topstat.errors import located
 from topstat.events.formats import file_of
-from topstat.events.layouts import Layout, load_layout
+from topstat.events.layouts import load_layout
 from topstat.events.reading import layout_of, read_chunks
 from topstat.events.sources import expand_sources
 from topstat.events.table import Events
@@ -17,19 +17,12 @@ from topstat.events.writing import row_groups, to_arrow
 from topstat.parallel import spread_blocks
 from topstat.reconstruct.output import Output, Record, check_output
 from topstat.reconstruct.reconstruction import blocks_of, reconstruct_block
-from topstat.reconstruct.settings import FitSettings
+from topstat.reconstruct.settings import FitSettings, settings_for
 from topstat.storage.cache import key_of
 from topstat.storage.files import AnyPath, read_toml
 from topstat.storage.shards import Shard
 
 _END_BYTES = 1 << 20
-
-
-def settings_for(layout: AnyPath | Layout) -> FitSettings:
-    """The fit's defaults for a layout's detector."""
-    changes = load_layout(layout).fit
-    with located("fit" if isinstance(layout, Layout) else f"{layout}: fit"):
-        return FitSettings.from_dict(changes)
 
 
 def reconstruct_files(

@@ -13,13 +13,11 @@ from topstat.errors import InputError, located, printable
 from topstat.events.formats import open_parquet, parquet_record, refusing_damage
 from topstat.events.reading import read_chunks
 from topstat.events.writing import RowGroups, row_groups
-from topstat.reconstruct.reconstruction import in_order
+from topstat.reconstruct.reconstruction import GOOD_CHI2, in_order, summary
 from topstat.reconstruct.settings import FitSettings
 from topstat.storage.files import FORMAT, AnyPath
 from topstat.storage.settings import Settings
 from topstat.storage.shards import Shard, check_complete
-
-GOOD_CHI2 = 10
 
 
 class Record(Settings):
@@ -76,15 +74,10 @@ class Output:
         return cls(Path(path), record, fitted, len(masses), median)
 
     def __str__(self) -> str:
-        left_out, median = self.record.left_out, self.median_mass
         lines = {
             "layout": self.record.layout,
             **({"shard": self.record.shard} if self.record.shard else {}),
-            "events read": self.fitted + sum(left_out.values()),
-            **{f"left out: {reason}": count for reason, count in left_out.items()},
-            "fitted": self.fitted,
-            f"with chi2 < {GOOD_CHI2}": self.good,
-            "their median Mrec": "none" if median is None else f"{median:.1f} GeV",
+            **summary(self.record.left_out, self.fitted, self.good, self.median_mass),
             "written to": self.path,
         }
         width = max(map(len, lines))

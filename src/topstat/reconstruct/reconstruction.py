@@ -3,20 +3,25 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 
 import numpy as np
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import check_kinematics
+from topstat.events.layouts import BUILT_IN, Layout
 from topstat.events.selection import jet_column, pick_jets
 from topstat.events.table import Events, TableLike
 from topstat.parallel import spread_blocks
+from topstat.plotting.tables import ShownAsTables, Table
 from topstat.reconstruct.assignments import ASSIGNMENTS, JETS, ROLES, allowed_solutions
 from topstat.reconstruct.measurements import leading_jets, measure
-from topstat.reconstruct.settings import FitSettings
+from topstat.reconstruct.settings import FitSettings, settings_for
 from topstat.reconstruct.solutions import fit_solutions
+from topstat.storage.files import AnyPath
 
+GOOD_CHI2 = 10
 _BLOCK = 10_000
 _REASONS = _NO_LEPTON, _LEPTONS, _FEW_JETS, _NO_FIT = (
     "no lepton",
@@ -43,17 +48,36 @@ INPUTS = (
 )
 
 
-@dataclass(frozen=True)
-class Reconstruction:
+@dataclass(frozen=True, repr=False)
+class Reconstruction(ShownAsTables):
     """The events that could be fitted, and how many could not, by reason."""
 
     events: Events
     left_out: Mapping[str, int]
 
+    def tables(self) -> list[Table]:
+        good = self.events["mrec"][self.events["chi2"] < GOOD_CHI2]
+        median = float(np.median(good)) if len(good) else None
+        lines = summary(self.left_out, len(self.events), len(good), median)
+        return [Table("Kinematic fit", ["", "result"], list(lines.items()))]
+
+
+def summary(
+    left_out: Mapping[str, int], fitted: int, good: int, median: float | None
+) -> dict[str, str]:
+    """What became of the events, as labelled lines. `median` is the `good` events' Mrec."""
+    return {
+        "events read": str(fitted + sum(left_out.values())),
+        **{f"left out: {reason}": str(count) for reason, count in left_out.items()},
+        "fitted": str(fitted),
+        f"with chi2 < {GOOD_CHI2}": str(good),
+        "their median Mrec": "none" if median is None else f"{median:.1f} GeV",
+    }
+
 
 def reconstruct(
     events: TableLike,
-    settings: FitSettings | None = None,
+    settings: FitSettings | AnyPath | Layout,
     *,
     workers: int | None = None,
     solutions: bool = True,
@@ -61,16 +85,25 @@ def reconstruct(
 ) -> Reconstruction:
     """Fit the lepton, missing ET and four leading jets of each event to tt̄ → ℓν b jj b.
 
+    `settings` has no default, as one detector's jet corrections bias another's mass: give the
+    events' layout, by name or as a file, or a `FitSettings`.
+
     Adds the columns `mrec`, `chi2`, `ht`, `mjj`, `solution`, and the jets' places in
     `leptonic_b`, `hadronic_b`, `w_jet_1` and `w_jet_2`. With `solutions`, `solution_chi2`
     and `solution_mass` hold all 24: infinity and NaN where the b-tags forbid one.
     `label` names the progress bar.
     """
+    if isinstance(settings, str | PathLike | Layout):
+        settings = settings_for(settings)
+    if not isinstance(settings, FitSettings):
+        raise InputError(
+            f"settings must be a layout ({', '.join(BUILT_IN)}, or a file) or a FitSettings"
+        )
     events = Events.of(events)
     check_kinematics(events)
     if "jet_btag" not in events:
         raise InputError("there is no column 'jet_btag'; read the file with a layout")
-    shared = settings or FitSettings(), solutions
+    shared = settings, solutions
     blocks = blocks_of(events)
     parts = list(spread_blocks(reconstruct_block, shared, blocks, workers=workers, label=label))
     left_out = sum((Counter(part.left_out) for part in parts), Counter())

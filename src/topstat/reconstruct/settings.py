@@ -8,7 +8,9 @@ import pydantic
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat.errors import InputError, located
+from topstat.events.layouts import Layout, load_layout
+from topstat.storage.files import AnyPath
 from topstat.storage.settings import Settings
 
 
@@ -61,3 +63,10 @@ class FitSettings(Settings):
     def updated(self, changes: Mapping[str, Any]) -> Self:
         """These settings with some replaced. A resolution or correction is replaced whole."""
         return self.from_dict({**self.model_dump(), **changes})
+
+
+def settings_for(layout: AnyPath | Layout) -> FitSettings:
+    """The fit's defaults for a layout's detector."""
+    changes = load_layout(layout).fit
+    with located("fit" if isinstance(layout, Layout) else f"{layout}: fit"):
+        return FitSettings.from_dict(changes)

@@ -43,7 +43,7 @@ def result(tmp_path_factory):
 @pytest.fixture(scope="module")
 def events():
     return reconstruct(
-        topstat.read(SAMPLES / "ttbar_175.parquet", layout="topstat").take(slice(300))
+        topstat.read(SAMPLES / "ttbar_175.parquet", layout="topstat").take(slice(300)), "topstat"
     ).events
 
 
