@@ -1,26 +1,34 @@
 """Opening a model file, of either kind."""
 
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING
 
 from pydantic import ConfigDict
 
 from topstat.errors import InputError, located
 from topstat.events.checks import check_inputs
 from topstat.events.table import Events
+from topstat.fitting.blinding import original_of
 from topstat.likelihood.base import Likelihood
 from topstat.storage.files import AnyPath, file_and_part, read_json
 from topstat.storage.settings import Settings
+
+if TYPE_CHECKING:
+    from topstat.likelihood.binned.workspace import Workspace
 
 
 def load(
     path: AnyPath,
     *,
     measurement: str | None = None,
-    patches: Iterable[str] = (),
+    patches: AnyPath | Iterable[AnyPath] = (),
     poi: str | None = None,
     fix: Mapping[str, float] | None = None,
     bounds: Mapping[str, tuple[float, float]] | None = None,
-    drop_channels: Iterable[str] = (),
+    drop_channels: str | Iterable[str] = (),
 ) -> Likelihood:
     """The likelihood of a pyhf workspace, or of a model that topstat saved.
 
@@ -29,23 +37,31 @@ def load(
     content = read_json(path)
     if isinstance(content, dict) and "classifier" in content:
         raise InputError(f"{path}: is a classifier, not a model; topstat.Classifier.load opens it")
-    model: Likelihood
+    patches, dropped = _listed(patches), set(_listed(drop_channels))
+    opened: Callable[[set[str]], Likelihood]
     if isinstance(content, dict) and "model" in content:
-        with located(path):
-            if measurement or list(patches):
-                raise InputError("is a saved model; measurements and patches are a workspace's")
-            opener = _open_discriminant if content["model"] == "discriminant" else _open_mixture
-            preparation = content.pop("preparation", None)
-            model = opener(content, set(drop_channels))
+        if measurement or patches:
+            raise InputError(
+                f"{path}: is a saved model; measurements and patches are a workspace's"
+            )
+        preparation = content.pop("preparation", None)
+        opened = partial(_open_saved, path, content)
+        model = opened(dropped)
     else:
         from topstat.likelihood.binned.workspace import Workspace
 
         workspace = Workspace.load(path)
         for patch in patches:
             workspace = workspace.patched(*file_and_part(patch))
-        model = workspace.without_channels(drop_channels).model(measurement)
+        opened = partial(_open_workspace, workspace, measurement)
+        model = opened(dropped)
         preparation = model.preparation
+    whole = model
+    # A channel may be dropped because the model cannot be built with it.
+    with suppress(InputError):
+        whole = opened(set()) if dropped else model
     model = model.with_preparation(preparation, take_steps)
+    model.original = original_of(whole)
     with located(path):
         parameters = model.parameters.with_bounds(bounds or {}).with_fixed(fix or {})
         return model.with_parameters(parameters.with_poi(poi) if poi else parameters)
@@ -102,6 +118,22 @@ def take_steps(model: Likelihood, events: Events) -> Events:
     # Checked before the definitions, which may give NaN on purpose for a jet that is not there.
     check_inputs(events, [*model.cuts, *recipe.define.values()])
     return recipe.apply(events)
+
+
+def _listed(names: AnyPath | Iterable[AnyPath]) -> list[str]:
+    return [str(names)] if isinstance(names, str | PathLike) else list(map(str, names))
+
+
+def _open_workspace(
+    workspace: "Workspace", measurement: str | None, dropped: set[str]
+) -> Likelihood:
+    return workspace.without_channels(dropped).model(measurement)
+
+
+def _open_saved(path: AnyPath, content: dict[str, object], dropped: set[str]) -> Likelihood:
+    opener = _open_discriminant if content["model"] == "discriminant" else _open_mixture
+    with located(path):
+        return opener(content, dropped)
 
 
 def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelihood:

@@ -22,8 +22,7 @@ def fit(
     model = options.load()
     dataset = dataset_for(model, data, asimov=asimov)
     real = is_real(model, data, asimov=asimov, blind=blind)
-    offset = options.blinding_offset(model) if blind and real else None
-    result = fit(model, dataset) if offset is None else fit(model, dataset).blinded(offset)
+    result = fit(model, dataset, blind=blind and real)
     content = result.to_dict() | ({} if real else {"data": "asimov"})
     print(json.dumps(content, indent=1, allow_nan=False) if as_json else result)
     if not result.valid:

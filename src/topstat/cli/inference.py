@@ -70,7 +70,7 @@ def show(
     `blinded`, which takes the hidden offset too, replaces it for real data, and adds its `note`.
     """
     from topstat.analysis.models import dataset_for
-    from topstat.fitting.blinding import blind_note
+    from topstat.fitting.blinding import blind_note, hidden_offset
     from topstat.inference.profile import FitError
 
     data, asimov, plot = options.data, options.asimov, options.plot
@@ -80,7 +80,7 @@ def show(
     dataset = dataset_for(model, data, asimov=asimov)
     blind = is_real(model, data, asimov=asimov, blind=bool(blinded)) and bool(blinded)
     if blind and blinded:
-        compute = partial(blinded, shift=options.blinding_offset(model))
+        compute = partial(blinded, shift=hidden_offset(model))
     try:
         with options.working():
             result = compute(model, dataset)

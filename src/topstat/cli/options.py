@@ -5,7 +5,7 @@ import inspect
 import math
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -72,20 +72,6 @@ class ModelOptions:
             bounds={name: (low, high) for name, (low, high) in bounds.items()},
             drop_channels=self.drop_channel or [],
         )
-
-    def blinding_offset(self, model: "Likelihood") -> float:
-        """The hidden offset of the file's own POI, whatever these options change."""
-        from topstat.fitting.blinding import Blinding
-
-        parameters, plain = model.parameters, model
-        if parameters.fixed[parameters.poi_index]:
-            raise InputError(f"--blind: {parameters.poi} is fixed, so there is no result to blind")
-        if self.poi or self.bounds or self.drop_channel:
-            plain = replace(self, poi=None, fix=None, bounds=None, drop_channel=None).load()
-        if plain.parameters.poi not in (None, parameters.poi):
-            raise InputError(f"--blind: with another --poi, {plain.parameters.poi} would be shown")
-        poi = str(parameters.poi)
-        return Blinding.for_model(plain.with_parameters(plain.parameters.with_poi(poi))).offset(poi)
 
 
 def is_real(model: "Likelihood", data: str | None, *, asimov: bool, blind: bool) -> bool:

@@ -7,8 +7,8 @@ from typing import Self
 
 from pydantic import PositiveFloat
 
-from topstat.errors import located
-from topstat.likelihood.base import Likelihood
+from topstat.errors import InputError, located
+from topstat.likelihood.base import Likelihood, Original
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.provenance import are_asimov
 from topstat.likelihood.unbinned.mixture import Mixture
@@ -32,25 +32,39 @@ class Blinding(Settings):
         size = max(x for x in (abs(start), high - low, 1.0) if math.isfinite(x))
         return cls(phrase=phrase, scale=10.0 ** math.ceil(math.log10(size)))
 
-    @classmethod
-    def for_model(cls, model: Likelihood) -> Self:
-        """That of the analysis which saved a model, or else one made of its channels' names."""
-        if isinstance(model.preparation, Mapping) and model.preparation.get("blinding"):
-            with located("the model's blinding"):
-                return cls.from_dict(model.preparation["blinding"])
-        names = list(model.channels) if isinstance(model, BinnedModel) else []
-        names += [part.name for part in model.subsamples] if isinstance(model, Mixture) else []
-        parameters, poi = model.parameters, model.parameters.poi_index
-        limits = (
-            float(each[poi]) for each in (parameters.start, parameters.lower, parameters.upper)
-        )
-        return cls.of(" ".join(sorted(names)), *limits)
-
     def offset(self, poi: str) -> float:
         """From 1 to 3 times the scale, of either sign. To look at it is to unblind."""
-        digest = hashlib.sha256(f"topstat blinding\n{poi}\n{self.phrase}".encode()).digest()
+        # Were the scale not hashed, results at two scales would together give the true value.
+        text = f"topstat blinding\n{poi}\n{self.phrase}\n{self.scale:g}"
+        digest = hashlib.sha256(text.encode()).digest()
         size = 1 + 2 * int.from_bytes(digest[:8], "big") / 2**64
         return self.scale * (size if digest[8] % 2 else -size)
+
+
+def original_of(model: Likelihood) -> Original:
+    """A model's channels and parameters as its file has them, or else as they are."""
+    parts = model.subsamples if isinstance(model, Mixture) else ()
+    return model.original or Original([part.name for part in parts], model.parameters)
+
+
+def hidden_offset(model: Likelihood) -> float:
+    """The offset of the model's own POI, whichever bounds were set or channels dropped since.
+
+    It is that of the analysis which saved the model, or else made of its channels' names.
+    """
+    parameters, (channels, own) = model.parameters, original_of(model)
+    poi = parameters.names[parameters.poi_index]
+    if parameters.fixed[parameters.poi_index]:
+        raise InputError(f"{poi} is fixed, so there is no result to blind")
+    if own.poi not in (None, poi):
+        raise InputError(
+            f"a blind result for {poi} would show the true {own.poi}; keep {own.poi} as the POI"
+        )
+    if isinstance(model.preparation, Mapping) and model.preparation.get("blinding"):
+        with located("the model's blinding"):
+            return Blinding.from_dict(model.preparation["blinding"]).offset(poi)
+    limits = (float(each[own.index(poi)]) for each in (own.start, own.lower, own.upper))
+    return Blinding.of(" ".join(sorted(channels)), *limits).offset(poi)
 
 
 def blind_note(poi: str | None) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.fitting.batch import fit_batch
-from topstat.fitting.blinding import ASIMOV_NOTE, Blinding, blind_note, has_asimov_observations
+from topstat.fitting.blinding import ASIMOV_NOTE, blind_note, has_asimov_observations, hidden_offset
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.tables import ShownAsTables, Table, with_error, with_interval
 
@@ -116,11 +116,10 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
     """
     parameters = model.parameters
     if blind:
-        if parameters.fixed[parameters.poi_index]:
-            raise InputError(f"{parameters.poi} is fixed, so there is no result to blind")
+        offset = hidden_offset(model)
         if data is None and has_asimov_observations(model):
             raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
-        return fit(model, data).blinded(Blinding.for_model(model).offset(str(parameters.poi)))
+        return fit(model, data).blinded(offset)
     fits = fit_batch(model, model.as_dataset(data), thorough=True)
     ends = float(fits.lower[0]), float(fits.upper[0])
     columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)

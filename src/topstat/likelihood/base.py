@@ -4,7 +4,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -45,6 +45,13 @@ class Draws:
         return cls(np.arange(size, dtype=np.int32), np.array([0, size]), weights)
 
 
+class Original(NamedTuple):
+    """A model's channels and parameters before any option changed them: what blinding rests on."""
+
+    channels: list[str]
+    parameters: Parameters
+
+
 def marked_prepared(events: Events) -> Events:
     """The events, marked so that no model prepares them again."""
     return events.with_columns({PREPARED: np.ones(len(events), dtype=np.bool_)})
@@ -58,6 +65,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     """
 
     parameters: Parameters
+    original: Original | None = None
     # An analysis's steps from raw events to the observables, as plain JSON, and what takes them.
     preparation: Any = None
     _prepare: "Callable[[Likelihood, Events], Events] | None" = None

@@ -8,7 +8,7 @@ import numpy as np
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events, TableLike
-from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.base import Draws, Likelihood, Original
 from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
 from topstat.likelihood.binned.binning import ChannelBinning, check_within
 from topstat.likelihood.binned.checks import Spec
@@ -50,6 +50,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         self.preparation = workspace.binning and workspace.binning.provenance.get("preparation")
         self._configuration = configure(channels, config, physical)
         self.parameters = self._configuration.parameters
+        self.original = Original(list(workspace.channels), self.parameters)
         self._layout = lay_out(channels, self._configuration.first, len(self.parameters))
         self.channels: dict[str, slice] = {}
         self.bins = 0
