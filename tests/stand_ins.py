@@ -168,15 +168,13 @@ def clusters():
     """A worker on this machine stands in for the batch system."""
     from distributed import LocalCluster
 
-    class Batch(LocalCluster):
-        def __init__(self, **_):
-            super().__init__(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
-
-        def scale(self, n=None, jobs=None):
-            return super().scale(n or 1)
+    def batch(**_):
+        cluster = LocalCluster(n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+        cluster.scale = lambda *_, jobs=None: None if jobs else LocalCluster.scale(cluster, 0)
+        return cluster
 
     _workspace()
-    stand_in = types.SimpleNamespace(HTCondorCluster=Batch, SLURMCluster=Batch)
+    stand_in = types.SimpleNamespace(HTCondorCluster=batch, SLURMCluster=batch)
     sys.modules["dask_jobqueue"] = stand_in
 
 

@@ -1,5 +1,7 @@
 """The `topstat` command. Each subcommand imports its work only when it runs."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -25,6 +27,8 @@ from topstat.cli.significance import significance
 from topstat.cli.simulate import simulate
 from topstat.cli.yields import yields
 from topstat.errors import InputError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 app = typer.Typer(
     help="Top-quark measurements and fast ensemble tests on pyhf and iminuit.",
@@ -67,6 +71,9 @@ app.command()(simulate)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input ends with one message and exit status 2."""
+    # Collecting while the libraries load, and again at exit, is a third of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     # Tables hold ± and −, which a redirected stream's own encoding may lack.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:

@@ -67,7 +67,9 @@ class Measurement:
         elif bounded:
             warning = "Toys end on a bound at every tested point; widen the hypotheses' range."
         elif line is None:
-            warning = "Too few test points or toys give no calibration." * calibrate
+            warning = (
+                "With no calibration line, only the interval's width is corrected." * calibrate
+            )
         elif not blinding and not min(truths) <= value <= max(truths):
             warning = "The value is outside the tested points, so its calibration is extrapolated."
         if cut := [name for name, shift in (summary.systematics or {}).items() if shift.at_bound]:

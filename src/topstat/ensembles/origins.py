@@ -14,7 +14,7 @@ from topstat.ensembles.sources import Source, Supply
 from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike, is_table
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.likelihood.unbinned.subsample import ASSIGNED
@@ -35,10 +35,11 @@ def pools(
 
     For a mixture the events are its signal, and the model says how many of each process a toy
     has; a background that is not given comes from the model's density. With neither that
-    column nor backgrounds, the events stand for all processes together. For a workspace they
-    always do, and their weights are their expected counts. `at` sets other true values.
+    column nor backgrounds, the events stand for all processes together. For a workspace the
+    weights of all that is given are the expected counts. `at` sets other true values.
     Events that the model remembers being trained on are refused.
     """
+    check_is_model(model)
     poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
     events, given = Events.of(events), _by_name(background)
     events = model.prepared(events.with_columns({"event_id": events.identifiers}))
@@ -54,7 +55,10 @@ def pools(
         values = [at[poi]] if poi in at else values
         samples = [({**at, poi: v}, events.at(poi, v)) for v in values]
     if not isinstance(model, Mixture):
-        return [_weighted_pool(model, sample, truth, counts) for truth, sample in samples]
+        return [
+            _weighted_pool(model, {"events": each} | given, truth, counts)
+            for truth, each in samples
+        ]
     if unknown := set(given) - {name for part in model.subsamples for name in part.backgrounds}:
         raise InputError(f"the model has no background {unknown.pop()!r}; name them as it does")
     whole = poi not in events and not given
@@ -129,18 +133,21 @@ def _components(
 
 
 def _weighted_pool(
-    model: Likelihood, events: Events, truth: Mapping[str, float], counts: Counts | None
+    model: Likelihood,
+    samples: Mapping[str, Events],
+    truth: Mapping[str, float],
+    counts: Counts | None,
 ) -> Pool:
     if isinstance(model, BinnedModel):
-        found = events.weights @ (model.encode(events) >= 0).sum(axis=0)
+        found = sum(e.weights @ (model.encode(e) >= 0).sum(axis=0) for e in samples.values())
         wanted = model.expected(model.parameters.values(truth))[: model.bins].sum()
         if not wanted / _LARGEST_YIELD_RATIO < found < wanted * _LARGEST_YIELD_RATIO:
             raise InputError(
                 f"its weights add up to {found:.4g} events, but the workspace expects "
                 f"{wanted:.4g}; weight every process to its expected yield"
             )
-    component = Component("events", events, float(events.weights.sum()), None)
-    return Pool([component], truth, counts or "poisson")
+    parts = [Component(name, e, float(e.weights.sum()), None) for name, e in samples.items()]
+    return Pool(parts, truth, counts or "poisson")
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +217,8 @@ def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> li
     low, high = model.one_sigma(name)
     index = parameters.index(name)
     centre = float(parameters.values(at)[index])
-    moves = (0.0, high - parameters.start[index], low - parameters.start[index])
+    prefit = model.prefit()[0][index]
+    moves = (0.0, high - prefit, low - prefit)
     values = np.clip(centre + np.array(moves), parameters.lower[index], parameters.upper[index])
     nominal, up, down = (OtherModel(model, {**at, name: v}, at) for v in values.tolist())
     held = model.with_parameters(parameters.with_fixed({name: centre}))

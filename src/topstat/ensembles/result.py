@@ -15,7 +15,7 @@ from topstat.ensembles.influence import Influence
 from topstat.ensembles.replay import Design
 from topstat.ensembles.rows import Rows
 from topstat.ensembles.summary import Summary
-from topstat.errors import InputError, located
+from topstat.errors import InputError, located, unknown_name
 from topstat.plotting import ensemble as plots
 from topstat.plotting.tables import ShownAsTables, Table
 from topstat.storage.files import AnyPath, read_json, write_json
@@ -96,6 +96,8 @@ class Ensemble(ShownAsTables):
 
     def column(self, name: str, point: int | None = None) -> Floats:
         """A column of the valid toys, at one point or at all."""
+        if name not in (names := next(self.rows[0].tables()).column_names):
+            raise unknown_name("column", name, names)
         series = self.rows if point is None else [self.rows[point]]
         found = [rows.column(name)[rows.column("valid")] for rows in series]
         return found[0] if len(found) == 1 else np.concatenate(found)

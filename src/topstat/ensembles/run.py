@@ -1,6 +1,6 @@
 """Running an ensemble test."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, replace
 from functools import partial
 from typing import cast
@@ -23,7 +23,7 @@ from topstat.ensembles.verdict import Tolerances, closure, overall, run_checks
 from topstat.errors import InputError
 from topstat.events.table import TableLike, is_table
 from topstat.fitting.batch import Errors
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.storage.files import AnyPath
 from topstat.storage.folders import Output, ResultFolder
 from topstat.storage.shards import ShardDone
@@ -42,7 +42,7 @@ def ensemble(
     reference: float | None = None,
     asimov: bool = False,
     errors: Errors | None = None,
-    tolerances: Tolerances | None = None,
+    tolerances: Tolerances | Mapping[str, float] | None = None,
     keep_data: bool = False,
     workers: int | None = None,
     label: str = "toys",
@@ -65,6 +65,9 @@ def ensemble(
     same call then resumes the run, and one with more toys extends it. Another run's folder is
     refused unless `overwrite` is set.
     """
+    check_is_model(model)
+    if isinstance(tolerances, Mapping):
+        tolerances = Tolerances.with_changes(tolerances)
     parameters = model.parameters
     if parameters.fixed[parameters.poi_index]:
         raise InputError(f"the parameter of interest, {parameters.poi}, is fixed")

@@ -91,6 +91,9 @@ class Plan:
     keep_data: bool = False
 
     def __post_init__(self) -> None:
+        for name, number in (("toys", self.toys), ("seed", self.seed)):
+            if not isinstance(number, int | np.integer):
+                raise InputError(f"{name} must be a whole number, such as 1000, not {number!r}")
         if not 1 <= self.toys <= MOST_TOYS:
             raise InputError(
                 f"the number of toys must be at least 1 and at most {MOST_TOYS:,}, not {self.toys}"

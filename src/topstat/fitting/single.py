@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat.errors import InputError, unknown_name
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.blinding import ASIMOV_NOTE, blind_note, has_asimov_observations, hidden_offset
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.plotting.tables import ShownAsTables, Table, with_error, with_interval
 
 WITHHELD = "a fit failed or came near a bound, and a blind result does not say which"
@@ -43,6 +43,8 @@ class FitResult(ShownAsTables):
     blind: bool = False
 
     def __getitem__(self, name: str) -> Fitted:
+        if name not in self.parameters:
+            raise unknown_name("parameter", name, self.parameters)
         return self.parameters[name]
 
     @property
@@ -114,6 +116,7 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
     With `blind`, the POI has a hidden offset. Keep that for real data: a fit whose answer is
     known gives the offset away.
     """
+    check_is_model(model)
     parameters = model.parameters
     if blind:
         offset = hidden_offset(model)

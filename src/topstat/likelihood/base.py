@@ -12,7 +12,7 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import check_inputs
 from topstat.events.table import Events, TableLike, is_table
-from topstat.likelihood.parameters import Parameters
+from topstat.likelihood.parameters import Parameters, Values
 from topstat.plotting.comparison import Comparison
 
 if TYPE_CHECKING:
@@ -127,11 +127,11 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """One dataset: these events, or else the model's own observations."""
 
     @abstractmethod
-    def asimov(self, truth: Floats) -> Datasets:
+    def asimov(self, truth: Values) -> Datasets:
         """One dataset that equals its expectation at `truth`."""
 
     @abstractmethod
-    def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> Datasets:
+    def generate(self, truth: Values, toys: int, rng: np.random.Generator) -> Datasets:
         """Toys from the model itself, with their constraints' centres redrawn."""
 
     @abstractmethod
@@ -190,6 +190,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""
+        if isinstance(data, str) and data in self.parameters.names:
+            raise InputError(f"{data} stands where the data belong; give it by its keyword")
         if is_table(data) and not self.preparation:
             check_inputs(data := Events.of(data), self.cuts)
         dataset = self.observed(data) if data is None or is_table(data) else data
@@ -207,3 +209,12 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @abstractmethod
     def compare(self, dataset: Datasets, values: Floats) -> list[Comparison]:
         """One dataset beside the model's expectation, for drawing."""
+
+
+def check_is_model(model: object) -> None:
+    """Refuse what is often given in a model's place, such as a file's name or a workspace."""
+    if not isinstance(model, Likelihood):
+        raise InputError(
+            f"expected a topstat model, not a {type(model).__name__}; "
+            "get one from topstat.load(path), Workspace(spec).model() or Mixture(...)"
+        )

@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError, unknown_name
+
+# All parameters' values in their order, or by name those that differ from the starting values.
+Values: TypeAlias = ArrayLike | Mapping[str, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +59,15 @@ class Parameters:
                 )
             values[i] = value
         return values
+
+    def ordered(self, values: Values) -> Floats:
+        """An array with a value for each parameter."""
+        if isinstance(values, Mapping):
+            return self.values(values)
+        array = np.array(values, dtype=np.float64)
+        if array.shape != (len(self),):
+            raise InputError(f"expected {len(self)} parameter values, got {array.size}")
+        return array
 
     def cut(self, name: str, lower: float, upper: float) -> tuple[bool, bool]:
         """Whether each end of a parameter's interval has stopped at its bound."""

@@ -135,8 +135,10 @@ def _goodness_table(model: Mixture, test: Simulation) -> Table:
             (n, d, events.background) for n, d in part.backgrounds.items() if events.background
         ]
         for name, density, held_out in pairs:
+            if not hasattr(density, "goodness_of_fit"):
+                continue
             try:
-                result = density.goodness_of_fit(held_out)  # type: ignore[attr-defined]
+                result = density.goodness_of_fit(held_out)
                 figures = [f"{result.chi2:.0f}/{result.dof}", f"{result.p_value:.2g}"]
             except InputError:
                 figures = ["too few events", MISSING]

@@ -191,7 +191,7 @@ class Unnormalised(Peak):
         (lambda: SIMPLE.to_workspaces(values=[300]), "outside its bounds"),
         (lambda: SIMPLE.to_workspace(bins=1), "at least 2"),
         (lambda: Mixture(Peak(), priors={"mass": 175}, events=9).to_workspace(), "to_workspaces"),
-        (lambda: Mixture(Unnormalised(), events=9).to_workspace(), "do not integrate to 1"),
+        (lambda: Mixture(Unnormalised(), events=9).to_workspace(), "integrates to 2.72"),
         (lambda: Mixture(Peak(), events=0.1).to_workspace(), "do not depend on mass"),
     ],
 )

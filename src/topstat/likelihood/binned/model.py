@@ -7,7 +7,7 @@ import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
-from topstat.events.table import Events, TableLike
+from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.base import Draws, Likelihood, Original
 from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
 from topstat.likelihood.binned.binning import ChannelBinning, check_within
@@ -20,7 +20,7 @@ from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
 from topstat.likelihood.lanes import WIDTH
-from topstat.likelihood.parameters import Parameters
+from topstat.likelihood.parameters import Parameters, Values
 from topstat.plotting.comparison import Comparison
 from topstat.recent import Recent
 
@@ -88,16 +88,16 @@ class BinnedModel(Likelihood[Floats, Ints]):
         rows, limits = self._checked(datasets), self._limits(self.parameters)
         return new_kernel(self._layout, self._configuration, self._interpolation, limits, rows)
 
-    def expected(self, values: Floats) -> Floats:
+    def expected(self, values: Values) -> Floats:
         """The expected counts, followed by the expected auxiliary data."""
-        x, (key, expected) = self._values(values), self._last_expected
+        x, (key, expected) = self.parameters.ordered(values), self._last_expected
         if key != x.tobytes():
             rates = _flushed(self._rates(x).point.rate[self._layout.in_use])
             expected = np.concatenate([rates, self.auxiliary(x, 1, None)[0]])
             self._last_expected = x.tobytes(), expected
         return expected.copy()
 
-    def yields(self, values: Floats) -> dict[str, dict[str, Floats]]:
+    def yields(self, values: Values) -> dict[str, dict[str, Floats]]:
         """The expected counts by channel and sample."""
         part_rates = _flushed(self._rates(values).point.part_rate)
         yields: dict[str, dict[str, Floats]] = {}
@@ -156,7 +156,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
                 )
         return dataset
 
-    def asimov(self, truth: Floats) -> Floats:
+    def asimov(self, truth: Values) -> Floats:
         expected = self.expected(truth)
         rates = expected[: self.bins]
         with self.workspace.named():
@@ -168,17 +168,17 @@ class BinnedModel(Likelihood[Floats, Ints]):
         rates[rates < 0] = 0.0
         return expected[None]
 
-    def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> Floats:
+    def generate(self, truth: Values, toys: int, rng: np.random.Generator) -> Floats:
         means = self.asimov(truth)[0, : self.bins]
         if not means.max() < _MOST_EVENTS:
             raise InputError(f"toys cannot have over {_MOST_EVENTS:g} events in a bin")
         counts = rng.poisson(means, (toys, self.bins))
         return np.hstack([counts, self.auxiliary(truth, toys, rng)])
 
-    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
+    def auxiliary(self, truth: Values, toys: int, rng: np.random.Generator | None) -> Floats:
         setup = self._configuration
         parameter, poisson, factor, width, _ = setup.constraints
-        mean = factor * ((self._values(truth) - setup.origin) / setup.unit)[parameter]
+        mean = factor * ((self.parameters.ordered(truth) - setup.origin) / setup.unit)[parameter]
         data = np.tile(mean, (toys, 1))
         if rng is not None:
             if not poisson.all():
@@ -240,11 +240,10 @@ class BinnedModel(Likelihood[Floats, Ints]):
         centres[self.auxiliary_parameters] = auxiliary / setup.constraints.factor
         return setup.origin + setup.unit * centres
 
-    def _values(self, values: Any) -> Floats:
-        array = np.array(values, dtype=np.float64)
-        if array.shape != (len(self.parameters),):
-            raise InputError(f"expected {len(self.parameters)} parameter values, got {array.size}")
-        return array
+    def as_dataset(self, data: Any) -> Floats:
+        """One row, as pyhf's `workspace.data` gives it, serves as a dataset too."""
+        plain = isinstance(data, np.ndarray | list) and not is_table(data) and np.ndim(data) == 1
+        return super().as_dataset(self._checked([data]) if plain else data)
 
     def _checked(self, datasets: Any) -> Floats:
         rows = np.require(datasets, np.float64, ["C", "W"])
@@ -263,9 +262,9 @@ class BinnedModel(Likelihood[Floats, Ints]):
                 raise InputError(f"{place} has a negative count; a Poisson likelihood has none")
         return rows
 
-    def _rates(self, values: Floats) -> BinnedKernel:
+    def _rates(self, values: Values) -> BinnedKernel:
         kernel = self.kernel(np.empty((0, self.bins + len(self._configuration.auxiliary))))
-        fill_rates(kernel, self._values(values))
+        fill_rates(kernel, self.parameters.ordered(values))
         return kernel
 
     def _binning(self, channel: str) -> ChannelBinning:

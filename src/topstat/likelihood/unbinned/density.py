@@ -55,11 +55,13 @@ class Density(ABC):
     """A probability density of events, under each hypothesis on a grid.
 
     A signal has one or two axes and a background has none. A factor that is common to all
-    hypotheses and to the backgrounds cancels, so ratios serve as well as densities.
+    hypotheses and to the backgrounds cancels, so ratios serve too: they have no `ranges`.
     """
 
     # The events that it was fitted to, if it remembers them. Toys must not be drawn from those.
     trained_on: Fingerprints | None = None
+    # False if it only carries a workspace's bins, and is never fitted as a density.
+    is_smooth: bool = True
 
     @property
     @abstractmethod
@@ -74,6 +76,16 @@ class Density(ABC):
     @abstractmethod
     def log_density(self, events: Events) -> Floats:
         """An array of shape (events, *nodes), for events within `ranges`."""
+
+    def tabulated(self, events: Events) -> Floats:
+        """`log_density`, held to its shape."""
+        table, shape = np.asarray(self.log_density(events)), [axis.size for axis in self.axes]
+        if table.shape != (len(events), *shape):
+            raise InputError(
+                f"{type(self).__name__}.log_density gives an array of shape {table.shape}, but "
+                f"{len(events)} events and its axes need {(len(events), *shape)}"
+            )
+        return table
 
     def keeps(self, events: Events) -> Bools:
         """Which events pass any cut that is the density's own, and that no expression can make."""
@@ -93,7 +105,7 @@ class Density(ABC):
 
     def within(self, ranges: Mapping[str, tuple[float, float]]) -> "Density":
         """This density, normalised over narrower ranges."""
-        if dict(ranges) != self.ranges:
+        if dict(ranges) != {name: tuple(ends) for name, ends in self.ranges.items()}:
             raise InputError(
                 f"signal and backgrounds must share their ranges, but {type(self).__name__} "
                 f"has {self.ranges} and cannot be narrowed to {dict(ranges)}"

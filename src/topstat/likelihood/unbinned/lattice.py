@@ -17,7 +17,7 @@ from topstat.recent import Recent
 if TYPE_CHECKING:
     from topstat.likelihood.unbinned.mixture import Mixture
 
-_WORST_INTEGRAL = 0.02
+WORST_INTEGRAL = 0.02
 MOST_TOY_EVENTS = 1e8
 
 
@@ -26,7 +26,7 @@ class Lattice:
 
     def __init__(self, model: "Mixture") -> None:
         self._model = model
-        parts = [_points(subsample) for subsample in model.subsamples]
+        parts = [points_over(subsample) for subsample in model.subsamples]
         self._subsample = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
         self.points = Events.concatenate(parts).with_columns({ASSIGNED: self._subsample})
         self._curves = model.encode(self.points)
@@ -94,14 +94,15 @@ class Lattice:
         for index, part in enumerate(self._model.subsamples):
             rows, total = self._subsample == index, totals[index].sum()
             volume = np.prod([high - low for low, high in part.ranges.values()])
-            if abs(expected[rows].sum(axis=1).mean() * volume - total) > _WORST_INTEGRAL * total:
+            if abs(expected[rows].sum(axis=1).mean() * volume - total) > WORST_INTEGRAL * total:
                 raise InputError("this model's densities cannot be sampled; give it a source")
             size = self._model.expected_events(index, values, sizes[index] if sizes else None).sum()
             expected[rows] *= size / (expected[rows].sum() or 1.0)
         return expected
 
 
-def _points(subsample: Subsample) -> Events:
+def points_over(subsample: Subsample) -> Events:
+    """Evenly spread points within its ranges."""
     from scipy.stats import qmc
 
     if not subsample.ranges:

@@ -13,11 +13,12 @@ from topstat.events.checks import nothing_passes
 from topstat.events.table import Events, TableLike
 from topstat.likelihood.base import Draws, Likelihood
 from topstat.likelihood.lanes import zeros
-from topstat.likelihood.parameters import Parameters
+from topstat.likelihood.parameters import Parameters, Values
 from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assemble
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.likelihood.unbinned.lattice import Lattice
 from topstat.likelihood.unbinned.layout import UnbinnedKernel
+from topstat.likelihood.unbinned.soundness import check_densities
 from topstat.likelihood.unbinned.stored import to_stored
 from topstat.likelihood.unbinned.subsample import (
     ASSIGNED,
@@ -44,7 +45,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     and of each background). Each is `(value, error)` for a Gaussian constraint,
     `(value, None)` to float freely, or a number to stay fixed. One background is named
     "background"; several come as mappings by name. `priors` constrain or fix the signal's
-    own parameters in the same way, and the first of those is the parameter of interest.
+    own parameters in the same way. The first of those is the parameter of interest, unless
+    `poi` names another, such as "signal_yield".
 
     `events` is a toy's expected size. `acceptance` is the signal's efficiency at each of its
     grid's nodes, where that matters. `name` and `cut` mark out a subsample for `combine`.
@@ -60,6 +62,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         background_fraction: AmountLike | Mapping[str, AmountLike] | None = None,
         yields: Mapping[str, AmountLike] | None = None,
         priors: Mapping[str, AmountLike] | None = None,
+        poi: str | None = None,
         events: float | None = None,
         acceptance: Floats | None = None,
         name: str = "",
@@ -85,7 +88,10 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
             acceptance=None if acceptance is None else np.asarray(acceptance, dtype=np.float64),
         )
         constraints = {name: as_amount(prior) for name, prior in (priors or {}).items()}
-        self._set_up([_on_common_ranges(subsample)], constraints)
+        check_densities(subsample := _on_common_ranges(subsample))
+        self._set_up([subsample], constraints)
+        if poi is not None:
+            self.parameters = self.parameters.with_poi(poi)
 
     @classmethod
     def combine(cls, mixtures: Iterable["Mixture"]) -> Self:
@@ -93,8 +99,16 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         parts = list(mixtures)
         whole = cls.of(
             [subsample for part in parts for subsample in part.subsamples],
-            {name: prior for part in parts for name, prior in part.priors.items()},
+            _agreed("prior", [part.priors for part in parts]),
         )
+        whole.parameters = whole.parameters.with_bounds(
+            _agreed("bounds", [part._changed_bounds() for part in parts])
+        ).with_fixed(_agreed("fixed value", [part._newly_fixed() for part in parts]))
+        chosen = {part.parameters.poi for part in parts} - {whole.parameters.poi}
+        if len(chosen) > 1:
+            raise InputError(f"the mixtures have different parameters of interest: {chosen}")
+        if chosen:
+            whole.parameters = whole.parameters.with_poi(str(chosen.pop()))
         if any(part.preparation != parts[0].preparation for part in parts):
             raise InputError(
                 "these models come from analyses that prepare their events differently"
@@ -113,6 +127,16 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         """Write the model as JSON, for `topstat.load` and the command line."""
         stored = to_stored(self.subsamples, self.priors, self.parameters)
         write_json(path, stored | {"preparation": self.preparation}, indent=None)
+
+    def _changed_bounds(self) -> dict[str, tuple[float, float]]:
+        now, made = self.parameters, self._assembly.parameters
+        changed = np.flatnonzero((now.lower != made.lower) | (now.upper != made.upper))
+        return {now.names[i]: (float(now.lower[i]), float(now.upper[i])) for i in changed}
+
+    def _newly_fixed(self) -> dict[str, float]:
+        now, made = self.parameters, self._assembly.parameters
+        changed = np.flatnonzero(now.fixed & (~made.fixed | (now.start != made.start)))
+        return {now.names[i]: float(now.start[i]) for i in changed}
 
     def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
         self.subsamples = tuple(subsamples)
@@ -205,11 +229,11 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         plain = isinstance(data, np.ndarray | list)
         return super().as_dataset(self.observed(data) if plain else data)
 
-    def asimov(self, truth: Floats) -> UnbinnedDatasets:
-        return self.lattice.asimov(truth)
+    def asimov(self, truth: Values) -> UnbinnedDatasets:
+        return self.lattice.asimov(self.parameters.ordered(truth))
 
-    def generate(self, truth: Floats, toys: int, rng: np.random.Generator) -> UnbinnedDatasets:
-        return self.lattice.generate(truth, toys, rng)
+    def generate(self, truth: Values, toys: int, rng: np.random.Generator) -> UnbinnedDatasets:
+        return self.lattice.generate(self.parameters.ordered(truth), toys, rng)
 
     def toy_rows(self, truth: Floats) -> float:
         return float(sum(self.expected_events(i, truth).sum() for i in range(len(self.subsamples))))
@@ -354,9 +378,17 @@ def _by_name(given: Any) -> dict[str, Any]:
     return dict(given) if isinstance(given, Mapping) else {"background": given}
 
 
+def _agreed(what: str, mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for name, value in (item for each in mappings for item in each.items()):
+        if merged.setdefault(name, value) != value:
+            raise InputError(f"the mixtures disagree on the {what} of {name}; give it once")
+    return merged
+
+
 def _on_common_ranges(subsample: Subsample) -> Subsample:
     """Densities can be mixed only if they are normalised over the same region."""
-    ranges = dict(subsample.signal.ranges)
+    ranges = {name: (low, high) for name, (low, high) in subsample.signal.ranges.items()}
     for name, density in subsample.backgrounds.items():
         if set(density.ranges) != set(ranges):
             raise InputError(

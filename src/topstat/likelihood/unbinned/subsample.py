@@ -12,7 +12,7 @@ from topstat.errors import InputError
 from topstat.events.expressions import passes
 from topstat.events.table import Events
 from topstat.likelihood.unbinned import splines
-from topstat.likelihood.unbinned.density import Density
+from topstat.likelihood.unbinned.density import Axis, Density
 
 SIGNAL = "signal"
 MOST_HYPOTHESES = 10_000
@@ -56,8 +56,10 @@ class Subsample:
     acceptance: Floats | None = None
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.signal.axes) <= 2:
-            raise InputError("the signal density must depend on one or two parameters")
+        if isinstance(self.signal.axes, Axis) or not 1 <= len(self.signal.axes) <= 2:
+            raise InputError(
+                "the signal density must depend on one or two parameters, with a tuple as its axes"
+            )
         for name, density in self.backgrounds.items():
             if density.axes or name == SIGNAL:
                 raise InputError(f"background {name!r} must be fitted with no parameter")
@@ -136,10 +138,10 @@ class Subsample:
 
     def curves(self, events: Events) -> tuple[Floats, Floats]:
         """Table rows, each scaled to a largest density of 1, and the scales' logarithms."""
-        signal = self.signal.log_density(events) + np.log(self.relative_acceptance())
+        signal = self.signal.tabulated(events) + np.log(self.relative_acceptance())
         backgrounds = np.empty((len(events), len(self.backgrounds)))
         for column, density in enumerate(self.backgrounds.values()):
-            backgrounds[:, column] = density.log_density(events)
+            backgrounds[:, column] = density.tabulated(events)
         grid_axes = tuple(range(1, signal.ndim))
         scale = np.maximum(signal.max(axis=grid_axes), backgrounds.max(axis=1, initial=-np.inf))
         if not np.all(np.isfinite(scale)):

@@ -32,6 +32,8 @@ class Shares(Density):
     As a density it is each event's bin probability, since the bins' sizes cancel.
     """
 
+    is_smooth = False
+
     binning: ChannelBinning
     axis: Axis | None
     shares: Floats
