@@ -70,7 +70,11 @@ def expanded(word):
 def test_a_page_uses_keys_that_exist(page):
     whole = {
         "parameter": {"name": "mtop", "reference": 175},
-        "samples": {"ttbar": {"role": "signal", "files": "ttbar.root"}},
+        "samples": {
+            name: {"role": role, "files": f"{name}.root", "layout": "topstat"}
+            for name, role in (("ttbar", "signal"), ("wjets", "background"))
+        },
+        "reconstruction": {},
         "observables": {"mrec": {"range": [80, 380]}},
     }
     for code in blocks(page, "toml"):

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.lanes import zeros
 from topstat.matrix_element import amplitudes
 from topstat.matrix_element.cells import Batch, Plan, integrate
@@ -73,9 +73,9 @@ class MatrixElement(Settings):
     tolerance: PositiveFloat | None = 0.1
     seed: NonNegativeInt = 0
 
-    def probabilities(self, events: Events | Measured, grid: Grid) -> Probabilities:
+    def probabilities(self, events: TableLike | Measured, grid: Grid) -> Probabilities:
         """Integrate on this thread. An event's result does not depend on the other events."""
-        measured = events if isinstance(events, Measured) else Measured.of(events)
+        measured = events if isinstance(events, Measured) else Measured.of(Events.of(events))
         return Integrator(self, grid)(measured)
 
 

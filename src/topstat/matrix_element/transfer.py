@@ -11,7 +11,7 @@ from scipy.special import ndtr, ndtri
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError, located
 from topstat.events.selection import jet_column
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.storage.files import FORMAT, AnyPath, check_format, read_json, write_json
 from topstat.storage.settings import Settings
 
@@ -123,12 +123,13 @@ class TransferFunctions(Settings):
     b: Response
 
     @classmethod
-    def fit(cls, events: Events, *, least_pt: float = 15.0) -> Self:
+    def fit(cls, events: TableLike, *, least_pt: float = 15.0) -> Self:
         """From simulated tt̄, with the columns `jet_parton` and `jet_parton_energy`.
 
         Only jets above `least_pt` are used, and the fit allows for that cut. Choose it at or
         above the selection's thresholds.
         """
+        events = Events.of(events)
         for name in MATCHING_COLUMNS:
             if name not in events:
                 raise InputError(

@@ -9,7 +9,7 @@ from scipy.special import expit
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
 from topstat.events.expressions import columns_in, passes
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.matrix_element.acceptance import accepted_cross_sections
 from topstat.matrix_element.grid import Grid
@@ -42,13 +42,15 @@ class Experiment:
                 "tags beforehand"
             )
 
-    def with_background(self, events: Events, *, seed: int = 0) -> Self:
+    def with_background(self, events: TableLike, *, seed: int = 0) -> Self:
         """With Pb learned from these simulated events."""
         selected = self._simulated(events, "the background")
         (learned,) = BackgroundProbability.fit([selected], tags=self.model.tags, seed=seed)
         return replace(self, background=BackgroundDensity(learned))
 
-    def with_purity_cut(self, signal: Events, background: Events, efficiency: float = 0.7) -> Self:
+    def with_purity_cut(
+        self, signal: TableLike, background: TableLike, efficiency: float = 0.7
+    ) -> Self:
         """With the cut on Pb that keeps this share of the simulated signal."""
         if not 0 < efficiency < 1:
             raise InputError(f"the cut's efficiency must be between 0 and 1, not {efficiency}")
@@ -76,9 +78,9 @@ class Experiment:
             self._signals[grid] = SignalDensity(self.model, grid, accepted)
         return self._signals[grid]
 
-    def discriminant(self, events: Events, grid: Grid) -> Floats:
+    def discriminant(self, events: TableLike, grid: Grid) -> Floats:
         """Ps/(Ps + Pb), each of unit area, with the shape (events, *grid)."""
-        signal = self.signal(grid).log_density(events)
+        signal = self.signal(grid).log_density(events := Events.of(events))
         return expit(signal.T - self._background.log_density(events)).T
 
     def mixture(self, grid: Grid, **options: Any) -> Mixture:
@@ -93,15 +95,17 @@ class Experiment:
             options = {"background_fraction": (0.5, None), **options}
         return Mixture(signal, self.background, cut=self.cut, **options)
 
-    def joint(self, events: Events, grid: Grid) -> JointLikelihood:
+    def joint(self, events: TableLike, grid: Grid) -> JointLikelihood:
         """The selected events' likelihood on a grid of any number of axes."""
+        events = Events.of(events)
         events = events.take(self.selects(events))
         if not len(events) or np.any(events.weights != 1):
             raise InputError("the likelihood needs events that pass the cuts, without weights")
         background = self.background.log_density(events) if self.background else None
         return JointLikelihood.of(grid.axes, self.signal(grid).log_density(events), background)
 
-    def _simulated(self, events: Events, name: str) -> Events:
+    def _simulated(self, table: TableLike, name: str) -> Events:
+        events = Events.of(table)
         return usable_events(events.take(passes(self.cut, events)), name)
 
     @property
