@@ -74,9 +74,9 @@ def test_a_page_uses_keys_that_exist(page):
             name: {"role": role, "files": f"{name}.root", "layout": "topstat"}
             for name, role in (("ttbar", "signal"), ("wjets", "background"))
         },
-        "reconstruction": {},
         "observables": {"mrec": {"range": [80, 380]}},
     }
+    whole |= {"reconstruction": {}} if page.name == "matrix-element.md" else {}
     for code in blocks(page, "toml"):
         content = tomllib.loads(code)
         if schema := SCHEMAS.get(page.name):

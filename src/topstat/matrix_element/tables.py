@@ -6,7 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Floats, Ints, among
 from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.measured import Measured
 from topstat.matrix_element.signal import Integrator, MatrixElement
@@ -40,7 +40,7 @@ class Table:
             known, blocks = self._known, []
             for sample in samples:
                 prints, rows = np.unique(sample.fingerprints(), return_index=True)
-                new = ~_among(prints, known)
+                new = ~among(prints, known)
                 rows, known = (
                     rows[new],
                     np.insert(known, known.searchsorted(prints[new]), prints[new]),
@@ -62,14 +62,10 @@ class Table:
     def __call__(self, events: Measured) -> Floats:
         """ln Ps, with the shape (events, *grid)."""
         prints = events.fingerprints()
-        if not _among(prints, self._known).all():
+        if not among(prints, self._known).all():
             self.fill([events], label="matrix element")
         with self._lock:
             return self._logs[self._known.searchsorted(prints)].astype(np.float64)
-
-
-def _among(prints: Ints, known: Ints) -> np.ndarray:
-    return known.searchsorted(prints, side="right") > known.searchsorted(prints)
 
 
 def _integrate(integrator: Integrator, events: Measured) -> dict[str, np.ndarray]:

@@ -106,3 +106,23 @@ def test_wrong_settings_get_one_message(folder, topstat_command, settings, messa
     outcome = topstat_command("run", folder / "wrong.toml", "--methods", NAME)
     assert outcome.status == 2
     assert message.format(folder=folder) in outcome.err.replace("\n", "")
+
+
+def test_shards_share_the_tables_and_merge_to_the_same_toys(
+    run, folder, topstat_command, monkeypatch
+):
+    """Each step has an empty cache, as on machines that share no disk."""
+
+    def alone(cache, *arguments):
+        tables._shared.cache_clear()
+        monkeypatch.setenv("TOPSTAT_CACHE", cache)
+        outcome = topstat_command(*arguments)
+        assert outcome.status == 0, outcome.err
+
+    for shard in "12":
+        options = "--methods", NAME, "--shard", f"{shard}/2", "--out", shard
+        alone(f"cache-{shard}", "run", folder / "analysis.toml", *options)
+    monkeypatch.setattr(tables, "_integrate", lambda *_: pytest.fail("the shards left work"))
+    alone("cache", "merge", "1", "2", "--out", "merged")
+    merged, whole = topstat.Ensemble.load(f"merged/{NAME}"), run.methods[NAME].ensemble
+    assert merged.column("value").tolist() == whole.column("value").tolist()
