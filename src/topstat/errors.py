@@ -38,4 +38,4 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from error
+        raise InputError(f"{place}: {str(error).removeprefix(f'{place}: ')}") from error

@@ -10,10 +10,11 @@ import numpy as np
 from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.generated import by_value, normalisation, survey, varied_spec
 from topstat.analysis.inputs import ROW, Source
-from topstat.analysis.preparation import Preparer, checked_passes, vary
+from topstat.analysis.preparation import Preparer, vary
 from topstat.analysis.ready_made import read_channels
 from topstat.analysis.selecting import Half, check_duplicates, fingerprints_of
 from topstat.analysis.specs import Input, SampleSpec
+from topstat.analysis.steps import checked_passes
 from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
 from topstat.errors import InputError, located

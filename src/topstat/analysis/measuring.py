@@ -13,7 +13,7 @@ from topstat.analysis.models import take_steps
 from topstat.analysis.noise import noise_findings
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.strength import strength_sections
-from topstat.analysis.study import Trained
+from topstat.analysis.study import Trained, data_input
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
@@ -62,7 +62,8 @@ def measure(
         result = replace(result, summary=summary)
     save_with_report(result, folder)
     blinding, seen = _blinding(preparer), [each.to_dict() for each in trained.trained_on]
-    recipe = preparer.recipe().model_copy(update={"blinding": blinding, "trained_on": seen})
+    data = data_input(analysis) if analysis.data and analysis.data.files else None
+    recipe = preparer.recipe(data).model_copy(update={"blinding": blinding, "trained_on": seen})
     steps = recipe.model_dump(mode="json")
     model = model.with_preparation(steps, take_steps)
     for file, content in trained.files.items():

@@ -57,7 +57,7 @@ class Truth(Settings):
                 return list(sources)
         if self.at_fit:
             raise InputError("--at-fit needs a model to generate from, but --source gives events")
-        events = events_for(model, self.source)
+        events = events_for(model, self.source, "signal")
         with located(self.source):
             if self.scan and str(model.parameters.poi) not in events:
                 raise InputError(f"--scan needs a column {model.parameters.poi!r} of true values")

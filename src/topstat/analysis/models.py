@@ -10,9 +10,9 @@ from pydantic import ConfigDict
 
 from topstat.errors import InputError, located
 from topstat.events.checks import check_inputs
-from topstat.events.table import Events
+from topstat.events.table import Events, TableLike
 from topstat.fitting.blinding import original_of
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, Role
 from topstat.storage.files import AnyPath, file_and_part, read_json
 from topstat.storage.settings import Settings
 
@@ -98,26 +98,22 @@ def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False
         return model.observed(events)
 
 
-def events_for(model: Likelihood, file: AnyPath) -> Events:
-    """A file's events, after the steps that the model's own samples went through."""
-    from topstat.events.reading import read
-
-    events = read(file)
+def events_for(model: Likelihood, file: AnyPath, role: Role = "data") -> Events:
+    """A file's events, after the steps that the analysis's own files of that role went through."""
     with located(file):
+        events = model.prepared(file, role)
         if not model.preparation:
             check_inputs(events, model.cuts)
-        return model.prepared(events)
+        return events
 
 
-def take_steps(model: Likelihood, events: Events) -> Events:
+def take_steps(model: Likelihood, table: TableLike, role: Role) -> Events:
     """Raw events, through the recipe that the model holds."""
     from topstat.analysis.recipe import Recipe
 
     with located("the model's preparation"):
         recipe = Recipe.from_dict(model.preparation)
-    # Checked before the definitions, which may give NaN on purpose for a jet that is not there.
-    check_inputs(events, [*model.cuts, *recipe.define.values()])
-    return recipe.apply(events)
+    return recipe.apply(table, role, model)
 
 
 def _listed(names: AnyPath | Iterable[AnyPath]) -> list[str]:

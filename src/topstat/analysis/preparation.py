@@ -10,12 +10,13 @@ import numpy as np
 from topstat.analysis.caching import Cache
 from topstat.analysis.classifier_specs import PASSES
 from topstat.analysis.inputs import Inputs, Source
+from topstat.analysis.intake import Intake
 from topstat.analysis.recipe import Recipe
 from topstat.analysis.schema import Analysis
 from topstat.analysis.scoring import UNTRAINED, Scoring
 from topstat.analysis.specs import Input, SampleSpec
+from topstat.analysis.steps import REJECTED, Steps, checked_passes, rejected
 from topstat.analysis.systematics import Variation
-from topstat.arrays import distinct
 from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.identity import uniform
@@ -29,8 +30,6 @@ from topstat.likelihood.unbinned.subsample import ASSIGNED, assign
 from topstat.methods.base import Needs
 from topstat.reconstruct.reconstruction import OUTPUTS, reconstruct
 from topstat.reconstruct.settings import FitSettings, settings_for
-
-_REJECTED = "topstat_rejected"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,41 +53,6 @@ class Prepared:
                     if step == "read"
                     else f"no event passes {step}; loosen that, or check the units"
                 )
-
-
-@dataclass
-class _Steps:
-    """Definitions and cuts that wait for their columns, so that each runs as early as it can.
-
-    The `lenient` cuts only mark the events that fail them.
-    """
-
-    definitions: dict[str, str]
-    cuts: dict[str, str]
-    lenient: set[str]
-    cutflow: dict[str, int] = field(default_factory=dict)
-
-    def count(self, step: str, events: Events) -> None:
-        identifiers = events.identifiers[~_rejected(events)]
-        self.cutflow[step] = len(distinct(identifiers) if "copy" in events else identifiers)
-
-    def run(self, events: Events, pending: Iterable[str] = ()) -> Events:
-        """Apply those that read no pending column."""
-        waiting = set(pending)
-        for name, expression in list(self.definitions.items()):
-            if columns_in(expression) & waiting:
-                waiting.add(name)
-            else:
-                events = events.with_columns({name: evaluate(self.definitions.pop(name), events)})
-        for step, expression in list(self.cuts.items()):
-            if not columns_in(expression) & waiting:
-                passed = checked_passes(self.cuts.pop(step), events)
-                if step in self.lenient:
-                    events = events.with_columns({_REJECTED: _rejected(events) | ~passed})
-                else:
-                    events = events.take(passed)
-                self.count(step, events)
-        return events
 
 
 @dataclass(frozen=True)
@@ -194,7 +158,7 @@ class Preparer:
         """Every event, with its weight, its jets, and the `wanted` columns that need no fit."""
         analysis, events = self.analysis, self._weighted_with_jets(events, spec)
         late = self.made(spec) - {"weight", *analysis.define}
-        steps = _Steps(dict(analysis.define), {}, set())
+        steps = Steps(dict(analysis.define), {}, set())
         variables = self._variables(spec)
         events = steps.run(events, late | variables)
         if wanted & {*variables, *steps.definitions}:
@@ -226,20 +190,18 @@ class Preparer:
         events = self._weighted_with_jets(events, spec)
 
         lenient = set(analysis.optional_cuts() if self.needs.rejected else ())
-        steps = _Steps(
-            dict(analysis.define), self._cuts(spec), lenient - {*analysis.selection.cuts}
-        )
+        steps = Steps(dict(analysis.define), self._cuts(spec), lenient - {*analysis.selection.cuts})
         steps.count("read", events)
         variables = self._variables(spec)
         outputs = set(analysis.outputs)
         fitted = variables | outputs | (OUTPUTS if analysis.reconstruction else set())
         if tag_rates:
             events = expand_tags(steps.run(events, {*tag_rates, "jet_btag", *fitted}), tag_rates)
-        if analysis.reconstruction:
+        if settings := self.fit_settings(spec):
             events = steps.run(events, fitted)
             events = reconstruct(
                 events,
-                self.fit_settings(spec),
+                settings,
                 workers=self.workers,
                 solutions=self.needs.whole_events,
             ).events
@@ -248,11 +210,11 @@ class Preparer:
         events = steps.run(events, outputs)
         events = self._scored(events, steps) if outputs else events
         members = {n: passes(part.cut or "true", events) for n, part in analysis.subsamples.items()}
-        assigned = assign(members) + len(members) * _rejected(events).astype(np.int16)
-        events = events.keep_columns(name for name in events.columns if name != _REJECTED)
+        assigned = assign(members) + len(members) * rejected(events).astype(np.int16)
+        events = events.keep_columns(name for name in events.columns if name != REJECTED)
         return Prepared(events.with_columns({ASSIGNED: assigned}), steps.cutflow)
 
-    def _scored(self, events: Events, steps: _Steps) -> Events:
+    def _scored(self, events: Events, steps: Steps) -> Events:
         """The events with the classifiers' outputs, after the steps that read them."""
         assert self.scoring, "the classifiers must be trained first"
         if self.scoring is not UNTRAINED:
@@ -269,20 +231,27 @@ class Preparer:
             checked_passes(cut, events)
         return events
 
-    def recipe(self) -> Recipe:
-        """What saved models need to take raw events."""
-        analysis, spec = self.analysis, self.analysis.samples[self.analysis.signal]
+    def recipe(self, data: Input | None) -> Recipe:
+        """What saved models need to take raw events. `data` are the real data, if there are any."""
+        analysis, signal = self.analysis, self.analysis.samples[self.analysis.signal]
+        cuts = [*analysis.selection.cuts, *self._in_a_subsample().values()]
         return Recipe(
+            **dict(self._intake(signal)),
+            backgrounds=[self._intake(analysis.samples[name]) for name in analysis.backgrounds],
+            data=self._intake(data) if data else None,
+            data_cut=data.cut if data else None,
             jets=analysis.selection.jets,
+            define=analysis.define,
+            cuts=[c for c in cuts if not columns_in(c) & analysis.derived_from_outputs],
+            scoring=self.scoring.to_dict() if self.scoring else None,
+        )
+
+    def _intake(self, spec: Input) -> Intake:
+        return Intake(
+            layout=self.layout(spec),
+            branches=sorted({*self.needed(spec), *self.optional}),
             reconstruction=self.fit_settings(spec),
             variables=sorted(self._variables(spec)),
-            define=analysis.define,
-            cuts=[
-                c
-                for c in analysis.selection.cuts
-                if not columns_in(c) & analysis.derived_from_outputs
-            ],
-            scoring=self.scoring.to_dict() if self.scoring else None,
         )
 
     def fit_settings(self, spec: Input) -> FitSettings | None:
@@ -295,11 +264,11 @@ class Preparer:
 
     def _cuts(self, spec: Input) -> dict[str, str]:
         cuts = {"the sample's own cut": spec.cut} if spec.cut else {}
-        cuts |= {cut: cut for cut in self.analysis.cuts()}
+        return cuts | {cut: cut for cut in self.analysis.cuts()} | self._in_a_subsample()
+
+    def _in_a_subsample(self) -> dict[str, str]:
         parts = [part.cut for part in self.analysis.subsamples.values()]
-        if all(parts):
-            cuts["in a subsample"] = " or ".join(f"({cut})" for cut in parts)
-        return cuts
+        return {"in a subsample": " or ".join(f"({cut})" for cut in parts)} if all(parts) else {}
 
 
 def reweigh(events: Events, variation: Variation) -> Events:
@@ -315,19 +284,7 @@ def reweigh(events: Events, variation: Variation) -> Events:
     return events
 
 
-def _rejected(events: Events) -> np.ndarray:
-    return events[_REJECTED] if _REJECTED in events else np.zeros(len(events), dtype=bool)
-
-
 def vary(events: Events, variation: Variation) -> Events:
     """Apply the changes that come before selection."""
     events = events.with_columns({n: evaluate(e, events) for n, e in variation.replace.items()})
     return scale_jets(events, variation.jet_scale) if variation.jet_scale else events
-
-
-def checked_passes(cut: str, events: Events) -> np.ndarray:
-    """NaN fails every comparison, so it is refused: a cut would drop it without a word."""
-    for name in columns_in(cut):
-        if events[name].ndim == 1 and events[name].dtype.kind == "f":
-            events.numbers(name)
-    return passes(cut, events)

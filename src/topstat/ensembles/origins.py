@@ -41,9 +41,9 @@ def pools(
     """
     check_is_model(model)
     poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
-    events, given = Events.of(events), _by_name(background)
-    events = model.prepared(events.with_columns({"event_id": events.identifiers}))
-    given = {name: model.prepared(each) for name, each in given.items()}
+    events = model.prepared(events, "signal")
+    events = events.with_columns({"event_id": events.identifiers})
+    given = {n: model.prepared(each, "background") for n, each in _by_name(background).items()}
     _check_unseen(model, {"source": events, **given})
     samples = [(at, events)]
     if poi in events:

@@ -12,7 +12,7 @@ from topstat.events.jagged import Jagged, spread
 from topstat.events.layouts import Layout, Leptons, Particles, Rule, choose
 from topstat.events.operations import condition, delta_phi
 from topstat.events.selection import pick_jets
-from topstat.events.table import Events
+from topstat.events.table import LAYOUT, Events
 
 _GEV_PER_UNIT = {"GeV": 1.0, "MeV": 1e-3}
 
@@ -72,6 +72,7 @@ def convert(branches: Events, layout: Layout, *, keep: Collection[str]) -> Event
         if "lepton_count" in keep:
             del lepton["lepton_count"]
         jets, selected = _jets(source, layout, lepton)
+    jets[LAYOUT] = np.full(len(branches), layout.mark, dtype=np.int32)
     return pick_jets(Events(columns | lepton | jets), None if selected.all() else selected)
 
 

@@ -1,5 +1,7 @@
 """Layouts: how a file's branches become topstat's columns."""
 
+import json
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -101,6 +103,12 @@ class Layout(Settings):
     met: MissingEnergy
     # Defaults of the kinematic fit for this detector, which the fit's own schema checks.
     fit: dict[str, Any] = pydantic.Field(default_factory=dict)
+
+    @property
+    def mark(self) -> int:
+        """A number that stands for this layout in the events that it gives."""
+        content = json.dumps(self.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
+        return zlib.crc32(content.encode()) >> 1
 
     def needs(self, branches: Collection[str]) -> set[str]:
         """The branches that it would read from a file that has `branches`."""

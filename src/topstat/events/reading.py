@@ -14,7 +14,7 @@ from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import Layout, load_layout, recognise
 from topstat.events.memory import open_table
 from topstat.events.sources import expand_sources
-from topstat.events.table import Events, TableLike
+from topstat.events.table import LAYOUT, PREPARED, Events, TableLike
 from topstat.events.writing import write_parquet as write_parquet
 from topstat.storage.files import AnyPath
 from topstat.storage.shards import Shard
@@ -127,7 +127,9 @@ class _Reader:
         if layout is None:
             if wanted is None:
                 return list(branches)
-            implied = [name for name in ("event_id", "weight") if name in branches]
+            implied = [
+                name for name in ("event_id", "weight", LAYOUT, PREPARED) if name in branches
+            ]
             return [*implied, *(name for name in wanted if name != "event_id")]
         made = {*_CANONICAL, *layout.extra, *(f"jet_{name}" for name in layout.jets.extra)}
         kept = [name for name in wanted or () if name not in made]

@@ -15,6 +15,10 @@ from topstat.events.jagged import Jagged
 # Whatever `topstat.read` takes. Data frames and arrays share no type that could be named here.
 TableLike: TypeAlias = Any
 
+# Columns that keep a saved model from taking a step twice. The first says which layout the events
+# were read through. The second is true after an analysis's steps, and false once objects change.
+LAYOUT, PREPARED = "topstat_layout", "topstat_prepared"
+
 
 class Events:
     """An immutable table with one row per event.
@@ -92,6 +96,8 @@ class Events:
 
     def with_columns(self, columns: Mapping[str, Any]) -> Self:
         """This table with columns added or replaced."""
+        if PREPARED in self and any(name in self and _is_object(name) for name in columns):
+            columns = {PREPARED: np.zeros(len(self), dtype=np.bool_), **columns}
         return type(self)({**self._columns, **columns})
 
     def keep_columns(self, names: Iterable[str]) -> Self:
@@ -122,6 +128,10 @@ def is_table(data: Any) -> bool:
 def same_value(generated: ArrayLike, value: float) -> Bools:
     """Which generated values equal a typed one, though they may be single precision."""
     return np.isclose(generated, value, rtol=1e-6, atol=0)
+
+
+def _is_object(name: str) -> bool:
+    return name.startswith(("jet_", "lepton_")) or name in ("met", "met_phi")
 
 
 def _first_text(column: Any) -> str:

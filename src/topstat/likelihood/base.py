@@ -4,14 +4,14 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import check_inputs
-from topstat.events.table import Events, TableLike, is_table
+from topstat.events.table import PREPARED, Events, TableLike, is_table
 from topstat.likelihood.parameters import Parameters, Values
 from topstat.plotting.comparison import Comparison
 
@@ -21,8 +21,9 @@ if TYPE_CHECKING:
 Datasets = TypeVar("Datasets", bound=Sized)
 Encoded = TypeVar("Encoded")
 
-# The column that marks events which have been through a model's preparation.
-PREPARED = "topstat_prepared"
+# Whose files a table stands for. Each has its own layout, and the data have their own cut.
+Role = Literal["data", "signal", "background"]
+Prepare = Callable[["Likelihood", TableLike, Role], Events]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,11 @@ class Original(NamedTuple):
     parameters: Parameters
 
 
+def is_prepared(events: Events) -> bool:
+    """Whether the events were marked as prepared, and their objects have not changed since."""
+    return PREPARED in events and bool(np.all(events[PREPARED]))
+
+
 def marked_prepared(events: Events) -> Events:
     """The events, marked so that no model prepares them again."""
     return events.with_columns({PREPARED: np.ones(len(events), dtype=np.bool_)})
@@ -68,7 +74,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     original: Original | None = None
     # An analysis's steps from raw events to the observables, as plain JSON, and what takes them.
     preparation: Any = None
-    _prepare: "Callable[[Likelihood, Events], Events] | None" = None
+    _prepare: Prepare | None = None
     # A fit stops once a step promises less than this fall in −2 ln L.
     tolerance: float = 1e-4
     # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
@@ -99,24 +105,22 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         changed.parameters = parameters
         return changed
 
-    def with_preparation(
-        self, steps: Any, prepare: "Callable[[Likelihood, Events], Events]"
-    ) -> Self:
+    def with_preparation(self, steps: Any, prepare: Prepare) -> Self:
         """This model, taking the events that it is given through an analysis's steps."""
         changed = copy.copy(self)
         changed.preparation, changed._prepare = steps, prepare
         return changed
 
-    def prepared(self, events: Events) -> Events:
-        """The events, after the steps that the model's own samples went through."""
-        if not self.preparation or PREPARED in events:
-            return events
+    def prepared(self, events: TableLike, role: Role = "data") -> Events:
+        """The events, after the steps that the analysis's own files went through."""
+        if not self.preparation or (isinstance(events, Events) and is_prepared(events)):
+            return Events.of(events)
         if self._prepare is None:
             raise InputError(
                 "this workspace is an analysis's, whose steps the events must go through first; "
                 "open its file with topstat.load"
             )
-        return marked_prepared(self._prepare(self, events))
+        return marked_prepared(self._prepare(self, events, role))
 
     @abstractmethod
     def kernel(self, datasets: Datasets) -> Any:
@@ -194,6 +198,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
             raise InputError(f"{data} stands where the data belong; give it by its keyword")
         if is_table(data) and not self.preparation:
             check_inputs(data := Events.of(data), self.cuts)
+        elif is_table(data) and self._prepare:
+            data = self.prepared(data)
         dataset = self.observed(data) if data is None or is_table(data) else data
         if not hasattr(dataset, "__len__") or len(dataset) != 1:
             raise InputError(

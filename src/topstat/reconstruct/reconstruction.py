@@ -42,10 +42,6 @@ OUTPUTS = {
     "solution_chi2",
     "solution_mass",
 }
-INPUTS = (
-    *("lepton_pt", "lepton_eta", "lepton_phi", "lepton_flavour", "met", "met_phi"),
-    *("jet_pt", "jet_eta", "jet_phi", "jet_mass", "jet_btag"),
-)
 
 
 @dataclass(frozen=True, repr=False)
