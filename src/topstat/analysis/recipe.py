@@ -6,7 +6,7 @@ from typing import Any
 from topstat.analysis.intake import Intake, Taken, take_in
 from topstat.analysis.scoring import Scoring
 from topstat.analysis.steps import Steps
-from topstat.errors import InputError, located
+from topstat.errors import InputError, located, unknown_name
 from topstat.events.checks import KINEMATICS, check_inputs, nothing_passes
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import further_columns, with_variables
@@ -129,8 +129,7 @@ def _require(names: set[str], have: set[str], makers: _Makers, user: str = "the 
             lack = sorted(inputs - have)
         cause = f", and {step} cannot make it without {', '.join(lack)}" if seen else ""
         raise InputError(
-            f"{user} needs {name}, but there is no column {name!r}{cause}; "
-            "give events with the columns of the analysis's own files"
+            f"{user} needs {name}{cause}: {unknown_name('column', name, sorted(have))}"
         )
 
 
