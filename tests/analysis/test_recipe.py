@@ -104,8 +104,8 @@ def test_a_step_that_cannot_be_taken_names_its_input(folder, model):
     laid_out = topstat.read(raw, layout=folder / "data.toml", columns=["trigger"])
     for table, message in [
         (without(raw, "jet_btag"), "layout needs the missing branches jet_btag"),
-        (without(laid_out, "jet_btag"), "kinematic fit cannot make it without jet_btag"),
-        (without(raw, "trigger"), "data's cut .* needs trigger"),
+        (without(laid_out, "jet_btag"), "jet_btag, which the kinematic fit needs"),
+        (without(raw, "trigger"), "trigger, which the data's cut .* needs"),
         (topstat.read(raw, layout="topstat"), "another layout than the analysis's"),
     ]:
         with pytest.raises(topstat.InputError, match=message):

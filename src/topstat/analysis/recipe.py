@@ -127,9 +127,9 @@ def _require(names: set[str], have: set[str], makers: _Makers, user: str = "the 
             seen.add(lack[0])
             step, inputs = makers[lack[0]]
             lack = sorted(inputs - have)
-        cause = f", and {step} cannot make it without {', '.join(lack)}" if seen else ""
+        absent = unknown_name("column", name, sorted(have))
         raise InputError(
-            f"{user} needs {name}{cause}: {unknown_name('column', name, sorted(have))}"
+            f"give the events {', '.join(lack)}, which {step} needs: as it is, {absent}"
         )
 
 
