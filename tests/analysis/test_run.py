@@ -104,6 +104,13 @@ def test_python_takes_raw_data_through_the_definitions_too(result, inputs, tmp_p
         topstat.Workspace.load(tmp_path / "workspace.json").model().observed(raw)
 
 
+def test_data_that_other_steps_prepared_are_refused(result, tmp_path):
+    text = (result.folder / "surface/model.json").read_text()
+    (tmp_path / "other.json").write_text(text.replace("raw / 1000", "raw / 990"))
+    with pytest.raises(topstat.InputError, match="an analysis with other steps"):
+        topstat.fit(topstat.load(tmp_path / "other.json"), result.folder / "data.parquet")
+
+
 def test_a_saved_model_runs_ensembles_from_itself_and_from_events(result, topstat_command):
     model = result.folder / "surface" / "model.json"
     assert topstat_command("ensemble", model, "--at", "mw=82", "--out", "own").status == 0

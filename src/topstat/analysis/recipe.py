@@ -13,7 +13,7 @@ from topstat.events.kinematics import further_columns, with_variables
 from topstat.events.selection import keep_jets
 from topstat.events.table import PREPARED, Events, TableLike
 from topstat.fitting.blinding import Blinding
-from topstat.likelihood.base import Likelihood, Role, is_prepared
+from topstat.likelihood.base import Likelihood, Role
 from topstat.reconstruct.reconstruction import OUTPUTS, reconstruct
 
 # For each column that a step makes: the step's name, and the columns that it reads.
@@ -47,7 +47,7 @@ class Recipe(Intake):
         known = [each for intakes in roles.values() for each in intakes]
         taken = take_in(table, roles[role], known, model.parameters.names)
         events, intake = taken.events, taken.intake
-        if is_prepared(events):
+        if model.has_prepared(events):
             return events
         with located("the model's classifiers"):
             scoring = Scoring.from_dict(self.scoring) if self.scoring else Scoring()

@@ -20,7 +20,6 @@ from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
 from topstat.errors import located, unknown_name
 from topstat.events.reading import write_parquet
-from topstat.likelihood.base import marked_prepared
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
 from topstat.plotting.sections import Section
@@ -164,7 +163,7 @@ def _write(
 ) -> None:
     """What the methods share: the data, their comparison and the report."""
     if (data := study.data) is not None and not study.blind:
-        data = marked_prepared(data)
+        data = next(iter(result.methods.values())).model.marked(data)
         write_parquet(data.keep_columns(n for n in data.columns if n != ASSIGNED), folder / _DATA)
     if len(result.methods) > 1 or analysis.ensemble.luminosities:
         write_json(folder / _COMPARISON, result.comparison.to_dict())

@@ -1,6 +1,8 @@
 """What every likelihood offers to the minimiser and to ensembles."""
 
 import copy
+import json
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
 from dataclasses import dataclass
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 Datasets = TypeVar("Datasets", bound=Sized)
 Encoded = TypeVar("Encoded")
+
+_STEPS = ("layout", "reconstruction", "jets", "define", "cuts", "data_cut", "scoring")
 
 # Whose files a table stands for. Each has its own layout, and the data have their own cut.
 Role = Literal["data", "signal", "background"]
@@ -53,14 +57,10 @@ class Original(NamedTuple):
     parameters: Parameters
 
 
-def is_prepared(events: Events) -> bool:
-    """Whether the events were marked as prepared, and their objects have not changed since."""
-    return PREPARED in events and bool(np.all(events[PREPARED]))
-
-
-def marked_prepared(events: Events) -> Events:
-    """The events, marked so that no model prepares them again."""
-    return events.with_columns({PREPARED: np.ones(len(events), dtype=np.bool_)})
+def _mark_of(preparation: Any) -> int:
+    """A number for the steps that decide the events. It is never 0, which means changed since."""
+    steps = [preparation.get(name) for name in _STEPS] if isinstance(preparation, dict) else None
+    return zlib.crc32(json.dumps(steps).encode()) + 1
 
 
 class Likelihood(ABC, Generic[Datasets, Encoded]):
@@ -113,14 +113,29 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     def prepared(self, events: TableLike, role: Role = "data") -> Events:
         """The events, after the steps that the analysis's own files went through."""
-        if not self.preparation or (isinstance(events, Events) and is_prepared(events)):
+        if not self.preparation or (isinstance(events, Events) and self.has_prepared(events)):
             return Events.of(events)
         if self._prepare is None:
             raise InputError(
                 "this workspace is an analysis's, whose steps the events must go through first; "
                 "open its file with topstat.load"
             )
-        return marked_prepared(self._prepare(self, events, role))
+        return self.marked(self._prepare(self, events, role))
+
+    def marked(self, events: Events) -> Events:
+        """The events, marked as having been through this model's steps."""
+        return events.with_columns({PREPARED: np.full(len(events), _mark_of(self.preparation))})
+
+    def has_prepared(self, events: Events) -> bool:
+        """Whether the events bear this model's mark. Another analysis's is refused."""
+        if PREPARED not in events or not np.all(events[PREPARED]):
+            return False
+        if np.any(events[PREPARED] != _mark_of(self.preparation)):
+            raise InputError(
+                "these events were prepared by an analysis with other steps than the model's; "
+                "give the raw events"
+            )
+        return True
 
     @abstractmethod
     def kernel(self, datasets: Datasets) -> Any:
