@@ -13,8 +13,7 @@ from topstat.likelihood.binned.provenance import described
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
 from topstat.likelihood.export.channels import Spec
-from topstat.likelihood.export.morphing import stretch
-from topstat.likelihood.export.workspaces import stretched
+from topstat.likelihood.export.morphing import stretch, stretched
 from topstat.templates.changes import Nominal, expected_by_channel, in_data_errors
 from topstat.templates.histogram import Histogram
 from topstat.templates.morphing import Morph

@@ -1,5 +1,6 @@
 """A measurement's parameters and constraints, as pyhf configures them."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,9 @@ from topstat.errors import InputError
 from topstat.likelihood.binned.binning import PhysicalParameter
 from topstat.likelihood.binned.checks import Spec, check_settings
 from topstat.likelihood.parameters import Parameters
+
+# How the name of a stretched parameter ends, as in mtop_minus_172p5_over_1000.
+_STRETCHED = re.compile(r".+_(minus|plus)_[0-9p]+_over_[0-9p]+")
 
 
 class Constraints(NamedTuple):
@@ -31,7 +35,8 @@ class Constraints(NamedTuple):
 class Configuration:
     """pyhf's parameter θ is (x − `origin`)/`unit`, where x is the parameter in `parameters`.
 
-    `first` gives the position of each modifier's first parameter.
+    `first` gives the position of each modifier's first parameter. `dummies` marks the auxiliary
+    data of stretched parameters: they count in −2 ln L, as in pyhf, and measure nothing.
     """
 
     parameters: Parameters
@@ -40,6 +45,7 @@ class Configuration:
     first: dict[str, int]
     constraints: Constraints
     auxiliary: Floats
+    dummies: Bools
 
 
 def configure(
@@ -62,7 +68,10 @@ def configure(
             f"{upper[i]:g}; change its inits or bounds"
         )
     constraints = _constraints(source)
-    constrained = np.isin(np.arange(len(names)), constraints.parameter)
+    poi_parameter = physical and physical.parameter
+    stretched = np.array([n == poi_parameter or bool(_STRETCHED.fullmatch(n)) for n in names], bool)
+    dummies = stretched[constraints.parameter] & ~constraints.poisson
+    constrained = np.isin(np.arange(len(names)), constraints.parameter[~dummies])
     scale = np.maximum(np.abs(start), 1.0)
     scale[constraints.parameter] = constraints.width
     scale = np.where(upper > lower, np.minimum(scale, (upper - lower) / 10), scale)
@@ -85,7 +94,7 @@ def configure(
     )
     first = {name: source.par_slice(name).start for name in source.par_order}
     auxiliary = np.array(source.auxdata, dtype=np.float64)
-    return Configuration(parameters, origin, unit, first, constraints, auxiliary)
+    return Configuration(parameters, origin, unit, first, constraints, auxiliary, dummies)
 
 
 def _pyhf_configuration(channels: list[Spec], settings: list[Spec]) -> Any:

@@ -10,6 +10,7 @@ from topstat.errors import InputError
 from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.base import Draws, Likelihood, Original
 from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
+from topstat.likelihood.binned.amounts import normfactor_name, total_name, true_factors
 from topstat.likelihood.binned.binning import ChannelBinning, check_within
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
@@ -81,7 +82,10 @@ class BinnedModel(Likelihood[Floats, Ints]):
         binning, widest = self.workspace.binning, self._configuration.parameters
         # Beyond its generated values, a morphing is a polynomial that nothing has tested.
         if binning and binning.poi and "valid_range" in binning.provenance:
-            parameters.check_within(widest, {binning.poi.name})
+            ranges = binning.provenance["valid_range"]
+            stretched = self.auxiliary_parameters[self._configuration.dummies]
+            names = {binning.poi.name, *(widest.names[i] for i in stretched)}
+            parameters.check_within(widest, names.union(ranges if isinstance(ranges, dict) else ()))
         return super().with_parameters(parameters)
 
     def kernel(self, datasets: Floats) -> BinnedKernel:
@@ -128,7 +132,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
 
     def prefit(self) -> tuple[Floats, Floats]:
         setup, width = self._configuration, np.full(len(self.parameters), np.nan)
-        width[self.auxiliary_parameters] = setup.constraints.width
+        width[self.auxiliary_parameters] = np.where(setup.dummies, np.nan, setup.constraints.width)
         return self._centres(setup.auxiliary), setup.unit * width
 
     def centres(self, dataset: Floats) -> Floats:
@@ -182,7 +186,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         data = np.tile(mean, (toys, 1))
         if rng is not None:
             if not poisson.all():
-                data += width * rng.standard_normal(data.shape)
+                data += width * ~setup.dummies * rng.standard_normal(data.shape)
             data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
         return data
 
@@ -212,8 +216,32 @@ class BinnedModel(Likelihood[Floats, Ints]):
         logs = np.log(np.maximum(self.expected(values)[: self.bins], ZERO_RATE))
         return np.append(logs, 0.0)[encoded].sum(axis=0)
 
+    def pool_truth(
+        self, encoded: Ints, expected: Floats, processes: Ints, values: Floats
+    ) -> Floats:
+        parameters, truth = self.parameters, values.copy()
+        order = {
+            c["name"]: [s["name"] for s in c["samples"]] for c in self.workspace.spec["channels"]
+        }
+        known = {total_name(channel) for channel in order}
+        known |= {normfactor_name(c, s) for c in order for s in ("signal", *order[c])}
+        free = np.flatnonzero(~(parameters.fixed | parameters.constrained)).tolist()
+        factors = {parameters.names[i]: i for i in free if parameters.names[i] in known}
+        if not factors:
+            return truth
+        at_one = values.copy()
+        at_one[list(factors.values())] = 1.0
+        for channel, samples in self.yields(at_one).items():
+            bins = self.channels[channel]
+            inside = ((bins.start <= encoded) & (encoded < bins.stop)).any(axis=0)
+            drawn = np.bincount(processes[inside], expected[inside], 1).astype(np.float64)
+            sums = {name: float(np.sum(samples.get(name, 0.0))) for name in order[channel]}
+            for name, factor in true_factors(channel, sums, drawn, factors).items():
+                truth[factors[name]] = factor
+        return truth
+
     def data_points(self, dataset: Floats) -> float:
-        return float(np.shape(dataset)[1])
+        return float(np.shape(dataset)[1] - self._configuration.dummies.sum())
 
     def compare(self, dataset: Floats, values: Floats) -> list[Comparison]:
         binning = self.workspace.binning.channels if self.workspace.binning else {}
@@ -237,7 +265,8 @@ class BinnedModel(Likelihood[Floats, Ints]):
 
     def _centres(self, auxiliary: Floats) -> Floats:
         setup, centres = self._configuration, np.full(len(self.parameters), np.nan)
-        centres[self.auxiliary_parameters] = auxiliary / setup.constraints.factor
+        measured = np.where(setup.dummies, np.nan, auxiliary)
+        centres[self.auxiliary_parameters] = measured / setup.constraints.factor
         return setup.origin + setup.unit * centres
 
     def as_dataset(self, data: Any) -> Floats:

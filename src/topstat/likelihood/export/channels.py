@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.likelihood.binned.amounts import normfactor_name, total_name
 from topstat.likelihood.export.morphing import Morphing
 from topstat.likelihood.export.templates import Templates
 from topstat.likelihood.unbinned.subsample import SIGNAL, Amount
@@ -22,11 +24,12 @@ _SMALLEST_NORMSYS = 0.05
 class Channel:
     """Builds a channel's samples, and collects the `settings` of the parameters they use.
 
-    `amounts` holds the mixture's fractions and yields, by parameter name.
+    `amounts` holds the mixture's fractions and yields by parameter name, and `bounds` theirs.
     """
 
     templates: Templates
     amounts: Mapping[str, Amount]
+    bounds: Mapping[str, tuple[float, float]]
     settings: list[Spec] = field(default_factory=list)
 
     def spec(self, signals: Sequence[Spec]) -> Spec:
@@ -38,30 +41,32 @@ class Channel:
         samples += map(self._background, subsample.backgrounds, yields[1:], shapes)
         if not subsample.extended:
             # A free total leaves the shape alone to be fitted, as in the mixture.
-            total = self._normfactor(f"{self.templates.name}_total", 1.0)
+            total = normfactor(total_name(self.templates.name))
+            self.settings.append(setting(total["name"], 1.0, 0.0, _LARGEST_NORMFACTOR))
             for each in samples:
                 each["modifiers"].append(total)
         return {"name": self.templates.name, "samples": samples}
 
     def _background(self, process: str, events: float, shape: Floats) -> Spec:
         """A histosys that only scales is exactly linear, and so keeps a Gaussian constraint."""
-        name, (value, error) = self._amount(process)
-        extended = self.templates.subsample.extended
+        name, (_, error) = self._amount(process)
         if error is None:
             nominal = events or 1.0
-            return sample(process, nominal * shape, self._normfactor(name, events / nominal))
+            return sample(process, nominal * shape, self._free(process, events, nominal))
         if not error:
             return sample(process, events * shape)
-        highest = _LARGEST_PULL if extended else (1 - value) / error
-        self._bound(name, -value / error, highest)
-        shift = error * (1 if extended else self.templates.yields.sum()) * shape
+        self._bound(name)
+        shift = error * (1 if self._extended else self.templates.yields.sum()) * shape
         return sample(process, events * shape, histosys(name, events * shape, shift, 0))
 
     def _signal_yield(self) -> list[Spec]:
         name, (value, error) = self._amount(SIGNAL)
         if error is None:
-            return [self._normfactor(name, 1.0)]
-        return [_scaling(name, error / value)] if error and value else []
+            return [self._free(SIGNAL, value or 1.0, value or 1.0)]
+        if not (error and value):
+            return []
+        self._bound(name)
+        return [_scaling(name, error / value)]
 
     def _signal_fraction(self) -> list[Spec]:
         """What a background's fraction gains, the signal's loses."""
@@ -77,35 +82,55 @@ class Channel:
         name = self.templates.subsample.parameter_name(process)
         return name, self.amounts[name]
 
-    def _normfactor(self, name: str, start: float) -> Spec:
-        self.settings.append(setting(name, start, 0.0, _LARGEST_NORMFACTOR))
-        return normfactor(name)
+    @property
+    def _extended(self) -> bool:
+        return self.templates.subsample.extended
 
-    def _bound(self, name: str, low: float, high: float) -> None:
-        self.settings.append(setting(name, 0.0, max(low, -_LARGEST_PULL), min(high, _LARGEST_PULL)))
+    def _limits(self, name: str) -> tuple[float, float]:
+        return self.bounds.get(name, (0.0, np.inf if self._extended else 1.0))
+
+    def _free(self, process: str, events: float, nominal: float) -> Spec:
+        """The factor on a process's `nominal` events, which may grow far beyond the channel's."""
+        subsample, total = self.templates.subsample, self.templates.yields.sum()
+        name = subsample.parameter_name(process)
+        limits = np.array(self._limits(name))
+        if not self._extended:
+            free = [each for each in subsample.backgrounds if self._amount(each)[1].error is None]
+            if len(free) > 1 and limits.tolist() != [0, 1]:
+                raise InputError(
+                    f"a workspace cannot bound {name} while another fraction is free; "
+                    "restore its bounds, fix it, or give the mixture yields"
+                )
+            with np.errstate(divide="ignore"):
+                limits = (total - events) * limits / (1 - limits)
+        low, high = limits / nominal
+        if np.isinf(high):
+            high = _LARGEST_NORMFACTOR * max(total / nominal, 1.0)
+        factor = normfactor_name(self.templates.name, process)
+        self.settings.append(setting(factor, np.clip(events / nominal, low, high), low, high))
+        return normfactor(factor)
+
+    def _bound(self, name: str) -> None:
+        """A constrained amount's bounds, as pulls."""
+        value, error = self.amounts[name]
+        low, high = (np.array(self._limits(name)) - value) / error
+        start = np.clip(0, low, high)
+        low, high = max(low, start - _LARGEST_PULL), min(high, start + _LARGEST_PULL)
+        self.settings.append(setting(name, start, low, high))
 
 
-def morphing_signal(
-    templates: Templates, morphing: Morphing, poi: str, others: Mapping[str, Floats]
-) -> list[Spec]:
-    """The two halves of a signal that is cubic in `poi`. See `signal` for `others`."""
+def morphing_signal(templates: Templates, morphing: Morphing, poi: str) -> list[Spec]:
+    """The two halves of a signal that is cubic in `poi`."""
     nominal, odd, even, cubic = morphing.coefficients(templates) / 2
-    shifts = [histosys(name, nominal, *(parts / 2)) for name, parts in others.items()]
     return [
         sample(
             f"{SIGNAL}_{half}",
             nominal,
             histosys(poi, nominal, odd, even + sign * cubic),
             normsys(poi, morphing.normsys**sign, morphing.normsys**-sign),
-            *shifts,
         )
         for half, sign in ((1, 1), (2, -1))
     ]
-
-
-def signal(nominal: Floats, others: Mapping[str, Floats]) -> list[Spec]:
-    """The signal at one value. `others` holds the odd and even parts of further histosys."""
-    return [sample(SIGNAL, nominal, *(histosys(n, nominal, *parts) for n, parts in others.items()))]
 
 
 def sample(name: str, events: Floats, *modifiers: Spec) -> Spec:

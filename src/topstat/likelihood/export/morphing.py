@@ -17,17 +17,18 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
+from topstat.likelihood.binned.binning import PhysicalParameter
 from topstat.likelihood.binned.interpolation import normsys_polynomial
 from topstat.likelihood.export.templates import Templates
 
 # Where the cubic holds, it is within this many standard deviations of the exact templates.
 # By the Cauchy-Schwarz inequality that bounds the bias too, whatever else is fitted.
-_LARGEST_DISTANCE = 0.15
+LARGEST_DISTANCE = 0.15
 # The error is held only in the inner part of the range, since the bounds cut intervals beyond it.
-_LARGEST_ERROR_CHANGE, _INNER_PART = 0.04, 2 / 3
+LARGEST_ERROR_CHANGE, INNER_PART = 0.04, 2 / 3
 
 _POINTS = 25
-_MARGIN = 1.05
+MARGIN = 1.05
 _SHRINKAGE = 0.93
 _ATTEMPTS = 150
 _LARGEST_NORMSYS = 200.0
@@ -41,6 +42,16 @@ def rounded_square(alpha: Floats) -> Floats:
 def stretch(error: float, reach: float) -> float:
     """K, a power of ten, for a parameter with this error that moves as far as `reach`."""
     return float(10 ** np.ceil(np.log10(max(50 * error, 20 * reach))))
+
+
+def stretched(name: str, reference: float, unit: float) -> PhysicalParameter:
+    """The parameter (name − reference)/unit, called for example mtop_minus_172p5_over_1000."""
+    shift, scale = (
+        np.format_float_positional(abs(number), 10, fractional=False, trim="-").replace(".", "p")
+        for number in (reference, unit)
+    )
+    sign = "plus" if reference < 0 else "minus"
+    return PhysicalParameter(f"{name}_{sign}_{shift}_over_{scale}", name, reference, unit)
 
 
 def expected_error(channels: Sequence[Templates], axis: int = 0) -> float:
@@ -65,15 +76,13 @@ class Morphing:
     high: float
 
     @classmethod
-    def widest(cls, channels: Sequence[Templates]) -> Self:
+    def widest(cls, channels: Sequence[Templates], lowest: float, highest: float) -> Self:
         """The cubic around the templates' hypothesis, over the widest range where it holds."""
         reference, axis = float(channels[0].hypothesis[0]), channels[0].subsample.signal.axes[0]
         error = expected_error(channels)
-        reaches = max(reference - axis.low, axis.high - reference) * _SHRINKAGE ** np.arange(
-            _ATTEMPTS
-        )
+        reaches = max(reference - lowest, highest - reference) * _SHRINKAGE ** np.arange(_ATTEMPTS)
         for reach in dict.fromkeys(float(f"{reach:.2g}") for reach in reaches):
-            low, high = max(reference - reach, axis.low), min(reference + reach, axis.high)
+            low, high = max(reference - reach, lowest), min(reference + reach, highest)
             morphing = cls(reference, stretch(error, reach), low, high)
             if morphing._holds(channels):
                 return morphing
@@ -97,7 +106,7 @@ class Morphing:
         fitted = np.linalg.lstsq(terms[:, 1:] / sizes, exact - terms[:, :1] * nominal)[0]
         coefficients = np.vstack([nominal, fitted / sizes[:, None]])
         lowest = np.min(self._terms(np.linspace(self.low, self.high, 201)) @ coefficients, axis=0)
-        coefficients[0] += _MARGIN * np.maximum(-lowest, 0)
+        coefficients[0] += MARGIN * np.maximum(-lowest, 0)
         return coefficients
 
     @property
@@ -126,9 +135,9 @@ class Morphing:
             information += np.sum(((above - below) / (2 * step)) ** 2 / rates, axis=1)
             exact_information += np.sum(slopes**2 / rates, axis=1)
         inner = (
-            np.abs(values - self.reference) <= _INNER_PART * np.abs(values - self.reference).max()
+            np.abs(values - self.reference) <= INNER_PART * np.abs(values - self.reference).max()
         )
         error_change = np.abs(np.sqrt(exact_information / information) - 1)[inner]
         return bool(
-            chi2.max() < _LARGEST_DISTANCE**2 and error_change.max() < _LARGEST_ERROR_CHANGE
+            chi2.max() < LARGEST_DISTANCE**2 and error_change.max() < LARGEST_ERROR_CHANGE
         )

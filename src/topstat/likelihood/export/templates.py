@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from topstat.arrays import Floats
 from topstat.likelihood.binned.binning import ChannelBinning
@@ -60,6 +61,16 @@ class Templates:
         hypothesis[axis] = value
         weights = splines.interpolation_weights(self.subsample.signal.axes, hypothesis)
         return self.yields[0] * self.table[:, : len(weights)] @ weights
+
+    def signals(self, first: ArrayLike, second: ArrayLike) -> Floats:
+        """The expected signal on a grid of both its parameters, with the bins last."""
+        across, down = (
+            np.array([splines.interpolation_weights((axis,), at) for at in np.c_[values]])
+            for axis, values in zip(self.subsample.signal.axes, (first, second), strict=True)
+        )
+        table = self.table[:, : down.shape[1] * across.shape[1]]
+        grids = down @ table.reshape(len(table), down.shape[1], -1) @ across.T
+        return self.yields[0] * grids.T
 
     def slope(self, value: float, axis: int = 0) -> Floats:
         """The derivative of `signal`."""

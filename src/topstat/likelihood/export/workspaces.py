@@ -1,7 +1,7 @@
 """A mixture as one pyhf workspace that fits its parameter, or as one for each value."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -14,17 +14,19 @@ from topstat.likelihood.binned.binning import Binning, PhysicalParameter
 from topstat.likelihood.binned.provenance import described
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
+from topstat.likelihood.export.centre import best_fit
 from topstat.likelihood.export.channels import Channel, Spec
-from topstat.likelihood.export.morphing import Morphing, expected_error, rounded_square, stretch
+from topstat.likelihood.export.joint import JointMorphing, Span
+from topstat.likelihood.export.morphing import Morphing, expected_error, stretched
 from topstat.likelihood.export.templates import Templates
-from topstat.likelihood.unbinned.subsample import Amount
+from topstat.likelihood.unbinned.subsample import SIGNAL, Amount
 
 if TYPE_CHECKING:
     from topstat.likelihood.unbinned.mixture import Mixture
 
 BINS = 40
 
-_SCAN_POINTS = 1001
+_SCAN_POINTS = 201
 
 
 def to_workspace(
@@ -38,27 +40,33 @@ def to_workspace(
 
     Its POI is (parameter − `reference`)/unit, as its name says, and is bounded to the range
     in which the workspace follows the mixture. `reference` is by default the parameter's
-    starting value, or near the data's best value if that lies far from it. Each subsample
-    is a channel of at most `bins` bins. Without `data`, the observations are Asimov data.
+    starting value, or near the data's best value if that lies far from it or a second
+    parameter is fitted too. Each subsample is a channel of at most `bins` bins. Without
+    `data`, the observations are Asimov data.
     """
-    binned = BinnedMixture.of(mixture, data, reference, bins)
-    name = mixture.axes[0].name
-    if binned.amounts[name].error is not None:
+    parameters, name = mixture.parameters, mixture.axes[0].name
+    if parameters.fixed[0] or parameters.constrained[0]:
         raise InputError(
             f"{name} is fixed or has a prior, and a workspace's POI is free; "
             "free it, or use to_workspaces"
         )
-    morphing = Morphing.widest(binned.templates)
-    if reference is None and data is not None:
-        best = binned.best_value()
-        if abs(best - morphing.reference) > (morphing.high - morphing.low) / 4:
-            binned = BinnedMixture.of(mixture, data, best, bins)
-            morphing = Morphing.widest(binned.templates)
+    values, best = _centre(mixture, data, reference)
+    binned = BinnedMixture.of(mixture, data, values, bins)
+    limits = binned.bounds[name]
+    if _has_second(mixture):
+        expected_error(binned.templates)  # It refuses a signal that says nothing of the POI.
+        first = Span(name, float(values[0]), float(values[0]), *limits)
+        joint = JointMorphing.widest(binned.templates, first, binned.second_span(float(values[1])))
+        sides = joint.first, joint.second
+        notes = {"valid_range": {s.span.name: [s.span.low, s.span.high] for s in sides}}
+        settings = [side.setting for side in sides]
+        return binned.workspace(joint.signals(), notes, joint.first.parameter, settings)
+    morphing = Morphing.widest(binned.templates, *limits)
+    if reference is None and abs(best[0] - values[0]) > (morphing.high - morphing.low) / 4:
+        binned = BinnedMixture.of(mixture, data, best, bins)
+        morphing = Morphing.widest(binned.templates, *limits)
     poi = stretched(name, morphing.reference, morphing.unit)
-    signals = [
-        channels.morphing_signal(each, morphing, poi.parameter, binned.second_parameter(each))
-        for each in binned.templates
-    ]
+    signals = [channels.morphing_signal(each, morphing, poi.parameter) for each in binned.templates]
     bounds = morphing.alpha(np.array([morphing.low, morphing.high]))
     notes = {"valid_range": {name: [morphing.low, morphing.high]}}
     return binned.workspace(signals, notes, poi, [channels.setting(poi.parameter, 0, *bounds)])
@@ -77,17 +85,40 @@ def to_workspaces(
     They share their bins and observations, so their minima of −2 ln L form a scan. The
     bins are those that `to_workspace` chooses for the same `reference`.
     """
-    binned = BinnedMixture.of(mixture, data, reference, bins)
+    binned = BinnedMixture.of(mixture, data, _centre(mixture, data, reference)[0], bins)
     axis = mixture.axes[0]
+    if values is None:
+        low, high = binned.bounds[axis.name]
+        values = axis.nodes[(low <= axis.nodes) & (axis.nodes <= high)]
     workspaces = {}
-    for value in map(float, axis.nodes if values is None else values):
+    for value in map(float, values):
         mixture.parameters.values({axis.name: value})
-        signals = [
-            channels.signal(each.signal(value), binned.second_parameter(each))
-            for each in binned.templates
-        ]
-        workspaces[value] = binned.workspace(signals, {"hypothesis": {axis.name: value}})
+        notes = {"hypothesis": {axis.name: value}}
+        if _has_second(mixture):
+            held = Span(axis.name, value, value, value, value)
+            second = binned.second_span(binned.best_second(value))
+            joint = JointMorphing.widest(binned.templates, held, second)
+            made = binned.workspace(joint.signals(), notes, None, [joint.second.setting])
+        else:
+            signals = [[channels.sample(SIGNAL, each.signal(value))] for each in binned.templates]
+            made = binned.workspace(signals, notes)
+        workspaces[value] = made
     return workspaces
+
+
+def _has_second(mixture: "Mixture") -> bool:
+    return len(mixture.axes) == 2 and not mixture.parameters.fixed[1]
+
+
+def _centre(
+    mixture: "Mixture", data: Events | None, reference: float | None
+) -> tuple[Floats, Floats]:
+    """The values at which the bins are chosen, and the data's best ones."""
+    parameters = mixture.parameters
+    best = parameters.start if data is None else best_fit(mixture, data)
+    if reference is None:
+        reference = (best if _has_second(mixture) else parameters.start)[0]
+    return parameters.values({parameters.names[0]: reference}, base=best), best
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,20 +129,23 @@ class BinnedMixture:
     observations: Sequence[Floats]
     amounts: dict[str, Amount]
     asimov: bool
+    bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, mixture: "Mixture", data: Events | None, reference: float | None, bins: int
-    ) -> Self:
+    def of(cls, mixture: "Mixture", data: Events | None, values: Floats, bins: int) -> Self:
+        """With the bins and the templates that suit these values of the parameters."""
         if bins < 2:
             raise InputError(f"bins must be at least 2, not {bins}")
         parameters = mixture.parameters
-        values = parameters.values({} if reference is None else {mixture.axes[0].name: reference})
+        # The signal's second parameter is counted from its own start, wherever the data put it.
+        origins = values.copy()
+        origins[1 : len(mixture.axes)] = parameters.start[1 : len(mixture.axes)]
+        origins = np.where(parameters.constrained & ~parameters.fixed, mixture.prefit()[0], origins)
         members = None if data is None else mixture.observed(data).curves.subsample
         templates, observations = [], []
         for index, part in enumerate(mixture.subsamples):
             seen = None if data is None else data.take(np.asarray(members == index))
-            yields = mixture.shares(index, values)
+            yields = mixture.shares(index, origins)
             if not part.extended:
                 if seen is None and part.events is None:
                     raise InputError("the model's size is unknown; give data, or set `events`")
@@ -125,47 +159,25 @@ class BinnedMixture:
                 if not part.extended:
                     each = replace(each, yields=yields * max(len(seen), 1) / yields.sum())
             templates.append(each)
-        return cls(templates, observations, amounts_of(mixture, values), asimov=data is None)
+        limits = zip(parameters.lower.tolist(), parameters.upper.tolist(), strict=True)
+        bounds = dict(zip(parameters.names, limits, strict=True))
+        return cls(templates, observations, amounts_of(mixture, origins), data is None, bounds)
 
-    def best_value(self) -> float:
-        """Roughly where the data's likelihood peaks, with the other parameters at their starts."""
-        axis = self.templates[0].subsample.signal.axes[0]
-        values = np.linspace(axis.low, axis.high, _SCAN_POINTS)
-        log_likelihood = np.zeros(len(values))
+    def second_span(self, centre: float) -> Span:
+        """The signal's second parameter, to be followed around `centre`."""
+        name = self.templates[0].subsample.signal.axes[1].name
+        value, prior = self.amounts[name]
+        return Span(name, value, centre, *self.bounds[name], prior)
+
+    def best_second(self, value: float) -> float:
+        """Roughly where the second parameter is likeliest, with the first at `value`."""
+        span = self.second_span(0.0)
+        values = np.linspace(span.low, span.high, _SCAN_POINTS)
+        log_likelihood = -0.5 * ((values - span.origin) / (span.prior or np.inf)) ** 2
         for each, counts in zip(self.templates, self.observations, strict=True):
-            rates = np.array([each.signal(value) for value in values]) + each.background
+            rates = each.signals([value], values)[0] + each.background
             log_likelihood += xlogy(counts, rates / rates.sum(axis=1)[:, None]).sum(axis=1)
-        decimals = -int(np.floor(np.log10(expected_error(self.templates))))
-        return float(np.clip(values[log_likelihood.argmax()].round(decimals), axis.low, axis.high))
-
-    def second_parameter(self, templates: Templates) -> dict[str, Floats]:
-        """The odd and even parts of the histosys of the signal's second parameter, if it varies.
-
-        They follow the templates at one error to either side.
-        """
-        if (found := self._second()) is None:
-            return {}
-        second, steps, _ = found
-        nominal = templates.signal(second.reference, axis=1)
-        changes = [templates.signal(second.reference + step, axis=1) - nominal for step in steps]
-        alpha = steps / second.unit
-        basis = np.column_stack([alpha, rounded_square(alpha)])
-        return {second.parameter: np.linalg.lstsq(basis, np.array(changes))[0]}
-
-    def _second(self) -> tuple[PhysicalParameter, Floats, Spec] | None:
-        """The second parameter, the steps at which it is matched, and its setting."""
-        axes = self.templates[0].subsample.signal.axes
-        if len(axes) < 2 or self.amounts[axes[1].name].error == 0:
-            return None
-        value, prior = self.amounts[axes[1].name]
-        room = np.array([axes[1].low, axes[1].high]) - value
-        error = expected_error(self.templates, axis=1)
-        if prior is None:
-            second = stretched(axes[1].name, value, stretch(error, np.abs(room).max()))
-        else:
-            second = PhysicalParameter(axes[1].name, axes[1].name, value, prior)
-        steps = np.clip(np.array([-1, 1]) * min(error, second.unit), *room)
-        return second, steps, channels.setting(second.parameter, 0, *(room / second.unit))
+        return float(values[log_likelihood.argmax()])
 
     def workspace(
         self,
@@ -175,11 +187,9 @@ class BinnedMixture:
         settings: Sequence[Spec] = (),
     ) -> Workspace:
         """The workspace with these signal samples in its channels."""
-        builders = [Channel(each, self.amounts) for each in self.templates]
+        builders = [Channel(each, self.amounts, self.bounds) for each in self.templates]
         specs = [builder.spec(signal) for builder, signal in zip(builders, signals, strict=True)]
         settings = [*settings, *(setting for each in builders for setting in each.settings)]
-        if second := self._second():
-            settings.append(second[2])
         axis = self.templates[0].subsample.signal.axes[0]
         config = {"poi": poi.parameter if poi else "", "parameters": settings}
         observations = [
@@ -192,7 +202,7 @@ class BinnedMixture:
             "observations": observations,
             "measurements": [{"name": axis.name + "_asimov" * self.asimov, "config": config}],
         }
-        centre = self.amounts[axis.name].value
+        centre = self.templates[0].hypothesis[0]
         kind = f"Asimov data at {axis.name} = {centre:g}" if self.asimov else None
         provenance = {
             **described(observations, kind),
@@ -213,13 +223,3 @@ def amounts_of(mixture: "Mixture", values: Floats) -> dict[str, Amount]:
         name: Amount(float(value), 0.0 if fixed else given[name].error if name in given else None)
         for name, value, fixed in zip(parameters.names, values, parameters.fixed, strict=True)
     }
-
-
-def stretched(name: str, reference: float, unit: float) -> PhysicalParameter:
-    """The parameter (name − reference)/unit, called for example mtop_minus_172p5_over_1000."""
-    shift, scale = (
-        np.format_float_positional(abs(number), 10, fractional=False, trim="-").replace(".", "p")
-        for number in (reference, unit)
-    )
-    sign = "plus" if reference < 0 else "minus"
-    return PhysicalParameter(f"{name}_{sign}_{shift}_over_{scale}", name, reference, unit)

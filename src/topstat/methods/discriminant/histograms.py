@@ -11,9 +11,9 @@ from topstat.events.table import Events
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
-from topstat.likelihood.export.morphing import expected_error, stretch
+from topstat.likelihood.export.morphing import expected_error, stretch, stretched
 from topstat.likelihood.export.templates import Templates
-from topstat.likelihood.export.workspaces import BinnedMixture, amounts_of, stretched
+from topstat.likelihood.export.workspaces import BinnedMixture, amounts_of
 from topstat.likelihood.unbinned import splines
 from topstat.likelihood.unbinned.density import Axis, Density
 from topstat.likelihood.unbinned.mixture import Mixture
