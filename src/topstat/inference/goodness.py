@@ -82,12 +82,13 @@ def goodness_of_fit(
 ) -> GoodnessOfFit:
     """Compare the best fit with a model that matches every count and auxiliary datum.
 
-    A fixed parameter's constraint is no part of the test. Toys are drawn at the best fit.
+    The constraint of a fixed or stretched parameter is no part of the test. Toys are drawn at
+    the best fit.
     """
     if not isinstance(model, BinnedModel):
         raise InputError("the saturated model needs bins; test this model's workspace instead")
     profile = Profile(
-        model, _without_fixed_constraints(model, np.array(model.as_dataset(data), float))
+        model, _without_idle_constraints(model, np.array(model.as_dataset(data), float))
     )
     best, parameters = profile.best, model.parameters
     deviance = max(best.twice_nll - float(model.saturated(profile.dataset)[0]), 0.0)
@@ -130,16 +131,18 @@ def goodness_of_fit(
 class _Toys(OwnModel):
     def supply(self, model: Any) -> Supply:
         own = super().supply(model)
-        return replace(own, draw=lambda n, rng: _without_fixed_constraints(model, own.draw(n, rng)))
+        return replace(own, draw=lambda n, rng: _without_idle_constraints(model, own.draw(n, rng)))
 
 
-def _without_fixed_constraints(model: BinnedModel, datasets: Any) -> Floats:
-    """Set the auxiliary data of fixed parameters to their expectation, in place.
+def _without_idle_constraints(model: BinnedModel, datasets: Any) -> Floats:
+    """Set the auxiliary data of fixed and stretched parameters to their expectation, in place.
 
     pyhf gives an empty bin a fixed parameter with a constraint. Redrawn, its datum would add
-    to each toy's deviance and not to the data's, and make every fit look good.
+    to each toy's deviance and not to the data's, and make every fit look good. So would a
+    stretched parameter's, which is too wide for the fit to follow.
     """
     expectation = model.auxiliary(model.parameters.start, 1, None)[0]
-    entries = np.flatnonzero(model.parameters.fixed[model.auxiliary_parameters])
+    idle = model.parameters.fixed | ~model.parameters.constrained
+    entries = np.flatnonzero(idle[model.auxiliary_parameters])
     datasets[:, model.bins + entries] = expectation[entries]
     return datasets

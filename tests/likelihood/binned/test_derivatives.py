@@ -88,7 +88,8 @@ def test_a_physical_parameter_is_the_stretched_one_rescaled():
     binning = Binning(poi=PhysicalParameter("shift", "mass", 175.0, 1000.0))
     model = Workspace(spec, binning).model(poi="mass")
     assert model.start == {"mass": 175.0, "mu": 1.0}
-    assert model.one_sigma("mass") == (-825.0, 1175.0)
+    assert plain.parameters.constrained[0]
+    assert not model.parameters.constrained[0]
     ours, theirs = Evaluator(model, model.observed()), Evaluator(plain, plain.observed())
     x, alpha, unit = [375.0, 0.8], [0.2, 0.8], np.array([1000.0, 1.0])
     assert ours.value(x) == pytest.approx(theirs.value(alpha))

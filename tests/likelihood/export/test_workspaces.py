@@ -4,6 +4,7 @@ import pytest
 from analytic import MASS, Falling, FlatInW, Peak, ScaledPeaks, falling, mixed_events, peak
 from iminuit import Minuit
 
+import topstat
 from topstat import InputError, Mixture, Workspace
 
 EVENTS = mixed_events(np.random.default_rng(1), 120, 80)
@@ -176,6 +177,56 @@ def test_a_parameter_fixed_afterwards_stays_fixed():
     assert "background_fraction" not in pyhf.Workspace(workspace.spec).model().config.parameters
     observed = workspace.spec["observations"][0]["data"]
     assert observed == pytest.approx(exact_counts(workspace, 175, 0.2), rel=1e-4)
+
+
+@pytest.mark.parametrize("start", [1, 20])
+def test_free_yields_are_built_where_the_data_put_them(start):
+    events = mixed_events(np.random.default_rng(3), 400, 300)
+    model = Mixture(
+        Peak(), Falling(), yields={"signal": (start, None), "background": (start, None)}
+    )
+    unbinned, workspace = topstat.fit(model, events), model.to_workspace(events, bins=60)
+    error = unbinned["mass"].error
+    assert stock_fit(workspace)[0] == pytest.approx(unbinned["mass"].value, abs=0.4 * error)
+    assert stock_fit(workspace)[1] == pytest.approx(error, rel=0.05)
+    stock = pyhf.Workspace(workspace.spec)
+    pdf = stock.model()
+    fitted = pyhf.infer.mle.fit(stock.data(pdf), pdf)
+    assert pdf.expected_actualdata(fitted).sum() == pytest.approx(700, abs=1)
+
+
+@pytest.mark.parametrize("error", [None, 0.1])
+def test_changed_bounds_are_kept(error):
+    model = Mixture(Peak(), Falling(), background_fraction=(0.3, error), events=200)
+    bounds = {"mass": (170, 178), "background_fraction": (0.25, 0.4)}
+    workspace = model.with_parameters(model.parameters.with_bounds(bounds)).to_workspace()
+    assert workspace.binning.provenance["valid_range"] == {"mass": [170, 178]}
+    pdf = pyhf.Workspace(workspace.spec).model()
+    name = "background_fraction" if error else "events_background_normfactor"
+    place, values = pdf.config.par_names.index(name), pdf.config.suggested_init()
+    for bound, fraction in zip(pdf.config.suggested_bounds()[place], (0.25, 0.4), strict=True):
+        values[place] = bound
+        samples = pdf.main_model.expected_data(values, return_by_sample=True).sum(axis=1)
+        background = samples[pdf.config.samples.index("background")]
+        assert background / samples.sum() == pytest.approx(fraction, abs=1e-3)
+
+
+def test_a_free_fraction_does_not_lend_its_name_to_a_factor():
+    names = MODELS["free fraction"].to_workspace(EVENTS).model().parameters.names
+    assert set(names) == {"mass", "events_total", "events_background_normfactor"}
+
+
+@pytest.mark.parametrize("error", [None, 0.1])
+def test_the_factors_true_values_are_those_of_the_pool(error):
+    rng = np.random.default_rng(4)
+    model = Mixture(Peak(), Falling(), background_fraction=(0.4, error))
+    binned = model.to_workspace(mixed_events(rng, 140, 37)).model()
+    events = topstat.Events.concatenate([mixed_events(rng, 600, 0), mixed_events(rng, 0, 400)])
+    processes, start = np.repeat([0, 1], [600, 400]), binned.parameters.values({"mass": 175})
+    truth = binned.pool_truth(binned.encode(events), np.full(1000, 0.188), processes, start)
+    samples = {name: each.sum() for name, each in binned.yields(truth)["events"].items()}
+    assert sum(samples.values()) == pytest.approx(188)
+    assert samples["background"] == pytest.approx(0.4 * 188, rel=1e-3)
 
 
 class Unnormalised(Peak):

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,27 @@ class Configuration:
     constraints: Constraints
     auxiliary: Floats
     dummies: Bools
+
+    def settings(self, changed: Parameters) -> list[Spec]:
+        """A measurement's entries for the modifiers whose parameters differ in `changed`."""
+        own = self.parameters
+        entries: list[Spec] = []
+        now, before = (np.array([p.start, p.lower, p.upper, p.fixed]) for p in (changed, own))
+        start, lower, upper = (now[:3] - self.origin) / self.unit
+        for name, (first, last) in zip(
+            self.first, pairwise([*self.first.values(), len(own)]), strict=True
+        ):
+            part = slice(first, last)
+            if np.array_equal(now[:, part], before[:, part]):
+                continue
+            if changed.fixed[part].any() != changed.fixed[part].all():
+                raise InputError(
+                    f"a workspace cannot fix only some bins of {name}; fix all or none"
+                )
+            bounds = np.column_stack([lower[part], upper[part]]).tolist()
+            inits, fixed = start[part].tolist(), bool(changed.fixed[first])
+            entries.append({"name": name, "inits": inits, "bounds": bounds, "fixed": fixed})
+        return entries
 
 
 def configure(

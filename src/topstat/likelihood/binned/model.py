@@ -186,7 +186,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         data = np.tile(mean, (toys, 1))
         if rng is not None:
             if not poisson.all():
-                data += width * ~setup.dummies * rng.standard_normal(data.shape)
+                data += width * rng.standard_normal(data.shape)
             data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
         return data
 

@@ -37,11 +37,11 @@ from topstat.likelihood.unbinned.subsample import SIGNAL
 # How many normsys each parameter has. More are tried only while the range is under `_AMPLE`.
 _FACTORS = ((3, 3), (3, 5), (5, 7))
 # Half a side of the rectangle, in errors.
-_AMPLE, _LEAST = 5.0, 2.5
+_AMPLE, _LEAST = 8.0, 2.5
 _SHRINKAGE = 0.8
 _POINTS = 21
 # Directions weaker than this would need samples that cancel to more digits than fits can spare.
-_WEAKEST = 1e-6
+_WEAKEST = 1e-8
 _LOGS, _SMALLEST_FACTOR = np.geomspace(1e-4, 8, 120), 0.25
 
 

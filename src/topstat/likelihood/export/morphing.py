@@ -138,6 +138,4 @@ class Morphing:
             np.abs(values - self.reference) <= INNER_PART * np.abs(values - self.reference).max()
         )
         error_change = np.abs(np.sqrt(exact_information / information) - 1)[inner]
-        return bool(
-            chi2.max() < LARGEST_DISTANCE**2 and error_change.max() < LARGEST_ERROR_CHANGE
-        )
+        return bool(chi2.max() < LARGEST_DISTANCE**2 and error_change.max() < LARGEST_ERROR_CHANGE)

@@ -1,5 +1,6 @@
 """A workspace's likelihood, with the classifier that puts events into its bins."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
@@ -85,10 +86,15 @@ class DiscriminantModel(BinnedModel):
 
     def to_workspace(self, data: TableLike = None) -> Workspace:
         """The model's own workspace. Without `data`, its observations are Asimov data."""
+        spec = copy.deepcopy(self.workspace.spec)
+        config = spec["measurements"][0]["config"]
+        settings = [*config["parameters"], *self._configuration.settings(self.parameters)]
+        config["parameters"] = list({each["name"]: each for each in settings}.values())
+        workspace = replace(self.workspace, spec=spec)
         if data is None:
-            return self.workspace
+            return workspace
         counts = self.observed(data)[0]
-        return with_observations(self.workspace, {c: counts[b] for c, b in self.channels.items()})
+        return with_observations(workspace, {c: counts[b] for c, b in self.channels.items()})
 
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""
