@@ -37,7 +37,7 @@ from topstat.likelihood.unbinned.subsample import SIGNAL
 # How many normsys each parameter has. More are tried only while the range is under `_AMPLE`.
 _FACTORS = ((3, 3), (3, 5), (5, 7))
 # Half a side of the rectangle, in errors.
-_AMPLE, _LEAST = 8.0, 2.5
+_AMPLE, _LEAST = 8.0, 2.0
 _SHRINKAGE = 0.8
 _POINTS = 21
 # Directions weaker than this would need samples that cancel to more digits than fits can spare.
@@ -84,7 +84,8 @@ class Side:
         span = self.span
         if span.prior:
             return PhysicalParameter(span.name, span.name, span.origin, span.prior)
-        unit = max(50 * self.error, 5 * (span.high - span.origin), 5 * (span.origin - span.low))
+        # Higher powers of a small α are lost to rounding. At 20 errors, it costs 0.1% of one.
+        unit = max(20 * self.error, 5 * (span.high - span.origin), 5 * (span.origin - span.low))
         decade = 10 ** np.floor(np.log10(unit))
         return stretched(span.name, span.origin, float(f"{np.ceil(unit / decade) * decade:.1g}"))
 
