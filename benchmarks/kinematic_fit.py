@@ -14,7 +14,7 @@ from iminuit import Minuit
 import topstat
 from topstat.events.expressions import passes
 from topstat.reconstruct import FitSettings, reconstruct
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 TARGET_EVENTS_A_SECOND = 10_000
 BASELINE_EVENTS = 300

@@ -18,7 +18,7 @@ from topstat import Axis, Grid
 from topstat.events.expressions import passes
 from topstat.matrix_element.measured import Measured
 from topstat.matrix_element.signal import Integrator
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from plain_integrand import PlainEvent

@@ -6,7 +6,7 @@ import topstat
 from topstat import Axis, Component, Events, Experiment, Grid, Pool
 from topstat.events.expressions import passes
 from topstat.events.selection import keep_jets
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 JETS = "jet_pt > 15 and abs(jet_eta) < 2"
 CUT = f"lepton_pt > 20 and abs(lepton_eta) < 1.1 and met > 20 and count({JETS}) == 4"

@@ -11,7 +11,7 @@ from topstat import Axis, Grid
 from topstat.matrix_element.drawing import draw
 from topstat.parallel import progress_bars
 from topstat.plotting.tables import Table, with_error
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 CUT = (
     "lepton_pt > 20 and abs(lepton_eta) < 1.1 and met > 20"

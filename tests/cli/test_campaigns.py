@@ -24,7 +24,7 @@ from topstat.ensembles import recording, toys
 from topstat.matrix_element import tables
 from topstat.matrix_element.drawing import draw
 from topstat.matrix_element.measured import Measured
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.storage.folders import Output, ResultFolder
 from topstat.storage.shards import Shard
 

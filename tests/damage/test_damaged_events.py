@@ -10,7 +10,7 @@ from damage.harm import as_toml, by_bytes, damaged, for_every_seed, is_refusal
 import topstat
 from topstat.events.layouts import BUILT_IN
 from topstat.events.writing import write_parquet
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 LAYOUT = tomllib.loads(BUILT_IN["topstat"].read_text())
 LAYOUT |= {"event_id": "event_id", "extra": {"mass": "mtop"}}

@@ -11,7 +11,7 @@ import topstat
 from topstat import Events, InputError
 from topstat.events.reading import read_chunks
 from topstat.events.writing import to_arrow, write_parquet
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.storage.shards import Shard
 
 X = np.random.default_rng(0).random(250)

@@ -100,6 +100,7 @@ def test_a_workspace_s_pool_holds_its_background():
     [
         (lambda model: topstat.fit("workspace.json"), "expected a topstat model, not a str"),
         (lambda model: topstat.ensemble(model.workspace), "not a Workspace"),
+        (lambda model: topstat.ranking(pyhf.Workspace(SPEC).model()), "not a Model"),
         (lambda model: topstat.interval(model, "mu"), "mu stands where the data belong"),
         (lambda model: topstat.ensemble(model, toys=1e3), "toys must be a whole number"),
         (lambda model: topstat.ensemble(model, seed=None), "seed must be a whole number"),

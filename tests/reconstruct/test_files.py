@@ -8,7 +8,7 @@ from topstat.events.writing import to_arrow, write_parquet
 from topstat.reconstruct import reconstruct
 from topstat.reconstruct.files import reconstruct_files
 from topstat.reconstruct.output import merge_parts
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.storage.shards import Shard
 
 

@@ -11,7 +11,7 @@ import pytest
 import vector
 from scipy.optimize import minimize_scalar
 
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.simulate.settings import RUN1, Detector
 
 MASSES = range(120, 231, 5)

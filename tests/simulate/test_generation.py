@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.simulate.processes import PROCESSES, VARIATIONS
 from topstat.simulate.settings import RUN1
 

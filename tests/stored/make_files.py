@@ -22,7 +22,7 @@ from topstat.analysis.models import ModelFile
 from topstat.events.writing import write_parquet
 from topstat.methods.gluon.fraction import GluonBlend
 from topstat.reconstruct.files import reconstruct_files
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.storage.files import read_json, write_json
 from topstat.storage.folders import Output
 from topstat.storage.shards import Shard

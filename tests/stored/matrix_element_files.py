@@ -6,7 +6,7 @@ import topstat
 from topstat import Axis, Grid
 from topstat.events.expressions import passes
 from topstat.events.writing import write_parquet
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.storage.files import read_json, write_json
 
 MODELS = ("method.json.gz", "experiment.json.gz")

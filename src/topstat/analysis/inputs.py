@@ -16,7 +16,7 @@ from topstat.events.formats import file_and_tree, file_of, open_events
 from topstat.events.layouts import Layout
 from topstat.events.reading import read_chunks
 from topstat.events.table import Events
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 from topstat.storage.records import file_hashes
 
 # The column that gives each event's row in its file.

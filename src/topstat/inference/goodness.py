@@ -22,7 +22,7 @@ from topstat.inference.toys import (
     sampled_tails,
     tail_values,
 )
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
@@ -85,6 +85,7 @@ def goodness_of_fit(
     The constraint of a fixed or stretched parameter is no part of the test. Toys are drawn at
     the best fit.
     """
+    check_is_model(model)
     if not isinstance(model, BinnedModel):
         raise InputError("the saturated model needs bins; test this model's workspace instead")
     profile = Profile(

@@ -12,7 +12,7 @@ from topstat.errors import InputError
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.newton import Status
 from topstat.fitting.starts import DISTINCT
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, check_is_model
 
 Outcome = TypeVar("Outcome")
 
@@ -37,6 +37,7 @@ class Profile:
     """`best` is the lowest minimum seen so far: a fit with parameters held can improve it."""
 
     def __init__(self, model: Likelihood, data: Any = None, start: Floats | None = None) -> None:
+        check_is_model(model)
         self.model, self.parameters = model, model.parameters
         self.dataset = model.as_dataset(data)
         self.best = self._minimise(model, start)
@@ -116,6 +117,7 @@ def _preference(minimum: Minimum) -> tuple[bool, float]:
 
 def floating(model: Likelihood, name: str | None = None) -> str:
     """The name of a parameter that is not fixed; by default the POI."""
+    check_is_model(model)
     parameters = model.parameters
     index = parameters.poi_index if name is None else parameters.index(name)
     if parameters.fixed[index]:

@@ -12,7 +12,7 @@ from topstat.errors import unknown_name
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
-from topstat.likelihood.base import Likelihood
+from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.plotting.comparison import Comparison, plot_with_ratio, plot_with_ratios
 from topstat.plotting.tables import Table
 
@@ -98,6 +98,7 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
     Errors are propagated linearly: with the fit's covariance, or before the fit from each
     constraint's ±1σ variation.
     """
+    check_is_model(model)
     parameters, dataset = model.parameters, model.as_dataset(data)
     held: tuple[str, ...] = ()
     if prefit:

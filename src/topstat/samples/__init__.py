@@ -1,5 +1,7 @@
 """The simulated samples that come with topstat."""
 
-from topstat.samples.folder import SAMPLES
+from pathlib import Path
 
 __all__ = ["SAMPLES"]
+
+SAMPLES = Path(__file__).parent

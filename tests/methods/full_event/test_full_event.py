@@ -12,7 +12,7 @@ from topstat.events.reading import write_parquet
 from topstat.methods.full_event.assignments import of_assignments
 from topstat.reconstruct import reconstruct
 from topstat.reconstruct.assignments import ASSIGNMENTS
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 ANALYSIS = """
 parameter = { name = "mtop", reference = 175 }

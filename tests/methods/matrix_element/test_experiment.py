@@ -12,7 +12,7 @@ from topstat.matrix_element.drawing import draw
 from topstat.matrix_element.measured import Measured
 from topstat.methods.matrix_element.closure import jet_masses
 from topstat.methods.matrix_element.joint import JointLikelihood
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 MTOP = Axis("mtop", 160, 184, 7, 175)
 

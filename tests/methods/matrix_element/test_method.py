@@ -8,7 +8,7 @@ import pytest
 import topstat
 from topstat.events.reading import write_parquet
 from topstat.matrix_element import tables
-from topstat.samples.folder import SAMPLES
+from topstat.samples import SAMPLES
 
 NAME = "matrix-element"
 ANALYSIS = """

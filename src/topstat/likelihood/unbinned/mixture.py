@@ -27,6 +27,7 @@ from topstat.likelihood.unbinned.subsample import (
     Subsample,
     as_amount,
     assign,
+    on_common_ranges,
 )
 from topstat.plotting.comparison import Comparison
 from topstat.storage.files import AnyPath, write_json
@@ -88,7 +89,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
             acceptance=None if acceptance is None else np.asarray(acceptance, dtype=np.float64),
         )
         constraints = {name: as_amount(prior) for name, prior in (priors or {}).items()}
-        check_densities(subsample := _on_common_ranges(subsample))
+        check_densities(subsample := on_common_ranges(subsample))
         self._set_up([subsample], constraints)
         if poi is not None:
             self.parameters = self.parameters.with_poi(poi)
@@ -384,20 +385,3 @@ def _agreed(what: str, mappings: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         if merged.setdefault(name, value) != value:
             raise InputError(f"the mixtures disagree on the {what} of {name}; give it once")
     return merged
-
-
-def _on_common_ranges(subsample: Subsample) -> Subsample:
-    """Densities can be mixed only if they are normalised over the same region."""
-    ranges = {name: (low, high) for name, (low, high) in subsample.signal.ranges.items()}
-    for name, density in subsample.backgrounds.items():
-        if set(density.ranges) != set(ranges):
-            raise InputError(
-                f"the signal's observables are {list(ranges)}, "
-                f"but those of {name!r} are {list(density.ranges)}"
-            )
-        for observable, (low, high) in density.ranges.items():
-            ranges[observable] = max(low, ranges[observable][0]), min(high, ranges[observable][1])
-            if not ranges[observable][0] < ranges[observable][1]:
-                raise InputError(f"the signal and {name!r} do not overlap in {observable}")
-    backgrounds = {name: density.within(ranges) for name, density in subsample.backgrounds.items()}
-    return replace(subsample, signal=subsample.signal.within(ranges), backgrounds=backgrounds)

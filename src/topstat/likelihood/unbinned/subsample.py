@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -172,3 +172,20 @@ def assign(members: Mapping[str, Bools]) -> Ints:
             )
         found[rows] = index
     return found
+
+
+def on_common_ranges(subsample: Subsample) -> Subsample:
+    """Densities can be mixed only if they are normalised over the same region."""
+    ranges = {name: (low, high) for name, (low, high) in subsample.signal.ranges.items()}
+    for name, density in subsample.backgrounds.items():
+        if set(density.ranges) != set(ranges):
+            raise InputError(
+                f"the signal's observables are {list(ranges)}, "
+                f"but those of {name!r} are {list(density.ranges)}"
+            )
+        for observable, (low, high) in density.ranges.items():
+            ranges[observable] = max(low, ranges[observable][0]), min(high, ranges[observable][1])
+            if not ranges[observable][0] < ranges[observable][1]:
+                raise InputError(f"the signal and {name!r} do not overlap in {observable}")
+    backgrounds = {name: density.within(ranges) for name, density in subsample.backgrounds.items()}
+    return replace(subsample, signal=subsample.signal.within(ranges), backgrounds=backgrounds)
