@@ -28,8 +28,6 @@ from topstat.cli.simulate import simulate
 from topstat.cli.yields import yields
 from topstat.errors import InputError
 
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-
 app = typer.Typer(
     help="Top-quark measurements and fast ensemble tests on pyhf and iminuit.",
     no_args_is_help=True,
@@ -71,8 +69,7 @@ app.command()(simulate)
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command line. Bad input ends with one message and exit status 2."""
-    # Collecting while the libraries load, and again at exit, is a third of a short command.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # Collecting the libraries' objects at exit would be a fifth of a short command.
     atexit.register(gc.freeze)
     # Tables hold ± and −, which a redirected stream's own encoding may lack.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
