@@ -54,7 +54,10 @@ def _build(signal, background):
 
 
 def _scripted(model, *data):
-    return Minuit(model.cost(*data), *model.parameters.start).migrad()
+    minuit = Minuit(model.cost(*data), *model.parameters.start)
+    # The level is global, and cabinetry raises it.
+    minuit.print_level = 0
+    return minuit.migrad()
 
 
 def _run(method):
@@ -91,7 +94,7 @@ WORKSPACES = [
         topstat.cls,
         ("pyhf", lambda pdf, counts: pyhf.infer.hypotest(1, counts, pdf, return_expected_set=True)),
     ),
-    _inference("limit", topstat.upper_limit, _cabinetry(cabinetry.limit)),
+    _inference("limit", topstat.upper_limit, ("pyhf", peers.limit)),
     Job(
         "cls from toys",
         lambda model, toys: topstat.cls(model, toys=toys),

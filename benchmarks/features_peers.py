@@ -35,6 +35,10 @@ def yields(pdf, counts):
     return cabinetry.model_utils.prediction(pdf, fit_results=cabinetry.fit.fit(pdf, counts))
 
 
+def limit(pdf, counts):
+    return pyhf.infer.intervals.upper_limits.upper_limit(counts, pdf, rtol=1e-3)
+
+
 def toys(pdf):
     for toy in pdf.make_pdf(np.array(pdf.config.suggested_init())).sample((PEER_TOYS,)):
         cabinetry.fit.fit(pdf, toy.tolist())
