@@ -20,13 +20,14 @@ from pathlib import Path
 
 from features_inputs import LARGE, SMALL, Inputs
 from features_jobs import GROUPS
+from iminuit import Minuit
 from measuring import of_call, of_command
 from threadpoolctl import threadpool_limits
 
 from topstat.storage.cache import caching
 from workspaces import PUBLIC_DATA
 
-PEER_SECONDS = 10
+PEER_SECONDS, SHORT_SECONDS = 10, 0.5
 ATLAS = PUBLIC_DATA.resolve() / "workspaces" / "atlas_ttbar_ljets_xsec.json"
 BUNDLED = {
     "help": ["--help"],
@@ -45,16 +46,26 @@ def bound(function, inputs):
     return partial(function, *(getattr(inputs, name) for name in names))
 
 
+def quickest(function, inputs, most_seconds=0):
+    """A short call is made three times, since one timing of it is mostly noise."""
+    costs = [of_call(bound(function, inputs), most_seconds)]
+    if costs[0].cpu < SHORT_SECONDS:
+        costs += [of_call(bound(function, inputs), most_seconds) for _ in range(2)]
+    return min(costs, key=lambda cost: cost.cpu)
+
+
 def row(job, inputs, options):
     call = peer = command = ""
     if job.call:
         if inputs.size is SMALL:
             bound(job.call, inputs)()
-        ours = of_call(bound(job.call, inputs))
+        ours = quickest(job.call, inputs)
         call = f"{ours.cpu:8.4f} {ours.megabytes:6.0f}"
     if job.peer and not options.no_peers:
         name, function = job.peer
-        theirs = of_call(bound(function, inputs), PEER_SECONDS)
+        theirs = quickest(function, inputs, PEER_SECONDS)
+        # Minuit's verbosity is global, and cabinetry raises it.
+        Minuit(lambda x: x, 0).print_level = 0
         ratio = theirs.cpu / job.share(inputs) / ours.cpu
         peer = f"{name:10}{' ' if theirs.finished else '>'}{ratio:,.{int(ratio < 10)}f}×"
     if job.command and not options.no_commands:

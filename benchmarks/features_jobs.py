@@ -54,10 +54,7 @@ def _build(signal, background):
 
 
 def _scripted(model, *data):
-    minuit = Minuit(model.cost(*data), *model.parameters.start)
-    # The level is global, and cabinetry raises it.
-    minuit.print_level = 0
-    return minuit.migrad()
+    return Minuit(model.cost(*data), *model.parameters.start).migrad()
 
 
 def _run(method):

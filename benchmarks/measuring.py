@@ -52,15 +52,15 @@ def of_call(call, most_seconds=0):
     ctypes.CDLL("libc.so.6").malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before, finished = _peak(), True
-    signal.signal(signal.SIGPROF, _stop)
+    signal.signal(signal.SIGALRM, _stop)
     cpu, clock = time.process_time(), time.perf_counter()
     try:
-        signal.setitimer(signal.ITIMER_PROF, most_seconds)
+        signal.setitimer(signal.ITIMER_REAL, most_seconds)
         call()
     except _OutOfTime:
         finished = False
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.setitimer(signal.ITIMER_REAL, 0)
     cpu, clock = time.process_time() - cpu, time.perf_counter() - clock
     return Cost(cpu, clock, _peak() - before, finished)
 

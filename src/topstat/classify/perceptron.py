@@ -22,6 +22,10 @@ from topstat.storage.settings import Settings, StoredLayers
 _STOPPING_STREAM = 11
 _STOPPING_SHARE = 0.2
 _STEPS_IN_A_STAGE, _MOST_STAGES, _PATIENCE = 25, 16, 2
+# With more events than this, most of the way is found on a few of them.
+_MANY_EVENTS, _FEW_EVENTS = 150_000, 30_000
+# With so many, a smaller fall of the cross-entropy for each event is not worth another stage.
+_LEAST_GAIN = 1e-4
 # The precision of a Gaussian prior on each weight.
 _PRIOR = 0.5
 
@@ -162,23 +166,34 @@ def stages(
         activation="tanh",
         solver="lbfgs",
         alpha=_PRIOR,
-        max_iter=_STEPS_IN_A_STAGE,
         tol=1e-9,
         warm_start=True,
         random_state=seed,
     )
-    losses: list[float] = []
-    while len(losses) < _MOST_STAGES and not _has_turned(losses):
+
+    def improve(rows: Ints, steps: int) -> None:
         with limited_iterations():
-            network.fit(points[~judges], classes[~judges], sample_weight=weights[~judges])
+            network.set_params(max_iter=steps)
+            network.fit(points[rows], classes[rows], sample_weight=weights[rows])
+
+    rows, least_gain = np.flatnonzero(~judges), 0.0
+    if len(rows) > _MANY_EVENTS:
+        one_of_each = rows[np.unique(classes[rows], return_index=True)[1]]
+        few = np.union1d(rows[:: len(rows) // _FEW_EVENTS], one_of_each)
+        improve(few, _STEPS_IN_A_STAGE * _MOST_STAGES)
+        least_gain = _LEAST_GAIN * weights[judges].sum()
+    losses: list[float] = []
+    while len(losses) < _MOST_STAGES and not _has_turned(losses, least_gain):
+        improve(rows, _STEPS_IN_A_STAGE)
         layers = _layers(network)
         logs = log_softmax(_features(points[judges], layers) @ layers[-1], axis=1)
         losses.append(-weights[judges] @ logs[np.arange(len(logs)), classes[judges]])
         yield Stage(layers, losses[-1])
 
 
-def _has_turned(losses: Sequence[float]) -> bool:
-    return len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) >= min(losses[:-_PATIENCE])
+def _has_turned(losses: Sequence[float], least_gain: float) -> bool:
+    earlier = losses[:-_PATIENCE]
+    return bool(earlier) and min(losses[-_PATIENCE:]) >= min(earlier) - least_gain
 
 
 def _layers(network: Any) -> list[Floats]:
