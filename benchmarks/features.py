@@ -115,7 +115,9 @@ def main():
             for job in jobs:
                 for inputs in sizes:
                     print(row(job, inputs, options), flush=True)
-        if not options.no_commands:
+        if not options.no_commands and (
+            not options.only or any("bundled" in o for o in options.only)
+        ):
             bundled(folder, wanted)
 
 
