@@ -4,6 +4,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed-$(EXTRAS)
 # The second pins the tools that build a package.
 PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
+# Tests already run on every core, where the libraries' own threads would only wait on each other.
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
 .PHONY: demo test lint install test-wheel test-oldest benchmark
 
@@ -11,7 +13,7 @@ demo: $(INSTALLED)
 	$(BIN)/topstat demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist loadfile
+	$(ONE_THREAD) $(BIN)/pytest -n auto --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -39,5 +41,5 @@ test-oldest:
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct \
 		--editable ".[test,simulate]"
-	NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/cache .venv-oldest/bin/pytest -n auto --dist loadfile \
-		-W ignore::DeprecationWarning
+	$(ONE_THREAD) NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/cache .venv-oldest/bin/pytest -n auto \
+		--dist loadfile -W ignore::DeprecationWarning
