@@ -36,10 +36,11 @@ test-wheel:
 	$(PINNED) PYTHON=$(PYTHON) .ci/wheel
 
 # Old releases use parts of newer ones that are deprecated, which is no fault of topstat's.
+# Old scipy also warns when SLSQP clips a step, in stock pyhf's fits.
 test-oldest:
 	$(PYTHON) -m venv --clear .venv-oldest
 	.venv-oldest/bin/python -m pip install --quiet uv
 	.venv-oldest/bin/uv pip install --quiet --python .venv-oldest --resolution lowest-direct \
 		--editable ".[test,simulate]"
 	$(ONE_THREAD) NUMBA_CACHE_DIR=$(CURDIR)/.venv-oldest/cache .venv-oldest/bin/pytest -n auto \
-		--dist loadfile -W ignore::DeprecationWarning
+		--dist loadfile -W ignore::DeprecationWarning -W "ignore:Values in x were outside bounds"
