@@ -94,10 +94,14 @@ class Ensemble(ShownAsTables):
         """The index of the point at which shifts and the expected error are taken."""
         return self.summary.reference_point
 
+    @cached_property
+    def _column_names(self) -> list[str]:
+        return list(next(self.rows[0].tables()).column_names)
+
     def column(self, name: str, point: int | None = None) -> Floats:
         """A column of the valid toys, at one point or at all."""
-        if name not in (names := next(self.rows[0].tables()).column_names):
-            raise unknown_name("column", name, names)
+        if name not in self._column_names:
+            raise unknown_name("column", name, self._column_names)
         series = self.rows if point is None else [self.rows[point]]
         found = [rows.column(name)[rows.column("valid")] for rows in series]
         return found[0] if len(found) == 1 else np.concatenate(found)

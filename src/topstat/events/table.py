@@ -16,7 +16,7 @@ from topstat.events.jagged import Jagged
 TableLike: TypeAlias = Any
 
 # Columns that keep a saved model from taking a step twice. The first says which layout the events
-# were read through. The second is true after an analysis's steps, and false once objects change.
+# were read through. The second says whose steps they took, and is 0 once their objects change.
 LAYOUT, PREPARED = "topstat_layout", "topstat_prepared"
 
 

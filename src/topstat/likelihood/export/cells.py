@@ -11,13 +11,13 @@ from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.events.table import Events
 from topstat.likelihood.quadrature import gauss_rule
+from topstat.likelihood.unbinned.lattice import WORST_INTEGRAL
 from topstat.likelihood.unbinned.subsample import Subsample
 
 _MOST_CELLS, _MOST_ALONG_AXIS = 1000, 64
 _MOST_POINTS = 2**18
 _ORDER = 3
 _CHUNK = 8192
-_WORST_INTEGRAL = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class Cells:
         checked = np.append(
             subsample.inner_coefficients(), np.ones(len(subsample.backgrounds), bool)
         )
-        if np.any((np.abs(totals - exact) > _WORST_INTEGRAL * exact)[checked]):
+        if np.any((np.abs(totals - exact) > WORST_INTEGRAL * exact)[checked]):
             raise InputError(
                 f"the densities do not integrate to 1 over {subsample.ranges}, so they cannot "
                 "be binned; normalise them, or narrow the ranges if they are sharply peaked"
