@@ -29,9 +29,9 @@ from .errors import InputError as InputError
 from .events.identity import split as split
 from .events.reading import read as read
 from .events.table import Events as Events
-from .fitting.single import fit as fit
 from .inference.breakdown import breakdown as breakdown
 from .inference.exclusion import cls as cls
+from .inference.fit import fit as fit
 from .inference.goodness import goodness_of_fit as goodness_of_fit
 from .inference.intervals import interval as interval
 from .inference.limits import upper_limit as upper_limit

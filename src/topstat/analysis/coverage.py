@@ -1,18 +1,18 @@
 """How often an interval, a limit or a discovery test is right, in pseudo-experiments."""
 
 from collections.abc import Callable, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from topstat.ensembles.estimates import Estimate, share
 from topstat.errors import InputError, unknown_name
-from topstat.inference.exclusion import cls
+from topstat.inference.asymptotics import Choice
+from topstat.inference.exclusion import exclusion
 from topstat.inference.profile import FitError, Profile, floating
 from topstat.inference.results import Result, check_level
-from topstat.inference.significance import significance
-from topstat.inference.toys import plan_for
+from topstat.inference.significance import discovery
 from topstat.inference.unified import unified_toys
 from topstat.likelihood.base import Likelihood
 from topstat.parallel import map_blocks
@@ -71,26 +71,29 @@ def coverage(
     cl: float,
     experiments: int = 1000,
     toys: int | None = None,
+    asymptotic: bool = False,
     seed: int = 0,
     workers: int | None = None,
 ) -> Coverage:
     """Repeat a test of the POI's true value, as it would be made on data, on pseudo-experiments.
 
-    Each takes its own `toys`. Without them a limit and a significance are asymptotic.
+    Each takes its own `toys`. Without that number, a limit and a significance use toys
+    only where the events are too few for the formulae, and with `asymptotic` nowhere.
     """
     check_level(cl)
     if test not in _P_VALUES:
         raise unknown_name("test", test, _P_VALUES)
     if experiments < 1 or (test == "significance" and truth):
         raise InputError("give at least one experiment, and for a significance a truth of 0")
-    toys = toys or (_DEFAULT_TOYS if test == "feldman-cousins" else None)
+    choice = Choice(toys, asymptotic, workers=1, usual_toys=_DEFAULT_TOYS)
     values = model.parameters.values({floating(model): truth})
 
     def p_value(stream: np.random.SeedSequence) -> float:
         rng = np.random.default_rng(stream)
         dataset = model.generate(values, 1, rng)
+        seed = int(rng.integers(2**31))
         try:
-            return _P_VALUES[test](model, dataset, truth, toys, int(rng.integers(2**31)))
+            return _P_VALUES[test](model, dataset, truth, replace(choice, seed=seed))
         except FitError:
             return np.nan
 
@@ -99,24 +102,24 @@ def coverage(
     return Coverage(test, truth, cl, share(found > 1 - cl), experiments, int(np.isnan(found).sum()))
 
 
-def _unified(model: Likelihood, data: Sized, truth: float, toys: int | None, seed: int) -> float:
+def _unified(model: Likelihood, data: Sized, truth: float, choice: Choice) -> float:
     """An interval spans every value that this accepts, so it covers at least as often."""
-    assert toys
     profile, name = Profile(model, data), floating(model)
-    minimum = profile.required({name: truth})
-    sample = unified_toys(profile, name, minimum, plan_for(toys, seed, 1))
-    return sample.p_value(profile.rise(minimum)).value
+    minimum, plan = profile.required({name: truth}), choice.plan(model, lambda: False)
+    if plan is None:
+        raise InputError("a Feldman-Cousins interval has no asymptotic form")
+    return unified_toys(profile, name, minimum, plan).p_value(profile.rise(minimum)).value
 
 
-def _limit(model: Likelihood, data: Sized, truth: float, toys: int | None, seed: int) -> float:
-    return cls(model, data, signal=truth, toys=toys, seed=seed, workers=1).observed
+def _limit(model: Likelihood, data: Sized, truth: float, choice: Choice) -> float:
+    return exclusion(model, data, truth, choice).observed
 
 
-def _discovery(model: Likelihood, data: Sized, _: float, toys: int | None, seed: int) -> float:
-    return significance(model, data, toys=toys, seed=seed, workers=1).observed.p_value
+def _discovery(model: Likelihood, data: Sized, _: float, choice: Choice) -> float:
+    return discovery(model, data, None, choice).observed.p_value
 
 
-_P_VALUES: dict[str, Callable[[Likelihood, Sized, float, int | None, int], float]] = {
+_P_VALUES: dict[str, Callable[[Likelihood, Sized, float, Choice], float]] = {
     "feldman-cousins": _unified,
     "limit": _limit,
     "significance": _discovery,

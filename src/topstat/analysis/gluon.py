@@ -22,7 +22,7 @@ from topstat.ensembles.shifts import Centre, Systematic, measure_shift
 from topstat.ensembles.toys import Plan, Point, run_points
 from topstat.errors import InputError, located
 from topstat.events.table import Events
-from topstat.fitting.single import fit
+from topstat.inference.fit import fit
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Needs, Simulation

@@ -19,8 +19,8 @@ from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.verdict import Tolerances
 from topstat.fitting.blinding import Blinding
-from topstat.fitting.single import fit
 from topstat.inference.blind import blind_scan
+from topstat.inference.fit import fit
 from topstat.inference.profile import FitError
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.workspace import Workspace

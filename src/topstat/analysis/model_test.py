@@ -19,7 +19,7 @@ from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, located
 from topstat.events.sources import expand_sources
 from topstat.fitting.batch import Errors
-from topstat.fitting.single import fit
+from topstat.inference.fit import fit
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.workspace import binning_paths
 from topstat.report.ensemble import ensemble_contents
@@ -153,7 +153,9 @@ class ModelTest(Settings):
         return result, folder.path
 
     def _as_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json") | {"model": json.loads(self.model.model_dump_json())}
+        # An option that is not used stays out, so that it never tells two runs apart.
+        model = self.model.model_dump_json(exclude=None if self.model.free else {"free"})
+        return self.model_dump(mode="json") | {"model": json.loads(model)}
 
     def _with_files(self, rename: Callable[[str], str]) -> Self:
         model, truth = self.model, self.truth

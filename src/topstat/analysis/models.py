@@ -27,12 +27,15 @@ def load(
     patches: AnyPath | Iterable[AnyPath] = (),
     poi: str | None = None,
     fix: Mapping[str, float] | None = None,
+    free: str | Iterable[str] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     drop_channels: str | Iterable[str] = (),
 ) -> Likelihood:
     """The likelihood of a pyhf workspace, or of a model that topstat saved.
 
-    Each patch is a file, or "FILE:NAME" for one patch of a PatchSet.
+    Each patch is a file, or "FILE:NAME" for one patch of a PatchSet. `fix`, `free` and `bounds`
+    name a parameter, all the bins of a modifier, or a pattern such as "JES_*"; `fix` has the last
+    word. Giving bounds to a POI that the file fixes frees it.
     """
     content = read_json(path)
     if isinstance(content, dict) and "classifier" in content:
@@ -63,8 +66,10 @@ def load(
     model = model.with_preparation(preparation, take_steps)
     model.original = original_of(whole)
     with located(path):
-        parameters = model.parameters.with_bounds(bounds or {}).with_fixed(fix or {})
-        return model.with_parameters(parameters.with_poi(poi) if poi else parameters)
+        parameters = model.parameters.with_poi(poi) if poi else model.parameters
+        freed = [*_listed(free), *{parameters.poi}.intersection(bounds or ())]
+        parameters = parameters.with_bounds(bounds or {}).with_free(map(str, freed))
+        return model.with_parameters(parameters.with_fixed(fix or {}))
 
 
 class ModelFile(Settings):
@@ -77,6 +82,7 @@ class ModelFile(Settings):
     patches: list[str] = []
     poi: str | None = None
     fix: dict[str, float] = {}
+    free: list[str] = []
     bounds: dict[str, tuple[float, float]] = {}
     drop_channels: list[str] = []
 

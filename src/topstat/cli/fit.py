@@ -4,7 +4,7 @@ import json
 
 import typer
 
-from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, is_real, with_options
+from topstat.cli.options import Asimov, Blind, Data, Json, ModelOptions, is_real, warn, with_options
 
 
 @with_options
@@ -17,7 +17,7 @@ def fit(
 ) -> None:
     """Fit a model to its observations, or to events."""
     from topstat.analysis.models import dataset_for
-    from topstat.fitting.single import fit
+    from topstat.inference.fit import fit
 
     model = options.load()
     dataset = dataset_for(model, data, asimov=asimov)
@@ -25,5 +25,6 @@ def fit(
     result = fit(model, dataset, blind=blind and real)
     content = result.to_dict() | ({} if real else {"data": "asimov"})
     print(json.dumps(content, indent=1, allow_nan=False) if as_json else result)
+    warn(result.warning if as_json else "")
     if not result.valid:
         raise typer.Exit(1)

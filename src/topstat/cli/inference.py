@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, is_real
+from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, is_real, warn
 from topstat.cli.running import Scheduler, working
 from topstat.errors import InputError
 
@@ -20,7 +20,11 @@ if TYPE_CHECKING:
 
 Plot = Annotated[Path | None, Option(metavar="FILE", help="Save a plot: .png, .pdf or .svg.")]
 Toys = Annotated[
-    int | None, Option(min=1, metavar="N", help="Use N toys per hypothesis, not asymptotics.")
+    int | None,
+    Option(min=1, metavar="N", help="Toys per hypothesis [default: toys only for few events]."),
+]
+Asymptotic = Annotated[
+    bool, Option("--asymptotic", help="Use the asymptotic formulae, however few the events.")
 ]
 Seed = Annotated[int, Option(min=0, metavar="S", help="The toys' seed.")]
 Level = Annotated[float, Option("--cl", metavar="LEVEL", help="The confidence level.")]
@@ -58,6 +62,19 @@ class ToyOptions(InferenceOptions):
         return working(self.scheduler, bars=sys.stderr.isatty())
 
 
+@dataclass(frozen=True)
+class TestOptions(ToyOptions):
+    """Those of a test that uses toys or the asymptotic formulae."""
+
+    toys: Toys = None
+    asymptotic: Asymptotic = False
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        """The arguments that choose between the two."""
+        return {name: getattr(self, name) for name in ("toys", "asymptotic", "seed", "workers")}
+
+
 def show(
     compute: Callable[..., "Result"],
     options: InferenceOptions,
@@ -90,6 +107,7 @@ def show(
     if options.as_json:
         content = result.to_dict() | ({"blind": True} if blind else {})
         print(json.dumps(content, indent=1, allow_nan=False))
+        warn(result.bounds.warning)
     else:
         print(result, *[f"{blind_note(model.parameters.poi)} {note}".strip()] * blind, sep="\n")
     if plot:

@@ -2,18 +2,14 @@
 
 from functools import partial
 
-from topstat.cli.inference import Level, ToyOptions, Toys, show
+from topstat.cli.inference import Level, TestOptions, show
 from topstat.cli.options import with_options
 
 
 @with_options
-def limit(
-    options: ToyOptions,
-    cl: Level = 0.95,
-    toys: Toys = None,
-) -> None:
+def limit(options: TestOptions, cl: Level = 0.95) -> None:
     """Set a CLs upper limit on the POI, with expected bands."""
     from topstat.inference.limits import upper_limit
 
-    compute = partial(upper_limit, cl=cl, toys=toys, seed=options.seed, workers=options.workers)
+    compute = partial(upper_limit, cl=cl, **options.choice)
     show(compute, options)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from topstat.errors import InputError
+from topstat.errors import InputError, printable
 
 if TYPE_CHECKING:
     from topstat.analysis.models import ModelFile
@@ -31,6 +31,8 @@ Overwrite = Annotated[
 ]
 Strict = Annotated[bool, Option("--strict", help="Exit with 1 unless the verdict is a pass.")]
 
+_NAMED = "a parameter, all bins of a modifier, or a pattern such as 'JES_*'."
+
 
 @dataclass(frozen=True)
 class ModelOptions:
@@ -46,9 +48,10 @@ class ModelOptions:
         list[str] | None, Option(metavar="FILE[:NAME]", help="Apply a JSON patch or a PatchSet's.")
     ] = None
     poi: Annotated[str | None, Option(metavar="NAME", help="The parameter of interest.")] = None
-    fix: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Fix a parameter.")] = None
+    fix: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help=f"Fix {_NAMED}")] = None
+    free: Annotated[list[str] | None, Option(metavar="NAME", help=f"Free {_NAMED}")] = None
     bounds: Annotated[
-        list[str] | None, Option(metavar="NAME=LOW,HIGH", help="Set a parameter's bounds.")
+        list[str] | None, Option(metavar="NAME=LOW,HIGH", help=f"Set the bounds of {_NAMED}")
     ] = None
     drop_channel: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave a channel out.")
@@ -69,6 +72,7 @@ class ModelOptions:
             patches=self.patch or [],
             poi=self.poi,
             fix=named_values("--fix", self.fix),
+            free=self.free or [],
             bounds={name: (low, high) for name, (low, high) in bounds.items()},
             drop_channels=self.drop_channel or [],
         )
@@ -85,6 +89,12 @@ def is_real(model: "Likelihood", data: str | None, *, asimov: bool, blind: bool)
     if notes:
         print("topstat:", *notes, file=sys.stderr)
     return not (asimov or stand_in)
+
+
+def warn(warning: str) -> None:
+    """Repeat a result's warning on standard error, for whoever reads only a number of its JSON."""
+    if warning:
+        print(f"topstat: {printable(warning)}", file=sys.stderr)
 
 
 def with_options(command: Callable[..., None]) -> Callable[..., None]:

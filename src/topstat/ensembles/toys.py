@@ -64,10 +64,9 @@ class Toys:
     @cached_property
     def errors(self) -> Floats:
         """The POI's error on the side of the truth, or the other where a bound cuts that short."""
-        poi, fits = self.parameters.poi_index, self.fits
+        fits = self.fits
         below, above = self.values - fits.lower, fits.upper - self.values
-        cut_below = fits.lower <= self.parameters.lower[poi]
-        cut_above = fits.upper >= self.parameters.upper[poi]
+        cut_below, cut_above = fits.cut.T
         below, above = (
             np.where(cut_below, np.maximum(below, above), below),
             np.where(cut_above, np.maximum(below, above), above),
@@ -110,6 +109,9 @@ class Point:
     source: Source
     stream: str = ""
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", self.model.widened())
+
 
 @dataclass(frozen=True, eq=False)
 class Maker:
@@ -138,7 +140,11 @@ class Maker:
         fits = fit_batch(self.model, datasets, errors=self.plan.errors, test=tested)
         # Rows are stored column by column, and that is best arranged here, on the workers.
         fits = replace(
-            fits, values=np.asfortranarray(fits.values), errors=np.asfortranarray(fits.errors)
+            fits,
+            values=np.asfortranarray(fits.values),
+            errors=np.asfortranarray(fits.errors),
+            ends=fits.ends[:, :0],
+            minima=fits.minima[:, :0],
         )
         return fits, datasets if self.plan.keep_data else None
 

@@ -16,6 +16,7 @@ from topstat.likelihood import hooks
 _MOST_STEPS = 200
 _MOST_CAREFUL_STEPS = 2000
 _MOST_BACKTRACKS = 40
+_MOST_DEPARTURES = 20
 # After a step that promised more than this, the exact Hessian would still mislead.
 _FAR = 3.0
 _SUFFICIENT_DECREASE = 1e-4
@@ -42,7 +43,7 @@ class Status(IntEnum):
         """Why the fit failed, or nothing if it did not."""
         return (
             "",
-            "the likelihood is zero at the starting values",
+            "the likelihood is zero: a rate is negative, or events lie where none are expected",
             "the minimiser did not converge",
             "the data do not determine the parameter of interest",
             "no interval was found for the parameter of interest",
@@ -67,23 +68,37 @@ def minimise(
     """
     stay_separate()
     has_walls = hooks.soften(model)
-    warm, may_pad = held >= 0, has_walls
-    if may_pad:
-        copy_into(search.departure, x)
+    # A factorisation that holds a wall would make every step away from it look useless.
+    warm = held >= 0 and not search.walled[0]
+    may_rescue, may_pad, departures = not has_walls, True, 0
+    copy_into(search.departure, x)
     while True:
         value, promised, status = _descend(model, search, x, tolerance, held, warm)
-        if promised > 0.0:
-            if has_walls:
-                value = _last_step(model, search, x, value)
-            else:
-                move(search, x, search.step, 1.0, x)
-                value -= promised
-        if not (has_walls and hooks.sharpen(model)):
-            if not (may_pad and status == Status.UNDEFINED and hooks.pad(model)):
-                return value, status
-            copy_into(x, search.departure)
-            may_pad = False
         warm = False
+        if may_rescue and status == Status.UNDEFINED:
+            may_rescue, has_walls = False, hooks.rescue(model, x, search.fixed)
+            if has_walls:
+                continue
+        if not has_walls:
+            search.walled[0] = False
+            if promised > 0.0:
+                move(search, x, search.step, 1.0, x)
+            return value - promised, status
+        touched = hooks.walls_touched(model)
+        search.walled[0] = touched > 0
+        if promised > 0.0:
+            value = _last_step(model, search, x, value)
+            # The step's small promise was the wall's doing, if it has led off one.
+            if touched and hooks.walls_touched(model) < touched and departures < _MOST_DEPARTURES:
+                departures, held = departures + 1, -1
+                continue
+        if hooks.sharpen(model):
+            held = -1
+            continue
+        if not (may_pad and status == Status.UNDEFINED and hooks.pad(model)):
+            return (value, status) if hooks.is_allowed(model) else (math.inf, Status.UNDEFINED)
+        copy_into(x, search.departure)
+        may_pad = False
 
 
 @inlined

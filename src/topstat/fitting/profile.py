@@ -6,10 +6,12 @@ from typing import Any
 from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel, stay_separate
 from topstat.fitting.newton import Status, is_minimum, minimise
+from topstat.fitting.ranges import search_ranges
 from topstat.fitting.search import Search, copy_into, move
 from topstat.fitting.starts import DISTINCT, NOTHING_HELD, lowest_minimum, try_rivals
 from topstat.fitting.steps import newton_step
 from topstat.likelihood import hooks
+from topstat.likelihood.parameters import FARTHEST
 
 _PROFILE_TOLERANCE = DISTINCT
 # Newton's last step squares this miss, leaving the end within about 1e-3 of an error.
@@ -18,6 +20,8 @@ _AGREEMENT = 2e-3
 _MOST_CROSSING_STEPS = 60
 # At a wall the slope can be so far off that only bisection gets anywhere.
 _MOST_NEWTON_STEPS = 12
+# A profile that is still low this many errors out has levelled off, and rounding ends the search.
+_ENDLESS = 1e3
 
 
 @inlined
@@ -39,30 +43,39 @@ def profile_at(model: Any, search: Search, best: Floats, poi: int, target: float
     """−2 ln L minimised with the POI held at `target`; NaN if that fit fails.
 
     It starts from `search.point`, moved along the valley, and leaves its minimum there.
-    Rival minima are tried as in a free fit, and in a thorough search the default start too.
+    Other minima are sought as in a free fit, and in a thorough search from the default start too.
     """
     stay_separate()
     point = search.point
     was_fixed = search.fixed[poi]
     search.fixed[poi] = True
     move(search, point, search.valley, target - point[poi], point)
-    value, status = math.nan, Status.STALLED
+    value, status, point[poi] = math.nan, Status.STALLED, target
     for _ in range(2):
-        point[poi] = target
         value, status = minimise(model, search, point, _PROFILE_TOLERANCE, poi)
         if is_minimum(status):
             break
         value = math.inf if status == Status.UNDEFINED else math.nan
         copy_into(point, best)
+        point[poi] = target
     if search.thorough:
         value = _try_default_start(model, search, poi, value)
-    if math.isfinite(value) and hooks.may_have_rivals(model):
+    if math.isfinite(value) and (_has_ranges(search) or hooks.may_have_rivals(model)):
         newton_step(model, search, point, True)
         copy_into(search.rival, point)
         lowest, status = try_rivals(model, search, point, search.rival, value, status)
+        lowest, status = search_ranges(model, search, search.rival, lowest, status)
         value = _keep_lower(search, value, lowest, status)
     search.fixed[poi] = was_fixed
     return value
+
+
+@inlined
+def _has_ranges(search: Search) -> bool:
+    found = False
+    for i in search.searched:
+        found |= not search.fixed[i]
+    return found
 
 
 @inlined
@@ -95,50 +108,55 @@ def undercuts(rise: float) -> bool:
 @kernel
 def crossing(
     model: Any, search: Search, best: Floats, minimum: float, poi: int, guess: float, level: float
-) -> tuple[float, bool]:
+) -> tuple[float, float]:
     """Where the profile rises by level², on the side of `guess`, a signed distance.
 
-    Returns that POI value (the bound, if it comes first; NaN on failure) and whether the
-    search stopped because `search.point` is below the supposed minimum.
+    Returns that POI value and the profile's slope there, which is infinite if a bound comes first.
+    On failure the value is NaN, and the slope is negative if `search.point` is below the supposed
+    minimum.
     """
     stay_separate()
     side = math.copysign(1.0, guess)
     bound = search.upper[poi] if side > 0.0 else search.lower[poi]
     room = abs(bound - best[poi])
-    if room == 0.0:
-        return bound, False
     copy_into(search.point, best)
+    if room == 0.0:
+        return bound, math.inf
     interior = search.lower[poi] < best[poi] < search.upper[poi]
     inside, outside, distance = 0.0, math.inf, abs(guess)
+    inner_rise, outer_rise = 0.0, math.inf
     for step in range(_MOST_CROSSING_STEPS):
         distance = min(distance, room)
         target = bound if distance == room else best[poi] + side * distance
         rise = profile_at(model, search, best, poi, target) - minimum
+        if math.isnan(rise) and distance > _ENDLESS * abs(guess) and abs(bound) >= FARTHEST:
+            return bound, math.inf
         if math.isnan(rise) or undercuts(rise):
-            return math.nan, undercuts(rise)
+            return math.nan, rise
         height = math.sqrt(max(rise, 0.0))
         if height < level and distance == room:
-            return bound, False
+            return bound, math.inf
         if height < level:
-            inside = distance
+            inside, inner_rise = distance, rise
         else:
-            outside = distance
+            outside, outer_rise = distance, rise
         # The root of the rise is nearly linear in the POI, so Newton's method suits it.
-        change = (level - height) * 2.0 * height / (side * _profile_slope(search, poi))
+        slope = side * _profile_slope(search, poi)
+        change = (level - height) * 2.0 * height / slope
         usable = inside <= distance + change <= outside and abs(change) < 2.0 * distance
         # That slope is noisy in a narrow valley, so a parabola through the start must agree.
         tangent = level / abs(guess) if interior else height / distance
         check = (level - height) / (2.0 * height / distance - tangent)
         close = abs(height - level) < _CROSSING_TOLERANCE and abs(change) < 0.1 * distance
         if usable and close and abs(change - check) < _AGREEMENT * distance:
-            return best[poi] + side * min(distance + change, room), False
-        if outside - inside < 1e-4 * distance:
-            return target, False
+            return best[poi] + side * min(distance + change, room), slope
+        if outside - inside < 1e-4 * max(distance, 1e-3 * abs(guess)):
+            return target, (outer_rise - inner_rise) / (outside - inside)
         if usable and change != 0.0 and step < _MOST_NEWTON_STEPS:
             distance += change
         else:
             distance = 0.5 * (inside + outside) if math.isfinite(outside) else 3.0 * distance
-    return math.nan, False
+    return math.nan, math.nan
 
 
 @inlined

@@ -4,25 +4,37 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
+from topstat.arrays import Bools, Floats, Ints
 from topstat.compiled import inlined
 from topstat.likelihood.base import Likelihood
+
+MOST_MINIMA = 8
 
 
 class Search(NamedTuple):
     """The parameters' default start and bounds, and scratch arrays.
 
-    `free` marks the parameters of the model's current factorisation.
+    `free` marks the parameters of the model's current factorisation. The `searched` parameters
+    are tried over their whole range, which for a bound that gives way ends at its usual value.
     """
 
     default: Floats
     lower: Floats
     upper: Floats
+    usual_lower: Floats
+    usual_upper: Floats
     scale: Floats
     fixed: Bools
     free: Bools
     careful: Bools  # one entry: whether this is a second attempt
     singular: Bools  # one entry: whether the data seemed to leave a direction free
+    ambiguous: Bools  # one entry: whether the free fit had to choose between starts
+    walled: Bools  # one entry: whether the last fit ended against a wall
+    poi: int  # or −1
+    searched: Ints
+    ceiling: Floats  # by parameter: the rise of −2 ln L at which its search turns back
+    probed: Ints  # factors that are also tried at a much larger value
+    minima: Floats  # [minimum, its POI or its −2 ln L]: the lowest that the free fit has met
     thorough: bool  # whether profile fits also start from `default`
     tolerance: float
     reuses: bool
@@ -36,18 +48,25 @@ class Search(NamedTuple):
     point: Floats  # the profile's current minimum
     rival: Floats  # the lowest of the other minima with the same POI
     valley: Floats
+    origin: Floats  # where a walk through a parameter's range began
+    behind: Floats  # its last point
+    ahead: Floats  # its next one
+    dip: Floats  # a minimum that it passed
+    held_start: Floats
 
     @classmethod
-    def over(cls, model: Likelihood, *, thorough: bool) -> Self:
+    def over(cls, model: Likelihood, ceiling: Floats, *, thorough: bool) -> Self:
         """Fresh scratch arrays, for one model."""
         parameters = model.parameters
-        size = len(parameters)
-        given = (parameters.start, parameters.lower, parameters.upper, parameters.scale)
-        default, lower, upper, scale = np.array(given, dtype=np.float64)
-        free, careful, singular = (np.zeros(n, dtype=np.bool_) for n in (size, 1, 1))
-        flags = parameters.fixed.copy(), free, careful, singular
+        size, bounds = len(parameters), (parameters.lower, parameters.upper)
+        given = np.array([parameters.start, *bounds, *parameters.usual, parameters.scale], float)
+        flags = [np.zeros(n, dtype=np.bool_) for n in (size, 1, 1, 1, 1)]
+        poi = -1 if parameters.poi is None else parameters.poi_index
+        ranges = np.flatnonzero(ceiling), ceiling, np.flatnonzero(model.elusive_factors())
         options = thorough, model.tolerance, model.costly_hessian
-        return cls(default, lower, upper, scale, *flags, *options, *np.zeros((10, size)))
+        entries = [*given, parameters.fixed.copy(), *flags, poi, *ranges]
+        entries += [np.empty((MOST_MINIMA, 2)), *options]
+        return cls._make([*entries, *np.zeros((len(cls._fields) - len(entries), size))])
 
 
 @inlined
@@ -75,6 +94,12 @@ def move(search: Search, origin: Floats, direction: Floats, length: float, out: 
     """out = origin + length × direction, held within the bounds."""
     for i in range(len(origin)):
         out[i] = min(max(origin[i] + length * direction[i], search.lower[i]), search.upper[i])
+
+
+@inlined
+def on_bound(search: Search, x: Floats, i: int) -> bool:
+    """Whether a floating parameter is on one of its bounds."""
+    return ((x[i] <= search.lower[i]) | (x[i] >= search.upper[i])) & (not search.fixed[i])
 
 
 @inlined

@@ -1,17 +1,16 @@
-"""The fit of one dataset, with its parameters by name."""
+"""The result of one fit, with its parameters by name."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from topstat.arrays import Floats
-from topstat.errors import InputError, unknown_name
-from topstat.fitting.batch import fit_batch
-from topstat.fitting.blinding import ASIMOV_NOTE, blind_note, has_asimov_observations, hidden_offset
-from topstat.likelihood.base import Likelihood, check_is_model
-from topstat.plotting.tables import ShownAsTables, Table, with_error, with_interval
+from topstat.errors import unknown_name
+from topstat.fitting.blinding import blind_note
+from topstat.fitting.bounds import BoundNotes
+from topstat.plotting.tables import ShownAsTables, Table, decimals, with_error, with_interval
 
 WITHHELD = "a fit failed or came near a bound, and a blind result does not say which"
 
@@ -30,7 +29,11 @@ class Fitted:
 class FitResult(ShownAsTables):
     """`interval` is the POI's 68% profile interval. `reason` says why a fit is not valid.
 
-    If it is `blind`, the POI and its interval have a hidden offset.
+    `pieces` is the whole accepted region: that interval, and one around any other minimum that is
+    low enough. `bounds` says what bounds did to the fit. `poor_fit` says so if the model does not
+    describe the data.
+
+    If it is `blind`, the POI and its intervals have a hidden offset.
     """
 
     valid: bool
@@ -41,6 +44,9 @@ class FitResult(ShownAsTables):
     parameters: dict[str, Fitted]
     interval_at_bound: bool = False
     blind: bool = False
+    pieces: tuple[tuple[float, float], ...] = ()
+    bounds: BoundNotes = field(default_factory=BoundNotes)
+    poor_fit: str = ""
 
     def __getitem__(self, name: str) -> Fitted:
         if name not in self.parameters:
@@ -52,21 +58,33 @@ class FitResult(ShownAsTables):
         """The parameters' values, in the model's order."""
         return np.array([each.value for each in self.parameters.values()])
 
+    @property
+    def warning(self) -> str:
+        """What a reader must know before quoting the value and its interval; empty if nothing."""
+        several = ""
+        if len(self.pieces) > 1:
+            places = decimals(min(high - low for low, high in self.pieces) / 2)
+            listed = ", ".join(f"{a:z.{places}f} to {b:z.{places}f}" for a, b in self.pieces)
+            several = f"The 68% region of {self.poi} has {len(self.pieces)} pieces: {listed}."
+        return " ".join(filter(None, [several, self.bounds.warning, self.poor_fit]))
+
     def quotable(self) -> "FitResult":
         """Without what would give a hidden offset away: a POI or an end at a known value.
 
         So the Hessian's error stands in for an interval that a bound cuts.
         """
         poi = str(self.poi)
-        own, plain = self[poi], replace(self, interval_at_bound=False)
+        own, bounds = self[poi], self.bounds.apart_from(poi, hidden=True)
+        plain = replace(self, interval_at_bound=False, bounds=bounds)
         if not self.valid or own.at_bound or own.fixed or own.error is None:
             parameters = self.parameters | {poi: Fitted(math.nan, None, False, False)}
             return replace(
-                plain, valid=False, reason=WITHHELD, interval=None, parameters=parameters
+                plain, valid=False, reason=WITHHELD, interval=None, pieces=(), parameters=parameters
             )
         if self.interval_at_bound:
-            return replace(plain, interval=(own.value - own.error, own.value + own.error))
-        return self
+            interval = own.value - own.error, own.value + own.error
+            return replace(plain, interval=interval, pieces=(interval,))
+        return plain
 
     def blinded(self, shift: float) -> "FitResult":
         """The quotable fit, with its POI moved."""
@@ -74,6 +92,7 @@ class FitResult(ShownAsTables):
         return replace(
             fit,
             interval=fit.interval and (fit.interval[0] + shift, fit.interval[1] + shift),
+            pieces=tuple((low + shift, high + shift) for low, high in fit.pieces),
             parameters=fit.parameters | {poi: replace(fit[poi], value=fit[poi].value + shift)},
             blind=True,
         )
@@ -88,6 +107,9 @@ class FitResult(ShownAsTables):
             "poi": self.poi,
             "interval": self.interval,
             "interval_at_bound": self.interval_at_bound,
+            "pieces": self.pieces,
+            **self.bounds.to_dict(),
+            **({"warning": self.warning} if self.warning else {}),
             "parameters": {
                 name: vars(each) | {"value": _finite_or_none(each.value)}
                 for name, each in self.parameters.items()
@@ -106,39 +128,11 @@ class FitResult(ShownAsTables):
             profile = with_interval(self[self.poi].value, *self.interval)
             note += f" Profile interval: {self.poi} = {profile}"
             note += ", cut short by a bound" * self.interval_at_bound
+        widened = str(BoundNotes(widened=self.bounds.widened))
+        if remarks := " ".join(filter(None, [self.warning, widened])):
+            note = f"{note.removesuffix('.')}. {remarks}"
         note = f"{blind_note(self.poi)} " * self.blind + note
         return [Table("Fit", ["parameter", "value", ""], rows, note)]
-
-
-def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
-    """Fit events, one dataset, or the model's own observations.
-
-    With `blind`, the POI has a hidden offset. Keep that for real data: a fit whose answer is
-    known gives the offset away.
-    """
-    check_is_model(model)
-    parameters = model.parameters
-    if blind:
-        offset = hidden_offset(model)
-        if data is None and has_asimov_observations(model):
-            raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
-        return fit(model, data).blinded(offset)
-    fits = fit_batch(model, model.as_dataset(data), thorough=True)
-    ends = float(fits.lower[0]), float(fits.upper[0])
-    columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)
-    rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
-    return FitResult(
-        valid=bool(fits.valid[0]),
-        reason=fits.reason(0, parameters.names),
-        twice_nll=float(fits.twice_nll[0]),
-        poi=parameters.poi,
-        interval=None if math.isnan(sum(ends)) else ends,
-        interval_at_bound=parameters.poi is not None and any(parameters.cut(parameters.poi, *ends)),
-        parameters={
-            name: Fitted(value, _finite_or_none(error), at_bound, fixed)
-            for name, value, error, at_bound, fixed in rows
-        },
-    )
 
 
 def _finite_or_none(number: float) -> float | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from topstat.arrays import Floats
 from topstat.compiled import inlined, kernel, stay_separate
-from topstat.fitting.newton import Status, minimise
+from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into
 from topstat.likelihood import hooks
 
@@ -17,6 +17,7 @@ _FIRST: Any = np.int64(0)
 _MOST_ROUNDS = 4
 # A fit must undercut another by this much in −2 ln L to count as a different minimum.
 DISTINCT = 2e-3
+_SAME_PLACE = 1e-4
 
 
 @kernel
@@ -28,6 +29,7 @@ def lowest_minimum(model: Any, search: Search, start: Floats, best: Floats) -> t
     stay_separate()
     _propose(model, search, _FIRST, start, best)
     minimum, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
+    note_minimum(search, best, minimum, status)
     return try_rivals(model, search, start, best, minimum, status)
 
 
@@ -45,6 +47,8 @@ def try_rivals(
         before, attempt, last_is_best = minimum, _FIRST + 1, True
         while _propose(model, search, attempt, start, x):
             value, outcome = minimise(model, search, x, search.tolerance, NOTHING_HELD)
+            note_minimum(search, x, value, outcome)
+            search.ambiguous[0] = True
             last_is_best = value < minimum
             if last_is_best:
                 minimum, status = value, outcome
@@ -55,6 +59,22 @@ def try_rivals(
         if not minimum < before - DISTINCT:
             break
     return minimum, status
+
+
+@inlined
+def note_minimum(search: Search, x: Floats, value: float, status: Status) -> None:
+    """Keep a free fit's POI and −2 ln L, in place of the same minimum or else the highest."""
+    if search.poi < 0 or search.fixed[search.poi] or not is_minimum(status):
+        return
+    minima, place, row = search.minima, x[search.poi], 0
+    for other in range(len(minima)):
+        if abs(minima[other, 0] - place) < _SAME_PLACE * search.scale[search.poi]:
+            row = other
+            break
+        if minima[other, 1] > minima[row, 1]:
+            row = other
+    if value < minima[row, 1]:
+        minima[row, 0], minima[row, 1] = place, value
 
 
 @inlined

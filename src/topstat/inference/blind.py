@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from topstat.fitting.single import WITHHELD, fit
+from topstat.fitting.single import WITHHELD
 from topstat.inference.breakdown import Breakdown, breakdown
+from topstat.inference.fit import fit
 from topstat.inference.intervals import Intervals, interval
 from topstat.inference.nuisances import Pulls, pulls
-from topstat.inference.profile import FitError, floating
+from topstat.inference.profile import FitError, Noted, floating
 from topstat.inference.ranking import Ranking, ranking
+from topstat.inference.results import Result
 from topstat.inference.scan import Scan, scan
 from topstat.likelihood.base import Likelihood
 
@@ -29,12 +31,13 @@ _SIGMAS = 2.5
 def blind_scan(model: Likelihood, data: Any, shift: float, *, points: int = 41) -> Scan:
     """The POI's profile, over a range that is set by its error alone."""
     with _quietly(model, data) as (poi, value, error):
-        parameters, reach = model.parameters, _SIGMAS * error
+        parameters, reach = model.parameters.widened, _SIGMAS * error
         index = parameters.poi_index
         if value - reach < parameters.lower[index] or value + reach > parameters.upper[index]:
             raise FitError
         found = scan(model, data, values=np.linspace(value - reach, value + reach, points))
-    return Scan(f"{poi} (blind)", found.best + shift, found.values + shift, found.rises)
+    moved = Scan(f"{poi} (blind)", found.best + shift, found.values + shift, found.rises)
+    return _with_bounds_of(found, moved, poi)
 
 
 def blind_interval(model: Likelihood, data: Any, shift: float, **options: Any) -> Intervals:
@@ -42,11 +45,16 @@ def blind_interval(model: Likelihood, data: Any, shift: float, **options: Any) -
     with _quietly(model, data) as (poi, _, _):
         found = interval(model, data, **options)
         if (own := found.parameters.get(poi)) is None:
-            return found
+            return _with_bounds_of(found, found, poi)
         if own.lower_at_bound or own.upper_at_bound:
             raise FitError
-    moved = replace(own, value=own.value + shift, lower=own.lower + shift, upper=own.upper + shift)
-    return replace(found, parameters=found.parameters | {poi: moved})
+        bounds = model.parameters.lower, model.parameters.upper
+        if np.isin(own.pieces, np.array(bounds)[:, model.parameters.poi_index]).any():
+            raise FitError
+    pieces = tuple((low + shift, high + shift) for low, high in own.pieces)
+    ends = {"lower": own.lower + shift, "upper": own.upper + shift, "pieces": pieces}
+    moved = replace(own, value=own.value + shift, **ends)  # type: ignore[arg-type]
+    return _with_bounds_of(found, replace(found, parameters=found.parameters | {poi: moved}), poi)
 
 
 def blind_pulls(model: Likelihood, data: Any, shift: float) -> Pulls:
@@ -54,7 +62,7 @@ def blind_pulls(model: Likelihood, data: Any, shift: float) -> Pulls:
     with _quietly(model, data) as (poi, _, _):
         found = pulls(model, data)
     moved = replace(found[poi], value=found[poi].value + shift, pull=math.nan)
-    return Pulls(found.parameters | {poi: moved})
+    return _with_bounds_of(found, Pulls(found.parameters | {poi: moved}), poi)
 
 
 def blind_ranking(model: Likelihood, data: Any, shift: float) -> Ranking:
@@ -62,7 +70,9 @@ def blind_ranking(model: Likelihood, data: Any, shift: float) -> Ranking:
     pulled = blind_pulls(model, data, shift)
     expected = ranking(model, model.asimov(model.parameters.start))
     impacts = {name: replace(i, **vars(pulled[name])) for name, i in expected.impacts.items()}
-    return replace(expected, value=pulled[expected.poi].value, impacts=impacts)
+    return replace(
+        expected, value=pulled[expected.poi].value, impacts=impacts, bounds=pulled.bounds
+    )
 
 
 def blind_breakdown(model: Likelihood, data: Any, shift: float, **options: Any) -> Breakdown:
@@ -70,6 +80,10 @@ def blind_breakdown(model: Likelihood, data: Any, shift: float, **options: Any) 
     with _quietly(model, data) as (_, value, _):
         expected = breakdown(model, model.asimov(model.parameters.start), **options)
     return replace(expected, value=value + shift)
+
+
+def _with_bounds_of(found: Result, moved: Noted, poi: str) -> Noted:
+    return replace(moved, bounds=found.bounds.apart_from(poi, hidden=True))
 
 
 @contextmanager

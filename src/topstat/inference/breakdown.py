@@ -50,7 +50,7 @@ class Breakdown(Result):
     def __getitem__(self, group: str) -> Component:
         return self.groups[group]
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         places = 1 + decimals(max(self.total.up, self.total.down))
         rows = [
             [
@@ -92,7 +92,7 @@ def breakdown(
     """
     poi, members = floating(model), sort_into_groups(model, groups or {})
     profile = Profile(model, data)
-    return profile.settled(lambda: _split(profile, poi, members))
+    return profile.noted(profile.settled(lambda: _split(profile, poi, members)), poi)
 
 
 def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Breakdown:
@@ -116,7 +116,7 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
     return Breakdown(
         poi=poi,
         value=value,
-        at_bound=any(parameters.cut(poi, *profile.span(poi))),
+        at_bound=bool(profile.interval(poi).cut.any()),
         groups=dict(sorted(groups.items(), key=lambda item: -item[1].up - item[1].down)),
         systematic=component(everything),
         statistical=_whole(errors(everything), rest),

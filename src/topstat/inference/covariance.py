@@ -37,7 +37,7 @@ class Covariance:
 
 def covariance_of(profile: Profile) -> Covariance:
     """Twice the inverse of the exact Hessian of −2 ln L."""
-    free = ~(profile.parameters.fixed | profile.at_bound())
+    free = ~(profile.parameters.fixed | profile.on_bound())
     local = _on_the_floor(profile, free)
     if local.curvatures.min(initial=0.0) < -max(local.noise, _FALLING):
         raise FitError("the fit did not end at a minimum, so it has no covariance")
@@ -47,7 +47,7 @@ def covariance_of(profile: Profile) -> Covariance:
     matrix, known = np.zeros((len(free),) * 2), free.copy()
     matrix[np.ix_(free, free)] = spread @ spread.T
     known[free] = (local.directions[:, ~curved] ** 2).sum(axis=1) < _SHARE_OF_FLAT_DIRECTION
-    return Covariance(matrix, known, int(np.count_nonzero(~curved)))
+    return Covariance(matrix, known & ~profile.at_bound(), int(np.count_nonzero(~curved)))
 
 
 class _Quadratic:

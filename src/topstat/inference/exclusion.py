@@ -1,6 +1,7 @@
 """CLs for one signal strength, with the statistic q̃."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -10,8 +11,10 @@ from scipy.special import log_ndtr, ndtr
 
 from topstat.arrays import Floats
 from topstat.ensembles.toys import Plan, Toys
-from topstat.inference.profile import Profile
-from topstat.inference.results import Result, number, sentences
+from topstat.fitting.bounds import BoundNotes
+from topstat.inference.asymptotics import ENOUGH_EVENTS, Choice, effective_events
+from topstat.inference.profile import Noted, Profile
+from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
     BAND_LABELS,
     BAND_SHARES,
@@ -19,14 +22,15 @@ from topstat.inference.signal import (
     asimov_profile,
     null_hypothesis,
     signal_strength,
+    with_notes,
     without_negative_signal,
 )
 from topstat.inference.toys import (
-    Sampled,
     ToyCount,
     ToySet,
     count_toys,
-    plan_for,
+    minima,
+    pooled,
     rises,
     sampled_tails,
     tail_values,
@@ -44,7 +48,7 @@ _LEAST_ASIMOV_STATISTIC = 1e-8
 
 
 @dataclass(frozen=True, repr=False)
-class Banded(Result):
+class Banded(HypothesisTest):
     """An observed number, and its expectation without signal from −2σ to +2σ.
 
     The errors are the toys' own, and NaN without toys.
@@ -87,7 +91,7 @@ class CLs(Banded):
     clb: float
     tails: Tails = field(repr=False)
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         parts = f"q̃ = {self.statistic:.4g}, CLs+b = {self.clsb:.4g} and CLb = {self.clb:.4g}."
         note = sentences([parts, str(self.toys) if self.toys else "They are asymptotic."])
         return [Table(f"CLs of {self.poi} = {self.signal:g}", ["", "CLs"], self.rows(), note)]
@@ -100,9 +104,9 @@ class CLs(Banded):
 class Exclusion:
     """Tests of any strength on one dataset. They share the fit and the data without signal."""
 
-    def __init__(self, model: Likelihood, data: Any, plan: Plan | None) -> None:
+    def __init__(self, model: Likelihood, data: Any) -> None:
         self.model, self.poi = without_negative_signal(model)
-        self.profile, self._plan = Profile(self.model, data), plan
+        self.profile = Profile(self.model, data)
         self._null = null_hypothesis(self.profile, self.poi)
         self._background_fits: Toys | None = None
 
@@ -118,6 +122,30 @@ class Exclusion:
         rise = profile.rise(profile.required({self.poi: strength}))
         # That fit may have turned up a lower minimum, at a larger strength.
         return rise if profile.value(self.poi) < strength else 0.0
+
+    def further_minima(self, profile: Profile) -> list[float]:
+        """The strengths above zero at which a profile has a minimum, if it can have several."""
+        if not self.model.search_ceilings()[self.model.parameters.poi_index]:
+            return []
+        return [x for x in profile.interval(self.poi).minima[0, :, 0].tolist() if x > 0]
+
+    def formulae_hold(self, strength: float) -> bool:
+        """Whether enough events tell this strength from none for the asymptotic formulae."""
+        rival = self.asimov.required({self.poi: strength}).values
+        return effective_events(self.model, self._null, rival) >= ENOUGH_EVENTS
+
+    def noted(self, result: Noted, strengths: Iterable[float], *, asymptotic: bool) -> Noted:
+        """A result, with what bounds do in the fits at these strengths and without signal."""
+        parameters = self.model.parameters
+        profiles = [self.profile, self.asimov] if asymptotic else [self.profile]
+        profiles[-1].notes = BoundNotes()
+        self.profile.notes = BoundNotes.of(parameters, self._null)
+        for strength in strengths:
+            for profile in profiles:
+                self.statistic(profile, strength)
+            reached = BoundNotes.of(parameters, parameters.values({self.poi: strength}))
+            self.profile.notes |= BoundNotes(widened=reached.widened)
+        return with_notes(result, *profiles)
 
     def asymptotic(self, strength: float) -> CLs:
         """The test, with q̃'s asymptotic distributions."""
@@ -144,40 +172,43 @@ class Exclusion:
             tails=Tails(values, dict(zip(self._names(strength), curves, strict=True))),
         )
 
-    def from_toys(self, strength: float) -> CLs:
+    def from_toys(self, strength: float, plan: Plan) -> CLs:
         """The test, with toys drawn at the fits to the data with this signal and with none."""
-        assert self._plan is not None
         held, (with_signal, without) = {self.poi: strength}, self._names(strength)
         truth, q = self.profile.required(held).values, self.statistic(self.profile, strength)
-        signal_toys = ToySet(self.profile, truth, self._plan, f"toys at {with_signal}")
-        background_toys = ToySet(self.profile, self._null, self._plan, f"toys at {without}")
+        signal_toys = ToySet(self.profile, truth, plan, f"toys at {with_signal}")
+        background_toys = ToySet(self.profile, self._null, plan, f"toys at {without}")
         if self._background_fits is None:
             (self._background_fits,) = background_toys.fit({})
 
-        def sampled(toys: ToySet, free: Toys, fixed: Toys) -> Sampled:
+        def statistics_of(toys: ToySet, free: Toys, fixed: Toys) -> Floats:
             below = free.fits.values[:, self.model.parameters.poi_index] < strength
-            return toys.sampled(rises(free, fixed) * below, free, q)
+            return toys.tied(np.where(below, rises(free, fixed), minima(free) * 0), free, q)
 
-        both = sampled(signal_toys, *signal_toys.fit({}, held))
-        background = sampled(background_toys, self._background_fits, *background_toys.fit(held))
-        statistics = [q, *background.quantiles(1 - BAND_SHARES)]
-        (clsb, clsb_error), (clb, clb_error) = (
-            np.array([[p.value, p.error] for p in map(each.p_value, statistics)]).T
-            for each in (both, background)
+        both, background = pooled(
+            [signal_toys, background_toys],
+            [
+                statistics_of(signal_toys, *signal_toys.fit({}, held)),
+                statistics_of(background_toys, self._background_fits, *background_toys.fit(held)),
+            ],
         )
+        statistics = [q, *background.quantiles(1 - BAND_SHARES)]
+        clsb, clb = both.tail(statistics), background.tail(statistics)
         divisor = np.where(clb > 0, clb, math.nan)
         ratios = clsb / divisor
-        errors = np.hypot(clsb_error, ratios * clb_error) / divisor
+        pairs = zip(statistics, ratios, strict=True)
+        errors = np.array([both.noise(both.moves(x) - r * background.moves(x)) for x, r in pairs])
+        errors /= divisor
         # With few events a band's quantile can jump to the next count, which dwarfs that error.
-        reach = 2 * np.sqrt(BAND_SHARES * (1 - BAND_SHARES) / len(background.values))
+        reach = 2 * np.sqrt(BAND_SHARES * (1 - BAND_SHARES) / background.size)
         for shares in (1 - BAND_SHARES - reach, 1 - BAND_SHARES + reach):
             others = background.quantiles(np.clip(shares, 0, 1))
-            moved = [both.p_value(x).value / background.p_value(x).value for x in others]
-            errors[1:] = np.fmax(errors[1:], np.abs(moved - ratios[1:]) / 2)
+            moved = both.tail(others) / background.tail(others)
+            errors[1:] = np.hypot(errors[1:], np.abs(moved - ratios[1:]) / math.sqrt(8))
         return CLs(
             poi=self.poi,
             **banded(ratios, errors),
-            toys=count_toys(self._plan, both, background),
+            toys=count_toys(plan, both),
             signal=strength,
             statistic=q,
             clsb=float(clsb[0]),
@@ -195,10 +226,22 @@ def cls(
     *,
     signal: float | None = None,
     toys: int | None = None,
+    asymptotic: bool = False,
     seed: int = 0,
     workers: int | None = None,
 ) -> CLs:
-    """Test one signal strength, asymptotically or with `toys` for each hypothesis."""
-    test = Exclusion(model, data, None if toys is None else plan_for(toys, seed, workers))
+    """Test one signal strength with the statistic q̃.
+
+    It uses the asymptotic formulae where there are enough events for them, and else toys. Give
+    `toys`, a number for each hypothesis, or `asymptotic` to choose for yourself.
+    """
+    return exclusion(model, data, signal, Choice(toys, asymptotic, seed, workers))
+
+
+def exclusion(model: Likelihood, data: Any, signal: float | None, choice: Choice) -> CLs:
+    """`cls`, with its choice of toys in one object."""
+    test = Exclusion(model, data)
     strength = signal_strength(model, signal)
-    return test.asymptotic(strength) if toys is None else test.from_toys(strength)
+    plan = choice.plan(model, lambda: test.formulae_hold(strength))
+    found = test.from_toys(strength, plan) if plan else test.asymptotic(strength)
+    return test.noted(found, [strength], asymptotic=plan is None)

@@ -10,15 +10,16 @@ from scipy.special import chdtrc, chdtri
 from topstat.arrays import Floats
 from topstat.ensembles.sources import OwnModel, Supply
 from topstat.errors import InputError
+from topstat.inference.asymptotics import Choice, deviance_is_chi2
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
-from topstat.inference.results import Result, number, sentences
+from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.toys import (
+    Sampled,
     ToyCount,
     ToySet,
     count_toys,
     minima,
-    plan_for,
     sampled_tails,
     tail_values,
 )
@@ -35,7 +36,7 @@ _FEW_EVENTS = 5
 
 
 @dataclass(frozen=True, repr=False)
-class GoodnessOfFit(Result):
+class GoodnessOfFit(HypothesisTest):
     """`p_value` is from toys if there were any, and else is `asymptotic_p_value`.
 
     That needs a degree of freedom, and is doubtful with `sparse_bins`, of under five events.
@@ -50,19 +51,27 @@ class GoodnessOfFit(Result):
     toys: ToyCount | None
     tails: Tails = field(repr=False)
 
-    def tables(self) -> list[Table]:
+    @property
+    def p_text(self) -> str:
+        """The p-value in words. If no toy was as far off as the data, it is an upper limit."""
+        if self.toys and self.p_value == 0:
+            return f"under {3 / (self.toys.generated - self.toys.failed):.1g}"
+        return number(self.p_value, self.p_value_error)
+
+    def bare_tables(self) -> list[Table]:
         rows = [
             ["deviance", f"{self.deviance:.3f}"],
             ["degrees of freedom", str(self.degrees_of_freedom)],
             ["p-value, asymptotic", number(self.asymptotic_p_value)],
         ]
         if self.toys:
-            rows.append(["p-value, from toys", number(self.p_value, self.p_value_error)])
-        sparse = f"Bins that expect under {_FEW_EVENTS} events: {self.sparse_bins}; use --toys."
+            rows.append(["p-value, from toys", self.p_text])
+        sparse = f"Bins that expect under {_FEW_EVENTS} events: {self.sparse_bins}."
         note = sentences(
             [
                 self.degrees_of_freedom == 0 and "The model can match any data, so χ² has no test.",
-                str(self.toys) if self.toys else self.sparse_bins and sparse,
+                self.sparse_bins and sparse,
+                str(self.toys or ""),
             ]
         )
         return [Table("Goodness of fit", ["", "value"], rows, note)]
@@ -77,15 +86,18 @@ def goodness_of_fit(
     data: Any = None,
     *,
     toys: int | None = None,
+    asymptotic: bool = False,
     seed: int = 0,
     workers: int | None = None,
 ) -> GoodnessOfFit:
     """Compare the best fit with a model that matches every count and auxiliary datum.
 
-    The constraint of a fixed or stretched parameter is no part of the test. Toys are drawn at
-    the best fit.
+    The p-value is from χ² where the bins hold enough events for that, and else from toys, which
+    are drawn at the best fit. Give `toys` or `asymptotic` to choose for yourself. The constraint
+    of a fixed or stretched parameter is no part of the test.
     """
     check_is_model(model)
+    choice = Choice(toys, asymptotic, seed, workers)
     if not isinstance(model, BinnedModel):
         raise InputError("the saturated model needs bins; test this model's workspace instead")
     profile = Profile(
@@ -99,27 +111,36 @@ def goodness_of_fit(
     # A bin that no sample fills tests nothing, and a flat direction fits nothing.
     filled = (expected > 0) | (at_start > 0)
     free = np.count_nonzero(~(parameters.fixed | parameters.constrained))
-    freedom = max(int(filled.sum() - free + covariance_of(profile).flat), 0)
+    flat = covariance_of(profile).flat if best.undetermined.any() else 0
+    freedom = max(int(filled.sum() - free + flat), 0)
     values = tail_values(deviance, chdtri(max(freedom, 1), 1e-3))
-    asymptotic = float(chdtrc(freedom, deviance)) if freedom else math.nan
+    from_chi2 = float(chdtrc(freedom, deviance)) if freedom else math.nan
     result = GoodnessOfFit(
         deviance=deviance,
         degrees_of_freedom=freedom,
-        p_value=asymptotic,
+        p_value=from_chi2,
         p_value_error=math.nan,
-        asymptotic_p_value=asymptotic,
+        asymptotic_p_value=from_chi2,
         sparse_bins=int(np.count_nonzero(expected[filled] < _FEW_EVENTS)),
         toys=None,
         tails=Tails(values, {"χ²": chdtrc(freedom or math.nan, values)}),
     )
-    if toys is None:
+    result = profile.noted(result, parameters.poi)
+
+    def chi2_holds() -> bool:
+        # A parameter that a bound holds takes up less than a whole degree of freedom.
+        if (profile.at_bound() & ~parameters.constrained).any():
+            return False
+        return not freedom or deviance_is_chi2(model.poisson_means(best.values), freedom)
+
+    if (plan := choice.plan(model, chi2_holds)) is None:
         return result
-    plan = plan_for(toys, seed, workers, keep_data=True)
+    plan = replace(plan, keep_data=True)
     source = _Toys(dict(zip(parameters.names, best.values.tolist(), strict=True)))
     drawn = ToySet(profile, best.values, plan, "toys at the best fit")
     (fitted,) = drawn.fit({}, source=source)
     deviances = minima(fitted) - model.saturated(np.asarray(fitted.data))
-    sample = drawn.sampled(deviances, fitted, deviance)
+    sample = Sampled(drawn.tied(deviances, fitted, deviance))
     p, tails = sample.p_value(deviance), sampled_tails({"toys": sample}, deviance)
     both = Tails(
         tails.values, {"χ²": chdtrc(freedom or math.nan, tails.values), **tails.probabilities}

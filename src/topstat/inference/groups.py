@@ -1,11 +1,11 @@
 """Sorting nuisance parameters into named groups."""
 
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
 from topstat.errors import InputError, located, unknown_name
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.parameters import stem
 
 _BY_KIND = {
     "staterror": "simulation statistics",
@@ -19,7 +19,7 @@ def modifier_kinds(model: Likelihood) -> list[str]:
     """The type of a modifier that each parameter drives; empty where the model has none."""
     channels = model.workspace.spec["channels"] if isinstance(model, BinnedModel) else []
     kinds = {m["name"]: m["type"] for c in channels for s in c["samples"] for m in s["modifiers"]}
-    return [kinds.get(name) or kinds.get(_stem(name), "") for name in model.parameters.names]
+    return [kinds.get(name) or kinds.get(stem(name), "") for name in model.parameters.names]
 
 
 def sort_into_groups(
@@ -31,9 +31,9 @@ def sort_into_groups(
     group_of: dict[int, str] = {}
     for group, given in patterns.items():
         for pattern in [given] if isinstance(given, str) else given:
-            matched = [i for i, name in nuisances.items() if _matches(name, pattern)]
-            if not matched:
-                with located(f"group {group!r}"):
+            with located(f"group {group!r}"):
+                matched = [i for i in parameters.matching(pattern).tolist() if i in nuisances]
+                if not matched:
                     raise unknown_name("nuisance parameter", pattern, nuisances.values())
             for i in matched:
                 if group_of.setdefault(i, group) != group:
@@ -49,13 +49,3 @@ def sort_into_groups(
         if not parameters.fixed[i]:
             groups.setdefault(group, []).append(i)
     return groups
-
-
-def _matches(name: str, pattern: str) -> bool:
-    # Brackets number a parameter's bins, so they are no wildcards here.
-    literal = pattern.replace("[", "[[]")
-    return fnmatchcase(name, literal) or fnmatchcase(_stem(name), literal)
-
-
-def _stem(name: str) -> str:
-    return name.rpartition("[")[0] if name.endswith("]") else name

@@ -1,14 +1,15 @@
 """Profile-likelihood intervals."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.special import ndtri
 
 from topstat.ensembles.estimates import ONE_SIGMA
+from topstat.inference.pieces import Pieces, piece_around, pieces_of
 from topstat.inference.profile import Profile, floating
 from topstat.inference.results import Result, check_level
 from topstat.likelihood.base import Likelihood
@@ -22,13 +23,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Interval:
-    """A best fit and its interval. An end that is `at_bound` stopped at the parameter's bound."""
+    """A best fit and the interval around it.
+
+    An end that is `at_bound` stopped at the parameter's bound, or where a rate reaches zero.
+    `pieces` is the whole accepted region: this interval, and one around any other minimum that
+    is low enough.
+    """
 
     value: float
     lower: float
     upper: float
     lower_at_bound: bool
     upper_at_bound: bool
+    pieces: Pieces = field(kw_only=True)
+
+    def other_rows(self, show: Callable[[float], str]) -> list[list[str]]:
+        """A table's rows for the other pieces."""
+        others = [piece for piece in self.pieces if piece != (self.lower, self.upper)]
+        return [["or", "", show(low), show(high)] for low, high in others]
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,21 +53,29 @@ class Intervals(Result):
     def __getitem__(self, name: str) -> Interval:
         return self.parameters[name]
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         rows = []
         for name, each in self.parameters.items():
             places = decimals((each.upper - each.lower) / 2)
             ends = (each.lower, each.lower_at_bound), (each.upper, each.upper_at_bound)
             cells = [f"{end:z.{places}f}{' (bound)' * cut}" for end, cut in ends]
             rows.append([name, with_interval(each.value, each.lower, each.upper), *cells])
+            rows += each.other_rows(f"{{:z.{places}f}}".format)
         title = f"{100 * self.cl:.4g}% profile-likelihood intervals"
         return [Table(title, ["parameter", "value", "from", "to"], rows)]
 
     def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """A bar for each parameter."""
-        ends = np.array([[i.value, i.lower, i.upper] for i in self.parameters.values()])
+        names = [name for name, each in self.parameters.items() for _ in each.pieces]
+        ends = np.array(
+            [
+                [each.value if low <= each.value <= high else (low + high) / 2, low, high]
+                for each in self.parameters.values()
+                for low, high in each.pieces
+            ]
+        )
         label = f"value and {100 * self.cl:.4g}% interval"
-        return plot_intervals(list(self.parameters), *ends.T, label=label, ax=ax)
+        return plot_intervals(names, *ends.T, label=label, ax=ax)
 
 
 def interval(
@@ -72,11 +92,15 @@ def interval(
     profile = Profile(model, data)
 
     def one(name: str) -> Interval:
-        lower, upper = profile.span(name, sigmas_of(cl))
-        cut = model.parameters.cut(name, lower, upper)
-        return Interval(profile.value(name), lower, upper, *cut)
+        fits, i = profile.interval(name, sigmas_of(cl)), profile.parameters.index(name)
+        pieces = pieces_of(profile, name, fits, sigmas_of(cl))
+        lower, upper = piece_around(pieces, profile.value(name))
+        cut = fits.cut[0] & (len(pieces) == 1)
+        cut |= [lower <= profile.parameters.lower[i], upper >= profile.parameters.upper[i]]
+        return Interval(profile.value(name), lower, upper, *cut.tolist(), pieces=pieces)
 
-    return Intervals(cl, profile.settled(lambda: {name: one(name) for name in names}))
+    found = Intervals(cl, profile.settled(lambda: {name: one(name) for name in names}))
+    return profile.noted(found, *names[: len(names) == 1])
 
 
 def sigmas_of(cl: float) -> float:

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.optimize import brentq, isotonic_regression
 
 from topstat.arrays import Floats
+from topstat.inference.asymptotics import Choice
 from topstat.inference.exclusion import Banded, CLs, Exclusion, banded
 from topstat.inference.results import check_level, sentences
-from topstat.inference.toys import ToyCount, plan_for
+from topstat.inference.toys import ToyCount
 from topstat.likelihood.base import Likelihood
 from topstat.plotting.hypotheses import plot_cls
 from topstat.plotting.tables import Table
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
-_CURVES = 6
+_CURVES, _MEDIAN = 6, 3
 _MOST_DOUBLINGS = 60
 _POINTS_DRAWN = 30
 # Toys are run at strengths this factor apart, which may go so many steps past the first range.
 _TOY_STEP = 1.15
-_MOST_EXTRA_STEPS = 8
+_MOST_EXTRA_STEPS = 16
+# The error of interpolating between two of them, as a share of the limit.
+_INTERPOLATION = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +43,7 @@ class Limit(Banded):
     values: Floats
     curves: Floats
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         limits = np.array([self.observed, *self.expected])
         note = sentences(
             [
@@ -65,32 +68,34 @@ def upper_limit(
     *,
     cl: float = 0.95,
     toys: int | None = None,
+    asymptotic: bool = False,
     seed: int = 0,
     workers: int | None = None,
 ) -> Limit:
-    """The strength at which CLs falls to 1 − `cl`, asymptotically or from toys.
+    """The strength at which CLs falls to 1 − `cl`.
 
-    Each tested strength takes `toys` with signal and as many without.
+    It uses the asymptotic formulae where there are enough events for them, and else toys. Give
+    `toys` or `asymptotic` to choose for yourself. Each tested strength takes `toys` with signal
+    and as many without.
     """
     check_level(cl)
-    test = Exclusion(model, data, None if toys is None else plan_for(toys, seed, workers))
-    parameters = test.model.parameters
+    choice, test = Choice(toys, asymptotic, seed, workers), Exclusion(model, data)
+    parameters = test.profile.parameters
     bound, scale = (float(a[parameters.poi_index]) for a in (parameters.upper, parameters.scale))
     limits = test.profile.settled(lambda: _asymptotic_limits(test, scale / 10, bound, 1 - cl))
     errors = np.full(_CURVES, math.nan)
     reached = np.minimum(limits, min(bound, scale * 2.0**_MOST_DOUBLINGS))
-    count = None
-    if toys is None:
+    count, judged = None, reached[[0, _MEDIAN]].tolist()
+    if (plan := choice.plan(model, lambda: all(map(test.formulae_hold, judged)))) is None:
         values = np.linspace(0, min(1.2 * reached.max(), bound), _POINTS_DRAWN + 1)[1:]
         tests = [test.asymptotic(value) for value in values.tolist()]
     else:
-        tests = _toy_tests(
-            test, reached.min() / _TOY_STEP**2, reached.max() * _TOY_STEP, bound, 1 - cl
-        )
+        low, high = reached.min() / _TOY_STEP, reached.max() * _TOY_STEP
+        tests = _toy_tests(partial(test.from_toys, plan=plan), low, high, bound, 1 - cl)
         limits, errors = _toy_limits(tests, bound, 1 - cl)
         counts = [each.toys for each in tests if each.toys]
         count = ToyCount(seed, sum(c.generated for c in counts), sum(c.failed for c in counts))
-    return Limit(
+    found = Limit(
         poi=test.poi,
         **banded(limits, errors),
         toys=count,
@@ -98,6 +103,7 @@ def upper_limit(
         values=np.array([each.signal for each in tests]),
         curves=np.array([_curves(each) for each in tests]),
     )
+    return test.noted(found, limits[np.isfinite(limits)].tolist(), asymptotic=plan is None)
 
 
 def _curves(test: CLs) -> Floats:
@@ -108,33 +114,41 @@ def _asymptotic_limits(test: Exclusion, guess: float, bound: float, size: float)
     curves = cache(lambda strength: _curves(test.asymptotic(strength)))
 
     def limit(curve: int) -> float:
-        return _root(lambda strength: curves(strength)[curve] - size, guess, bound)
+        def excess(strength: float) -> float:
+            return curves(strength)[curve] - size
+
+        # Where yields are not linear in the strength, CLs can recover past a first crossing.
+        minima = test.further_minima(test.asimov if curve else test.profile)
+        low = max((strength for strength in minima if excess(strength) > 0), default=0.0)
+        return _root(excess, low, guess, bound)
 
     return np.array([limit(curve) for curve in range(_CURVES)])
 
 
-def _root(excess: Callable[[float], float], guess: float, bound: float) -> float:
-    """Where a function that is positive at zero turns negative; infinity if not by `bound`."""
-    low, high = 0.0, min(guess, bound)
+def _root(excess: Callable[[float], float], start: float, guess: float, bound: float) -> float:
+    """Where a function that is positive at `start` turns negative; infinity if not by `bound`."""
+    low, high = start, min(start + guess, bound)
     for _ in range(_MOST_DOUBLINGS):
         if excess(high) < 0:
             return brentq(excess, low, high, xtol=1e-12 * high, rtol=1e-5)
         if high == bound:
             break
-        low, high = high, min(2 * high, bound)
+        low, high = high, min(2 * high - start, bound)
     return math.inf
 
 
-def _toy_tests(test: Exclusion, low: float, high: float, bound: float, size: float) -> list[CLs]:
+def _toy_tests(
+    test: Callable[[float], CLs], low: float, high: float, bound: float, size: float
+) -> list[CLs]:
     """Tests from `low` to `high`, and further out until every curve crosses `size`."""
     high = min(high, bound)
     values = np.geomspace(low, high, 1 + math.ceil(math.log(high / low, _TOY_STEP)))
-    tests = [test.from_toys(value) for value in values.tolist()]
+    tests = [test(value) for value in values.tolist()]
     for _ in range(_MOST_EXTRA_STEPS):
         if (_curves(tests[0]) <= size).any():
-            tests.insert(0, test.from_toys(tests[0].signal / _TOY_STEP))
+            tests.insert(0, test(tests[0].signal / _TOY_STEP))
         if (_curves(tests[-1]) >= size).any() and tests[-1].signal < bound:
-            tests.append(test.from_toys(min(tests[-1].signal * _TOY_STEP, bound)))
+            tests.append(test(min(tests[-1].signal * _TOY_STEP, bound)))
     return tests
 
 
@@ -153,7 +167,7 @@ def _toy_limits(tests: list[CLs], bound: float, size: float) -> tuple[Floats, Fl
         shifted = [_crossing(values, curve * np.exp(n * noise / curve), size) for n in (-1, 1)]
         distances = np.abs(np.array(shifted) - limits[k])
         if np.isfinite(distances).any():
-            errors[k] = np.nanmean(distances)
+            errors[k] = math.hypot(np.nanmean(distances), _INTERPOLATION * limits[k])
     return limits, errors
 
 

@@ -45,7 +45,7 @@ class Pulls(Result):
     def __getitem__(self, name: str) -> Pull:
         return self.parameters[name]
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         rows = [
             [
                 name,
@@ -86,7 +86,7 @@ class Correlations(Result):
         """The covariance matrix, in the order of `names`."""
         return self.matrix * np.outer(self.errors, self.errors)
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         first, second = np.triu_indices(len(self.names), 1)
         values = self.matrix[first, second]
         strongest = np.argsort(-np.abs(values), kind="stable")[:_PAIRS_LISTED]
@@ -112,12 +112,13 @@ class Correlations(Result):
 
 def pulls(model: Likelihood, data: Any = None) -> Pulls:
     """Each floating parameter's fit, beside its constraint."""
-    return Pulls(pulls_of(Profile(model, data)))
+    profile = Profile(model, data)
+    return profile.noted(Pulls(pulls_of(profile)), model.parameters.poi)
 
 
 def pulls_of(profile: Profile) -> dict[str, Pull]:
     """The floating parameters of a fit, by name."""
-    values, errors = profile.best.values, covariance_of(profile).errors
+    values, errors = profile.best.values, profile.described().errors[0]
     centre, width = profile.model.centres(profile.dataset), profile.model.prefit()[1]
     columns = (values, errors, (values - centre) / width, errors / width, profile.at_bound())
     rows = zip(*(column.tolist() for column in columns), strict=True)
@@ -127,11 +128,13 @@ def pulls_of(profile: Profile) -> dict[str, Pull]:
 
 def correlations(model: Likelihood, data: Any = None) -> Correlations:
     """The correlations of the parameters that have errors."""
-    covariance, names = covariance_of(Profile(model, data)), np.array(model.parameters.names)
+    profile = Profile(model, data)
+    covariance, names = covariance_of(profile), np.array(model.parameters.names)
     known = covariance.known
     if not known.any():
         raise InputError("every parameter is fixed, on a bound or undetermined: none is correlated")
     errors = covariance.errors[known]
     matrix = covariance.matrix[np.ix_(known, known)] / np.outer(errors, errors)
     left_out = names[~known & ~model.parameters.fixed]
-    return Correlations(tuple(names[known].tolist()), errors, matrix, tuple(left_out.tolist()))
+    found = Correlations(tuple(names[known].tolist()), errors, matrix, tuple(left_out.tolist()))
+    return profile.noted(found, model.parameters.poi)

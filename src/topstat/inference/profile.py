@@ -1,20 +1,25 @@
 """The likelihood of one dataset, minimised with and without some parameters held."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
-from topstat.fitting.batch import fit_batch
+from topstat.fitting.batch import Fits, fit_batch
+from topstat.fitting.bounds import BoundNotes
 from topstat.fitting.newton import Status
 from topstat.fitting.starts import DISTINCT
+from topstat.inference.results import Result
 from topstat.likelihood.base import Likelihood, check_is_model
+from topstat.likelihood.parameters import Parameters
 
 Outcome = TypeVar("Outcome")
+Noted = TypeVar("Noted", bound=Result)
 
 
 class FitError(RuntimeError):
@@ -30,28 +35,63 @@ class Minimum:
 
     values: Floats
     twice_nll: float
+    undetermined: Bools
     reason: str = ""
 
 
 class Profile:
-    """`best` is the lowest minimum seen so far: a fit with parameters held can improve it."""
+    """`best` is the lowest minimum seen so far: a fit with parameters held can improve it.
+
+    `notes` gathers what bounds have done in the fits with parameters held.
+    """
 
     def __init__(self, model: Likelihood, data: Any = None, start: Floats | None = None) -> None:
         check_is_model(model)
-        self.model, self.parameters = model, model.parameters
-        self.dataset = model.as_dataset(data)
-        self.best = self._minimise(model, start)
+        self.model = model.widened()
+        self.parameters, self.dataset = self.model.parameters, model.as_dataset(data)
+        self.best, self.notes = self._minimise(self.model, start), BoundNotes()
         if self.best.reason:
             raise FitError(f"the fit failed: {self.best.reason}")
+        self._described: tuple[Minimum, Fits] | None = None
 
     def value(self, name: str) -> float:
         """A parameter's best-fit value."""
         return float(self.best.values[self.parameters.index(name)])
 
-    def at_bound(self) -> Bools:
-        """The floating parameters that the best fit leaves on a bound."""
+    def described(self) -> Fits:
+        """The best fit with its Hessian's errors, as `topstat.fit` gives them."""
+        if self._described is None or self._described[0] is not self.best:
+            plain = self.model.with_parameters(replace(self.parameters, poi=None))
+            on_bound = self.on_bound()
+            held = replace(plain.parameters, start=self.best.values, fixed=self._still(on_bound))
+            fits = fit_batch(plain.with_parameters(held), self.dataset, errors="hessian")
+            self._described = self.best, replace(fits, at_bound=fits.at_bound | on_bound)
+        return self._described[1]
+
+    def _still(self, on_bound: Bools) -> Bools:
+        """What the Hessian leaves out. One on a bound stays in if it may be undetermined."""
+        return self.parameters.fixed | (on_bound & ~self.best.undetermined)
+
+    def on_bound(self) -> Bools:
+        """The floating parameters that the best fit leaves on one of their own bounds."""
         parameters, values = self.parameters, self.best.values
         return ((values <= parameters.lower) | (values >= parameters.upper)) & ~parameters.fixed
+
+    def at_bound(self) -> Bools:
+        """Those, and the ones that a zero rate holds."""
+        return self.described().at_bound[0]
+
+    def noted(self, result: Noted, *subjects: str | None) -> Noted:
+        """A result, with what bounds did in its fits. `subjects` are the parameters it is of."""
+        own = BoundNotes.of(self.parameters, self.best.values, self.at_bound())
+        return replace(result, bounds=(result.bounds | own | self.notes).apart_from(*subjects))
+
+    @contextmanager
+    def exploring(self) -> Iterator[None]:
+        """For fits that only lead to a result, so that their bounds are not noted."""
+        notes = self.notes
+        yield
+        self.notes = notes
 
     def held(self, values: Mapping[str, float]) -> Minimum:
         """The minimum with these parameters held.
@@ -67,6 +107,7 @@ class Profile:
             if released.reason:
                 raise FitError(f"the fit failed, on its way to a lower minimum: {released.reason}")
             self.best = released if released.twice_nll < found.twice_nll else found
+        self.notes |= BoundNotes.of(model.parameters, found.values)
         return found
 
     def required(self, values: Mapping[str, float], *, or_impossible: bool = False) -> Minimum:
@@ -92,6 +133,13 @@ class Profile:
         self, name: str, sigmas: float = 1.0, *, held: Mapping[str, float] | None = None
     ) -> tuple[float, float]:
         """Where a parameter's profile rises by sigmas², or its bounds if they come first."""
+        fits = self.interval(name, sigmas, held=held)
+        return float(fits.lower[0]), float(fits.upper[0])
+
+    def interval(
+        self, name: str, sigmas: float = 1.0, *, held: Mapping[str, float] | None = None
+    ) -> Fits:
+        """The fit that finds `span`, with that parameter as its POI."""
         model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(name))
         fits = fit_batch(model, self.dataset, start=self.best.values, level=sigmas, thorough=True)
         if not fits.valid[0]:
@@ -99,15 +147,25 @@ class Profile:
                 f"no interval was found for {name}: {fits.reason(0, self.parameters.names)}"
             )
         if fits.twice_nll[0] < self.best.twice_nll - DISTINCT:
-            self.best = Minimum(fits.values[0], float(fits.twice_nll[0]))
-        return float(fits.lower[0]), float(fits.upper[0])
+            self.best = Minimum(fits.values[0], float(fits.twice_nll[0]), fits.undetermined[0])
+        self.notes |= notes_of_interval(model.parameters, fits)
+        return fits
 
     def _minimise(self, model: Likelihood, start: Floats | None) -> Minimum:
         fits = fit_batch(model, self.dataset, errors="none", start=start)
         if fits.minimised[0]:
-            return Minimum(fits.values[0], float(fits.twice_nll[0]))
+            return Minimum(fits.values[0], float(fits.twice_nll[0]), fits.undetermined[0])
         twice_nll = math.inf if fits.status[0] == Status.UNDEFINED else math.nan
-        return Minimum(fits.values[0] * math.nan, twice_nll, fits.reason(0, self.parameters.names))
+        reason = fits.reason(0, self.parameters.names)
+        return Minimum(fits.values[0] * math.nan, twice_nll, fits.undetermined[0], reason)
+
+
+def notes_of_interval(parameters: Parameters, fits: Fits) -> BoundNotes:
+    """What bounds did at one fit's minimum and at the ends of its POI's interval."""
+    notes = BoundNotes.of(parameters, fits.values[0], fits.at_bound[0])
+    for values in fits.ends[0]:
+        notes |= BoundNotes.of(parameters, values).apart_from(parameters.poi)
+    return notes
 
 
 def _preference(minimum: Minimum) -> tuple[bool, float]:
@@ -121,5 +179,5 @@ def floating(model: Likelihood, name: str | None = None) -> str:
     parameters = model.parameters
     index = parameters.poi_index if name is None else parameters.index(name)
     if parameters.fixed[index]:
-        raise InputError(f"{parameters.names[index]} is fixed; let it float, or choose another")
+        raise InputError(f"{parameters.names[index]} is fixed; use --free, or choose another")
     return parameters.names[index]

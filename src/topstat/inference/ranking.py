@@ -54,7 +54,7 @@ class Ranking(Result):
     def __getitem__(self, name: str) -> Impact:
         return self.impacts[name]
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         places = 1 + decimals(max((each.size for each in self.impacts.values()), default=0.0))
         rows = [
             [
@@ -90,7 +90,7 @@ def ranking(model: Likelihood, data: Any = None) -> Ranking:
     """
     poi = floating(model)
     profile = Profile(model, data)
-    return profile.settled(lambda: _rank(profile, poi))
+    return profile.noted(profile.settled(lambda: _rank(profile, poi)), poi)
 
 
 def _rank(profile: Profile, poi: str) -> Ranking:

@@ -3,26 +3,55 @@
 import json
 import math
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from pydantic_core import to_json
 
 from topstat.errors import InputError
-from topstat.plotting.tables import MISSING, ShownAsTables, with_error
+from topstat.fitting.bounds import BoundNotes
+from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Result(ShownAsTables):
-    """A dataclass that prints as tables. Its fields with `repr=False` serve only its plot."""
+    """A dataclass that prints as tables. Its fields with `repr=False` serve only its plot.
 
-    def to_dict(self: Any) -> dict[str, Any]:
+    `bounds` says what the parameters' bounds did in its fits.
+    """
+
+    bounds: BoundNotes = field(default_factory=BoundNotes, kw_only=True, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
-        shown = {field.name: getattr(self, field.name) for field in fields(self) if field.repr}
-        return json.loads(to_json(shown, inf_nan_mode="null", fallback=lambda a: a.tolist()))
+        shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        content = json.loads(to_json(shown, inf_nan_mode="null", fallback=lambda a: a.tolist()))
+        return content | self.bounds.to_dict()
+
+    def tables(self) -> list[Table]:
+        *first, last = self.bare_tables()
+        return [*first, replace(last, note=sentences([last.note, str(self.bounds)]))]
+
+    def bare_tables(self) -> list[Table]:
+        """The tables, before the note on bounds is added."""
+        raise NotImplementedError
 
     def plot(self) -> list[Any]:
         """Draw the result, and return the artists."""
         raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HypothesisTest(Result):
+    """A result whose `toys` are None if it comes from the asymptotic formulae."""
+
+    @property
+    def method(self) -> str:
+        """Which was used: "toys" or "asymptotic"."""
+        return "toys" if getattr(self, "toys", None) else "asymptotic"
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"method": self.method}
 
 
 def number(value: float, error: float = math.nan) -> str:

@@ -10,9 +10,11 @@ from numpy.typing import ArrayLike
 from topstat.arrays import Floats
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.errors import InputError
+from topstat.inference.pieces import pieces_of
 from topstat.inference.profile import Profile, floating
 from topstat.inference.results import Result, check_level, number, sentences
 from topstat.likelihood.base import Likelihood
+from topstat.likelihood.parameters import FARTHEST
 from topstat.plotting.scan import plot_contours, plot_scan
 from topstat.plotting.tables import Table
 
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _SIGMAS = 3.0
+_LEVEL_REACH = 3.0
 _LEVELS = (ONE_SIGMA, 0.95)
 
 
@@ -33,7 +36,7 @@ class Scan(Result):
     values: Floats
     rises: Floats
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         pairs = zip(self.values, self.rises, strict=True)
         rows = [[f"{value:z.6g}", number(round(float(rise), 4))] for value, rise in pairs]
         note = sentences([f"The best fit is at {self.best:z.6g}.", _failures(self.rises)])
@@ -67,7 +70,7 @@ class Scan2D(Result):
         contours = [{"cl": cl, "lines": [c.tolist() for c in self.contours(cl)]} for cl in _LEVELS]
         return {**super().to_dict(), "contours": contours}
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         rows = [["best fit", *map(number, self.best)]]
         for cl in _LEVELS:
             lines = self.contours(cl) or [np.full((1, 2), math.nan)]
@@ -101,7 +104,7 @@ def scan(
         rises = [profile.rise(profile.held({name: value})) for value in grid]
         return Scan(name, profile.value(name), grid, np.array(rises))
 
-    return profile.settled(compute)
+    return profile.noted(profile.settled(compute), name)
 
 
 def scan_2d(
@@ -126,12 +129,19 @@ def scan_2d(
         best = profile.value(first), profile.value(second)
         return Scan2D((first, second), best, xs, ys, np.array(rises))
 
-    return profile.settled(compute)
+    return profile.noted(profile.settled(compute), first, second)
 
 
 def _grid(profile: Profile, name: str, values: ArrayLike | None, points: int) -> Floats:
     if values is None:
-        values = np.linspace(*profile.span(name, _SIGMAS), max(points, 0))
+        fits = profile.interval(name, _SIGMAS)
+        pieces = pieces_of(profile, name, fits, _SIGMAS)
+        # A profile that levels off has no end, and is shown well past the usual bounds.
+        usual = profile.parameters.usual[:, profile.parameters.index(name)]
+        reach = _LEVEL_REACH * (np.abs(usual) + abs(profile.value(name))) * [-1, 1]
+        ends = np.array([pieces[0][0], pieces[-1][1]])
+        low, high = np.where(np.abs(ends) == FARTHEST, reach, ends).tolist()
+        values = np.linspace(low, high, max(points, 0))
     grid = np.unique(np.asarray(values, dtype=np.float64))
     if len(grid) < 2:
         raise InputError(f"a scan needs two or more different values of {name}")

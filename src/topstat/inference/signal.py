@@ -1,11 +1,14 @@
 """What tests of a signal strength share: a POI that is zero without signal, and the bands."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import ndtr
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.inference.profile import Profile, floating
+from topstat.inference.profile import Noted, Profile, floating
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import NO_EVENTS, BinnedModel
 
@@ -24,7 +27,11 @@ def without_negative_signal(model: Likelihood) -> tuple[Likelihood, str]:
             f"{poi} = 0 must mean no signal, but its bounds are {lower:g} to {upper:g}; "
             "choose the signal's strength with --poi, or widen them with --bounds"
         )
-    return model.with_parameters(parameters.with_bounds({poi: (0.0, upper)})), poi
+    # The upper bound keeps its kind, so one that nobody stated still gives way.
+    bounded = parameters.with_bounds({poi: (0.0, upper)})
+    soft = parameters.soft + np.zeros(len(parameters))
+    soft[0, parameters.poi_index] = math.nan
+    return model.with_parameters(replace(bounded, soft=soft)), poi
 
 
 def null_hypothesis(profile: Profile, poi: str) -> Floats:
@@ -33,6 +40,15 @@ def null_hypothesis(profile: Profile, poi: str) -> Floats:
     if found.reason:
         found = profile.required({poi: _TRACE * profile.value(poi)})
     return profile.parameters.values({poi: 0.0}, base=found.values)
+
+
+def with_notes(result: Noted, profile: Profile, *others: Profile) -> Noted:
+    """A test's result, with what bounds did in these fits. The POI's bound at zero is its own."""
+    for each in (*others, profile):
+        result = each.noted(result)
+    poi = str(profile.parameters.poi)
+    at_zero = result.bounds.held.get(poi) == 0
+    return replace(result, bounds=result.bounds.apart_from(*[poi] * at_zero))
 
 
 def asimov_profile(model: Likelihood, truth: Floats) -> Profile:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from scipy.special import ndtr, ndtri
 
 from topstat.arrays import Floats
 from topstat.fitting.newton import Status
+from topstat.inference.asymptotics import ENOUGH_EVENTS, Choice, effective_events
 from topstat.inference.profile import Profile
-from topstat.inference.results import Result, number, sentences
+from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
     BAND_LABELS,
     BAND_SHARES,
@@ -18,6 +20,7 @@ from topstat.inference.signal import (
     asimov_profile,
     null_hypothesis,
     signal_strength,
+    with_notes,
     without_negative_signal,
 )
 from topstat.inference.toys import (
@@ -26,7 +29,7 @@ from topstat.inference.toys import (
     ToySet,
     count_toys,
     minima,
-    plan_for,
+    pooled,
     rises,
     sampled_tails,
     tail_values,
@@ -38,6 +41,12 @@ from topstat.plotting.tables import Table
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+
+# Past the first q0, toys at the best fit are added to reach the tail. Past the second, 20σ, no
+# error of the formulae can matter.
+_FAR_TAIL, _BEYOND_DOUBT = 4.0, 400.0
+_LEAST_STATISTIC = 1e-6
+_LEAST_P_VALUE = 1e-250
 
 
 @dataclass(frozen=True)
@@ -54,7 +63,7 @@ class Excess:
 
 
 @dataclass(frozen=True, repr=False)
-class Significance(Result):
+class Significance(HypothesisTest):
     """`expected` runs from −2σ to +2σ, for a signal of the strength `signal`."""
 
     poi: str
@@ -65,7 +74,7 @@ class Significance(Result):
     toys: ToyCount | None
     tails: Tails = field(repr=False)
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         entries = [self.observed, *self.expected]
         rows = [
             [
@@ -96,50 +105,71 @@ def significance(
     *,
     signal: float | None = None,
     toys: int | None = None,
+    asymptotic: bool = False,
     seed: int = 0,
     workers: int | None = None,
 ) -> Significance:
-    """Test POI = 0 with the statistic q0, asymptotically or with `toys` for each hypothesis.
+    """Test POI = 0 with the statistic q0.
 
+    It uses the asymptotic formulae where there are enough events for them, and else toys. Give
+    `toys`, a number for each hypothesis, or `asymptotic` to choose for yourself.
     Each hypothesis takes its nuisance parameters from the fit to the data under it.
     """
+    return discovery(model, data, signal, Choice(toys, asymptotic, seed, workers))
+
+
+def discovery(model: Likelihood, data: Any, signal: float | None, choice: Choice) -> Significance:
+    """`significance`, with its choice of toys in one object."""
     model, poi = without_negative_signal(model)
     strength, profile = signal_strength(model, signal), Profile(model, data)
     with_signal, null = profile.required({poi: strength}).values, null_hypothesis(profile, poi)
     q0, names = _q0(profile, poi), (f"{poi} = 0", f"{poi} = {strength:g}")
-    if toys is None:
-        asimov = asimov_profile(model, with_signal)
-        median = math.sqrt(_q0(asimov, poi))
+    asimov = cache(lambda: asimov_profile(model, with_signal))
+
+    def has_enough_events(fitted: Profile) -> bool:
+        if not _LEAST_STATISTIC < _q0(fitted, poi) < _BEYOND_DOUBT:
+            return True
+        without = null_hypothesis(fitted, poi)
+        return effective_events(model, fitted.best.values, without) >= ENOUGH_EVENTS
+
+    plan = choice.plan(model, lambda: has_enough_events(profile) and has_enough_events(asimov()))
+    if plan is None:
+        median = math.sqrt(_q0(asimov(), poi))
         sigmas = [math.sqrt(q0), *np.maximum(median + BAND_SIGMAS, 0.0).tolist()]
         observed, *expected = (Excess(float(ndtr(-z)), z) for z in sigmas)
         values = tail_values(q0, median**2, 9.0)
         curves = ndtr(-np.sqrt(values)), ndtr(median - np.sqrt(values))
-        tails, count = Tails(values, dict(zip(names, curves, strict=True))), None
-    else:
-        plan = plan_for(toys, seed, workers)
-        background, both = (
-            _toy_q0(ToySet(profile, at, plan, f"toys at {name}"), poi, q0)
-            for at, name in zip((null, with_signal), names, strict=True)
-        )
-        observed, expected = _excess(background, q0), _expected(background, both)
-        tails = sampled_tails(dict(zip(names, (background, both), strict=True)), q0)
-        count = count_toys(plan, background, both)
-    return Significance(poi, strength, q0, observed, tuple(expected), count, tails)
+        tails = Tails(values, dict(zip(names, curves, strict=True)))
+        found = Significance(poi, strength, q0, observed, tuple(expected), None, tails)
+        return with_notes(found, profile, asimov())
+    truths = dict(zip(names, (null, with_signal), strict=True))
+    if _FAR_TAIL < q0 < math.inf:
+        truths["the best fit"] = profile.best.values
+    sets = [ToySet(profile, at, plan, f"toys at {name}") for name, at in truths.items()]
+    background, both, *_ = pooled(sets, [_toy_q0(each, poi, q0) for each in sets])
+    observed, expected = _excess(background, q0), _expected(background, both)
+    tails = sampled_tails(dict(zip(names, (background, both), strict=True)), q0)
+    count = count_toys(plan, background)
+    found = Significance(poi, strength, q0, observed, tuple(expected), count, tails)
+    return with_notes(found, profile)
 
 
 def _q0(profile: Profile, poi: str) -> float:
-    return profile.rise(profile.required({poi: 0.0}, or_impossible=True))
+    rise = profile.rise(profile.required({poi: 0.0}, or_impossible=True))
+    return rise if profile.value(poi) > 0 else 0.0
 
 
-def _toy_q0(toys: ToySet, poi: str, observed: float) -> Sampled:
+def _toy_q0(toys: ToySet, poi: str, observed: float) -> Floats:
     """Toys that are impossible without signal are the most significant ones, and no failures."""
     free, held = toys.fit({}, {poi: 0.0})
     impossible = (held.fits.status == Status.UNDEFINED) & np.isfinite(minima(free))
-    return toys.sampled(np.where(impossible, math.inf, rises(free, held)), free, observed)
+    return toys.tied(np.where(impossible, math.inf, rises(free, held)), free, observed)
 
 
 def _excess(background: Sampled, statistic: float, extra_error: float = 0.0) -> Excess:
     p = background.p_value(statistic)
+    if p.value < _LEAST_P_VALUE and _BEYOND_DOUBT < statistic < math.inf:
+        return Excess(float(ndtr(-math.sqrt(statistic))), math.sqrt(statistic))
     error, sigmas = math.hypot(p.error, extra_error), max(0.0, -float(ndtri(p.value)))
     slope = math.sqrt(2 * math.pi) * math.exp(sigmas**2 / 2) if p.value > 0 else math.nan
     return Excess(p.value, sigmas, error, error * slope)
@@ -147,7 +177,7 @@ def _excess(background: Sampled, statistic: float, extra_error: float = 0.0) -> 
 
 def _expected(background: Sampled, signal: Sampled) -> list[Excess]:
     """The excess at each quantile of the toys with signal, whose own noise adds to its error."""
-    noise: Floats = np.sqrt(BAND_SHARES * (1 - BAND_SHARES) / len(signal.values))
+    noise: Floats = np.sqrt(BAND_SHARES * (1 - BAND_SHARES) / signal.size)
     lows, middles, highs = (
         signal.quantiles(np.clip(BAND_SHARES + n * noise, 0, 1)) for n in (-1, 0, 1)
     )

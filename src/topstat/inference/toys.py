@@ -1,17 +1,17 @@
 """Test statistics on toys, and the p-values that they give."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import gammaln, xlogy
+from scipy.special import gammaln, softmax, xlogy
 
-from topstat.arrays import Floats
-from topstat.ensembles.estimates import Estimate, share
+from topstat.arrays import Floats, Ints
+from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
 from topstat.inference.profile import FitError, Profile
@@ -23,6 +23,8 @@ _TIE = 1e-3
 _POINTS_OF_A_TAIL = 200
 # Counts that recur less often than this cannot move a p-value by as much as its noise.
 _RARE_COUNTS = 0.01
+# In σ. With few events, one more moves a significance by about twice this.
+_WIDEST_TIE = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,33 +36,66 @@ class ToyCount:
     failed: int
 
     def __str__(self) -> str:
-        return f"{self.failed} of {self.generated} toys failed to fit (seed {self.seed})."
+        return f"From toys: {self.failed} of {self.generated} failed to fit (seed {self.seed})."
 
 
 class Sampled:
-    """A statistic's distribution, from toys. NaN marks a toy whose fit failed."""
+    """A statistic's distribution under one hypothesis, from toys. NaN marks a failed fit.
 
-    def __init__(self, statistics: Floats) -> None:
-        self.values = np.sort(statistics[~np.isnan(statistics)])
-        self.failed = len(statistics) - len(self.values)
-        if len(self.values) == 0:
+    Toys of other hypotheses can serve too, with `weights`; `sets` says where each was drawn.
+    """
+
+    def __init__(
+        self, statistics: Floats, weights: Floats | None = None, sets: Ints | None = None
+    ) -> None:
+        fitted = np.flatnonzero(~np.isnan(statistics))
+        order = fitted[np.argsort(statistics[fitted], kind="stable")]
+        self.values, self.failed = statistics[order], len(statistics) - len(order)
+        if len(order) == 0:
             raise FitError(f"the fits of all {self.failed} toys failed")
+        self._weights = np.ones(len(order)) if weights is None else weights[order]
+        self._weights /= self._weights.sum()
+        self._sets = np.zeros(len(order), np.intp) if sets is None else sets[order]
+        self._tails = np.append(np.cumsum(self._weights[::-1])[::-1], 0.0)
+        self._tails /= self._tails[0]
+
+    @property
+    def size(self) -> float:
+        """The number of plain toys that would be as precise."""
+        return float(1 / (self._weights @ self._weights))
+
+    def tail(self, statistics: ArrayLike) -> Floats:
+        """The chance of reaching each of these values."""
+        return self._tails[np.searchsorted(self.values, np.subtract(statistics, _TIE))]
 
     def p_value(self, statistic: float) -> Estimate:
-        """The share of toys that reach this value."""
-        return share(self.values >= statistic - _TIE)
+        """The chance of reaching this value, with the toys' error."""
+        return Estimate(float(self.tail(statistic)), self.noise(self.moves(statistic)))
+
+    def moves(self, statistic: float) -> Floats:
+        """How far each toy moves the chance of reaching this value."""
+        first = int(np.searchsorted(self.values, statistic - _TIE))
+        moves = self._weights * ((np.arange(len(self.values)) >= first) - self._tails[first])
+        # One more toy at the edge could have fallen either side, which keeps the error positive.
+        return np.append(moves, self._weights[min(first, len(moves) - 1)])
+
+    def noise(self, moves: Floats) -> float:
+        """The error of a figure with these `moves`, given that each set's size is fixed."""
+        scale = np.abs(moves).max() or 1.0
+        toys, sizes = moves[:-1] / scale, np.maximum(np.bincount(self._sets), 1)
+        scatter = toys - (np.bincount(self._sets, toys) / sizes)[self._sets]
+        return float(scale * math.hypot(np.linalg.norm(scatter), moves[-1] / scale))
 
     def quantiles(self, shares: ArrayLike) -> Floats:
         """The toys' own values below which these shares lie."""
-        return np.quantile(self.values, np.asarray(shares), method="inverted_cdf")
+        return np.quantile(
+            self.values, np.asarray(shares), method="inverted_cdf", weights=self._weights
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class ToySet:
-    """Toys generated at `truth`, to set beside the `data`.
-
-    Every fit of them sees the same toys, and starts at the truth.
-    """
+    """Toys generated at `truth`, to set beside the `data`. Every fit of them sees the same toys."""
 
     data: Profile
     truth: Floats
@@ -68,25 +103,34 @@ class ToySet:
     label: str
 
     def fit(self, *holds: Mapping[str, float], source: Source | None = None) -> list[Toys]:
-        """Fit the toys once for each mapping, with those parameters held."""
-        model, names = self.data.model, self.data.parameters.names
-        source = source or OwnModel(dict(zip(names, self.truth.tolist(), strict=True)))
+        """Fit the toys as the data were, once for each mapping, with those parameters held."""
+        model, parameters = self.data.model, self.data.parameters
+        source = source or OwnModel(self._by_name(self.truth))
         # Ensembles are filed under a POI, which a background-only model lacks.
-        started = replace(model.parameters, start=self.truth, poi=names[0])
-        models = [model.with_parameters(started.with_fixed(held)) for held in holds]
+        parameters = parameters.with_poi(parameters.poi or parameters.names[0])
+        models = [model.with_parameters(parameters.with_fixed(held)) for held in holds]
         plan = replace(self.plan, keep_data=True) if self._counts is not None else self.plan
         return run_points([Point(m, source, self.label) for m in models], plan, self.label)
 
-    def sampled(self, statistics: Floats, toys: Toys, observed: float) -> Sampled:
+    def twice_nlls(self, truths: Sequence[Floats]) -> Floats:
+        """Each toy's −2 ln L, with a row for each of these sets of values."""
+        return np.array([toys.fits.twice_nll for toys in self.fit(*map(self._by_name, truths))])
+
+    def tied(self, statistics: Floats, toys: Toys, observed: float) -> Floats:
         """The statistics of these toys, of which those with the data's counts tie with the data.
 
         Their constraints' centres scatter around the data's, so half of them would otherwise rank
-        lower, and few events would give too small a p-value however slight the systematics.
+        lower, and few events would give too small a p-value however slight the systematics. Where
+        the centres move the statistic far, they are evidence, and there is no tie.
         """
         if self._counts is None or toys.data is None:
-            return Sampled(statistics)
+            return statistics
         same = np.all(toys.data[:, : len(self._counts)] == self._counts, axis=1)
-        return Sampled(np.where(same & ~np.isnan(statistics), observed, statistics))
+        near = np.sqrt(np.maximum(statistics, 0.0)) > math.sqrt(observed) - _WIDEST_TIE
+        return np.where(same & near, np.maximum(statistics, observed), statistics)
+
+    def _by_name(self, values: Floats) -> dict[str, float]:
+        return dict(zip(self.data.parameters.names, values.tolist(), strict=True))
 
     @cached_property
     def _counts(self) -> Floats | None:
@@ -96,6 +140,22 @@ class ToySet:
         counts = self.data.dataset[0, : self.data.model.bins]
         likeliest = np.exp(np.sum(xlogy(counts, counts) - counts - gammaln(counts + 1)))
         return counts if likeliest * self.plan.toys > _RARE_COUNTS else None
+
+
+def pooled(sets: Sequence[ToySet], statistics: Sequence[Floats]) -> list[Sampled]:
+    """A statistic's distribution at each set's truth, from the toys of all the sets.
+
+    Together they are drawn from the mean of the likelihoods, so a toy's weight for one truth is
+    that truth's share of their sum. Toys with signal thereby fill the far tail of those without,
+    which plain toys would need millions to reach.
+    """
+    truths = [each.truth for each in sets]
+    twice_nlls = np.hstack([each.twice_nlls(truths) for each in sets])
+    origins = np.repeat(np.arange(len(sets)), [len(each) for each in statistics])
+    usable = np.isfinite(twice_nlls).any(axis=0)
+    weights = softmax(np.where(usable, -twice_nlls / 2, 0.0), axis=0)
+    values = np.where(usable, np.concatenate(statistics), math.nan)
+    return [Sampled(values, row, origins) for row in weights]
 
 
 def plan_for(toys: int, seed: int, workers: int | None, **options: Any) -> Plan:
@@ -113,9 +173,9 @@ def rises(free: Toys, held: Toys) -> Floats:
     return np.maximum(minima(held) - minima(free), 0.0)
 
 
-def count_toys(plan: Plan, *samples: Sampled) -> ToyCount:
-    """The toys behind these distributions."""
-    return ToyCount(plan.seed, plan.toys * len(samples), sum(each.failed for each in samples))
+def count_toys(plan: Plan, sample: Sampled) -> ToyCount:
+    """The toys behind a distribution."""
+    return ToyCount(plan.seed, len(sample.values) + sample.failed, sample.failed)
 
 
 def tail_values(*reaches: float) -> Floats:
@@ -126,8 +186,4 @@ def tail_values(*reaches: float) -> Floats:
 def sampled_tails(samples: Mapping[str, Sampled], observed: float) -> Tails:
     """These distributions, for drawing."""
     values = tail_values(observed, *(each.values[-1] for each in samples.values()))
-    curves = {
-        name: 1 - np.searchsorted(each.values, values - _TIE) / len(each.values)
-        for name, each in samples.items()
-    }
-    return Tails(values, curves)
+    return Tails(values, {name: each.tail(values) for name, each in samples.items()})

@@ -12,6 +12,7 @@ from topstat.ensembles.estimates import ONE_SIGMA, Estimate
 from topstat.ensembles.toys import Plan
 from topstat.errors import InputError
 from topstat.inference.intervals import Interval, sigmas_of
+from topstat.inference.pieces import minima_within, piece_around, pieces_of
 from topstat.inference.profile import FitError, Minimum, Profile, floating
 from topstat.inference.results import Result, check_level, number
 from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
@@ -47,14 +48,14 @@ class UnifiedInterval(Result, Interval):
     p_values: Floats
     p_value_errors: Floats
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         ends = [
             number(self.lower, self.lower_error) + " (bound)" * self.lower_at_bound,
             number(self.upper, self.upper_error) + " (bound)" * self.upper_at_bound,
         ]
         title = f"{100 * self.cl:.4g}% Feldman-Cousins interval"
-        row = [self.parameter, number(self.value), *ends]
-        return [Table(title, ["parameter", "value", "from", "to"], [row], str(self.toys))]
+        rows = [[self.parameter, number(self.value), *ends], *self.other_rows(number)]
+        return [Table(title, ["parameter", "value", "from", "to"], rows, str(self.toys))]
 
     def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """The p-value of each tested value."""
@@ -81,7 +82,11 @@ def feldman_cousins(
     if toys < (least := math.ceil(round(_LEAST_TOYS_IN_THE_TAIL / (1 - cl), 6))):
         raise InputError(f"a {100 * cl:.4g}% interval needs at least {least} toys, not {toys}")
     profile = Profile(model, data)
-    return profile.settled(lambda: _Inversion(profile, name, cl, plan).interval())
+    with profile.exploring():
+        found = profile.settled(lambda: _Inversion(profile, name, cl, plan).interval())
+    for end in np.ravel(found.pieces).tolist():
+        profile.held({name: end})
+    return profile.noted(found, name)
 
 
 def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> Sampled:
@@ -89,7 +94,7 @@ def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> S
     value = float(minimum.values[profile.parameters.index(name)])
     toys = ToySet(profile, minimum.values, plan, f"toys at {name} = {value:.8g}")
     free, held = toys.fit({}, {name: value})
-    return toys.sampled(rises(free, held), free, profile.rise(minimum))
+    return Sampled(toys.tied(rises(free, held), free, profile.rise(minimum)))
 
 
 class _Inversion:
@@ -101,9 +106,27 @@ class _Inversion:
         self._size, self._failed = 1 - cl, 0
 
     def interval(self) -> UnifiedInterval:
-        bounds = self._bounds
-        reaches = self._profile.span(self._name, sigmas_of(self._cl) + _EXTRA_SIGMAS)
-        (lower, lower_error), (upper, upper_error) = map(self._end, reaches, bounds)
+        """Each piece of a wider profile region that holds an accepted value gives a piece."""
+        bounds, profile, name = self._bounds, self._profile, self._name
+        sigmas = sigmas_of(self._cl) + _EXTRA_SIGMAS
+        fits = profile.interval(name, sigmas)
+        regions = pieces_of(profile, name, fits, sigmas)
+        found: list[list[tuple[float, float]]] = []
+        minima = minima_within(fits, sigmas)
+        if len(minima) < 2:
+            minima = [self._best]
+        minima[int(np.abs(np.subtract(minima, self._best)).argmin())] = self._best
+        # A piece ends no further out than halfway to the next minimum.
+        walls = [bounds[0], *((a + b) / 2 for a, b in pairwise(minima)), bounds[1]]
+        for centre, limits in zip(minima, pairwise(walls), strict=True):
+            if self._p(centre) > self._size:
+                reaches = np.clip(piece_around(regions, centre), *limits).tolist()
+                ends = [self._end(centre, *each) for each in zip(reaches, limits, strict=True)]
+                touches = found and found[-1][1][0] == ends[0][0]
+                found += [[found.pop()[0], ends[1]] if touches else ends]
+        pieces = tuple((low, high) for (low, _), (high, _) in found)
+        own = pieces.index(piece_around(pieces, self._best))
+        (lower, lower_error), (upper, upper_error) = found[own]
         values = sorted(self._p_values)
         return UnifiedInterval(
             value=self._best,
@@ -111,6 +134,7 @@ class _Inversion:
             upper=upper,
             lower_at_bound=lower == bounds[0],
             upper_at_bound=upper == bounds[1],
+            pieces=pieces,
             lower_error=lower_error,
             upper_error=upper_error,
             parameter=self._name,
@@ -121,13 +145,13 @@ class _Inversion:
             p_value_errors=np.array([self._p_values[value].error for value in values]),
         )
 
-    def _end(self, reach: float, bound: float) -> tuple[float, float]:
-        """The outermost accepted value towards `bound`, and its error.
+    def _end(self, centre: float, reach: float, bound: float) -> tuple[float, float]:
+        """The outermost accepted value from `centre` towards `bound`, and its error.
 
         With few events the p-value is a sawtooth, which can pass 1 − cl again after a first
         rejection. So the search walks back in fine steps from where it is well below.
         """
-        coarse = self._outwards(reach, bound)
+        coarse = self._outwards(centre, reach, bound)
         last = max(k for k, value in enumerate(coarse) if self._p(value) > self._size / 2)
         if self._p(coarse[-1]) > self._size:
             return bound, math.nan
@@ -143,24 +167,22 @@ class _Inversion:
             inside, outside = (
                 (middle, outside) if self._p(middle) > self._size else (inside, middle)
             )
-        tested = sorted(
-            (v for v in self._p_values if (v - self._best) * (reach - self._best) >= 0),
-            reverse=reach < self._best,
-        )
+        low, high = sorted((centre, coarse[-1]))
+        tested = sorted((v for v in self._p_values if low <= v <= high), reverse=reach < centre)
         # Two errors, halved: a tooth of the saw that was only just rejected then counts too.
         end = (inside + outside) / 2
         noise = max(abs(self._crossing(tested, errors) - end) for errors in (-2, 2)) / 2
         return end, math.hypot(noise, (outside - inside) / math.sqrt(12))
 
-    def _outwards(self, reach: float, bound: float) -> list[float]:
-        """Even steps from the best fit, to the bound or to a clear rejection past `reach`."""
-        step, values = (reach - self._best) / _STEPS_A_SIDE, [self._best]
+    def _outwards(self, centre: float, reach: float, bound: float) -> list[float]:
+        """Even steps from a minimum, to the bound or to a clear rejection past `reach`."""
+        step, values = (reach - centre) / _STEPS_A_SIDE, [centre]
         while values[-1] != bound and (
             len(values) <= _STEPS_A_SIDE or self._p(values[-1]) > self._size / 2
         ):
             if len(values) > _MOST_STEPS:
                 raise FitError(f"the toys exclude no value of {self._name} up to {values[-1]:g}")
-            value = self._best + len(values) * step
+            value = centre + len(values) * step
             values.append(bound if (bound - value) / step < 0.01 else value)
         return values
 
@@ -168,13 +190,13 @@ class _Inversion:
         """Where the p-value, moved by so many errors, last falls through 1 − cl."""
         estimates = [self._p_values[value] for value in outwards]
         excess = np.array([p.value + errors * p.error for p in estimates]) - self._size
-        last = int(np.flatnonzero(excess > 0)[-1])
+        last = int(np.flatnonzero(excess > 0).max(initial=0))
         return float(np.interp(0.0, -excess[last : last + 2], outwards[last : last + 2]))
 
     def _p(self, value: float) -> float:
         if value not in self._p_values:
             held = {self._name: value}
-            minimum = self._profile.required(held, or_impossible=value in self._bounds)
+            minimum = self._profile.required(held, or_impossible=True)
             if minimum.reason:
                 return 0.0
             sample = unified_toys(self._profile, self._name, minimum, self._plan)

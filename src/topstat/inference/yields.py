@@ -75,7 +75,7 @@ class Yields(Result):
             raise unknown_name("channel", channel, names)
         return self.channels[names.index(channel)]
 
-    def tables(self) -> list[Table]:
+    def bare_tables(self) -> list[Table]:
         tables = []
         for name in dict.fromkeys(each.channel for each in self.channels):
             channel = self[name]
@@ -99,6 +99,7 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
     constraint's ±1σ variation.
     """
     check_is_model(model)
+    model = model.widened()
     parameters, dataset = model.parameters, model.as_dataset(data)
     held: tuple[str, ...] = ()
     if prefit:
@@ -110,7 +111,7 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
     else:
         profile = Profile(model, dataset)
         values, covariance = profile.best.values, covariance_of(profile).matrix
-        held = tuple(parameters.names[i] for i in np.flatnonzero(profile.at_bound()))
+        held = tuple(parameters.names[i] for i in np.flatnonzero(profile.on_bound()))
     steps = np.sqrt(np.diag(covariance)) * (1.0 if prefit else _POSTFIT_STEP)
     errors = _propagated(_slopes(model, dataset, values, steps), covariance)
     channels = []
@@ -125,7 +126,8 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
         channels.append(
             ChannelYields(*place, dict(zip(comparison.expected, samples, strict=True)), total)
         )
-    return Yields(prefit, tuple(channels), held)
+    found = Yields(prefit, tuple(channels), held)
+    return found if prefit else profile.noted(found, parameters.poi)
 
 
 def _with_sums(comparison: Comparison) -> Floats:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeV
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import check_inputs
 from topstat.events.table import PREPARED, Events, TableLike, is_table
@@ -79,6 +80,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     tolerance: float = 1e-4
     # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
     costly_hessian: bool = False
+    # The highest ridge that can part two minima, along a parameter that fits do not search.
+    barrier: float = math.inf
     # Whether its toys hold a pool's rejected components too.
     takes_rejected: bool = False
     # Whether it is meant for so few events that ensembles should take errors from its profile.
@@ -104,6 +107,22 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         changed = copy.copy(self)
         changed.parameters = parameters
         return changed
+
+    def widened(self) -> Self:
+        """This model with the bounds that fits keep to: those that nobody stated give way."""
+        widened = self.parameters.widened
+        return self if widened is self.parameters else self.with_parameters(widened)
+
+    def search_ceilings(self) -> Floats:
+        """How high, in −2 ln L, a fit climbs along each parameter to look for a lower minimum.
+
+        Zero is no search, and infinity the parameter's whole range.
+        """
+        return np.zeros(len(self.parameters))
+
+    def elusive_factors(self) -> Bools:
+        """The free factors that can have a second minimum, at a much larger value."""
+        return np.zeros(len(self.parameters), dtype=np.bool_)
 
     def with_preparation(self, steps: Any, prepare: Prepare) -> Self:
         """This model, taking the events that it is given through an analysis's steps."""
@@ -184,7 +203,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         if not parameters.constrained[i]:
             raise InputError(f"{name} has no constraint, so it has no ±1σ values")
         ends = centre[i] - width[i], centre[i] + width[i]
-        low, high = np.clip(ends, parameters.lower[i], parameters.upper[i]).tolist()
+        low, high = np.clip(ends, parameters.widened.lower[i], parameters.widened.upper[i]).tolist()
         return low, high
 
     def toy_rows(self, truth: Floats) -> float:

@@ -96,6 +96,30 @@ def soften(model: Any) -> bool:
 
 
 @_hook
+def rescue(model: Any, x: Floats, fixed: Bools) -> bool:
+    """Soften the model or move `x`, a start where the likelihood is zero; False if it cannot."""
+    return False
+
+
+@_hook
+def walls_touched(model: Any) -> float:
+    """How many walls the last point is pressed against."""
+    return 0.0
+
+
+@_hook
+def is_allowed(model: Any) -> bool:
+    """Whether the last point is on the right side of every wall."""
+    return True
+
+
+@_hook
+def release_walls(model: Any) -> bool:
+    """Take the walls that hold the last point out of its Hessian; False if none does."""
+    return False
+
+
+@_hook
 def pad(model: Any) -> bool:
     """In place of `soften`, push the walls inwards, so that a fit stays where it is defined."""
     return False

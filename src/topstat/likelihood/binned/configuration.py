@@ -97,6 +97,12 @@ def configure(
     scale = np.maximum(np.abs(start), 1.0)
     scale[constraints.parameter] = constraints.width
     scale = np.where(upper > lower, np.minimum(scale, (upper - lower) / 10), scale)
+    first = {name: source.par_slice(name).start for name in source.par_order}
+    stated = stretched.copy()
+    for name in {each["name"] for each in config["parameters"] if "bounds" in each} & first.keys():
+        stated[source.par_slice(name)] = True
+    # A factor's lower bound, at zero, is physics. The rest of pyhf's defaults are not.
+    soft = np.where([~stated & (lower < 0), ~stated], [lower, upper], np.nan)
     origin, unit = np.zeros(len(names)), np.ones(len(names))
     if physical is not None and physical.parameter in names:
         if physical.name in names and physical.name != physical.parameter:
@@ -113,8 +119,8 @@ def configure(
         fixed=fixed | (lower == upper),
         constrained=constrained,
         poi=poi if poi in names else None,
+        soft=soft,
     )
-    first = {name: source.par_slice(name).start for name in source.par_order}
     auxiliary = np.array(source.auxdata, dtype=np.float64)
     return Configuration(parameters, origin, unit, first, constraints, auxiliary, dummies)
 

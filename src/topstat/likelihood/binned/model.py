@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
+from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.base import Draws, Likelihood, Original
@@ -16,7 +16,7 @@ from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
 from topstat.likelihood.binned.interpolation import Interpolation
 from topstat.likelihood.binned.layout import lay_out
-from topstat.likelihood.binned.limits import can_rise, limits_of
+from topstat.likelihood.binned.limits import ambiguous, can_rise, limits_of
 from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
@@ -43,6 +43,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
     # With millions of events the Hessian changes by 1% within 0.01σ of the minimum.
     tolerance = 1e-5
     costly_hessian = True
+    barrier = 6.0
 
     def __init__(self, workspace: "Workspace", config: Spec, interpolation: Interpolation) -> None:
         channels = sorted(workspace.spec["channels"], key=lambda channel: channel["name"])
@@ -53,6 +54,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         self.parameters = self._configuration.parameters
         self.original = Original(list(workspace.channels), self.parameters)
         self._layout = lay_out(channels, self._configuration.first, len(self.parameters))
+        self._non_linear, self._elusive = ambiguous(self._layout, len(self.parameters))
         self.channels: dict[str, slice] = {}
         self.bins = 0
         for name, size in workspace.channels.items():
@@ -87,6 +89,16 @@ class BinnedModel(Likelihood[Floats, Ints]):
             names = {binning.poi.name, *(widest.names[i] for i in stretched)}
             parameters.check_within(widest, names.union(ranges if isinstance(ranges, dict) else ()))
         return super().with_parameters(parameters)
+
+    def search_ceilings(self) -> Floats:
+        parameters = self.parameters
+        chosen = ~parameters.constrained
+        if parameters.poi is not None:
+            chosen[parameters.poi_index] = True
+        return np.where(chosen & self._non_linear & ~parameters.fixed, np.inf, 0.0)
+
+    def elusive_factors(self) -> Bools:
+        return self._elusive & ~(self.parameters.fixed | self.parameters.constrained)
 
     def kernel(self, datasets: Floats) -> BinnedKernel:
         rows, limits = self._checked(datasets), self._limits(self.parameters)
@@ -129,6 +141,18 @@ class BinnedModel(Likelihood[Floats, Ints]):
     def auxiliary_parameters(self) -> Ints:
         """The position of the parameter that each auxiliary datum measures."""
         return self._configuration.constraints.parameter
+
+    @property
+    def counted_parameters(self) -> Ints:
+        """The positions of the parameters whose constraints are Poisson counts."""
+        return self.auxiliary_parameters[self._configuration.constraints.poisson]
+
+    def poisson_means(self, values: Values) -> Floats:
+        """The expected counts of the bins, and then of the floating Poisson constraints."""
+        counts, auxiliary = np.split(self.expected(values), [self.bins])
+        counted = self._configuration.constraints.poisson
+        floating = ~self.parameters.fixed[self.auxiliary_parameters]
+        return np.maximum(np.append(counts, auxiliary[counted & floating]), 0.0)
 
     def prefit(self) -> tuple[Floats, Floats]:
         setup, width = self._configuration, np.full(len(self.parameters), np.nan)

@@ -7,10 +7,13 @@ While the model is softened, the wall is gentler, and a bin with events continue
 below a knee, so that it stays finite. A count far below 1, as Asimov data have, may then fail to
 pull its rate back above zero. Padding takes the other way: such counts are raised to 1 and
 lowered in stages, so that the rate never leaves the positive side.
+
+Data with no empty bin are softened only if a fit starts where a rate is negative.
 """
 
 import math
 
+from topstat.arrays import Bools, Floats
 from topstat.compiled import inlined
 from topstat.likelihood import hooks
 from topstat.likelihood.binned.state import BinnedKernel
@@ -21,6 +24,10 @@ _STIFFNESS = 1e9
 _SOFTEST = 1e8
 _LEAST_PADDING = 1e-11
 _SHARPENING = 100.0
+# A rate within this of zero is at the wall, and one further below has gone through it.
+_THICKNESS = 1e-3
+# An empty bin adds 2ν, which reaches 1 at ν = ½, as a parabola of this curvature does.
+_EMPTY_WEIGHT = 8.0
 
 
 @inlined
@@ -50,6 +57,43 @@ def _soften(model: BinnedKernel) -> bool:
     return needed
 
 
+@hooks.implements(hooks.rescue, BinnedKernel)
+def _rescue(model: BinnedKernel, x: Floats, fixed: Bools) -> bool:
+    sinks = spread(0.0)
+    for block in range(len(model.point.rate)):
+        sinks += load(model.limits.sink, block)
+    model.softness[0] = _SOFTEST if total(sinks) > 0.0 else 1.0
+    return model.softness[0] > 1.0
+
+
+@hooks.implements(hooks.walls_touched, BinnedKernel)
+def _walls_touched(model: BinnedKernel) -> float:
+    return _touches(model)
+
+
+@hooks.implements(hooks.is_allowed, BinnedKernel)
+def _is_allowed(model: BinnedKernel) -> bool:
+    breaches = spread(0.0)
+    for block in range(len(model.point.rate)):
+        depth = load(model.point.rate, block) * load(model.limits.per_sink, block)
+        breaches += where_less(depth, -_THICKNESS, 1.0, 0.0)
+    return total(breaches) == 0.0
+
+
+@hooks.implements(hooks.release_walls, BinnedKernel)
+def _release_walls(model: BinnedKernel) -> bool:
+    point, holding = model.point, spread(0.0)
+    for block in range(len(point.rate) if model.dataset.has_walls[0] else 0):
+        near = _THICKNESS * load(model.limits.sink, block)
+        weight, count = load(point.weight, block), load(model.dataset.counts, block)
+        holds = where_less(load(point.rate, block) + count, near, 1.0, 0.0)
+        holds = where_less(_EMPTY_WEIGHT, weight, holds, 0.0)
+        for curvature in (point.weight, point.information):
+            store(curvature, block, where_less(0.0, holds, _EMPTY_WEIGHT, load(curvature, block)))
+        holding += holds
+    return total(holding) > 0.0
+
+
 @hooks.implements(hooks.pad, BinnedKernel)
 def _pad(model: BinnedKernel) -> bool:
     dataset = model.dataset
@@ -65,7 +109,7 @@ def _sharpen(model: BinnedKernel) -> bool:
     if model.dataset.padding[0] > 0.0:
         padding = model.dataset.padding[0] / _SHARPENING
         _raise_counts(model, padding if padding > _LEAST_PADDING else 0.0)
-    elif model.softness[0] == 1.0 or not (_has_corners(model) or _touches(model)):
+    elif model.softness[0] == 1.0 or not (_has_corners(model) or _touches(model) > 0.0):
         model.softness[0] = 1.0
         return False
     model.softness[0] = max(model.softness[0] / _SHARPENING, 1.0)
@@ -83,14 +127,14 @@ def _raise_counts(model: BinnedKernel, least: float) -> None:
 
 
 @inlined
-def _touches(model: BinnedKernel) -> bool:
-    """Whether any rate is below its knee or its floor."""
+def _touches(model: BinnedKernel) -> float:
+    """How many rates are below their knee or their floor."""
     touching = spread(0.0)
     for block in range(len(model.point.rate)):
         count, knee = load(model.dataset.counts, block), load(model.dataset.knee, block)
         edge = where_less(0.0, count, knee * knee_scale(model), floor_of(model, block))
         touching += where_less(load(model.point.rate, block), edge, 1.0, 0.0)
-    return total(touching) > 0.0
+    return total(touching)
 
 
 @inlined

@@ -85,6 +85,22 @@ def signal_share(terms: Terms, subsample: int, x: Floats) -> float:
     return share
 
 
+@hooks.implements(hooks.rescue, UnbinnedKernel)
+def _rescue(model: UnbinnedKernel, x: Floats, fixed: Bools) -> bool:
+    """Where fractions add up to over 1, shrink the free ones to half of what the fixed leave."""
+    terms, moved = model.terms, False
+    for subsample in range(len(terms.extended)):
+        share, movable = signal_share(terms, subsample, x), 0.0
+        own = terms.parameter[terms.first[subsample] : terms.first[subsample + 1]]
+        for i in own:
+            movable += 0.0 if fixed[i] else x[i]
+        if share < 0.0 <= share + movable:
+            moved = True
+            for i in own:
+                x[i] *= 1.0 if fixed[i] else 0.5 * (share + movable) / movable
+    return moved
+
+
 @hooks.implements(hooks.evaluate, UnbinnedKernel)
 def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -> float:
     current, hessian = model.current, model.scratch.hessian

@@ -1,0 +1,80 @@
+"""The fit of one dataset."""
+
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from topstat.errors import InputError
+from topstat.fitting.batch import Fits, fit_batch
+from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offset
+from topstat.fitting.single import FitResult, Fitted
+from topstat.inference.pieces import Pieces, minima_within, pieces_of
+from topstat.inference.profile import FitError, Profile, notes_of_interval
+from topstat.likelihood.base import Likelihood, check_is_model
+from topstat.likelihood.binned.model import BinnedModel
+
+POOR_FIT = 1e-3
+
+
+def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
+    """Fit events, one dataset, or the model's own observations, exactly as toys are fitted.
+
+    With `blind`, the POI has a hidden offset. Keep that for real data: a fit whose answer is
+    known gives the offset away.
+    """
+    check_is_model(model)
+    parameters = model.parameters
+    if blind:
+        offset = hidden_offset(model)
+        if data is None and has_asimov_observations(model):
+            raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
+        return fit(model, data).blinded(offset)
+    dataset = model.as_dataset(data)
+    fits = fit_batch(model, dataset)
+    ends = float(fits.lower[0]), float(fits.upper[0])
+    has_interval = not math.isnan(sum(ends))
+    columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)
+    rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
+    return FitResult(
+        valid=bool(fits.valid[0]),
+        reason=fits.reason(0, parameters.names),
+        twice_nll=float(fits.twice_nll[0]),
+        poi=parameters.poi,
+        interval=ends if has_interval else None,
+        interval_at_bound=bool(fits.cut.any()),
+        pieces=_pieces(model, dataset, fits) if has_interval else (),
+        bounds=notes_of_interval(parameters, fits).apart_from(parameters.poi),
+        poor_fit=_poor_fit(model, dataset, fits) if fits.valid[0] else "",
+        parameters={
+            name: Fitted(value, error if math.isfinite(error) else None, at_bound, fixed)
+            for name, value, error, at_bound, fixed in rows
+        },
+    )
+
+
+def _pieces(model: Likelihood, dataset: Any, fits: Fits) -> Pieces:
+    if len(minima_within(fits, 1.0)) < 2:
+        return ((float(fits.lower[0]), float(fits.upper[0])),)
+    return pieces_of(Profile(model, dataset), str(model.parameters.poi), fits, 1.0)
+
+
+def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:
+    """A remark, if a binned model does not describe the data."""
+    if not isinstance(model, BinnedModel):
+        return ""
+    # Most fits are plainly good enough, and need no test. χ² passes n + 2.3√(2n) in under 4%.
+    parameters, filled = model.parameters, model.expected(fits.values[0])[: model.bins] > 0
+    freedom = max(filled.sum() - np.count_nonzero(~(parameters.fixed | parameters.constrained)), 1)
+    if fits.twice_nll[0] - model.saturated(dataset)[0] < freedom + 2.3 * math.sqrt(2 * freedom):
+        return ""
+    from topstat.inference.goodness import goodness_of_fit
+
+    with suppress(FitError):
+        test = goodness_of_fit(model, dataset, asymptotic=True)
+        if test.p_value < 10 * POOR_FIT:
+            test = goodness_of_fit(model, dataset)
+        if test.p_value < POOR_FIT:
+            return f"THE MODEL DOES NOT DESCRIBE THE DATA: the fit's p-value is {test.p_text}."
+    return ""
