@@ -9,12 +9,12 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.ensembles.toys import Plan
 from topstat.errors import InputError
-from topstat.inference.toys import plan_for
+from topstat.inference.toys import chance_of_repeating, plan_for
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
 
-# In one bin with this many events, the formulae are off by 0.06σ, or by 4% of a limit.
-ENOUGH_EVENTS = 50
+# In σ. One bin reaches it at about 60 events, where its limit is 3% too strong.
+WORST_ERROR = 0.11
 # Toys are run once the deviance's mean may be off by this share of its standard deviation.
 _WORST_SHIFT = 0.05
 _WORK_OF_DEFAULT_TOYS = 300_000
@@ -49,11 +49,12 @@ class Choice:
         return plan_for(self.usual_toys or toys, self.seed, self.workers)
 
 
-def effective_events(model: Likelihood, first: Floats, second: Floats) -> float:
-    """The events of a single count that would be as nearly Gaussian as the test of two fits.
+def formulae_error(model: Likelihood, first: Floats, second: Floats) -> float:
+    """About how many σ the formulae are off, in a test between two sets of parameter values.
 
-    The log of their likelihood ratio is Σ w n over the counts, plus Gaussian terms from the
-    constraints. With V its variance, this is V³/(Σ |w|³ ν)², as in the Berry-Esseen bound.
+    They take the log of the likelihood ratio, Σ w n plus the constraints' terms, for a Gaussian.
+    It is skewed, by Σ |w|³ ν over its variance^(3/2). And it moves in steps, if one bin or
+    several of equal weight outweigh the rest, or if toys often repeat the data's counts.
     """
     one, other = (_poisson_means(model, values) for values in (first, second))
     rates = (one + other) / 2
@@ -61,8 +62,18 @@ def effective_events(model: Likelihood, first: Floats, second: Floats) -> float:
     pulls = np.nan_to_num((first - second) / model.prefit()[1])
     if isinstance(model, BinnedModel):
         pulls[model.counted_parameters] = 0.0
-    variance, skew = weights**2 @ rates + pulls @ pulls, weights**3 @ rates
-    return float(variance * (variance / skew) ** 2) if skew > 0 else math.inf
+    if not (weights**2 @ rates) > 0:
+        return 0.0
+    width, step = (
+        math.sqrt(weights**2 @ rates + pulls @ pulls),
+        weights[np.argmax(weights**2 * rates)],
+    )
+    # The characteristic function at the steps' frequency says how much of them the rest leaves.
+    turns = 2 * math.pi / step
+    sharpness = math.exp((np.cos(turns * weights) - 1) @ rates - turns**2 * (pulls @ pulls) / 2)
+    repeats = chance_of_repeating(rates[: model.bins]) if isinstance(model, BinnedModel) else 0.0
+    steps = max(sharpness * step / width, math.sqrt(2 * math.pi) * repeats) / 2
+    return float(weights**3 @ rates / width**3 / 3 + steps)
 
 
 def deviance_is_chi2(means: Floats, degrees_of_freedom: int) -> bool:

@@ -12,7 +12,7 @@ from scipy.special import log_ndtr, ndtr
 from topstat.arrays import Floats
 from topstat.ensembles.toys import Plan, Toys
 from topstat.fitting.bounds import BoundNotes
-from topstat.inference.asymptotics import ENOUGH_EVENTS, Choice, effective_events
+from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
 from topstat.inference.profile import Noted, Profile
 from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
@@ -132,7 +132,7 @@ class Exclusion:
     def formulae_hold(self, strength: float) -> bool:
         """Whether enough events tell this strength from none for the asymptotic formulae."""
         rival = self.asimov.required({self.poi: strength}).values
-        return effective_events(self.model, self._null, rival) >= ENOUGH_EVENTS
+        return formulae_error(self.model, self._null, rival) <= WORST_ERROR
 
     def noted(self, result: Noted, strengths: Iterable[float], *, asymptotic: bool) -> Noted:
         """A result, with what bounds do in the fits at these strengths and without signal."""

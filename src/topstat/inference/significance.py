@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from topstat.arrays import Floats
 from topstat.fitting.newton import Status
-from topstat.inference.asymptotics import ENOUGH_EVENTS, Choice, effective_events
+from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
 from topstat.inference.profile import Profile
 from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
@@ -130,7 +130,7 @@ def discovery(model: Likelihood, data: Any, signal: float | None, choice: Choice
         if not _LEAST_STATISTIC < _q0(fitted, poi) < _BEYOND_DOUBT:
             return True
         without = null_hypothesis(fitted, poi)
-        return effective_events(model, fitted.best.values, without) >= ENOUGH_EVENTS
+        return formulae_error(model, fitted.best.values, without) <= WORST_ERROR
 
     plan = choice.plan(model, lambda: has_enough_events(profile) and has_enough_events(asimov()))
     if plan is None:

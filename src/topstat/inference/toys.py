@@ -138,8 +138,12 @@ class ToySet:
         if not isinstance(self.data.model, BinnedModel):
             return None
         counts = self.data.dataset[0, : self.data.model.bins]
-        likeliest = np.exp(np.sum(xlogy(counts, counts) - counts - gammaln(counts + 1)))
-        return counts if likeliest * self.plan.toys > _RARE_COUNTS else None
+        return counts if chance_of_repeating(counts) * self.plan.toys > _RARE_COUNTS else None
+
+
+def chance_of_repeating(counts: Floats) -> float:
+    """The most often that toys can have exactly these counts."""
+    return float(np.exp(np.sum(xlogy(counts, counts) - counts - gammaln(counts + 1))))
 
 
 def pooled(sets: Sequence[ToySet], statistics: Sequence[Floats]) -> list[Sampled]:
