@@ -31,7 +31,7 @@ def model_of(path):
 def iminuit_minimum(cost, start, model):
     minuit = Minuit(cost, *start)
     minuit.strategy, minuit.errors = 0, 0.1 * model.parameters.scale
-    return minuit.migrad(iterate=1).fval
+    return minuit.migrad(iterate=1).fval + cost.offset
 
 
 def main(*files):

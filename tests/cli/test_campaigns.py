@@ -250,8 +250,9 @@ def test_any_toy_replays_as_an_iminuit_fit(command, topstat_command, point, monk
     chosen = [("point", "=", point), ("toy", "=", 8500)]
     (row,) = pyarrow.parquet.read_table(Path("out", name), filters=chosen).to_pylist()
     monkeypatch.chdir(tmp_path / "out")
-    minuit = topstat.replay(".", 8500, point=point).minuit
-    assert minuit.fval == pytest.approx(row["twice_nll"], abs=1e-3)
+    replayed = topstat.replay(".", 8500, point=point)
+    minuit = replayed.minuit
+    assert replayed.twice_nll == pytest.approx(row["twice_nll"], abs=1e-3)
     assert minuit.values["mu"] == pytest.approx(row["value"], abs=0.03 * minuit.errors["mu"])
     assert f"{row['twice_nll']:.4f}" in topstat_command("replay", ".", 8500, "--point", point).out
     assert "no toy 9000" in topstat_command("replay", ".", 9000).err
@@ -404,7 +405,7 @@ def test_an_analysis_is_sharded_extended_and_replayed(topstat_command, tmp_path)
     assert topstat_command("merge", "s1", "s2").status == 0
     assert_same_run("whole/template", "merged/template")
     replayed = topstat.replay("merged/template", 4321, point="scale:down")
-    assert replayed.minuit.fval == pytest.approx(replayed.row["twice_nll"], abs=1e-3)
+    assert replayed.twice_nll == pytest.approx(replayed.row["twice_nll"], abs=1e-3)
 
 
 def test_stored_toys_are_not_taken_for_a_rescaled_signal(tmp_path):

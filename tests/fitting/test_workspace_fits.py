@@ -41,9 +41,10 @@ def model_of(*arguments, **options):
 
 
 def iminuit_minimum(model, dataset, start):
-    minuit = Minuit(model.cost(dataset[None]), *start)
+    cost = model.cost(dataset[None])
+    minuit = Minuit(cost, *start)
     minuit.strategy, minuit.errors = 0, 0.1 * model.parameters.scale
-    return minuit.migrad().fval
+    return minuit.migrad().fval + cost.offset
 
 
 @pytest.mark.parametrize("name", PUBLIC)
@@ -56,7 +57,8 @@ def test_public_workspaces_give_their_reference_fits_and_valid_toys(name, public
     model = workspace.model()
     start, result = model.parameters.start, topstat.fit(model)
     assert (len(start), result.poi, result.valid) == (expected["parameters"], expected["poi"], True)
-    assert model.cost()(*start) == pytest.approx(expected["twice_nll_at_start"], abs=1e-5)
+    cost = model.cost()
+    assert cost(*start) + cost.offset == pytest.approx(expected["twice_nll_at_start"], abs=1e-5)
     assert result.twice_nll == pytest.approx(expected["twice_nll"], abs=1e-3)
     if result.poi:
         poi, error = result[result.poi], expected["error"]
@@ -92,11 +94,12 @@ def test_iminuit_and_the_batch_minimiser_agree_toy_by_toy():
     toys = model.generate(model.parameters.start, 25, np.random.default_rng(2))
     fits, poi = fit_batch(model, toys, test=1.0), model.parameters.poi_index
     for toy in range(len(toys)):
-        minuit = Minuit(model.cost(toys[toy : toy + 1]), *model.parameters.start)
+        cost = model.cost(toys[toy : toy + 1])
+        minuit = Minuit(cost, *model.parameters.start)
         minuit.tol = 1e-3
         minuit.migrad().hesse().minos("mu")
         mu, error, interval = minuit.values["mu"], minuit.errors["mu"], minuit.merrors["mu"]
-        assert fits.twice_nll[toy] == pytest.approx(minuit.fval, abs=1e-3)
+        assert fits.twice_nll[toy] == pytest.approx(minuit.fval + cost.offset, abs=1e-3)
         found = fits.values[toy, poi], fits.lower[toy], fits.upper[toy]
         assert found == pytest.approx(
             [mu, mu + interval.lower, mu + interval.upper], abs=0.01 * error

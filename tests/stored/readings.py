@@ -17,7 +17,7 @@ def reading_of(path, scratch):
     if path.name == "ensemble":
         result = topstat.Ensemble.load(path)
         with contextlib.chdir(path.parent):
-            replayed = topstat.replay(path, 7).minuit.fval
+            replayed = topstat.replay(path, 7).twice_nll
         topstat.write_report(shutil.copytree(path, scratch / "copy"))
         figures = [result.summary.points[0].median.value, len(result.varied_toys), replayed]
         return [*figures, *result.column("twice_nll")]

@@ -70,15 +70,16 @@ def _job_of(record: RunRecord) -> ModelTest | AnalysisRun:
 
 @dataclass(frozen=True, repr=False)
 class Replay(ShownAsTables):
-    """iminuit's fit of a toy, and the toy's stored row."""
+    """iminuit's fit of a toy, the toy's stored row, and the fit's −2 ln L to compare with it."""
 
     minuit: "Minuit"
     row: dict[str, object]
     poi: str
+    twice_nll: float
 
     def tables(self) -> list[Table]:
         minuit, row = self.minuit, self.row
-        rows = [["−2 ln L", f"{minuit.fval:.4f}", f"{row['twice_nll']:.4f}"]]
+        rows = [["−2 ln L", f"{self.twice_nll:.4f}", f"{row['twice_nll']:.4f}"]]
         rows.append(["valid", "yes" if minuit.valid else "no", str(row["reason"] or "yes")])
         for each in minuit.params:
             suffix = "" if each.name == self.poi else f":{each.name}"
@@ -106,5 +107,5 @@ def replay(folder: AnyPath, toy: int, *, point: int | str | None = None) -> Repl
         raise InputError(f"{whole}: its {name} changed since it was run, so no toy is the same")
     design = job.design() if isinstance(job, ModelTest) else job.design(folder.resolve().name)
     point = result.reference_point if point is None else point
-    minuit = design.replay(result.summary, toy, point)
-    return Replay(minuit, result.row(toy, point), result.summary.poi)
+    minuit, twice_nll = design.refit(result.summary, toy, point)
+    return Replay(minuit, result.row(toy, point), result.summary.poi, twice_nll)

@@ -25,6 +25,10 @@ class Design:
 
     def replay(self, summary: Summary, toy: int, point: int | str) -> "Minuit":
         """iminuit's fit of a toy of the ensemble that has this summary."""
+        return self.refit(summary, toy, point)[0]
+
+    def refit(self, summary: Summary, toy: int, point: int | str) -> tuple["Minuit", float]:
+        """`replay`, and its minimum as the −2 ln L that the toy's row holds."""
         from iminuit import Minuit
 
         toys = summary.points[0].toys
@@ -34,7 +38,8 @@ class Design:
         maker = prepare_points(points, Plan(toys, summary.seed, "none"))[0][place]
         block, row = divmod(toy, maker.size)
         cost = maker.model.cost(maker.datasets(block)[row : row + 1])
-        return Minuit(cost, **maker.model.start).migrad().hesse()
+        minuit = Minuit(cost, **maker.model.start).migrad().hesse()
+        return minuit, cost(*minuit.values) + cost.offset
 
     def _points(self, summary: Summary, point: int | str) -> tuple[list[Point], int]:
         """The points that were run together with this one, and its place among them."""

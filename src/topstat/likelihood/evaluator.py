@@ -24,6 +24,11 @@ class Evaluator:
             raise IndexError(f"there are {len(datasets)} datasets, so none has index {index}")
         self._handle = _hold(model.kernel(datasets), index)
         self._gradient = np.empty(len(model.parameters))
+        self._arguments = model, datasets, index
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A compiled kernel cannot be pickled, and a copy needs scratch arrays of its own.
+        return type(self), self._arguments
 
     def value(self, values: ArrayLike) -> float:
         """−2 ln L."""

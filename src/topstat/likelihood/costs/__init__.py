@@ -1,0 +1,1 @@
+"""What an iminuit cost needs beyond its value: constraints, shared parameters and `ndata`."""
