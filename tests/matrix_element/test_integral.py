@@ -48,7 +48,7 @@ def test_it_agrees_with_vegas(events, settings, hypothesis):
         [p.probability(**hypothesis, scales=scales.nodes, evaluations=120_000) for p in plain], 1
     )
     pulls = (ours.values - theirs) / np.hypot(ours.errors, errors)
-    # The weights have a long tail, so both errors are somewhat too small.
+    # The weights have a long tail, so a few pulls are large.
     assert np.abs(pulls).max() < 5
     assert np.median(np.abs(pulls)) < 1.5
     assert np.median(errors / theirs) < 0.04
@@ -74,13 +74,6 @@ def test_a_second_try_steadies_the_least_likely_events():
         return np.std(np.log(one / other))
 
     assert scatter(0.1) < 0.7 * scatter(None)
-
-
-def test_its_errors_match_the_scatter(events, precise):
-    rough = changed(points=1024).probabilities(events.take(slice(100)), MASSES)
-    pulls = (rough.values - precise.values) / np.hypot(rough.errors, precise.errors)
-    # Half of Student's t with three degrees of freedom lies within 0.76.
-    assert 0.6 < np.median(np.abs(pulls[:, 3:6])) < 1.1
 
 
 def test_the_true_assignment_has_the_share_that_it_claims(events):

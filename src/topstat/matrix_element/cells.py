@@ -22,7 +22,6 @@ from topstat.matrix_element.integrand import (
     dot,
 )
 from topstat.matrix_element.neutrino import Direction
-from topstat.matrix_element.points import SCRAMBLES
 from topstat.matrix_element.singles import WIDTH
 from topstat.reconstruct.assignments import ASSIGNMENTS
 
@@ -67,30 +66,57 @@ class Plan(NamedTuple):
 
 
 @entry_point("matrix_element")
-def integrate(batch: Batch, plan: Plan, physics: Physics, scratch: Scratch, cells: Floats) -> None:
-    """Fill `cells` (event, assignment, hypothesis, jet scale, scramble), which start at zero."""
+def integrate(
+    batch: Batch, plan: Plan, physics: Physics, scratch: Scratch, cells: Floats, errors: Floats
+) -> None:
+    """Fill `cells` (event, assignment, hypothesis, jet scale), and the `errors` of their sums.
+
+    Those are summed over the assignments lane by lane, since they share their points.
+    """
     most = plan.points.shape[1]
+    _, assignments, hypotheses, scales = cells.shape
+    lanes = np.zeros((assignments, hypotheses, scales, WIDTH))
     for event in range(len(cells)):
-        own, number = cells[event], batch.sets[event]
-        blocks = np.full(own.shape[:2], max(int(_COARSE_SHARE * most), _FEWEST_BLOCKS))
+        number = batch.sets[event]
+        blocks = np.full((assignments, hypotheses), max(int(_COARSE_SHARE * most), _FEWEST_BLOCKS))
         if plan.prune:
             coarse = plan.points[(number + 1) % len(plan.points)]
-            _fill(own, blocks, coarse, batch, event, plan, physics, scratch)
-            _allot(blocks, own, np.zeros(own.shape[1:3]), most)
+            _fill(cells[event], lanes, blocks, coarse, batch, event, plan, physics, scratch)
+            _allot(blocks, cells[event], np.zeros((hypotheses, scales)), most)
         else:
             blocks.fill(most)
-        _fill(own, blocks, plan.points[number], batch, event, plan, physics, scratch)
+        _fill(cells[event], lanes, blocks, plan.points[number], batch, event, plan, physics, scratch)
+        _fill_errors(errors[event], lanes, np.empty(WIDTH))
+
+
+@kernel
+def _fill_errors(errors: Floats, lanes: Floats, sums: Floats) -> None:
+    """The standard error of the lanes' mean."""
+    assignments, hypotheses, scales, _ = lanes.shape
+    for h in range(hypotheses):
+        for k in range(scales):
+            mean = squares = 0.0
+            for lane in range(WIDTH):
+                sums[lane] = 0.0
+            for a in range(assignments):
+                for lane in range(WIDTH):
+                    sums[lane] += lanes[a, h, k, lane]
+            for lane in range(WIDTH):
+                mean += sums[lane] / WIDTH
+            for lane in range(WIDTH):
+                squares += (sums[lane] - mean) ** 2
+            errors[h, k] = math.sqrt(squares / (WIDTH * (WIDTH - 1)))
 
 
 @kernel
 def _allot(blocks: Ints, cells: Floats, totals: Floats, most: int) -> None:
     """Replace each cell's coarse `blocks` by a power of two, or by 0 if those will do."""
-    assignments, hypotheses, scales, _ = cells.shape
+    assignments, hypotheses, scales = cells.shape
     peak = 0.0
     for h in range(hypotheses):
         for k in range(scales):
             for a in range(assignments):
-                totals[h, k] += _sum(cells[a, h, k])
+                totals[h, k] += cells[a, h, k]
             peak = max(peak, totals[h, k])
     for a in range(assignments):
         for h in range(hypotheses):
@@ -99,24 +125,17 @@ def _allot(blocks: Ints, cells: Floats, totals: Floats, most: int) -> None:
             for near in range(max(h - 1, 0), min(h + 2, hypotheses)):
                 for k in range(scales):
                     level = totals[near, k] + _WINGS * peak
-                    share = max(share, _sum(cells[a, near, k]) / level if peak > 0 else 1.0)
+                    share = max(share, cells[a, near, k] / level if peak > 0 else 1.0)
             wanted, count = 1.5 * most * share**0.7, most
             while count > max(wanted, 1.0):
                 count //= 2
             blocks[a, h] = count if count >= blocks[a, h] else 0
 
 
-@inlined
-def _sum(scrambles: Floats) -> float:
-    total = 0.0
-    for place in range(SCRAMBLES):
-        total += scrambles[place]
-    return total
-
-
 @kernel
 def _fill(
     cells: Floats,
+    lanes: Floats,
     blocks: Ints,
     points: Floats,
     batch: Batch,
@@ -138,14 +157,14 @@ def _fill(
                     scratch.sums[k, lane] = 0.0
             for block in range(blocks[a, h]):
                 add_block(points[block], assignment, truth, physics, scratch)
-            factor = batch.weights[event, a] * assignment.sharing_width * SCRAMBLES
-            factor /= dot(assignment.first.n, assignment.second.n) * blocks[a, h] * WIDTH
+            factor = batch.weights[event, a] * assignment.sharing_width
+            factor /= dot(assignment.first.n, assignment.second.n) * blocks[a, h]
             for k in range(len(scratch.sums)):
-                for scramble in range(SCRAMBLES):
-                    total = 0.0
-                    for lane in range(scramble, WIDTH, SCRAMBLES):
-                        total += scratch.sums[k, lane]
-                    cells[a, h, k, scramble] = total * factor * plan.factors[h, k]
+                total, scale = 0.0, factor * plan.factors[h, k]
+                for lane in range(WIDTH):
+                    lanes[a, h, k, lane] = estimate = scale * scratch.sums[k, lane]
+                    total += estimate
+                cells[a, h, k] = total / WIDTH
 
 
 @inlined

@@ -11,8 +11,8 @@ from topstat.matrix_element.singles import WIDTH
 # A block's rows. The masses are t in s = M² + MΓt, and the W's two quarks share its
 # momentum according to SHARING.
 SHARING, HADRONIC_W, LEPTONIC_W, LEPTONIC_TOP, HADRONIC_TOP, WEIGHT = range(6)
-# Lane i of a block belongs to scramble i % SCRAMBLES. Their spread gives the error.
-SCRAMBLES = 4
+# Lane i of a block belongs to scramble i % _SCRAMBLES.
+_SCRAMBLES = 4
 # Events use different sets of points, so that their errors do not add up.
 _SETS = 16
 # Above 1, a Breit-Wigner's tails get more than their share of points: a badly measured event
@@ -41,10 +41,19 @@ def sobol(dimensions: int, size: int, seed: int) -> Floats:
 
 @lru_cache(maxsize=4)
 def point_sets(points: int, seed: int, *, wide: bool = False) -> Floats:
-    """An array of (set, block, row, lane). The first 2ⁿ blocks of a set are evenly spread."""
+    """An array of (set, block, row, lane). The first 2ⁿ blocks of a set are evenly spread.
+
+    So is each lane of those blocks, whose 32 estimates therefore give the error. The spread of
+    the four scrambles alone would not: its pulls follow Student's t, with a variance of 3.
+    """
+    from scipy.stats import qmc
+
+    # One more coordinate deals out a scramble's points. By their order, a lane would be a slab.
+    further = qmc.Sobol(WEIGHT + 1, scramble=False).random(points // _SCRAMBLES)[:, -1]
+    dealt = further.reshape(1, -1, WIDTH // _SCRAMBLES).argsort()
     sets = zeros(_SETS, points // WIDTH, WEIGHT + 1, WIDTH, dtype=np.float32)
-    for number in range(_SETS * SCRAMBLES):
-        rows = sobol(WEIGHT, points // SCRAMBLES, seed * _SETS * SCRAMBLES + number)
+    for number in range(_SETS * _SCRAMBLES):
+        rows = sobol(WEIGHT, points // _SCRAMBLES, seed * _SETS * _SCRAMBLES + number)
         # Student's t with two degrees of freedom, whose tails outlast any transfer function's.
         uniform = rows[SHARING]
         rows[SHARING] = (2 * uniform - 1) / np.sqrt(2 * uniform * (1 - uniform))
@@ -52,6 +61,7 @@ def point_sets(points: int, seed: int, *, wide: bool = False) -> Floats:
         for row, reach in _REACH.items():
             rows[row], factor = breit_wigner(rows[row], _WIDE_REACH if wide else reach)
             weight *= factor
-        blocks = np.vstack([rows, weight]).reshape(WEIGHT + 1, -1, WIDTH // SCRAMBLES)
-        sets[number // SCRAMBLES, :, :, number % SCRAMBLES :: SCRAMBLES] = blocks.swapaxes(0, 1)
+        blocks = np.vstack([rows, weight]).reshape(WEIGHT + 1, -1, WIDTH // _SCRAMBLES)
+        blocks = np.take_along_axis(blocks, dealt, axis=2)
+        sets[number // _SCRAMBLES, :, :, number % _SCRAMBLES :: _SCRAMBLES] = blocks.swapaxes(0, 1)
     return sets

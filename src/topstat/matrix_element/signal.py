@@ -18,7 +18,7 @@ from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.integrand import LUMINOSITY_STEPS, Physics, Scratch
 from topstat.matrix_element.measured import Measured
 from topstat.matrix_element.partons import Collider
-from topstat.matrix_element.points import SCRAMBLES, point_sets
+from topstat.matrix_element.points import point_sets
 from topstat.matrix_element.singles import WIDTH
 from topstat.matrix_element.transfer import TransferFunctions
 from topstat.reconstruct.assignments import ASSIGNMENTS
@@ -114,18 +114,17 @@ class Integrator:
         for first in range(0, size, step):
             rows = slice(first, first + step)
             batch = Batch._make(each[rows] for each in whole)
-            cells = np.zeros((*batch.weights.shape, hypotheses, scales, SCRAMBLES))
-            integrate(batch, plan, self._physics, scratch, cells)
+            cells = np.zeros((*batch.weights.shape, hypotheses, scales))
+            spreads = errors[rows].reshape(-1, hypotheses, scales)
+            integrate(batch, plan, self._physics, scratch, cells, spreads)
             if not np.isfinite(cells).all():
                 raise InputError(
                     "a probability is not finite; check the transfer functions, the parton "
                     "densities, and that momenta are in GeV"
                 )
-            cells = cells.reshape(*batch.weights.shape, -1, SCRAMBLES) + _LEAST_PROBABILITY
-            estimates = cells.sum(axis=1)
-            values[rows] = estimates.mean(axis=2)
-            errors[rows] = estimates.std(axis=2, ddof=1) / math.sqrt(SCRAMBLES)
-            at_peak = cells[np.arange(len(cells)), :, values[rows].argmax(axis=1)].sum(axis=2)
+            cells = cells.reshape(*batch.weights.shape, -1) + _LEAST_PROBABILITY
+            values[rows] = cells.sum(axis=1)
+            at_peak = cells[np.arange(len(cells)), :, values[rows].argmax(axis=1)]
             shares[rows] = at_peak / at_peak.sum(axis=1, keepdims=True)
         return values, errors, shares
 
