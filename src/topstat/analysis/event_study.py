@@ -72,8 +72,7 @@ class EventStudy(Study):
         test = samples.simulation(test=True, needs=method.needs)
         sections = [*method.sections(model, test), *method.comparisons(model, training, test)]
         systematics = self._systematics
-        if self._analysis.in_situ and name in self._analysis.in_situ.methods:
-            in_situ = InSitu(self._analysis, samples)
+        if in_situ := self._in_situ(name):
             model = in_situ.extend(model, training, method.needs)
             sections.append(in_situ.section(model, systematics, workers))
             systematics = in_situ.counted_once(systematics)
@@ -108,6 +107,10 @@ class EventStudy(Study):
             else None,
         )
 
+    def _in_situ(self, method: str) -> InSitu | None:
+        spec = self._analysis.in_situ
+        return InSitu(self._analysis, self.samples) if spec and method in spec.methods else None
+
     def _upcoming(self, needs: Needs) -> Iterator[Events]:
         """Every test event that a method with these needs will meet."""
         pools: list[Source | None] = [self.samples.pool(value) for value in self.samples.points]
@@ -123,7 +126,10 @@ class EventStudy(Study):
 
     def _replica(self, name: str, method: Method, training: Simulation, number: int) -> Likelihood:
         label = f"{name}: replica {number + 1}"
-        model = trained(self._preparer, method, replica(training, number), label)
+        training = replica(training, number)
+        model = trained(self._preparer, method, training, label)
+        if in_situ := self._in_situ(name):
+            model = in_situ.extend(model, training, method.needs, number)
         if isinstance(model, _SelfContained):
             return model
         return self._for_prepared_events(self._workspace(model, None))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from topstat.analysis.bootstrap import replica
 from topstat.analysis.samples import Samples
 from topstat.analysis.schema import Analysis
 from topstat.ensembles.calibration import Slope
@@ -43,8 +44,13 @@ class InSitu:
         prior = analysis.in_situ.prior
         self._prior = None if isinstance(prior, str) else prior or self._step
 
-    def extend(self, model: Likelihood, training: Simulation, needs: Needs) -> Mixture:
-        """A method's likelihood, with the second parameter."""
+    def extend(
+        self, model: Likelihood, training: Simulation, needs: Needs, number: int | None = None
+    ) -> Mixture:
+        """A method's likelihood, with the second parameter.
+
+        If `training` is a bootstrap replica, its `number` resamples the sides' events alike.
+        """
         reach = _REACH * self._step
         axis = Axis(self.name, self._nominal - reach, self._nominal + reach, _NODES, self._nominal)
         with located("in_situ"):
@@ -52,6 +58,8 @@ class InSitu:
                 value: self._samples.varied_training(self.name, side, needs)
                 for value, side in self._sides.items()
             }
+            if number is not None:
+                sides = {value: replica(side, number) for value, side in sides.items()}
             return with_second_parameter(model, axis, training, sides, prior=self._prior)
 
     def counted_once(self, systematics: Sequence[Systematic]) -> list[Systematic]:
