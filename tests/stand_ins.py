@@ -226,8 +226,14 @@ def classifiers():
 def matrix_element():
     jets = "count(jet_pt > 0) == 4 and all(jet_pt > 15 and abs(jet_eta) < 2)"
     cut = f"lepton_pt > 20 and met > 20 and {jets}"
-    ttbar, wjets = (
-        (table := topstat.read(SAMPLES / name, layout="topstat")).take(passes(cut, table))
-        for name in ("ttbar_175.parquet", "wjets.parquet")
+    *ttbar, wjets = (
+        (table := topstat.read(SAMPLES / f"{name}.parquet", layout="topstat")).take(
+            passes(cut, table)
+        )
+        for name in (*(f"ttbar_{mass}" for mass in range(140, 211, 10)), "wjets")
     )
-    return {"ttbar": ttbar.take(slice(4000)), "wjets": wjets, "data": ttbar.take(slice(-8, None))}
+    return {
+        "ttbar": topstat.Events.concatenate([each.take(slice(700)) for each in ttbar]),
+        "wjets": wjets.take(slice(3000)),
+        "data": ttbar[3].take(slice(-8, None)),
+    }

@@ -1,4 +1,4 @@
-"""Ensemble tests of the uncalibrated likelihood, on held-out simulation."""
+"""Ensemble tests of the likelihoods, on held-out simulation."""
 
 from dataclasses import replace
 from functools import partial

@@ -19,12 +19,13 @@ def measurements(study, points):
     # The ensembles' few points would make one dataset's likelihood jagged.
     precise = study.plain.model.model_copy(update={"points": points})
     experiment, rows, scans = replace(study.plain, model=precise), [], []
-    for axis in (MTOP, MW, JES, F0):
-        model = experiment.mixture(Grid(**{axis.name: axis}))
+    models = {"mtop, calibrated": study.calibrated}
+    models |= {a.name: experiment.mixture(Grid(**{a.name: a})) for a in (MTOP, MW, JES, F0)}
+    for name, model in models.items():
         result = topstat.fit(model, data)
         signal = 1 - result["background_fraction"].value
-        value = with_interval(result[axis.name].value, *result.interval)
-        rows.append([axis.name, value, f"{signal:.2f}"])
+        value = with_interval(result[result.poi].value, *result.interval)
+        rows.append([name, value, f"{signal:.2f}"])
         scans.append(topstat.scan(model, data).plot)
     planes = [
         topstat.scan_2d(experiment.mixture(Grid(MTOP, **{axis.name: axis})), data, y=axis.name).plot
@@ -32,11 +33,12 @@ def measurements(study, points):
     ]
     items = [
         Table("One parameter at a time", ["", "fitted", "signal fraction"], rows),
-        Plot.grid("scans", "Each with the others held, and the fraction fitted.", scans, 4),
+        Plot.grid("scans", "Each with the others held, and the fraction fitted.", scans, 3),
         Plot.grid("planes", "The mass against the jet scale, and against the W's mass.", planes, 2),
         *under_priors(experiment.joint(data, Grid(MTOP, mw=MW, jes=JES))),
     ]
-    return Section("One dataset", "24 tt̄ events at 175 GeV, and 40 of W + jets.", items)
+    text = "24 tt̄ events at 175 GeV, and 40 of W + jets. Uncalibrated errors are too small."
+    return Section("One dataset", text, items)
 
 
 def under_priors(joint):

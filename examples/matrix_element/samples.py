@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import topstat
-from topstat import Axis, Component, Events, Experiment, Grid, Pool
+from topstat import Axis, Component, Events, Experiment, Grid, Mixture, Pool
 from topstat.events.expressions import passes
 from topstat.events.selection import keep_jets
 from topstat.samples import SAMPLES
@@ -25,13 +25,14 @@ def halves(name):
 
 @dataclass(frozen=True)
 class Study:
-    """Held-out events, and the likelihood without and with the purity cut."""
+    """Held-out events, and the likelihood without and with the purity cut, and calibrated."""
 
     signal: dict[int, Events]
     wjets: Events
     multijet: Events
     plain: Experiment
     pure: Experiment
+    calibrated: Mixture
     toys: int
 
     @classmethod
@@ -46,7 +47,10 @@ class Study:
         sizes = {mass: events * (2 if mass == 175 else 1) for mass in MASSES}
         signal = {m: halves(f"ttbar_{m}")[1].take(slice(size)) for m, size in sizes.items()}
         backgrounds = held_out.take(slice(2 * events)), Events.concatenate(halves("multijet"))
-        return cls(signal, *backgrounds, plain, plain.with_purity_cut(ttbar, wjets, 0.7), toys)
+        spanning = [halves(f"ttbar_{m}")[0].take(slice(events)) for m in range(140, 211, 5)]
+        calibrated = plain.calibrated(MTOP, Events.concatenate(spanning), wjets)
+        pure = plain.with_purity_cut(ttbar, wjets, 0.7)
+        return cls(signal, *backgrounds, plain, pure, calibrated, toys)
 
     def pool(self, signal, background, *, mass=175, multijet=0.0, selection=None, counts="poisson"):
         """Toys that expect these numbers of events, counted after any `selection`."""
@@ -72,4 +76,5 @@ class Study:
     def for_mass(self):
         """The mass likelihoods, by name."""
         experiments = {"no cut": self.plain, "Pb cut": self.pure}
-        return {name: each.mixture(Grid(MTOP)) for name, each in experiments.items()}
+        plain = {name: each.mixture(Grid(MTOP)) for name, each in experiments.items()}
+        return {"calibrated": self.calibrated, **plain}

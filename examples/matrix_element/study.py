@@ -40,7 +40,7 @@ with progress_bars():
 transfer.save(options.folder / "transfer.json")
 contents = Contents(
     title="The matrix-element method",
-    subtitle="Four-jet events of fast simulation, fitted with no calibration and no b-tags.",
+    subtitle="Four-jet events of fast simulation, fitted with no b-tags.",
     headlines=[],
     sections=draw_sections(sections, options.folder),
 )

@@ -85,7 +85,9 @@ def integrate(
             _allot(blocks, cells[event], np.zeros((hypotheses, scales)), most)
         else:
             blocks.fill(most)
-        _fill(cells[event], lanes, blocks, plan.points[number], batch, event, plan, physics, scratch)
+        _fill(
+            cells[event], lanes, blocks, plan.points[number], batch, event, plan, physics, scratch
+        )
         _fill_errors(errors[event], lanes, np.empty(WIDTH))
 
 

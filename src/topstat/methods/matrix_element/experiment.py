@@ -1,7 +1,7 @@
-"""The matrix-element likelihood as it stands, with no calibration, for any of its parameters."""
+"""The matrix-element likelihood in Python: calibrated for the top mass, or as it stands."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy.special import expit
@@ -10,15 +10,22 @@ from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
 from topstat.events.expressions import columns_in, passes
 from topstat.events.table import Events, TableLike
+from topstat.likelihood.unbinned.density import Axis
 from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.likelihood.unbinned.subsample import AmountLike, as_amount
 from topstat.matrix_element.acceptance import accepted_cross_sections
 from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.measured import Measured
 from topstat.matrix_element.signal import MatrixElement
+from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.methods.full_event.examples import usable_events
 from topstat.methods.matrix_element.background import BackgroundProbability
 from topstat.methods.matrix_element.densities import BackgroundDensity, SignalDensity
 from topstat.methods.matrix_element.joint import JointLikelihood
+from topstat.methods.matrix_element.method import MatrixElementMethod
+
+# The correction is a quartic in the mass.
+_FEWEST_MASSES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +90,81 @@ class Experiment:
         signal = self.signal(grid).log_density(events := Events.of(events))
         return expit(signal.T - self._background.log_density(events)).T
 
-    def mixture(self, grid: Grid, **options: Any) -> Mixture:
-        """The likelihood of a grid's one or two axes. The options are those of a `Mixture`.
+    def calibrated(
+        self,
+        mtop: Axis,
+        signal: TableLike,
+        background: TableLike,
+        *,
+        background_fraction: AmountLike = (0.5, None),
+        events: float | None = None,
+        points: int = 1024,
+        seed: int = 0,
+        workers: int | None = None,
+    ) -> Mixture:
+        """The top mass's likelihood, calibrated as the method `matrix-element` calibrates it.
 
-        Unless they say otherwise, the background's fraction is fitted freely.
+        Use it for real or fully simulated events. In half of those, some jet is not one of the
+        four quarks, so the errors of the plain `mixture` are too small.
+
+        Parameters
+        ----------
+        mtop : Axis
+            The masses to fit. The signal's generated masses must span them.
+        signal : table of events
+            Simulated tt̄ events at five masses or more, in a column with the axis's name.
+        background : table of events
+            Simulated background. Pb is learned from it.
+        background_fraction : number or (value, error)
+            As for a `Mixture`. The calibration is exact near its value.
+        events : float, optional
+            The expected size of a toy that the model itself generates.
+        points : int
+            Replaces the matrix element's. Few will do, as their noise is calibrated too.
+        seed : int
+            For the background's network.
+        workers : int, optional
+            Threads; by default, every core.
+
+        Examples
+        --------
+        >>> mtop = Axis("mtop", 140, 210, 15, 175)  # doctest: +SKIP
+        >>> topstat.fit(experiment.calibrated(mtop, ttbar, wjets), data)  # doctest: +SKIP
+        """
+        if self.background is not None and self.background.limit is not None:
+            raise InputError(
+                "the calibration weighs each event by its Pb, so it takes no purity cut; "
+                "calibrate the experiment that has none"
+            )
+        signal = self._simulated(signal, "the signal")
+        masses = signal.numbers(mtop.name)
+        signal = signal.take((mtop.low <= masses) & (masses <= mtop.high))
+        generated = np.unique(signal.numbers(mtop.name))
+        if (
+            len(generated) < _FEWEST_MASSES
+            or np.ptp(generated) < mtop.high - mtop.low - 2 * mtop.spacing
+        ):
+            raise InputError(
+                f"the calibration needs signal at five values of {mtop.name} or more, which "
+                f"span {mtop.low:g} to {mtop.high:g}, but got {generated.tolist()}; add samples, "
+                "or narrow the axis"
+            )
+        background = self._simulated(background, "the background")
+        size, fraction = cast(float, events), as_amount(background_fraction)
+        part = SubsampleEvents("", self.cut, signal, background, size, fraction)
+        simulation = Simulation(mtop.name, mtop.reference, {}, {}, [part])
+        settings = {"points": points, "tags": self.model.tags, "random_state": seed}
+        method = MatrixElementMethod.from_dict(settings)
+        model = self.model.model_copy(update=method.model_dump(include={"points", "tolerance"}))
+        return method.calibrated(
+            model, Grid(mtop), simulation, workers=workers, label="calibration"
+        )
+
+    def mixture(self, grid: Grid, **options: Any) -> Mixture:
+        """The plain likelihood of a grid's one or two axes. The options are those of a `Mixture`.
+
+        Unless they say otherwise, the background's fraction is fitted freely. Its errors are right
+        for events that follow the matrix element; for others, see `calibrated`.
         """
         signal = self.signal(grid)
         if {"background_fraction", "yields"} & set(options):

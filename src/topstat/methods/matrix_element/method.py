@@ -20,6 +20,7 @@ from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.matrix_element.acceptance import accepted_cross_sections, envelope
 from topstat.matrix_element.grid import Grid
 from topstat.matrix_element.measured import Measured
+from topstat.matrix_element.signal import MatrixElement
 from topstat.matrix_element.tables import table_of
 from topstat.matrix_element.transfer import MATCHING_COLUMNS
 from topstat.methods.base import Method, Needs, Offer, Simulation, SubsampleEvents
@@ -83,8 +84,22 @@ class MatrixElementMethod(SignalOptions, Method):
         table.fill(map(Measured.of, [*own, *upcoming]), workers=workers, label=label)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
-        self.prepare(training, [], workers=workers, label=label)
-        parts, model, grid = self._thinned(training), self.model(training), self._grid(training)
+        model, grid = self.model(training), self._grid(training)
+        return self.calibrated(model, grid, training, workers=workers, label=label)
+
+    def calibrated(
+        self,
+        model: MatrixElement,
+        grid: Grid,
+        training: Simulation,
+        *,
+        workers: int | None,
+        label: str,
+    ) -> Mixture:
+        """The likelihood of this matrix element's top masses, calibrated on the simulation."""
+        parts = self._thinned(training)
+        own = [Measured.of(events) for part in parts for events in _samples(part)]
+        table_of(model, grid).fill(own, workers=workers, label=label)
         cuts = [partial(passes, _drawn_cut(part)) for part in parts]
         accepted = accepted_cross_sections(model, grid, cuts)
         signals = [SignalDensity(model, grid, each) for each in accepted]
