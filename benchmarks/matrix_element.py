@@ -3,8 +3,8 @@
 python benchmarks/matrix_element.py
 
 Each gets the fewest points, in steps of two, that give a median error of 2% at the peak of
-simulated events' 23 masses × 7 jet scales. vegas has the same savings as topstat: the scales
-share their points, and masses far from the peak get fewer.
+simulated events' 23 masses × 7 jet scales, and neither is charged for overshooting that. vegas has
+the same savings as topstat: the scales share their points, and masses far from the peak get fewer.
 """
 
 import sys
@@ -44,6 +44,7 @@ def ours(model, measured):
 
 def size_ours(transfer, measured):
     """Both the quoted error and the scatter between two seeds must meet the target."""
+    steps = []
     for points in 2 ** np.arange(11, 18):
         model = topstat.MatrixElement(transfer=transfer, points=points, tags=False)
         found, seconds = ours(model, measured)
@@ -52,10 +53,14 @@ def size_ours(transfer, measured):
         quoted = np.median(at_peaks(found.errors / found.values, both))
         apart = np.abs(at_peaks(np.log(found.values / again.values), both))
         scatter = np.median(apart) / (0.6745 * 2**0.5)
+        steps.append((max(quoted, scatter), seconds))
         if max(quoted, scatter) <= TARGET_ERROR:
             break
     print(f"topstat  {1e3 * seconds:9.2f} ms an event ({len(measured.pt)} events, {points} points)")
     print(f"         error at the peak: {quoted:.1%} quoted, {scatter:.1%} between seeds")
+    # Between the last two steps, the time is a power of the error.
+    seconds = np.exp(np.interp(np.log(TARGET_ERROR), *np.log(steps[:-3:-1]).T))
+    print(f"topstat  {1e3 * seconds:9.2f} ms an event at {TARGET_ERROR:.0%}")
     return found, seconds, max(quoted, scatter)
 
 
