@@ -1,7 +1,7 @@
 """A likelihood's constraint terms, one by one, so that a cost can take some of them out."""
 
 from collections.abc import Mapping, Sized
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import gammaln, kl_div, xlogy
@@ -47,7 +47,8 @@ class Constraints(NamedTuple):
 
     def take(self, chosen: Bools) -> Self:
         """Some of the terms."""
-        return type(self)(*(np.compress(chosen, each) for each in self))
+        columns: list[Any] = [each[chosen] for each in self]
+        return type(self)(*columns)
 
     def chi2(self, values: Floats) -> float:
         """The terms' sum above their least values, given all the model's parameters."""
