@@ -8,6 +8,7 @@ from topstat.analysis.bootstrap import replica
 from topstat.analysis.samples import Samples
 from topstat.analysis.schema import Analysis
 from topstat.ensembles.calibration import Slope
+from topstat.ensembles.comparison import FITTED
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift
 from topstat.ensembles.toys import Plan, run_points
@@ -64,7 +65,7 @@ class InSitu:
 
     def counted_once(self, systematics: Sequence[Systematic]) -> list[Systematic]:
         """The fit's own error now holds this systematic, so its shift leaves their total."""
-        name = f"{self.name} (fitted; not in the total)"
+        name = FITTED.format(self.name)
         return [
             replace(each, name=name, in_total=False) if each.name == self.name else each
             for each in systematics

@@ -13,6 +13,9 @@ from topstat.ensembles.influence import Effects
 from topstat.ensembles.result import Ensemble
 from topstat.errors import InputError
 
+# The row of a systematic that a method fits in situ.
+FITTED = "{} (fitted; not in the total)"
+
 _TAIL = (1 - ONE_SIGMA) / 2
 
 
@@ -103,6 +106,18 @@ class Combination:
     def mean(self, figures: Mapping[str, float]) -> float:
         """The weighted mean of a figure of each method, such as a result or a shift."""
         return math.fsum(weight * figures[name] for name, weight in self.weights.items())
+
+    def shift(self, external: Mapping[str, float], fitted: Mapping[str, float]) -> float:
+        """What a systematic adds to the total, from the signed shifts of the methods that have one.
+
+        The statistical error holds the part F of the methods that have `fitted` it. The others'
+        part E has the same cause, so together they give (E + F)², of which F² is counted already.
+        """
+        outside, inside = (
+            math.fsum(self.weights[name] * shift for name, shift in each.items())
+            for each in (external, fitted)
+        )
+        return math.copysign(math.sqrt(max(outside * (outside + 2 * inside), 0.0)), outside)
 
 
 def correlations(fits: Sequence[Calibrated]) -> Floats:

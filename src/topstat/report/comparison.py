@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from topstat.ensembles.comparison import Calibrated, Combination, can_compare, correlations
+from topstat.ensembles.comparison import FITTED, Calibrated, Combination, can_compare, correlations
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.summary import without_nan
 from topstat.plotting.ensemble import plot_luminosity
@@ -195,14 +195,17 @@ class MethodComparison(ShownAsTables):
         return any(each.measurement and each.measurement.blind for each in self.methods.values())
 
     def _combined_shifts(self, combination: Combination) -> dict[str, float]:
-        """Each source's shift, which is zero in a method that does not count it in its total."""
+        """What each source adds to the total, beyond the combination's statistical error."""
         counted = {name: self.methods[name].counted_shifts for name in combination.weights}
         combined = {}
         for source in dict.fromkeys(source for each in counted.values() for source in each):
             shifts = {name: each[source] for name, each in counted.items() if source in each}
-            terms = [combination.weights[name] * each.value for name, each in shifts.items()]
             if all(each.up and each.counted.value == each.value for each in shifts.values()):
-                combined[source] = math.fsum(terms)
+                rows = {n: self.methods[n].shifts.get(FITTED.format(source)) for n in counted}
+                combined[source] = combination.shift(
+                    {name: each.value for name, each in shifts.items()},
+                    {name: row.value for name, row in rows.items() if row},
+                )
             else:
                 sizes = (combination.weights[n] * each.counted.value for n, each in shifts.items())
                 combined[source] = math.fsum(map(abs, sizes))
