@@ -3,8 +3,9 @@
 python benchmarks/matrix_element.py
 
 Each gets the fewest points, in steps of two, that give a median error of 2% at the peak of
-simulated events' 23 masses × 7 jet scales, and neither is charged for overshooting that. vegas has
-the same savings as topstat: the scales share their points, and masses far from the peak get fewer.
+simulated events' 23 masses × 7 jet scales. vegas has the same savings as topstat: the scales
+share their points, and masses far from the peak get fewer. vegas is not charged for overshooting
+the 2%, and topstat is; its time at exactly 2% is shown too.
 """
 
 import sys
@@ -59,8 +60,8 @@ def size_ours(transfer, measured):
     print(f"topstat  {1e3 * seconds:9.2f} ms an event ({len(measured.pt)} events, {points} points)")
     print(f"         error at the peak: {quoted:.1%} quoted, {scatter:.1%} between seeds")
     # Between the last two steps, the time is a power of the error.
-    seconds = np.exp(np.interp(np.log(TARGET_ERROR), *np.log(steps[:-3:-1]).T))
-    print(f"topstat  {1e3 * seconds:9.2f} ms an event at {TARGET_ERROR:.0%}")
+    at_target = np.exp(np.interp(np.log(TARGET_ERROR), *np.log(steps[:-3:-1]).T))
+    print(f"topstat  {1e3 * at_target:9.2f} ms an event at {TARGET_ERROR:.0%}")
     return found, seconds, max(quoted, scatter)
 
 

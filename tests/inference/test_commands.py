@@ -66,7 +66,7 @@ def test_a_table_is_the_default(topstat_command, workspace):
         (["limit", "--cl", "95"], "such as 0.95"),
         (["limit", "--fix", "mu=1"], "mu is fixed"),
         (["cls", "--signal", "0"], "above zero"),
-        (["cls", "--signal", "11"], "outside its bounds"),
+        (["cls", "--signal", "11", "--bounds", "mu=0,10"], "outside its bounds"),
         (["interval", "--toys", "100"], "--feldman-cousins"),
         (["scan", "--parameter", "mu=1"], "NAME=LOW,HIGH"),
         (["scan", "--parameter", "mu=0,inf"], "finite"),

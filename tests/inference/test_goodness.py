@@ -39,7 +39,10 @@ def test_toys_give_the_exact_p_value_of_sparse_bins():
     found = topstat.goodness_of_fit(model, toys=20_000)
     assert found.p_value == pytest.approx(exact, abs=4 * found.p_value_error)
     assert found.p_value_error == pytest.approx(math.sqrt(exact * (1 - exact) / 20_000), rel=0.1)
-    assert "use --toys" in str(topstat.goodness_of_fit(model))
+    by_default = topstat.goodness_of_fit(model)
+    assert by_default.method == "toys"
+    assert by_default.p_value == pytest.approx(exact, abs=4 * by_default.p_value_error)
+    assert abs(topstat.goodness_of_fit(model, asymptotic=True).p_value / exact - 1) > 0.2
 
 
 def test_a_toy_is_judged_with_its_own_auxiliary_data():

@@ -98,7 +98,7 @@ def test_a_scan_that_finds_a_lower_minimum_moves_the_best_fit():
     [
         (lambda model: topstat.scan(model, parameter="rat"), "did you mean 'rate'"),
         (lambda model: topstat.scan(model, values=[1.0]), "two or more"),
-        (lambda model: topstat.scan(model, values=[1, 11]), "outside its bounds"),
+        (lambda model: topstat.scan(model, values=[1, -1]), "outside its bounds"),
         (lambda model: topstat.scan_2d(model, y="mu"), "both are mu"),
         (lambda model: topstat.interval(model, cl=95), "such as 0.95"),
     ],

@@ -22,14 +22,14 @@ def load(public_data, name, patch=None):
 @pytest.mark.parametrize("name", PEERS["cls"])
 def test_cls_is_pyhfs(public_data, name):
     peer = PEERS["cls"][name]
-    found = topstat.cls(load(public_data, name, peer["patch"]))
+    found = topstat.cls(load(public_data, name, peer["patch"]), asymptotic=True)
     assert found.observed == pytest.approx(peer["observed"], rel=2e-3)
     assert found.expected == pytest.approx(peer["expected"], rel=2e-3)
 
 
 @pytest.mark.parametrize("name", PEERS["goodness"])
 def test_goodness_of_fit_is_cabinetrys(public_data, name):
-    found = topstat.goodness_of_fit(load(public_data, name))
+    found = topstat.goodness_of_fit(load(public_data, name), asymptotic=True)
     assert found.p_value == pytest.approx(PEERS["goodness"][name], rel=2e-3)
 
 

@@ -41,7 +41,7 @@ def test_asymptotic_tests_are_pyhfs(observed):
     )
     assert found.expected == pytest.approx(np.array(band), rel=2e-3)
     p_value, median = pyhf.infer.hypotest(0.0, *peer, test_stat="q0", return_expected=True)
-    excess = topstat.significance(model)
+    excess = topstat.significance(model, asymptotic=True)
     assert excess.observed.p_value == pytest.approx(p_value, rel=2e-3)
     assert excess.expected[2].p_value == pytest.approx(median, rel=2e-3)
 
@@ -63,7 +63,8 @@ def test_a_negative_lower_bound_changes_nothing():
 
 
 def test_a_limit_beyond_the_bound_is_not_the_bound():
-    found = topstat.upper_limit(Workspace(counting_spec([100], [2], [100])).model())
+    spec = counting_spec([100], [2], [100], settings=[{"name": "mu", "bounds": [[0, 10]]}])
+    found = topstat.upper_limit(Workspace(spec).model())
     assert found.expected[0] < 10
     assert found.observed == math.inf
     assert found.to_dict()["observed"] is None
@@ -81,8 +82,8 @@ def test_a_limit_scales_with_the_signal_over_many_orders():
 def test_a_bin_that_the_fit_empties_leaves_the_limit_to_the_other():
     tilt = histosys("tilt", [30, -0.9], [30, 1.1])
     spec = counting_spec([35, 0], [20, 0], [30, 0.1], tilt)
-    alone = topstat.upper_limit(Workspace(counting_spec([35], [20], [30])).model())
-    found = topstat.upper_limit(Workspace(spec).model())
+    alone = topstat.upper_limit(Workspace(counting_spec([35], [20], [30])).model(), asymptotic=True)
+    found = topstat.upper_limit(Workspace(spec).model(), asymptotic=True)
     assert [found.observed, *found.expected] == pytest.approx(
         [alone.observed, *alone.expected], rel=1e-3
     )
@@ -90,7 +91,7 @@ def test_a_bin_that_the_fit_empties_leaves_the_limit_to_the_other():
 
 def test_the_significance_of_a_count():
     model = count(9, 3.2)
-    found = topstat.significance(model, signal=4.0)
+    found = topstat.significance(model, signal=4.0, asymptotic=True)
     assert found.observed.sigmas == pytest.approx(math.sqrt(2 * (9 * math.log(9 / 3.2) - 5.8)))
     found = topstat.significance(model, signal=4.0, toys=20_000)
     counts = [9, *stats.poisson.ppf(SHARES[1:4], 7.2)]
@@ -98,7 +99,8 @@ def test_the_significance_of_a_count():
         assert excess.p_value == pytest.approx(
             stats.poisson.sf(n - 1, 3.2), abs=4 * excess.p_value_error
         )
-    assert found.observed.p_value_error == pytest.approx(math.sqrt(0.0057 / 20_000), rel=0.2)
+    # Toys with signal fill the tail, so it is known better than from the others alone.
+    assert found.observed.p_value_error < math.sqrt(0.0057 / 20_000) / 3
 
 
 def test_a_slight_systematic_leaves_the_p_values_of_few_events_poisson():
@@ -109,10 +111,11 @@ def test_a_slight_systematic_leaves_the_p_values_of_few_events_poisson():
     assert found.clsb == pytest.approx(stats.poisson.cdf(2, 3.4), abs=4 * math.sqrt(0.25 / 10_000))
 
 
-def test_an_excess_that_no_toy_reaches_has_no_significance():
-    found = topstat.significance(count(40, 3.0), toys=100)
-    assert found.to_dict()["observed"]["sigmas"] is None
-    assert "more toys" in str(found)
+def test_a_few_toys_reach_any_significance():
+    found = topstat.significance(count(40, 3.0), toys=1000).observed
+    exact = stats.norm.isf(stats.poisson.sf(39, 3.0))
+    assert found.sigmas == pytest.approx(exact, abs=4 * found.sigmas_error)
+    assert found.sigmas_error < 0.02
 
 
 def test_toys_that_only_signal_can_give_are_kept():

@@ -23,7 +23,7 @@ from topstat.analysis.schema import Analysis
 from topstat.analysis.scoring import UNTRAINED
 from topstat.analysis.specs import SampleSpec
 from topstat.analysis.studies import study_for
-from topstat.analysis.study import check_unweighted, data_input
+from topstat.analysis.study import data_input
 from topstat.analysis.systematics import Variation
 from topstat.analysis.trial import Trial
 from topstat.errors import InputError, located
@@ -228,7 +228,6 @@ class _Examination:
             elif head := trial.head("data", spec, {}, nominal=True):
                 self.events += head.length
                 trial.prepared("data", spec, head)
-                check_unweighted(head.events)
 
 
 def _mentions(problems: Problems, sample: str, cause: str = "") -> bool:

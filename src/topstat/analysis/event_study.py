@@ -138,7 +138,8 @@ class EventStudy(Study):
         expected = {name: each.yields for name, each in self.samples.expectations.items()}
         seen = None
         if self.data is not None and not self.blind:
-            counts = np.bincount(self.data[ASSIGNED], minlength=len(expected))[: len(expected)]
+            counts = np.bincount(self.data[ASSIGNED], self.data.weights, len(expected))
+            counts = counts[: len(expected)]
             seen = dict(zip(expected, counts.tolist(), strict=True))
         pseudo = "data" not in self._cutflows
         return [cutflow_table(self._cutflows), yields_table(expected, seen, pseudo)]
@@ -149,11 +150,7 @@ class EventStudy(Study):
         assert isinstance(model, BinnedModel)
         if data is None:
             return model.workspace
-        binned = self._for_prepared_events(model.workspace)
-        counts = binned.observed(data)[0]
-        return with_observations(
-            model.workspace, {c: counts[b] for c, b in binned.channels.items()}
-        )
+        return with_observations(model.workspace, self._for_prepared_events(model.workspace), data)
 
     def _profiled(self, workspace: Workspace) -> tuple[Workspace, list[Nuisance]]:
         """The workspace with the relative changes that each variation makes in its bins."""

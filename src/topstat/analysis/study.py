@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-import numpy as np
-
 from topstat.analysis.guards import Cutflow, check_data_range
 from topstat.analysis.preparation import Prepared, Preparer
 from topstat.analysis.schema import Analysis
@@ -16,7 +14,6 @@ from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.ensembles.template_noise import TemplateNoise
-from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
@@ -98,11 +95,4 @@ def prepare_data(preparer: Preparer, simulated: Sequence[Cutflow]) -> Prepared:
     prepared = select(preparer, data_input(preparer.analysis))
     check_data_range(preparer.analysis, prepared.cutflow, simulated)
     prepared.check_survivors()
-    check_unweighted(prepared.events)
     return prepared
-
-
-def check_unweighted(data: Events) -> None:
-    """Refuse data with weights."""
-    if np.any(data.weights != 1):
-        raise InputError("its events have weights, but data count once each; remove them")

@@ -31,7 +31,7 @@ class FitResult(ShownAsTables):
 
     `pieces` is the whole accepted region: that interval, and one around any other minimum that is
     low enough. `bounds` says what bounds did to the fit. `poor_fit` says so if the model does not
-    describe the data.
+    describe the data. `effective_events` is (Σ w)²/Σ w², if the data have weights.
 
     If it is `blind`, the POI and its intervals have a hidden offset.
     """
@@ -47,6 +47,7 @@ class FitResult(ShownAsTables):
     pieces: tuple[tuple[float, float], ...] = ()
     bounds: BoundNotes = field(default_factory=BoundNotes)
     poor_fit: str = ""
+    effective_events: float | None = None
 
     def __getitem__(self, name: str) -> Fitted:
         if name not in self.parameters:
@@ -110,6 +111,7 @@ class FitResult(ShownAsTables):
             "pieces": self.pieces,
             **self.bounds.to_dict(),
             **({"warning": self.warning} if self.warning else {}),
+            **({"effective_events": self.effective_events} if self.effective_events else {}),
             "parameters": {
                 name: vars(each) | {"value": _finite_or_none(each.value)}
                 for name, each in self.parameters.items()
@@ -129,7 +131,10 @@ class FitResult(ShownAsTables):
             note += f" Profile interval: {self.poi} = {profile}"
             note += ", cut short by a bound" * self.interval_at_bound
         widened = str(BoundNotes(widened=self.bounds.widened))
-        if remarks := " ".join(filter(None, [self.warning, widened])):
+        weighted = self.effective_events and (
+            f"The weighted data count as {self.effective_events:.4g} events, in the errors too."
+        )
+        if remarks := " ".join(filter(None, [self.warning, widened, weighted or ""])):
             note = f"{note.removesuffix('.')}. {remarks}"
         note = f"{blind_note(self.poi)} " * self.blind + note
         return [Table("Fit", ["parameter", "value", ""], rows, note)]

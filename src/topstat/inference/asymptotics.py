@@ -9,6 +9,7 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.ensembles.toys import Plan
 from topstat.errors import InputError
+from topstat.inference.profile import Profile
 from topstat.inference.toys import chance_of_repeating, plan_for
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
@@ -49,14 +50,15 @@ class Choice:
         return plan_for(self.usual_toys or toys, self.seed, self.workers)
 
 
-def formulae_error(model: Likelihood, first: Floats, second: Floats) -> float:
+def formulae_error(profile: Profile, first: Floats, second: Floats) -> float:
     """About how many σ the formulae are off, in a test between two sets of parameter values.
 
     They take the log of the likelihood ratio, Σ w n plus the constraints' terms, for a Gaussian.
     It is skewed, by Σ |w|³ ν over its variance^(3/2). And it moves in steps, if one bin or
     several of equal weight outweigh the rest, or if toys often repeat the data's counts.
     """
-    one, other = (_poisson_means(model, values) for values in (first, second))
+    model, weight = profile.model, profile.sandwich.rows.mean_weight if profile.sandwich else 1.0
+    one, other = (_poisson_means(model, values) / weight for values in (first, second))
     rates = (one + other) / 2
     weights = np.divide(np.abs(one - other), rates, out=np.zeros(len(rates)), where=rates > 0)
     pulls = np.nan_to_num((first - second) / model.prefit()[1])

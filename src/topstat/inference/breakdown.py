@@ -136,4 +136,6 @@ def _additive_variances(profile: Profile) -> tuple[float, Floats]:
     poisson = (np.array(modifier_kinds(profile.model)) == "shapesys") & covariance.known
     curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2
     error = float(covariance.errors[poi])
-    return error, covariance.matrix[poi] ** 2 * curvature * (math.nan if math.isnan(error) else 1)
+    return error, covariance.responses[poi] ** 2 * curvature * (
+        math.nan if math.isnan(error) else 1
+    )

@@ -22,12 +22,14 @@ class Covariance:
     """`matrix` has zeros for parameters that are fixed or on a bound.
 
     It leaves out the `flat` directions, so it still propagates to whatever the data determine.
-    `known` marks the parameters that have an error of their own.
+    `known` marks the parameters that have an error of their own. `responses`, times a constraint's
+    precision, says how the fit follows its centre. It is `matrix` unless the data have weights.
     """
 
     matrix: Floats
     known: Bools
     flat: int
+    responses: Floats
 
     @property
     def errors(self) -> Floats:
@@ -47,7 +49,13 @@ def covariance_of(profile: Profile) -> Covariance:
     matrix, known = np.zeros((len(free),) * 2), free.copy()
     matrix[np.ix_(free, free)] = spread @ spread.T
     known[free] = (local.directions[:, ~curved] ** 2).sum(axis=1) < _SHARE_OF_FLAT_DIRECTION
-    return Covariance(matrix, known & ~profile.at_bound(), int(np.count_nonzero(~curved)))
+    known &= ~profile.at_bound()
+    flat = int(np.count_nonzero(~curved))
+    if sandwich := profile.sandwich:
+        return Covariance(
+            sandwich.inflated(matrix), known, flat, matrix * sandwich.rows.mean_weight
+        )
+    return Covariance(matrix, known, flat, matrix)
 
 
 class _Quadratic:

@@ -113,7 +113,7 @@ class Exclusion:
     @cached_property
     def asimov(self) -> Profile:
         """The expectation without signal."""
-        return asimov_profile(self.model, self._null)
+        return asimov_profile(self.profile, self._null)
 
     def statistic(self, profile: Profile, strength: float) -> float:
         """q̃: the profile's rise at a strength above the best fit, and zero below."""
@@ -132,7 +132,7 @@ class Exclusion:
     def formulae_hold(self, strength: float) -> bool:
         """Whether enough events tell this strength from none for the asymptotic formulae."""
         rival = self.asimov.required({self.poi: strength}).values
-        return formulae_error(self.model, self._null, rival) <= WORST_ERROR
+        return formulae_error(self.profile, self._null, rival) <= WORST_ERROR
 
     def noted(self, result: Noted, strengths: Iterable[float], *, asymptotic: bool) -> Noted:
         """A result, with what bounds do in the fits at these strengths and without signal."""

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,15 @@ from topstat.inference.pieces import Pieces, minima_within, pieces_of
 from topstat.inference.profile import FitError, Profile, notes_of_interval
 from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.sandwich import Sandwich
 
 POOR_FIT = 1e-3
 
 
 def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
     """Fit events, one dataset, or the model's own observations, exactly as toys are fitted.
+
+    Weighted data get the sandwich's errors.
 
     With `blind`, the POI has a hidden offset. Keep that for real data: a fit whose answer is
     known gives the offset away.
@@ -32,11 +36,17 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
             raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
         return fit(model, data).blinded(offset)
     dataset = model.as_dataset(data)
-    fits = fit_batch(model, dataset)
+    fits, level = fit_batch(model, dataset), 1.0
+    if fits.valid[0] and (sandwich := Sandwich.of(model, dataset, fits.values[0])):
+        if not math.isnan(fits.lower[0]):
+            level = math.sqrt(sandwich.inflation([parameters.poi_index]))
+            fits = fit_batch(model, dataset, level=level)
+        fits = replace(fits, errors=fits.errors * np.sqrt(sandwich.inflations()))
+    rows = model.weighted_rows(dataset)
     ends = float(fits.lower[0]), float(fits.upper[0])
     has_interval = not math.isnan(sum(ends))
     columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)
-    rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
+    named = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
     return FitResult(
         valid=bool(fits.valid[0]),
         reason=fits.reason(0, parameters.names),
@@ -44,18 +54,19 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
         poi=parameters.poi,
         interval=ends if has_interval else None,
         interval_at_bound=bool(fits.cut.any()),
-        pieces=_pieces(model, dataset, fits) if has_interval else (),
+        pieces=_pieces(model, dataset, fits, level) if has_interval else (),
         bounds=notes_of_interval(parameters, fits).apart_from(parameters.poi),
         poor_fit=_poor_fit(model, dataset, fits) if fits.valid[0] else "",
+        effective_events=float(rows.weights.sum()) / rows.mean_weight if rows else None,
         parameters={
             name: Fitted(value, error if math.isfinite(error) else None, at_bound, fixed)
-            for name, value, error, at_bound, fixed in rows
+            for name, value, error, at_bound, fixed in named
         },
     )
 
 
-def _pieces(model: Likelihood, dataset: Any, fits: Fits) -> Pieces:
-    if len(minima_within(fits, 1.0)) < 2:
+def _pieces(model: Likelihood, dataset: Any, fits: Fits, level: float) -> Pieces:
+    if len(minima_within(fits, level)) < 2:
         return ((float(fits.lower[0]), float(fits.upper[0])),)
     return pieces_of(Profile(model, dataset), str(model.parameters.poi), fits, 1.0)
 
@@ -67,7 +78,10 @@ def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:
     # Most fits are plainly good enough, and need no test. χ² passes n + 2.3√(2n) in under 4%.
     parameters, filled = model.parameters, model.expected(fits.values[0])[: model.bins] > 0
     freedom = max(filled.sum() - np.count_nonzero(~(parameters.fixed | parameters.constrained)), 1)
-    if fits.twice_nll[0] - model.saturated(dataset)[0] < freedom + 2.3 * math.sqrt(2 * freedom):
+    plausible = (
+        fits.twice_nll[0] - model.saturated(dataset)[0] < freedom + 2.3 * (2 * freedom) ** 0.5
+    )
+    if plausible and not model.weighted_rows(dataset):
         return ""
     from topstat.inference.goodness import goodness_of_fit
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
+from scipy.special import chdtrc, chdtri, kl_div
 
 from topstat.arrays import Floats
 from topstat.ensembles.sources import OwnModel, Supply
@@ -25,6 +25,7 @@ from topstat.inference.toys import (
 )
 from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.sandwich import Sandwich
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
 
@@ -105,6 +106,8 @@ def goodness_of_fit(
     )
     best, parameters = profile.best, model.parameters
     deviance = max(best.twice_nll - float(model.saturated(profile.dataset)[0]), 0.0)
+    if profile.sandwich:
+        deviance = _weighted_deviance(model, profile, profile.sandwich)
     expected, at_start = (
         model.expected(at)[: model.bins] for at in (best.values, parameters.start)
     )
@@ -128,6 +131,8 @@ def goodness_of_fit(
     result = profile.noted(result, parameters.poi)
 
     def chi2_holds() -> bool:
+        if profile.sandwich:
+            return True
         # A parameter that a bound holds takes up less than a whole degree of freedom.
         if (profile.at_bound() & ~parameters.constrained).any():
             return False
@@ -148,6 +153,23 @@ def goodness_of_fit(
     return replace(
         result, p_value=p.value, p_value_error=p.error, toys=count_toys(plan, sample), tails=both
     )
+
+
+def _weighted_deviance(model: BinnedModel, profile: Profile, sandwich: Sandwich) -> float:
+    """The deviance of each bin's effective events, after the linear step that minimises it."""
+    rows, values = sandwich.rows, profile.best.values
+    rates, mean = np.maximum(model.expected(values)[: model.bins], 0), rows.mean_weight
+    # One more event of the mean weight steadies the weight of a sparse bin.
+    weights = (rows.squares + mean**2) / (rows.weights + mean)
+    misses = np.sign(rows.weights - rates) * np.sqrt(
+        2 * kl_div(rows.weights, rates).clip(0) / weights
+    )
+    pulls = np.nan_to_num((model.centres(profile.dataset) - values) / model.prefit()[1])
+    slopes = np.vstack(
+        [sandwich.scores * np.sqrt(rates / weights)[:, None], np.diag(np.sqrt(sandwich.precision))]
+    )[:, ~(model.parameters.fixed | profile.on_bound())]
+    residuals = np.append(misses, pulls)
+    return float(np.sum((residuals - slopes @ np.linalg.lstsq(slopes, residuals)[0]) ** 2))
 
 
 class _Toys(OwnModel):

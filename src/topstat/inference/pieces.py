@@ -36,7 +36,7 @@ def pieces_of(profile: Profile, name: str, fits: Fits, sigmas: float) -> Pieces:
     between two neighbours parts them if it rises past that level.
     """
     lower, upper = float(fits.lower[0]), float(fits.upper[0])
-    if len(minima := minima_within(fits, sigmas)) < 2:
+    if len(minima := minima_within(fits, sigmas * math.sqrt(profile.inflation(name)))) < 2:
         return ((lower, upper),)
     from scipy.optimize import brentq, minimize_scalar
 

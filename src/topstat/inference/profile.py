@@ -17,6 +17,7 @@ from topstat.fitting.starts import DISTINCT
 from topstat.inference.results import Result
 from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.likelihood.parameters import Parameters
+from topstat.likelihood.sandwich import Sandwich
 
 Outcome = TypeVar("Outcome")
 Noted = TypeVar("Noted", bound=Result)
@@ -30,19 +31,22 @@ class FitError(RuntimeError):
 class Minimum:
     """Parameter values and their −2 ln L. If the fit failed they are NaN, and `reason` says why.
 
-    `twice_nll` is infinite where the data are impossible, such as events without any rate.
+    `twice_nll` is infinite where the data are impossible, such as events without any rate. With
+    weighted data, `inflation` divides its rise above the best fit.
     """
 
     values: Floats
     twice_nll: float
     undetermined: Bools
     reason: str = ""
+    inflation: float = 1.0
 
 
 class Profile:
     """`best` is the lowest minimum seen so far: a fit with parameters held can improve it.
 
-    `notes` gathers what bounds have done in the fits with parameters held.
+    `notes` gathers what bounds have done in the fits with parameters held. `sandwich` is None
+    unless the data have weights, or stand for data that do.
     """
 
     def __init__(self, model: Likelihood, data: Any = None, start: Floats | None = None) -> None:
@@ -52,6 +56,7 @@ class Profile:
         self.best, self.notes = self._minimise(self.model, start), BoundNotes()
         if self.best.reason:
             raise FitError(f"the fit failed: {self.best.reason}")
+        self.sandwich = Sandwich.of(self.model, self.dataset, self.best.values)
         self._described: tuple[Minimum, Fits] | None = None
 
     def value(self, name: str) -> float:
@@ -65,7 +70,9 @@ class Profile:
             on_bound = self.on_bound()
             held = replace(plain.parameters, start=self.best.values, fixed=self._still(on_bound))
             fits = fit_batch(plain.with_parameters(held), self.dataset, errors="hessian")
-            self._described = self.best, replace(fits, at_bound=fits.at_bound | on_bound)
+            errors = fits.errors * np.sqrt(self.sandwich.inflations() if self.sandwich else 1.0)
+            fits = replace(fits, errors=errors, at_bound=fits.at_bound | on_bound)
+            self._described = self.best, fits
         return self._described[1]
 
     def _still(self, on_bound: Bools) -> Bools:
@@ -108,6 +115,10 @@ class Profile:
                 raise FitError(f"the fit failed, on its way to a lower minimum: {released.reason}")
             self.best = released if released.twice_nll < found.twice_nll else found
         self.notes |= BoundNotes.of(model.parameters, found.values)
+        if self.sandwich and not found.reason:
+            moved = [self.parameters.index(name) for name in values]
+            moves = (found.values - self.best.values)[moved]
+            return replace(found, inflation=self.sandwich.inflation(moved, moves))
         return found
 
     def required(self, values: Mapping[str, float], *, or_impossible: bool = False) -> Minimum:
@@ -120,7 +131,12 @@ class Profile:
 
     def rise(self, minimum: Minimum) -> float:
         """How far a minimum lies above the best fit in −2 ln L."""
-        return float(np.maximum(minimum.twice_nll - self.best.twice_nll, 0.0))
+        return float(np.maximum(minimum.twice_nll - self.best.twice_nll, 0.0)) / minimum.inflation
+
+    def inflation(self, name: str, held: Bools | None = None) -> float:
+        """How many times larger the data's weights make a parameter's variance."""
+        chosen = [self.parameters.index(name)]
+        return self.sandwich.inflation(chosen, held=held) if self.sandwich else 1.0
 
     def settled(self, compute: Callable[[], Outcome]) -> Outcome:
         """What `compute` returns, once its fits no longer turn up a lower minimum."""
@@ -141,7 +157,8 @@ class Profile:
     ) -> Fits:
         """The fit that finds `span`, with that parameter as its POI."""
         model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(name))
-        fits = fit_batch(model, self.dataset, start=self.best.values, level=sigmas, thorough=True)
+        level = sigmas * math.sqrt(self.inflation(name, model.parameters.fixed))
+        fits = fit_batch(model, self.dataset, start=self.best.values, level=level, thorough=True)
         if not fits.valid[0]:
             raise FitError(
                 f"no interval was found for {name}: {fits.reason(0, self.parameters.names)}"

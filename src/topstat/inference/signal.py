@@ -51,13 +51,18 @@ def with_notes(result: Noted, profile: Profile, *others: Profile) -> Noted:
     return replace(result, bounds=result.bounds.apart_from(*[poi] * at_zero))
 
 
-def asimov_profile(model: Likelihood, truth: Floats) -> Profile:
-    """The fit of the data that equal their expectation at `truth`."""
+def asimov_profile(observed: Profile, truth: Floats) -> Profile:
+    """The fit of data that equal their expectation at `truth`, with the observed data's weights."""
+    model = observed.model
     dataset = model.asimov(truth)
     if isinstance(model, BinnedModel):
         counts = dataset[:, : model.bins]
         counts[counts < NO_EVENTS] = 0.0
-    return Profile(model, dataset, truth)
+    if observed.sandwich:
+        dataset = model.with_mean_weight(dataset, observed.sandwich.rows.mean_weight)
+    profile = Profile(model, dataset, truth)
+    profile.sandwich = observed.sandwich
+    return profile
 
 
 def signal_strength(model: Likelihood, given: float | None) -> float:

@@ -51,7 +51,7 @@ _LEAST_P_VALUE = 1e-250
 
 @dataclass(frozen=True)
 class Excess:
-    """A p-value of no signal, and its `sigmas`: zero for a deficit, infinite if no toy reached it.
+    """A p-value of no signal, and its `sigmas`: zero for a deficit, infinite if impossible.
 
     The errors are the toys' own, and NaN without toys.
     """
@@ -84,7 +84,7 @@ class Significance(HypothesisTest):
             ]
             for label, each in zip(("observed", *BAND_LABELS), entries, strict=True)
         ]
-        dash = "A dash needs more toys." if self.toys else "A dash is impossible without signal."
+        dash = "A dash is impossible without signal."
         note = sentences(
             [
                 f"q0 = {self.statistic:.4g}. Expected values are for {self.poi} = {self.signal:g}.",
@@ -124,13 +124,13 @@ def discovery(model: Likelihood, data: Any, signal: float | None, choice: Choice
     strength, profile = signal_strength(model, signal), Profile(model, data)
     with_signal, null = profile.required({poi: strength}).values, null_hypothesis(profile, poi)
     q0, names = _q0(profile, poi), (f"{poi} = 0", f"{poi} = {strength:g}")
-    asimov = cache(lambda: asimov_profile(model, with_signal))
+    asimov = cache(lambda: asimov_profile(profile, with_signal))
 
     def has_enough_events(fitted: Profile) -> bool:
         if not _LEAST_STATISTIC < _q0(fitted, poi) < _BEYOND_DOUBT:
             return True
         without = null_hypothesis(fitted, poi)
-        return formulae_error(model, fitted.best.values, without) <= WORST_ERROR
+        return formulae_error(fitted, fitted.best.values, without) <= WORST_ERROR
 
     plan = choice.plan(model, lambda: has_enough_events(profile) and has_enough_events(asimov()))
     if plan is None:

@@ -14,6 +14,7 @@ from topstat.arrays import Floats, Ints
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
+from topstat.errors import InputError
 from topstat.inference.profile import FitError, Profile
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.hypotheses import Tails
@@ -101,6 +102,13 @@ class ToySet:
     truth: Floats
     plan: Plan
     label: str
+
+    def __post_init__(self) -> None:
+        if self.data.sandwich:
+            raise InputError(
+                "toys cannot stand for weighted data; use a profile interval or, if there are "
+                "enough effective events for the formulae, --asymptotic"
+            )
 
     def fit(self, *holds: Mapping[str, float], source: Source | None = None) -> list[Toys]:
         """Fit the toys as the data were, once for each mapping, with those parameters held."""

@@ -51,6 +51,19 @@ class Draws:
         return cls(np.arange(size, dtype=np.int32), np.array([0, size]), weights)
 
 
+class WeightedRows(NamedTuple):
+    """Weighted data as encoded events or bins, with each one's sum of weights and of squares."""
+
+    encoded: Any
+    weights: Floats
+    squares: Floats
+
+    @property
+    def mean_weight(self) -> float:
+        """Σ w²/Σ w, which is the weight of each of the effective events."""
+        return float(self.squares.sum() / self.weights.sum())
+
+
 class Original(NamedTuple):
     """A model's channels and parameters before any option changed them: what blinding rests on."""
 
@@ -221,10 +234,13 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         return values
 
     def cost(self, data: Any = None) -> "Cost":
-        """−2 ln L as an iminuit cost, for events, one dataset, or the model's observations."""
+        """An iminuit cost, for events, one dataset, or the model's observations.
+
+        It is −2 ln L, less the constant that makes a binned one a χ².
+        """
         from topstat.likelihood.cost import Cost
 
-        return Cost(self, self.as_dataset(data))
+        return Cost(self.widened(), self.as_dataset(data))
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""
@@ -243,8 +259,12 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         return dataset
 
     @abstractmethod
-    def data_points(self, dataset: Datasets) -> float:
-        """iminuit's `ndata`: the bins and constraints, or infinity if unbinned."""
+    def weighted_rows(self, dataset: Datasets) -> WeightedRows | None:
+        """The weights of observed data, or None if each event counts once."""
+
+    @abstractmethod
+    def with_mean_weight(self, asimov: Datasets, weight: float) -> Datasets:
+        """Asimov data, as if each of their events had this weight."""
 
     @abstractmethod
     def compare(self, dataset: Datasets, values: Floats) -> list[Comparison]:

@@ -23,6 +23,7 @@ from topstat.likelihood.costs.sharing import (
     repeated_constraints,
 )
 from topstat.likelihood.evaluator import Evaluator
+from topstat.likelihood.sandwich import Sandwich
 from topstat.plotting.comparison import plot_comparison, plot_comparisons
 
 
@@ -35,6 +36,8 @@ class Cost(iminuit.cost.Cost):
 
     Costs add with `+`, to each other and to iminuit's own. Parameters of one name are shared, and
     a constraint that several models put on one of them counts once.
+
+    With weighted data the cost is scaled, so that Minuit's errors of the POI are the sandwich's.
 
     Attributes
     ----------
@@ -60,6 +63,13 @@ class Cost(iminuit.cost.Cost):
     def __init__(self, model: Likelihood, dataset: Sized) -> None:
         self._part, self._evaluator = Part.of(model, dataset), Evaluator(model, dataset)
         super().__init__({}, verbose=0)
+        # Minuit knows no sandwich, so weighted data are scaled to give the POI's errors.
+        self._scale = self._constraint_weight = 1.0
+        if sandwich := Sandwich.of(model, dataset, model.parameters.start):
+            parameters, self._constraint_weight = model.parameters, sandwich.rows.mean_weight
+            has_poi = parameters.poi is not None and not parameters.fixed[parameters.poi_index]
+            inflation = sandwich.inflation([parameters.poi_index]) if has_poi else None
+            self._scale = 1 / (inflation or self._constraint_weight)
         nothing = np.zeros(len(self._part.constraints.parameter), np.bool_)
         self._place(self._part.limits, nothing, [self._part], set())
 
@@ -81,7 +91,8 @@ class Cost(iminuit.cost.Cost):
             # The constraint of a fixed or stretched parameter is no part of the χ².
             tested = (free & model.parameters.constrained)[constraints.parameter]
             idle = constraints.take(~tested & ~repeated).chi2(start_within(model, limits))
-            self._constant = float(model.saturated(np.asarray(dataset))[0]) + idle
+            saturated = float(model.saturated(np.asarray(dataset))[0])
+            self._constant = saturated + self._constraint_weight * idle
             self.offset = self._constant - float(constraints.least[repeated].sum())
             self._tested = int(np.count_nonzero(tested & ~repeated))
 
@@ -102,14 +113,15 @@ class Cost(iminuit.cost.Cost):
     def _value(self, args: Sequence[float]) -> float:
         value = self._evaluator.value(args) - self._constant
         if self._repeated and math.isfinite(value):
-            value -= self._repeated.chi2(np.array(args, dtype=np.float64))
-        return value
+            value -= self._constraint_weight * self._repeated.chi2(np.array(args, dtype=float))
+        return self._scale * value
 
     def _grad(self, args: Sequence[float]) -> Floats:
         gradient = self._evaluator.gradient(args)
         if repeated := self._repeated:
-            gradient[repeated.parameter] -= repeated.slopes(np.array(args, dtype=np.float64))
-        return gradient
+            slopes = repeated.slopes(np.array(args, dtype=np.float64))
+            gradient[repeated.parameter] -= self._constraint_weight * slopes
+        return self._scale * gradient
 
     def _has_grad(self) -> bool:
         return True

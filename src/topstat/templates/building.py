@@ -6,9 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from topstat.arrays import Floats
 from topstat.errors import InputError, located, unknown_name
+from topstat.events.table import Events
 from topstat.likelihood.binned.binning import Binning, PhysicalParameter
+from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.provenance import described
 from topstat.likelihood.binned.workspace import Workspace
 from topstat.likelihood.export import channels
@@ -23,6 +24,7 @@ from topstat.templates.uncertainty import Uncertainty
 Spectra: TypeAlias = Mapping[str, Any]
 
 STRENGTH_BOUNDS = (0.0, 10.0)
+_START_TO_BOUND = 100
 _ROUNDING = 1e-12
 
 
@@ -62,18 +64,22 @@ def build_workspace(
     *,
     poi: str | None = None,
     start: float = 1.0,
-    bounds: tuple[float, float] = STRENGTH_BOUNDS,
+    bounds: tuple[float, float] | None = None,
 ) -> Workspace:
     """The workspace of these samples. Without `data`, its observations are Asimov data.
 
     The POI is a `Morph`'s parameter, free between the outermost generated values, or else the
-    normfactor `poi`, with its `start` and `bounds`.
+    normfactor `poi`, with its `start` and `bounds`. Without those it is any number from zero up.
     """
     builder = _Builder(samples, uncertainties)
     if builder.morph is None:
         if poi is None:
             return builder.workspace(builder.nominal, data)
-        return builder.workspace(builder.nominal, data, poi, channels.setting(poi, start, *bounds))
+        setting = channels.setting(poi, start, *(bounds or (0, _START_TO_BOUND * start)))
+        # pyhf's default bounds must hold the start. Left unstated, they give way in topstat.
+        if bounds is None and start <= STRENGTH_BOUNDS[1]:
+            del setting["bounds"]
+        return builder.workspace(builder.nominal, data, poi, setting)
     name, morph = builder.morph
     if poi not in (None, morph.parameter):
         raise InputError(f"with a morphed sample, the POI is {morph.parameter}, not {poi}")
@@ -134,12 +140,15 @@ def with_nuisances(
     return spec | {"channels": changed}
 
 
-def with_observations(workspace: Workspace, counts: Mapping[str, Floats]) -> Workspace:
-    """A workspace that was built with Asimov data, with real counts by channel."""
+def with_observations(workspace: Workspace, model: BinnedModel, data: Events) -> Workspace:
+    """A workspace that was built with Asimov data, with real events in the bins of its `model`."""
     assert workspace.binning
-    observations = [{"name": name, "data": each.tolist()} for name, each in counts.items()]
+    dataset = model.observed(data)
+    rows, channels = model.weighted_rows(dataset), model.channels
+    observations = [{"name": c, "data": dataset[0, bins].tolist()} for c, bins in channels.items()]
+    squares = rows and {name: rows.squares[bins] for name, bins in channels.items()}
     measurements = [workspace.spec["measurements"][0] | {"name": "fit"}]
-    provenance = {**workspace.binning.provenance, **described(observations, None)}
+    provenance = {**workspace.binning.provenance, **described(observations, None, squares or None)}
     spec = workspace.spec | {"observations": observations, "measurements": measurements}
     return Workspace(spec, replace(workspace.binning, provenance=provenance))
 
@@ -195,7 +204,9 @@ class _Builder:
             "measurements": [{"name": "asimov" if data is None else "fit", "config": config}],
         }
         kind = "Asimov data" if asimov or data is None else None
-        provenance = {**described(observations, kind), **(notes or {})}
+        squares = {c: Histogram.of(each).variances for c, each in (data or {}).items()}
+        known = {c: each for c, each in squares.items() if each is not None}
+        provenance = {**described(observations, kind, known), **(notes or {})}
         binning = Binning({name: h.binning for name, h in self.first.items()}, physical, provenance)
         return Workspace(with_nuisances(spec, self.nuisances), binning)
 

@@ -8,7 +8,7 @@ import numpy as np
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError
 from topstat.events.table import Events, TableLike, is_table
-from topstat.likelihood.base import Draws, Likelihood, Original
+from topstat.likelihood.base import Draws, Likelihood, Original, WeightedRows
 from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
 from topstat.likelihood.binned.amounts import normfactor_name, total_name, true_factors
 from topstat.likelihood.binned.binning import ChannelBinning, check_within
@@ -17,6 +17,7 @@ from topstat.likelihood.binned.configuration import configure
 from topstat.likelihood.binned.interpolation import Interpolation
 from topstat.likelihood.binned.layout import lay_out
 from topstat.likelihood.binned.limits import ambiguous, can_rise, limits_of
+from topstat.likelihood.binned.provenance import is_unweighted
 from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
@@ -37,7 +38,8 @@ class BinnedModel(Likelihood[Floats, Ints]):
     """One measurement of a workspace; make it with `Workspace.model`.
 
     A batch of datasets is an array with a row per dataset: the bins' counts and then the
-    auxiliary data, in pyhf's order. `channels` gives each channel's slice of a row.
+    auxiliary data, in pyhf's order. `channels` gives each channel's slice of a row. The row of
+    weighted data ends with each bin's sum of squared weights.
     """
 
     # With millions of events the Hessian changes by 1% within 0.01σ of the minimum.
@@ -60,6 +62,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         for name, size in workspace.channels.items():
             self.channels[name] = slice(self.bins, self.bins + size)
             self.bins += size
+        self._columns = self.bins + len(self._configuration.auxiliary)
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout, self._configuration))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
@@ -102,7 +105,11 @@ class BinnedModel(Likelihood[Floats, Ints]):
 
     def kernel(self, datasets: Floats) -> BinnedKernel:
         rows, limits = self._checked(datasets), self._limits(self.parameters)
-        return new_kernel(self._layout, self._configuration, self._interpolation, limits, rows)
+        made = new_kernel(self._layout, self._configuration, self._interpolation, limits, rows)
+        if weighted := self.weighted_rows(datasets):
+            for strengths in (made.precision, made.tau):
+                strengths *= weighted.mean_weight
+        return made
 
     def expected(self, values: Values) -> Floats:
         """The expected counts, followed by the expected auxiliary data."""
@@ -166,13 +173,17 @@ class BinnedModel(Likelihood[Floats, Ints]):
         auxiliary = self._configuration.auxiliary[None]
         if events is None:
             counts = {entry["name"]: entry["data"] for entry in self.workspace.spec["observations"]}
-            dataset = np.concatenate([*(counts[name] for name in self.channels), auxiliary[0]])[
-                None
-            ]
+            row = np.concatenate([*(counts[name] for name in self.channels), auxiliary[0]])
+            dataset, known = row[None], self.workspace.squared_weights
+            squares = np.concatenate([known.get(name, counts[name]) for name in self.channels])
         else:
             events = self.prepared(Events.of(events))
-            whole = Draws.whole(len(events), events.weights)
-            dataset = self.gather(self.encode(events), whole, auxiliary)
+            encoded = self.encode(events)
+            dataset, squared = (
+                self.gather(encoded, Draws.whole(len(events), events.weights**power), auxiliary)
+                for power in (1, 2)
+            )
+            squares = squared[0, : self.bins]
             check_within([self._binning(name) for name in self.channels], events)
         with self.workspace.named():
             for i in np.flatnonzero(
@@ -182,7 +193,9 @@ class BinnedModel(Likelihood[Floats, Ints]):
                     f"{self.bin_name(i)} has {dataset[0, i]:g} observed events, but no sample "
                     "can have any there; merge it with a neighbour, or add the missing process"
                 )
-        return dataset
+        if is_unweighted(dataset[0, : self.bins], squares):
+            return dataset
+        return np.hstack([dataset, squares[None]])
 
     def asimov(self, truth: Values) -> Floats:
         expected = self.expected(truth)
@@ -264,8 +277,14 @@ class BinnedModel(Likelihood[Floats, Ints]):
                 truth[factors[name]] = factor
         return truth
 
-    def data_points(self, dataset: Floats) -> float:
-        return float(np.shape(dataset)[1] - self._configuration.dummies.sum())
+    def weighted_rows(self, dataset: Floats) -> WeightedRows | None:
+        if len(dataset) != 1 or np.shape(dataset)[-1] != self._columns + self.bins:
+            return None
+        row = np.asarray(dataset)[0]
+        return WeightedRows(np.arange(self.bins)[None], row[: self.bins], row[self._columns :])
+
+    def with_mean_weight(self, asimov: Floats, weight: float) -> Floats:
+        return np.hstack([asimov, weight * asimov[:, : self.bins]])
 
     def compare(self, dataset: Floats, values: Floats) -> list[Comparison]:
         binning = self.workspace.binning.channels if self.workspace.binning else {}
@@ -299,7 +318,12 @@ class BinnedModel(Likelihood[Floats, Ints]):
         return super().as_dataset(self._checked([data]) if plain else data)
 
     def _checked(self, datasets: Any) -> Floats:
-        rows = np.require(datasets, np.float64, ["C", "W"])
+        rows = np.asarray(datasets, np.float64)
+        if rows.shape == (1, self._columns + self.bins):
+            if not (rows[0, self._columns :].min() >= 0 < rows[0, self._columns :].max() < np.inf):
+                raise InputError("the sums of squared weights must be finite, and not negative")
+            rows = rows[:, : self._columns]
+        rows = np.require(rows, requirements=["C", "W"])
         poisson = self._configuration.constraints.poisson
         if rows.ndim != 2 or rows.shape[1] != self.bins + len(poisson):
             raise InputError(
@@ -316,7 +340,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         return rows
 
     def _rates(self, values: Values) -> BinnedKernel:
-        kernel = self.kernel(np.empty((0, self.bins + len(self._configuration.auxiliary))))
+        kernel = self.kernel(np.empty((0, self._columns)))
         fill_rates(kernel, self.parameters.ordered(values))
         return kernel
 

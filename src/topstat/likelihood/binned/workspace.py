@@ -7,12 +7,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from topstat.arrays import Floats
 from topstat.errors import InputError, located, unknown_name
 from topstat.likelihood.binned.binning import Binning
 from topstat.likelihood.binned.checks import check_workspace
 from topstat.likelihood.binned.interpolation import HistosysCode, NormsysCode, interpolation_of
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.patches import apply_patch
+from topstat.likelihood.binned.provenance import squared_weights
 from topstat.storage.files import AnyPath, atomic_file, is_packed, read_json, write_json
 
 
@@ -66,6 +68,13 @@ class Workspace:
     def measurements(self) -> list[str]:
         """The measurements' names. The first is the default."""
         return [measurement["name"] for measurement in self.spec["measurements"]]
+
+    @property
+    def squared_weights(self) -> dict[str, Floats]:
+        """Each bin's sum of squared weights, for the channels whose observations have weights."""
+        with self.named():
+            provenance = self.binning.provenance if self.binning else {}
+            return squared_weights(self.spec["observations"], provenance)
 
     def patched(self, file: AnyPath, name: str | None = None) -> Self:
         """This workspace after a JSON patch, or after the patch `name` of a PatchSet."""

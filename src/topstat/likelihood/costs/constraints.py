@@ -1,6 +1,6 @@
 """A likelihood's constraint terms, one by one, so that a cost can take some of them out."""
 
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,6 @@ from scipy.special import gammaln, kl_div, xlogy
 from topstat.arrays import Bools, Floats, Ints
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.costs.modifiers import Modifier
 
 
 class Constraints(NamedTuple):
@@ -25,17 +24,15 @@ class Constraints(NamedTuple):
     least: Floats
 
     @classmethod
-    def of(cls, model: Likelihood, dataset: Sized, modifiers: Mapping[str, Modifier]) -> Self:
+    def of(cls, model: Likelihood, dataset: Sized) -> Self:
         """Those of one dataset, with the dummy terms of a workspace's stretched parameters."""
         parameters, centres, widths = model.parameters, model.centres(dataset), model.prefit()[1]
         if not isinstance(model, BinnedModel):
             own = np.flatnonzero(parameters.constrained)
             return cls(own, centres[own], widths[own], np.zeros(len(own), bool), np.zeros(len(own)))
-        own, data = model.auxiliary_parameters.astype(np.intp), np.asarray(dataset)[0, model.bins :]
-        poisson = np.isin(
-            own,
-            [i for i, name in enumerate(parameters.names) if _is_poisson(modifiers.get(name))],
-        )
+        own = model.auxiliary_parameters.astype(np.intp)
+        data = np.asarray(dataset)[0, model.bins : model.bins + len(own)]
+        poisson = np.isin(own, model.counted_parameters)
         # A datum's mean is linear in its parameter, and a dummy's width is 1.
         mean, above = (model.auxiliary(parameters.start + step, 1, None)[0] for step in (0, 1))
         slope, real = above - mean, parameters.constrained[own]
@@ -61,7 +58,3 @@ class Constraints(NamedTuple):
         x = values[self.parameter]
         ratio = np.divide(self.centre, x, out=np.zeros(len(x)), where=self.poisson & (x > 0))
         return 2 * np.where(self.poisson, 1 - ratio, x - self.centre) / self.width**2
-
-
-def _is_poisson(modifier: Modifier | None) -> bool:
-    return modifier is not None and modifier.kind == "shapesys"

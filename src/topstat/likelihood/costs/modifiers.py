@@ -5,6 +5,7 @@ from typing import Any
 
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.parameters import stem
 
 SIMULATION_ERRORS = ("staterror", "shapesys")
 
@@ -14,12 +15,11 @@ class Modifier:
     """`kind` is pyhf's type. A histosys counts as a normsys, since they can share a parameter.
 
     `bins` is a shapefactor's size. `templates` are those whose errors a staterror or a shapesys
-    describes. `has_bounds` says whether the file states any.
+    describes.
     """
 
     name: str
     kind: str
-    has_bounds: bool
     bins: int = 0
     templates: dict[tuple[str, str], Any] = field(default_factory=dict)
 
@@ -29,19 +29,17 @@ def modifiers_of(model: Likelihood) -> dict[str, Modifier]:
     if not isinstance(model, BinnedModel):
         return {}
     spec, found = model.workspace.spec, dict[str, Modifier]()
-    settings = [each for entry in spec["measurements"] for each in entry["config"]["parameters"]]
-    bounded = {each["name"] for each in settings if "bounds" in each}
     for channel in spec["channels"]:
         for sample in channel["samples"]:
             for entry in sample["modifiers"]:
                 name, kind = entry["name"], entry["type"].replace("histosys", "normsys")
                 if name not in found:
-                    found[name] = Modifier(name, kind, name in bounded)
+                    found[name] = Modifier(name, kind)
                 if kind == "shapefactor":
                     found[name].bins = len(sample["data"])
                 elif kind in SIMULATION_ERRORS:
                     place = channel["name"], sample["name"]
                     found[name].templates[place] = sample["data"], entry["data"]
     # A parameter of one bin is named as in staterror[3].
-    owners = {n: found.get(n) or found.get(n.rpartition("[")[0]) for n in model.parameters.names}
+    owners = {n: found.get(n) or found.get(stem(n)) for n in model.parameters.names}
     return {name: owner for name, owner in owners.items() if owner}

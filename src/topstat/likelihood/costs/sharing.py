@@ -11,6 +11,7 @@ from topstat.errors import InputError
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.costs.constraints import Constraints
 from topstat.likelihood.costs.modifiers import SIMULATION_ERRORS, Modifier, modifiers_of
+from topstat.likelihood.parameters import FARTHEST
 
 Limits: TypeAlias = tuple[float, float]
 
@@ -28,27 +29,22 @@ class Part(NamedTuple):
     @classmethod
     def of(cls, model: Likelihood, dataset: Sized) -> Self:
         """The part that a model and one dataset make."""
-        modifiers = modifiers_of(model)
-        return cls(model, dataset, modifiers, Constraints.of(model, dataset, modifiers))
+        return cls(model, dataset, modifiers_of(model), Constraints.of(model, dataset))
 
     @property
     def limits(self) -> dict[str, Limits]:
         """As iminuit takes them: it fixes a parameter whose limits coincide."""
         own = self.model.parameters
-        ends = (np.where(own.fixed, own.start, end).tolist() for end in (own.lower, own.upper))
-        return dict(zip(own.names, zip(*ends, strict=True), strict=True))
+        bounds = np.where(own.fixed, own.start, [own.lower, own.upper])
+        ends = np.where(np.abs(bounds) == FARTHEST, np.copysign(np.inf, bounds), bounds)
+        return dict(zip(own.names, zip(*ends.tolist(), strict=True), strict=True))
 
     @property
     def chosen_limits(self) -> dict[str, Limits]:
         """Those limits that are not merely pyhf's defaults."""
-        limits = self.limits
-        if self.model.original:
-            made = self.model.original.parameters
-            for name, low, high in zip(made.names, made.lower, made.upper, strict=True):
-                modifier = self.modifiers.get(name)
-                if modifier and not modifier.has_bounds and limits.get(name) == (low, high):
-                    del limits[name]
-        return limits
+        own = self.model.parameters
+        chosen = own.fixed | np.isnan(own.soft[1])
+        return {name: ends for name, ends in self.limits.items() if chosen[own.index(name)]}
 
 
 def check_modifiers(parts: Sequence[Part]) -> None:

@@ -130,6 +130,7 @@ class BinnedMixture:
     amounts: dict[str, Amount]
     asimov: bool
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
+    squares: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, mixture: "Mixture", data: Events | None, values: Floats, bins: int) -> Self:
@@ -142,26 +143,31 @@ class BinnedMixture:
         origins[1 : len(mixture.axes)] = parameters.start[1 : len(mixture.axes)]
         origins = np.where(parameters.constrained & ~parameters.fixed, mixture.prefit()[0], origins)
         members = None if data is None else mixture.observed(data).curves.subsample
-        templates, observations = [], []
+        templates, observations, squares = [], [], dict[str, Floats]()
         for index, part in enumerate(mixture.subsamples):
             seen = None if data is None else data.take(np.asarray(members == index))
-            yields = mixture.shares(index, origins)
+            yields, size = mixture.shares(index, origins), max(seen.weights.sum() if seen else 0, 1)
             if not part.extended:
                 if seen is None and part.events is None:
                     raise InputError("the model's size is unknown; give data, or set `events`")
-                yields = yields * (part.events or max(len(seen or ()), 1))
+                yields = yields * (part.events or size)
             each = Templates.of(part, yields, values[: len(mixture.axes)], bins)
             if seen is None:
                 observations.append(each.signal(values[0]) + each.background)
             else:
-                counts = np.bincount(each.binning.bin_of(seen), minlength=each.binning.bins)
-                observations.append(counts.astype(np.float64))
+                place = each.binning.bin_of(seen)
+                counts, squares[each.name] = (
+                    np.bincount(place, seen.weights**power, each.binning.bins).astype(np.float64)
+                    for power in (1, 2)
+                )
+                observations.append(counts)
                 if not part.extended:
-                    each = replace(each, yields=yields * max(len(seen), 1) / yields.sum())
+                    each = replace(each, yields=yields * size / yields.sum())
             templates.append(each)
         limits = zip(parameters.lower.tolist(), parameters.upper.tolist(), strict=True)
         bounds = dict(zip(parameters.names, limits, strict=True))
-        return cls(templates, observations, amounts_of(mixture, origins), data is None, bounds)
+        amounts = amounts_of(mixture, origins)
+        return cls(templates, observations, amounts, data is None, bounds, squares)
 
     def second_span(self, centre: float) -> Span:
         """The signal's second parameter, to be followed around `centre`."""
@@ -205,7 +211,7 @@ class BinnedMixture:
         centre = self.templates[0].hypothesis[0]
         kind = f"Asimov data at {axis.name} = {centre:g}" if self.asimov else None
         provenance = {
-            **described(observations, kind),
+            **described(observations, kind, self.squares),
             **notes,
             "constraints": {n: a._asdict() for n, a in self.amounts.items() if a.error},
         }

@@ -10,7 +10,7 @@ import numpy as np
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError, unknown_name
 from topstat.events.table import Events
-from topstat.likelihood.base import Draws
+from topstat.likelihood.base import Draws, WeightedRows
 from topstat.likelihood.lanes import WIDTH, groups, zeros
 from topstat.likelihood.parameters import Parameters
 from topstat.likelihood.unbinned import kernel, layout, scan  # noqa: F401 (they register hooks)
@@ -30,11 +30,15 @@ class Curves:
 
 @dataclass(frozen=True, eq=False)
 class UnbinnedDatasets:
-    """Rows of a table of curves, with a constraint centre for each dataset and parameter."""
+    """Rows of a table of curves, with a constraint centre for each dataset and parameter.
+
+    Observed data with weights have `weighted_rows`. Asimov data's weights are expected counts.
+    """
 
     curves: Curves
     draws: Draws
     centres: Floats
+    weighted_rows: WeightedRows | None = None
 
     def __len__(self) -> int:
         return len(self.draws)
@@ -42,7 +46,7 @@ class UnbinnedDatasets:
     def __getitem__(self, part: slice) -> Self:
         first, last, _ = part.indices(len(self))
         draws = Draws(self.draws.rows, self.draws.offsets[first : last + 1], self.draws.weights)
-        return type(self)(self.curves, draws, self.centres[first:last])
+        return type(self)(self.curves, draws, self.centres[first:last], self.weighted_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +95,7 @@ class Assembly:
             scan=zeros(_padded(self.grid.width)),
         )
         precision = np.divide(1.0, self.widths**2, out=np.zeros(size), where=self.widths > 0)
+        precision *= datasets.weighted_rows.mean_weight if datasets.weighted_rows else 1.0
         return layout.UnbinnedKernel(self.grid, self.terms, precision, batch, current, scratch)
 
 

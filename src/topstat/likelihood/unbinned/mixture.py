@@ -11,7 +11,7 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import nothing_passes
 from topstat.events.table import Events, TableLike
-from topstat.likelihood.base import Draws, Likelihood
+from topstat.likelihood.base import Draws, Likelihood, WeightedRows
 from topstat.likelihood.lanes import zeros
 from topstat.likelihood.parameters import Parameters, Values
 from topstat.likelihood.unbinned.assembly import Curves, UnbinnedDatasets, assemble
@@ -203,11 +203,6 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
         events = self.prepared(Events.of(events, self.observables or None))
-        if np.any(events.weights != 1):
-            raise InputError(
-                "the data have weights, for which the likelihood's errors would be wrong; "
-                "remove the 'weight' column to count each event once"
-            )
         curves = self.encode(events)
         kept = np.count_nonzero(curves.subsample >= 0)
         passing = [part.kept(events, part.selects(events)) for part in self.subsamples]
@@ -223,7 +218,18 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
             )
         for index, part in enumerate(self.subsamples):
             part.signal.check_data(events.take(curves.subsample == index))
-        return self.gather(curves, Draws.whole(len(events)), self._assembly.centres[None])
+        weights, centres = (
+            np.where(curves.subsample >= 0, events.weights, 0.0),
+            self._assembly.centres,
+        )
+        if np.all(weights == (curves.subsample >= 0)):
+            return self.gather(curves, Draws.whole(len(events)), centres[None])
+        if not weights.sum() > 0:
+            raise InputError(f"the data's weights add up to {weights.sum():g}, not to above zero")
+        whole = Draws.whole(len(events), weights)
+        return UnbinnedDatasets(
+            curves, whole, centres[None], WeightedRows(curves, weights, weights**2)
+        )
 
     def as_dataset(self, data: Any) -> UnbinnedDatasets:
         """A plain array is taken as events, with a column for each of `observables`."""
@@ -258,8 +264,12 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
             )
         return amounts * size / amounts.sum()
 
-    def data_points(self, dataset: UnbinnedDatasets) -> float:
-        return np.inf
+    def weighted_rows(self, dataset: UnbinnedDatasets) -> WeightedRows | None:
+        return dataset.weighted_rows
+
+    def with_mean_weight(self, asimov: UnbinnedDatasets, weight: float) -> UnbinnedDatasets:
+        counts = np.asarray(asimov.draws.weights)
+        return replace(asimov, weighted_rows=WeightedRows(asimov.curves, counts, weight * counts))
 
     def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
         if self.is_ratio and dataset.curves.events is not self.lattice.points:

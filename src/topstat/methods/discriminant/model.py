@@ -93,8 +93,7 @@ class DiscriminantModel(BinnedModel):
         workspace = replace(self.workspace, spec=spec)
         if data is None:
             return workspace
-        counts = self.observed(data)[0]
-        return with_observations(workspace, {c: counts[b] for c, b in self.channels.items()})
+        return with_observations(workspace, self, Events.of(data))
 
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""
