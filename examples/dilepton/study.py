@@ -113,7 +113,7 @@ def coverage_headline(folder):
     return Headline(
         label="Lowest Feldman-Cousins coverage",
         value=with_error(100 * lowest["value"], 100 * lowest["error"]) + "%",
-        detail="of 68% intervals. The verdict is on profile intervals, which need more events.",
+        detail="of the 68% intervals, which are quoted and judged",
     )
 
 

@@ -16,7 +16,7 @@ from topstat.fitting.blinding import blind_note
 from topstat.fitting.single import WITHHELD
 from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
 from topstat.inference.breakdown import breakdown
-from topstat.inference.goodness import goodness_of_fit
+from topstat.inference.goodness import GoodnessOfFit
 from topstat.inference.profile import FitError
 from topstat.inference.ranking import ranking
 from topstat.inference.results import Result
@@ -97,6 +97,7 @@ def budget_sections(
     measurement: Measurement | None,
     folder: Path,
     shift: float | None,
+    goodness: GoodnessOfFit | None,
 ) -> tuple[list[Table], list[Section]]:
     """The table and the fit's diagnostics, unless the table of shifts says it all.
 
@@ -110,7 +111,7 @@ def budget_sections(
     try:
         budget = _budget(analysis, trained, summary, measurement)
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
-        return budget.tables(), _diagnostics(trained, dataset, folder, shift)
+        return budget.tables(), _diagnostics(trained, dataset, folder, shift, goodness)
     except FitError as error:
         reason = error if shift is None else WITHHELD
         return [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
@@ -161,7 +162,11 @@ def _budget(
 
 
 def _diagnostics(
-    trained: Trained, dataset: Sized, folder: Path, shift: float | None
+    trained: Trained,
+    dataset: Sized,
+    folder: Path,
+    shift: float | None,
+    goodness: GoodnessOfFit | None,
 ) -> list[Section]:
     model, sections = trained.model, []
     if not isinstance(model, BinnedModel):
@@ -186,8 +191,9 @@ def _diagnostics(
                 [plot, replace(table, rows=table.rows[:_RANKED])],
             )
         )
+    tables = goodness.tables() if goodness else []
     if blind:
-        sections.append(Section("After the fit", "", goodness_of_fit(model, dataset).tables()))
+        sections += [Section("After the fit", "", tables)] if tables else []
     elif trained.dataset is not None:
         fitted = yields(model, dataset)
         columns = min(len(fitted.channels), 4)
@@ -198,6 +204,5 @@ def _diagnostics(
             lambda figure: fitted.plot(figure=figure),
             panels,
         )
-        tables = [*goodness_of_fit(model, dataset).tables(), *fitted.tables()]
-        sections.append(Section("After the fit", "", [plot, *tables]))
+        sections.append(Section("After the fit", "", [plot, *tables, *fitted.tables()]))
     return sections

@@ -22,7 +22,7 @@ from topstat.ensembles.template_noise import TemplateNoise
 from topstat.errors import InputError, located
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.methods.base import Method
-from topstat.methods.morphing_test import leave_one_out, morphing_section
+from topstat.methods.morphing_test import morphing_section
 from topstat.methods.template import Template
 from topstat.plotting.tables import Table
 from topstat.templates.building import STRENGTH_BOUNDS, Sample, build_workspace, build_workspaces
@@ -114,13 +114,8 @@ class HistogramStudy(Study):
             return trained
         for value, each in build_workspaces(*inputs).items():
             files[f"workspaces/{value:g}.json"] = each
-        test = leave_one_out(self._samples)
-        return replace(
-            trained,
-            sections=[morphing_section(self._samples, analysis.labels, test)],
-            tables=test.tables(),
-            warning="The morphing fails its leave-one-out test." if test.holds is False else "",
-        )
+        section = morphing_section(self._samples, analysis.labels)
+        return replace(trained, sections=[section], tables=section.test.tables())
 
     def selection(self) -> list[Table]:
         nominal, data = self._processes.nominal, self._analysis.data

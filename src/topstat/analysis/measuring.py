@@ -4,31 +4,44 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from topstat.analysis.agreement import Agreement, agreement
 from topstat.analysis.bootstrap import ROW, template_spread, with_template_row
 from topstat.analysis.budget import budget_sections
-from topstat.analysis.generated import survey
+from topstat.analysis.identity import blinding_of
 from topstat.analysis.luminosity import at_luminosities
 from topstat.analysis.model_test import save_with_report
 from topstat.analysis.models import take_steps
-from topstat.analysis.noise import noise_findings
+from topstat.analysis.noise import NoiseFindings, noise_findings
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.strength import strength_sections
+from topstat.analysis.schema import Analysis
+from topstat.analysis.strength import Inference, infer, strength_sections
 from topstat.analysis.study import Trained, data_input
 from topstat.ensembles.measurement import Measurement
+from topstat.ensembles.morphing_checks import UNTESTED, with_morphing_checks
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
-from topstat.ensembles.verdict import Tolerances
+from topstat.ensembles.summary import Summary
+from topstat.ensembles.verdict import Check, Tolerances
 from topstat.fitting.blinding import Blinding
+from topstat.fitting.single import FitResult
 from topstat.inference.blind import blind_scan
 from topstat.inference.fit import fit
 from topstat.inference.profile import FitError
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.workspace import Workspace
+from topstat.methods.morphing_test import MorphingSection
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
 from topstat.report.method import MethodResult
 from topstat.storage.files import write_json
-from topstat.templates.building import STRENGTH_BOUNDS
+
+_BLIND_UNIFIED = (
+    "A Feldman-Cousins interval shows how near the bound is, so it replaces this one only after "
+    "unblinding."
+)
+_NO_UNIFIED = (
+    "No Feldman-Cousins interval was found, so this is the profile's, which is not judged."
+)
 
 
 def measure(
@@ -37,6 +50,7 @@ def measure(
     """Test one method's likelihood, fit the data with it, and write its folder."""
     analysis, plan, model = preparer.analysis, preparer.analysis.ensemble, trained.model
     folder, began = out.draft, time.perf_counter()
+    tolerances = Tolerances.with_changes(plan.tolerances)
     result = ensemble(
         model,
         trained.sources,
@@ -45,7 +59,7 @@ def measure(
         systematics=trained.systematics,
         reference=analysis.parameter.reference,
         asimov=plan.asimov,
-        tolerances=Tolerances.with_changes(plan.tolerances),
+        tolerances=tolerances,
         workers=preparer.workers,
         label=f"{name}: toys",
         out=out,
@@ -60,44 +74,46 @@ def measure(
         uncounted += [] if in_total else [ROW]
         summary = with_template_row(result.summary, spread, in_total=in_total)
         result = replace(result, summary=summary)
+    dataset = None if blind else trained.dataset
+    inference, morphing = infer(preparer, model, dataset), _morphing_checks(trained)
+    summary = inference.judged(_with_morphing(result.summary, morphing), tolerances)
+    result = replace(result, summary=summary)
     save_with_report(result, folder)
-    blinding, seen = _blinding(preparer), [each.to_dict() for each in trained.trained_on]
+    blinding, seen = blinding_of(preparer), [each.to_dict() for each in trained.trained_on]
     data = data_input(analysis) if analysis.data and analysis.data.files else None
     recipe = preparer.recipe(data).model_copy(update={"blinding": blinding, "trained_on": seen})
     steps = recipe.model_dump(mode="json")
     model = model.with_preparation(steps, take_steps)
     for file, content in trained.files.items():
         if isinstance(content, Workspace):
-            content.with_preparation(steps).save(folder / file)
+            with_morphing_checks(content, morphing).with_preparation(steps).save(folder / file)
         else:
             content.with_preparation(steps, take_steps).save(folder / file)
-    noise, noise_share, noise_warning = noise_findings(trained, result.summary.systematics or {})
+    noise = noise_findings(trained, summary.systematics or {})
     measurement = shift = curve = None
+    goodness = Agreement()
     if trained.dataset is not None and analysis.data is not None:
-        fitted = fit(model, trained.dataset)
-        measurement = Measurement.of(
-            fitted,
-            result.summary,
-            analysis.data.pseudo,
-            calibrate=trained.calibrate,
-            profiled=isinstance(model, BinnedModel),
-            noise_share=noise_share,
-            blinding=blinding if blind else None,
-        )
-        warning = " ".join(filter(None, [measurement.warning, trained.warning, noise_warning]))
-        measurement = replace(measurement, warning=warning)
+        fitted, hidden = fit(model, trained.dataset), blinding if blind else None
+        measurement = _measured(analysis, trained, fitted, summary, inference, noise, hidden)
+        if measurement.fit.valid:
+            goodness = agreement(model, trained.dataset, fitted.values)
+        measurement = replace(measurement, goodness_of_fit=goodness.p_value)
+        failed = [check.reason for check in morphing]
+        remarks = [measurement.poor_fit, measurement.warning, *dict.fromkeys(failed)]
+        measurement = replace(measurement, warning=" ".join(filter(None, remarks)))
         write_json(folder / "result.json", measurement.to_dict())
         if blind:
             shift = measurement.value - fitted[result.summary.poi].value
             with suppress(FitError):
                 curve = blind_scan(model, trained.dataset, shift)
     budget, diagnostics = budget_sections(
-        analysis, trained, result.summary, measurement, folder, shift
+        analysis, trained, summary, measurement, folder, shift, goodness.full
     )
-    first = [Section("Uncertainties", "", [*budget, *noise])] if budget or noise else []
-    sections, tables = [*first, *trained.sections, *diagnostics], [*trained.tables, *noise, *budget]
-    dataset = None if blind else trained.dataset
-    for section in strength_sections(preparer, model, dataset, folder):
+    errors = [*budget, *noise.tables]
+    first = [Section("Uncertainties", "", errors)] if errors else []
+    sections = [*first, *trained.sections, *diagnostics]
+    tables = [*trained.tables, *noise.tables, *budget]
+    for section in strength_sections(analysis, inference, dataset, folder):
         sections.insert(0, section)
         tables += [item for item in section.items if isinstance(item, Table)]
     return MethodResult(
@@ -105,11 +121,43 @@ def measure(
     )
 
 
-def _blinding(preparer: Preparer) -> Blinding:
-    """The same for every method, and for every run whose samples span about the same range."""
-    analysis, parameter = preparer.analysis, preparer.analysis.parameter
-    low, high = parameter.bounds or STRENGTH_BOUNDS
-    if not parameter.strength:
-        low, *_, high = survey(preparer, analysis.samples[analysis.signal]).values
-    phrase = analysis.data.blinding if analysis.data else ""
-    return Blinding.of(phrase, parameter.reference, low, high)
+def _morphing_checks(trained: Trained) -> list[Check]:
+    """Those of the leave-one-out test that the report shows, if there is one."""
+    tests = [each.test for each in trained.sections if isinstance(each, MorphingSection)]
+    return [check for test in tests for check in test.checks]
+
+
+def _with_morphing(summary: Summary, morphing: list[Check]) -> Summary:
+    """The summary of a morphing that was tested, if it was."""
+    others = [check for check in summary.checks if check.name != UNTESTED]
+    return summary.with_checks([*others, *morphing]) if morphing else summary
+
+
+def _measured(
+    analysis: Analysis,
+    trained: Trained,
+    fitted: FitResult,
+    summary: Summary,
+    inference: Inference,
+    noise: NoiseFindings,
+    blinding: Blinding | None,
+) -> Measurement:
+    """The result that is quoted, with the interval that the analysis asks for."""
+    assert analysis.data
+    parameters, poi = trained.model.parameters, trained.model.parameters.poi_index
+    unified = None if blinding else inference.results.get("feldman_cousins")
+    found = Measurement.of(
+        fitted,
+        summary,
+        analysis.data.pseudo,
+        calibrate=trained.calibrate,
+        profiled=isinstance(trained.model, BinnedModel),
+        noise_share=noise.share,
+        blinding=blinding,
+        unified=unified and (unified.lower, unified.upper),
+        limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),
+    )
+    remarks = [found.warning, noise.warning]
+    if analysis.inference and analysis.inference.feldman_cousins and not unified:
+        remarks.append(_BLIND_UNIFIED if blinding else _NO_UNIFIED)
+    return replace(found, warning=" ".join(filter(None, remarks)))

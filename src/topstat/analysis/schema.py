@@ -72,6 +72,9 @@ class Analysis(Settings):
     def _apply_defaults(cls, content: Any) -> Any:
         tables = content if isinstance(content, dict) else {}
         defaults, given = (tables.get(key) for key in ("systematic_defaults", "systematics"))
+        # An external systematic would be missing from every limit, significance and interval.
+        if tables.get("inference") is not None and isinstance(defaults, dict | None):
+            defaults = {"treatment": "profiled"} | (defaults or {})
         if not (isinstance(defaults, dict) and isinstance(given, dict)):
             return content
         with located("systematic_defaults"):

@@ -102,7 +102,8 @@ class SampleSpec(Input):
 class DataSpec(Settings):
     """Real data in `files`, or else a pseudo-dataset at the true value `pseudo`.
 
-    `blinding` is a phrase from which the hidden offset of real data's result is made.
+    `blinding` is a phrase from which the hidden offset of real data's result is made. By default
+    the offset is the analysis's own.
     """
 
     files: Names | None = None
@@ -188,6 +189,7 @@ class InferenceSpec(Settings):
     """What is wanted of a strength, which is 1 at `cross_section` pb. `cl` is the limit's.
 
     `toys` replace the asymptotic formulae. Each result is tested in so many `experiments`.
+    With `feldman_cousins`, that interval is the one that is quoted and judged.
     """
 
     cross_section: PositiveFloat | None = None

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sized
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from topstat.analysis.coverage import Coverage, coverage, coverage_table
 from topstat.analysis.preparation import Preparer
+from topstat.analysis.schema import Analysis
 from topstat.ensembles.estimates import ONE_SIGMA
+from topstat.ensembles.summary import Summary
+from topstat.ensembles.verdict import Tolerances, unified_checks
 from topstat.inference.intervals import interval
 from topstat.inference.limits import upper_limit
 from topstat.inference.profile import FitError
@@ -23,13 +26,47 @@ from topstat.storage.files import FORMAT, write_json
 
 _UNIFIED_TOYS = 2000
 _LEVEL = 0.95
+# For the verdict, unless `experiments` asks for a finer test. With 40 toys an experiment's own
+# rank is accepted in 28 of 41 cases, which is 68.3%: so few toys add noise, but no bias.
+_QUICK_TOYS = 40
+_QUICK_EXPERIMENTS = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """The results by name, or else their `failure`, and the tests of their coverage."""
+
+    results: dict[str, Any] = field(default_factory=dict)
+    tests: list[Coverage] = field(default_factory=list)
+    failure: str = ""
+
+    def judged(self, summary: Summary, allowed: Tolerances) -> Summary:
+        """The summary with any Feldman-Cousins coverage in place of the profile interval's."""
+        tests = [each for each in self.tests if each.test == "feldman-cousins"]
+        if not tests:
+            return summary
+        others = [check for check in summary.checks if not check.is_of_coverage]
+        shares = {each.truth: each.covered for each in tests}
+        checks = unified_checks(shares, tests[0].experiments, allowed, len(others))
+        return summary.with_checks([*checks, *others])
+
+
+def infer(preparer: Preparer, model: Likelihood, data: Sized | None) -> Inference:
+    """All that [inference] asks for. Without `data`, results are expected ones."""
+    if preparer.analysis.inference is None:
+        return Inference()
+    results, failure = {}, ""
+    try:
+        results = _results(preparer, model, data)
+    except FitError as error:
+        failure = str(error)
+    return Inference(results, _coverages(preparer, model, results), failure)
 
 
 def strength_sections(
-    preparer: Preparer, model: Likelihood, data: Sized | None, folder: Path
+    analysis: Analysis, found: Inference, data: Sized | None, folder: Path
 ) -> list[Section]:
-    """Write inference.json, and give its section. Without `data`, results are expected ones."""
-    analysis = preparer.analysis
+    """Write inference.json, and give its section."""
     if analysis.inference is None:
         return []
     text = "With no data to look at, these are for Asimov data."
@@ -37,11 +74,10 @@ def strength_sections(
         text = "For the data." if analysis.data.files else "For the pseudo-dataset, not real data."
     if external := analysis.treated("external"):
         text += f" They leave out the external systematics: {', '.join(external)}."
-    try:
-        results = _results(preparer, model, data)
-    except FitError as error:
-        return [Section("Inference", text, [Table("Inference", [], [], f"It fails: {error}.")])]
-    tests = _coverages(preparer, model, results)
+    if found.failure:
+        table = Table("Inference", [], [], f"It fails: {found.failure}.")
+        return [Section("Inference", text, [table])]
+    results, tests = found.results, found.tests
     stored = {name: each.to_dict() for name, each in results.items()}
     stored |= {"format": FORMAT, "asimov": data is None, "coverage": [t.to_dict() for t in tests]}
     write_json(folder / "inference.json", stored)
@@ -85,13 +121,16 @@ def _coverages(preparer: Preparer, model: Likelihood, results: dict[str, Any]) -
         preparer.analysis.inference,
         preparer.analysis.ensemble,
     )
-    if not (spec and spec.experiments):
-        return []
+    assert spec
+    experiments = spec.experiments or min(plan.toys, _QUICK_EXPERIMENTS)
     test = partial(
-        coverage, model, experiments=spec.experiments, seed=plan.seed, workers=preparer.workers
+        coverage, model, experiments=experiments, seed=plan.seed, workers=preparer.workers
     )
     points = sorted({*(plan.points or ()), analysis.parameter.reference})
-    found = [test("feldman-cousins", x, cl=ONE_SIGMA) for x in points if spec.feldman_cousins]
+    unified = partial(test, cl=ONE_SIGMA, toys=None if spec.experiments else _QUICK_TOYS)
+    found = [unified("feldman-cousins", x) for x in points if spec.feldman_cousins]
+    if not (spec.experiments and results):
+        return found
     if spec.significance:
         found.append(test("significance", 0.0, cl=_LEVEL, toys=spec.toys))
     if spec.limit and math.isfinite(median := results["limit"].expected[2]):

@@ -51,7 +51,6 @@ class Trained:
     noises: Mapping[str, Noise] = field(default_factory=dict)
     template_noise: TemplateNoise | None = None
     tables: Sequence[Table] = ()
-    warning: str = ""
     seconds: float = 0.0
     pool: Pool | None = None
     replica: Callable[[int], Likelihood] | None = None

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Annotated, Self
 
 import numpy as np
@@ -15,6 +16,10 @@ Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is Non
 
 ONE_SIGMA = math.erf(1 / math.sqrt(2))
 _TAIL = (1 - ONE_SIGMA) / 2
+_NORMAL = NormalDist()
+# How many of its own errors a quantile is followed for, and how much steeper a gap is there.
+_NEAR = 1.0
+_GAP = 2.5
 
 
 @dataclass(frozen=True)
@@ -56,9 +61,25 @@ class Quantiles:
         return float(low + (position - below) * (high - low))
 
     def sparsity(self, share: float) -> float:
-        """One over the density at a quantile."""
-        reach = min(1.5 * len(self) ** (-1 / 3), 0.5) * min(share, 1 - share) * 2
-        return (self.at(share + reach) - self.at(share - reach)) / (2 * reach)
+        """One over the density at a quantile.
+
+        A wide range of ranks measures it best, unless a gap between discrete values lies nearby.
+        """
+        wide = min(1.5 * len(self) ** (-1 / 3), 0.5) * min(share, 1 - share) * 2
+        near = _NEAR * math.sqrt(share * (1 - share) / len(self))
+        smooth, local = self._sparsity(share, wide), self._sparsity(share, near)
+        return local if local > _GAP * smooth else smooth
+
+    def _sparsity(self, share: float, reach: float) -> float:
+        """Taken against a Gaussian's ranks, so that the tails do not enlarge it for few toys."""
+        ends = max(share - reach, 0.0), min(share + reach, 1.0)
+        low, centre, high = (
+            _NORMAL.inv_cdf((each * (len(self) - 1) + 0.625) / (len(self) + 0.25))
+            for each in (ends[0], share, ends[1])
+        )
+        if high == low:
+            return 0.0
+        return (self.at(ends[1]) - self.at(ends[0])) / (high - low) / _NORMAL.pdf(centre)
 
     def median(self) -> Estimate:
         """The median."""

@@ -4,11 +4,15 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from topstat.ensembles.summary import Summary
+from topstat.ensembles.summary import Summary, without_nan
 from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult
 from topstat.plotting.tables import decimals, with_interval
 from topstat.storage.files import FORMAT
+
+# A goodness-of-fit p-value below this is remarked on, beside the result.
+_POOR_FIT = 1e-3
+_CUT_SHORT = "The interval is cut short by a bound of the hypotheses; widen their range."
 
 
 @dataclass(frozen=True)
@@ -17,7 +21,8 @@ class Measurement:
 
     The line moves the value and the ends, and the mean pull width scales the interval.
     `calibration` is the line's error at the value; `systematic`, the total of the shifts.
-    With `profiled`, the interval holds nuisance parameters too.
+    With `profiled`, the interval holds nuisance parameters too. It is the profile likelihood's
+    unless it is `feldman_cousins`. `goodness_of_fit` is the p-value of the fit to the data.
     """
 
     fit: FitResult
@@ -29,6 +34,8 @@ class Measurement:
     systematic: float | None
     warning: str
     profiled: bool = False
+    feldman_cousins: bool = False
+    goodness_of_fit: float = math.nan
 
     @classmethod
     def of(
@@ -41,17 +48,20 @@ class Measurement:
         profiled: bool = False,
         noise_share: float = 0.0,
         blinding: Blinding | None = None,
+        unified: tuple[float, float] | None = None,
+        limits: tuple[float, float] = (-math.inf, math.inf),
     ) -> "Measurement":
         """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those.
 
         Nor can they see the templates' noise, so its share of the information is taken out.
+        The ends of a `unified` interval replace the fit's, and stay within its physical `limits`.
 
         With `blinding`, all that depends on the value would give it away. So the line's error is
         that at the reference, and the fit's own POI is moved onto the calibrated value.
         """
         fit = fit.quotable() if blinding else fit
         fitted, line = fit[summary.poi], summary.calibration if calibrate else None
-        ends = fit.interval or (math.nan, math.nan)
+        ends = unified or fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
         width = summary.pull_width.value if calibrate else max(1 - noise_share, 0.01) ** -0.5
         # A bound narrows the pulls, which must not narrow the interval.
@@ -60,10 +70,13 @@ class Measurement:
         truths, warning = [point.truth for point in summary.medians], ""
         if not fit.valid:
             warning = f"The fit failed: {fit.reason}."
+        elif unified:
+            # Near the physical bound, such an interval is meant to become a limit.
+            warning = _CUT_SHORT * (unified[1] >= limits[1])
         elif fitted.at_bound:
             warning = "The fit ended on a bound of the hypotheses, so this is only a limit."
         elif fit.interval_at_bound:
-            warning = "The interval is cut short by a bound of the hypotheses; widen their range."
+            warning = _CUT_SHORT
         elif bounded:
             warning = "Toys end on a bound at every tested point; widen the hypotheses' range."
         elif line is None:
@@ -75,16 +88,20 @@ class Measurement:
         if cut := [name for name, shift in (summary.systematics or {}).items() if shift.at_bound]:
             warning += f" A bound cuts {', '.join(cut)} short: the systematic is a lower limit."
         judged_at = line.reference if line and blinding else value
+        lower, upper = (value + (end - value) * width for end in (lower, upper))
+        if unified:
+            lower, upper = max(lower, limits[0]), min(upper, limits[1])
         found = cls(
             fit=fit,
             pseudo_truth=pseudo_truth,
             value=value,
-            lower=value + (lower - value) * width,
-            upper=value + (upper - value) * width,
+            lower=lower,
+            upper=upper,
             calibration=line.error_at(judged_at) / abs(line.slope.value) if line else None,
             systematic=summary.systematic_total.value if summary.systematic_total else None,
             warning=warning.strip(),
             profiled=profiled,
+            feldman_cousins=unified is not None,
         )
         if blinding is None:
             return found
@@ -97,18 +114,31 @@ class Measurement:
         """Whether the value, its interval and its fit have a hidden offset."""
         return self.fit.blind
 
+    @property
+    def poor_fit(self) -> str:
+        """The remark, if any, that the model does not describe the data."""
+        if not self.goodness_of_fit < _POOR_FIT:
+            return ""
+        # From toys the p-value can be 0.
+        size = f"= {self.goodness_of_fit:.1g}" if self.goodness_of_fit else f"< {_POOR_FIT:g}"
+        return (
+            f"The model does not describe the data (goodness of fit: p {size}), so the result and "
+            "its error cannot be trusted."
+        )
+
     def __str__(self) -> str:
         if not self.fit.valid:
             return "no valid fit"
         places = decimals((self.upper - self.lower) / 2)
         others = {"syst.": self.systematic, "calib.": self.calibration}
         terms = [f"± {x:.{places}f} ({name})" for name, x in others.items() if x is not None]
-        kind = "(stat. + profiled)" if self.profiled else "(stat.)"
+        kind = f"(stat.{' + profiled' * self.profiled}{', Feldman-Cousins' * self.feldman_cousins})"
         return " ".join(
             [
                 with_interval(self.value, self.lower, self.upper),
                 kind,
                 *terms,
+                *["(poor fit)"] * bool(self.poor_fit),
                 *["(blind)"] * self.blind,
             ]
         )
@@ -125,6 +155,8 @@ class Measurement:
             "calibrated": {
                 n: x if x is None or math.isfinite(x) else None for n, x in figures.items()
             },
+            "interval": "feldman-cousins" if self.feldman_cousins else "profile",
+            "goodness_of_fit": without_nan(self.goodness_of_fit),
             "warning": self.warning,
             "fit": self.fit.to_dict(),
         }

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 
 from topstat.arrays import Bools
+from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Quantiles, share
 from topstat.ensembles.recording import Recorded
 
@@ -30,7 +31,8 @@ class PointSummary:
 
     Widths are half the central 68% interval. `at_bound` counts toys with the POI on a bound.
     Coverage is that of the profile-likelihood interval. `at` has the true values of scanned
-    nuisance parameters, and `failure` says why the first failed toy did.
+    nuisance parameters, and `failure` says why the first failed toy did. With so few events that
+    the fitted values are discrete, `step` is their spacing, over which they are spread.
     """
 
     truth: float
@@ -47,6 +49,7 @@ class PointSummary:
     nuisances: dict[str, NuisancePull] = field(default_factory=dict)
     at: dict[str, float] | None = None
     failure: str | None = None
+    step: float | None = None
 
     @property
     def label(self) -> str:
@@ -64,10 +67,14 @@ def summarise(toys: Recorded) -> PointSummary:
     """Medians, widths, pulls and coverage, with errors from the toys and the finite pool."""
     influence, valid = toys.influence, toys.valid
     # One column is held at a time, so that the toys need not fit in memory.
-    columns = toys.rows.columns(["value", "pull", "error", "statistic"])
-    median, width = _figures(next(columns)[valid], Quantiles.median, Quantiles.width)
-    pull_mean, pull_width = _figures(next(columns)[valid], Quantiles.mean, Quantiles.width)
+    columns = toys.rows.columns(["error", "pull", "value", "at_bound", "statistic"])
     (error,) = _figures(next(columns)[valid], Quantiles.median)
+    pull_mean, pull_width = _figures(next(columns)[valid], Quantiles.mean, Quantiles.width)
+    values, on_bound = next(columns)[valid], next(columns)[valid]
+    spacing = step_of(values, on_bound, error.value)
+    values = spread_over(spacing, values, on_bound)
+    median, width = _figures(values, Quantiles.median, Quantiles.width)
+    del values
     statistic = next(columns)[valid]
     centre_in_pulls = influence.centre.error / error.value if error.value else 0.0
 
@@ -97,6 +104,7 @@ def summarise(toys: Recorded) -> PointSummary:
         coverage_95=coverage(SIGMAS_95),
         nuisances=_nuisance_pulls(toys, valid),
         failure=None if valid.all() else toys.rows.row(int(valid.argmin()))["reason"],
+        step=spacing,
     )
 
 

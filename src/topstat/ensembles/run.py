@@ -10,12 +10,20 @@ import numpy as np
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.morphing_checks import morphing_checks
 from topstat.ensembles.origins import OtherModel, pools
 from topstat.ensembles.points import PointSummary, summarise
 from topstat.ensembles.recording import Destination, Recorded, Recorder
 from topstat.ensembles.replay import Design
 from topstat.ensembles.result import ENSEMBLE_ENTRIES, TOYS, VARIED_TOYS, Ensemble
-from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift, quadrature_sum
+from topstat.ensembles.shifts import (
+    Centre,
+    Shift,
+    Systematic,
+    centres_of,
+    measure_shift,
+    quadrature_sum,
+)
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point
@@ -142,6 +150,7 @@ def _test(
     )
     line, slope = linearity or (None, Slope())
     checks = run_checks(points, influences, line, tolerances)
+    checks += morphing_checks(model, own_toys=all(isinstance(s, OwnModel) for s in sources))
     width = Estimate(fitted[nearest].error, 0.0) if fitted else points[central].width
 
     shifts = {}
@@ -150,7 +159,7 @@ def _test(
     for systematic in () if asimov else systematics:
         sides = run_sides(systematic)
         shifts[systematic.name] = replace(
-            measure_shift(systematic, list(map(Centre.of, sides)), slope),
+            measure_shift(systematic, centres_of(sides, points[central].median_error.value), slope),
             at_bound=any(side.at_bound > _CUTS_A_MEDIAN * toys for side in sides) or None,
             failed=sum(side.failed for side in sides),
         )

@@ -1,15 +1,18 @@
 """Systematic shifts: how far the fitted value moves when the toys' source changes."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat.arrays import Bools, Floats
 from topstat.ensembles.calibration import Slope
+from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
+from topstat.ensembles.half_samples import HalfSamples, paired_noise
 from topstat.ensembles.influence import Effects
 from topstat.ensembles.recording import Recorded
 from topstat.ensembles.sources import Source
@@ -88,48 +91,65 @@ class Shift(Estimate):
 
 @dataclass(frozen=True, eq=False)
 class Centre:
-    """A source's median fit minus its truth, and how its events and its toys each move that."""
+    """A source's median fit minus its truth, and how its events move that.
+
+    If it comes from toys, `values` are theirs and `halves` has the medians of random halves.
+    """
 
     bias: float
     effects: Effects
-    per_toy: Floats = field(default_factory=lambda: np.zeros(2))
+    halves: HalfSamples | None = None
+    values: Floats = field(default_factory=lambda: np.empty(0))
+    step: float | None = None
 
     @classmethod
-    def of(cls, toys: Toys | Recorded) -> Self:
-        """From toys. Those that failed are NaN."""
-        values = toys.values
-        quantiles = Quantiles(values)
-        if len(quantiles) < 2:
-            return cls(math.nan, Effects(), np.full(len(values), np.nan))
-        median = quantiles.at(0.5)
-        per_toy = np.sign(values - median) * quantiles.sparsity(0.5) / 2
-        return cls(median - toys.true_value, toys.influence.centre, per_toy)
+    def of(cls, toys: Toys | Recorded, step: float | None = None) -> Self:
+        """From toys, whose values are spread over their `step` if they are discrete."""
+        values = spread_over(step, *_fitted(toys)) - toys.true_value
+        if len(quantiles := Quantiles(values)) < 2:
+            return cls(math.nan, Effects())
+        return cls(quantiles.at(0.5), toys.influence.centre, HalfSamples.of(values), values, step)
+
+
+def centres_of(sides: Sequence[Recorded], error: float) -> list[Centre]:
+    """From paired toys, the nominal ones first, whose fits have about this `error`."""
+    step = step_of(*_fitted(sides[0]), error)
+    return [Centre.of(side, step) for side in sides]
+
+
+def _fitted(toys: Toys | Recorded) -> tuple[Floats, Bools]:
+    """The POI, which is NaN where a fit failed, and whether it is on a bound."""
+    values, parameters, poi = toys.values, toys.parameters, toys.parameters.poi_index
+    return values, np.isin(values, (parameters.lower[poi], parameters.upper[poi]))
 
 
 def measure_shift(systematic: Systematic, centres: Sequence[Centre], slope: Slope) -> Shift:
     """The shift between a systematic's nominal centre, which comes first, and the others."""
-    factor, (nominal, *varied) = to_one_sigma(systematic.confidence) / slope.value, centres
-
-    def difference(first: Centre, second: Centre) -> Estimate:
-        return _weighted_sum([(1.0, first), (-1.0, second)], slope).scaled(factor)
-
-    sides = []
-    if systematic.combine:
-        weights = _family_weights(systematic.combine, np.array([c.bias for c in centres]))
-        found = _weighted_sum(list(zip(weights, centres, strict=True)), slope).scaled(abs(factor))
+    factor = to_one_sigma(systematic.confidence) / slope.value
+    if combine := systematic.combine:
+        found = _combined(centres, partial(_family_weights, combine), slope).scaled(abs(factor))
+        sides = []
     else:
-        sides = [difference(side, nominal) for side in varied]
-        found = max(sides, key=lambda side: abs(side.value))
-        if len(sides) == 2 and not sides[0].value * sides[1].value > 0:
-            found = difference(*varied).scaled(0.5)
+        sides = [
+            _combined([centres[0], side], _side_weights, slope).scaled(factor)
+            for side in centres[1:]
+        ]
+        found = _combined(centres, _side_weights, slope).scaled(factor)
     shift = Shift(found.value, found.error, found.pool_error, *sides[:2])  # type: ignore[arg-type]
     quoted = max(abs(found.value), found.error)
     return replace(shift, quoted=quoted) if systematic.at_least_error else shift
 
 
-def _family_weights(combine: Combination, biases: Floats) -> Floats:
-    """The derivatives of a family's size by each centre. Weighted by them, those add up to it."""
-    shifts, weights = biases[1:] - biases[0], np.zeros(len(biases) - 1)
+def _side_weights(shifts: Floats) -> Floats:
+    """Half the difference of two opposite sides, or else the larger side."""
+    if len(shifts) == 2 and not shifts[0] * shifts[1] > 0:
+        return np.array([0.5, -0.5])
+    return np.eye(len(shifts))[np.abs(shifts).argmax()]
+
+
+def _family_weights(combine: Combination, shifts: Floats) -> Floats:
+    """The derivatives of a family's size by each shift. Weighted by them, those add up to it."""
+    weights: Floats = np.zeros(len(shifts))
     if combine == "replicas":
         weights = (shifts - shifts.mean()) / (len(shifts) - 1)
     elif combine == "hessian":
@@ -139,25 +159,46 @@ def _family_weights(combine: Combination, biases: Floats) -> Floats:
     else:
         largest = np.abs(shifts).argmax()
         weights[largest] = shifts[largest]
-    weights = weights / (math.sqrt(abs(weights @ shifts)) or 1.0)
-    return np.append(-weights.sum(), weights)
+    return weights / (math.sqrt(abs(weights @ shifts)) or 1.0)
 
 
-def _weighted_sum(terms: Sequence[tuple[float, Centre]], slope: Slope) -> Estimate:
-    """Noise that paired toys or shared events give to several terms cancels in its error.
+def _combined(
+    centres: Sequence[Centre], weigh: Callable[[Floats], Floats], slope: Slope
+) -> Estimate:
+    """The weighted sum of the shifts from the first centre. Noise that they share cancels.
 
-    The sum will be divided by the slope, so its error counts the slope's.
+    Each half of the toys chooses its own weights, so the error counts a change of the larger
+    side too. The sum will be divided by the slope, so its error also counts the slope's.
     """
-    per_toy = np.sum([weight * centre.per_toy for weight, centre in terms], axis=0)
-    per_toy = per_toy[np.isfinite(per_toy)]
-    if len(per_toy) < 2:
+    shifts = np.array([centre.bias - centres[0].bias for centre in centres[1:]])
+    if not np.isfinite(shifts).all():
         return Estimate()
-    value = float(sum(weight * centre.bias for weight, centre in terms))
+    weights = weigh(shifts)
+    value = float(weights @ shifts)
     lever = value / slope.value
-    effects = [(weight, centre.effects) for weight, centre in terms]
+    effects = zip([-weights.sum(), *weights], (centre.effects for centre in centres), strict=True)
     pool = Effects.combine([*effects, (-lever, slope.effects)])
-    noise = math.hypot(math.sqrt(np.mean(per_toy**2) / len(per_toy)), lever * slope.noise)
-    return Estimate(value, noise).with_pool(pool.error)
+    halves = [centre.halves for centre in centres if centre.halves]
+    scatter = paired_noise(halves, lambda each: float(weigh(each) @ each)) if halves else 0.0
+    scatter = max(scatter, _noise_of_rare_changes(centres, weights))
+    return Estimate(value, math.hypot(scatter, lever * slope.noise)).with_pool(pool.error)
+
+
+def _noise_of_rare_changes(centres: Sequence[Centre], weights: Floats) -> float:
+    """If most toys stay as they were, the few that change may all lie far from the median.
+
+    The halves then see no noise, so that of the mean change stands in. With discrete values it
+    counts one more changed toy, since there may be none.
+    """
+    nominal, *varied = centres
+    changes = np.zeros(len(nominal.values))
+    for weight, centre in zip(weights, varied, strict=True):
+        changes += weight * (centre.values - nominal.values)
+    changes = changes[np.isfinite(changes)]
+    if not 2 * np.count_nonzero(changes) < len(changes):
+        return 0.0
+    unseen = (nominal.step or 0.0) * np.abs(weights).max()
+    return math.hypot(np.linalg.norm(changes), unseen) / len(changes)
 
 
 def quadrature_sum(shifts: Iterable[Estimate]) -> Estimate:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Self
 
@@ -13,7 +13,7 @@ from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.points import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
-from topstat.ensembles.verdict import Check, Closure, Outcome
+from topstat.ensembles.verdict import Check, Closure, Outcome, overall
 from topstat.errors import InputError
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 from topstat.storage.files import FORMAT, check_format
@@ -54,9 +54,18 @@ class Summary(ShownAsTables):
         return self.asimov or self.points
 
     @property
+    def reasons(self) -> str:
+        """What the verdict owes to other tests than the toys."""
+        return " ".join(dict.fromkeys(check.reason for check in self.checks if check.reason))
+
+    @property
     def pull_width(self) -> Estimate:
         """The mean over the points, or the reference's if they give no line."""
         return (self.closure or self.points[self.reference_point]).pull_width
+
+    def with_checks(self, checks: Sequence[Check]) -> Self:
+        """This summary, judged by these checks instead."""
+        return replace(self, checks=list(checks), verdict=overall(checks))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
@@ -92,6 +101,8 @@ class Summary(ShownAsTables):
         note = f"Toys are drawn from {self.source}."
         if reason := next((point.failure for point in self.points if point.failure), None):
             note += f" In the first failed toy, {reason}."
+        if any(point.step for point in self.points):
+            note += " The fitted values are discrete, so each is spread over its step."
         return Table(f"Ensemble of {self.poi}", headings, rows, note)
 
     def calibration_table(self) -> Table | None:
@@ -148,21 +159,28 @@ class Summary(ShownAsTables):
     def verdict_table(self) -> Table:
         """Each check, and what would settle those that are inconclusive."""
         rows = [
-            [check.name, str(check.estimate), f"{check.low:.3g} to {check.high:.3g}", check.outcome]
+            [
+                check.name,
+                str(check.estimate),
+                MISSING if math.isnan(check.low) else f"{check.low:.3g} to {check.high:.3g}",
+                check.outcome,
+            ]
             for check in self.checks
         ]
-        note = ""
-        if self.verdict == "inconclusive":
-            unsettled = [check for check in self.checks if check.outcome == "inconclusive"]
+        notes = [self.reasons]
+        unsettled = [c for c in self.checks if c.outcome == "inconclusive" and not c.reason]
+        if self.verdict == "inconclusive" and unsettled:
             measured = [check for check in unsettled if math.isfinite(check.estimate.error)]
             stuck = [c.name for c in measured if c.toys_needed is None and c.estimate.pool_error]
             needed = max(check.toys_needed or 0 for check in unsettled)
             note = f"About {needed:,} toys a point are needed." if needed else "Run more toys."
             if stuck:
                 note = f"More toys cannot settle {', '.join(stuck)}: simulate more events."
-        return Table(
-            f"Verdict: {self.verdict}", ["check", "found", "allowed", "outcome"], rows, note
-        )
+            elif not needed and any(point.step for point in self.points):
+                note = "With so few events a median says little of the bias."
+            notes.append(note)
+        headings = ["check", "found", "allowed", "outcome"]
+        return Table(f"Verdict: {self.verdict}", headings, rows, " ".join(filter(None, notes)))
 
 
 @cache

@@ -2,21 +2,28 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import Literal, Self
 
 import numpy as np
 
 from topstat.ensembles.calibration import Calibration, combined, toy_error
-from topstat.ensembles.estimates import ONE_SIGMA, Estimate, share
+from topstat.ensembles.estimates import ONE_SIGMA, Estimate, Number, share
 from topstat.ensembles.influence import Influence
-from topstat.ensembles.points import PointSummary
+from topstat.ensembles.points import SIGMAS_95, PointSummary
 from topstat.errors import InputError, unknown_name
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 
 # The half-width, in errors, of a 90% interval: each side is then a test at 95%.
 _REACH = 1.645
+# A right model may fail 5% of the time: half for the toys' checks, and half for the morphing's.
+_FALSE_FAILURES = 0.025
+_NORMAL = NormalDist()
+# A Poisson count's median lies within this many events of its mean.
+_MEDIAN_FROM_MEAN = math.log(2)
+_COVERAGE = "coverage"
 
 
 @dataclass(frozen=True)
@@ -45,17 +52,27 @@ class Tolerances:
 
 @dataclass(frozen=True)
 class Check:
-    """A figure passes if its 90% interval is inside the allowed range, and fails if outside.
+    """A figure passes if its 90% interval is inside the allowed range.
 
+    It fails if that interval is outside, and its `deviation` from what a right model would give,
+    in standard deviations, is too large to be chance among so many checks.
     `toys_needed` would settle an inconclusive check; it is absent if the pool is too small.
+    `reason` explains an outcome that does not come from the toys.
     """
 
     name: str
     estimate: Estimate
-    low: float
-    high: float
+    low: Number
+    high: Number
     outcome: Outcome
     toys_needed: int | None = None
+    deviation: Number | None = None
+    reason: str | None = None
+
+    @property
+    def is_of_coverage(self) -> bool:
+        """Whether it judges an interval."""
+        return _COVERAGE in self.name.split()
 
 
 @dataclass(frozen=True)
@@ -71,45 +88,117 @@ class Closure:
     largest_deviation: float
 
 
-def _check(
-    name: str,
-    estimate: Estimate,
-    low: float,
-    high: float,
-    toys: int,
-    ends: tuple[float, float] = (-math.inf, math.inf),
-) -> Check:
-    """`ends` are the figure's own limits: an allowed range that reaches one is open there."""
-    margins = [estimate.value - low] * (low > ends[0]) + [high - estimate.value] * (high < ends[1])
-    margin = min(margins, default=math.inf)
-    if abs(margin) >= _REACH * estimate.error:
-        return Check(name, estimate, low, high, "pass" if margin >= 0 else "fail")
-    room = (margin / _REACH) ** 2 - estimate.pool_error**2
-    needed = None
-    if room > 0 and math.isfinite(estimate.error):
-        # Aim a little past the point at which today's figure would just be settled.
-        needed = int(float(f"{1.5 * toys * toy_error(estimate) ** 2 / room + 1:.2g}"))
-    return Check(name, estimate, low, high, "inconclusive", needed)
+def sigmas_among(checks: int) -> float:
+    """The deviation that chance seldom gives to any of so many checks (Bonferroni)."""
+    return _NORMAL.inv_cdf(1 - _FALSE_FAILURES / (2 * checks))
 
 
-def _coverage_checks(
-    label: str, at_68: Estimate, at_95: Estimate, bounded: bool, allowed: Tolerances, toys: int
-) -> list[Check]:
+@dataclass(frozen=True)
+class _Figure:
+    """What is checked. A right model would give `ideal` ± its error, give or take `slack`.
+
+    `ends` are the figure's own limits: an allowed range that reaches one is open there.
+    """
+
+    name: str
+    found: Estimate
+    low: float
+    high: float
+    toys: int
+    ideal: Estimate | None = None
+    slack: float = 0.0
+    ends: tuple[float, float] = (-math.inf, math.inf)
+
+    def judged(self, sigmas: float) -> Check:
+        """To fail, it must deviate by `sigmas`."""
+        found, low, high, ideal = self.found, self.low, self.high, self.ideal
+        margins = [found.value - low] * (low > self.ends[0])
+        margins += [high - found.value] * (high < self.ends[1])
+        margin = min(margins, default=math.inf)
+        check, demands = Check(self.name, found, low, high, "fail"), [(margin, _REACH, found)]
+        if ideal is not None and ideal.error > 0:
+            miss = found.value - ideal.value
+            miss = math.copysign(max(abs(miss) - self.slack, 0.0), miss)
+            check = replace(check, deviation=miss / ideal.error)
+            demands += [(miss, sigmas, ideal)] if margin < 0 else []
+        if all(abs(distance) >= errors * each.error for distance, errors, each in demands):
+            return replace(check, outcome="pass" if margin >= 0 else "fail")
+        needed, rooms = None, [(d / errors) ** 2 - e.pool_error**2 for d, errors, e in demands]
+        if all(room > 0 for room in rooms) and math.isfinite(found.error):
+            growth = max(toy_error(d[2]) ** 2 / r for d, r in zip(demands, rooms, strict=True))
+            # Aim a little past the point at which today's figure would just be settled.
+            needed = int(float(f"{1.5 * self.toys * growth + 1:.2g}"))
+        return replace(check, outcome="inconclusive", toys_needed=needed)
+
+
+def _ideal_coverage(point: PointSummary, found: Estimate, sigmas: float, limit: float) -> Estimate:
+    """What a right model would cover with this pool, whose noise moves all the pulls together.
+
+    Coverage falls with the square of that move, so over pools it is far from Gaussian, and too
+    low on average. Given the move it is Gaussian. Up to `limit` of its errors, the move is taken
+    to be the mean pull; the check of the bias says whether that is too large.
+    """
+    mean, width = point.pull_mean, point.pull_width
+    if not math.isfinite(mean.error + width.error):
+        return Estimate()
+    move = float(np.clip(mean.value, -limit * mean.pool_error, limit * mean.pool_error))
+    upper, lower = sigmas - move, -sigmas - move
+    covered = _NORMAL.cdf(upper) - _NORMAL.cdf(lower)
+    on_width = upper * _NORMAL.pdf(upper) - lower * _NORMAL.pdf(lower)
+    noise = max(math.sqrt(covered * (1 - covered) / point.toys), toy_error(found))
+    return Estimate(covered, noise).with_pool(on_width * width.pool_error / (width.value or 1.0))
+
+
+def _coverages(
+    label: str,
+    points: Sequence[PointSummary],
+    influences: Sequence[Influence],
+    allowed: Tolerances,
+    limit: float,
+) -> list[_Figure]:
+    """The mean coverage of these points, at both levels."""
     levels = [
-        ("68%", at_68, ONE_SIGMA, allowed.coverage),
-        ("95%", at_95, 0.95, allowed.coverage_95),
+        ("68%", [point.coverage for point in points], 1.0, allowed.coverage),
+        ("95%", [point.coverage_95 for point in points], SIGMAS_95, allowed.coverage_95),
     ]
-    return [
-        _check(
-            f"{name} coverage {label}",
-            found,
-            ideal - slack,
-            1.0 if bounded else ideal + slack,
-            toys,
-            (0, 1),
+    figures = []
+    for level, found, sigmas, slack in levels:
+        ideal = [_ideal_coverage(*each, sigmas, limit) for each in zip(points, found, strict=True)]
+        nominal = math.erf(sigmas / math.sqrt(2))
+        figures.append(
+            _Figure(
+                f"{level} {_COVERAGE} {label}",
+                _mean(found, influences),
+                nominal - slack,
+                1.0 if points[0].is_bounded else nominal + slack,
+                points[0].toys,
+                _mean(ideal, influences),
+                ends=(0, 1),
+            )
         )
-        for name, found, ideal, slack in levels
-    ]
+    return figures
+
+
+def unified_checks(
+    shares: Mapping[float, Estimate], experiments: int, allowed: Tolerances, others: int
+) -> list[Check]:
+    """Judge Feldman-Cousins intervals, by how often they cover each truth, beside `others`.
+
+    With discrete counts they cover too often by construction, so only too little counts.
+    """
+    ideal = Estimate(ONE_SIGMA, math.sqrt(ONE_SIGMA * (1 - ONE_SIGMA) / experiments))
+    low, checks = ONE_SIGMA - allowed.coverage, []
+    for truth, found in shares.items():
+        name = f"68% Feldman-Cousins {_COVERAGE} at {truth:g}"
+        figure = _Figure(name, found, low, 1.0, experiments, ideal, ends=(0, 1))
+        check = figure.judged(sigmas_among(len(shares) + others))
+        if check.outcome == "inconclusive":
+            reason = (
+                "The Feldman-Cousins coverage needs more experiments: raise them in [inference]."
+            )
+            check = replace(check, toys_needed=None, reason=reason)
+        checks.append(check)
+    return checks
 
 
 def _clear_of_bounds(
@@ -120,22 +209,24 @@ def _clear_of_bounds(
     return [points[i] for i in clear], [influences[i] for i in clear]
 
 
-def _bias(median: Estimate, origin: float, point: PointSummary) -> Estimate:
-    return median.scaled(1 / (point.median_error.value or math.nan), origin=origin)
-
-
-def _point_checks(point: PointSummary, allowed: Tolerances) -> list[Check]:
-    label, bias = f"at {point.label}", _bias(point.median, point.truth, point)
-    return [
-        _check(f"bias/error {label}", bias, -allowed.bias, allowed.bias, point.toys),
-        *_coverage_checks(
-            label, point.coverage, point.coverage_95, point.is_bounded, allowed, point.toys
-        ),
-    ]
+def _bias(
+    label: str, miss: Estimate, point: PointSummary, toys: int, allowed: Tolerances
+) -> _Figure:
+    """A median's `miss` of the truth, from so many `toys`, in units of this point's error."""
+    unit = point.median_error.value or math.nan
+    found = miss.scaled(1 / unit)
+    # A few toys can put their own median's error far too low, and a right model's is known.
+    noise = max(toy_error(found), math.sqrt(math.pi / 2 / toys))
+    ideal = Estimate(0.0, noise).with_pool(found.pool_error)
+    slack = _MEDIAN_FROM_MEAN * (point.step or 0.0) / unit
+    name = f"bias/error {label}"
+    return _Figure(name, found, -allowed.bias, allowed.bias, point.toys, ideal, slack)
 
 
 def _mean(estimates: Sequence[Estimate], influences: Sequence[Influence]) -> Estimate:
     """The mean over points of a figure that moves with the pull width."""
+    if len(estimates) == 1:
+        return estimates[0]
     effects = [influence.pull_width for influence in influences]
     rescaled = [
         type(e)(e.keys, e.changes * (estimate.pool_error / e.error if e.error else 0.0))
@@ -157,21 +248,28 @@ def run_checks(
     """
     toys, failed = sum(point.toys for point in points), sum(point.failed for point in points)
     failures = share(np.arange(toys) < failed)
-    checks = [_check("failed fits", failures, 0.0, allowed.failed, points[0].toys, (0, 1))]
-    each_point = [check for point in points for check in _point_checks(point, allowed)]
-    if line is None or not any(point.median.pool_error for point in points):
-        return each_point + checks
+    # A right model has no failed fits, so that check takes no part of the chance of failing.
+    fits = _Figure("failed fits", failures, 0.0, allowed.failed, points[0].toys, ends=(0, 1))
+    line = line if any(point.median.pool_error for point in points) else None
+    sigmas = sigmas_among(3 * len(points) + (4 if line else 0))
+    singles = []
+    for point, influence in zip(points, influences, strict=True):
+        label, miss = f"at {point.label}", point.median.scaled(1.0, origin=point.truth)
+        singles.append(_bias(label, miss, point, point.toys, allowed))
+        singles += _coverages(label, [point], [influence], allowed, sigmas)
+    if line is None:
+        return [figure.judged(sigmas) for figure in (*singles, fits)]
     central = min(points, key=lambda point: abs(point.truth - line.reference))
-    bias = _bias(line.offset, 0.0, central)
-    points, influences = _clear_of_bounds(points, influences)
-    at_68 = _mean([point.coverage for point in points], influences)
-    at_95 = _mean([point.coverage_95 for point in points], influences)
-    bounded = points[0].is_bounded
+    low, high, ideal = 1 - allowed.slope, 1 + allowed.slope, replace(line.slope, value=1.0)
+    figures = [
+        _bias("of the line", line.offset, central, toys, allowed),
+        _Figure("slope", line.slope, low, high, central.toys, ideal),
+        *_coverages("on average", *_clear_of_bounds(points, influences), allowed, sigmas),
+        fits,
+    ]
+    each_point = (figure.judged(sigmas) for figure in singles)
     return [
-        _check("bias/error of the line", bias, -allowed.bias, allowed.bias, central.toys),
-        _check("slope", line.slope, 1 - allowed.slope, 1 + allowed.slope, central.toys),
-        *_coverage_checks("on average", at_68, at_95, bounded, allowed, central.toys),
-        *checks,
+        *(figure.judged(sigmas) for figure in figures),
         *(check for check in each_point if check.outcome == "fail"),
     ]
 

@@ -1,16 +1,19 @@
 """The hidden offset of a blind result."""
 
 import hashlib
+import json
 import math
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 from pydantic import PositiveFloat
 
 from topstat.errors import InputError, located
 from topstat.likelihood.base import Likelihood, Original
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.binned.provenance import are_asimov
+from topstat.likelihood.unbinned.density import Density
 from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.storage.settings import Settings
 
@@ -41,18 +44,24 @@ class Blinding(Settings):
         return self.scale * (size if digest[8] % 2 else -size)
 
 
+def phrase_of(*contents: Any) -> str:
+    """A phrase that only these contents give. They are plain JSON, or arrays."""
+    text = json.dumps(contents, sort_keys=True, default=lambda array: array.tolist())
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 def original_of(model: Likelihood) -> Original:
-    """A model's channels and parameters as its file has them, or else as they are."""
+    """A model's contents and parameters as its file has them, or else as they are."""
     parts = model.subsamples if isinstance(model, Mixture) else ()
-    return model.original or Original([part.name for part in parts], model.parameters)
+    return model.original or Original(parts, model.parameters)
 
 
 def hidden_offset(model: Likelihood) -> float:
     """The offset of the model's own POI, whichever bounds were set or channels dropped since.
 
-    It is that of the analysis which saved the model, or else made of its channels' names.
+    It is that of the analysis which saved the model, or else made of its own contents.
     """
-    parameters, (channels, own) = model.parameters, original_of(model)
+    parameters, (contents, own) = model.parameters, original_of(model)
     poi = parameters.names[parameters.poi_index]
     if parameters.fixed[parameters.poi_index]:
         raise InputError(f"{poi} is fixed, so there is no result to blind")
@@ -62,9 +71,38 @@ def hidden_offset(model: Likelihood) -> float:
         )
     if isinstance(model.preparation, Mapping) and model.preparation.get("blinding"):
         with located("the model's blinding"):
-            return Blinding.from_dict(model.preparation["blinding"]).offset(poi)
+            stored = Blinding.from_dict(model.preparation["blinding"])
+        # Every analysis with an empty phrase would have the same offset.
+        if stored.phrase:
+            return stored.offset(poi)
     limits = (float(each[own.index(poi)]) for each in (own.start, own.lower, own.upper))
-    return Blinding.of(" ".join(sorted(channels)), *limits).offset(poi)
+    return Blinding.of(phrase_of(_identity(contents)), *limits).offset(poi)
+
+
+def _identity(contents: Any) -> Any:
+    """A workspace's yields and observations, or a mixture's densities, without systematics."""
+    if isinstance(contents, Mapping):
+        yields = {
+            channel["name"]: {s["name"]: np.array(s["data"], float) for s in channel["samples"]}
+            for channel in contents["channels"]
+        }
+        return yields, {o["name"]: np.array(o["data"], float) for o in contents["observations"]}
+    return {
+        part.name: [part.cut, *map(_density_identity, (part.signal, *part.backgrounds.values()))]
+        for part in contents
+    }
+
+
+def _density_identity(density: Density) -> Any:
+    """Its training events, which outlast a new training, or else whatever it is made of."""
+    if density.trained_on:
+        return density.trained_on.to_dict()
+    try:
+        return density.to_dict()
+    except InputError:
+        plain = int | float | str | np.ndarray
+        fields = {name: each for name, each in vars(density).items() if isinstance(each, plain)}
+        return type(density).__qualname__, density.ranges, fields
 
 
 def blind_note(poi: str | None) -> str:

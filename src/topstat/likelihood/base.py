@@ -65,9 +65,12 @@ class WeightedRows(NamedTuple):
 
 
 class Original(NamedTuple):
-    """A model's channels and parameters before any option changed them: what blinding rests on."""
+    """A model's contents and parameters before any option changed them: what blinding rests on.
 
-    channels: list[str]
+    `contents` is a workspace's JSON, or a mixture's subsamples.
+    """
+
+    contents: Any
     parameters: Parameters
 
 

@@ -1,5 +1,6 @@
 """Whether a morphing holds: each generated value, fitted with the morphing of the others."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,11 +8,17 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtrc
 
+from topstat.arrays import Floats
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.influence import Responses
+from topstat.ensembles.morphing_checks import with_morphing_checks
 from topstat.ensembles.toys import Point
+from topstat.ensembles.verdict import Check, Outcome, overall, sigmas_among
 from topstat.errors import InputError
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.binned.workspace import Workspace
 from topstat.plotting.morphing import plot_morphing
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
@@ -23,6 +30,10 @@ from topstat.templates.morphing import Morph
 _ERRORS_ALLOWED = 3.0
 # A bias below this share of the statistical error is harmless, however significant.
 _HARMLESS = 0.1
+_REASONS = {
+    "fail": "The morphing fails its leave-one-out test.",
+    "inconclusive": "The templates are too noisy to test the morphing: smooth, or simulate more.",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class LeftOut:
     """The `bias` of the fit to one value's histograms, beside the fit's statistical `error`.
 
     `chi2` compares those histograms with the morphing, within their simulation's errors.
+    `deviation` is the bias to first order, in units of its error.
     """
 
     value: float
@@ -37,13 +49,25 @@ class LeftOut:
     error: float
     chi2: float
     bins: int
+    errors_allowed: float = _ERRORS_ALLOWED
+    deviation: float = math.inf
+
+    @property
+    def allowed(self) -> float:
+        """The largest bias that is insignificant, or negligible."""
+        return max(self.errors_allowed * self.bias.error, _HARMLESS * self.error)
 
     @property
     def holds(self) -> bool:
-        """Whether the bias is insignificant, or negligible."""
-        return abs(self.bias.value) <= max(
-            _ERRORS_ALLOWED * self.bias.error, _HARMLESS * self.error
-        )
+        """Whether the bias is allowed."""
+        return abs(self.bias.value) <= self.allowed
+
+    @property
+    def outcome(self) -> Outcome:
+        """A fit along noisy templates can stray far beyond its error; the deviation cannot."""
+        if self.holds:
+            return "pass"
+        return "inconclusive" if abs(self.deviation) <= self.errors_allowed else "fail"
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,8 +79,42 @@ class MorphingTest(ShownAsTables):
 
     @property
     def holds(self) -> bool | None:
-        """Whether every point holds; None if there is none."""
-        return all(point.holds for point in self.points) if self.points else None
+        """Whether every point holds; None if there is none, or if noise leaves it open."""
+        return {"pass": True, "fail": False}.get(overall(self.checks)) if self.points else None
+
+    @property
+    def checks(self) -> list[Check]:
+        """Each point, as a part of the verdict."""
+        return [
+            Check(
+                f"morphing without {point.value:g}",
+                point.bias,
+                -point.allowed,
+                point.allowed,
+                point.outcome,
+                deviation=point.deviation if math.isfinite(point.deviation) else None,
+                reason=_REASONS.get(point.outcome),
+            )
+            for point in self.points
+        ]
+
+    def recorded_in(self, workspace: Workspace) -> Workspace:
+        """The workspace, with this test stored beside its bins.
+
+        An ensemble of that workspace then counts the test in its verdict. Without it, toys from
+        a morphed workspace itself are inconclusive.
+
+        Parameters
+        ----------
+        workspace
+            What `build_workspace` made of the samples that were tested.
+
+        Examples
+        --------
+        >>> test = topstat.leave_one_out(samples)  # doctest: +SKIP
+        >>> test.recorded_in(topstat.build_workspace(samples)).save("mass.json")  # doctest: +SKIP
+        """
+        return with_morphing_checks(workspace, self.checks)
 
     def tables(self) -> list[Table]:
         rows = [
@@ -70,20 +128,29 @@ class MorphingTest(ShownAsTables):
             for point in self.points
         ]
         note = {
-            True: "The morphing holds: every bias is within three errors, or negligible.",
+            True: "The morphing holds: every bias is insignificant, or negligible.",
             False: "It does NOT hold: make it quadratic, narrow its span, or use fewer bins.",
-            None: "The morphing is untested: it needs one more generated value than it has terms.",
+            None: _REASONS["inconclusive"]
+            if self.points
+            else "The morphing is untested: it needs one more generated value than it has terms.",
         }[self.holds]
         headings = [self.parameter, "bias", "statistical error", "χ²/bins", "p"]
         return [Table("Each value left out of the morphing", headings, rows, note)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class MorphingSection(Section):
+    """The report's view of a morphing, with the test that it shows."""
+
+    test: MorphingTest
 
 
 def leave_one_out(samples: Samples) -> MorphingTest:
     """Fit each inner value's histograms with the others' morphing, and no systematics."""
     name, morph = _morphed(samples)
     bare = {n: replace(Sample.of(sample), statistics=False) for n, sample in samples.items()}
-    points = []
-    for value in morph.values[1:-1] if len(morph.values) > morph.degree + 1 else ():
+    points, inner = [], morph.values[1:-1] if len(morph.values) > morph.degree + 1 else []
+    for value in inner:
         others = morph.without(value)
         model = build_workspace(bare | {name: replace(bare[name], histograms=others)}).model()
         truth = {morph.parameter: value}
@@ -97,13 +164,13 @@ def leave_one_out(samples: Samples) -> MorphingTest:
                 spread[channel] += spread_of(miss, channel)
         ((fit, _),) = asimov_fits([Point(model, ExpectedCounts(counts, truth, spread))])
         bias = fit.median.scaled(1.0, origin=value)
-        points.append(LeftOut(value, bias, fit.error, *_chi2(misses)))
+        allowed = max(_ERRORS_ALLOWED, sigmas_among(len(inner)))
+        deviation = _deviation(model, truth, counts, spread)
+        points.append(LeftOut(value, bias, fit.error, *_chi2(misses), allowed, deviation))
     return MorphingTest(morph.parameter, points)
 
 
-def morphing_section(
-    samples: Samples, labels: Mapping[str, str], test: MorphingTest | None = None
-) -> Section:
+def morphing_section(samples: Samples, labels: Mapping[str, str]) -> MorphingSection:
     """The report's view of the morphing."""
     _, morph = _morphed(samples)
     shown = [value for value in morph.values if value != morph.reference]
@@ -124,7 +191,24 @@ def morphing_section(
         panels.append(partial(plot_morphing, edges, curves, label, title=channel))
     caption = "The outermost samples (points) and the morphing (lines), over that at the reference."
     plot = Plot.grid("morphing", caption, panels, min(max(len(panels), 2), 4))
-    return Section("Morphing", "", [plot, *(test or leave_one_out(samples)).tables()])
+    test = leave_one_out(samples)
+    return MorphingSection("Morphing", "", [plot, *test.tables()], test=test)
+
+
+def _deviation(
+    model: BinnedModel,
+    truth: Mapping[str, float],
+    counts: Mapping[str, Floats],
+    spread: Mapping[str, Floats],
+) -> float:
+    """The first step of the fit from the truth, over its error: the score test."""
+    values = model.parameters.values(truth)
+    asimov = model.asimov(values)
+    responses = Responses.of_bins(model, asimov, values, model.bins)
+    _, moves, _ = responses.of(model.parameters.poi_index)
+    seen, noise = (np.hstack([each[name] for name in model.channels]) for each in (counts, spread))
+    error = float(np.linalg.norm(noise @ moves))
+    return float((seen - asimov[0, : model.bins]) @ moves) / error if error else math.inf
 
 
 def _morphed(samples: Samples) -> tuple[str, Morph]:

@@ -54,6 +54,7 @@ class AnalysisResult(ShownAsTables):
             cells = (measured, summary.expected_error, closure, summary.verdict)
             rows.append([name, *(MISSING if cell is None else str(cell) for cell in cells)])
             notes += [_data_label(measured, self.unit), measured.warning] if measured else []
+            notes += [summary.reasons] * (not measured or summary.reasons not in measured.warning)
         notes += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
         poi = self.labels[summary.poi]
         headings = ["method", poi, "expected error", "closure", "verdict"]
@@ -124,6 +125,10 @@ def _headlines(result: AnalysisResult) -> list[Headline]:
         kind = "Result" if measured.calibration is None else "Calibrated result"
         kind = "Blind result" if measured.blind else kind
         headlines.append(Headline(label=f"{kind} ({name})", value=value, detail=detail))
+    for other, method in result.methods.items():
+        if method.measurement and (remark := method.measurement.poor_fit):
+            label = f"Goodness of fit ({other})"
+            headlines.append(Headline(label=label, value="fail", detail=remark))
     if summary.expected_error and summary.calibration:
         at = f"at {summary.calibration.reference:g} {result.unit}"
         value = f"{summary.expected_error} {result.unit}"

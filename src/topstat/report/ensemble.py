@@ -17,7 +17,7 @@ _FEW_SHIFTS = 15
 def verdict_headlines(summary: Summary) -> list[Headline]:
     """The verdict and, where it was tested, closure."""
     toys, failed = sum(p.toys for p in summary.points), sum(p.failed for p in summary.points)
-    detail = f"{toys:,} toys, {failed:,} failed"
+    detail = f"{toys:,} toys, {failed:,} failed. {summary.reasons}".rstrip(". ")
     headlines = [Headline(label="Bias and coverage", value=summary.verdict, detail=detail)]
     if summary.closure and summary.calibration:
         detail = f"slope {summary.calibration.slope}, pull width {summary.closure.pull_width}"
@@ -66,7 +66,10 @@ def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) 
     if table := summary.nuisances_table():
         caption = f"Nuisance parameters' pulls at {truth}."
         verdict += [table, Plot.single("nuisances", caption, result.plot_nuisances)]
-    text = "A check passes if its 90% interval is inside the allowed range, and fails if outside."
+    text = (
+        "A check of the toys passes if its 90% interval is inside the allowed range. It fails if "
+        "that is outside, and the figure is too far from ideal to be chance among so many checks."
+    )
     return [*sections, Section("Verdict", text, verdict)]
 
 

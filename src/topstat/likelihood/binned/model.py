@@ -54,7 +54,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         self.preparation = workspace.binning and workspace.binning.provenance.get("preparation")
         self._configuration = configure(channels, config, physical)
         self.parameters = self._configuration.parameters
-        self.original = Original(list(workspace.channels), self.parameters)
+        self.original = Original(workspace.spec, self.parameters)
         self._layout = lay_out(channels, self._configuration.first, len(self.parameters))
         self._non_linear, self._elusive = ambiguous(self._layout, len(self.parameters))
         self.channels: dict[str, slice] = {}

@@ -1,0 +1,58 @@
+"""Whether the fitted model describes the data, for a binned or an unbinned method."""
+
+import math
+from collections.abc import Sized
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, kl_div
+
+from topstat.arrays import Floats
+from topstat.errors import InputError
+from topstat.inference.goodness import GoodnessOfFit, goodness_of_fit
+from topstat.inference.profile import FitError
+from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.plotting.comparison import Comparison
+
+# Neighbouring bins are merged until they expect this many events, so that χ² holds in its tail.
+_FEWEST_EVENTS = 10
+
+
+class Agreement(NamedTuple):
+    """A goodness-of-fit p-value, or NaN if there is no test. A binned model has it in `full`."""
+
+    p_value: float = math.nan
+    full: GoodnessOfFit | None = None
+
+
+def agreement(model: Likelihood, dataset: Sized, best: Floats) -> Agreement:
+    """Test the model at its `best` values.
+
+    An unbinned one is compared with the data's histogram of each observable in each subsample,
+    and with its constraints. The smallest p-value is multiplied by the number of those tests.
+    """
+    try:
+        if isinstance(model, BinnedModel):
+            full = goodness_of_fit(model, dataset)
+            return Agreement(full.p_value, full)
+        tests = [_deviance(each) for each in model.compare(dataset, best)]
+    except (FitError, InputError):
+        return Agreement()
+    pulls = (best - model.centres(dataset)) / model.prefit()[1]
+    tests.append((float(np.nansum(pulls**2)), int(np.isfinite(pulls).sum())))
+    p_values = [float(chdtrc(freedom, chi2)) for chi2, freedom in tests if freedom > 0]
+    return Agreement(min(len(p_values) * min(p_values), 1.0)) if p_values else Agreement()
+
+
+def _deviance(comparison: Comparison) -> tuple[float, int]:
+    """With its degrees of freedom. One histogram does not fix the parameters, so they take none."""
+    expected, starts, gathered = comparison.total, [0], 0.0
+    for index, (own, left) in enumerate(zip(expected, expected[::-1].cumsum()[::-1], strict=True)):
+        if min(gathered, left) >= _FEWEST_EVENTS:
+            starts.append(index)
+            gathered = 0.0
+        gathered += own
+    seen, expected = (np.add.reduceat(each, starts) for each in (comparison.data, expected))
+    same_total = math.isclose(seen.sum(), expected.sum(), rel_tol=1e-6)
+    return 2 * float(kl_div(seen, expected).sum()), len(starts) - same_total
