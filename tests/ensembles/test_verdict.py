@@ -44,3 +44,16 @@ def test_noisy_templates_seldom_fail_a_right_morphing():
     # At a rate of 2.5%, over 4 of 40 would fail with a chance of 0.3%.
     assert outcomes.count(False) <= 4
     assert None in outcomes
+
+
+def test_a_morphed_workspace_passes_its_own_toys_only_once_it_is_tested():
+    rng, edges = np.random.default_rng(3), {"x": np.linspace(110, 235, 11)}
+    histograms = {
+        mass: {"all": 0.01 * Histogram.fill(signal_events(rng, 200_000, mass), edges)}
+        for mass in (169.0, 172.0, 175.0, 178.0, 181.0)
+    }
+    samples = {"signal": Sample(Morph("mass", 175.0, histograms), "norm")}
+    untested = topstat.build_workspace(samples)
+    tested = topstat.leave_one_out(samples).recorded_in(untested)
+    found = [topstat.ensemble(each.model(), toys=4000).summary for each in (untested, tested)]
+    assert [summary.verdict for summary in found] == ["inconclusive", "pass"]

@@ -15,6 +15,7 @@ from topstat.likelihood.binned.workspace import Workspace
 
 UNTESTED = "morphing"
 
+# `build_workspace` leaves this entry of the provenance empty, for the test to fill.
 _RECORD = "morphing_test"
 _NO_TEST = (
     "The morphing is untested, and toys from the model itself cannot test it. Leaving a sample "
@@ -39,7 +40,7 @@ def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[Check]:
     binning = model.workspace.binning
     assert binning
     try:
-        checks = TypeAdapter(list[Check]).validate_python(binning.provenance.get(_RECORD, []))
+        checks = TypeAdapter(list[Check]).validate_python(binning.provenance[_RECORD])
     except ValidationError as error:
         raise InputError(f"the {_RECORD} in the workspace's .bins.json is damaged") from error
     if checks or not own_toys or not binning.poi or binning.poi.name != model.parameters.poi:
@@ -48,4 +49,4 @@ def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[Check]:
 
 
 def _is_morphed(workspace: Workspace) -> bool:
-    return bool(workspace.binning and "morphing_degree" in workspace.binning.provenance)
+    return bool(workspace.binning and _RECORD in workspace.binning.provenance)

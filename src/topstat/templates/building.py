@@ -91,7 +91,11 @@ def build_workspace(
         shapes[name, channel] = [channels.histosys(alpha, contents, odd, even)]
     ends = morph.values[0], morph.values[-1]
     setting = channels.setting(alpha, 0, *((np.array(ends) - morph.reference) / physical.unit))
-    notes = {"valid_range": {morph.parameter: list(ends)}, "morphing_degree": morph.degree}
+    notes = {
+        "valid_range": {morph.parameter: list(ends)},
+        "morphing_degree": morph.degree,
+        "morphing_test": [],
+    }
     contents_by_sample = {**builder.nominal, name: centre}
     return builder.workspace(contents_by_sample, data, alpha, setting, shapes, physical, notes)
 
