@@ -21,7 +21,7 @@ def test_exact_models_seldom_fail(truths, ratio):
 
 
 def test_a_bias_of_half_an_error_fails():
-    # Nine in ten fail; at that rate, fewer than 14 of 20 would with a chance of 0.2%.
+    # Over nine in ten fail; at that rate, fewer than 14 of 20 would with a chance of 0.2%.
     assert failures(SEVERAL_TRUTHS, 0.02, 0.5, pools=20, toys=1000) >= 14
 
 
