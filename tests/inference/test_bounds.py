@@ -166,6 +166,6 @@ def test_a_fit_that_does_not_describe_the_data_says_so():
         topstat.fit(Workspace(counting_spec(counts, [10] * 3, [100] * 3)).model())
         for counts in ([160, 70, 110], [115, 100, 110])
     )
-    assert "DOES NOT DESCRIBE" in str(bad)
-    assert "DOES NOT DESCRIBE" in bad.to_dict()["warning"]
+    assert "does not describe" in str(bad)
+    assert "does not describe" in bad.to_dict()["warning"]
     assert "warning" not in good.to_dict()

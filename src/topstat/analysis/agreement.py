@@ -36,7 +36,8 @@ def agreement(model: Likelihood, dataset: Sized, best: Floats) -> Agreement:
         if isinstance(model, BinnedModel):
             full = goodness_of_fit(model, dataset)
             return Agreement(full.p_value, full)
-        tests = [_deviance(each) for each in model.compare(dataset, best)]
+        weight = _largest_weight(model, dataset)
+        tests = [_deviance(each, weight) for each in model.compare(dataset, best)]
     except (FitError, InputError):
         return Agreement()
     pulls = (best - model.centres(dataset)) / model.prefit()[1]
@@ -45,14 +46,22 @@ def agreement(model: Likelihood, dataset: Sized, best: Floats) -> Agreement:
     return Agreement(min(len(p_values) * min(p_values), 1.0)) if p_values else Agreement()
 
 
-def _deviance(comparison: Comparison) -> tuple[float, int]:
+def _largest_weight(model: Likelihood, dataset: Sized) -> float:
+    """Counting events in units of it can only understate a disagreement."""
+    rows = model.weighted_rows(dataset)
+    return max(float(np.abs(rows.weights).max()), rows.mean_weight) if rows else 1.0
+
+
+def _deviance(comparison: Comparison, weight: float) -> tuple[float, int]:
     """With its degrees of freedom. One histogram does not fix the parameters, so they take none."""
-    expected, starts, gathered = comparison.total, [0], 0.0
+    expected, starts, gathered = comparison.total / weight, [0], 0.0
     for index, (own, left) in enumerate(zip(expected, expected[::-1].cumsum()[::-1], strict=True)):
         if min(gathered, left) >= _FEWEST_EVENTS:
             starts.append(index)
             gathered = 0.0
         gathered += own
-    seen, expected = (np.add.reduceat(each, starts) for each in (comparison.data, expected))
+    seen, expected = (
+        np.add.reduceat(each, starts) for each in (comparison.data / weight, expected)
+    )
     same_total = math.isclose(seen.sum(), expected.sum(), rel_tol=1e-6)
-    return 2 * float(kl_div(seen, expected).sum()), len(starts) - same_total
+    return 2 * float(kl_div(np.maximum(seen, 0), expected).sum()), len(starts) - same_total

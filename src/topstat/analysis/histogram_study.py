@@ -25,7 +25,7 @@ from topstat.methods.base import Method
 from topstat.methods.morphing_test import morphing_section
 from topstat.methods.template import Template
 from topstat.plotting.tables import Table
-from topstat.templates.building import STRENGTH_BOUNDS, Sample, build_workspace, build_workspaces
+from topstat.templates.building import Sample, build_workspace, build_workspaces
 from topstat.templates.changes import Change, expected_by_channel, transferred
 from topstat.templates.histogram import GROUPS, Histogram
 from topstat.templates.morphing import Morph
@@ -80,9 +80,8 @@ class HistogramStudy(Study):
         profiled = self._processes.uncertainties(analysis.treated("profiled"))
         nuisances = nuisances_of(profiled, nominal)
         inputs = self._samples, None if self.blind else self._observed, nuisances
-        bounds = parameter.bounds or STRENGTH_BOUNDS
         build = partial(
-            build_workspace, poi=parameter.name, start=parameter.reference, bounds=bounds
+            build_workspace, poi=parameter.name, start=parameter.reference, bounds=parameter.bounds
         )
         workspace = build(*inputs)
         model = with_data = workspace.model()

@@ -39,6 +39,7 @@ _BLIND_UNIFIED = (
     "A Feldman-Cousins interval shows how near the bound is, so it replaces this one only after "
     "unblinding."
 )
+_WEIGHTED = "The data have weights, which the errors count. Stock pyhf's on the workspace do not."
 _NO_UNIFIED = (
     "No Feldman-Cousins interval was found, so this is the profile's, which is not judged."
 )
@@ -144,7 +145,7 @@ def _measured(
 ) -> Measurement:
     """The result that is quoted, with the interval that the analysis asks for."""
     assert analysis.data
-    parameters, poi = trained.model.parameters, trained.model.parameters.poi_index
+    parameters, poi = trained.model.parameters.widened, trained.model.parameters.poi_index
     unified = None if blinding else inference.results.get("feldman_cousins")
     found = Measurement.of(
         fitted,
@@ -157,7 +158,11 @@ def _measured(
         unified=unified and (unified.lower, unified.upper),
         limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),
     )
-    remarks = [found.warning, noise.warning]
+    remarks = [found.warning, replace(found.fit, poor_fit="").warning, noise.warning]
+    if unified and len(unified.pieces) > 1:
+        remarks.append("The Feldman-Cousins region has further pieces: see the inference.")
+    if fitted.effective_events:
+        remarks.append(_WEIGHTED)
     if analysis.inference and analysis.inference.feldman_cousins and not unified:
         remarks.append(_BLIND_UNIFIED if blinding else _NO_UNIFIED)
     return replace(found, warning=" ".join(filter(None, remarks)))

@@ -149,6 +149,9 @@ class AnalysisRun(Settings):
         with located(self.path):
             hashes = preparer.inputs.hashes(_all_files(preparer))
         content = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
+        # A choice that is not made stays out, so that it never tells two runs apart.
+        if analysis.inference and not analysis.inference.asymptotic:
+            del content["inference"]["asymptotic"]
         return {
             "inputs": [*hashes, *file_hashes(f for each in chosen.values() for f in each.files)],
             "seed": analysis.ensemble.seed,

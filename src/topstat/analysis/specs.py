@@ -188,7 +188,8 @@ class EnsembleSpec(Settings):
 class InferenceSpec(Settings):
     """What is wanted of a strength, which is 1 at `cross_section` pb. `cl` is the limit's.
 
-    `toys` replace the asymptotic formulae. Each result is tested in so many `experiments`.
+    Toys replace the asymptotic formulae where events are few, unless `toys` or `asymptotic`
+    chooses. Each result is tested in so many `experiments`.
     With `feldman_cousins`, that interval is the one that is quoted and judged.
     """
 
@@ -198,7 +199,13 @@ class InferenceSpec(Settings):
     limit: bool = False
     cl: Annotated[float, Field(gt=0, lt=1)] = 0.95
     toys: Annotated[int, Field(ge=100)] | None = None
+    asymptotic: bool = False
     experiments: PositiveInt | None = None
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        """How a significance or a limit is found. With `asymptotic`, toys serve only intervals."""
+        return {"asymptotic": True} if self.asymptotic else {"toys": self.toys}
 
 
 class InSituSpec(Settings):

@@ -13,6 +13,7 @@ from topstat.analysis.schema import Analysis
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Tolerances, unified_checks
+from topstat.errors import InputError
 from topstat.inference.intervals import interval
 from topstat.inference.limits import upper_limit
 from topstat.inference.profile import FitError
@@ -58,7 +59,7 @@ def infer(preparer: Preparer, model: Likelihood, data: Sized | None) -> Inferenc
     results, failure = {}, ""
     try:
         results = _results(preparer, model, data)
-    except FitError as error:
+    except (FitError, InputError) as error:
         failure = str(error)
     return Inference(results, _coverages(preparer, model, results), failure)
 
@@ -107,10 +108,11 @@ def _results(preparer: Preparer, model: Likelihood, data: Sized | None) -> dict[
     if spec.feldman_cousins:
         toys = spec.toys or _UNIFIED_TOYS
         results["feldman_cousins"] = feldman_cousins(model, with_signal, toys=toys, **options)
+    options |= spec.choice
     if spec.significance:
-        results["significance"] = significance(model, with_signal, toys=spec.toys, **options)
+        results["significance"] = significance(model, with_signal, **options)
     if spec.limit:
-        results["limit"] = upper_limit(model, without, cl=spec.cl, toys=spec.toys, **options)
+        results["limit"] = upper_limit(model, without, cl=spec.cl, **options)
     return results
 
 
@@ -132,9 +134,9 @@ def _coverages(preparer: Preparer, model: Likelihood, results: dict[str, Any]) -
     if not (spec.experiments and results):
         return found
     if spec.significance:
-        found.append(test("significance", 0.0, cl=_LEVEL, toys=spec.toys))
+        found.append(test("significance", 0.0, cl=_LEVEL, **spec.choice))
     if spec.limit and math.isfinite(median := results["limit"].expected[2]):
-        found.append(test("limit", median, cl=spec.cl, toys=spec.toys))
+        found.append(test("limit", median, cl=spec.cl, **spec.choice))
     return found
 
 

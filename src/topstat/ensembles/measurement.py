@@ -6,12 +6,10 @@ from typing import Any
 
 from topstat.ensembles.summary import Summary, without_nan
 from topstat.fitting.blinding import Blinding
-from topstat.fitting.single import FitResult
+from topstat.fitting.single import FitResult, poor_fit_remark
 from topstat.plotting.tables import decimals, with_interval
 from topstat.storage.files import FORMAT
 
-# A goodness-of-fit p-value below this is remarked on, beside the result.
-_POOR_FIT = 1e-3
 _CUT_SHORT = "The interval is cut short by a bound of the hypotheses; widen their range."
 
 
@@ -117,14 +115,7 @@ class Measurement:
     @property
     def poor_fit(self) -> str:
         """The remark, if any, that the model does not describe the data."""
-        if not self.goodness_of_fit < _POOR_FIT:
-            return ""
-        # From toys the p-value can be 0.
-        size = f"= {self.goodness_of_fit:.1g}" if self.goodness_of_fit else f"< {_POOR_FIT:g}"
-        return (
-            f"The model does not describe the data (goodness of fit: p {size}), so the result and "
-            "its error cannot be trusted."
-        )
+        return poor_fit_remark(self.goodness_of_fit)
 
     def __str__(self) -> str:
         if not self.fit.valid:

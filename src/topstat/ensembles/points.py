@@ -19,10 +19,14 @@ SIGMAS_95 = _NORMAL.inv_cdf(0.975)
 
 @dataclass(frozen=True)
 class NuisancePull:
-    """A nuisance parameter's (fitted − true)/error, over the toys in which it has an error."""
+    """A nuisance parameter's (fitted − true)/error, over the toys in which it has an error.
+
+    `at_bound` counts the toys that leave it on a bound, if any do.
+    """
 
     pull_mean: Estimate
     pull_width: Estimate
+    at_bound: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class PointSummary:
     Coverage is that of the profile-likelihood interval. `at` has the true values of scanned
     nuisance parameters, and `failure` says why the first failed toy did. With so few events that
     the fitted values are discrete, `step` is their spacing, over which they are spread.
+    `missed` counts toys whose search missed the lowest minimum, as the fit at the truth shows.
     """
 
     truth: float
@@ -50,12 +55,19 @@ class PointSummary:
     at: dict[str, float] | None = None
     failure: str | None = None
     step: float | None = None
+    missed: int | None = None
 
     @property
     def label(self) -> str:
         """The truth, with any other parameter that is scanned."""
         others = (f"{name} = {value:g}" for name, value in (self.at or {}).items())
         return ", ".join([f"{self.truth:g}", *others])
+
+    @property
+    def bounded_nuisances(self) -> list[str]:
+        """The other parameters that a bound often holds."""
+        least = _SHARE_ON_BOUND * self.toys
+        return [name for name, each in self.nuisances.items() if (each.at_bound or 0) > least]
 
     @property
     def is_bounded(self) -> bool:
@@ -76,6 +88,9 @@ def summarise(toys: Recorded) -> PointSummary:
     median, width = _figures(values, Quantiles.median, Quantiles.width)
     del values
     statistic = next(columns)[valid]
+    if (missed := statistic < 0).any():
+        # Such a toy's interval lies around the wrong minimum, and its pull says if that covers.
+        statistic[missed] = toys.rows.column("pull")[valid][missed] ** 2
     centre_in_pulls = influence.centre.error / error.value if error.value else 0.0
 
     def coverage(sigmas: float) -> Estimate:
@@ -105,6 +120,7 @@ def summarise(toys: Recorded) -> PointSummary:
         nuisances=_nuisance_pulls(toys, valid),
         failure=None if valid.all() else toys.rows.row(int(valid.argmin()))["reason"],
         step=spacing,
+        missed=int(np.count_nonzero(missed)),
     )
 
 
@@ -119,13 +135,16 @@ def _nuisance_pulls(toys: Recorded, valid: Bools) -> dict[str, NuisancePull]:
     names.remove(str(parameters.poi))
     columns = toys.rows.columns([f"{kind}:{name}" for name in names for kind in ("value", "error")])
     for name in names:
-        pulls = next(columns)
-        pulls -= toys.truth[parameters.index(name)]
+        pulls, i = next(columns), parameters.index(name)
+        on_bound = (pulls <= parameters.lower[i]) | (pulls >= parameters.upper[i])
+        pulls -= toys.truth[i]
         pulls /= next(columns)
         pulls[~valid] = np.nan
         mean, width = _figures(pulls, Quantiles.mean, Quantiles.width)
         on_mean, on_width = toys.influence.nuisances.get(name, (0.0, 0.0))
         found[name] = NuisancePull(
-            mean.with_pool(on_mean), width.with_pool(on_width and on_width * width.value)
+            mean.with_pool(on_mean),
+            width.with_pool(on_width and on_width * width.value),
+            int(np.count_nonzero(on_bound & valid)) or None,
         )
     return found

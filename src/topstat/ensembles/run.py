@@ -1,7 +1,7 @@
 """Running an ensemble test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -38,6 +38,7 @@ from topstat.storage.shards import ShardDone
 
 # With this share of toys on a bound, their median can no longer be relied on.
 _CUTS_A_MEDIAN = 0.25
+_RECORDED = ("names", "start", "lower", "upper", "scale", "fixed", "constrained", "poi")
 
 
 def ensemble(
@@ -91,7 +92,7 @@ def ensemble(
     if out is None or isinstance(out, Destination):
         return test(out)
     settings = {
-        "parameters": repr([np.asarray(each).tolist() for each in astuple(parameters)]),
+        "parameters": repr([np.asarray(getattr(parameters, key)).tolist() for key in _RECORDED]),
         "sources": [each.kind for each in sources],
         "systematics": [each.labels for each in systematics],
         "reference": float(wanted),

@@ -15,6 +15,7 @@ from topstat.ensembles.points import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
 from topstat.ensembles.verdict import Check, Closure, Outcome, overall
 from topstat.errors import InputError
+from topstat.fitting.bounds import advice, shortened
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 from topstat.storage.files import FORMAT, check_format
 
@@ -101,6 +102,10 @@ class Summary(ShownAsTables):
         note = f"Toys are drawn from {self.source}."
         if reason := next((point.failure for point in self.points if point.failure), None):
             note += f" In the first failed toy, {reason}."
+        if missed := sum(point.missed or 0 for point in self.points):
+            note += f" In {missed:,} toys the search missed a lower minimum, at the truth."
+        if held := dict.fromkeys(n for point in self.points for n in point.bounded_nuisances):
+            note += f" Over 1% of toys end against a bound of {shortened(held)}. {advice([*held])}"
         if any(point.step for point in self.points):
             note += " The fitted values are discrete, so each is spread over its step."
         return Table(f"Ensemble of {self.poi}", headings, rows, note)

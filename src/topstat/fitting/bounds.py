@@ -1,6 +1,6 @@
 """What bounds did to a result, for its reader."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -57,15 +57,14 @@ class BoundNotes:
         """That the result depends on bounds, and what to do; empty if it does not."""
         parts = []
         if self.held:
-            first = next(iter(self.held))
             parts.append(
                 f"THIS RESULT DEPENDS ON A BOUND: a fit ends against that of {_listed(self.held)}. "
-                f"Unless the bound is physical, widen it: --bounds '{first}=LOW,HIGH'."
+                + advice([*self.held])
             )
         if self.at_zero_rate:
             parts.append(
                 "A bin's expected count is at zero, which acts as a bound on "
-                f"{_shortened(self.at_zero_rate)}."
+                f"{shortened(self.at_zero_rate)}."
             )
         return " ".join(parts)
 
@@ -84,11 +83,17 @@ class BoundNotes:
         return {key: entry for key, entry in entries.items() if entry}
 
 
+def advice(names: Sequence[str]) -> str:
+    """What to do about the bounds that hold these parameters."""
+    return f"Unless the bound is physical, widen it: --bounds '{names[0]}=LOW,HIGH'."
+
+
 def _listed(bounds: dict[str, float]) -> str:
-    return _shortened(f"{name} ({bound:g})" for name, bound in bounds.items())
+    return shortened(f"{name} ({bound:g})" for name, bound in bounds.items())
 
 
-def _shortened(texts: Iterable[str]) -> str:
+def shortened(texts: Iterable[str]) -> str:
+    """The first few of a list, and how many more there are."""
     listed = list(texts)
     more = len(listed) - _MOST_LISTED
     return ", ".join(listed[:_MOST_LISTED]) + f" and {more} more" * (more > 0)

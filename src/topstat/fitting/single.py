@@ -12,6 +12,7 @@ from topstat.fitting.blinding import blind_note
 from topstat.fitting.bounds import BoundNotes
 from topstat.plotting.tables import ShownAsTables, Table, decimals, with_error, with_interval
 
+POOR_FIT = 1e-3
 WITHHELD = "a fit failed or came near a bound, and a blind result does not say which"
 
 
@@ -138,6 +139,18 @@ class FitResult(ShownAsTables):
             note = f"{note.removesuffix('.')}. {remarks}"
         note = f"{blind_note(self.poi)} " * self.blind + note
         return [Table("Fit", ["parameter", "value", ""], rows, note)]
+
+
+def poor_fit_remark(p_value: float) -> str:
+    """What stands beside a result with this goodness of fit; nothing unless it is very low."""
+    if not p_value < POOR_FIT:
+        return ""
+    # From toys the p-value can be 0.
+    size = f"= {p_value:.1g}" if p_value else f"< {POOR_FIT:g}"
+    return (
+        f"The model does not describe the data (goodness of fit: p {size}), so the result and "
+        "its error cannot be trusted."
+    )
 
 
 def _finite_or_none(number: float) -> float | None:

@@ -10,14 +10,12 @@ import numpy as np
 from topstat.errors import InputError
 from topstat.fitting.batch import Fits, fit_batch
 from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offset
-from topstat.fitting.single import FitResult, Fitted
+from topstat.fitting.single import POOR_FIT, FitResult, Fitted, poor_fit_remark
 from topstat.inference.pieces import Pieces, minima_within, pieces_of
 from topstat.inference.profile import FitError, Profile, notes_of_interval
 from topstat.likelihood.base import Likelihood, check_is_model
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.sandwich import Sandwich
-
-POOR_FIT = 1e-3
 
 
 def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
@@ -89,6 +87,5 @@ def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:
         test = goodness_of_fit(model, dataset, asymptotic=True)
         if test.p_value < 10 * POOR_FIT:
             test = goodness_of_fit(model, dataset)
-        if test.p_value < POOR_FIT:
-            return f"THE MODEL DOES NOT DESCRIBE THE DATA: the fit's p-value is {test.p_text}."
+        return poor_fit_remark(test.p_value)
     return ""
