@@ -1,8 +1,9 @@
-"""How often toys of the public workspaces fail, and how often iminuit finds a lower minimum.
+"""How often toys of the public workspaces fail, miss the lowest minimum, or differ from a fit.
 
 python benchmarks/workspaces_minima.py [WORKSPACE.json ...]
 
-Under 0.1% of toys should fail. Started at topstat's minimum, iminuit should improve none by more
+Under 0.1% of toys should fail, and under 0.5% should end above the fit at the truth. `topstat.fit`
+should give each toy's own result. Started at topstat's minimum, iminuit should improve none by more
 than 0.01; started at the truth, it should find a lower minimum in under 1%.
 """
 
@@ -36,7 +37,8 @@ def iminuit_minimum(cost, start, model):
 
 def main(*files):
     public = sorted((PUBLIC_DATA / "workspaces").glob("*.json"))
-    print(f"{'':32}failed  retried  of {TOYS}; lower from the minimum, the truth, of {COMPARED}")
+    print(f"{'':32}{f'of {TOYS}':^24}{f'of {COMPARED}':^40}")
+    print(f"{'':32}  failed retried  missed  differs  iminuit: from the fit  from the truth")
     for path in map(Path, files or [path for path in public if "patchset" not in path.name]):
         model = model_of(path)
         parameters = model.parameters
@@ -44,13 +46,15 @@ def main(*files):
         toys = model.generate(truth, TOYS, np.random.default_rng(1))
         tested = truth[parameters.poi_index] if parameters.poi else None
         fits = fit_batch(model, toys, errors="hessian", test=tested)
-        lower = np.zeros(2, dtype=int)
+        lower, differs = np.zeros(2, dtype=int), 0
         for toy in range(COMPARED):
             cost = model.cost(toys[toy : toy + 1])
             minima = [iminuit_minimum(cost, start, model) for start in (fits.values[toy], truth)]
             lower += fits.twice_nll[toy] - minima > IMPROVEMENT
-        counts = np.count_nonzero(~fits.valid), fits.retried.sum()
-        print(f"{path.stem:32}{counts[0]:6} {counts[1]:8} {lower[0]:32} {lower[1]:10}", flush=True)
+            differs += not np.array_equal(topstat.fit(model, toys[toy]).values, fits.values[toy])
+        counts = (~fits.valid).sum(), fits.retried.sum(), (fits.statistic < 0).sum()
+        row = "".join(f"{count:8}" for count in counts)
+        print(f"{path.stem:32}{row}{differs:9}{lower[0]:23}{lower[1]:16}", flush=True)
 
 
 if __name__ == "__main__":
