@@ -156,3 +156,34 @@ def test_a_held_fraction_leaves_room_for_the_others():
     data = topstat.Events.concatenate([mixed_events(rng, 100, 0), background_events(rng, 200, 40)])
     name = next(name for name in model.parameters.names if "steep" in name)
     assert np.isfinite(topstat.scan(model, data, name, values=[0.6, 0.7, 0.8]).rises).all()
+
+
+class Sloped(topstat.Density):
+    """exp(t x) on the unit interval, where t is quadratic in the coefficient c."""
+
+    axes = (topstat.Axis("c", -5, 5, 41, 0),)
+    ranges = {"x": (0.0, 1.0)}
+
+    def log_density(self, events):
+        slopes = 0.06 * (self.axes[0].nodes - 0.7) ** 2 + 0.01
+        return np.log(slopes / np.expm1(slopes)) + slopes * events["x"][:, None]
+
+
+class Ramp(topstat.Density):
+    axes = ()
+    ranges = Sloped.ranges
+
+    def log_density(self, events):
+        return np.log(1.8 - 1.6 * events["x"])
+
+
+def test_a_mixture_finds_its_lowest_minimum_with_yields_far_from_their_starts():
+    nodes = Sloped.axes[0].nodes
+    yields = {"signal": (2000, 100), "background": (2000, None)}
+    acceptance = (1 + 0.05 * (nodes - 1) ** 2) / 1.05
+    model = Mixture(Sloped(), Ramp(), yields=yields, acceptance=acceptance)
+    for truth in (-3, 4):
+        toys = model.generate({"c": truth, "background_yield": 700}, 20, np.random.default_rng(1))
+        held = (model.with_parameters(model.parameters.with_fixed({"c": c})) for c in nodes)
+        lowest = np.min([fit_batch(each, toys, errors="none").twice_nll for each in held], axis=0)
+        assert (fit_batch(model, toys).twice_nll < lowest + 0.01).all()

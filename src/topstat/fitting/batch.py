@@ -24,6 +24,8 @@ from topstat.references import reference
 Errors = Literal["profile", "hessian", "none"]
 
 _MOST_RESTARTS = 8
+# Between two pieces of an interval, along a parameter in which yields are linear.
+_HIGHEST_RIDGE = 6.0
 # An end at which the profile is this many times steeper than a parabola's has run into a zero rate.
 _WALL_STEEPNESS = 200.0
 
@@ -124,7 +126,7 @@ def fit_batch(
         raise unknown_name("kind of errors", errors, get_args(Errors))
     if thorough:
         poi = parameters.poi_index
-        ceiling[poi] = max(ceiling[poi], model.barrier + level**2)
+        ceiling[poi] = max(ceiling[poi], _HIGHEST_RIDGE + level**2)
     job = _Job(
         start=np.where(parameters.fixed, parameters.start, first).astype(np.float64),
         wants_errors=errors != "none",

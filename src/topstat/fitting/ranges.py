@@ -51,6 +51,10 @@ def search_ranges(
             continue
         copy_into(search.origin, best)
         error, lowest = _error(model, search, i), minimum
+        if not search.thorough and search.free[i] and hooks.has_covered(model, i, error * error):
+            unchanged += 1
+            continue
+        error = min(error, (search.usual_upper[i] - search.usual_lower[i]) / 4.0)
         for side in (-1.0, 1.0):
             lowest = _walk(model, search, i, side, error, minimum, best, lowest)
         unchanged = 1 if lowest < minimum else unchanged + 1
@@ -95,16 +99,13 @@ def _settle(model: Any, search: Search, best: Floats, is_new: bool) -> tuple[flo
 
 @inlined
 def _error(model: Any, search: Search, i: int) -> float:
-    """A parameter's error at the factorised minimum, or a share of its range if that is less."""
-    error = search.scale[i]
-    if search.free[i]:
-        for j in range(len(search.step)):
-            search.step[j] = 1.0 if j == i else 0.0
-        hooks.solve(model, search.step)
-        error = math.sqrt(2.0 * search.step[i])
-    else:
-        error = min(error, 1.0 / abs(search.gradient[i]))
-    return min(error, (search.usual_upper[i] - search.usual_lower[i]) / 4.0)
+    """A parameter's error at the factorised minimum."""
+    if not search.free[i]:
+        return min(search.scale[i], 1.0 / abs(search.gradient[i]))
+    for j in range(len(search.step)):
+        search.step[j] = 1.0 if j == i else 0.0
+    hooks.solve(model, search.step)
+    return math.sqrt(2.0 * search.step[i])
 
 
 @kernel

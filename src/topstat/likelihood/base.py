@@ -2,7 +2,6 @@
 
 import copy
 import json
-import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sized
@@ -96,8 +95,6 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     tolerance: float = 1e-4
     # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
     costly_hessian: bool = False
-    # The highest ridge that can part two minima, along a parameter that fits do not search.
-    barrier: float = math.inf
     # Whether its toys hold a pool's rejected components too.
     takes_rejected: bool = False
     # Whether it is meant for so few events that ensembles should take errors from its profile.
@@ -129,12 +126,12 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         widened = self.parameters.widened
         return self if widened is self.parameters else self.with_parameters(widened)
 
+    @abstractmethod
     def search_ceilings(self) -> Floats:
         """How high, in −2 ln L, a fit climbs along each parameter to look for a lower minimum.
 
         Zero is no search, and infinity the parameter's whole range.
         """
-        return np.zeros(len(self.parameters))
 
     def elusive_factors(self) -> Bools:
         """The free factors that can have a second minimum, at a much larger value."""

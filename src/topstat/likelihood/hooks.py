@@ -53,6 +53,15 @@ def may_have_rivals(model: Any) -> bool:
 
 
 @_hook
+def has_covered(model: Any, parameter: int, variance: float) -> bool:
+    """Whether its starts can be trusted to have covered a parameter's range.
+
+    The model is at the lowest minimum that they led to, where the parameter has this variance.
+    """
+    return False
+
+
+@_hook
 def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
     """−2 ln L at `x`, or infinity where it is not defined. Fills `gradient`.
 

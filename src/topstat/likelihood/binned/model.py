@@ -45,7 +45,6 @@ class BinnedModel(Likelihood[Floats, Ints]):
     # With millions of events the Hessian changes by 1% within 0.01σ of the minimum.
     tolerance = 1e-5
     costly_hessian = True
-    barrier = 6.0
 
     def __init__(self, workspace: "Workspace", config: Spec, interpolation: Interpolation) -> None:
         channels = sorted(workspace.spec["channels"], key=lambda channel: channel["name"])

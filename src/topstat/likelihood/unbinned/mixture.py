@@ -149,6 +149,11 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         parameters.check_within(self._assembly.parameters, parameters.names)
         return super().with_parameters(parameters)
 
+    def search_ceilings(self) -> Floats:
+        names = self.parameters.names[: len(self.axes)]
+        axis = names.index(self.parameters.poi) if self.parameters.poi in names else 0
+        return np.where(np.arange(len(self.parameters)) == axis, np.inf, 0.0)
+
     def __repr__(self) -> str:
         return f"<Mixture of {', '.join(self.parameters.names)}>"
 

@@ -1,7 +1,7 @@
 """The search for the global minimum: a scan of the whole grid of hypotheses.
 
 The scan holds the other parameters at their starts, and reads each node's spline coefficient
-for its density. Both are close enough to tell the minimiser where to begin.
+for its density. Where that is too rough to find the lowest minimum, the minimiser walks the profile.
 """
 
 import math
@@ -18,6 +18,8 @@ from topstat.likelihood.unbinned.layout import CHUNK, Grid, UnbinnedKernel
 # A dip this far above the deepest, in −2 ln L, could still win once it is fitted properly.
 _RIVAL_DEPTH = 4.0
 _MOST_STARTS = 4
+# Of a variance, when the amounts are set free.
+_LARGEST_GROWTH = 1.25
 # Rates lie between about 1e-12 and 1, so twelve cannot take a product from 1e-150 to zero.
 _RUN = 12
 _BOOST = 1e150
@@ -29,7 +31,7 @@ def _propose_start(model: UnbinnedKernel, attempt: int, x: Floats, fixed: Bools)
     grid, scan = model.grid, model.scratch.scan
     if attempt == 0:
         _scan(model, x, fixed)
-    node = _dip(grid, scan, attempt) if attempt < _MOST_STARTS else -1
+    node = _dip(grid, scan, attempt, _RIVAL_DEPTH) if attempt < _MOST_STARTS else -1
     if node < 0:
         return attempt == 0
     stride = 1
@@ -39,6 +41,19 @@ def _propose_start(model: UnbinnedKernel, attempt: int, x: Floats, fixed: Bools)
             x[axis] = grid.low[axis] + position * grid.spacing[axis]
         stride = grid.size[0] + 2
     return True
+
+
+@hooks.implements(hooks.has_covered, UnbinnedKernel)
+def _has_covered(model: UnbinnedKernel, axis: int, variance: float) -> bool:
+    """The scan serves if it shows one dip, and the amounts that it held matter little."""
+    hessian, grid = model.scratch.hessian, model.grid
+    if len(model.terms.parameter) == 0:
+        return True
+    curvature = hessian[axis, axis]
+    if len(grid.size) > 1:
+        curvature -= hessian[1, 0] ** 2 / hessian[1 - axis, 1 - axis]
+    alone = _dip(grid, model.scratch.scan, 1, math.inf) < 0
+    return alone and 0.0 < variance * curvature < 2.0 * _LARGEST_GROWTH
 
 
 @inlined
@@ -125,8 +140,8 @@ def _multiply(model: UnbinnedKernel, rows: Ints, signal: float, background: Floa
 
 
 @inlined
-def _dip(grid: Grid, scan: Floats, rank: int) -> int:
-    """The node of the scan's local minimum of this rank, or −1 if it is no rival."""
+def _dip(grid: Grid, scan: Floats, rank: int, reach: float) -> int:
+    """The node of the scan's local minimum of this rank, or −1 if none is within `reach`."""
     line = grid.size[0] + 2 if len(grid.size) > 1 else 1
     found, floor, ceiling = -1, -math.inf, math.inf
     for step in range(rank + 1):
@@ -141,7 +156,7 @@ def _dip(grid: Grid, scan: Floats, rank: int) -> int:
             break
         floor = depth
         if step == 0:
-            ceiling = depth + _RIVAL_DEPTH
+            ceiling = depth + reach
     return found
 
 
