@@ -62,7 +62,8 @@ class ExpectedCounts(Source):
         responses = Responses.of_bins(model, asimov, truth, model.bins)
         error, moves, _ = responses.of(poi := model.parameters.poi_index)
         noise = np.hstack([spread[name] for name in model.channels])
-        if self.templates is None or self.templates.model is not model:
+        fitted = model.parameters.widened
+        if self.templates is None or self.templates.model.parameters.widened is not fitted:
             return noise @ (error * moves)
         noise = noise - self.templates.along(responses.best - truth)
         # Noise that the counts share with the templates, or the templates with themselves,
