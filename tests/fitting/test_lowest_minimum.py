@@ -1,5 +1,7 @@
 """Fits and intervals against a brute-force profile, and toys against fits of the same data."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from analytic import Falling, Peak, background_events, mixed_events
@@ -83,6 +85,28 @@ def test_two_coefficients_are_both_searched(seed):
     first, second = (np.outer(grid, slopes[i]) + np.outer(even, squares[i]) for i in (0, 1))
     lowest = 2 * special.kl_div(counts, nominal + first[:, None] + second).sum(axis=2).min()
     assert topstat.fit(model).twice_nll - model.saturated(model.observed())[0] < lowest + 0.01
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_intervals_follow_several_one_sided_systematics(seed):
+    rng = np.random.default_rng(seed)
+    background = rng.uniform(200, 2000, 4)
+    signal, ups = background * rng.uniform(0, 0.3, 4), background * rng.normal(0, 0.06, (3, 4))
+    downs = ups * rng.uniform(0.3, 1.2, (3, 4))
+    counts = rng.poisson(background + signal + rng.uniform(0, 1.5, 3) @ ups)
+    shapes = map(histosys, "abc", background + downs, background + ups)
+    model = Workspace(counting_spec(counts.tolist(), signal, background, *shapes)).model()
+
+    def excess(alphas, mu):
+        even = np.where(abs(alphas) < 1, np.polyval([3, -10, 15, 0], alphas**2) / 8, abs(alphas))
+        rates = background + mu * signal + alphas @ (ups - downs) / 2 + even @ (ups + downs) / 2
+        return 2 * special.kl_div(counts, np.maximum(rates, 1)).sum() + alphas @ alphas
+
+    lowest = topstat.fit(model).twice_nll - model.saturated(model.observed())[0]
+    for end in np.ravel(topstat.interval(model, cl=TWO_SIGMA)["mu"].pieces):
+        starts = product((-1, 0.2, 1), repeat=3)
+        rise = min(optimize.minimize(excess, start, (end,)).fun for start in starts) - lowest
+        assert end == 0 or rise == pytest.approx(4, abs=0.05)
 
 
 def assert_toys_are_fitted_as_data(model, truth, toys):

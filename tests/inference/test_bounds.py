@@ -125,6 +125,11 @@ def test_options_take_modifiers_and_patterns(tmp_path):
     own = topstat.load(path, bounds={"q[1]": (0, 5), "q": (0, 99)}, fix={"jes_*": 0.5}).parameters
     assert [own.upper[own.index(name)] for name in ("q[0]", "q[1]")] == [99, 5]
     assert [own.names[i] for i in np.flatnonzero(own.fixed)] == ["jes_a", "jes_b"]
+    own = topstat.load(path, fix={"je*": 1}, free="jes_b").parameters
+    assert [own.names[i] for i in np.flatnonzero(own.fixed)] == ["jer", "jes_a"]
+    spec["measurements"][0]["config"]["parameters"] = [{"name": "jer", "fixed": True}]
+    with pytest.raises(InputError, match="jer is fixed at 0, outside"):
+        topstat.load(saved(spec, tmp_path), bounds={"je*": (0.5, 2)})
     with pytest.raises(InputError, match="no parameter 'jet_\\*'"):
         topstat.load(path, fix={"jet_*": 0})
 
@@ -148,6 +153,8 @@ def test_a_zero_rate_is_a_bound():
     found = topstat.interval(model)["mu"]
     assert (found.lower, found.lower_at_bound) == (pytest.approx(wall, abs=1e-3), True)
     assert math.isnan(topstat.pulls(model)["mu"].error)
+    with pytest.raises(topstat.FitError, match="bin 1 of channel 'region' expects -0"):
+        topstat.significance(model)
     assert not topstat.fit(model.with_parameters(model.parameters.with_fixed({"mu": 0}))).valid
 
 

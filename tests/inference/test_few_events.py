@@ -4,12 +4,17 @@ import json
 
 import numpy as np
 import pytest
-from analytic import Falling, Peak, mixed_events
+from analytic import Falling, Peak, mixed_events, peak
 from scipy import optimize, stats
 from workspace_examples import counting_spec, normfactor, sample, workspace_spec
 
 import topstat
 from topstat import InputError, Mixture, Workspace
+
+
+class SamePeak(Falling):
+    def log_density(self, events):
+        return peak(175).logpdf(events["x"])
 
 
 def count(observed, signal, background):
@@ -32,6 +37,31 @@ def test_a_counts_default_results_are_the_exact_ones(background):
     sigmas = stats.norm.isf(stats.poisson.sf(observed - 1, background))
     error = 4 * found.observed.sigmas_error if found.toys else 0.06
     assert found.observed.sigmas == pytest.approx(sigmas, abs=error)
+
+
+@pytest.mark.parametrize(("background", "observed"), [(10, 0), (20, 4), (30, 13)])
+def test_a_deficit_has_its_exact_cls(background, observed):
+    exact = np.divide(*stats.poisson.cdf(observed, [background + 3, background]))
+    found = topstat.cls(count(observed, 3, background))
+    assert found.observed == pytest.approx(exact, abs=4 * found.observed_error)
+    assert found.observed_error < 0.01 * exact
+
+
+def test_an_unbinned_deficit_has_its_exact_cls():
+    """Signal and background have one shape, so only their count matters."""
+    yields = {"signal": (3, None), "background": 20}
+    model = Mixture(Peak(), SamePeak(), yields=yields, priors={"mass": 175}, poi="signal_yield")
+    found = topstat.cls(model, mixed_events(np.random.default_rng(1), 4, 0), toys=2000)
+    exact = np.divide(*stats.poisson.cdf(4, [23, 20]))
+    assert found.observed == pytest.approx(exact, abs=4 * found.observed_error)
+
+
+def test_feldman_cousins_reaches_a_zero_rate():
+    model = count(0, 1, 3)
+    model = model.with_parameters(model.parameters.with_bounds({"mu": (-5, 10)}))
+    found = topstat.feldman_cousins(model, toys=2000)
+    # Feldman and Cousins's table for no events and no background, moved down by 3.
+    assert (found.lower, found.upper) == pytest.approx((-3, 1.29 - 3), abs=0.05)
 
 
 def test_the_toys_errors_are_their_scatter_over_seeds():

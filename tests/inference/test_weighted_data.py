@@ -95,6 +95,15 @@ def test_unequal_weights_give_the_scatter_of_the_fits(make):
     assert not deviances or stats.kstest(deviances, stats.chi2(5).cdf).pvalue > 1e-3
 
 
+def test_an_empty_prescaled_bin_is_no_poor_fit():
+    model = binned(1)
+    counts = np.round(model.expected(model.parameters.start)[:6])
+    weights = np.array([1, 1, 1, 10, 10, 10])
+    seen = np.round(counts / weights).astype(int) * [1, 1, 1, 0, 1, 1]
+    data = weighted(Events({"x": np.repeat(EDGES[:-1] + 1, seen)}), np.repeat(weights, seen))
+    assert topstat.goodness_of_fit(model, data).p_value > 0.05
+
+
 def test_a_saved_workspace_keeps_its_datas_weights(tmp_path):
     events = weighted(mixed_events(np.random.default_rng(1), 160, 140), 10)
     counts = np.histogram(events["x"], EDGES)[0]

@@ -6,6 +6,7 @@ from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import ConfigDict
 
 from topstat.errors import InputError, located
@@ -34,8 +35,8 @@ def load(
     """The likelihood of a pyhf workspace, or of a model that topstat saved.
 
     Each patch is a file, or "FILE:NAME" for one patch of a PatchSet. `fix`, `free` and `bounds`
-    name a parameter, all the bins of a modifier, or a pattern such as "JES_*"; `fix` has the last
-    word. Giving bounds to a POI that the file fixes frees it.
+    name a parameter, all the bins of a modifier, or a pattern such as "JES_*", of which the
+    narrowest counts. Giving bounds to a POI that the file fixes frees it.
     """
     content = read_json(path)
     if isinstance(content, dict) and "classifier" in content:
@@ -67,9 +68,18 @@ def load(
     model.original = original_of(whole)
     with located(path):
         parameters = model.parameters.with_poi(poi) if poi else model.parameters
-        freed = [*_listed(free), *{parameters.poi}.intersection(bounds or ())]
-        parameters = parameters.with_bounds(bounds or {}).with_free(map(str, freed))
-        return model.with_parameters(parameters.with_fixed(fix or {}))
+        freed = [*_listed(free), *{str(parameters.poi)}.intersection(bounds or ())]
+        chosen = parameters.expanded(dict.fromkeys(freed) | dict(fix or {}))
+        changed = parameters.with_bounds(bounds or {})
+        for i in np.flatnonzero(parameters.fixed & (changed.start != parameters.start)).tolist():
+            if (name := parameters.names[i]) not in chosen:
+                raise InputError(
+                    f"{name} is fixed at {parameters.start[i]:g}, outside its new bounds; "
+                    "free it, or fix it elsewhere"
+                )
+        changed = changed.with_free(name for name, value in chosen.items() if value is None)
+        held = {name: value for name, value in chosen.items() if value is not None}
+        return model.with_parameters(changed.with_fixed(held))
 
 
 class ModelFile(Settings):

@@ -34,6 +34,7 @@ class Search(NamedTuple):
     searched: Ints
     ceiling: Floats  # by parameter: the rise of −2 ln L at which its search turns back
     probed: Ints  # factors that are also tried at a much larger value
+    sides: Floats  # [start, parameter]: see `Likelihood.sides`
     minima: Floats  # [minimum, its POI or its −2 ln L]: the lowest that the free fit has met
     thorough: bool  # whether profile fits also start from `default`
     tolerance: float
@@ -65,7 +66,7 @@ class Search(NamedTuple):
         ranges = np.flatnonzero(ceiling), ceiling, np.flatnonzero(model.elusive_factors())
         options = thorough, model.tolerance, model.costly_hessian
         entries = [*given, parameters.fixed.copy(), *flags, poi, *ranges]
-        entries += [np.empty((MOST_MINIMA, 2)), *options]
+        entries += [model.sides(), np.empty((MOST_MINIMA, 2)), *options]
         return cls._make([*entries, *np.zeros((len(cls._fields) - len(entries), size))])
 
 

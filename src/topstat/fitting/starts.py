@@ -18,6 +18,7 @@ _MOST_ROUNDS = 4
 # A fit must undercut another by this much in −2 ln L to count as a different minimum.
 DISTINCT = 2e-3
 _SAME_PLACE = 1e-4
+_CLEAR_OF_ZERO = 0.3
 
 
 @kernel
@@ -39,13 +40,23 @@ def try_rivals(
 ) -> tuple[float, Status]:
     """`lowest_minimum`, once the first fit has ended at `best` and left the model factorised.
 
-    A rival that wins has rivals of its own, and those are tried next.
+    A rival that wins has rivals of its own, and those are tried next. Those move one parameter
+    at a time, so wherever any could pay, the first round also tries each of `search.sides`.
     """
     stay_separate()
     x = search.candidate
+    sides = len(search.sides) if len(search.sides) and hooks.may_have_rivals(model) else 0
     for _ in range(_MOST_ROUNDS):
-        before, attempt, last_is_best = minimum, _FIRST + 1, True
-        while _propose(model, search, attempt, start, x):
+        before, attempt, last_is_best, proposing = minimum, _FIRST + 1, True, True
+        while True:
+            proposing = proposing and _propose(model, search, attempt, start, x)
+            attempt += 1
+            if not proposing:
+                if not sides:
+                    break
+                sides -= 1
+                if not _change_sides(search, sides, best, x):
+                    continue
             value, outcome = minimise(model, search, x, search.tolerance, NOTHING_HELD)
             note_minimum(search, x, value, outcome)
             search.ambiguous[0] = True
@@ -53,7 +64,6 @@ def try_rivals(
             if last_is_best:
                 minimum, status = value, outcome
                 copy_into(best, x)
-            attempt += 1
         if not last_is_best:
             minimum, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
         if not minimum < before - DISTINCT:
@@ -75,6 +85,18 @@ def note_minimum(search: Search, x: Floats, value: float, status: Status) -> Non
             row = other
     if value < minima[row, 1]:
         minima[row, 0], minima[row, 1] = place, value
+
+
+@inlined
+def _change_sides(search: Search, row: int, best: Floats, x: Floats) -> bool:
+    """Write `best` to `x`, moved to the sides of one row. False if it is on those already."""
+    moved = False
+    for i, side in enumerate(search.sides[row]):
+        x[i] = best[i]
+        if side and not search.fixed[i] and side * best[i] < _CLEAR_OF_ZERO:
+            moved = True
+            x[i] = min(max(side * max(abs(best[i]), 1.0), search.lower[i]), search.upper[i])
+    return moved
 
 
 @inlined

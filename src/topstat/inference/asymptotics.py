@@ -88,6 +88,11 @@ def deviance_is_chi2(means: Floats, degrees_of_freedom: int) -> bool:
     return bool(shift <= _WORST_SHIFT * math.sqrt(2 * degrees_of_freedom))
 
 
+def mean_deviances(means: Floats) -> Floats:
+    """About the most that each Poisson count's deviance averages: 1.16, at 1.3 events."""
+    return 1 + np.minimum((1 + 1 / np.maximum(means, 1)) / (6 * np.maximum(means, 1)), 0.16)
+
+
 def _poisson_means(model: Likelihood, values: Floats) -> Floats:
     if isinstance(model, BinnedModel):
         return model.poisson_means(values)

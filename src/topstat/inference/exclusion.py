@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,10 @@ from scipy.special import log_ndtr, ndtr
 
 from topstat.arrays import Floats
 from topstat.ensembles.toys import Plan, Toys
+from topstat.errors import InputError
 from topstat.fitting.bounds import BoundNotes
 from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
-from topstat.inference.profile import Noted, Profile
+from topstat.inference.profile import FitError, Noted, Profile
 from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
     BAND_LABELS,
@@ -36,6 +38,8 @@ from topstat.inference.toys import (
     tail_values,
 )
 from topstat.likelihood.base import Likelihood
+from topstat.likelihood.binned.model import BinnedModel
+from topstat.likelihood.parameters import FARTHEST
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
 
@@ -45,6 +49,8 @@ if TYPE_CHECKING:
 
 # Below this, the Asimov data cannot tell the signal from none, and CLs is 1.
 _LEAST_ASIMOV_STATISTIC = 1e-8
+# The CLb below which the data count as a deficit.
+_DEFICIT = 0.15
 
 
 @dataclass(frozen=True, repr=False)
@@ -108,12 +114,28 @@ class Exclusion:
         self.model, self.poi = without_negative_signal(model)
         self.profile = Profile(self.model, data)
         self._null = null_hypothesis(self.profile, self.poi)
-        self._background_fits: Toys | None = None
+        self._free_fits: dict[str, Toys] = {}
 
     @cached_property
     def asimov(self) -> Profile:
         """The expectation without signal."""
         return asimov_profile(self.profile, self._null)
+
+    @cached_property
+    def _deficit(self) -> Floats | None:
+        """Values that expect as few events as were seen, which may be outside their bounds."""
+        model, dataset, null = self.profile.model, self.profile.dataset, self._null
+        if not isinstance(model, BinnedModel):
+            seen = np.count_nonzero(dataset.curves.subsample[dataset.draws.rows] >= 0)
+            share = max(seen, 0.5) / max(model.toy_rows(null), 0.5)
+            return np.where(np.isinf(model.parameters.upper), share * null, null)
+        with suppress(FitError, InputError):
+            bounds = {
+                self.poi: (-FARTHEST, float(model.parameters.upper[model.parameters.poi_index]))
+            }
+            unbounded = model.with_parameters(model.parameters.with_bounds(bounds))
+            return Profile(unbounded, dataset, null).best.values
+        return None
 
     def statistic(self, profile: Profile, strength: float) -> float:
         """q̃: the profile's rise at a strength above the best fit, and zero below."""
@@ -176,22 +198,20 @@ class Exclusion:
         """The test, with toys drawn at the fits to the data with this signal and with none."""
         held, (with_signal, without) = {self.poi: strength}, self._names(strength)
         truth, q = self.profile.required(held).values, self.statistic(self.profile, strength)
-        signal_toys = ToySet(self.profile, truth, plan, f"toys at {with_signal}")
-        background_toys = ToySet(self.profile, self._null, plan, f"toys at {without}")
-        if self._background_fits is None:
-            (self._background_fits,) = background_toys.fit({})
+        truths = {with_signal: truth, without: self._null}
+        # A deficit lies in the tail of both hypotheses, which toys near the data must fill.
+        if self.asymptotic(strength).clb < _DEFICIT and self._deficit is not None:
+            truths["the deficit"] = self._deficit
+        sets = [ToySet(self.profile, at, plan, f"toys at {name}") for name, at in truths.items()]
 
-        def statistics_of(toys: ToySet, free: Toys, fixed: Toys) -> Floats:
+        def statistics_of(toys: ToySet) -> Floats:
+            free, (fixed,) = self._free_fits.get(toys.label) or toys.fit({})[0], toys.fit(held)
+            if toys is not sets[0]:
+                self._free_fits[toys.label] = free
             below = free.fits.values[:, self.model.parameters.poi_index] < strength
             return toys.tied(np.where(below, rises(free, fixed), minima(free) * 0), free, q)
 
-        both, background = pooled(
-            [signal_toys, background_toys],
-            [
-                statistics_of(signal_toys, *signal_toys.fit({}, held)),
-                statistics_of(background_toys, self._background_fits, *background_toys.fit(held)),
-            ],
-        )
+        both, background, *_ = pooled(sets, [statistics_of(toys) for toys in sets])
         statistics = [q, *background.quantiles(1 - BAND_SHARES)]
         clsb, clb = both.tail(statistics), background.tail(statistics)
         divisor = np.where(clb > 0, clb, math.nan)

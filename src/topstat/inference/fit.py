@@ -10,7 +10,7 @@ import numpy as np
 from topstat.errors import InputError
 from topstat.fitting.batch import Fits, fit_batch
 from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offset
-from topstat.fitting.single import POOR_FIT, FitResult, Fitted, poor_fit_remark
+from topstat.fitting.single import FitResult, Fitted, poor_fit_remark
 from topstat.inference.pieces import Pieces, minima_within, pieces_of
 from topstat.inference.profile import FitError, Profile, notes_of_interval
 from topstat.likelihood.base import Likelihood, check_is_model
@@ -74,18 +74,23 @@ def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:
     if not isinstance(model, BinnedModel):
         return ""
     # Most fits are plainly good enough, and need no test. χ² passes n + 2.3√(2n) in under 4%.
-    parameters, filled = model.parameters, model.expected(fits.values[0])[: model.bins] > 0
+    parameters, rates = model.parameters, model.expected(fits.values[0])[: model.bins]
+    filled, rows = rates > 0, model.weighted_rows(dataset)
     freedom = max(filled.sum() - np.count_nonzero(~(parameters.fixed | parameters.constrained)), 1)
     plausible = (
         fits.twice_nll[0] - model.saturated(dataset)[0] < freedom + 2.3 * (2 * freedom) ** 0.5
     )
-    if plausible and not model.weighted_rows(dataset):
+    if plausible and not rows:
         return ""
+    from scipy.special import chdtrc
+
+    from topstat.inference.asymptotics import mean_deviances
     from topstat.inference.goodness import goodness_of_fit
 
     with suppress(FitError):
+        # Toys could take minutes. Sparse bins raise the deviance's mean, and that is allowed for.
         test = goodness_of_fit(model, dataset, asymptotic=True)
-        if test.p_value < 10 * POOR_FIT:
-            test = goodness_of_fit(model, dataset)
-        return poor_fit_remark(test.p_value)
+        scale = mean_deviances(rates[rates > 0] / (rows.mean_weight if rows else 1.0)).mean()
+        freedom = test.degrees_of_freedom + fits.at_bound[0, ~parameters.constrained].sum()
+        return poor_fit_remark(float(chdtrc(freedom or math.nan, test.deviance / scale)))
     return ""

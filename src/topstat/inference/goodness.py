@@ -158,9 +158,10 @@ def goodness_of_fit(
 def _weighted_deviance(model: BinnedModel, profile: Profile, sandwich: Sandwich) -> float:
     """The deviance of each bin's effective events, after the linear step that minimises it."""
     rows, values = sandwich.rows, profile.best.values
-    rates, mean = np.maximum(model.expected(values)[: model.bins], 0), rows.mean_weight
-    # One more event of the mean weight steadies the weight of a sparse bin.
-    weights = (rows.squares + mean**2) / (rows.weights + mean)
+    rates = np.maximum(model.expected(values)[: model.bins], 0)
+    # An empty bin does not show its events' weight, so it gets the largest.
+    weights = np.divide(rows.squares, rows.weights, out=0 * rates, where=rows.weights > 0)
+    weights[weights == 0] = weights.max()
     misses = np.sign(rows.weights - rates) * np.sqrt(
         2 * kl_div(rows.weights, rates).clip(0) / weights
     )

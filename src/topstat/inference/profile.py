@@ -10,7 +10,7 @@ import numpy as np
 
 from topstat.arrays import Bools, Floats
 from topstat.errors import InputError
-from topstat.fitting.batch import Fits, fit_batch
+from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.fitting.bounds import BoundNotes
 from topstat.fitting.newton import Status
 from topstat.fitting.starts import DISTINCT
@@ -53,7 +53,10 @@ class Profile:
         check_is_model(model)
         self.model = model.widened()
         self.parameters, self.dataset = self.model.parameters, model.as_dataset(data)
-        self.best, self.notes = self._minimise(self.model, start), BoundNotes()
+        # An interval's ends can lead to a lower minimum, as they would in `topstat.fit`.
+        self.best, self.notes = self._minimise(self.model, start, "profile"), BoundNotes()
+        if self.best.reason:
+            self.best = self._minimise(self.model, start)
         if self.best.reason:
             raise FitError(f"the fit failed: {self.best.reason}")
         self.sandwich = Sandwich.of(self.model, self.dataset, self.best.values)
@@ -168,8 +171,10 @@ class Profile:
         self.notes |= notes_of_interval(model.parameters, fits)
         return fits
 
-    def _minimise(self, model: Likelihood, start: Floats | None) -> Minimum:
-        fits = fit_batch(model, self.dataset, errors="none", start=start)
+    def _minimise(
+        self, model: Likelihood, start: Floats | None, errors: Errors = "none"
+    ) -> Minimum:
+        fits = fit_batch(model, self.dataset, errors=errors, start=start)
         if fits.minimised[0]:
             return Minimum(fits.values[0], float(fits.twice_nll[0]), fits.undetermined[0])
         twice_nll = math.inf if fits.status[0] == Status.UNDEFINED else math.nan

@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from topstat.arrays import Floats
 from topstat.errors import InputError
-from topstat.inference.profile import Noted, Profile, floating
+from topstat.inference.profile import FitError, Noted, Profile, floating
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import NO_EVENTS, BinnedModel
 
@@ -38,7 +38,16 @@ def null_hypothesis(profile: Profile, poi: str) -> Floats:
     """The fit without signal or, if some events can only be signal, its limit as that vanishes."""
     found = profile.required({poi: 0.0}, or_impossible=True)
     if found.reason:
-        found = profile.required({poi: _TRACE * profile.value(poi)})
+        found = profile.held({poi: _TRACE * profile.value(poi)})
+    if found.reason and isinstance(model := profile.model, BinnedModel):
+        rates = model.expected(profile.parameters.values({poi: 0.0}, base=profile.best.values))
+        if rates[: model.bins].min() < 0:
+            raise FitError(
+                f"without signal, {model.bin_name(int(rates[: model.bins].argmin()))} expects "
+                f"{rates[: model.bins].min():.3g} events; merge it with a neighbour"
+            )
+    if found.reason:
+        raise FitError(f"the fit without signal failed: {found.reason}")
     return profile.parameters.values({poi: 0.0}, base=found.values)
 
 

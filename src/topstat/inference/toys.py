@@ -12,10 +12,11 @@ from scipy.special import gammaln, softmax, xlogy
 
 from topstat.arrays import Floats, Ints
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.sources import OwnModel, Source
+from topstat.ensembles.sources import OwnModel, Source, Supply
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
 from topstat.errors import InputError
 from topstat.inference.profile import FitError, Profile
+from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.plotting.hypotheses import Tails
 
@@ -94,6 +95,16 @@ class Sampled:
         )
 
 
+@dataclass(frozen=True)
+class _Drawn(OwnModel):
+    """Toys from a `generator` that differs from the fitted model only in its bounds."""
+
+    generator: Likelihood | None = None
+
+    def supply(self, model: Likelihood) -> Supply:
+        return super().supply(self.generator or model)
+
+
 @dataclass(frozen=True, eq=False)
 class ToySet:
     """Toys generated at `truth`, to set beside the `data`. Every fit of them sees the same toys."""
@@ -110,10 +121,16 @@ class ToySet:
                 "enough effective events for the formulae, --asymptotic"
             )
 
-    def fit(self, *holds: Mapping[str, float], source: Source | None = None) -> list[Toys]:
+    def fit(
+        self,
+        *holds: Mapping[str, float],
+        source: Source | None = None,
+        model: Likelihood | None = None,
+    ) -> list[Toys]:
         """Fit the toys as the data were, once for each mapping, with those parameters held."""
-        model, parameters = self.data.model, self.data.parameters
-        source = source or OwnModel(self._by_name(self.truth))
+        model = model or self.data.model
+        parameters = model.parameters
+        source = source or _Drawn(self._by_name(self.truth), self._reaching([self.truth]))
         # Ensembles are filed under a POI, which a background-only model lacks.
         parameters = parameters.with_poi(parameters.poi or parameters.names[0])
         models = [model.with_parameters(parameters.with_fixed(held)) for held in holds]
@@ -122,7 +139,8 @@ class ToySet:
 
     def twice_nlls(self, truths: Sequence[Floats]) -> Floats:
         """Each toy's −2 ln L, with a row for each of these sets of values."""
-        return np.array([toys.fits.twice_nll for toys in self.fit(*map(self._by_name, truths))])
+        fits = self.fit(*map(self._by_name, truths), model=self._reaching(truths))
+        return np.array([toys.fits.twice_nll for toys in fits])
 
     def tied(self, statistics: Floats, toys: Toys, observed: float) -> Floats:
         """The statistics of these toys, of which those with the data's counts tie with the data.
@@ -136,6 +154,13 @@ class ToySet:
         same = np.all(toys.data[:, : len(self._counts)] == self._counts, axis=1)
         near = np.sqrt(np.maximum(statistics, 0.0)) > math.sqrt(observed) - _WIDEST_TIE
         return np.where(same & near, np.maximum(statistics, observed), statistics)
+
+    def _reaching(self, truths: Sequence[Floats]) -> Likelihood:
+        """The model, with its bounds lowered to these values: toys may follow a deficit."""
+        model, lower = self.data.model, np.min([self.data.parameters.lower, *truths], axis=0)
+        if np.array_equal(lower, model.parameters.lower):
+            return model
+        return model.with_parameters(replace(model.parameters, lower=lower))
 
     def _by_name(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.data.parameters.names, values.tolist(), strict=True))

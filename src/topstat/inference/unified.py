@@ -107,10 +107,13 @@ class _Inversion:
 
     def interval(self) -> UnifiedInterval:
         """Each piece of a wider profile region that holds an accepted value gives a piece."""
-        bounds, profile, name = self._bounds, self._profile, self._name
+        profile, name = self._profile, self._name
         sigmas = sigmas_of(self._cl) + _EXTRA_SIGMAS
         fits = profile.interval(name, sigmas)
         regions = pieces_of(profile, name, fits, sigmas)
+        # A zero rate that stops the wider region is a bound too.
+        stopped = fits.cut[0] & (len(regions) == 1)
+        bounds = np.where(stopped, regions[0], self._bounds).tolist()
         found: list[list[tuple[float, float]]] = []
         minima = minima_within(fits, sigmas)
         if len(minima) < 2:

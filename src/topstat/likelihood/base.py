@@ -137,6 +137,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """The free factors that can have a second minimum, at a much larger value."""
         return np.zeros(len(self.parameters), dtype=np.bool_)
 
+    def sides(self) -> Floats:
+        """Further starts, with parameters that can have a minimum on each side of zero at ±1."""
+        return np.zeros((0, len(self.parameters)))
+
     def with_preparation(self, steps: Any, prepare: Prepare) -> Self:
         """This model, taking the events that it is given through an analysis's steps."""
         changed = copy.copy(self)

@@ -11,8 +11,6 @@ from topstat.likelihood.parameters import Parameters
 
 # Shifts below this many events are rounding errors, and get no steeper a wall.
 _LEAST_SINK = 1e-6
-# A systematic nearly empties a sample if it takes this share of it, and that of the whole bin.
-_LARGE_LOSS, _SHARE_OF_BIN = 0.75, 0.1
 
 
 def can_rise(layout: Layout) -> Bools:
@@ -23,25 +21,6 @@ def can_rise(layout: Layout) -> Bools:
             for c in layout.templates
         ]
     )
-
-
-def ambiguous(layout: Layout, parameters: int) -> tuple[Bools, Bools]:
-    """The parameters along which −2 ln L can have several minima.
-
-    First those in which yields are not linear. Then the factors on a sample that one systematic
-    can nearly empty: a large factor on what is left may fit as well as a small one on the whole.
-    """
-    curved, uncertain = np.zeros((2, parameters), dtype=np.bool_)
-    for channel in layout.templates:
-        whole = np.sum([template.nominal for template in channel], axis=0)
-        for template in channel:
-            curved[[*template.histosys, *template.normsys]] = True
-            if template.factors and template.histosys:
-                odd, even = np.swapaxes([*template.histosys.values()], 0, 1)
-                loss = (np.abs(odd) - even).max(axis=0)
-                large = loss > np.maximum(_LARGE_LOSS * template.nominal, _SHARE_OF_BIN * whole)
-                uncertain[template.factors] |= large.any()
-    return curved, uncertain
 
 
 def limits_of(layout: Layout, configuration: Configuration, parameters: Parameters) -> Limits:

@@ -10,17 +10,19 @@ from topstat.errors import InputError
 from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.base import Draws, Likelihood, Original, WeightedRows
 from topstat.likelihood.binned import curvature, inverse, rivals  # noqa: F401 (they register hooks)
+from topstat.likelihood.binned.ambiguities import Ambiguities
 from topstat.likelihood.binned.amounts import normfactor_name, total_name, true_factors
 from topstat.likelihood.binned.binning import ChannelBinning, check_within
 from topstat.likelihood.binned.checks import Spec
 from topstat.likelihood.binned.configuration import configure
 from topstat.likelihood.binned.interpolation import Interpolation
 from topstat.likelihood.binned.layout import lay_out
-from topstat.likelihood.binned.limits import ambiguous, can_rise, limits_of
+from topstat.likelihood.binned.limits import can_rise, limits_of
 from topstat.likelihood.binned.provenance import is_unweighted
 from topstat.likelihood.binned.rates import ZERO_RATE
 from topstat.likelihood.binned.state import BinnedKernel, new_kernel
 from topstat.likelihood.binned.value import fill_rates, fill_saturated
+from topstat.likelihood.binned.walls import THICKNESS
 from topstat.likelihood.lanes import WIDTH
 from topstat.likelihood.parameters import Parameters, Values
 from topstat.plotting.comparison import Comparison
@@ -55,7 +57,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
         self.parameters = self._configuration.parameters
         self.original = Original(workspace.spec, self.parameters)
         self._layout = lay_out(channels, self._configuration.first, len(self.parameters))
-        self._non_linear, self._elusive = ambiguous(self._layout, len(self.parameters))
+        self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
         self.channels: dict[str, slice] = {}
         self.bins = 0
         for name, size in workspace.channels.items():
@@ -97,10 +99,13 @@ class BinnedModel(Likelihood[Floats, Ints]):
         chosen = ~parameters.constrained
         if parameters.poi is not None:
             chosen[parameters.poi_index] = True
-        return np.where(chosen & self._non_linear & ~parameters.fixed, np.inf, 0.0)
+        return np.where(chosen & self._ambiguities.non_linear & ~parameters.fixed, np.inf, 0.0)
 
     def elusive_factors(self) -> Bools:
-        return self._elusive & ~(self.parameters.fixed | self.parameters.constrained)
+        return self._ambiguities.elusive & ~(self.parameters.fixed | self.parameters.constrained)
+
+    def sides(self) -> Floats:
+        return self._ambiguities.sides(self.parameters.constrained & ~self.parameters.fixed)
 
     def kernel(self, datasets: Floats) -> BinnedKernel:
         rows, limits = self._checked(datasets), self._limits(self.parameters)
@@ -198,9 +203,12 @@ class BinnedModel(Likelihood[Floats, Ints]):
 
     def asimov(self, truth: Values) -> Floats:
         expected = self.expected(truth)
-        rates = expected[: self.bins]
+        rates, sinks = (
+            expected[: self.bins],
+            self._limits(self.parameters).sink[self._layout.in_use],
+        )
         with self.workspace.named():
-            for i in np.flatnonzero(~(rates > -NO_EVENTS)).tolist():
+            for i in np.flatnonzero(~(rates > -NO_EVENTS - THICKNESS * sinks)).tolist():
                 raise InputError(
                     f"{self.bin_name(i)} expects {expected[i]:g} events at these parameter "
                     "values, so no data can be generated; choose others, or merge the bin"

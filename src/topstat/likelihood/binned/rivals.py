@@ -85,7 +85,9 @@ def _choose_jumps(model: BinnedKernel) -> bool:
     for column in range(0, len(landing), WIDTH):
         pull, alpha = load(landing, column), load(point.alpha, column)
         phi, slope, _ = rounded_modulus(alpha, 1.0)
-        side, gain = where_less(alpha, 0.0, 1.0, -1.0), spread(0.0)
+        # The jump to −α leaves φ as it is.
+        side = where_less(alpha, 0.0, 1.0, -1.0)
+        gain = 2.0 * alpha * (pull * slope + 2.0 * alpha)
         for distance in _LANDINGS:
             jump = side * distance - alpha
             change = pull * (rounded_modulus(spread(distance), 1.0)[0] - phi - slope * jump)

@@ -25,7 +25,7 @@ _SOFTEST = 1e8
 _LEAST_PADDING = 1e-11
 _SHARPENING = 100.0
 # A rate within this of zero is at the wall, and one further below has gone through it.
-_THICKNESS = 1e-3
+THICKNESS = 1e-3
 # An empty bin adds 2ν, which reaches 1 at ν = ½, as a parabola of this curvature does.
 _EMPTY_WEIGHT = 8.0
 
@@ -76,7 +76,7 @@ def _is_allowed(model: BinnedKernel) -> bool:
     breaches = spread(0.0)
     for block in range(len(model.point.rate)):
         depth = load(model.point.rate, block) * load(model.limits.per_sink, block)
-        breaches += where_less(depth, -_THICKNESS, 1.0, 0.0)
+        breaches += where_less(depth, -THICKNESS, 1.0, 0.0)
     return total(breaches) == 0.0
 
 
@@ -84,7 +84,7 @@ def _is_allowed(model: BinnedKernel) -> bool:
 def _release_walls(model: BinnedKernel) -> bool:
     point, holding = model.point, spread(0.0)
     for block in range(len(point.rate) if model.dataset.has_walls[0] else 0):
-        near = _THICKNESS * load(model.limits.sink, block)
+        near = THICKNESS * load(model.limits.sink, block)
         weight, count = load(point.weight, block), load(model.dataset.counts, block)
         holds = where_less(load(point.rate, block) + count, near, 1.0, 0.0)
         holds = where_less(_EMPTY_WEIGHT, weight, holds, 0.0)

@@ -1,7 +1,7 @@
 """The search for the global minimum: a scan of the whole grid of hypotheses.
 
 The scan holds the other parameters at their starts, and reads each node's spline coefficient
-for its density. Where that is too rough to find the lowest minimum, the minimiser walks the profile.
+for its density. Where that is too rough, the minimiser walks along the profile too.
 """
 
 import math
