@@ -117,7 +117,7 @@ def test_each_generated_value_has_its_own_cross_section_and_sum(files):
 def test_renormalise_reads_defined_columns(files):
     folder, tables = files
     text = (
-        TEXT + '[systematics.tilt]\nsamples = "noise"\nup = { weight = "tilt" }\nrenormalise = true'
+        TEXT + '[systematics.tilt]\nsamples = "noise"\nup = { weight = "tilt" }\nrenormalise = true\nsamples = "signal"'
     )
     _, trained = study(folder, text)
     gen, x, passed = tables["noise"]["gen"], tables["noise"]["x"], tables["noise"]["q"] > 0.5

@@ -6,7 +6,7 @@ from operator import add
 
 from topstat.analysis.filling import Filler
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.ready_made import read_channels
+from topstat.analysis.ready_made import stored_histograms
 from topstat.analysis.schema import Analysis
 from topstat.analysis.selecting import Half
 from topstat.analysis.uncertainties import Processes
@@ -17,7 +17,8 @@ from topstat.methods.template import Template
 
 def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBinning]:
     """The method's edges or, where it has none, bins chosen from the samples at the reference."""
-    analysis, stored, binnings = preparer.analysis, _stored(preparer), {}
+    analysis, binnings = preparer.analysis, {}
+    stored = {name: each.binning for name, each in stored_histograms(preparer).items()}
     ranges = {name: spec.range for name, spec in analysis.observables.items()}
     for name in analysis.subsamples:
         with located(f"methods.template, in subsample {name!r}"):
@@ -25,7 +26,7 @@ def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBi
     with located("methods.template"):
         method.check_names(list(binnings), list(binnings.values()))
     automatic = [
-        n for n, g in binnings.items() if method.is_automatic(n, g, ready_made=bool(stored))
+        n for n, g in binnings.items() if method.is_automatic(n, g, ready_made=n in stored)
     ]
     if automatic:
         half: Half | None = "training" if holds_out(analysis, method) else None
@@ -55,17 +56,3 @@ def holds_out(analysis: Analysis, method: Template) -> bool:
         for name, grid in grids.items()
         if grid.edges.keys() & analysis.derived_from_outputs
     )
-
-
-def _stored(preparer: Preparer) -> dict[str, ChannelBinning]:
-    """The bins of the first sample that is ready-made histograms, if there is one."""
-    analysis = preparer.analysis
-    for name, spec in analysis.samples.items():
-        if analysis.has_histograms(spec):
-            with located(f"samples.{name}"):
-                (value, files), *_ = analysis.files_of(name).items()
-                found = read_channels(
-                    analysis, preparer.inputs.expand(files)[0], spec, (name, value)
-                )
-            return {channel: histogram.binning for channel, histogram in found.items()}
-    return {}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from topstat.analysis.caching import Cache
+from topstat.analysis.choices import check_chosen
 from topstat.analysis.generated import (
     generator_weight,
     given_at,
@@ -18,6 +19,7 @@ from topstat.analysis.inputs import Inputs
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.problems import Problems, ProblemsError
 from topstat.analysis.ready_made import check_inputs
+from topstat.analysis.renormalising import renormalisation
 from topstat.analysis.salvage import Salvage, salvage
 from topstat.analysis.schema import Analysis
 from topstat.analysis.scoring import UNTRAINED
@@ -121,6 +123,10 @@ class _Examination:
         except InputError as error:
             problems.add(str(error).removeprefix(f"{self.path}: "))
             return
+        with problems.at():
+            check_chosen(content)
+        if problems:
+            return
         if ensemble and isinstance(content.setdefault("ensemble", {}), dict):
             content["ensemble"] |= ensemble
         self._salvage = salvage(content, problems)
@@ -181,7 +187,12 @@ class _Examination:
                     trial.histograms(at, name, varied_spec(preparer, name, side), side)
             self._try_generated(preparer, name, 0)
             return
-        own = {at: side for at, side in sides.items() if not (side.files or side.tree)}
+        own = {
+            at: side
+            for at, side in sides.items()
+            if not (side.files or side.tree or side.subsamples)
+        }
+        before = len(problems)
         head = trial.head(place, spec, own, nominal=True)
         prepared = head and trial.prepared(place, spec, head)
         if head:
@@ -201,6 +212,16 @@ class _Examination:
                     self.events += other.length if other else 0
                     if other and sound:
                         trial.variations(varied, other, {at: side})
+        if head and head.length <= _QUICK_COLUMN and len(problems) == before:
+            self._try_renormalising(preparer, name)
+
+    def _try_renormalising(self, preparer: Preparer, sample: str) -> None:
+        analysis = preparer.analysis
+        for name, systematic in analysis.systematics.items():
+            with self.problems.at(f"systematics.{name}"):
+                if systematic.renormalise and sample in analysis.varied_samples(name):
+                    for side in (side for side in systematic.variations if not side.only_scales):
+                        renormalisation(preparer, sample, side)
 
     def _try_generated(self, preparer: Preparer, name: str, events: int) -> None:
         """The generated values and the normalisation, as far as they are quick to find."""
@@ -252,7 +273,7 @@ def _check_normalisation(
     if spec.sum_of_weights is not None:
         normalisation(preparer, name)
         return
-    for source in preparer.inputs.sources(spec.files):
+    for source in preparer.sources(spec):
         generator_weight(preparer, spec, source)
     for value in values:
         given_at(spec.cross_section or 1.0, value, "cross_section")

@@ -10,7 +10,7 @@ from topstat.analysis.check import checked
 from topstat.analysis.classifier_specs import PASSES, ClassifierSpec, NetworkSpec
 from topstat.analysis.generated import normalisation, normalised, varied_spec
 from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer, reweigh
+from topstat.analysis.preparation import Preparer, reweigh, with_others_nominal
 from topstat.analysis.scoring import UNTRAINED, Scoring
 from topstat.analysis.selecting import select
 from topstat.analysis.specs import Input
@@ -101,6 +101,11 @@ class Classified:
         for name in analysis.varied_samples(systematic):
             scored = self._scored(_sample(self.preparer, name, variation))
             found[name] = reweigh(scored, variation)
+            if variation.subsamples:
+                nominal, parameter = self.samples[name], analysis.parameter
+                if self.preparer.has_values(analysis.samples[name]):
+                    nominal = nominal.at(parameter.name, parameter.reference)
+                found[name] = with_others_nominal(analysis, variation, found[name], nominal)
         return found
 
     def real_data(self) -> Events:

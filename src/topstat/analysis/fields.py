@@ -1,11 +1,15 @@
 """The kinds of value that an analysis file holds."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from topstat.errors import InputError
 from topstat.events.expressions import columns_in
+
+# In the name of a file or a histogram, this stands for each subsample's key.
+SUBSAMPLE = "{subsample}"
 
 
 def _well_formed(expression: str) -> str:
@@ -22,9 +26,15 @@ def _by_value(given: Any) -> Any:
     return given if isinstance(given, dict) else {None: given}
 
 
-def _in_a_tree(place: str) -> str:
-    if not all(place.rpartition("/")):
+def tree_and_expression(place: str) -> tuple[str, str]:
+    """Both parts of "TREE/EXPRESSION". A slash with a space beside it is a division."""
+    if not (found := re.fullmatch(r"(.*\S)/(\S.*)", place)):
         raise InputError('give a number, or "TREE/BRANCH" as in "Runs/genEventSumw"')
+    return found[1], found[2]
+
+
+def _in_a_tree(place: str) -> str:
+    tree_and_expression(place)
     return place
 
 

@@ -30,11 +30,15 @@ class Key(NamedTuple):
 
 @dataclass
 class Filled:
-    """Histograms, their sums of weights before any cut, and each sample's cutflow."""
+    """Histograms, their sums of weights before any cut, and each sample's cutflow.
+
+    `renormalisations` are the factors of those variations whose files lack events to add up.
+    """
 
     histograms: dict[Key, Channels] = field(default_factory=dict)
     sums: dict[Key, float] = field(default_factory=lambda: defaultdict(float))
     cutflows: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    renormalisations: dict[Key, float] = field(default_factory=dict)
 
     def add(self, key: Key, channels: Channels, total: float) -> None:
         """Add some events' part."""

@@ -9,9 +9,10 @@ import numpy as np
 
 from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.generated import by_value, normalisation, survey, varied_spec
-from topstat.analysis.inputs import ROW, Source
+from topstat.analysis.inputs import FILE_KEY, ROW, Source
 from topstat.analysis.preparation import Preparer, vary
-from topstat.analysis.ready_made import read_channels
+from topstat.analysis.ready_made import read_binned
+from topstat.analysis.renormalising import renormalisation
 from topstat.analysis.selecting import Half, check_duplicates, fingerprints_of
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.steps import checked_passes
@@ -27,7 +28,7 @@ from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.parallel import map_blocks
 from topstat.templates.histogram import Placement
 
-_ALWAYS = (ROW, "weight", "event_id")
+_ALWAYS = (ROW, "weight", "event_id", FILE_KEY)
 _APPLIED_LATER = {"files", "scale", "cross_section", "sum_of_weights"}
 
 
@@ -63,7 +64,9 @@ class Filler:
         tasks = [t for s in preparer.analysis.samples for t in self._tasks(s, names, every_value)]
         records = {task: preparer.cache.find(task.cache_key) for task in tasks}
         parts = {t: Filled.restored(r, t.key, self.binnings) for t, r in records.items() if r}
-        for task, part in self._fill_anew([task for task in tasks if task not in parts]).items():
+        fresh = self._fill_anew([task for task in tasks if task not in parts])
+        preparer.inputs.check_unchanged({s.name for task in fresh for s in task.sources})
+        for task, part in fresh.items():
             preparer.cache.keep(task.cache_key, part.record())
             parts[task] = part
         return self._normalised({task: parts[task] for task in tasks})
@@ -79,6 +82,9 @@ class Filler:
                     filled.merge(part, {key: nominal[key.value] for key in part.histograms})
                     continue
                 own = normalisation(preparer, sample, variation) if variation.files else nominal
+                asked = analysis.systematics[str(task.key.systematic)].renormalise
+                if asked and (factor := renormalisation(preparer, sample, variation)):
+                    filled.renormalisations[task.key] = factor
             has_values = preparer.has_values(analysis.samples[sample])
             filled.merge(
                 part, {task.key: own[analysis.parameter.reference if has_values else None]}
@@ -104,11 +110,15 @@ class Filler:
             (sample, spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
             (preparer.settings(spec), self.binnings, reference),
             self.half and (self.half, plan.test_fraction),
+            [analysis.key_of(name) for name in analysis.subsamples],
         )
 
         def task(key: Key, variation: Variation | None, sources: list[Source]) -> _Task:
-            renormalised = key.systematic and analysis.systematics[key.systematic].renormalise
-            changes = variation and variation.model_dump(exclude=_APPLIED_LATER)
+            renormalised = variation and self._adds_up(key, variation)
+            changes = variation and (
+                variation.model_dump(exclude=_APPLIED_LATER),
+                variation.subsamples,
+            )
             files = preparer.cache.enabled and [preparer.inputs.identity(s) for s in sources]
             return _Task(
                 key, variation, sources, preparer.cache.key(shared, changes, renormalised, files)
@@ -122,13 +132,18 @@ class Filler:
             for place, variation in enumerate(analysis.systematics[name].variations):
                 if not variation.only_scales:
                     with located(f"systematics.{name}"):
-                        other = variation.files or variation.tree
+                        other = variation.files or variation.tree or variation.subsamples
                         found = (
                             survey(preparer, varied_spec(preparer, sample, variation))
                             if other
                             else own
                         )
                     yield task(Key(sample, None, name, place), variation, found.at(reference))
+
+    def _adds_up(self, key: Key, variation: Variation) -> bool:
+        """Whether a variation's weights before any cut may be needed, to renormalise it."""
+        asked = self.preparer.analysis.systematics[str(key.systematic)].renormalise
+        return asked and bool(variation.files or not variation.sum_of_weights)
 
     def _fill_anew(self, tasks: list[_Task]) -> dict[_Task, Filled]:
         readers: dict[tuple[str, Source], list[_Task]] = defaultdict(list)
@@ -178,13 +193,8 @@ class Filler:
     def _from_histograms(self, source: Source, task: _Task, filled: Filled) -> None:
         analysis, key, variation = self.preparer.analysis, task.key, task.variation
         with located(key.where):
-            if variation and analysis.systematics[str(key.systematic)].renormalise:
-                raise InputError(
-                    "renormalise needs the sum of weights before any cut, which ready-made "
-                    'histograms lack; scale them first, or keep part = "shape"'
-                )
-            spec, owner = analysis.samples[key.sample], (key.sample, source.value)
-            found = read_channels(analysis, source.name, spec, owner, variation, self.binnings)
+            spec = analysis.samples[key.sample]
+            found = read_binned(self.preparer, source, spec, key.sample, variation, self.binnings)
         key = key if variation else key._replace(value=source.value)
         filled.add(key, found, sum(each.total for each in found.values()))
 
@@ -232,7 +242,7 @@ class Filler:
         selected: "_Selected",
         plain: bool,
     ) -> tuple[Channels, float]:
-        analysis, variation, total = self.preparer.analysis, task.variation, 0.0
+        variation, total = task.variation, 0.0
         assert variation
         read = {n for each in (variation.weight, variation.cut) if each for n in columns_in(each)}
         # Factors that read only the file's columns are found without copying the selected rows.
@@ -249,7 +259,7 @@ class Filler:
                 raise InputError(
                     f"{describe(variation.weight or '')} is NaN or infinite in selected events"
                 )
-        if analysis.systematics[str(task.key.systematic)].renormalise:
+        if self._adds_up(task.key, variation):
             weighing = variation.model_copy(update={"cut": None})
             uncut = self.preparer.uncut(raw, spec, columns_in(variation.weight or "1"))
             total = float(uncut.weights @ _factors(weighing, uncut))

@@ -10,13 +10,14 @@ import numpy as np
 from topstat.analysis.caching import Record
 from topstat.analysis.inputs import Source, check_named_once
 from topstat.analysis.preparation import Preparer
+from topstat.analysis.recorded_sums import recorded_sum
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in, evaluate
-from topstat.events.formats import file_of, open_events
+from topstat.events.formats import open_events
 from topstat.events.layouts import choose
-from topstat.events.reading import read, read_chunks
+from topstat.events.reading import read_chunks
 from topstat.events.table import Events, same_value
 
 MOST_VALUES = 100
@@ -43,23 +44,32 @@ class Generated:
 
 def survey(preparer: Preparer, spec: Input) -> Generated:
     """Find a sample's files and their generated values, and number those that share one."""
-    sources, numbers = {}, Counter[Value]()
-    found = preparer.inputs.sources(spec.files)
-    if not preparer.analysis.has_histograms(spec):
+    sources, numbers = {}, Counter[tuple[Value, str | None]]()
+    analysis, found = preparer.analysis, preparer.sources(spec)
+    if not analysis.has_histograms(spec):
         check_named_once(found)
+    # Each key has its own numbers, so that a variation of some subsamples stays paired.
+    keys = [None, *analysis.keys_of()] if analysis.has_keyed_files else [None]
     for source in found:
-        values = list(_sums_in(preparer, spec, source, None))
-        first = values[0] if values else None
-        sources[source._replace(number=numbers[first])] = values
-        numbers[first] += 1
+        values = list(sums_in(preparer, spec, source, None))
+        kind = values[0] if values else None, source.key
+        sources[source._replace(number=numbers[kind] * len(keys) + keys.index(source.key))] = values
+        numbers[kind] += 1
     return Generated(sources)
 
 
 def varied_spec(preparer: Preparer, sample: str, variation: Variation | None) -> SampleSpec:
-    """A sample, with the files that hold it or a variation of it at the reference."""
+    """A sample, with its own or a variation's files and subsamples, at the reference."""
     analysis = preparer.analysis
-    files = analysis.files_of(sample, variation)
-    return analysis.samples[sample].model_copy(update={"files": files})
+    spec = within(preparer, analysis.samples[sample], variation)
+    return spec.model_copy(update={"files": analysis.files_of(sample, variation)})
+
+
+def within(preparer: Preparer, spec: SampleSpec, variation: Variation | None) -> SampleSpec:
+    """A sample, in only those of its subsamples that a variation changes."""
+    if not (variation and variation.subsamples):
+        return spec
+    return spec.model_copy(update={"subsamples": preparer.analysis.subsamples_of(spec, variation)})
 
 
 def normalisation(
@@ -74,28 +84,50 @@ def normalisation(
         return defaultdict(lambda: 1.0)
     sizes, given, wanted = spec.cross_section, spec.sum_of_weights, None
     if variation and variation.files:
-        spec = varied_spec(preparer, sample, variation.model_copy(update={"tree": None}))
         sizes, given = variation.cross_section or sizes, variation.sum_of_weights or given
+        # A sum over events needs those of every subsample.
+        whole = {"tree": None, "subsamples": variation.subsamples if given else None}
+        spec = varied_spec(preparer, sample, variation.model_copy(update=whole))
         wanted = analysis.parameter.reference if preparer.has_values(spec) else None
     generated, factors = survey(preparer, spec), {}
     values: Iterable[Value] = generated.values if preparer.has_values(spec) else [None]
     values = values if wanted is None else [wanted]
     for value in values:
-        sources = generated.at(value)
-        if isinstance(given, str):
-            total = sum(_recorded(given, source, generated.sources[source]) for source in sources)
-        elif given is None:
-            sums = (
-                _sums_in(preparer, spec, s, generator_weight(preparer, spec, s)) for s in sources
-            )
-            total = sum(x for each in sums for v, x in each.items() if value in (None, v))
-        else:
-            total = given_at(given, value, "sum_of_weights")
+        total = given_sum(preparer, spec, given, value)
         if not 0 < total < np.inf:
             at = "" if value is None else f" at {value:g}"
             raise InputError(f"its generator weights add up to {total:g}{at}; check their branch")
         factors[value] = given_at(sizes, value, "cross_section") * analysis.luminosity / total
     return factors
+
+
+def given_sum(
+    preparer: Preparer,
+    spec: SampleSpec,
+    given: float | Mapping[float, float] | str | None,
+    value: Value,
+) -> float:
+    """The sum that a `sum_of_weights` stands for: with none, that of the generator's weights."""
+    if not isinstance(given, str | None):
+        return given_at(given, value, "sum_of_weights")
+    generated = preparer.inputs.once(("survey", repr(spec)), lambda: survey(preparer, spec))
+    sources = generated.at(value)
+    if given is None:
+        sums = (sums_in(preparer, spec, s, generator_weight(preparer, spec, s)) for s in sources)
+        return sum(x for each in sums for v, x in each.items() if value in (None, v))
+    for source in sources:
+        if len(generated.sources[source]) > 1:
+            raise InputError(
+                f"sum_of_weights: {source.name} has several generated values; give a table of sums"
+            )
+    return recorded_sum(preparer.inputs, given, sources, weight_branches(preparer, spec))
+
+
+def weight_branches(preparer: Preparer, spec: SampleSpec) -> set[str]:
+    """The columns of which a sample's weight may be made."""
+    layout = preparer.layout(spec)
+    formulas = ["weight", spec.weight, spec.generator_weight, *(layout.weight if layout else ())]
+    return set().union(*(columns_in(each) for each in formulas if each))
 
 
 def given_at(given: float | Mapping[float, float], value: Value, key: str) -> float:
@@ -158,17 +190,7 @@ def normalised(
     return events.with_columns({"weight": weights})
 
 
-def _recorded(place: str, source: Source, values: Collection[Value]) -> float:
-    """The sum of "TREE/BRANCH", in which a skimmed file keeps that of all its generated events."""
-    tree, _, branch = place.rpartition("/")
-    with located("sum_of_weights"):
-        if len(values) > 1:
-            raise InputError(f"{source.name} has several generated values; give a table of sums")
-        events = read(f"{file_of(source.name)}:{tree}", columns=[branch])
-        return float(events.numbers(branch).sum())
-
-
-def _sums_in(
+def sums_in(
     preparer: Preparer, spec: Input, source: Source, weight: str | None
 ) -> dict[Value, float]:
     """One file's sums by generated value, in the order of the values' first events."""
@@ -197,5 +219,5 @@ def _sums_in(
         return {"sums": list(sums.items())}
 
     reference = preparer.analysis.parameter.reference
-    key = preparer.key("sums", source._replace(number=0), column, weight, reference)
-    return dict(preparer.cache.get(key, compute)["sums"])
+    plain, settings = Source(source.name, source.value), (column, weight, reference)
+    return dict(preparer.cached("sums", plain, settings, compute)["sums"])

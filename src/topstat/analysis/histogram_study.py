@@ -11,8 +11,8 @@ from topstat.analysis.filled import Channels
 from topstat.analysis.filling import Filler
 from topstat.analysis.preparation import Prepared, Preparer
 from topstat.analysis.problems import Problems
-from topstat.analysis.ready_made import check_inputs, read_channels
-from topstat.analysis.study import Saved, Study, Trained, prepare_data
+from topstat.analysis.ready_made import check_inputs, read_binned
+from topstat.analysis.study import Saved, Study, Trained, data_input, prepare_data
 from topstat.analysis.uncertainties import Processes, central_key
 from topstat.analysis.yields import cutflow_table, yields_table
 from topstat.ensembles.counts import ExpectedCounts
@@ -161,8 +161,9 @@ class HistogramStudy(Study):
             return self._pseudo_data(spec.pseudo)
         if analysis.has_histograms(spec):
             total: Channels = {}
-            for source in self._preparer.inputs.expand(spec.files or ()):
-                found = read_channels(analysis, source, spec, ("data", None), None, binnings)
+            files = data_input(analysis)
+            for source in self._preparer.sources(files):
+                found = read_binned(self._preparer, source, files, "data", None, binnings)
                 total = {c: total[c] + each if total else each for c, each in found.items()}
             return total
         prepared = prepare_data(self._preparer, list(self._cutflows.values()))

@@ -3,6 +3,8 @@
 from topstat.analysis.generated import survey
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.schema import Analysis
+from topstat.analysis.specs import Input
+from topstat.analysis.study import data_input
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_and_tree
 from topstat.fitting.blinding import Blinding, phrase_of
@@ -26,8 +28,8 @@ def _own_phrase(preparer: Preparer) -> str:
     """
     analysis, inputs = preparer.analysis, preparer.inputs
 
-    def contents(patterns: list[str]) -> list[str]:
-        names = inputs.expand(patterns)
+    def contents(*specs: Input) -> list[str]:
+        names = [source.name for spec in specs for source in preparer.sources(spec)]
         hashes = zip(inputs.hashes(names), names, strict=True)
         return sorted(f"{digest}:{file_and_tree(name)[1] or ''}" for digest, name in hashes)
 
@@ -48,8 +50,8 @@ def _own_phrase(preparer: Preparer) -> str:
     return phrase_of(
         tables,
         _definitions_in_use(analysis),
-        contents(data.files or []) if data else [],
-        contents([name for each in signals for names in each.files.values() for name in names]),
+        contents(data_input(analysis)) if data else [],
+        contents(*signals),
         # Ready-made histograms may be found by their sample's name.
         {n: [s.cut, s.histogram] for n, s in zip(analysis.signals, signals, strict=True)},
     )

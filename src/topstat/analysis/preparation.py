@@ -1,15 +1,15 @@
 """From files to selected, reconstructed events, each in its subsample."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from topstat.analysis.caching import Cache
+from topstat.analysis.caching import Cache, Record
 from topstat.analysis.classifier_specs import PASSES
-from topstat.analysis.inputs import Inputs, Source
+from topstat.analysis.inputs import FILE_KEY, ROW, Inputs, Source
 from topstat.analysis.intake import Intake
 from topstat.analysis.recipe import Recipe
 from topstat.analysis.schema import Analysis
@@ -113,7 +113,11 @@ class Preparer:
     def layout(self, spec: Input) -> Layout | None:
         """A sample's layout: one of the analysis file's own, a built-in one, or a file."""
         named = self._named_layout(spec)
-        return load_layout(named) if named else None
+        files = [named] if isinstance(named, str) and named.endswith(".toml") else []
+        self.inputs.check_unchanged(files)
+        layout = load_layout(named) if named else None
+        self.inputs.check_unchanged(files)
+        return layout
 
     def _named_layout(self, spec: Input) -> Layout | str | None:
         return self.analysis.layouts.get(spec.layout or "") or self.inputs.layout(spec.layout)
@@ -123,13 +127,24 @@ class Preparer:
         is_signal = isinstance(spec, SampleSpec) and spec.role == "signal"
         return is_signal and not self.analysis.parameter.strength
 
+    def sources(self, spec: Input) -> list[Source]:
+        """An input's files."""
+        return self.inputs.sources(spec.files, self.analysis.keys_of(spec))
+
     def chunks(
         self, source: Source, spec: Input, variations: Iterable[Variation] = ()
     ) -> Iterator[Events]:
         """One of a sample's files, with the columns that it and these variations need."""
-        return self.inputs.chunks(
-            source, self.layout(spec), self.needed(spec, variations), self.optional
-        )
+        needed = self.needed(spec, variations)
+        for events in self.inputs.chunks(source, self.layout(spec), needed, self.optional):
+            yield self.with_key(events, source)
+
+    def with_key(self, events: Events, source: Source) -> Events:
+        """A file's events, with the number of its key if the analysis has files by subsample."""
+        if not self.analysis.has_keyed_files:
+            return events
+        number = self.analysis.keys_of().get(source.key or "", -1)
+        return events.with_columns({FILE_KEY: np.full(len(events), number, dtype=np.int16)})
 
     @property
     def optional(self) -> list[str]:
@@ -145,14 +160,33 @@ class Preparer:
             self.needed(spec, variations),
             self._variables(spec),
             (analysis.parameter.name, analysis.define, analysis.selection, analysis.cuts()),
-            {name: part.cut for name, part in analysis.subsamples.items()},
+            (self._members(spec), analysis.keys_of()),
             (self.fit_settings(spec), self.needs),
             (analysis.outputs, self.scoring.key if self.scoring else ""),
         )
 
-    def key(self, kind: str, source: Source, *settings: Any) -> str:
-        """The cache's key for a `kind` of result from one file."""
-        return self.cache.key(kind, self.cache.enabled and self.inputs.identity(source), settings)
+    def cached(
+        self, kind: str, source: Source, settings: Any, compute: Callable[[], Record]
+    ) -> Record:
+        """A `kind` of result from one file, which is kept only if the file has stayed the same."""
+
+        def from_same_file() -> Record:
+            try:
+                return compute()
+            finally:
+                self.inputs.check_unchanged([source.name])
+
+        identity = self.cache.enabled and self.inputs.identity(source)
+        return self.cache.get(self.cache.key(kind, identity, settings), from_same_file)
+
+    def in_own_subsamples(self, events: Events, spec: Input) -> Events:
+        """Raw events, without those that the cuts of their file's subsamples are sure to reject."""
+        if FILE_KEY not in events:
+            return events
+        steps = Steps(dict(self.analysis.define), _in_any(self._members(spec)), set())
+        late = self.made(spec) - {"weight", *self.analysis.define} | self._variables(spec)
+        kept = steps.run(self._weighted_with_jets(events, spec), late)
+        return events.take(np.isin(events[ROW], kept[ROW]))
 
     def uncut(self, events: Events, spec: Input, wanted: set[str]) -> Events:
         """Every event, with its weight, its jets, and the `wanted` columns that need no fit."""
@@ -209,8 +243,12 @@ class Preparer:
         events = with_variables(steps.run(events, variables | outputs), sorted(variables))
         events = steps.run(events, outputs)
         events = self._scored(events, steps) if outputs else events
-        members = {n: passes(part.cut or "true", events) for n, part in analysis.subsamples.items()}
-        assigned = assign(members) + len(members) * rejected(events).astype(np.int16)
+        members = {n: passes(cut or "true", events) for n, cut in self._members(spec).items()}
+        assigned = assign(members)
+        if analysis.has_keyed_files:
+            keys = [analysis.keys_of()[analysis.key_of(name)] for name in members]
+            events = events.with_columns({FILE_KEY: np.array(keys, dtype=np.int16)[assigned]})
+        assigned = assigned + len(members) * rejected(events).astype(np.int16)
         events = events.keep_columns(name for name in events.columns if name != REJECTED)
         return Prepared(events.with_columns({ASSIGNED: assigned}), steps.cutflow)
 
@@ -234,7 +272,8 @@ class Preparer:
     def recipe(self, data: Input | None) -> Recipe:
         """What saved models need to take raw events. `data` are the real data, if there are any."""
         analysis, signal = self.analysis, self.analysis.samples[self.analysis.signal]
-        cuts = [*analysis.selection.cuts, *self._in_a_subsample().values()]
+        own = {name: part.cut for name, part in analysis.subsamples.items()}
+        cuts = [*analysis.selection.cuts, *_in_any(own).values()]
         return Recipe(
             **dict(self._intake(signal)),
             backgrounds=[self._intake(analysis.samples[name]) for name in analysis.backgrounds],
@@ -264,11 +303,35 @@ class Preparer:
 
     def _cuts(self, spec: Input) -> dict[str, str]:
         cuts = {"the sample's own cut": spec.cut} if spec.cut else {}
-        return cuts | {cut: cut for cut in self.analysis.cuts()} | self._in_a_subsample()
+        return cuts | {cut: cut for cut in self.analysis.cuts()} | _in_any(self._members(spec))
 
-    def _in_a_subsample(self) -> dict[str, str]:
-        parts = [part.cut for part in self.analysis.subsamples.values()]
-        return {"in a subsample": " or ".join(f"({cut})" for cut in parts)} if all(parts) else {}
+    def _members(self, spec: Input) -> dict[str, str | None]:
+        """The cut that an input's events pass to be in each subsample."""
+        analysis, members = self.analysis, {}
+        for name, part in analysis.subsamples.items():
+            cut = part.cut
+            if analysis.has_keyed_files:
+                number = analysis.keys_of()[analysis.key_of(name)]
+                cut = f"({cut or 'true'}) and ({FILE_KEY} == {number} or {FILE_KEY} < 0)"
+            members[name] = cut if name in analysis.subsamples_of(spec) else "false"
+        return members
+
+
+def _in_any(cuts: dict[str, str | None]) -> dict[str, str]:
+    either = " or ".join(f"({cut})" for cut in cuts.values())
+    return {"in a subsample": either} if all(cuts.values()) else {}
+
+
+def with_others_nominal(
+    analysis: Analysis, variation: Variation, varied: Events, nominal: Events
+) -> Events:
+    """The varied events in a variation's subsamples, and the nominal ones in the others."""
+    if not variation.subsamples:
+        return varied
+    names = list(analysis.subsamples)
+    own = [names.index(name) for name in variation.subsamples]
+    inside, others = (np.isin(each[ASSIGNED] % len(names), own) for each in (varied, nominal))
+    return Events.concatenate([varied.take(inside), nominal.take(~others)])
 
 
 def reweigh(events: Events, variation: Variation) -> Events:

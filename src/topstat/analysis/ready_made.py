@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from topstat.analysis.fields import SUBSAMPLE
+from topstat.analysis.inputs import Source
+from topstat.analysis.preparation import Preparer
 from topstat.analysis.problems import Problems
 from topstat.analysis.schema import Analysis
-from topstat.analysis.specs import DataSpec, Input
+from topstat.analysis.specs import Input
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
 from topstat.events.formats import file_and_tree
@@ -15,34 +20,69 @@ from topstat.templates.histogram import Histogram
 _FOR_EVENTS = {"layout", "cut", "weight", "tag_rates"}
 
 
-def read_channels(
-    analysis: Analysis,
-    source: str,
-    spec: Input | DataSpec,
-    owner: tuple[str, float | None],
-    variation: Variation | None = None,
-    binnings: Mapping[str, ChannelBinning] | None = None,
-) -> dict[str, Histogram]:
-    """Each subsample's histogram in "file.root" or "file.root:folder", in these bins.
+def histogram_names(
+    analysis: Analysis, source: Source, spec: Input, sample: str, variation: Variation | None = None
+) -> dict[str, str]:
+    """The path, in "file.root" or "file.root:folder", of each subsample that the file holds."""
+    folder, names = file_and_tree(source.name)[1], {}
+    value = "" if source.value is None else f"{source.value:g}"
+    for subsample in analysis.subsamples_of(spec, variation):
+        if source.key not in (None, key := analysis.key_of(subsample)):
+            continue
+        if (name := spec.histogram or analysis.subsamples[subsample].histogram) is None:
+            raise InputError(f"subsamples.{subsample} names no histogram, as the others do")
+        if variation and variation.histogram:
+            name = variation.histogram.replace("{nominal}", name)
+        for field, text in {SUBSAMPLE: key, "{sample}": sample, "{value}": value}.items():
+            name = name.replace(field, text)
+        names[subsample] = f"{folder}/{name}" if folder else name
+    return names
 
-    `owner` is the sample's name and generated value, which the histogram's name may hold.
-    """
-    path, folder = file_and_tree(source)
-    channels = {}
-    with open_histograms(path) as file:
-        for subsample, part in analysis.subsamples.items():
-            if (name := spec.histogram or part.histogram) is None:
-                raise InputError(f"subsamples.{subsample} names no histogram, as the others do")
-            if variation and variation.histogram:
-                name = variation.histogram.replace("{nominal}", name)
-            value = "" if owner[1] is None else f"{owner[1]:g}"
-            for field, text in {"subsample": subsample, "sample": owner[0], "value": value}.items():
-                name = name.replace(f"{{{field}}}", text)
-            channels[subsample] = file.load(f"{folder}/{name}" if folder else name)
-            if binnings:
-                with located(name):
-                    channels[subsample] = channels[subsample].rebinned(binnings[subsample])
+
+def read_channels(
+    analysis: Analysis, source: Source, spec: Input, sample: str, variation: Variation | None = None
+) -> dict[str, Histogram]:
+    """The histograms of the subsamples that a file holds, as they are stored."""
+    names = histogram_names(analysis, source, spec, sample, variation)
+    with open_histograms(file_and_tree(source.name)[0]) as file:
+        return {subsample: file.load(name) for subsample, name in names.items()}
+
+
+def read_binned(
+    preparer: Preparer,
+    source: Source,
+    spec: Input,
+    sample: str,
+    variation: Variation | None,
+    binnings: Mapping[str, ChannelBinning],
+) -> dict[str, Histogram]:
+    """A file's histograms in these bins, and empty ones for the subsamples that it lacks."""
+    analysis = preparer.analysis
+    channels = {c: Histogram(b, np.zeros(b.bins), np.zeros(b.bins)) for c, b in binnings.items()}
+    names = histogram_names(analysis, source, spec, sample, variation)
+    for subsample, histogram in read_channels(analysis, source, spec, sample, variation).items():
+        with located(f"{file_and_tree(source.name)[0]}: {names[subsample]}"):
+            channels[subsample] = histogram.rebinned(binnings[subsample])
     return channels
+
+
+def stored_histograms(preparer: Preparer) -> dict[str, Histogram]:
+    """Each subsample's first ready-made histogram, if it has one."""
+    analysis = preparer.analysis
+
+    def find() -> dict[str, Histogram]:
+        found: dict[str, Histogram] = {}
+        for name, spec in analysis.samples.items():
+            if analysis.has_histograms(spec):
+                with located(f"samples.{name}"):
+                    sources = preparer.inputs.sources(
+                        analysis.files_of(name), analysis.keys_of(spec)
+                    )
+                    for source in sources:
+                        found = read_channels(analysis, source, spec, name) | found
+        return found
+
+    return preparer.inputs.once("stored histograms", find)
 
 
 def check_inputs(analysis: Analysis) -> None:
@@ -63,6 +103,9 @@ def check_inputs(analysis: Analysis) -> None:
     cuts = [part.cut for part in analysis.subsamples.values()] + analysis.selection.cuts
     if len(ready) == len(analysis.samples) and (any(cuts) or analysis.define):
         problems.add("cuts and definitions apply to events, but every sample has histograms")
+    for name in analysis.subsamples:
+        if not any(name in analysis.subsamples_of(spec) for spec in analysis.samples.values()):
+            problems.add(f"subsamples.{name}: no sample is in it; list it in one, or remove it")
     for name, systematic in analysis.systematics.items():
         for sample in analysis.varied_samples(name):
             sides = systematic.variations

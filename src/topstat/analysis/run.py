@@ -30,7 +30,7 @@ from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.storage.cache import caching
 from topstat.storage.files import AnyPath, write_json
 from topstat.storage.folders import Output, ResultFolder
-from topstat.storage.records import Job, file_hashes
+from topstat.storage.records import Job
 from topstat.storage.settings import Settings
 from topstat.storage.shards import ShardDone
 
@@ -117,11 +117,14 @@ class AnalysisRun(Settings):
                 for name, method in chosen.items():
                     with located(f"methods.{name}"), suppress(ShardDone):
                         trained, out = study.train(name, method), Destination(folder, name)
+                        # Toys outlive a run that fails, under the hashes in its record.
+                        preparer.inputs.check_unchanged()
                         results[name] = measure(preparer, name, trained, out, blind=study.blind)
             if output.shard:
                 return None, folder.path
             with located(path):
                 classifiers = classifier_sections(classified, study, draft)
+                preparer.inputs.check_unchanged()
             checks = [i for each in classifiers for i in each.items if isinstance(i, Table)]
             analysis = preparer.analysis
             result = AnalysisResult(
@@ -147,13 +150,14 @@ class AnalysisRun(Settings):
     def _settings(self, preparer: Preparer, chosen: Mapping[str, Method]) -> dict[str, Any]:
         analysis = preparer.analysis
         with located(self.path):
-            hashes = preparer.inputs.hashes(_all_files(preparer))
+            own = [str(file) for each in chosen.values() for file in each.files]
+            hashes = preparer.inputs.hashes([*_all_files(preparer), *own])
         content = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
         # A choice that is not made stays out, so that it never tells two runs apart.
         if analysis.inference and not analysis.inference.asymptotic:
             del content["inference"]["asymptotic"]
         return {
-            "inputs": [*hashes, *file_hashes(f for each in chosen.values() for f in each.files)],
+            "inputs": hashes,
             "seed": analysis.ensemble.seed,
             "methods": list(chosen),
             "analysis": content,
@@ -180,15 +184,18 @@ def _write(
 def _all_files(preparer: Preparer) -> list[str]:
     """Every input, for the run's record."""
     analysis, inputs = preparer.analysis, preparer.inputs
-    groups = {f"samples.{name}": spec.files for name, spec in analysis.samples.items()}
+    groups = {f"samples.{n}": (s.files, analysis.keys_of(s)) for n, s in analysis.samples.items()}
     for name, systematic in analysis.systematics.items():
         for side, variation in systematic.named_variations.items():
-            groups[f"systematics.{name}.{side}"] = variation.files or {}
+            if variation.files:
+                sample = analysis.samples[analysis.varied_samples(name)[0]]
+                keys = analysis.keys_of(sample, variation)
+                groups[f"systematics.{name}.{side}"] = variation.files, keys
     if analysis.data and analysis.data.files:
-        groups["data"] = {None: analysis.data.files}
+        groups["data"] = {None: analysis.data.files}, analysis.keys_of()
     files = []
     for place, group in groups.items():
         with located(place):
-            files += [file for patterns in group.values() for file in inputs.expand(patterns)]
+            files += [source.name for source in inputs.sources(*group)]
     layouts = [spec.layout for spec in (*analysis.samples.values(), analysis.data) if spec]
     return files + [str(inputs.layout(name)) for name in layouts if name and name.endswith(".toml")]

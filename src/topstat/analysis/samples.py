@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from topstat.analysis.generated import normalisation, normalised, survey, varied_spec
+from topstat.analysis.generated import normalisation, normalised, survey, varied_spec, within
 from topstat.analysis.guards import check_grid, check_pool
-from topstat.analysis.preparation import Preparer, reweigh
+from topstat.analysis.preparation import Preparer, reweigh, with_others_nominal
 from topstat.analysis.problems import Problems
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
 from topstat.analysis.selecting import Part, Selected, select, with_columns_for
@@ -68,7 +68,8 @@ class Samples:
         """The training half's own events, under one side of a systematic."""
         half = dict(self._training)
         for name in self._analysis.varied_samples(systematic):
-            half[name] = self._varied(name, variation, Part(half="training"))
+            varied = self._varied(name, variation, Part(half="training"))
+            half[name] = with_others_nominal(self._analysis, variation, varied, half[name])
         return self._simulation(half, needs)
 
     def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
@@ -157,7 +158,8 @@ class Samples:
         nominal = {name: self._at(name, events, reference) for name, events in self._test.items()}
         varied, changes_rate = {}, analysis.systematics[systematic].changes_rate
         for name in analysis.varied_samples(systematic):
-            varied[name] = self._held_out(name, variation, changes_rate)
+            own = self._held_out(name, variation, changes_rate)
+            varied[name] = with_others_nominal(analysis, variation, own, nominal[name])
         rates = {}
         for name, events in varied.items() if changes_rate else ():
             before, after = self._sums(nominal[name]), self._sums(events)
@@ -180,7 +182,9 @@ class Samples:
     def _varied(self, sample: str, variation: Variation, part: Part) -> Events:
         """Part of a sample, after all of a variation's changes."""
         preparer, spec = self._preparer, self._analysis.samples[sample]
-        if variation.needs_selection:
+        # The files of other subsamples may lack the columns that it reads.
+        if variation.needs_selection or variation.subsamples:
+            spec = within(preparer, spec, variation)
             if variation.files or variation.tree:
                 spec = varied_spec(preparer, sample, variation)
             events = select(preparer, spec, variation, part).events
@@ -262,7 +266,7 @@ class Samples:
         analysis = self._analysis
         names = [n for n in analysis.treated("external") if sample in analysis.varied_samples(n)]
         sides = (side for name in names for side in analysis.systematics[name].variations)
-        return [side for side in sides if not side.needs_selection]
+        return [side for side in sides if not (side.needs_selection or side.subsamples)]
 
     def _at(self, sample: str, events: Events, value: float) -> Events:
         """The signal's events at one generated value, or all of a background's."""

@@ -1,6 +1,7 @@
 """The analysis file."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -11,9 +12,10 @@ from pydantic import (
     model_validator,
 )
 
+from topstat.analysis.choices import check_chosen
 from topstat.analysis.classifier_specs import ClassifierSpec, check_classifiers, derived_from
-from topstat.analysis.fields import Expression
-from topstat.analysis.inputs import BUNDLED
+from topstat.analysis.fields import SUBSAMPLE, Expression
+from topstat.analysis.inputs import BUNDLED, FILE_KEY
 from topstat.analysis.problems import Problems
 from topstat.analysis.specs import (
     DataSpec,
@@ -67,6 +69,11 @@ class Analysis(Settings):
     inference: InferenceSpec | None = None
     data: DataSpec | None = None
 
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        check_chosen(content)
+        return super().from_dict(content)
+
     @model_validator(mode="before")
     @classmethod
     def _apply_defaults(cls, content: Any) -> Any:
@@ -105,6 +112,7 @@ class Analysis(Settings):
         for name, sample in self.samples.items():
             with problems.at(f"samples.{name}"):
                 self._check_normalisation(sample)
+                self._check_subsamples(sample.subsamples)
         self._check_layouts(problems)
         if self.luminosity and not any(each.cross_section for each in self.samples.values()):
             problems.add("luminosity: no sample has a cross_section for it to scale; give one")
@@ -113,6 +121,9 @@ class Analysis(Settings):
                 problems.add(f"subsamples.{name} has a background, but no sample is one")
         for name, systematic in self.systematics.items():
             with problems.at(f"systematics.{name}"):
+                self._check_subsamples(systematic.subsamples)
+                if not self.varied_samples(name):
+                    raise InputError("none of its samples is in its subsamples")
                 for varied in self.varied_samples(name):
                     for variation in systematic.variations:
                         self._check_normalisation(self.samples[varied], variation)
@@ -125,6 +136,11 @@ class Analysis(Settings):
         if not self.observables and not all(map(self.has_histograms, self.samples.values())):
             problems.add("observables: give at least one, with its range")
         problems.raise_any()
+
+    def _check_subsamples(self, names: list[str] | None) -> None:
+        for name in names or ():
+            if name not in self.subsamples:
+                raise unknown_name("subsample", name, self.subsamples)
 
     def _check_layouts(self, problems: Problems) -> None:
         for name, layout in self.layouts.items():
@@ -192,9 +208,35 @@ class Analysis(Settings):
         for name in names:
             if name not in self.samples:
                 raise unknown_name("sample", name, self.samples)
+        names = [name for name in names if self.subsamples_of(self.samples[name], spec)]
         if has_files and len(names) > 1:
             raise InputError("its files can replace only one sample")
+        if len(names) > 1 and any(isinstance(v.sum_of_weights, float) for v in spec.variations):
+            raise InputError("a number as sum_of_weights is one sample's; name that in samples")
         return names
+
+    def subsamples_of(self, *limited: Input | Variation | SystematicSpec | None) -> list[str]:
+        """The subsamples to which all of these apply."""
+        limits = [each.subsamples for each in limited if each and each.subsamples]
+        return [name for name in self.subsamples if all(name in each for each in limits)]
+
+    def key_of(self, subsample: str) -> str:
+        """What stands for {subsample}. Subsamples with one key share their files."""
+        return self.subsamples[subsample].key or subsample
+
+    def keys_of(self, *limited: Input | Variation | None) -> dict[str, int]:
+        """The keys of the subsamples to which all of these apply, with their numbers."""
+        every = list(dict.fromkeys(map(self.key_of, self.subsamples)))
+        return {key: every.index(key) for key in map(self.key_of, self.subsamples_of(*limited))}
+
+    @cached_property
+    def has_keyed_files(self) -> bool:
+        """Whether any files are named by subsample."""
+        sides = (side for each in self.systematics.values() for side in each.variations)
+        files = [each.files for each in (*self.samples.values(), *sides) if each.files]
+        names = [name for each in files for group in each.values() for name in group]
+        names += (self.data and self.data.files) or []
+        return any(SUBSAMPLE in name for name in names)
 
     def _check_replacements(self, systematic: str) -> None:
         """A column that is computed afresh would undo its replacement without a word."""
@@ -315,7 +357,10 @@ class Analysis(Settings):
     def cut_of(self, subsample: str, *, rejected: bool = False) -> str | None:
         """A subsample's whole selection, or that which its `rejected` events pass too."""
         shared = self.selection.cuts if rejected else self.cuts()
-        cuts = filter(None, [*shared, self.subsamples[subsample].cut])
+        signal = [name for names in self.samples[self.signal].files.values() for name in names]
+        keyed = any(SUBSAMPLE in name for name in (self.data and self.data.files) or signal)
+        own_file = f"{FILE_KEY} == {self.keys_of()[self.key_of(subsample)]}" if keyed else None
+        cuts = filter(None, [*shared, self.subsamples[subsample].cut, own_file])
         return " and ".join(f"({cut})" for cut in cuts) or None
 
     def cuts(self) -> list[str]:

@@ -56,8 +56,8 @@ def select(
     settings = preparer.settings(spec, sides), changes, part, half
 
     def one(source: Source) -> Record:
-        key = preparer.key("selected", source, settings)
-        return preparer.cache.get(key, partial(_from_file, preparer, spec, source, variation, part))
+        compute = partial(_from_file, preparer, spec, source, variation, part)
+        return preparer.cached("selected", source, settings, compute)
 
     # The fit of a file's events takes every core, and files in turn hold the least memory.
     records = {source: one(source) for source in with_progress(sources, label)}
@@ -101,6 +101,7 @@ def with_columns_for(
             events = keep_jets(events, jets) if jets else events
             events = pick_jets(events) if preparer.analysis.reconstruction else events
             found.append(events.keep_columns(names))
+        preparer.inputs.check_unchanged([source.name])
         parts.append(Events.concatenate(found).take(order))
     further = Events.concatenate(parts) if parts else Events(dict.fromkeys(names, ()))
     return own.with_columns({name: further[name] for name in names})
@@ -108,6 +109,7 @@ def with_columns_for(
 
 def fingerprints_of(preparer: Preparer, spec: Input, events: Events) -> Fingerprints:
     """Those of unprepared events, by the numbers that the nominal sample reads."""
+    events = preparer.in_own_subsamples(events, spec)
     names = {"weight", *preparer.needed(spec)} | {"lepton_pt", "lepton_eta", "met"}
     columns = (name for name in sorted(names - {"event_id"}) if name in events)
     return Fingerprints.of(

@@ -59,12 +59,13 @@ class ParameterSpec(Settings):
 
 
 class Input(Settings):
-    """Files, how they are read, and a cut for them alone."""
+    """Files, how they are read, a cut for them alone, and the only subsamples that they enter."""
 
     files: Files
     layout: str | None = None
     cut: Expression | None = None
     histogram: str | None = None
+    subsamples: Names | None = None
 
 
 class SampleSpec(Input):
@@ -135,8 +136,12 @@ class ReconstructionSpec(Settings):
 
 
 class SubsampleSpec(Settings):
-    """Events and background fraction after all cuts; by default, the sums of weights."""
+    """Events and background fraction after all cuts; by default, the sums of weights.
 
+    `key` stands for {subsample} in the names of files and histograms, in place of its own name.
+    """
+
+    key: Annotated[str, Field(min_length=1)] | None = None
     cut: Expression | None = None
     histogram: str | None = None
     events: Annotated[PositiveFloat, Field(le=MOST_TOY_EVENTS)] | None = None

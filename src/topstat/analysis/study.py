@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from topstat.analysis.guards import Cutflow, check_data_range
 from topstat.analysis.preparation import Prepared, Preparer
+from topstat.analysis.repeated_rows import check_rows
 from topstat.analysis.schema import Analysis
 from topstat.analysis.selecting import select
 from topstat.analysis.specs import Input
@@ -91,7 +92,10 @@ def data_input(analysis: Analysis) -> Input:
 
 def prepare_data(preparer: Preparer, simulated: Sequence[Cutflow]) -> Prepared:
     """The real data's events, after every cut. `simulated` are the samples' cutflows."""
-    prepared = select(preparer, data_input(preparer.analysis))
+    spec = data_input(preparer.analysis)
+    prepared = select(preparer, spec)
+    for source in prepared.rows:
+        check_rows(preparer, spec, source)
     check_data_range(preparer.analysis, prepared.cutflow, simulated)
     prepared.check_survivors()
     return prepared

@@ -5,10 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
+    Field,
     NonNegativeFloat,
     PositiveFloat,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -27,7 +30,10 @@ _MOST_MEMBERS = 2000
 
 
 class Variation(Settings):
-    """One side or member of a systematic. Its changes apply together."""
+    """One side or member of a systematic. Its changes apply together.
+
+    `sum_of_weights` is its own sum before any skim. `subsamples` are its systematic's.
+    """
 
     files: Files | None = None
     tree: str | None = None
@@ -39,13 +45,17 @@ class Variation(Settings):
     scale: PositiveFloat | None = None
     cross_section: PositiveFloat | None = None
     sum_of_weights: PositiveFloat | TreeAndBranch | None = None
+    subsamples: Names | None = Field(None, exclude=True)
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
+        if self.subsamples:
+            raise InputError("subsamples limits a whole systematic; move it beside up and down")
         if not self.model_fields_set:
-            raise InputError(f"it changes nothing; give {', '.join(type(self).model_fields)}")
-        if (self.cross_section or self.sum_of_weights) and not self.files:
-            raise InputError("cross_section and sum_of_weights are for its own files; use scale")
+            keys = (name for name, field in type(self).model_fields.items() if not field.exclude)
+            raise InputError(f"it changes nothing; give {', '.join(keys)}")
+        if self.cross_section and not self.files:
+            raise InputError("cross_section is for its own files; use scale")
         return self
 
     @property
@@ -81,6 +91,7 @@ class SystematicSpec(Settings):
     """`samples` default to the signal for other files, and else to all. With `rate`, yields
     follow the variation's efficiency. See `Uncertainty` for the options of its templates."""
 
+    subsamples: Names | None = None
     up: Side | None = None
     down: Side | None = None
     members: list[Side] = []
@@ -118,6 +129,14 @@ class SystematicSpec(Settings):
             raise InputError(f'members needs {_INDEX} in it, as in weight = "pdf[{_INDEX}]"')
         return content | {"members": members}
 
+    @field_validator("up", "down", "members", "reference")
+    @classmethod
+    def _in_subsamples(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, list):
+            return [cls._in_subsamples(each, info) for each in given]
+        limit = info.data.get("subsamples")
+        return given.model_copy(update={"subsamples": limit}) if given and limit else given
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         sides = sum(side is not None for side in (self.up, self.down))
@@ -125,6 +144,8 @@ class SystematicSpec(Settings):
         to_one_sigma(self.confidence)
         if self.rate is False and (self.part != "both" or self.only_scales):
             raise InputError("rate = false keeps only the shape; remove it, or the change of rate")
+        if not self.renormalise and any(v.sum_of_weights and not v.files for v in self.variations):
+            raise InputError("sum_of_weights serves its own files, or else renormalise = true")
         return self
 
     @property

@@ -21,7 +21,6 @@ from topstat.methods.base import Method, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.training import generated_span
 from topstat.storage.files import read_text, write_text
-from topstat.storage.records import file_hashes
 
 _MODEL = "model.json"
 _ACCEPTANCE_POINTS = 64
@@ -29,12 +28,13 @@ _ACCEPTANCE_POINTS = 64
 
 def trained(preparer: Preparer, method: Method, training: Simulation, label: str) -> Likelihood:
     """The method's model. One that cannot be saved and loaded is trained every time."""
-    cache = preparer.cache
-    key = cache.key("model", method, file_hashes(method.files), _without_code(training))
+    cache, files = preparer.cache, [str(file) for file in method.files]
+    key = cache.key("model", method, preparer.inputs.hashes(files), _without_code(training))
     if (record := cache.find(key)) is not None:
         with suppress(InputError):
             return _loaded(record)
     model = method.train(training, workers=preparer.workers, label=label)
+    preparer.inputs.check_unchanged(files)
     if cache.enabled:
         with suppress(InputError):
             cache.keep(key, _saved(model))

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from topstat.analysis.guards import lost_at
-from topstat.analysis.inputs import ROW, Source, check_named_once
+from topstat.analysis.inputs import FILE_KEY, ROW, Source, check_named_once
 from topstat.analysis.preparation import Prepared, Preparer, reweigh
 from topstat.analysis.problems import Problems
-from topstat.analysis.ready_made import read_channels
+from topstat.analysis.ready_made import histogram_names, read_channels
+from topstat.analysis.repeated_histograms import Counted
 from topstat.analysis.selecting import check_duplicates, fingerprints_of
-from topstat.analysis.specs import Input
+from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, unknown_name
 from topstat.events.expressions import columns_in, describe
@@ -52,25 +53,36 @@ class Trial:
     problems: Problems
     doubts: list[str] = field(default_factory=list)
     _seen: set[str] = field(default_factory=set)
+    _simulated: Counted = field(default_factory=Counted)
 
     def sources(self, place: str, spec: Input) -> list[Source]:
         """Those of an input's files that exist."""
         sources: list[Source] = []
+        keys = self.preparer.analysis.keys_of(spec)
         for value, patterns in spec.files.items():
             for pattern in patterns:
                 with self.problems.at(place):
-                    sources += self.preparer.inputs.sources({value: [pattern]})
+                    sources += self.preparer.inputs.sources({value: [pattern]}, keys)
         if not self.preparer.analysis.has_histograms(spec):
             with self.problems.at(place):
                 check_named_once(sources)
         return sources
 
     def histograms(self, place: str, name: str, spec: Input, variation: Variation | None) -> None:
-        """Open an input's ready-made histograms."""
+        """Open an input's ready-made histograms, and see that each counts once."""
+        analysis, is_data = self.preparer.analysis, not isinstance(spec, SampleSpec)
+        counted = Counted() if variation or is_data else self._simulated
+        repeats = Problems()
         for source in self.sources(place, spec):
             with self._in_file(place, source):
-                owner = name, source.value
-                read_channels(self.preparer.analysis, source.name, spec, owner, variation)
+                paths = histogram_names(analysis, source, spec, name, variation)
+                found = read_channels(analysis, source, spec, name, variation)
+                with repeats.at(place):
+                    for part, each in found.items():
+                        counted.add(each, source, paths[part], name, part, is_data=is_data)
+        # One mistake repeats many histograms.
+        for problem in repeats.found[:1]:
+            self.problems.add(problem)
 
     def head(
         self, place: str, spec: Input, sides: Mapping[str, Variation], *, nominal: bool
@@ -97,11 +109,13 @@ class Trial:
                     source._replace(number=number), self.preparer.layout(spec), set(), wanted
                 )
                 with closing(chunks):
-                    tables[source] = events = next(chunks)
+                    tables[source] = events = preparer.with_key(next(chunks), source)
                 if at_reference := self._at_reference(spec, events):
                     central.append(events)
                 known = [
-                    name for name in dict.fromkeys([*branches, *events.columns]) if name != ROW
+                    name
+                    for name in dict.fromkeys([*branches, *events.columns])
+                    if name not in (ROW, FILE_KEY)
                 ]
                 for at, names in readers.items() if at_reference else [(place, own)]:
                     for name in sorted(names - set(events.columns) - missing):
@@ -156,8 +170,10 @@ class Trial:
     def subsamples(self, signal: Head, prepared: Prepared) -> None:
         """Name the subsamples that no signal event enters."""
         counts = Counter(prepared.events[ASSIGNED].tolist())
-        for index, name in enumerate(self.preparer.analysis.subsamples):
-            if counts and not counts[index]:
+        analysis = self.preparer.analysis
+        own = analysis.subsamples_of(analysis.samples[analysis.signal])
+        for index, name in enumerate(analysis.subsamples):
+            if counts and not counts[index] and name in own:
                 if signal.complete:
                     remedy = "is empty: no signal event passes its cut; loosen or remove it"
                     self.problems.add(f"subsamples.{name}: {remedy}")

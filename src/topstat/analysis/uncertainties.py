@@ -62,17 +62,20 @@ class Processes:
             key = central if variation.only_scales else Key(sample, None, systematic, place)
             if key not in filled.histograms:
                 raise InputError(f"its files hold no event of {sample} at the reference")
-            if spec.renormalise:
+            if key in filled.renormalisations:
+                factor *= filled.renormalisations[key]
+            elif spec.renormalise:
                 if not 0 < filled.sums[key] < float("inf"):
                     raise InputError(f"its sum of weights for {sample} is {filled.sums[key]:g}")
                 factor *= filled.sums[central] / filled.sums[key]
             changed[sample] = {name: each * factor for name, each in filled.histograms[key].items()}
         varied: dict[str, float | Channels] = {}
         for process, samples in self.members.items():
-            if variation.only_scales and samples.keys() <= changed.keys():
+            if variation.only_scales and samples.keys() <= changed.keys() and not spec.subsamples:
                 varied[process] = variation.scale or 1.0
             elif samples.keys() & changed.keys():
-                varied[process] = self.merged(process, changed)
+                channels = self.merged(process, changed)
+                varied[process] = {c: channels[c] for c in self.analysis.subsamples_of(spec)}
         return varied
 
 

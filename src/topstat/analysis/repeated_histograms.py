@@ -1,0 +1,57 @@
+"""Ready-made histograms that an analysis would count more than once."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from topstat.analysis.inputs import Source
+from topstat.errors import InputError
+from topstat.events.formats import file_of
+from topstat.templates.histogram import Histogram
+
+_UNLIKELY = 1e-9
+
+
+@dataclass
+class Counted:
+    """The histograms that were met so far, each with the words that name its use."""
+
+    _uses: dict[Hashable, str] = field(default_factory=dict)
+
+    def add(
+        self,
+        histogram: Histogram,
+        source: Source,
+        path: str,
+        sample: str,
+        subsample: str,
+        *,
+        is_data: bool,
+    ) -> None:
+        """Refuse a histogram that was met before, or a copy in the same sum or in the data."""
+        if not histogram.values.any():
+            return
+        file = file_of(source.name)
+        marks: list[Hashable] = [(source.value, file.resolve(), path.strip("/"))]
+        if _is_distinctive(histogram):
+            where = None if is_data else (sample, subsample, source.value)
+            marks.append((where, histogram.values.tobytes()))
+        use = f"{file.name}:{path} ({sample} in subsample {subsample!r})"
+        for mark in marks:
+            if mark in self._uses:
+                raise InputError(
+                    f"{self._uses[mark]} and {use} hold the same events, which would count twice; "
+                    "name each histogram once, with {subsample} in files if each channel has its "
+                    "own"
+                )
+        self._uses |= dict.fromkeys(marks, use)
+
+
+def _is_distinctive(histogram: Histogram) -> bool:
+    """Whether other events could hardly give the same contents: two counts of about n events
+    agree with a chance of 1/√(4πn)."""
+    values = histogram.values
+    variances = np.abs(values) if histogram.variances is None else histogram.variances
+    counts = values[variances > 0] ** 2 / variances[variances > 0]
+    return bool(np.log(np.maximum(4 * np.pi * counts, 1)).sum() / 2 > -np.log(_UNLIKELY))

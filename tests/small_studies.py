@@ -1,0 +1,50 @@
+"""Analysis files of a strength, taken as far as their workspaces."""
+
+import numpy as np
+import uproot
+
+from topstat.analysis.caching import Cache
+from topstat.analysis.check import checked
+from topstat.analysis.inputs import Inputs
+from topstat.analysis.preparation import Preparer
+from topstat.analysis.studies import study_for
+
+STRENGTH = '[parameter]\nname = "mu"\nstrength = true\n'
+
+
+def write_root(path, **objects):
+    with uproot.recreate(path) as file:
+        for name, content in objects.items():
+            file[name] = content
+
+
+def written(folder, text):
+    (folder / "analysis.toml").write_text(text)
+    return folder / "analysis.toml"
+
+
+def study_of(path):
+    analysis, methods = checked(path, None, {})
+    inputs = Inputs(path.parent, analysis.parameter.name)
+    preparer = Preparer(analysis, inputs, 1, cache=Cache(False))
+    return study_for(preparer, methods, blind=False), methods
+
+
+def trained(path):
+    study, methods = study_of(path)
+    return study.train("template", methods["template"])
+
+
+def contents(result):
+    """Each channel's samples, with its observations as "data"."""
+    spec = result.files["workspace.json"].spec
+    found = {c["name"]: {s["name"]: s["data"] for s in c["samples"]} for c in spec["channels"]}
+    for each in spec["observations"]:
+        found[each["name"]]["data"] = each["data"]
+    return {c: {name: np.array(data) for name, data in each.items()} for c, each in found.items()}
+
+
+def rates(result, name):
+    """A nuisance parameter's factors at ±1σ, by sample and channel."""
+    (nuisance,) = (each for each in result.nuisances if each.name == name)
+    return {key: effect.factors for key, effect in nuisance.effects.items()}
