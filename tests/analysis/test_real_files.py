@@ -116,12 +116,11 @@ def test_each_generated_value_has_its_own_cross_section_and_sum(files):
 
 def test_renormalise_reads_defined_columns(files):
     folder, tables = files
-    text = (
-        TEXT + '[systematics.tilt]\nsamples = "noise"\nup = { weight = "tilt" }\nrenormalise = true\nsamples = "signal"'
-    )
+    text = TEXT.replace('sum_of_weights = "runs/sumw"', "")
+    text += '[systematics.tilt]\nsamples = "noise"\nup = { weight = "tilt" }\nrenormalise = true'
     _, trained = study(folder, text)
     gen, x, passed = tables["noise"]["gen"], tables["noise"]["x"], tables["noise"]["q"] > 0.5
-    change = 20 * 7 / 40_000 * ((gen * x) @ passed * gen.sum() / (gen @ x) - gen @ passed)
+    change = 20 * 7 / gen.sum() * ((gen * x) @ passed * gen.sum() / (gen @ x) - gen @ passed)
     before, after = (
         totals(trained.model, s) for s in (trained.sources[0], trained.systematics[1].up)
     )

@@ -54,9 +54,7 @@ def write_skims(folder, cut=150):
         {NORMALISED: "", "luminosity = 1000": ""},
         {'"LHEScaleWeight[1]"': '"w[1]", sum_of_weights = "Runs/own"'},
         {'"LHEScaleWeight[1]"': '"w[1]", sum_of_weights = TOTAL'},
-        {
-            '"LHEScaleWeight[1]"': '"w[1]", sum_of_weights = "Runs/genEventSumw * LHEScaleSumw[1] / 1"'
-        },
+        {'"LHEScaleWeight[1]"': '"w[1]", sum_of_weights = "Runs/2 * own / 2"'},
         {"up = {": 'up = { files = "skim*.root:Events",'},
     ],
 )

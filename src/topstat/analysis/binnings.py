@@ -17,12 +17,14 @@ from topstat.methods.template import Template
 
 def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBinning]:
     """The method's edges or, where it has none, bins chosen from the samples at the reference."""
-    analysis, binnings = preparer.analysis, {}
-    stored = {name: each.binning for name, each in stored_histograms(preparer).items()}
+    analysis, stored, binnings = preparer.analysis, stored_histograms(preparer), {}
     ranges = {name: spec.range for name, spec in analysis.observables.items()}
     for name in analysis.subsamples:
         with located(f"methods.template, in subsample {name!r}"):
-            binnings[name] = method.grid(name, ranges, stored.get(name))
+            first, names = stored.get(name), method.observables_of(name, ranges)
+            if first and len(names) in (0, len(first.axes)):
+                first = first.named(names or list(first.binning.edges))
+            binnings[name] = method.grid(name, ranges, first.binning if first else None)
     with located("methods.template"):
         method.check_names(list(binnings), list(binnings.values()))
     automatic = [

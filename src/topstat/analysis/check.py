@@ -18,6 +18,7 @@ from topstat.analysis.guards import check_grid
 from topstat.analysis.inputs import Inputs
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.problems import Problems, ProblemsError
+from topstat.analysis.reach import check_reach
 from topstat.analysis.ready_made import check_inputs
 from topstat.analysis.renormalising import renormalisation
 from topstat.analysis.salvage import Salvage, salvage
@@ -146,6 +147,12 @@ class _Examination:
             with problems.at(f"samples.{name}"):
                 self._try_sample(trial, name)
         self._try_data(trial)
+        for name, systematic in analysis.systematics.items():
+            # A misspelt column reaches nothing too, and has been reported.
+            reported = any(each.startswith(f"systematics.{name}.") for each in problems.found)
+            if not reported or any(side.jet_scale for side in systematic.variations):
+                with problems.at(f"systematics.{name}"):
+                    check_reach(analysis, name, self.methods)
         self.sound = len(problems) == self._in_schema and not self._salvage.removed
 
     def reported(self) -> list[str]:

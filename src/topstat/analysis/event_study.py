@@ -61,6 +61,13 @@ class EventStudy(Study):
             self._systematics = samples.systematics()
         problems.raise_any()
 
+    def check(self) -> None:
+        problems = Problems()
+        for name in self._analysis.treated("profiled"):
+            with problems.at(f"systematics.{name}"):
+                self.samples.check_changes(name)
+        problems.raise_any()
+
     def train(self, name: str, method: Method) -> Trained:
         samples, workers = self.samples, self._preparer.workers
         training = samples.simulation(test=False, needs=method.needs)

@@ -11,7 +11,9 @@ from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.generated import by_value, normalisation, survey, varied_spec
 from topstat.analysis.inputs import FILE_KEY, ROW, Source
 from topstat.analysis.preparation import Preparer, vary
-from topstat.analysis.ready_made import read_binned
+from topstat.analysis.problems import Problems
+from topstat.analysis.reach import check_changes
+from topstat.analysis.ready_made import read_binned, stored_histograms
 from topstat.analysis.renormalising import renormalisation
 from topstat.analysis.selecting import Half, check_duplicates, fingerprints_of
 from topstat.analysis.specs import Input, SampleSpec
@@ -69,7 +71,12 @@ class Filler:
         for task, part in fresh.items():
             preparer.cache.keep(task.cache_key, part.record())
             parts[task] = part
-        return self._normalised({task: parts[task] for task in tasks})
+        filled, problems = self._normalised({task: parts[task] for task in tasks}), Problems()
+        for name in names:
+            with problems.at(f"systematics.{name}"):
+                check_changes(preparer, name, filled)
+        problems.raise_any()
+        return filled
 
     def _normalised(self, parts: Mapping[_Task, Filled]) -> Filled:
         """The parts, scaled to the luminosity. A nominal comes before its variations."""
@@ -111,6 +118,9 @@ class Filler:
             (preparer.settings(spec), self.binnings, reference),
             self.half and (self.half, plan.test_fraction),
             [analysis.key_of(name) for name in analysis.subsamples],
+            # Another sample's histograms may set the order of this one's bins.
+            analysis.has_histograms(spec)
+            and [h.axes for h in stored_histograms(preparer).values()],
         )
 
         def task(key: Key, variation: Variation | None, sources: list[Source]) -> _Task:

@@ -49,7 +49,7 @@ def survey(preparer: Preparer, spec: Input) -> Generated:
     if not analysis.has_histograms(spec):
         check_named_once(found)
     # Each key has its own numbers, so that a variation of some subsamples stays paired.
-    keys = [None, *analysis.keys_of()] if analysis.has_keyed_files else [None]
+    keys = [None, *(analysis.keys_of() if analysis.has_keyed_files else ())]
     for source in found:
         values = list(sums_in(preparer, spec, source, None))
         kind = values[0] if values else None, source.key

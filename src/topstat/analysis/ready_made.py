@@ -1,6 +1,7 @@
 """An analysis's ready-made histograms."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -57,17 +58,20 @@ def read_binned(
     binnings: Mapping[str, ChannelBinning],
 ) -> dict[str, Histogram]:
     """A file's histograms in these bins, and empty ones for the subsamples that it lacks."""
-    analysis = preparer.analysis
+    analysis, stored = preparer.analysis, stored_histograms(preparer)
     channels = {c: Histogram(b, np.zeros(b.bins), np.zeros(b.bins)) for c, b in binnings.items()}
     names = histogram_names(analysis, source, spec, sample, variation)
     for subsample, histogram in read_channels(analysis, source, spec, sample, variation).items():
         with located(f"{file_and_tree(source.name)[0]}: {names[subsample]}"):
-            channels[subsample] = histogram.rebinned(binnings[subsample])
+            binning, first = binnings[subsample], stored.get(subsample, histogram)
+            aligned = histogram.aligned(first.named(list(binning.edges)))
+            # The labels have served, and the cache does not keep them.
+            channels[subsample] = replace(aligned.rebinned(binning), axes=())
     return channels
 
 
 def stored_histograms(preparer: Preparer) -> dict[str, Histogram]:
-    """Each subsample's first ready-made histogram, if it has one."""
+    """Each subsample's first ready-made histogram, with the names and labels of them all."""
     analysis = preparer.analysis
 
     def find() -> dict[str, Histogram]:
@@ -79,7 +83,11 @@ def stored_histograms(preparer: Preparer) -> dict[str, Histogram]:
                         analysis.files_of(name), analysis.keys_of(spec)
                     )
                     for source in sources:
-                        found = read_channels(analysis, source, spec, name) | found
+                        for part, each in read_channels(analysis, source, spec, name).items():
+                            with located(f"{source.name}, in subsample {part!r}"):
+                                axes = each.aligned(found.setdefault(part, each)).axes
+                            found[part] = replace(found[part], axes=axes)
+                    preparer.inputs.check_unchanged(source.name for source in sources)
         return found
 
     return preparer.inputs.once("stored histograms", find)

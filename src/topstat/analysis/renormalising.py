@@ -47,6 +47,7 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
             update={"sum_of_weights": variation.sum_of_weights or spec.sum_of_weights}
         )
     before, usual = _generated_sum(preparer, nominal, value), _nanoaod(preparer, own, variation)
+    after: float | None
     if variation.sum_of_weights and not variation.files:
         after = given_sum(preparer, own, variation.sum_of_weights, value)
     elif analysis.has_histograms(spec):

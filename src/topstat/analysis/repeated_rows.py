@@ -88,7 +88,7 @@ def _chance_in_both(one: Ints, other: Ints, counts: Ints) -> float:
 
 def _rows(source: Source, names: list[str], chunk: int) -> tuple[Ints, list[Ints]]:
     """Rows' hashes and numbers' bits. A long file is sampled by hash, which keeps every copy."""
-    parts = []
+    parts: list[list[Ints]] = []
     with open_events(source.name) as file:
         for read in file.chunks(names, range(0, file.length or 1, chunk)):
             flat = [c for c in read.values() if isinstance(c, np.ndarray) and c.ndim == 1]
@@ -103,4 +103,4 @@ def _rows(source: Source, names: list[str], chunk: int) -> tuple[Ints, list[Ints
             kept = hashes / 2**53 * file.length < _MOST_ROWS
             parts.append([each[kept] for each in (hashes, *columns)])
     hashes, *columns = (np.concatenate(each) for each in zip(*parts, strict=True))
-    return hashes, columns
+    return hashes, [*columns]

@@ -1,5 +1,6 @@
 """Running an analysis file, from its samples to its report."""
 
+import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -153,6 +154,8 @@ class AnalysisRun(Settings):
             own = [str(file) for each in chosen.values() for file in each.files]
             hashes = preparer.inputs.hashes([*_all_files(preparer), *own])
         content = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
+        # Strict JSON has no number for an infinite edge.
+        content = json.loads(json.dumps(content), parse_constant=str)
         # A choice that is not made stays out, so that it never tells two runs apart.
         if analysis.inference and not analysis.inference.asymptotic:
             del content["inference"]["asymptotic"]

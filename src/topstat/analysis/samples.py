@@ -1,6 +1,6 @@
 """An analysis's simulation, split for training and testing, and the pools that it gives."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,6 +9,7 @@ from topstat.analysis.generated import normalisation, normalised, survey, varied
 from topstat.analysis.guards import check_grid, check_pool
 from topstat.analysis.preparation import Preparer, reweigh, with_others_nominal
 from topstat.analysis.problems import Problems
+from topstat.analysis.reach import changes_events, changes_nothing
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
 from topstat.analysis.selecting import Part, Selected, select, with_columns_for
 from topstat.analysis.systematics import Variation
@@ -148,10 +149,23 @@ class Samples:
                     if side.needs_selection or side.cut:
                         check_pool(pool, own)
                 own.raise_any()
+                self.check_changes(name, pools)
                 nominal = pools[-1] if spec.reference else None
                 found.append(spec.shift(name, pools[: len(spec.sides)], nominal))
         problems.raise_any()
         return found
+
+    def check_changes(self, systematic: str, pools: Iterable[Pool] = ()) -> None:
+        """Refuse a systematic whose pools, which may be given, are all the nominal."""
+        spec = self._analysis.systematics[systematic]
+        if any(side.scale for side in spec.variations):
+            return
+        nominal = self.pool(self._analysis.parameter.reference).components
+        for pool in pools or (self._varied_pool(systematic, side) for side in spec.variations):
+            pairs = zip(pool.components, nominal, strict=True)
+            if any(changes_events(self._preparer, a.events, b.events) for a, b in pairs):
+                return
+        raise changes_nothing()
 
     def _varied_pool(self, systematic: str, variation: Variation) -> Pool:
         analysis, reference = self._analysis, self._analysis.parameter.reference
@@ -182,8 +196,8 @@ class Samples:
     def _varied(self, sample: str, variation: Variation, part: Part) -> Events:
         """Part of a sample, after all of a variation's changes."""
         preparer, spec = self._preparer, self._analysis.samples[sample]
-        # The files of other subsamples may lack the columns that it reads.
-        if variation.needs_selection or variation.subsamples:
+        sides = self._reweighings(sample)
+        if not any(variation is side for side in sides):
             spec = within(preparer, spec, variation)
             if variation.files or variation.tree:
                 spec = varied_spec(preparer, sample, variation)
@@ -191,7 +205,7 @@ class Samples:
             events = normalised(preparer, spec, events, normalisation(preparer, sample, variation))
             return reweigh(events, variation)
         if (key := (sample, part.value)) not in self._extended:
-            selected, sides = self.prepared[sample], self._reweighings(sample)
+            selected = self.prepared[sample]
             self._extended[key] = with_columns_for(preparer, spec, selected, sides, part.value)
         return reweigh(self._split(self._extended[key])[part.half == "test"], variation)
 
@@ -263,6 +277,7 @@ class Samples:
         )
 
     def _reweighings(self, sample: str) -> list[Variation]:
+        """The variations whose columns are read together, from all of a sample's files."""
         analysis = self._analysis
         names = [n for n in analysis.treated("external") if sample in analysis.varied_samples(n)]
         sides = (side for name in names for side in analysis.systematics[name].variations)

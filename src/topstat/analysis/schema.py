@@ -1,6 +1,8 @@
 """The analysis file."""
 
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -37,6 +39,7 @@ from topstat.events.formats import file_of
 from topstat.events.layouts import BUILT_IN, Layout
 from topstat.methods.base import Method, Offer
 from topstat.methods.registry import METHODS
+from topstat.methods.template import Template
 from topstat.reconstruct.reconstruction import OUTPUTS
 from topstat.reconstruct.settings import FitSettings
 from topstat.storage.settings import Settings
@@ -233,7 +236,7 @@ class Analysis(Settings):
     def has_keyed_files(self) -> bool:
         """Whether any files are named by subsample."""
         sides = (side for each in self.systematics.values() for side in each.variations)
-        files = [each.files for each in (*self.samples.values(), *sides) if each.files]
+        files = [each.files for each in self.samples.values()] + [v.files for v in sides if v.files]
         names = [name for each in files for group in each.values() for name in group]
         names += (self.data and self.data.files) or []
         return any(SUBSAMPLE in name for name in names)
@@ -278,7 +281,7 @@ class Analysis(Settings):
         """The named methods, or ["all"] that suit the file, or else its own, with its settings."""
         chosen = {}
         unnamed = names == ["all"] or not (names or "methods" in self.model_fields_set)
-        if unnamed and self.key_needing_bins():
+        if unnamed and (self.key_needing_bins() or self._unbounded()):
             names = ["template"]
         if names == ["all"]:
             names = [name for name in METHODS if name not in self.unsuited_methods()]
@@ -287,10 +290,10 @@ class Analysis(Settings):
             with problems.at(f"methods.{name}" if name in METHODS else "methods"):
                 if name not in METHODS:
                     raise unknown_name("method", name, METHODS)
-                chosen[name] = METHODS[name].from_dict(self.methods.get(name, {}))
+                chosen[name] = self._method(name)
                 for observable in set(chosen[name].observables or ()) - set(self.observables):
                     raise unknown_name("observable", observable, self.observables)
-                if obstacle := chosen[name].obstacle(self._offer()):
+                if obstacle := self._obstacle(chosen[name]):
                     raise InputError(obstacle)
         problems.raise_any()
         if not chosen:
@@ -299,12 +302,33 @@ class Analysis(Settings):
 
     def unsuited_methods(self) -> dict[str, str]:
         """The methods that cannot run on this file, and why."""
-        methods = {
-            name: kind.from_dict(self.methods.get(name, {})) for name, kind in METHODS.items()
-        }
-        return {
-            name: why for name, each in methods.items() if (why := each.obstacle(self._offer()))
-        }
+        return {name: why for name in METHODS if (why := self._obstacle(self._method(name)))}
+
+    def _method(self, name: str) -> Method:
+        method = METHODS[name].from_dict(self.methods.get(name, {}))
+        if not isinstance(method, Template):
+            return method
+        if method.folded:
+            raise InputError("folded: set overflow or underflow under [observables] instead")
+        folded = {n: each.open_ends for n, each in self.observables.items() if any(each.open_ends)}
+        return method.model_copy(update={"folded": folded})
+
+    def _obstacle(self, method: Method) -> str | None:
+        if not isinstance(method, Template) and (names := self._unbounded()):
+            return f"it needs a closed range, and {names[0]} has an open bin; use template alone"
+        return method.obstacle(self._offer())
+
+    def _unbounded(self) -> list[str]:
+        return [n for n in self.observables if not all(map(math.isfinite, self.limits(n)))]
+
+    def limits(self, observable: str) -> tuple[float, float]:
+        """An observable's range, with ±inf where a bin takes in the events beyond it."""
+        spec, template = self.observables[observable], Template()
+        # A fault in its table is reported with the methods.
+        with suppress(InputError):
+            template = Template.from_dict(self.methods.get("template", {}))
+        low, high = map(max, spec.open_ends, template.infinite_ends(observable))
+        return -math.inf if low else spec.range[0], math.inf if high else spec.range[1]
 
     def _offer(self) -> Offer:
         files = self.samples[self.signal].files.values()
@@ -374,4 +398,10 @@ class Analysis(Settings):
 
     def range_cuts(self) -> dict[str, str]:
         """Each observable's range, as a cut."""
-        return {n: f"{o.range[0]!r} <= {n} <= {o.range[1]!r}" for n, o in self.observables.items()}
+        cuts = {}
+        for name in self.observables:
+            ends = [repr(end) if math.isfinite(end) else "" for end in self.limits(name)]
+            terms = filter(None, [ends[0], name, ends[1]])
+            # Even with no bound, the column is read and must hold numbers.
+            cuts[name] = " <= ".join(terms) if any(ends) else f"{name} == {name}"
+        return cuts

@@ -1,5 +1,6 @@
 """The tables of the analysis file."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -21,6 +22,7 @@ from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, unknown_name
 from topstat.likelihood.unbinned.lattice import MOST_TOY_EVENTS
 from topstat.methods.registry import METHODS
+from topstat.methods.template import Edge
 from topstat.storage.settings import Settings
 
 
@@ -152,9 +154,11 @@ class SubsampleSpec(Settings):
 
 
 class ObservableSpec(Settings):
-    """Events outside the range are cut."""
+    """Events outside the range are cut, unless `underflow` or `overflow` keeps them."""
 
-    range: tuple[float, float]
+    range: tuple[Edge, Edge]
+    underflow: bool = False
+    overflow: bool = False
     label: str | None = None
 
     @field_validator("range")
@@ -163,6 +167,12 @@ class ObservableSpec(Settings):
         if not limits[0] < limits[1]:
             raise InputError("it must be [low, high], with low below high")
         return limits
+
+    @property
+    def open_ends(self) -> tuple[bool, bool]:
+        """Whether its first bin, and its last, reach infinity."""
+        low, high = map(math.isinf, self.range)
+        return self.underflow or low, self.overflow or high
 
 
 class EnsembleSpec(Settings):

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from topstat.analysis.fields import Expression, Files, Names, TreeAndBranch
+from topstat.analysis.fields import Expression, Files, Names, TreeAndBranch, as_list
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.errors import InputError
@@ -27,6 +27,8 @@ from topstat.templates.uncertainty import Part, Uncertainty
 
 _INDEX = "{i}"
 _MOST_MEMBERS = 2000
+# The columns that `jet_scale` changes.
+SCALED = frozenset({"jet_pt", "jet_mass", "met", "met_phi"})
 
 
 class Variation(Settings):
@@ -62,7 +64,8 @@ class Variation(Settings):
     def columns(self) -> set[str]:
         """The columns that it reads or replaces."""
         expressions = filter(None, [self.weight, self.cut, *self.replace.values()])
-        return set(self.replace).union(*map(columns_in, expressions))
+        scaled = {*SCALED, "jet_phi"} if self.jet_scale else set()
+        return scaled.union(self.replace, *map(columns_in, expressions))
 
     @property
     def needs_selection(self) -> bool:
@@ -89,7 +92,8 @@ Side = Annotated[Variation, BeforeValidator(_or_factor)]
 
 class SystematicSpec(Settings):
     """`samples` default to the signal for other files, and else to all. With `rate`, yields
-    follow the variation's efficiency. See `Uncertainty` for the options of its templates."""
+    follow the variation's efficiency. `unaffected` are stored observables that do not depend on
+    what it varies. See `Uncertainty` for the options of its templates."""
 
     subsamples: Names | None = None
     up: Side | None = None
@@ -104,6 +108,7 @@ class SystematicSpec(Settings):
     group: str | None = None
     rate: bool | None = None
     renormalise: bool = False
+    unaffected: Annotated[list[str], BeforeValidator(as_list)] = []
     part: Part = "both"
     decorrelate: bool = False
     symmetrise: bool | None = None

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
 
 from topstat.errors import InputError, located, unknown_name
 from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.likelihood.binned.binning import CLOSED, ChannelBinning, Ends
 from topstat.likelihood.binned.model import BinnedModel
 from topstat.likelihood.export.boxes import closed
 from topstat.likelihood.unbinned.subsample import SIGNAL
@@ -30,39 +30,54 @@ _LARGEST_RELATIVE_ERROR = 20.0
 _MARGIN = 0.5
 
 Ranges = Mapping[str, tuple[float, float]]
+Edge = Annotated[float, AllowInfNan()]
 
 
 class Bins(Settings):
-    """`edges` gives an observable's edges, or its number of equal bins.
+    """`edges` gives an observable's edges, which may end in ±inf, or its number of equal bins.
 
     If any observable has none, at most `bins` bins are chosen, each with `fewest_events`
     effective simulated events. Ready-made histograms keep their bins unless one of those is set.
     """
 
     observables: list[str] | None = None
-    edges: dict[str, Annotated[int, Field(ge=1, le=10_000)] | list[float]] = {}
+    edges: dict[str, Annotated[int, Field(ge=1, le=10_000)] | list[Edge]] = {}
     bins: PositiveInt | None = None
     fewest_events: PositiveFloat | None = None
 
 
 class Template(Method, Bins):
-    """`subsamples` changes some binnings. With `rate`, the yield measures the parameter too."""
+    """`subsamples` changes some binnings. With `rate`, the yield measures the parameter too.
+
+    `folded` is set by the analysis, from its observables' `underflow` and `overflow`.
+    """
 
     subsamples: dict[str, Bins] = {}
     morphing: Literal["linear", "quadratic"] | None = None
     span: tuple[float, float] | None = None
     rate: bool = False
     smooth: bool = False
+    folded: dict[str, Ends] = {}
+
+    def observables_of(self, subsample: str, ranges: Ranges) -> list[str]:
+        """Those in which a subsample is binned. With none, its ready-made histogram's axes are."""
+        return self._bins_of(subsample).observables or list(ranges)
+
+    def infinite_ends(self, observable: str) -> Ends:
+        """Whether any subsample's edges start at -inf, and whether any end at inf."""
+        given = (each.edges.get(observable) for each in (self, *self.subsamples.values()))
+        edges = [edge for each in given if isinstance(each, list) for edge in each]
+        return -math.inf in edges, math.inf in edges
 
     def grid(self, subsample: str, ranges: Ranges, stored: ChannelBinning | None) -> ChannelBinning:
         """The cells of which a subsample's bins are made. `stored` are a ready-made histogram's."""
         own = self._bins_of(subsample)
-        names = own.observables or list(ranges) or list(stored.edges if stored else ())
+        names = self.observables_of(subsample, ranges) or list(stored.edges if stored else ())
         if stored and len(names) != len(stored.edges):
             raise InputError(
                 f"its histogram has {len(stored.edges)} axes, so name that many observables"
             )
-        edges = {}
+        edges, ends = {}, {}
         for axis, name in enumerate(names):
             given, present = (
                 own.edges.get(name),
@@ -71,6 +86,19 @@ class Template(Method, Bins):
             if name not in ranges and (ranges or present is None):
                 raise unknown_name("observable", name, ranges)
             low, high = ranges.get(name) or np.asarray(present)[[0, -1]]
+            ends[name] = self.folded.get(name, CLOSED)
+            if stored and not isinstance(given, list):
+                # A stored bin that reaches infinity stays so, unless a range ends before it.
+                outer = np.asarray(present)[[0, -1]]
+                infinite = np.isinf(stored.limits(list(stored.edges)[axis])[[0, -1]])
+                low, high = np.where(np.isinf([low, high]), outer, [low, high])
+                kept = infinite & (name not in ranges) | ends[name]
+                ends[name] = bool(kept[0]), bool(kept[1])
+            if not (isinstance(given, list) or np.isfinite([low, high]).all()):
+                raise InputError(
+                    f"the range of {name} is infinite, so give its edges; or end the range, and "
+                    "set overflow = true or underflow = true beside it"
+                )
             if isinstance(given, list):
                 edges[name] = np.array(given)
             elif given:
@@ -81,8 +109,10 @@ class Template(Method, Bins):
                 margin = np.diff(present).min() / 100
                 inner = present[(present > low + margin) & (present < high - margin)]
                 edges[name] = np.array([low, *inner, high])
-        checked = ChannelBinning(edges)
-        return checked if stored else ChannelBinning({n: closed(e) for n, e in edges.items()})
+        grid = ChannelBinning(edges, open_ends=ends)
+        return (
+            grid if stored else replace(grid, edges={n: closed(e) for n, e in grid.edges.items()})
+        )
 
     def is_automatic(self, subsample: str, grid: ChannelBinning, *, ready_made: bool) -> bool:
         """Whether the grid's cells are to be merged."""

@@ -47,7 +47,7 @@ def automatic_binning(
     if bins < 1 or not fewest_events > 0:
         raise InputError("bins and fewest_events must be positive")
     first, *others = (_on_cells(sample, ranges) for sample in (signal, *backgrounds))
-    parts = [first, *([reduce(add, others)] if others else [])]
+    parts = [first, *([reduce(add, (each.matched(first) for each in others))] if others else [])]
     guarded = [reduce(add, parts), *(parts[1:] if guard_background else [])]
     guarded = [part for part in guarded if part is guarded[0] or part.total > 0]
     if any(part.variances is None for part in guarded):
@@ -64,6 +64,7 @@ def automatic_binning(
     for index, box in enumerate(cells.divide(tuple(slice(0, size) for size in shape), bins)):
         boxes[box] = index
     merged = binning_of_boxes(first.binning.edges, boxes, first.binning.cut)
+    merged = replace(merged, open_ends=first.binning.open_ends)
     return replace(merged, cells=None) if len(shape) == 1 else merged
 
 

@@ -165,9 +165,17 @@ class _Builder:
         self.nominal: dict[str, dict[str, Histogram]] = {}
         self.morph: tuple[str, Morph] | None = None
         self.first: dict[str, Histogram] = {}
-        for name, sample in self.samples.items():
+        # A morphing's coefficients keep its own order of bins, so the others follow that.
+        for name in sorted(
+            self.samples, key=lambda n: not isinstance(self.samples[n].histograms, Morph)
+        ):
             with located(f"sample {name!r}"):
-                self._add(name, sample)
+                self._add(name, self.samples[name])
+        self.nominal = {
+            name: {c: replace(h, axes=self.first[c].axes) for c, h in self.nominal[name].items()}
+            for name in self.samples
+        }
+        self.first = {c: self.first[c] for channels in self.nominal.values() for c in channels}
         if not self.first:
             raise InputError("a workspace needs a sample with a histogram")
         given = list(uncertainties)
@@ -178,7 +186,7 @@ class _Builder:
 
     def asimov(self) -> dict[str, Histogram]:
         expected = expected_by_channel(self.nominal)
-        return {name: Histogram(each.binning, expected[name]) for name, each in self.first.items()}
+        return {c: Histogram(h.binning, expected[c], axes=h.axes) for c, h in self.first.items()}
 
     def workspace(
         self,
@@ -199,7 +207,8 @@ class _Builder:
             start = setting["inits"][0] if setting and not physical else 1.0
             observations = [{"name": c["name"], "data": _expected(c, poi, start)} for c in specs]
         else:
-            observations = [{"name": c, "data": self._observed(data, c)} for c in self.first]
+            data = {c: self._observed(data, c) for c in self.first}
+            observations = [{"name": c, "data": h.values.tolist()} for c, h in data.items()]
         config = {"poi": poi, "parameters": [setting] if setting else []}
         spec = {
             "version": "1.0.0",
@@ -208,7 +217,7 @@ class _Builder:
             "measurements": [{"name": "asimov" if data is None else "fit", "config": config}],
         }
         kind = "Asimov data" if asimov or data is None else None
-        squares = {c: Histogram.of(each).variances for c, each in (data or {}).items()}
+        squares = {c: each.variances for c, each in (data or {}).items()}
         known = {c: each for c, each in squares.items() if each is not None}
         provenance = {**described(observations, kind, known), **(notes or {})}
         binning = Binning({name: h.binning for name, h in self.first.items()}, physical, provenance)
@@ -225,7 +234,9 @@ class _Builder:
         self.nominal[name] = {channel: Histogram.of(each) for channel, each in given.items()}
         for channel, histogram in self.nominal[name].items():
             with located(f"channel {channel!r}"):
-                histogram.check_same_bins(self.first.setdefault(channel, histogram))
+                first = self.first.setdefault(channel, histogram)
+                self.nominal[name][channel] = matched = histogram.matched(first)
+                self.first[channel] = replace(first, axes=matched.axes)
 
     def _channel(
         self, channel: str, contents: Nominal, shapes: Mapping[tuple[str, str], list[Spec]]
@@ -255,13 +266,11 @@ class _Builder:
             )
         return {"name": channel, "samples": specs}
 
-    def _observed(self, data: Spectra, channel: str) -> list[float]:
+    def _observed(self, data: Spectra, channel: str) -> Histogram:
         with located(f"the data in {channel!r}"):
             if data.keys() != self.first.keys():
                 raise InputError(f"give a histogram for each of {', '.join(self.first)}, only")
-            histogram = Histogram.of(data[channel])
-            histogram.check_same_bins(self.first[channel])
-        return histogram.values.tolist()
+            return Histogram.of(data[channel]).matched(self.first[channel])
 
 
 def _expected(channel: Spec, poi: str, strength: float) -> list[float]:

@@ -37,9 +37,7 @@ def change_of(
             with located(f"sample {sample!r} in {channel!r}"):
                 if channel not in bases:
                     raise InputError("it is varied, but has no histogram to be compared with")
-                base = bases[channel]
-                histogram.check_same_bins(own[channel])
-                base.check_same_bins(own[channel])
+                histogram, base = (h.matched(own[channel]) for h in (histogram, bases[channel]))
                 seed = isinstance(given, Mapping) and independent
                 rows = _difference(histogram, base, f"{seed} {sample} {channel}" if seed else "")
                 change[sample, channel] = transferred(rows, base.values, own[channel].values)

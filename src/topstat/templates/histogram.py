@@ -1,7 +1,7 @@
 """One channel's histogram, with what is known of its statistical noise."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,8 +11,9 @@ from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.identity import SPLIT_STREAM, uniform
 from topstat.events.table import Events, TableLike
-from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.likelihood.binned.binning import CLOSED, ChannelBinning
 from topstat.storage.files import LARGEST_NUMBER
+from topstat.templates.axes import Axis, axis_order, label_order, read_axes
 
 if TYPE_CHECKING:
     import hist
@@ -34,14 +35,21 @@ class Histogram:
     Events fall into groups by their identifiers. `spread` has a row for each group: its
     departure from the mean group. Random sums of the rows are bootstrap fluctuations, and
     the same sums of two histograms' rows are paired wherever they share events.
+
+    `axes` has the names and labels by which it is matched with others. `flow` has a ready-made
+    histogram's values and variances on its grid, with one more cell at both ends of every axis.
     """
 
     binning: ChannelBinning
     values: Floats
     variances: Floats | None = None
     spread: Floats | None = None
+    axes: Sequence[Axis] = field(default=(), repr=False)
+    flow: Floats | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
+        if not self.axes:
+            object.__setattr__(self, "axes", [Axis(frozenset([n])) for n in self.binning.edges])
         for name in ("values", "variances"):
             if (given := getattr(self, name)) is None:
                 continue
@@ -54,18 +62,24 @@ class Histogram:
 
     @classmethod
     def of(cls, source: Any, names: Sequence[str] | None = None) -> "Histogram":
-        """Any UHI histogram, such as hist's or uproot's. `names` are those of its axes."""
+        """Any UHI histogram, such as hist's or uproot's. `names` are those of its axes.
+
+        They go to the axes that are stored under them, and to any others in order.
+        """
         if isinstance(source, Histogram):
             return source
         if not all(hasattr(source, part) for part in ("axes", "values", "variances", "kind")):
             raise InputError(f"expected a histogram, got {type(source).__name__}")
         if source.kind != "COUNT":
             raise InputError("it is a profile of means; a template needs a histogram of counts")
-        names = list(names or "xyzuvw"[: len(source.axes)])
-        if len(names) != len(source.axes):
+        if names and len(names) != len(source.axes):
             raise InputError(f"it has {len(source.axes)} axes, not {len(names)}")
-        edges = {name: _edges_of(axis) for name, axis in zip(names, source.axes, strict=True)}
-        return cls(ChannelBinning(edges), source.values(), _known_variances(source))
+        axes, edges, orders = read_axes(source.axes)
+        binning = ChannelBinning(dict(zip("xyzuvw", edges, strict=False)))
+        variances = _known_variances(source)
+        stored = cls(binning, source.values(), variances, None, axes, _flow_of(source))
+        stored = stored._rearranged(range(len(axes)), orders)
+        return stored.named(names) if names else stored
 
     @staticmethod
     def fill(events: TableLike, bins: Bins) -> "Histogram":
@@ -88,66 +102,175 @@ class Histogram:
         return self.total**2 / float(self.variances.sum() or 1.0)
 
     def __add__(self, other: "Histogram") -> Self:
-        self.check_same_bins(other)
-        variances, spread = (
+        other = other.matched(self)
+        variances, spread, flow = (
             None if own is None or theirs is None else own + theirs
-            for own, theirs in ((self.variances, other.variances), (self.spread, other.spread))
+            for own, theirs in (
+                (self.variances, other.variances),
+                (self.spread, other.spread),
+                (self.flow, other.flow),
+            )
         )
-        return replace(self, values=self.values + other.values, variances=variances, spread=spread)
+        values = self.values + other.values
+        return type(self)(self.binning, values, variances, spread, other.axes, flow)
 
     def __mul__(self, factor: float) -> Self:
         if not abs(factor) <= LARGEST_NUMBER:
             raise InputError(f"a factor must be finite and within ±{LARGEST_NUMBER:g}")
         variances = None if self.variances is None else self.variances * factor**2
         spread = None if self.spread is None else self.spread * float(factor)
-        return replace(self, values=self.values * factor, variances=variances, spread=spread)
+        flow = None if self.flow is None else self.flow * [factor, factor**2]
+        values = self.values * factor
+        return replace(self, values=values, variances=variances, spread=spread, flow=flow)
 
     __rmul__ = __mul__
 
     def unweighted(self) -> Self:
         """This histogram, declared to hold plain counts."""
-        return replace(self, variances=np.abs(self.values))
+        flow = self.flow
+        if flow is not None:
+            flow = np.stack([flow[..., 0], np.abs(flow[..., 0])], axis=-1)
+        return replace(self, variances=np.abs(self.values), flow=flow)
 
-    def check_same_bins(self, other: "Histogram") -> None:
-        """Refuse another binning. Edges that differ only by rounding are the same."""
-        own, theirs = self.binning, other.binning
-        if own is theirs:
-            return
-        pairs = zip(own.edges.values(), theirs.edges.values(), strict=False)
-        same = own.shape == theirs.shape and all(np.all(abs(a - b) <= _slack(a)) for a, b in pairs)
+    def named(self, names: Sequence[str]) -> Self:
+        """With these axes, in this order: those that have such a name, and the others in turn.
+
+        >>> counts = Histogram(ChannelBinning({"a": [0, 1], "b": [0, 1, 2]}), [3, 4])
+        >>> counts.named(["b", "a"]).binning.shape
+        (2, 1)
+        """
+        return self._arranged([Axis(frozenset([name])) for name in names], names)
+
+    def aligned(self, other: "Histogram") -> Self:
+        """With its named axes and labelled bins in another's order. Its edges may differ.
+
+        >>> bins = ChannelBinning({"tags": [0, 1, 2]})
+        >>> one = Histogram(bins, [1, 2], axes=[Axis(labels=("a", "b"))])
+        >>> Histogram(bins, [3, 4], axes=[Axis(labels=("b", "a"))]).aligned(one).values
+        array([4., 3.])
+        """
+        return self._arranged(other.axes, list(other.binning.edges))
+
+    def matched(self, other: "Histogram") -> Self:
+        """`aligned`, and refused unless it then has the same bins, but for rounding.
+
+        >>> counts = Histogram(ChannelBinning({"a": [0, 1], "b": [0, 1, 2]}), [3, 4])
+        >>> counts.named(["b", "a"]).matched(counts).binning.shape
+        (1, 2)
+        """
+        theirs = other.binning
+        if self.binning is theirs and self.axes == other.axes:
+            return self
+        found = self.aligned(other) if len(self.axes) == len(other.axes) else self
+        own = found.binning
+        same = own.shape == theirs.shape and all(
+            np.allclose(own.limits(name), theirs.limits(name), 0, _slack(own.edges[name]))
+            for name in own.edges
+        )
         if not (same and np.array_equal(np.asarray(own.cells), np.asarray(theirs.cells))):
             raise InputError(
-                f"the binnings differ: {describe(own)}, and {describe(theirs)}; "
+                f"the binnings differ: {describe(self.binning)}, and {describe(theirs)}; "
                 "rebin both to edges that they share"
             )
+        return found
+
+    def check_same_bins(self, other: "Histogram") -> None:
+        """Refuse a histogram that cannot be `matched` with this one."""
+        self.matched(other)
 
     def rebinned(self, bins: Bins) -> Self:
-        """In wider bins or a narrower range. Every new edge must be one of the old."""
-        old, new = self.binning, as_binning(bins)
-        if old.cells is not None or len(new.edges) != len(old.edges):
-            raise InputError(f"{describe(old)} cannot become {describe(new)}")
-        names = list(new.edges) if set(new.edges) == set(old.edges) else list(old.edges)
-        for name, edges in zip(names, new.edges.values(), strict=True):
-            distances = np.abs(edges[:, None] - old.edges[name])
-            for edge in edges[distances.min(axis=1) > _slack(old.edges[name])]:
-                nearest = old.edges[name][np.abs(old.edges[name] - edge).argmin()]
+        """In wider bins or a narrower range. Every new edge must be one of the old, or ±inf.
+
+        An infinite edge takes in the bins beyond, with the underflow or the overflow.
+        """
+        new = as_binning(bins)
+        if self.binning.cells is not None or len(new.edges) != len(self.axes):
+            raise InputError(f"{describe(self.binning)} cannot become {describe(new)}")
+        known, own = self, self.binning.edges.keys()
+        if new.edges.keys() == own and not any(axis.names & own for axis in self.axes):
+            known = self.named(list(own))
+        old = known.named(list(new.edges))
+        places = {name: old._places(name, new) for name in new.edges}
+        axes = [_merged(a, p[1:-1]) for a, p in zip(old.axes, places.values(), strict=True)]
+        cells = np.meshgrid(*places.values(), indexing="ij")
+        place = np.ravel_multi_index(cells, new.shape, mode="clip")
+        place = np.where(
+            np.min(cells, axis=0) < 0, -1, place if new.cells is None else new.cells[place]
+        )
+        inner = (slice(1, -1),) * len(axes)
+        parts = (old.values, old.variances, old.spread)
+        sums: Any = [p if p is None else _summed(p, place[inner].ravel(), new.bins) for p in parts]
+        place[inner] = -1
+        if old.flow is not None:
+            values, variances = _summed(old.flow.reshape(-1, 2).T, place.ravel(), new.bins)
+            sums[:2] = sums[0] + values, None if sums[1] is None else sums[1] + variances
+        return type(self)(new, sums[0], sums[1], sums[2], axes)
+
+    def _places(self, name: str, new: ChannelBinning) -> Ints:
+        """The new cell, or −1, of an axis's underflow, of each of its bins, and of its overflow."""
+        edges, limits, wanted = (
+            self.binning.edges[name],
+            self.binning.limits(name),
+            new.limits(name),
+        )
+        for edge in wanted[np.isfinite(wanted)]:
+            if abs((nearest := limits[np.abs(limits - edge).argmin()]) - edge) > _slack(edges):
                 raise InputError(f"it has no bin edge at {edge:g}; the nearest is {nearest:g}")
-        middles = np.meshgrid(*((e[1:] + e[:-1]) / 2 for e in old.edges.values()), indexing="ij")
-        by_name = dict(zip(old.edges, middles, strict=True))
-        points = {n: by_name[name].ravel() for n, name in zip(new.edges, names, strict=True)}
-        place = replace(new, cut=None).bin_of(Events(points))
-        parts = (self.values, self.variances, self.spread)
-        sums: Any = [None if part is None else _summed(part, place, new.bins) for part in parts]
-        return type(self)(new, *sums)
+        opened = np.array(new.open_ends.get(name, CLOSED))
+        if self.flow is None and (opened & np.isfinite(limits[[0, -1]])).any():
+            raise InputError(
+                f"it has kept nothing beyond the edges of {name}; give the infinite edge when it "
+                "is filled, or first rebinned"
+            )
+        place = np.searchsorted(wanted, (edges[1:] + edges[:-1]) / 2, side="right") - 1
+        place[place == len(wanted) - 1] = -1
+        below, above = np.where(opened, [0, len(wanted) - 2], -1)
+        return np.array([below, *place, above])
+
+    def _arranged(self, wanted: Sequence[Axis], names: Sequence[str]) -> Self:
+        if len(wanted) != len(self.axes):
+            raise InputError(f"it has {len(self.axes)} axes, not {len(wanted)}")
+        order = axis_order(self.axes, wanted)
+        pairs = [(axis, self.axes[index]) for axis, index in zip(wanted, order, strict=True)]
+        found = self._rearranged(order, [label_order(own, axis) for axis, own in pairs])
+        binning = found.binning
+        renamed = dict(zip(binning.edges, names, strict=True))
+        edges = {renamed[name]: each for name, each in binning.edges.items()}
+        ends = {renamed[name]: each for name, each in binning.open_ends.items()}
+        binning = replace(binning, edges=edges, open_ends=ends)
+        return replace(found, binning=binning, axes=[axis.joined(own) for axis, own in pairs])
+
+    def _rearranged(self, order: Sequence[int], bins: Sequence[Ints | None]) -> Self:
+        """With its axes in this order, and then each one's bins in theirs."""
+        binning, names = self.binning, list(self.binning.edges)
+        sizes = [binning.shape[index] for index in order]
+        picks = [np.arange(n) if b is None else b for n, b in zip(sizes, bins, strict=True)]
+        cells = np.arange(np.prod(sizes)).reshape(binning.shape).transpose(order)[np.ix_(*picks)]
+        cells, edges = cells.ravel(), {names[i]: binning.edges[names[i]] for i in order}
+        if binning.cells is not None:
+            return replace(self, binning=replace(binning, edges=edges, cells=binning.cells[cells]))
+        flow = self.flow
+        if flow is not None:
+            padded = ([0, *(each + 1), len(each) + 1] for each in picks)
+            flow = flow.transpose(*order, -1)[np.ix_(*padded)]
+        variances, spread = (
+            p if p is None else p[..., cells] for p in (self.variances, self.spread)
+        )
+        binning = replace(binning, edges=edges)
+        return type(self)(binning, self.values[cells], variances, spread, self.axes, flow)
 
     def to_hist(self) -> "hist.Hist":
         """As a hist.Hist. Bins that are no grid get one axis of bin numbers."""
         import hist
 
-        edges = self.binning.edges
+        axes: list[Any] = [
+            hist.axis.StrCategory(axis.labels, name=name)
+            if axis.labels and len(set(axis.labels)) == len(axis.labels)
+            else hist.axis.Variable(self.binning.limits(name), name=name)
+            for name, axis in zip(self.binning.edges, self.axes, strict=True)
+        ]
         if self.binning.cells is not None:
-            edges = {"bin": np.arange(self.binning.bins + 1.0)}
-        axes = [hist.axis.Variable(values, name=name) for name, values in edges.items()]
+            axes = [hist.axis.Variable(np.arange(self.binning.bins + 1.0), name="bin")]
         result = hist.Hist(*axes, storage=hist.storage.Weight())
         variances = np.full_like(self.values, np.nan) if self.variances is None else self.variances
         result[...] = np.stack([self.values, variances], axis=-1).reshape(*result.shape, 2)
@@ -196,7 +319,9 @@ def as_binning(bins: Bins) -> ChannelBinning:
 
 def describe(binning: ChannelBinning) -> str:
     """A binning in words."""
-    axes = (f"{len(e) - 1} bins from {e[0]:g} to {e[-1]:g}" for e in binning.edges.values())
+    axes = (
+        f"{len(e) - 1} bins from {e[0]:g} to {e[-1]:g}" for e in map(binning.limits, binning.edges)
+    )
     return " × ".join(axes) + ("" if binning.cells is None else f", merged into {binning.bins}")
 
 
@@ -210,11 +335,28 @@ def _summed(rows: Floats, place: Ints, bins: int) -> Floats:
     return sums.T
 
 
-def _edges_of(axis: Any) -> Floats:
-    if axis.traits.discrete:
-        first = axis[0] if isinstance(axis[0], int) and axis[-1] - axis[0] == len(axis) - 1 else 0
-        return first + np.arange(len(axis) + 1.0)
-    return np.array([axis[0][0], *(high for _, high in axis)], dtype=np.float64)
+def _merged(axis: Axis, places: Ints) -> Axis:
+    """A bin that is made of labelled ones has all their labels."""
+    if axis.labels is None:
+        return axis
+    labels = np.array(axis.labels)
+    return replace(
+        axis, labels=tuple("+".join(sorted(labels[places == i])) for i in range(places.max() + 1))
+    )
+
+
+def _flow_of(source: Any) -> Floats | None:
+    """UHI does not promise the underflow and overflow, and an axis may have only one of them."""
+    try:
+        values, variances = source.values(flow=True), source.variances(flow=True)
+    except TypeError:
+        return None
+    pads = []
+    for axis, size in zip(source.axes, values.shape, strict=True):
+        below = int(getattr(axis.traits, "underflow", size > len(axis)))
+        pads.append((1 - below, 1 - (size - len(axis) - below)))
+    both = np.stack([values, values if variances is None else variances], axis=-1)
+    return np.pad(both.astype(np.float64), [*pads, (0, 0)])
 
 
 def _known_variances(source: Any) -> Floats | None:

@@ -63,7 +63,8 @@ class Morph:
                 if channels.keys() != central.keys():
                     raise InputError(f"its channels must be {', '.join(central)}")
                 for name, histogram in channels.items():
-                    histogram.check_same_bins(central[name])
+                    channels[name] = histogram.matched(central[name])
+                    central[name] = replace(central[name], axes=channels[name].axes)
                 if not _total(channels) > 0:
                     raise InputError("its histograms are empty")
         factors = {v: 1.0 if self.rate else _total(central) / _total(h) for v, h in given.items()}
@@ -88,7 +89,8 @@ class Morph:
             rows = np.tensordot(powers, terms, 1)
             variances = self._variances(channel, weights)
             spread = None if variances is None else rows[1:]
-            found[channel] = Histogram(self.nominal[channel].binning, rows[0], variances, spread)
+            nominal = self.nominal[channel]
+            found[channel] = Histogram(nominal.binning, rows[0], variances, spread, nominal.axes)
         return found
 
     @property

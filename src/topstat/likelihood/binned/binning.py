@@ -19,6 +19,10 @@ from topstat.storage.settings import Settings
 
 _MOST_BEYOND = 0.9
 
+# Whether an axis's first bin holds its underflow, and its last bin its overflow.
+Ends = tuple[bool, bool]
+CLOSED: Ends = (False, False)
+
 
 @dataclass(frozen=True, eq=False)
 class ChannelBinning:
@@ -26,22 +30,26 @@ class ChannelBinning:
 
     `edges` gives each observable's edges; a cell includes its lower edge only. `cells`, if
     given, is each cell's bin, or −1 to leave the cell out. With `overflow`, values beyond
-    the edges count in the outermost cells.
+    the edges count in the outermost cells. `open_ends` says so for single ends of single axes.
+    An edge that is given as ±inf opens its end, and becomes finite, so that the bin can be drawn.
     """
 
     edges: Mapping[str, Floats]
     cut: str | None = None
     cells: Ints | None = None
     overflow: bool = False
+    open_ends: Mapping[str, Ends] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        edges = {name: np.asarray(values, dtype=np.float64) for name, values in self.edges.items()}
-        for name, values in edges.items():
-            if values.size < 2 or not (np.isfinite(values).all() and (np.diff(values) > 0).all()):
-                raise InputError(
-                    f"the edges of {name!r} must be two or more finite, rising numbers"
-                )
+        edges, ends = {}, {}
+        for name, given in self.edges.items():
+            values = np.asarray(given, dtype=np.float64)
+            if values.ndim != 1 or values.size < 2 or not (values[1:] > values[:-1]).all():
+                raise InputError(f"the edges of {name!r} must be two or more rising numbers")
+            low, high = np.isinf(values[[0, -1]]) | self.open_ends.get(name, CLOSED)
+            edges[name], ends[name] = _finite(values), (bool(low), bool(high))
         object.__setattr__(self, "edges", edges)
+        object.__setattr__(self, "open_ends", {n: e for n, e in ends.items() if any(e)})
         if self.cells is not None:
             cells = np.asarray(self.cells, dtype=np.int64).ravel()
             if len(cells) != math.prod(self.shape) or cells.min() < -1:
@@ -60,11 +68,19 @@ class ChannelBinning:
         """The number of bins."""
         return math.prod(self.shape) if self.cells is None else int(self.cells.max()) + 1
 
+    def limits(self, name: str) -> Floats:
+        """An observable's edges, with ±inf at each open end."""
+        limits = self.edges[name].copy()
+        opened = self.open_ends.get(name, CLOSED)
+        limits[[0, -1]] = np.where(opened, [-np.inf, np.inf], limits[[0, -1]])
+        return limits
+
     def beyond(self, events: Events) -> tuple[int, int]:
         """How many events pass the cut, and how many of those lie beyond the edges."""
         chosen = passes(self.cut or "true", events)
         inside = chosen.copy()
-        for name, edges in self.edges.items():
+        for name in self.edges:
+            edges = self.limits(name)
             inside &= (edges[0] <= events.numbers(name)) & (events.numbers(name) <= edges[-1])
         return int(chosen.sum()), int(chosen.sum() - inside.sum())
 
@@ -74,12 +90,21 @@ class ChannelBinning:
         if self.cut is not None:
             inside &= passes(self.cut, events)
         cell = np.zeros(len(events), dtype=np.int64)
-        for (name, edges), size in zip(self.edges.items(), self.shape, strict=True):
-            place = np.searchsorted(edges, events.numbers(name), side="right") - 1
+        for name, size in zip(self.edges, self.shape, strict=True):
+            place = np.searchsorted(self.limits(name), events.numbers(name), side="right") - 1
             if not self.overflow:
                 inside &= (place >= 0) & (place < size)
             cell = cell * size + np.clip(place, 0, size - 1)
         return np.where(inside, cell if self.cells is None else self.cells[cell], -1)
+
+
+def _finite(edges: Floats) -> Floats:
+    """An infinite bin is drawn as wide as its neighbour."""
+    inner = edges[np.isfinite(edges)]
+    if not len(inner):
+        return np.array([0.0, 1.0])
+    widths = np.diff(inner) if len(inner) > 1 else np.maximum(np.abs(inner), 1)
+    return np.nan_to_num(edges, neginf=inner[0] - widths[0], posinf=inner[-1] + widths[-1])
 
 
 def check_within(channels: Iterable[ChannelBinning], events: Events) -> None:
@@ -130,7 +155,11 @@ class Binning:
         channels = {
             name: {
                 # A list, since the order matters and tools reorder a JSON object's keys.
-                "axes": [{"name": x, "edges": e.tolist()} for x, e in channel.edges.items()],
+                "axes": [
+                    {"name": x, "edges": e.tolist()}
+                    | ({"open": list(channel.open_ends[x])} if x in channel.open_ends else {})
+                    for x, e in channel.edges.items()
+                ],
                 "cut": channel.cut,
                 "cells": None if channel.cells is None else channel.cells.tolist(),
                 "overflow": channel.overflow,
@@ -154,14 +183,16 @@ class Binning:
         for name, channel in stored.channels.items():
             edges = {axis.name: np.array(axis.edges) for axis in channel.axes}
             cells = None if channel.cells is None else np.array(channel.cells)
+            ends = {axis.name: axis.open for axis in channel.axes}
             with located(f"channel {name!r}"):
-                channels[name] = ChannelBinning(edges, channel.cut, cells, channel.overflow)
+                channels[name] = ChannelBinning(edges, channel.cut, cells, channel.overflow, ends)
         return cls(channels, stored.poi, stored.provenance)
 
 
 class _StoredAxis(Settings):
     name: str
     edges: list[float]
+    open: Ends = CLOSED
 
 
 class _StoredChannel(Settings):
