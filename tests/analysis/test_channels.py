@@ -204,3 +204,15 @@ def test_repeated_rows_are_refused_in_any_order(tmp_path, kind, again):
     rows = np.random.default_rng(0).permutation(np.append(np.arange(4000), np.arange(again)))
     (problem,) = _problems_of_data(tmp_path, {n: c[rows] for n, c in _tables()[kind].items()})
     assert "repeat an earlier one" in problem
+
+
+def test_a_saved_model_refuses_repeated_rows_too(tmp_path, topstat_command):
+    table = {name: column[:76] for name, column in _tables()["fine"].items()}
+    samples = {"s": topstat.Sample({"c": topstat.Histogram.fill(table, {"x": [0, 200]})}, "mu")}
+    topstat.build_workspace(samples, poi="mu").save("model.json")
+    for again, status in ((0, 0), (5, 2)):
+        rows = np.append(np.arange(76), np.arange(again))
+        pyarrow.csv.write_csv(pa.table(table).take(rows), tmp_path / "data.csv")
+        outcome = topstat_command("fit", "model.json", "--data", "data.csv")
+        assert outcome.status == status
+    assert "6.17% of its rows repeat" in outcome.err

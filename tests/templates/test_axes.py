@@ -81,7 +81,7 @@ def test_a_labelled_th1_keeps_its_edges_and_its_labels_their_bins(tmp_path):
     write_root(tmp_path / "h.root", h=counts(a=1, b=2))
     with uproot.open(tmp_path / "h.root") as file:
         stored = file["h"]
-    stored.member("fXaxis")._members.update(fXmin=3.5, fXmax=5.5)
+    stored.member("fXaxis")._members.update(fXbins=np.array([3.5, 4.5, 5.5]))
     labels = list(stored.member("fXaxis").member("fLabels"))
     stored.member("fXaxis")._members.update(fLabels=labels[::-1])
     found = Histogram.of(stored)

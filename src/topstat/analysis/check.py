@@ -152,7 +152,7 @@ class _Examination:
             reported = any(each.startswith(f"systematics.{name}.") for each in problems.found)
             if not reported or any(side.jet_scale for side in systematic.variations):
                 with problems.at(f"systematics.{name}"):
-                    check_reach(analysis, name, self.methods)
+                    check_reach(trial.preparer, name, self.methods)
         self.sound = len(problems) == self._in_schema and not self._salvage.removed
 
     def reported(self) -> list[str]:

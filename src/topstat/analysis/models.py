@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import ConfigDict
 
+from topstat.analysis.repeated_rows import check_rows
 from topstat.errors import InputError, located
-from topstat.events.checks import check_inputs
+from topstat.events.checks import KINEMATICS, check_inputs
+from topstat.events.sources import expand_sources
 from topstat.events.table import Events, TableLike
 from topstat.fitting.blinding import original_of
 from topstat.likelihood.base import Likelihood, Role
@@ -110,6 +112,8 @@ def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False
     if data is None:
         return model.observed()
     events = events_for(model, data)
+    for source in expand_sources(data):
+        check_rows(source, {*model.observables, *KINEMATICS})
     with located(data):
         return model.observed(events)
 

@@ -30,14 +30,15 @@ _MOMENTUM = re.compile(r"(.*_)?(pt|et|e|energy|met|p[xyz])(_.*|\d*)|jet_mass", r
 _ROUNDING = 1e-12
 
 
-def check_reach(analysis: Analysis, systematic: str, methods: Mapping[str, Method]) -> None:
+def check_reach(preparer: Preparer, systematic: str, methods: Mapping[str, Method]) -> None:
     """Refuse a change of columns that the fitted observables should follow, but cannot."""
-    spec = analysis.systematics[systematic]
+    analysis, spec = preparer.analysis, preparer.analysis.systematics[systematic]
     for sample in analysis.varied_samples(systematic):
-        if analysis.has_histograms(analysis.samples[sample]):
+        sides = [side for side in spec.variations if side.jet_scale or side.replace]
+        if not sides or analysis.has_histograms(analysis.samples[sample]):
             continue
-        inputs = _inputs(analysis, sample)
-        for side in (side for side in spec.variations if side.jet_scale or side.replace):
+        inputs = _inputs(preparer, sample)
+        for side in sides:
             for method in methods.values():
                 fitted = _fitted(analysis, method)
                 _check_observables(spec, side, {name: _roots([name], inputs) for name in fitted})
@@ -152,10 +153,13 @@ def _fitted(analysis: Analysis, method: Method) -> list[str]:
     return [*(method.observables or analysis.observables), *names, *sorted(method.needs.columns)]
 
 
-def _inputs(analysis: Analysis, sample: str) -> dict[str, set[str]]:
+def _inputs(preparer: Preparer, sample: str) -> dict[str, set[str]]:
     """For each column that the analysis computes, the files' columns that it is made of."""
-    spec, objects = analysis.samples[sample], {*KINEMATICS, "jet_btag", "lepton2_pt"}
-    made = {name: objects for name in VARIABLES if spec.layout}
+    analysis, objects = preparer.analysis, {*KINEMATICS, "jet_btag", "lepton2_pt"}
+    spec = analysis.samples[sample]
+    # A layout's own columns are made as the file is read, before any variation.
+    layout = preparer.layout(spec)
+    made = {name: objects for name in VARIABLES if layout and name not in layout.extra}
     made |= dict.fromkeys(OUTPUTS if analysis.reconstruction else (), objects)
     made |= {name: columns_in(formula) for name, formula in spec.tag_rates.items()}
     # Classifiers read definitions, and later definitions read their outputs.

@@ -66,7 +66,7 @@ def _total(inputs: Inputs, place: str, sources: Sequence[Source], weights: set[s
     repeated: list[float] = []
     for source in sources:
         path, own_tree = file_and_tree(source.name)
-        name = f"{path}:{tree}" if is_root(path) else source.name
+        name = f"{path}:{tree}" if own_tree else source.name
         if own_tree.strip("/") not in ("", tree.strip("/")):
             total += float(_values(inputs, name, expression, keep=True).sum())
             continue

@@ -1,17 +1,16 @@
 """Rows that a data file repeats, told from those that agree by chance."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy.special import gammaln, logsumexp, pdtrc
-from scipy.stats import rankdata
 
-from topstat.analysis.caching import Record
-from topstat.analysis.inputs import Source
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.specs import Input
+from topstat.analysis.inputs import CHUNK
 from topstat.arrays import Ints
 from topstat.errors import InputError
 from topstat.events.formats import is_root, open_events
 from topstat.events.identity import uniform
+from topstat.events.table import PREPARED
 
 _IDENTIFIERS = ("event_id", "event", "eventNumber", "run", "runNumber", "luminosityBlock")
 _MOST_COLUMNS = 24
@@ -25,23 +24,22 @@ _CORRELATION = 100
 _FEWEST_VALUES = 3
 
 
-def check_rows(preparer: Preparer, spec: Input, source: Source) -> None:
-    """Refuse a file in which more rows are equal than chance explains."""
-    layout = preparer.layout(spec)
-    with open_events(source.name) as file:
-        branches = set(file.branches)
-        wanted = [*_IDENTIFIERS, *sorted(preparer.needed(spec))]
-        wanted += sorted(layout.needs(branches)) if layout else []
-        # A tree's other branches are many, and may hold objects that cannot be read.
-        wanted += [] if is_root(source.name) else file.branches
-    names = [name for name in dict.fromkeys(wanted) if name in branches][:_MOST_COLUMNS]
+def check_rows(source: str, used: Iterable[str]) -> None:
+    """Refuse a file in which more rows are equal than chance explains.
 
-    def compute() -> Record:
-        return {"share": repeated_share(*_rows(source, names, preparer.inputs.chunk))}
-
-    if share := preparer.cached("repeated rows", source, names, compute)["share"]:
+    Of a tree, only the identifiers and the `used` branches are compared: the others are many,
+    and may hold objects that cannot be read.
+    """
+    with open_events(source) as file:
+        branches = list(file.branches)
+    wanted = dict.fromkeys([*_IDENTIFIERS, *sorted(used), *([] if is_root(source) else branches)])
+    names = [name for name in wanted if name in branches][:_MOST_COLUMNS]
+    # A run's own data were checked as they were read, or else drawn with replacement.
+    if PREPARED in branches or set(names) <= set(_IDENTIFIERS):
+        return
+    if share := repeated_share(*_rows(source, names)):
         raise InputError(
-            f"{source.name}: {100 * share:.3g}% of its rows repeat an earlier one, which is more "
+            f"{source}: {100 * share:.3g}% of its rows repeat an earlier one, which is more "
             "than chance explains, so events would count twice; remove the duplicates"
         )
 
@@ -57,7 +55,10 @@ def repeated_share(hashes: Ints, columns: list[Ints]) -> float:
     chances = [0.5 ** len(counts) if np.gcd.reduce(counts) > 1 else 1.0]
     if fine:
         chances.append(_chance_of_so_many_twins(counts))
-        chances += [_chance_in_both(fine[0], other, counts) for other in fine[1:]]
+        twins, triplets = (np.count_nonzero(counts == k) for k in (2, 3))
+        # A tail of triplets is the mark of columns that were all computed from a few values.
+        if not 0 < triplets < twins:
+            chances += [_chance_in_both(fine[0], other, counts) for other in fine[1:]]
     return 1 - len(first) / len(hashes) if min(chances) < _UNLIKELY else 0.0
 
 
@@ -76,21 +77,21 @@ def _chance_of_so_many_twins(counts: Ints) -> float:
 
 def _chance_in_both(one: Ints, other: Ints, counts: Ints) -> float:
     """That so many rows agree in two fine columns, unless one is computed from the other."""
-    steps = np.abs(np.diff(rankdata(other)[np.argsort(one)]))
+    steps = np.abs(np.diff(np.argsort(np.argsort(other))[np.argsort(one)]))
     found = min(len(np.unique(column[counts > 1])) for column in (one, other))
     if found < _FEWEST_VALUES or np.median(steps) < max(len(one) / _CORRELATION, 5):
         return 1.0
-    sizes = (np.bincount(np.unique(c, return_inverse=True)[1], counts) for c in (one, other))
-    pairs = [each @ (each - 1) / 2 for each in sizes]
-    expected = _CORRELATION * pairs[0] * pairs[1] / (counts.sum() ** 2 / 2)
+    sizes = (np.unique(column, return_counts=True)[1] for column in (one, other))
+    pairs = [1 + each @ (each - 1) / 2 for each in sizes]
+    expected = _CORRELATION * pairs[0] * pairs[1] / (len(one) ** 2 / 2)
     return float(pdtrc(found - 1, expected))
 
 
-def _rows(source: Source, names: list[str], chunk: int) -> tuple[Ints, list[Ints]]:
+def _rows(source: str, names: list[str]) -> tuple[Ints, list[Ints]]:
     """Rows' hashes and numbers' bits. A long file is sampled by hash, which keeps every copy."""
     parts: list[list[Ints]] = []
-    with open_events(source.name) as file:
-        for read in file.chunks(names, range(0, file.length or 1, chunk)):
+    with open_events(source) as file:
+        for read in file.chunks(names, range(0, file.length or 1, CHUNK)):
             flat = [c for c in read.values() if isinstance(c, np.ndarray) and c.ndim == 1]
             columns = [
                 c.astype(np.float64).view(np.int64) if c.dtype.kind == "f" else c.astype(np.int64)

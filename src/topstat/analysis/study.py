@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from topstat.analysis.caching import Record
 from topstat.analysis.guards import Cutflow, check_data_range
+from topstat.analysis.inputs import Source as File
 from topstat.analysis.preparation import Prepared, Preparer
 from topstat.analysis.repeated_rows import check_rows
 from topstat.analysis.schema import Analysis
@@ -16,6 +18,7 @@ from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.events.fingerprints import Fingerprints
+from topstat.events.formats import open_events
 from topstat.events.table import Events
 from topstat.likelihood.base import Likelihood
 from topstat.likelihood.binned.workspace import Workspace
@@ -95,7 +98,20 @@ def prepare_data(preparer: Preparer, simulated: Sequence[Cutflow]) -> Prepared:
     spec = data_input(preparer.analysis)
     prepared = select(preparer, spec)
     for source in prepared.rows:
-        check_rows(preparer, spec, source)
+        _check_rows(preparer, spec, source)
     check_data_range(preparer.analysis, prepared.cutflow, simulated)
     prepared.check_survivors()
     return prepared
+
+
+def _check_rows(preparer: Preparer, spec: Input, source: File) -> None:
+    """The cache remembers a file that has passed."""
+    layout, needed = preparer.layout(spec), preparer.needed(spec)
+
+    def passed() -> Record:
+        with open_events(source.name) as file:
+            converted = layout.needs(set(file.branches)) if layout else set()
+        check_rows(source.name, needed | converted)
+        return {}
+
+    preparer.cached("distinct rows", source, (layout, needed), passed)
