@@ -8,6 +8,7 @@ from small_studies import STRENGTH, write_root, written
 import topstat
 from topstat import InputError
 from topstat.analysis.classified import Classified
+from topstat.analysis.model_test import ModelTest
 
 TEXT = """
 [samples.s]
@@ -73,3 +74,20 @@ def test_a_file_that_appears_during_a_run_is_not_read(tmp_path, monkeypatch):
         tmp_path, monkeypatch, False, lambda: write(tmp_path / "signal2.root", 900, False)
     )
     assert strength(path) == pytest.approx(0.5, abs=0.005)
+
+
+def test_an_ensemble_does_not_record_another_model_s_hash(topstat_command, monkeypatch):
+    def save(events):
+        filled = topstat.Histogram.fill({"x": np.zeros(events)}, {"x": [0, 1]})
+        topstat.build_workspace({"s": topstat.Sample({"c": filled}, "mu")}, poi="mu").save("m.json")
+
+    def disturbed(test, load=ModelTest.design):
+        design = load(test)
+        save(50)
+        return design
+
+    save(100)
+    monkeypatch.setattr(ModelTest, "design", disturbed)
+    outcome = topstat_command("ensemble", "m.json", "--toys", 20)
+    assert outcome.status == 2
+    assert "changed during the run" in outcome.err

@@ -147,13 +147,20 @@ class _Examination:
             with problems.at(f"samples.{name}"):
                 self._try_sample(trial, name)
         self._try_data(trial)
+        self._try_reach(trial.preparer)
+        self.sound = len(problems) == self._in_schema and not self._salvage.removed
+
+    def _try_reach(self, preparer: Preparer) -> None:
+        analysis, problems = preparer.analysis, self.problems
+        # What was removed from a faulty file may be all that a variation reaches.
+        if self._salvage and self._salvage.removed:
+            return
         for name, systematic in analysis.systematics.items():
             # A misspelt column reaches nothing too, and has been reported.
             reported = any(each.startswith(f"systematics.{name}.") for each in problems.found)
             if not reported or any(side.jet_scale for side in systematic.variations):
                 with problems.at(f"systematics.{name}"):
-                    check_reach(trial.preparer, name, self.methods)
-        self.sound = len(problems) == self._in_schema and not self._salvage.removed
+                    check_reach(preparer, name, self.methods)
 
     def reported(self) -> list[str]:
         """The problems, without those that only follow from an earlier one."""

@@ -50,7 +50,7 @@ def _own_phrase(preparer: Preparer) -> str:
     return phrase_of(
         tables,
         _definitions_in_use(analysis),
-        contents(data_input(analysis)) if data else [],
+        contents(data_input(analysis)) if data and data.files else [],
         contents(*signals),
         # Ready-made histograms may be found by their sample's name.
         {n: [s.cut, s.histogram] for n, s in zip(analysis.signals, signals, strict=True)},

@@ -126,12 +126,18 @@ class ModelTest(Settings):
 
     def run(self, output: Output, workers: int | None = None) -> tuple[Ensemble | None, Path]:
         """The result, which a shard does not have, and its folder."""
+        settings = None
+        # A file that cannot be hashed is better explained by the attempt to load it.
+        with suppress(InputError):
+            settings = self.settings()
         tolerances, design = Tolerances.with_changes(self.tolerances), self.design()
+        if settings is None or settings != self.settings():
+            raise InputError("an input was changed during the run; run again once it is complete")
         folder = ResultFolder.choose(
             output,
             f"{Path(self.model.path.removesuffix('.gz')).stem}-ensemble",
             entries=(*ENSEMBLE_ENTRIES, *REPORT_ENTRIES),
-            settings=self.settings(),
+            settings=settings,
             toys=self.toys,
             job=Job.here("ensemble", self._as_json()),
         )

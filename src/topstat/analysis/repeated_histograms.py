@@ -35,7 +35,9 @@ class Counted:
         file = file_of(source.name)
         marks: list[Hashable] = [(source.value, file.resolve(), path.strip("/"))]
         if _is_distinctive(histogram):
-            where = None if is_data else (sample, subsample, source.value)
+            # Asimov data, unlike counts, may well be equal in two channels.
+            counts = is_data and not np.any(histogram.values % 1)
+            where = None if counts else (sample, subsample, source.value)
             marks.append((where, histogram.values.tobytes()))
         use = f"{file.name}:{path} ({sample} in subsample {subsample!r})"
         for mark in marks:
@@ -49,8 +51,7 @@ class Counted:
 
 
 def _is_distinctive(histogram: Histogram) -> bool:
-    """Whether other events could hardly give the same contents: two counts of about n events
-    agree with a chance of 1/√(4πn)."""
+    """Whether chance rules out equal contents: counts near n agree once in √(4πn) times."""
     values = histogram.values
     variances = np.abs(values) if histogram.variances is None else histogram.variances
     counts = values[variances > 0] ** 2 / variances[variances > 0]

@@ -71,7 +71,9 @@ class Trial:
     def histograms(self, place: str, name: str, spec: Input, variation: Variation | None) -> None:
         """Open an input's ready-made histograms, and see that each counts once."""
         analysis, is_data = self.preparer.analysis, not isinstance(spec, SampleSpec)
-        counted = Counted() if variation or is_data else self._simulated
+        # Samples that have a scale of their own may share out one shape on purpose.
+        apart = variation or is_data or "scale" in spec.model_fields_set
+        counted = Counted() if apart else self._simulated
         repeats = Problems()
         for source in self.sources(place, spec):
             with self._in_file(place, source):
