@@ -97,7 +97,7 @@ def test_kept_data_give_the_same_fit_in_pyhf(topstat_command, workspace):
     [
         (["--at", "mu"], "write it as NAME=VALUE"),
         (["--at", "nu=1"], "no parameter 'nu'"),
-        (["--scan", "mu=1,20"], "outside its bounds"),
+        (["--scan", "mu=1,-2"], "outside its bounds"),
         (["--shift", "mu"], "not a nuisance parameter"),
         (["--fix", "mu=1"], "is fixed"),
         (["--source", "missing.json"], "missing.json"),

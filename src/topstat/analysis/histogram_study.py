@@ -81,7 +81,11 @@ class HistogramStudy(Study):
         nuisances = nuisances_of(profiled, nominal)
         inputs = self._samples, None if self.blind else self._observed, nuisances
         build = partial(
-            build_workspace, poi=parameter.name, start=parameter.reference, bounds=parameter.bounds
+            build_workspace,
+            poi=parameter.name,
+            start=parameter.reference,
+            bounds=parameter.bounds,
+            weighted=self.data is not None or None,
         )
         workspace = build(*inputs)
         model = with_data = workspace.model()

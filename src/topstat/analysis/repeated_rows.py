@@ -40,7 +40,8 @@ def check_rows(source: str, used: Iterable[str]) -> None:
     if share := repeated_share(*_rows(source, names)):
         raise InputError(
             f"{source}: {100 * share:.3g}% of its rows repeat an earlier one, which is more "
-            "than chance explains, so events would count twice; remove the duplicates"
+            "than chance explains, so events would count twice; remove the duplicates or, if "
+            "they are different events, number them in a column event_id"
         )
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from topstat.arrays import Floats
 from topstat.errors import InputError, located, unknown_name
 from topstat.events.table import Events
 from topstat.likelihood.binned.binning import Binning, PhysicalParameter
@@ -65,13 +66,17 @@ def build_workspace(
     poi: str | None = None,
     start: float = 1.0,
     bounds: tuple[float, float] | None = None,
+    weighted: bool | None = None,
 ) -> Workspace:
     """The workspace of these samples. Without `data`, its observations are Asimov data.
 
     The POI is a `Morph`'s parameter, free between the outermost generated values, or else the
     normfactor `poi`, with its `start` and `bounds`. Without those it is any number from zero up.
+
+    `weighted` data get the sandwich's errors, from their variances. By default they are those whose
+    variances exceed their contents: smaller ones are usually simulation that stands for counts.
     """
-    builder = _Builder(samples, uncertainties)
+    builder = _Builder(samples, uncertainties, weighted)
     if builder.morph is None:
         if poi is None:
             return builder.workspace(builder.nominal, data)
@@ -160,7 +165,13 @@ def with_observations(workspace: Workspace, model: BinnedModel, data: Events) ->
 class _Builder:
     """What the forms of a workspace share."""
 
-    def __init__(self, samples: Samples, uncertainties: Iterable[Uncertainty | Nuisance]) -> None:
+    def __init__(
+        self,
+        samples: Samples,
+        uncertainties: Iterable[Uncertainty | Nuisance],
+        weighted: bool | None = None,
+    ) -> None:
+        self._weighted = weighted
         self.samples = {name: Sample.of(sample) for name, sample in samples.items()}
         self.nominal: dict[str, dict[str, Histogram]] = {}
         self.morph: tuple[str, Morph] | None = None
@@ -217,11 +228,14 @@ class _Builder:
             "measurements": [{"name": "asimov" if data is None else "fit", "config": config}],
         }
         kind = "Asimov data" if asimov or data is None else None
-        squares = {c: each.variances for c, each in (data or {}).items()}
-        known = {c: each for c, each in squares.items() if each is not None}
-        provenance = {**described(observations, kind, known), **(notes or {})}
+        provenance = {**described(observations, kind, self._squares(data or {})), **(notes or {})}
         binning = Binning({name: h.binning for name, h in self.first.items()}, physical, provenance)
         return Workspace(with_nuisances(spec, self.nuisances), binning)
+
+    def _squares(self, data: Mapping[str, Histogram]) -> dict[str, Floats]:
+        known = {c: each.variances for c, each in data.items() if each.variances is not None}
+        larger = any(each.sum() > data[c].total * (1 + 1e-6) for c, each in known.items())
+        return known if self._weighted or (self._weighted is None and larger) else {}
 
     def _add(self, name: str, sample: Sample) -> None:
         given = sample.histograms
