@@ -68,10 +68,11 @@ def convert(branches: Events, layout: Layout, *, keep: Collection[str]) -> Event
         columns["weight"] = source.value(layout.weight).astype(np.float64)
         columns |= {name: source.value(rule) for name, rule in layout.extra.items()}
         columns |= _missing_energy(source, layout)
-        lepton = _leading_lepton(source, layout.leptons)
+        leptons = _selected_leptons(source, layout.leptons)
+        lepton = _leading_lepton(leptons, len(branches))
         if "lepton_count" in keep:
             del lepton["lepton_count"]
-        jets, selected = _jets(source, layout, lepton)
+        jets, selected = _jets(source, layout, leptons)
     jets[LAYOUT] = np.full(len(branches), layout.mark, dtype=np.int32)
     return pick_jets(Events(columns | lepton | jets), None if selected.all() else selected)
 
@@ -84,8 +85,8 @@ def _missing_energy(source: _Branches, layout: Layout) -> dict[str, Any]:
     return {"met": np.hypot(x, y), "met_phi": np.arctan2(y, x)}
 
 
-def _leading_lepton(source: _Branches, collections: list[Leptons]) -> dict[str, Any]:
-    """The selected lepton of highest pT, or zeros, and the number selected."""
+def _selected_leptons(source: _Branches, collections: list[Leptons]) -> dict[str, np.ndarray]:
+    """Every selected lepton with its event's `row`, by row and then in falling order of pT."""
     parts = []
     for leptons in collections:
         counts = source.counts(leptons)
@@ -96,20 +97,43 @@ def _leading_lepton(source: _Branches, collections: list[Leptons]) -> dict[str, 
         selected = source.mask(leptons.select, counts)
         parts.append({name: values[selected] for name, values in part.items()})
     joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    rows = joined.pop("row")
-    leading = np.arange(len(rows))
-    if (np.diff(rows) <= 0).any():
-        order = np.lexsort((-joined["pt"], rows))
-        leading = order[np.diff(rows[order], prepend=-1) > 0]
-    columns = {"lepton_count": np.bincount(rows, minlength=len(source.table))}
-    for name, values in joined.items():
-        columns[f"lepton_{name}"] = np.zeros(len(source.table), dtype=values.dtype)
-        columns[f"lepton_{name}"][rows[leading]] = values[leading]
+    if (np.diff(joined["row"]) > 0).all():
+        return joined
+    order = np.lexsort((-joined["pt"], joined["row"]))
+    return {name: values[order] for name, values in joined.items()}
+
+
+def _leading_lepton(leptons: dict[str, np.ndarray], events: int) -> dict[str, Any]:
+    """The selected lepton of highest pT, or zeros, and the number selected."""
+    rows = leptons["row"]
+    leading = np.diff(rows, prepend=-1) > 0
+    columns = {"lepton_count": np.bincount(rows, minlength=events)}
+    for name, values in leptons.items():
+        if name != "row":
+            columns[f"lepton_{name}"] = np.zeros(events, dtype=values.dtype)
+            columns[f"lepton_{name}"][rows[leading]] = values[leading]
     return columns
 
 
+def _near_a_lepton(
+    jets: dict[str, np.ndarray], counts: np.ndarray, leptons: dict[str, np.ndarray], radius: float
+) -> np.ndarray:
+    """Which jets are within `radius` in ΔR of any of their event's leptons."""
+    # A flat file holds zeros where an event has no lepton.
+    real = np.flatnonzero(leptons["pt"] > 0)
+    rows = leptons["row"][real]
+    # For each lepton, a list with an entry for each jet of its event.
+    pairs = Jagged(np.repeat(real, counts[rows]), counts[rows])
+    lepton, jet = pairs.values, (np.cumsum(counts) - counts)[rows][pairs.rows] + pairs.positions
+    distance = np.hypot(
+        jets["eta"][jet] - leptons["eta"][lepton],
+        delta_phi(jets["phi"][jet], leptons["phi"][lepton]),
+    )
+    return np.bincount(jet[distance < radius], minlength=len(jets["eta"])) > 0
+
+
 def _jets(
-    source: _Branches, layout: Layout, lepton: dict[str, Any]
+    source: _Branches, layout: Layout, leptons: dict[str, np.ndarray]
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The jet columns, and which jets are selected."""
     rules = layout.jets
@@ -125,8 +149,6 @@ def _jets(
     jets |= {name: source.value(rule, counts) for name, rule in rules.extra.items()}
     selected = source.mask(rules.select, counts)
     if rules.lepton_distance:
-        pt, eta, phi = (spread(lepton[f"lepton_{name}"], counts) for name in ("pt", "eta", "phi"))
-        distance = np.hypot(jets["eta"] - eta, delta_phi(jets["phi"], phi))
-        selected = selected & ~((pt > 0) & (distance < rules.lepton_distance))
+        selected = selected & ~_near_a_lepton(jets, counts, leptons, rules.lepton_distance)
     columns = {f"jet_{name}": Jagged(values, counts).to_awkward() for name, values in jets.items()}
     return columns, selected

@@ -5,8 +5,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial, reduce
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,8 @@ _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 # The key of the JSON that topstat keeps in the metadata of the Parquet files that it writes.
 RECORD_KEY = b"topstat.record"
 _BUFFER_BYTES = 1 << 20
+# No setting names these columns, so nothing would tell a user that `Weight` had been passed over.
+_IN_ANY_CASE = ("weight", "event_id")
 
 
 # The named branches' values in each stretch of `size` rows, from row `start` to row `stop`.
@@ -35,11 +37,32 @@ _Reader = Callable[[list[str], int, int, int], Iterator[Mapping[str, Any]]]
 
 @dataclass(frozen=True)
 class EventFile:
-    """An open table: its branches' names, its length, and a way to read them."""
+    """An open table: its branches' names, its length, and a way to read them.
+
+    `aliases` are those of the branches that only stand for another, as `weight` for `Weight`.
+    """
 
     branches: Sequence[str]
     length: int
     _read: _Reader
+    aliases: Mapping[str, str] = field(default_factory=dict)
+
+    def with_aliases(self) -> "EventFile":
+        """This table, with its weights and identifiers under the names that topstat reads."""
+        aliases = {}
+        for name in (name for name in _IN_ANY_CASE if name not in self.branches):
+            found = [b for b in self.branches if b.casefold() == name and self._is_per_event(b)]
+            if len(found) > 1:
+                raise InputError(f"both {found[0]!r} and {found[1]!r} could be {name}; rename one")
+            aliases |= {name: branch for branch in found}
+        return EventFile([*self.branches, *aliases], self.length, self._read, aliases)
+
+    def _is_per_event(self, branch: str) -> bool:
+        """Delphes, for one, has a collection of objects named `Weight`."""
+        with suppress(InputError):
+            first = next(self.chunks([branch], range(1)))[branch]
+            return bool(first.ndim == 1 and not getattr(first, "fields", None))
+        return False
 
     def load(self, name: str) -> Any:
         """One whole branch, as a column of an event table."""
@@ -51,11 +74,12 @@ class EventFile:
         if missing := [name for name in wanted if name not in known]:
             raise unknown_name("branch", missing[0], self.branches)
         stop = min(starts[-1] + starts.step, self.length)
-        chunks = self._read(wanted, starts.start, stop, starts.step)
+        stored = {name: self.aliases.get(name, name) for name in wanted}
+        chunks = self._read(list(dict.fromkeys(stored.values())), starts.start, stop, starts.step)
         for start in starts:
             with refusing_damage(f"branch {wanted[0]!r}" if len(wanted) == 1 else "it"):
                 chunk = next(chunks) if wanted else {}
-                columns = {name: _regular_as_numpy(chunk[name]) for name in wanted}
+                columns = {name: _regular_as_numpy(chunk[stored[name]]) for name in wanted}
                 if any(len(each) != min(starts.step, stop - start) for each in columns.values()):
                     raise EOFError("rows are missing")
             yield columns
@@ -92,7 +116,7 @@ def open_events(source: AnyPath) -> Iterator[EventFile]:
                 file = _open_csv(path)
             else:
                 raise InputError("events are read from .root, .parquet and .csv files")
-        yield file
+        yield file.with_aliases()
 
 
 @contextmanager

@@ -77,7 +77,7 @@ class Leptons(Particles):
 
 
 class Jets(Particles):
-    """Jets. Those nearer than `lepton_distance` in ΔR to the lepton are dropped."""
+    """Jets. Those nearer than `lepton_distance` in ΔR to any selected lepton are dropped."""
 
     mass: Rule | None = None
     energy: Rule | None = None

@@ -19,7 +19,7 @@ def open_table(table: Any, names: list[str] | None = None) -> EventFile:
     """
     try:
         if hasattr(table, "__arrow_c_stream__") and not isinstance(table, ak.Array):
-            return from_arrow(pa.table(table))
+            return from_arrow(pa.table(table)).with_aliases()
         events = table if isinstance(table, Events) else Events(_columns(table, names))
     except InputError:
         raise
@@ -30,7 +30,7 @@ def open_table(table: Any, names: list[str] | None = None) -> EventFile:
         for first in range(start, stop or 1, size):
             yield {name: events[name][first : first + size] for name in names}
 
-    return EventFile(events.columns, len(events), read)
+    return EventFile(events.columns, len(events), read).with_aliases()
 
 
 def _columns(table: Any, names: list[str] | None) -> dict[str, Any]:

@@ -11,6 +11,9 @@ import numpy as np
 from topstat.errors import InputError
 from topstat.events.jagged import Jagged, elementwise
 
+# Just under 2⁶³, since it is compared with a rounded result.
+_LARGEST_INTEGER = 2.0**63 - 2.0**14
+
 
 def condition(value: Any) -> Any:
     """`value`, which must be true or false: a number is never taken for a condition."""
@@ -62,12 +65,22 @@ def _numeric(function: Callable[..., Any], arity: int = 1) -> Callable[..., Any]
 
 
 def _exact(function: np.ufunc) -> Callable[..., Any]:
-    """In the arguments' own types, so that event numbers stay exact."""
+    """In 64-bit integers where arguments and result are such, so that event numbers stay exact."""
 
-    def on_numbers(*arrays: Any) -> Any:
-        if any(np.asarray(array).dtype.kind not in "biuf" for array in arrays):
-            raise InputError("% and // need numbers")
-        return function(*arrays)
+    def on_numbers(*values: Any) -> Any:
+        if any(np.asarray(value).dtype.kind in "SU" for value in values):
+            raise InputError("+ - * ** % and // need numbers")
+        rounded = function(*(np.asarray(value, dtype=np.float64) for value in values))
+        arrays = [np.asarray(value) for value in values]
+        if any(array.dtype.kind not in "biu" for array in arrays):
+            return rounded
+        is_fraction = function is np.power and np.any(arrays[1] < 0)
+        if is_fraction or not np.all(np.abs(rounded) < _LARGEST_INTEGER):
+            return rounded
+        # numpy would take signed with unsigned integers as floats. A negative difference of
+        # unsigned ones wraps around, and the last conversion undoes that.
+        kind = np.int64 if any(np.any(array < 0) for array in arrays) else np.uint64
+        return function(*(array.astype(kind) for array in arrays)).astype(np.int64)
 
     return partial(elementwise, on_numbers)
 
@@ -103,15 +116,15 @@ def delta_phi(first: Any, second: Any) -> Any:
 
 
 OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: _numeric(np.add, 2),
-    ast.Sub: _numeric(np.subtract, 2),
-    ast.Mult: _numeric(np.multiply, 2),
+    ast.Add: _exact(np.add),
+    ast.Sub: _exact(np.subtract),
+    ast.Mult: _exact(np.multiply),
     ast.Div: _numeric(np.divide, 2),
-    ast.Pow: _numeric(np.power, 2),
+    ast.Pow: _exact(np.power),
     ast.Mod: _exact(np.mod),
     ast.FloorDiv: _exact(np.floor_divide),
-    ast.USub: _numeric(np.negative),
-    ast.UAdd: _numeric(np.positive),
+    ast.USub: _exact(np.negative),
+    ast.UAdd: _exact(np.positive),
     ast.Not: _logical(np.logical_not),
     ast.Invert: _logical(np.logical_not),
     ast.And: _logical(np.logical_and),

@@ -170,10 +170,4 @@ def _share(
 
 
 def _identifiers(events: Events, rows: np.ndarray) -> np.ndarray:
-    if "event_id" not in events:
-        return rows
-    identifiers = events.identifiers
-    exact = isinstance(identifiers, np.ndarray) and identifiers.dtype.kind in "iu"
-    if not exact and np.any(events.numbers("event_id") % 1):
-        raise InputError("column 'event_id' must hold whole numbers")
-    return identifiers.astype(np.int64)
+    return events.identifiers.astype(np.int64) if "event_id" in events else rows

@@ -72,8 +72,24 @@ class Events:
 
     @property
     def identifiers(self) -> Ints:
-        """The `event_id` column, or the row numbers."""
-        return self["event_id"] if "event_id" in self else np.arange(len(self))
+        """The `event_id` column, or the row numbers. Numbers that may be rounded are refused."""
+        if "event_id" not in self:
+            return np.arange(len(self))
+        column = self["event_id"]
+        if isinstance(column, np.ndarray) and column.dtype.kind in "iu":
+            return column
+        numbers = self.numbers("event_id")
+        if np.any(numbers % 1):
+            raise InputError("column 'event_id' must hold whole numbers")
+        if column.dtype.kind == "f":
+            bits = np.finfo(column.dtype).nmant + 1
+            if (largest := np.abs(numbers).max(initial=0)) >= 2.0**bits:
+                raise InputError(
+                    f"column 'event_id' reaches {largest:.4g} in floating point, which rounds from "
+                    f"2**{bits} on, so events could share an identifier; make it of integers "
+                    "alone, with + - * // % and **, and keep it below 2**63"
+                )
+        return numbers.astype(np.int64)
 
     def numbers(self, name: str) -> Floats:
         """A column that must hold one finite number per event."""
