@@ -199,20 +199,32 @@ def _charge(pdg_id: int) -> float:
 
 def _read_lhe(path: Path) -> Iterator[_Event]:
     with _open(path) as file:
-        content = pylhe.LHEFile.frombuffer(file, with_attributes=False)
+        opening = next(line for line in file if line.lstrip().startswith(_LHE.event_starts))
+        file.seek(0)
+        # With an event's attributes pylhe reads its other weights too, which may be ill-formed.
+        content = pylhe.LHEFile.frombuffer(file, with_attributes=b"trials" in opening)
         strategy, processes = abs(content.init.initInfo.weightingStrategy), content.init.procInfo
         if strategy in (1, 2) and len(processes) > 1:
             raise InputError(
                 f"with weighting strategy {strategy} its processes are not yet mixed in "
                 "proportion; unweight it, or write one file for each process"
             )
-        stated, total = sum(process.xSection for process in processes), 0.0
-        for count, event in enumerate(content.events, start=1):
+        # Sherpa writes its header before it knows the cross-section, with a 1 in each place.
+        is_placeholder = all((p.xSection, p.error, p.unitWeight) == (1, 1, 1) for p in processes)
+        stated = None if is_placeholder else sum(process.xSection for process in processes)
+        total, trials = 0.0, 0.0
+        for event in content.events:
             if len(event.particles) != event.eventinfo.nparticles:
                 return
             final = [each for each in event.particles if each.status == _FINAL]
             rows: list[Row] = [(each.px, each.py, each.pz, each.e, each.id) for each in final]
-            total += event.eventinfo.weight
+            weight, attributes = event.eventinfo.weight, event.attributes or {}
+            total += weight
+            # Sherpa counts the attempts that each event took, and the failed ones weigh nothing.
+            trials += max(float(attributes.get("trials", 1)), 0)
             # In strategies 1 and 4 the weights are in pb, and their mean is the cross-section.
-            cross_section = total / count if strategy in (1, 4) else stated
-            yield _Event(event.eventinfo.weight, rows, [], cross_section)
+            # So are Sherpa's in any strategy, unless they have been set to ±1.
+            in_pb = strategy in (1, 4) or (
+                is_placeholder and "trials" in attributes and abs(weight) != 1
+            )
+            yield _Event(weight, rows, [], total / trials if in_pb and trials else stated)
