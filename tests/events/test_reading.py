@@ -86,11 +86,9 @@ def test_flat_root_tables(tmp_path, kind):
     [
         ("mrec,x\n1,2\n,3\n", "'mrec' is NaN.*row 1"),
         ("Mrec,x\n1,2\n", "did you mean 'Mrec'"),
-        ("mrec;x\n1,5;2\n", "commas|format"),
         ("mrec,mrec\n1,2\n", "two columns"),
         ("mrec,event_id\n1,0.5\n", "whole numbers"),
         ("", "cannot be read"),
-        ("My events,,\nmrec,x,y\n1,2,3\n", "names on its first line"),
     ],
 )
 def test_bad_tables_are_refused(tmp_path, text, message):

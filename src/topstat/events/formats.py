@@ -1,4 +1,4 @@
-"""ROOT, Parquet and CSV files behind one interface."""
+"""Every kind of event file behind one interface."""
 
 import json
 import os
@@ -7,22 +7,25 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import awkward as ak
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute
-import pyarrow.csv
 import pyarrow.parquet
 
 from topstat.errors import InputError, located, unknown_name
-from topstat.events.jagged import Jagged
-from topstat.storage.files import AnyPath, check_format
+from topstat.events.array_files import hdf5_arrays, numpy_arrays
+from topstat.events.columns import from_arrow_column, user_column
+from topstat.events.text_tables import read_text_table
+from topstat.storage.files import PARQUET, AnyPath, check_format, files_of
 
 _ROOT_SOURCE = re.compile(r"(?P<file>.*\.root(\.\d+)?)(:(?P<tree>.*))?", re.IGNORECASE)
+_HDF5_SOURCE = re.compile(r"(?P<file>.*\.(h5|hdf5?))(:(?P<tree>.*))?", re.IGNORECASE)
+_TEXT = (".csv", ".tsv", ".txt", ".dat")
+_FEATHER = (".feather", ".arrow")
 _TREE_CLASSES = ("TTree", "TNtuple", "TNtupleD", "ROOT::RNTuple")
 # The key of the JSON that topstat keeps in the metadata of the Parquet files that it writes.
 RECORD_KEY = b"topstat.record"
@@ -51,7 +54,8 @@ class EventFile:
         """This table, with its weights and identifiers under the names that topstat reads."""
         aliases = {}
         for name in (name for name in _IN_ANY_CASE if name not in self.branches):
-            found = [b for b in self.branches if b.casefold() == name and self._is_per_event(b)]
+            spelt = [b for b in self.branches if str(b).casefold().replace(" ", "_") == name]
+            found = list(filter(self._is_per_event, spelt))
             if len(found) > 1:
                 raise InputError(f"both {found[0]!r} and {found[1]!r} could be {name}; rename one")
             aliases |= {name: branch for branch in found}
@@ -91,8 +95,8 @@ def file_of(source: AnyPath) -> Path:
 
 
 def file_and_tree(source: AnyPath) -> tuple[Path, str]:
-    """Both parts of "file.root:tree". The second is empty if there is none."""
-    found = _ROOT_SOURCE.fullmatch(os.fspath(source))
+    """Both parts of "file.root:tree" or "file.h5:table". The second is empty if there is none."""
+    found = _ROOT_SOURCE.fullmatch(os.fspath(source)) or _HDF5_SOURCE.fullmatch(os.fspath(source))
     return (Path(found["file"]), found["tree"] or "") if found else (Path(source), "")
 
 
@@ -102,21 +106,39 @@ def is_root(source: AnyPath) -> bool:
 
 
 @contextmanager
-def open_events(source: AnyPath) -> Iterator[EventFile]:
-    """Open a file by its ending. Errors raised while it is open name it."""
-    path = file_of(source)
+def open_events(source: AnyPath, names: Sequence[str] | None = None) -> Iterator[EventFile]:
+    """Open a file by its ending. Errors raised while it is open name it.
+
+    `names` serve only for a file whose columns have none.
+    """
     with located(source), ExitStack() as stack:
-        _check_is_file(path)
         with refusing_damage("it"):
-            if root := _ROOT_SOURCE.fullmatch(os.fspath(source)):
-                file = _open_root(path, root["tree"], stack)
-            elif path.suffix.lower() in (".parquet", ".pq"):
-                file = _open_parquet(path, stack)
-            elif path.suffix.lower() == ".csv":
-                file = _open_csv(path)
-            else:
-                raise InputError("events are read from .root, .parquet and .csv files")
+            file = _open(source, names, stack)
         yield file.with_aliases()
+
+
+def _open(source: AnyPath, names: Sequence[str] | None, stack: ExitStack) -> EventFile:
+    path, part = file_and_tree(source)
+    ending = path.suffix.lower()
+    if path.is_dir():
+        return _open_dataset(files_of(path), "parquet", path)
+    _check_is_file(path)
+    if is_root(source):
+        return _open_root(path, part, stack)
+    if _HDF5_SOURCE.fullmatch(os.fspath(source)):
+        return from_arrays(hdf5_arrays(path, part, stack))
+    if ending in PARQUET:
+        return _open_parquet(path, stack)
+    if ending in _FEATHER:
+        return _open_dataset([path], "feather", path.parent)
+    if ending in (".npy", ".npz"):
+        return from_arrays(numpy_arrays(path, names, stack))
+    if path.name.lower().removesuffix(".gz").endswith(_TEXT):
+        return from_arrow(read_text_table(path, names))
+    raise InputError(
+        "events are read from .root, .parquet, .feather, .h5, .npy and .npz files, from folders "
+        f"of Parquet files, and from text in {', '.join(_TEXT)} files, which may be gzipped"
+    )
 
 
 @contextmanager
@@ -214,9 +236,17 @@ def _read_parquet(
     edges = np.cumsum([0, *(file.metadata.row_group(group).num_rows for group in groups)])
     skipped = int(np.searchsorted(edges, start, side="right")) - 1
     batches = file.iter_batches(size, row_groups=groups[skipped:], columns=names)
-    held, held_from = file.schema_arrow.empty_table().select(names), int(edges[skipped])
-    for first in range(start, stop or 1, size):
-        last = min(first + size, stop)
+    empty = file.schema_arrow.empty_table().select(names)
+    return _in_chunks(batches, empty, int(edges[skipped]), range(start, stop, size))
+
+
+def _in_chunks(
+    batches: Iterator[pa.RecordBatch], held: pa.Table, held_from: int, starts: range
+) -> Iterator[Mapping[str, Any]]:
+    """Batches of any size, which begin at row `held_from`, cut at `starts`. `held` is empty."""
+    names = held.column_names
+    for first in starts or [0]:
+        last = min(first + starts.step, starts.stop)
         while held_from + len(held) < last:
             held = pa.concat_tables([held, pa.table(next(batches).select(names))])
             passed = min(first - held_from, len(held))
@@ -224,30 +254,53 @@ def _read_parquet(
         yield _columns_of(held.slice(first - held_from, last - first), names)
 
 
-def _open_csv(path: Path) -> EventFile:
-    """It is parsed whole, because a column's type is known only at its end."""
-    form = "a CSV file needs names on its first line, commas between cells, and decimal points"
-    try:
-        table = pyarrow.csv.read_csv(
-            path,
-            parse_options=pyarrow.csv.ParseOptions(
-                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip"
-            ),
-            convert_options=pyarrow.csv.ConvertOptions(strings_can_be_null=True),
+def _open_dataset(files: list[Path], kind: str, folder: Path) -> EventFile:
+    """Files as one table. A folder named KEY=VALUE below `folder` gives its files a column."""
+    import pyarrow.dataset  # Slow to import.
+    import pyarrow.fs
+
+    dataset = pyarrow.dataset.dataset(
+        [str(file.absolute()) for file in files],
+        format=kind,
+        filesystem=pyarrow.fs.LocalFileSystem(),
+        partitioning="hive",
+        partition_base_dir=str(folder.absolute()),
+    )
+    parts = list(dataset.get_fragments())
+    for part in parts:
+        # Arrow would fill in what a file lacks, and drop what only a later one has.
+        if odd := set(part.physical_schema.names) ^ set(parts[0].physical_schema.names):
+            raise InputError(f"its files do not all have the column {min(odd)!r}; read them apart")
+    edges = np.cumsum([0, *(part.count_rows() for part in parts)])
+
+    def read(names: list[str], start: int, stop: int, size: int) -> Iterator[Mapping[str, Any]]:
+        skipped = int(np.searchsorted(edges, start, side="right")) - 1
+        options = {"columns": names, "batch_size": size, "batch_readahead": 1, "use_threads": False}
+        batches = (
+            b for part in parts[skipped:] for b in part.to_batches(dataset.schema, **options)
         )
-    except pa.ArrowInvalid as error:
-        raise InputError(f"cannot be read: {form} ({_brief(error)})") from error
-    # pandas leaves its index unnamed; more columns than that mean a title above the names.
-    unnamed = [c for c, name in zip(table.columns, table.column_names, strict=True) if not name]
-    titled = sum(column.null_count < len(table) for column in unnamed) > 1
-    if titled or any(re.search("[;\t|]", name) for name in table.column_names):
-        raise InputError(form)
-    # Spreadsheets save an empty row as a row of empty cells.
-    if table.num_columns > 1:
-        table = table.filter(reduce(pa.compute.or_, map(pa.compute.is_valid, table.columns)))
-    if not len(table):
-        raise InputError("has no rows below its column names")
-    return from_arrow(table.rename_columns([name.strip() for name in table.column_names]))
+        empty = dataset.schema.empty_table().select(names)
+        return _in_chunks(batches, empty, int(edges[skipped]), range(start, stop, size))
+
+    return EventFile(_distinct(dataset.schema.names), int(edges[-1]), read)
+
+
+def from_arrays(arrays: Mapping[str, Any]) -> EventFile:
+    """Columns that can be sliced, in memory or in a file."""
+    lengths = {name: len(array) for name, array in arrays.items()}
+    if len(set(lengths.values())) > 1:
+        raise InputError(f"columns must have the same length, but have {lengths}")
+
+    def read(names: list[str], start: int, stop: int, size: int) -> Iterator[Mapping[str, Any]]:
+        for first in range(start, stop or 1, size):
+            yield {name: _detached(name, arrays[name][first : first + size]) for name in names}
+
+    return EventFile(list(arrays), max(lengths.values(), default=0), read)
+
+
+def _detached(name: str, values: Any) -> Any:
+    """Events must not change, or crash the program, when a mapped file is written again."""
+    return user_column(name, np.array(values) if isinstance(values, np.memmap) else values)
 
 
 def from_arrow(table: pa.Table) -> EventFile:
@@ -274,21 +327,7 @@ def _regular_as_numpy(array: Any) -> Any:
 
 
 def _columns_of(table: pa.Table, names: list[str]) -> dict[str, Any]:
-    return {name: _from_arrow_column(table[name]) for name in names}
-
-
-def _from_arrow_column(column: pa.ChunkedArray) -> Any:
-    """Without awkward's optional types, which are slow: a missing list is an empty one."""
-    array = column.combine_chunks()
-    if pa.types.is_fixed_size_list(array.type):
-        values = array.flatten().to_numpy(zero_copy_only=False)
-        return values.reshape(len(array), array.type.list_size)
-    if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
-        values = array.flatten().to_numpy(zero_copy_only=False)
-        if values.dtype == object:
-            return ak.from_arrow(array)
-        return Jagged(values, array.value_lengths().fill_null(0).to_numpy()).to_awkward()
-    return array.to_numpy(zero_copy_only=False)
+    return {name: from_arrow_column(table[name]) for name in names}
 
 
 @contextmanager

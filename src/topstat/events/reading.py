@@ -39,9 +39,10 @@ def read(
 ) -> Events:
     """Read files, or a table in memory.
 
-    A file is "file.root:tree" (TTree or RNTuple), Parquet or CSV; give a name, a glob or a list
-    of them. A table is a dict of arrays, a structured or awkward array, a data frame, an Arrow
-    table, or a plain array whose columns `columns` names.
+    A file is "file.root:tree" (TTree or RNTuple), Parquet or a folder of it, Feather, HDF5,
+    .npy, .npz, or text such as CSV; give a name, a glob or a list of them. A table is a dict of
+    arrays, a structured or awkward array, a data frame, an Arrow table, or a plain array whose
+    columns `columns` names.
 
     With no layout the table is read as it is: all of it, or `columns` with `event_id` and
     `weight`. A layout, by name or as a file, gives topstat's lepton, jet and missing-ET
@@ -99,7 +100,7 @@ class _Reader:
 
     def open(self, source: TableLike) -> AbstractContextManager[EventFile]:
         if isinstance(source, str):
-            return open_events(source)
+            return open_events(source, None if self.layout else self.wanted)
         return nullcontext(open_table(source, self.wanted))
 
     def chunks(self, file: EventFile, starts: range, number: int) -> Iterator[Events]:

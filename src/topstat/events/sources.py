@@ -35,4 +35,7 @@ def expand_sources(patterns: AnyPath | Iterable[AnyPath]) -> list[str]:
             sources[key] = source
     if not sources:
         raise InputError("name at least one file")
+    for (named, _), source in sources.items():
+        if any((folder, "") in sources for folder in named.parents):
+            raise InputError(f"{source} is named with its folder, so its events would count twice")
     return list(sources.values())

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from topstat.arrays import Bools, Floats, Ints
 from topstat.errors import InputError, unknown_name
+from topstat.events.columns import as_column
 from topstat.events.jagged import Jagged
 
 # Whatever `topstat.read` takes. Data frames and arrays share no type that could be named here.
@@ -28,7 +29,7 @@ class Events:
     """
 
     def __init__(self, columns: Mapping[str, Any]) -> None:
-        self._columns = {name: _as_column(values) for name, values in columns.items()}
+        self._columns = {name: as_column(values) for name, values in columns.items()}
         lengths = {name: len(column) for name, column in self._columns.items()}
         if len(set(lengths.values())) > 1:
             raise InputError(f"columns must have the same length, but have {lengths}")
@@ -96,6 +97,7 @@ class Events:
         column = self[name]
         if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
             raise InputError(f"column {name!r} must hold one number per event{_first_text(column)}")
+        column = column[:, 0] if column.shape[1:] == (1,) else column
         if bad := np.flatnonzero(~np.isfinite(column)).tolist():
             raise InputError(
                 f"column {name!r} is NaN or infinite in {len(bad)} events, first in row {bad[0]}"
@@ -133,10 +135,13 @@ class Events:
 
 def is_table(data: Any) -> bool:
     """Whether something is a file's name, or a table whose columns have names."""
+    if isinstance(data, ak.Array):
+        return bool(data.fields)
+    # A single column of pandas, Polars or Arrow offers the same stream as a table.
+    is_column = type(data).__name__ in ("Series", "ChunkedArray")
     return (
         isinstance(data, Events | str | PathLike | Mapping)
-        or (isinstance(data, ak.Array) and bool(data.fields))
-        or hasattr(data, "__arrow_c_stream__")
+        or (hasattr(data, "__arrow_c_stream__") and not is_column)
         or (isinstance(data, np.ndarray) and data.dtype.names is not None)
     )
 
@@ -154,7 +159,8 @@ def _first_text(column: Any) -> str:
     """One such cell makes text of a CSV file's whole column, and is hard to find."""
     for row, cell in enumerate(column if isinstance(column, np.ndarray) else ()):
         try:
-            float(cell)
+            # Decimal commas would have been read, but for that cell.
+            float(cell.replace(",", ".") if isinstance(cell, str) else cell)
         except (TypeError, ValueError):
             return f", but row {row} holds {cell!r:.40}"
     return ""
@@ -181,9 +187,3 @@ def _is_plain_list(column: Any) -> bool:
 def _packed(column: Any) -> Any:
     """Until it is packed, a slice of a jet column brings all its parent's values along."""
     return ak.to_packed(column) if isinstance(column, ak.Array) else column
-
-
-def _as_column(values: Any) -> Any:
-    if isinstance(values, ak.Array) and values.ndim > 1:
-        return values
-    return np.asarray(values)

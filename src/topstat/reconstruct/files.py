@@ -19,7 +19,7 @@ from topstat.reconstruct.output import Output, Record, check_output
 from topstat.reconstruct.reconstruction import blocks_of, reconstruct_block
 from topstat.reconstruct.settings import FitSettings, settings_for
 from topstat.storage.cache import key_of
-from topstat.storage.files import AnyPath, read_toml
+from topstat.storage.files import AnyPath, files_of, read_toml
 from topstat.storage.shards import Shard
 
 _END_BYTES = 1 << 20
@@ -40,6 +40,7 @@ def reconstruct_files(
     With `shard`, only its share is read and written; `output.merge_parts` joins the shares.
     """
     files = expand_sources(sources)
+    paths = [path for file in files for path in files_of(file_of(file))]
     check_output(out, map(file_of, files))
     layout = layout or layout_of(files[0])
     rules, fit_settings = load_layout(layout), settings_for(layout)
@@ -59,8 +60,8 @@ def reconstruct_files(
             left_out.update(counts)
             if len(table):
                 groups.append(table)
-        inputs = [(Path(file).name, file_of(file).stat().st_size) for file in files]
-        ends = [_digest_of_ends(file_of(file)) for file in files]
+        inputs = [(path.name, path.stat().st_size) for path in paths]
+        ends = [_digest_of_ends(path) for path in paths]
         record = Record(
             layout=Path(layout).name,
             inputs=inputs,

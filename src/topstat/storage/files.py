@@ -19,6 +19,7 @@ from topstat.errors import InputError, located
 AnyPath: TypeAlias = str | PathLike[str]
 
 FORMAT = 1
+PARQUET = (".parquet", ".pq", ".parq")
 
 LARGEST_JSON = 256 << 20
 LARGEST_TOML = 1 << 20
@@ -56,6 +57,25 @@ def file_and_part(source: AnyPath) -> tuple[Path, str | None]:
     file, colon, name = str(source).rpartition(":")
     whole = not colon or os.path.lexists(source)
     return (Path(source), None) if whole else (Path(file), name)
+
+
+def files_of(path: Path) -> list[Path]:
+    """A file itself, or the parts of a Parquet folder, in which part.2 comes before part.10.
+
+    Names that start with . or _ are a writer's notes, as in Arrow and Spark.
+    """
+    if not path.is_dir():
+        return [path]
+    parts = [
+        file
+        for file in path.rglob("*")
+        if file.suffix.lower() in PARQUET
+        and file.is_file()
+        and not any(name.startswith((".", "_")) for name in file.relative_to(path).parts)
+    ]
+    if not parts:
+        raise InputError(f"{path}: is a folder with no Parquet files; name a file")
+    return sorted(parts, key=lambda p: (re.sub(r"\d+", lambda n: n[0].zfill(20), str(p)), p))
 
 
 def is_json(path: AnyPath) -> bool:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import StringConstraints
 
 from topstat.errors import InputError, located
-from topstat.storage.files import FORMAT, AnyPath, check_format, file_and_part, read_json
+from topstat.storage.files import FORMAT, AnyPath, check_format, file_and_part, files_of, read_json
 from topstat.storage.settings import Settings
 from topstat.versions import library_versions, source_digest
 
@@ -83,12 +83,16 @@ def current_versions() -> dict[str, str]:
 
 
 def file_hashes(paths: Iterable[AnyPath]) -> list[str]:
-    """The SHA-256 of each file's contents."""
-    hashes = []
-    for path in paths:
-        try:
-            with file_and_part(path)[0].open("rb") as file:
-                hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
-        except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-    return hashes
+    """The SHA-256 of each file's contents, or of a Parquet folder's files and their names."""
+    return [_hash_of(file_and_part(path)[0]) for path in paths]
+
+
+def _hash_of(path: Path) -> str:
+    if path.is_dir():
+        parts = [(file.relative_to(path).as_posix(), _hash_of(file)) for file in files_of(path)]
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
