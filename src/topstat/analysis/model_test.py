@@ -117,12 +117,16 @@ class ModelTest(Settings):
 
     def settings(self) -> dict[str, Any]:
         """What says which run it is: its files' contents, wherever they lie, and its options."""
+        placeless = self._with_files(lambda name: file_and_part(name)[1] or "")._as_json()
+        del placeless["toys"]
+        return {"inputs": file_hashes(self.inputs()), **placeless}
+
+    def inputs(self) -> list[str]:
+        """Every file that it reads."""
         events = [file for file in (self.truth.data, self.truth.source) if file]
         files = [file for each in events for file in expand_sources([each])]
         files += [str(path) for path in binning_paths(self.model.path) if path.exists()]
-        placeless = self._with_files(lambda name: file_and_part(name)[1] or "")._as_json()
-        del placeless["toys"]
-        return {"inputs": file_hashes([self.model.path, *self.model.patches, *files]), **placeless}
+        return [self.model.path, *self.model.patches, *files]
 
     def run(self, output: Output, workers: int | None = None) -> tuple[Ensemble | None, Path]:
         """The result, which a shard does not have, and its folder."""
@@ -140,6 +144,7 @@ class ModelTest(Settings):
             settings=settings,
             toys=self.toys,
             job=Job.here("ensemble", self._as_json()),
+            inputs=self.inputs(),
         )
         result = None
         with folder.writing() as draft, suppress(ShardDone):

@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
-from topstat.cli.options import Asimov, Data, Json, ModelOptions, Workers, is_real, warn
+from topstat.cli.options import (
+    Asimov,
+    Data,
+    Json,
+    ModelOptions,
+    OverwriteFile,
+    Workers,
+    is_real,
+    warn,
+)
 from topstat.cli.running import Scheduler, working
 from topstat.errors import InputError
+from topstat.storage.outputs import check_replaceable
 
 if TYPE_CHECKING:
     from topstat.inference.results import Result
@@ -33,7 +43,9 @@ Signal = Annotated[
     float | None, Option(metavar="VALUE", help="The signal's strength [default: nominal].")
 ]
 
-_PLOT_FORMATS = (".png", ".pdf", ".svg")
+# For each format, the field of its metadata that tells topstat's plots from other pictures.
+_PLOT_FORMATS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
+_PLOT_MARK = "topstat --plot"
 
 
 @dataclass(frozen=True)
@@ -44,6 +56,7 @@ class InferenceOptions(ModelOptions):
     asimov: Asimov = False
     as_json: Json = False
     plot: Plot = None
+    overwrite: OverwriteFile = False
 
     def working(self) -> AbstractContextManager[None]:
         """The context in which the result is computed."""
@@ -93,6 +106,8 @@ def show(
     data, asimov, plot = options.data, options.asimov, options.plot
     if plot and plot.suffix.lower() not in _PLOT_FORMATS:
         raise InputError(f"--plot {plot}: the name must end in {', '.join(_PLOT_FORMATS)}")
+    if plot:
+        check_replaceable(plot, (), written_by="--plot", is_ours=_is_plot, force=options.overwrite)
     model = options.load()
     dataset = dataset_for(model, data, asimov=asimov)
     blind = is_real(model, data, asimov=asimov, blind=bool(blinded)) and bool(blinded)
@@ -114,6 +129,10 @@ def show(
         _save(result, plot, style)
 
 
+def _is_plot(path: Path) -> bool:
+    return _PLOT_MARK.encode() in path.read_bytes()
+
+
 def _save(result: "Result", path: Path, style: dict[str, Any]) -> None:
     from matplotlib import pyplot
 
@@ -123,6 +142,8 @@ def _save(result: "Result", path: Path, style: dict[str, Any]) -> None:
     with pyplot.rc_context({"figure.constrained_layout.use": True}), atomic_file(path) as draft:
         try:
             result.plot(**style)
-            pyplot.savefig(draft, dpi=150)
+            pyplot.savefig(
+                draft, dpi=150, metadata={_PLOT_FORMATS[path.suffix.lower()]: _PLOT_MARK}
+            )
         finally:
             pyplot.close()

@@ -25,6 +25,9 @@ Asimov = Annotated[bool, Option("--asimov", help="Fit the expectation at the sta
 Blind = Annotated[bool, Option("--blind", help="Add a hidden offset to the POI.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads [default: all cores].")]
+OverwriteFile = Annotated[
+    bool, Option("--overwrite", help="Replace a file that this command did not write.")
+]
 Out = Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.")]
 Overwrite = Annotated[
     bool, Option("--overwrite", help="Replace the results of a different run in that folder.")

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from topstat.cli.options import Workers
+from topstat.cli.options import OverwriteFile, Workers
 from topstat.cli.running import Scheduler, ShardOption, shard_of, working
 
 
 def reconstruct(
     sources: Annotated[
-        list[str], typer.Argument(metavar="FILE[:TREE]...", help="ROOT or Parquet files, or globs.")
+        list[str], typer.Argument(metavar="FILE[:TREE]...", help="Files of events, or globs.")
     ],
     out: Annotated[Path, typer.Option(metavar="FILE.parquet", help="Where to write the result.")],
     layout: Annotated[
@@ -30,6 +30,7 @@ def reconstruct(
     workers: Workers = None,
     scheduler: Scheduler = None,
     shard: ShardOption = None,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Reconstruct the top mass of each lepton + jets event with a χ² kinematic fit."""
     from topstat.reconstruct.files import reconstruct_files
@@ -43,5 +44,6 @@ def reconstruct(
             workers=workers,
             solutions=solutions,
             shard=shard_of(shard),
+            overwrite=overwrite,
         )
     print(output)

@@ -30,7 +30,7 @@ def merge(
 
         if out is None:
             raise InputError("name the joined file, with --out FILE.parquet")
-        print(merge_parts(shards, out))
+        print(merge_parts(shards, out, overwrite=overwrite))
         return
     from topstat.analysis.recorded import merge_shards
 

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from topstat.cli.options import OverwriteFile
+
 
 def simulate(
     source: Annotated[
@@ -41,6 +43,7 @@ def simulate(
         Path | None,
         typer.Option(metavar="FILE.toml", help="Detector settings, in place of Run I's."),
     ] = None,
+    overwrite: OverwriteFile = False,
 ) -> None:
     """Pass Pythia's collisions, or another generator's, through a parametrised detector."""
     from topstat.parallel import progress_bars
@@ -56,6 +59,7 @@ def simulate(
             variation=variation,
             selection=selection,
             detector=detector,
+            overwrite=overwrite,
         )
     record, stored = sample.provenance, sample.stored_cross_section
     rows = "tagged jets" if record["selection"] == "tagged_jets" else "events"

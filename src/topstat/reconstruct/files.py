@@ -34,14 +34,16 @@ def reconstruct_files(
     workers: int | None = None,
     solutions: bool = True,
     shard: Shard | None = None,
+    overwrite: bool = False,
 ) -> Output:
     """Fit the events of files and globs, and write them to one Parquet file.
 
     With `shard`, only its share is read and written; `output.merge_parts` joins the shares.
+    A file that this function did not write is replaced only with `overwrite`.
     """
     files = expand_sources(sources)
     paths = [path for file in files for path in files_of(file_of(file))]
-    check_output(out, map(file_of, files))
+    check_output(out, [*map(file_of, files), *filter(None, (layout, settings))], overwrite)
     layout = layout or layout_of(files[0])
     rules, fit_settings = load_layout(layout), settings_for(layout)
     if settings is not None:

@@ -16,6 +16,7 @@ from topstat.events.writing import RowGroups, row_groups
 from topstat.reconstruct.reconstruction import GOOD_CHI2, in_order, summary
 from topstat.reconstruct.settings import FitSettings
 from topstat.storage.files import FORMAT, AnyPath
+from topstat.storage.outputs import check_replaceable
 from topstat.storage.settings import Settings
 from topstat.storage.shards import Shard, check_complete
 
@@ -84,19 +85,18 @@ class Output:
         return "\n".join(printable(f"{label:{width}}  {value}") for label, value in lines.items())
 
 
-def check_output(out: AnyPath, inputs: Iterable[AnyPath]) -> None:
-    """Refuse a name that is not Parquet's, or that is an input's."""
+def check_output(out: AnyPath, inputs: Iterable[AnyPath], overwrite: bool) -> None:
+    """Refuse a name that is not Parquet's, that is an input's, or that is another file's."""
     if Path(out).suffix != ".parquet":
         raise InputError(f"{out}: the output's name must end in .parquet")
-    if Path(out).resolve() in {Path(file).resolve() for file in inputs}:
-        raise InputError(f"{out}: is the input; write the result to another file")
+    check_replaceable(out, inputs, written_by="reconstruct", is_ours=Record.load, force=overwrite)
 
 
-def merge_parts(parts: Sequence[AnyPath], out: AnyPath) -> Output:
+def merge_parts(parts: Sequence[AnyPath], out: AnyPath, *, overwrite: bool = False) -> Output:
     """Join the files of all a run's shards, in any order, into the file of the whole run."""
     if not parts:
         raise InputError("name the shards' files")
-    check_output(out, parts)
+    check_output(out, parts, overwrite)
     records = [Record.load(part) for part in parts]
     shards = []
     for part, record in zip(parts, records, strict=True):

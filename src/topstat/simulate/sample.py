@@ -1,5 +1,6 @@
 """Generate or read collisions, detect them, and write one sample."""
 
+import json
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from topstat.errors import InputError, unknown_name
+from topstat.events.formats import open_parquet
 from topstat.events.table import Events
 from topstat.extras import require_extra
 from topstat.parallel import map_blocks
 from topstat.simulate.processes import PROCESSES, VARIATIONS, Process
 from topstat.simulate.selections import SELECTIONS, Selection
 from topstat.simulate.settings import RUN1, Detector
-from topstat.simulate.writing import write_sample
+from topstat.simulate.writing import METADATA_KEY, write_sample
 from topstat.storage.files import AnyPath, atomic_file
+from topstat.storage.outputs import check_replaceable
 
 if TYPE_CHECKING:
     from topstat.simulate.generator_files import GeneratorFile
@@ -60,13 +63,15 @@ def simulate(
     variation: str = "nominal",
     selection: str | None = None,
     detector: AnyPath | None = None,
+    overwrite: bool = False,
 ) -> Sample:
     """Pass collisions through the detector, and write those that it stores to a Parquet file.
 
     `source` is a process for Pythia to generate, or a HepMC3 or Les Houches file. `collisions`
     defaults to 20,000, or to all of a file. `mass` is the top quark's; for a file it is only a
     label. `selection` defaults to the process's own, and `detector`, a settings file, to the
-    Run I detector. The same arguments give the same events.
+    Run I detector. The same arguments give the same events. A file that this function did not
+    write is replaced only with `overwrite`.
     """
     name = str(source)
     process = _process(name)
@@ -74,6 +79,8 @@ def simulate(
     selection = process.selection if selection is None else selection
     _check_options(Path(out), collisions, seed, variation, selection)
     _check_suits(name, process, mass, variation, selection)
+    inputs = [*([name] if is_file else []), *([detector] if detector else [])]
+    check_replaceable(out, inputs, written_by="simulate", is_ours=_is_simulated, force=overwrite)
     chosen = SELECTIONS[selection]
     settings = chosen.applied_to(Detector.from_file(RUN1 if detector is None else detector))
     readers = ("pyhepmc", "pylhe", "particle") if is_file else ("pythia8mc",)
@@ -105,6 +112,13 @@ def simulate(
         }
         write_sample(draft, events, provenance)
     return Sample(events, provenance)
+
+
+def _is_simulated(path: Path) -> bool:
+    """Under this name: tools carry the record over to the files that they derive from a sample."""
+    with open_parquet(path) as file:
+        record = json.loads((file.schema_arrow.metadata or {}).get(METADATA_KEY.encode(), "{}"))
+    return shlex.split(record.get("command", ""))[-2:] == ["--out", path.name]
 
 
 def _process(name: str) -> Process:

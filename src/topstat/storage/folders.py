@@ -13,11 +13,13 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from topstat.errors import InputError
 from topstat.storage.blocks import BLOCKS, adopt_blocks, sharing
-from topstat.storage.files import AnyPath, atomic_file, write_json
+from topstat.storage.files import AnyPath, atomic_file, file_and_part, write_json
+from topstat.storage.locks import exclusive
+from topstat.storage.outputs import overlapping
 from topstat.storage.pieces import Dataset, Piece
 from topstat.storage.records import RECORD, Job, RunRecord, current_versions
 from topstat.storage.shards import Shard
@@ -49,6 +51,7 @@ class ResultFolder:
     entries: tuple[str, ...]
     record: RunRecord
     output: Output
+    inputs: tuple[Path, ...] = ()
     # The pieces that came from shards, that the draft began with, and that the result holds.
     _copied: set[str] = field(default_factory=set)
     _resumed: set[str] = field(default_factory=set)
@@ -64,8 +67,13 @@ class ResultFolder:
         settings: Mapping[str, Any],
         toys: int,
         job: Job | None = None,
+        inputs: Iterable[AnyPath] = (),
     ) -> Self:
-        """The folder asked for, or else the first of default, default-2, ... that may be used."""
+        """The folder asked for, or else the first of default, default-2, ... that may be used.
+
+        It is never one in which the run would replace any of its `inputs`, or of its shards.
+        """
+        read = (*(file_and_part(i)[0] for i in inputs), *(part / RECORD for part in output.parts))
         shard = output.shard
         record = RunRecord(
             settings=json.loads(json.dumps(settings)),
@@ -78,13 +86,15 @@ class ResultFolder:
             _check_same_run(output.parts[0], record)
         names = (*entries, BLOCKS) if shard else tuple(entries)
         if output.path is not None:
-            folder = cls(Path(output.path), names, record, output)
+            folder = cls(Path(output.path), names, record, output, read)
             folder._check()
             return folder
         default = "merged" if output.parts else default
         default += f"-shard-{shard.number}-of-{shard.count}" if shard else ""
+        if source := overlapping(filter(Path.is_dir, read), [Path(default)]):
+            raise InputError(f"the results would lie within the input {source}; give --out")
         paths = (default if n == 1 else f"{default}-{n}" for n in itertools.count(1))
-        folders = (cls(Path(path), names, record, output) for path in paths)
+        folders = (cls(Path(path), names, record, output, read) for path in paths)
         return next(folder for folder in folders if not folder._obstacle())
 
     @contextmanager
@@ -93,7 +103,7 @@ class ResultFolder:
         draft, existed = self.path / DRAFT, self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path / _LOCK, blocking=False):
+            with exclusive(self.path / _LOCK):
                 self._check()
                 try:
                     self._begin(draft)
@@ -105,7 +115,7 @@ class ResultFolder:
                         (draft / name).unlink(missing_ok=True)
                     if not _pieces(draft):
                         shutil.rmtree(draft, ignore_errors=True)
-                    if not existed and [path.name for path in self.path.iterdir()] == [_LOCK]:
+                    if not existed and {path.name for path in self.path.iterdir()} <= {_LOCK}:
                         shutil.rmtree(self.path, ignore_errors=True)
         except Timeout as error:
             raise InputError(
@@ -184,6 +194,11 @@ class ResultFolder:
                 path = self.path / name
                 if path.is_symlink() or (name not in (*ours, DRAFT) and path.exists()):
                     return _FOREIGN.format(name)
+            replaced = [RECORD, DRAFT, *(finished.files if finished else ())]
+            if source := overlapping(self.inputs, [self.path / name for name in replaced]):
+                return (
+                    f"holds this run's input, {source}, which would be lost; choose another folder"
+                )
         except OSError as error:
             raise InputError(f"{self.path}: cannot be written: {error.strerror}") from error
         if self.output.overwrite:
