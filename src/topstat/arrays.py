@@ -1,4 +1,4 @@
-"""Names for array types, and set operations on large arrays of identifiers."""
+"""Names for array types, numpy's values as Python's, and set operations on identifiers."""
 
 from typing import Any, TypeAlias
 
@@ -8,6 +8,13 @@ from numpy.typing import NDArray
 Floats: TypeAlias = NDArray[np.floating[Any]]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
+
+
+def plain(value: Any) -> Any:
+    """numpy's numbers as Python's, and its arrays as lists, also as a dict's values."""
+    if isinstance(value, dict):
+        return {key: plain(each) for key, each in value.items()}
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 def distinct(values: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from topstat.errors import InputError
 from topstat.extras import require_extra
-from topstat.versions import source_digest
+from topstat.versions import library_versions, source_digest
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")
@@ -85,6 +85,7 @@ def on_workers(
     left = len(blocks) if isinstance(blocks, Sized) else None
     waiting, name, group = iter(blocks), uuid.uuid4().hex, 1
     running: deque[Any] = deque()
+    code = source_digest(), library_versions()
 
     def submit(*call: Any) -> Any:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):
@@ -102,7 +103,7 @@ def on_workers(
                 if not (batch := list(itertools.islice(waiting, size))):
                     break
                 left = left and left - len(batch)
-                running.append(submit(_run, source_digest(), name, job, cloudpickle.dumps(batch)))
+                running.append(submit(_run, code, name, job, cloudpickle.dumps(batch)))
             if not running:
                 return
             try:
@@ -127,10 +128,19 @@ def _threads(client: Any) -> int:
     return max(threads, 1)
 
 
-def _run(digest: str, name: str, job: bytes, batch: bytes) -> tuple[list[Any], float]:
-    """Runs on a worker, which unpacks each job once."""
+def _run(
+    code: tuple[str, dict[str, str]], name: str, job: bytes, batch: bytes
+) -> tuple[list[Any], float]:
+    """Runs on a worker, which unpacks each job once. One that joins late is checked too."""
+    digest, versions = code
     if digest != source_digest():
         raise InputError("a Dask worker has another version of topstat; install the same on all")
+    for library, version in library_versions().items():
+        if version != versions[library]:
+            raise InputError(
+                f"a Dask worker has {library} {version}, not {versions[library]}; "
+                "install the same on all"
+            )
     with _unpacking:
         function = _unpacked.pop(name) if name in _unpacked else pickle.loads(job)
         _unpacked[name] = function

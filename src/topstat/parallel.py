@@ -114,6 +114,7 @@ def _on_threads(
     context.run(_progress.set, None)
     pool = ThreadPoolExecutor(workers or available_cores())
     running: deque[Future[Result]] = deque()
+    interrupted = False
     try:
         with _thread_pools().limit(limits=1):
             for block in blocks:
@@ -122,8 +123,12 @@ def _on_threads(
                     yield running.popleft().result()
             while running:
                 yield running.popleft().result()
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
     finally:
-        pool.shutdown(cancel_futures=True)
+        # A thread cannot be stopped, and one that is compiling may take another minute.
+        pool.shutdown(wait=not interrupted, cancel_futures=True)
 
 
 def _on_one_core(

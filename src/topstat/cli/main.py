@@ -17,6 +17,7 @@ from topstat.cli.gof import gof
 from topstat.cli.inspect import inspect
 from topstat.cli.interval import interval
 from topstat.cli.limit import limit
+from topstat.cli.process import checked_output, end_on_interrupt
 from topstat.cli.pulls import pulls
 from topstat.cli.ranking import ranking
 from topstat.cli.reconstruct import reconstruct
@@ -73,8 +74,11 @@ def main(arguments: list[str] | None = None) -> None:
     atexit.register(gc.freeze)
     # Tables hold ± and −, which a redirected stream's own encoding may lack.
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
+    if arguments is None:
+        end_on_interrupt()
     try:
-        app(arguments, prog_name="topstat")
+        with checked_output():
+            app(arguments, prog_name="topstat")
     except InputError as error:
         print(f"topstat: {error}", file=sys.stderr)
         sys.exit(2)

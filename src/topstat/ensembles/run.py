@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from topstat.arrays import plain
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
@@ -75,8 +76,9 @@ def ensemble(
     refused unless `overwrite` is set.
     """
     check_is_model(model)
-    if isinstance(tolerances, Mapping):
-        tolerances = Tolerances.with_changes(tolerances)
+    toys, seed, asimov, keep_data = map(plain, (toys, seed, asimov, keep_data))
+    changes = vars(tolerances) if isinstance(tolerances, Tolerances) else dict(tolerances or {})
+    tolerances = Tolerances.with_changes(plain(changes))
     parameters = model.parameters
     if parameters.fixed[parameters.poi_index]:
         raise InputError(f"the parameter of interest, {parameters.poi}, is fixed")
@@ -88,7 +90,7 @@ def ensemble(
 
     wanted = parameters.start[parameters.poi_index] if reference is None else reference
     design = Design(model, sources, systematics)
-    test = partial(_test, design, plan, wanted, asimov, tolerances or Tolerances(), label)
+    test = partial(_test, design, plan, wanted, asimov, tolerances, label)
     if out is None or isinstance(out, Destination):
         return test(out)
     settings = {

@@ -58,7 +58,8 @@ class EventFile:
             found = list(filter(self._is_per_event, spelt))
             if len(found) > 1:
                 raise InputError(f"both {found[0]!r} and {found[1]!r} could be {name}; rename one")
-            aliases |= {name: branch for branch in found}
+            if found:
+                aliases[name] = found[0]
         return EventFile([*self.branches, *aliases], self.length, self._read, aliases)
 
     def _is_per_event(self, branch: str) -> bool:

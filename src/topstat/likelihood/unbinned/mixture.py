@@ -10,7 +10,7 @@ import numpy as np
 from topstat.arrays import Floats, Ints
 from topstat.errors import InputError
 from topstat.events.checks import nothing_passes
-from topstat.events.table import Events, TableLike
+from topstat.events.table import Events, TableLike, is_table
 from topstat.likelihood.base import Draws, Likelihood, WeightedRows
 from topstat.likelihood.lanes import zeros
 from topstat.likelihood.parameters import Parameters, Values
@@ -238,7 +238,9 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def as_dataset(self, data: Any) -> UnbinnedDatasets:
         """A plain array is taken as events, with a column for each of `observables`."""
-        plain = isinstance(data, np.ndarray | list)
+        plain = isinstance(data, list | tuple) or (
+            hasattr(data, "__array__") and not is_table(data)
+        )
         return super().as_dataset(self.observed(data) if plain else data)
 
     def asimov(self, truth: Values) -> UnbinnedDatasets:

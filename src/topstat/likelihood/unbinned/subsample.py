@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,7 +33,8 @@ AmountLike: TypeAlias = float | tuple[float, float | None]
 
 def as_amount(amount: AmountLike) -> Amount:
     """A number is a fixed amount; a pair is a value and its error."""
-    value, error = amount if isinstance(amount, tuple | list) else (amount, 0.0)
+    parts: Any = amount
+    value, error = parts if np.ndim(parts) else (parts, 0.0)
     return Amount(float(value), None if error is None else float(error))
 
 
