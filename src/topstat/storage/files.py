@@ -139,10 +139,10 @@ def read_json(path: AnyPath) -> Any:
 
 def write_json(path: AnyPath, content: Any, *, indent: int | None = 1) -> None:
     """Write strict JSON atomically."""
-    write_text(path, json.dumps(content, indent=indent, allow_nan=False, default=_as_json) + "\n")
+    write_text(path, json.dumps(content, indent=indent, allow_nan=False, default=as_json) + "\n")
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     """numpy's numbers and arrays, which users may have given as settings."""
     if not hasattr(value, "tolist"):
         raise TypeError(f"a {type(value).__name__} cannot be written as JSON")

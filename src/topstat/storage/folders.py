@@ -17,7 +17,7 @@ from filelock import Timeout
 
 from topstat.errors import InputError
 from topstat.storage.blocks import BLOCKS, adopt_blocks, sharing
-from topstat.storage.files import AnyPath, atomic_file, file_and_part, write_json
+from topstat.storage.files import AnyPath, as_json, atomic_file, file_and_part, write_json
 from topstat.storage.locks import exclusive
 from topstat.storage.outputs import overlapping
 from topstat.storage.pieces import Dataset, Piece
@@ -76,7 +76,7 @@ class ResultFolder:
         read = (*(file_and_part(i)[0] for i in inputs), *(part / RECORD for part in output.parts))
         shard = output.shard
         record = RunRecord(
-            settings=json.loads(json.dumps(settings)),
+            settings=json.loads(json.dumps(settings, default=as_json)),
             toys=toys,
             shard=str(shard) if shard else None,
             versions=current_versions(),
