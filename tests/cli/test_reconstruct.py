@@ -66,7 +66,7 @@ def test_bad_input_leaves_a_result_alone(topstat_command, public_data, tmp_path,
     (tmp_path / "a.parquet").write_text("earlier")
     (tmp_path / "fit.toml").write_text("w_mas = 80")
     source = public_data / "events/klfitter_ttbar_ljets.root"
-    outcome = topstat_command("reconstruct", source, "--out", "a.parquet", *options)
+    outcome = topstat_command("reconstruct", source, "--out", "a.parquet", "--overwrite", *options)
     assert outcome.status == 2
     assert message in outcome.err
     assert (tmp_path / "a.parquet").read_text() == "earlier"

@@ -92,6 +92,6 @@ def test_a_fault_in_the_last_file_leaves_the_earlier_result(
     pyarrow.parquet.write_table(table, "in-c.parquet")
     (tmp_path / "out.parquet").write_text("earlier")
     with pytest.raises(InputError, match=message):
-        reconstruct_files(files, "out.parquet")
+        reconstruct_files(files, "out.parquet", overwrite=True)
     assert (tmp_path / "out.parquet").read_text() == "earlier"
     assert len(list(tmp_path.iterdir())) == 4

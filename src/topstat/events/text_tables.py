@@ -26,6 +26,7 @@ from topstat.storage.files import is_packed
 _DELIMITERS = ",;\t| "
 _HEAD_LINES = 1000
 _SAMPLE_LINES = 30
+_TITLE_LINES = 5
 _BLOCK_LETTERS = 1 << 22
 _MISSING = frozenset(pyarrow.csv.ConvertOptions().null_values) - {""}
 _NUMBER = re.compile(r"[+-]?((\d[\d.,]*|[.,]\d+)(e[+-]?\d+)?|inf(inity)?)", re.IGNORECASE)
@@ -89,7 +90,7 @@ def _dialect_of(lines: list[str]) -> _Dialect:
     import clevercsv  # Slow to import, and most runs read no text.
 
     # Blanks that only align the columns say nothing about the delimiter.
-    sample = "\n".join(re.sub(" +", " ", line.strip(" \n")) for line in lines)
+    sample = "\n".join(re.sub(r"([,;|\t ]) +", r"\1", line.strip(" \n")) for line in lines)
     found = clevercsv.Detector().detect(sample, delimiters=list(_DELIMITERS))
     if found is None:
         raise InputError("its cells could be separated in several ways; separate them by commas")
@@ -100,7 +101,15 @@ def _header(
     head: list[str], lines: dict[int, str], dialect: _Dialect, names: Sequence[str] | None
 ) -> tuple[list[str], int]:
     """The names, which stand just above the first row of numbers, and where the rows start."""
-    first, width = min(lines), mode(len(dialect.cells(line)) for line in reversed(lines.values()))
+    width = mode(len(dialect.cells(line)) for line in reversed(lines.values()))
+    first = min(lines)
+    # A title may hold numbers, such as a year.
+    for place, line in islice(lines.items(), _TITLE_LINES + 1):
+        if len(cells := dialect.cells(line)) == width and dialect.numbers(line) == width:
+            break
+        if len(cells) == width and all(cells[1:]) and not dialect.numbers(line):
+            first, lines = place, {p: below for p, below in lines.items() if p >= place}
+            break
     for (place, line), (_, below) in pairwise(lines.items()):
         numbers = dialect.numbers(below)
         if dialect.numbers(line) < numbers and len(dialect.cells(below)) == width:
@@ -115,8 +124,10 @@ def _header(
     if not dialect.numbers(lines[first]):
         return dialect.cells(lines[first]), first + 1
     # np.savetxt writes its header as a comment, with blanks if the user typed blanks.
+    has_blanks = any(" " in cell for cell in dialect.cells(lines[first]))
+    dialects = [dialect] if has_blanks else [dialect, _Dialect(" ")]
     for comment in reversed(head[:first]):
-        for cells in (each.cells(comment.lstrip("# ")) for each in (dialect, _Dialect(" "))):
+        for cells in (each.cells(comment.lstrip("# ")) for each in dialects):
             if len(cells) == width and any(re.search("[A-Za-z]", cell) for cell in cells):
                 return cells, first
     if dialect.numbers(lines[first]) < len(dialect.cells(lines[first])):

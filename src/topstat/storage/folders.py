@@ -91,7 +91,7 @@ class ResultFolder:
             return folder
         default = "merged" if output.parts else default
         default += f"-shard-{shard.number}-of-{shard.count}" if shard else ""
-        if source := overlapping(filter(Path.is_dir, read), [Path(default)]):
+        if source := overlapping([p for p in read if p.is_dir()], [Path(default)]):
             raise InputError(f"the results would lie within the input {source}; give --out")
         paths = (default if n == 1 else f"{default}-{n}" for n in itertools.count(1))
         folders = (cls(Path(path), names, record, output, read) for path in paths)
