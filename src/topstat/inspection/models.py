@@ -20,6 +20,7 @@ from topstat.storage.files import read_json
 _MAJOR_SHARE = 0.2
 _MANY_DATA = 10
 _FEW_IN_A_BIN = 4
+_SIMULATION_ERRORS = ("staterror", "shapesys")
 
 
 def inspect_json(path: Path) -> Inspection:
@@ -82,6 +83,7 @@ def _workspace(workspace: Workspace) -> Inspection:
             if setting["name"] not in used:
                 traps.note("settings for parameters that no sample uses", setting["name"])
     _check_variations(spec, traps)
+    _check_simulation_errors(spec, traps)
     warnings = traps.warnings()
     warnings += [ASIMOV_NOTE] * has_asimov_observations(workspace.model())
     try:
@@ -97,7 +99,7 @@ def _channel(channel: Spec, data: Floats, traps: Traps) -> Table:
     total_variances = np.zeros(len(data))
     for sample in channel["samples"]:
         place, values = f"{sample['name']} in {name}", np.array(sample["data"], dtype=float)
-        errors = [m["data"] for m in sample["modifiers"] if m["type"] in ("staterror", "shapesys")]
+        errors = [m["data"] for m in sample["modifiers"] if m["type"] in _SIMULATION_ERRORS]
         variances = np.sum(np.square([np.zeros(len(values)), *errors]), axis=0)
         total_variances += variances
         effective = values.sum() ** 2 / variances.sum() if variances.any() else None
@@ -139,6 +141,30 @@ def _check_variations(spec: Spec, traps: Traps) -> None:
             continue
         if up @ down > 0 or up.any() != down.any():
             traps.note("one-sided systematics, which can give a fit several minima", name)
+
+
+def _check_simulation_errors(spec: Spec, traps: Traps) -> None:
+    """pyhf fixes a bin's parameter unless the samples that carry it add up to a positive yield."""
+    channels: dict[str, list[str]] = defaultdict(list)
+    for channel in spec["channels"]:
+        carried = defaultdict(list)
+        for modifier, sample in _modifiers({"channels": [channel]}):
+            if modifier["type"] in _SIMULATION_ERRORS:
+                carried[modifier["type"], modifier["name"]] += [(sample["data"], modifier["data"])]
+        for (kind, name), samples in carried.items():
+            yields, errors = np.swapaxes(samples, 0, 1)
+            for index in np.flatnonzero((yields.sum(axis=0) <= 0) & errors.any(axis=0)):
+                traps.note(
+                    f"a negative or zero yield switches a {kind} off, so merge these bins",
+                    f"{name} in {channel['name']}, bin {index}",
+                )
+            channels[name].append(channel["name"])
+    for name, users in channels.items():
+        if len(users) > 1:
+            traps.note(
+                "one staterror name in several channels makes separate parameters, not shared ones",
+                f"{name} ({listed(users)})",
+            )
 
 
 def _free(parameters: Parameters, title: str = "Parameters") -> Table:
