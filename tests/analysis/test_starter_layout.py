@@ -7,6 +7,7 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
+from drafts import answer
 
 import topstat
 from topstat.events.layouts import Layout
@@ -14,9 +15,10 @@ from topstat.events.layouts import Layout
 EVENTS = 200
 
 
-def drafted(topstat_command, source):
+def drafted(topstat_command, source, **answers):
     outcome = topstat_command("init", ".", "--from", source)
     assert outcome.status == 0, outcome.err
+    answer(**answers)
     layout = tomllib.loads(Path("analysis.toml").read_text())["layouts"]["mine"]
     return topstat.read(str(source), layout=Layout.from_dict(layout))
 
@@ -75,7 +77,7 @@ def test_real_cartesian_branches(topstat_command, public_data):
     source = public_data / "events/cms_tutorial_single_top.root"
     with uproot.open(source) as file:
         raw = file["events"].arrays(["MET_px", "MET_py", "NJet"], library="np")
-    events = drafted(topstat_command, source)
+    events = drafted(topstat_command, source, btag='"Jet_btag > 1.74"')
     np.testing.assert_allclose(events["met"], np.hypot(raw["MET_px"], raw["MET_py"]), rtol=1e-6)
     np.testing.assert_array_equal(ak.num(events["jet_pt"]), raw["NJet"])
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pyhf
 import pytest
+from drafts import PATH, answer, draft, edit
 
 import topstat
 from topstat.analysis.schema import Analysis
@@ -77,20 +78,16 @@ def test_stock_pyhf_agrees(folder, result, scripts, optimiser):
 
 
 def test_init_finds_the_samples_and_variations(folder, topstat_command):
-    assert topstat_command("init", "mine", "--from", folder / "*.root").status == 0
-    guess, real = (
-        Analysis.from_file("mine/analysis.toml"),
-        Analysis.from_file(folder / "analysis.toml"),
-    )
+    draft(topstat_command, folder / "*.root")
+    # Nothing in the files says what their vectors of weights hold.
+    edit((r"^(eigen|alphas|scale)\..*\n", ""))
+    answer(indices="[0, 9]", combine='"replicas"', renormalise="true", treatment='"external"')
+    guess, real = Analysis.from_file(PATH), Analysis.from_file(folder / "analysis.toml")
     assert guess.samples.keys() == real.samples.keys()
     assert guess.samples["ttbar"].files.keys() == real.samples["ttbar"].files.keys()
     assert (guess.parameter.reference, list(guess.observables)) == (172.5, ["mrec"])
     for name in ("detector3", "jes1", "model0", "response0", "bjes0", "pdf"):
         assert guess.systematics[name].sides == real.systematics[name].sides
         assert guess.varied_samples(name) == real.varied_samples(name)
-    mass = (
-        topstat.run("mine/analysis.toml", toys=16, unblind=True)
-        .methods["template"]
-        .measurement.fit["mass"]
-    )
+    mass = topstat.run(PATH, toys=16, unblind=True).methods["template"].measurement.fit["mass"]
     assert mass.value == pytest.approx(172.8, abs=3 * mass.error)

@@ -77,7 +77,9 @@ def init(
     sources: Sources = None,
 ) -> None:
     """Write DIR/analysis.toml, ready to run and edit: the demo's, or one for your files."""
+    from topstat.analysis.choices import CHOOSE
     from topstat.analysis.demo import write_analysis
+    from topstat.storage.files import read_text
 
     if sources:
         from topstat.analysis.inputs import Inputs
@@ -86,7 +88,12 @@ def init(
         path = write_starter(folder, Inputs(Path(), "").expand(sources))
     else:
         path = write_analysis(folder)
-    print(f"Wrote {path}. Run it with: topstat run {path}")
+    if CHOOSE in read_text(path):
+        print(
+            f'Wrote {path}. Replace each "{CHOOSE} ..." in it; to list them: topstat check {path}'
+        )
+    else:
+        print(f"Wrote {path}. Run it with: topstat run {path}")
 
 
 @with_options

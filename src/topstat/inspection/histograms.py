@@ -1,5 +1,6 @@
 """The histograms of ROOT files."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from topstat.plotting.tables import Table
 from topstat.templates.files import open_histograms
 from topstat.templates.histogram import Histogram, describe
 
+_DATA = re.compile(r"(?<!open)(?<!open[-_])(?<!meta)data(?![-_]?driven|set)", re.IGNORECASE)
 _MUCH_OUTSIDE = 0.05
 # A sample with this share of the simulation is not expected to vanish where there are data.
 _MAJOR_SHARE = 0.2
@@ -66,7 +68,7 @@ def compare_with_data(histograms: Mapping[str, Mapping[str, Histogram]]) -> Insp
 
 def is_data(name: str) -> bool:
     """Whether a file's or histogram's name says that it holds data."""
-    return "data" in name.lower()
+    return bool(_DATA.search(name))
 
 
 def _check(name: str, histogram: Histogram, with_flow: float, traps: Traps) -> None:

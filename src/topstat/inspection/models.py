@@ -147,7 +147,7 @@ def _check_simulation_errors(spec: Spec, traps: Traps) -> None:
     """pyhf fixes a bin's parameter unless the samples that carry it add up to a positive yield."""
     channels: dict[str, list[str]] = defaultdict(list)
     for channel in spec["channels"]:
-        carried = defaultdict(list)
+        carried: dict[tuple[str, str], list[tuple[Floats, Floats]]] = defaultdict(list)
         for modifier, sample in _modifiers({"channels": [channel]}):
             if modifier["type"] in _SIMULATION_ERRORS:
                 carried[modifier["type"], modifier["name"]] += [(sample["data"], modifier["data"])]

@@ -31,10 +31,10 @@ class Column:
     counts: np.ndarray | None
 
     @classmethod
-    def read(cls, file: EventFile, name: str) -> "Column | None":
-        """None for text, objects, and whatever else holds no plain numbers."""
+    def read(cls, file: EventFile, name: str, most: int | None = None) -> "Column | None":
+        """Its `most` first events, or all. None for whatever holds no plain numbers."""
         try:
-            column: Any = file.load(name)
+            column: Any = next(file.chunks([name], range(0, 1, most or file.length or 1)))[name]
         except InputError:
             return None
         counts = None

@@ -1,23 +1,25 @@
-"""An analysis file being written, and the guesses that names allow."""
+"""An analysis file being written."""
 
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-_SIDE = re.compile(r"(?P<stem>.+?)_*1?(?P<side>up|down|dn)", re.IGNORECASE)
-_NUMBER = re.compile(r"(?P<before>.*?)(?P<number>\d{2,}([.p_]\d+)?)(?P<after>\D*)")
-_MASS_MARK = re.compile(r"[_.-](m|mt|mtop|mass)[_.-]*$", re.IGNORECASE)
+from topstat.analysis.choices import CHOOSE
+
 _WIDTH = 100
+_FIRST_TABLES = ("", "parameter", "subsamples", "samples", "data")
 
 
 @dataclass
 class Draft:
-    """TOML, table by table. A key that is only suggested is written as a comment."""
+    """TOML, table by table; "" is the top level. A suggested key is written as a comment."""
 
-    _tables: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list, parameter=[]))
+    _tables: dict[str, list[str]] = field(
+        default_factory=lambda: defaultdict(list, {name: [] for name in _FIRST_TABLES})
+    )
 
     def set(self, table: str, key: str, value: Any, *, suggested: bool = False) -> None:
         """Add a key."""
@@ -28,47 +30,17 @@ class Draft:
         self._tables[table].append(f"# {text}")
 
     def __str__(self) -> str:
-        head = "# A first guess, from the files' names and contents: check every line.\n"
+        head = "# Drafted from the files' names and contents. Make each marked choice.\n"
         return head + "".join(
-            f"\n[{name}]\n" + "\n".join(lines) + "\n" for name, lines in self._tables.items()
+            f"\n[{name}]" * bool(name) + "\n" + "\n".join(lines) + "\n"
+            for name, lines in self._tables.items()
+            if lines
         )
 
 
-def sides_of(names: Iterable[str]) -> dict[str, dict[str, str]]:
-    """The names that end in up or down, by stem. An up alone must be set off, as "group" is not."""
-    found: dict[str, dict[str, str]] = defaultdict(dict)
-    for name in names:
-        if match := _SIDE.fullmatch(name):
-            found[match["stem"]]["up" if match["side"].lower() == "up" else "down"] = name
-    return {
-        stem: dict(sorted(sides.items(), reverse=True))
-        for stem, sides in found.items()
-        if "up" in sides and ("down" in sides or not sides["up"].endswith(f"{stem}up"))
-    }
-
-
-def series_in(names: Iterable[str]) -> tuple[str, dict[float, str]]:
-    """The longest run of names that differ only in one number: their stem, and each by number."""
-    runs: dict[tuple[str, str], dict[float, str]] = defaultdict(dict)
-    for name in names:
-        if match := _NUMBER.fullmatch(name):
-            value = float(re.sub("[p_]", ".", match["number"]))
-            runs[match["before"], match["after"]][value] = name
-    (stem, _), run = max(runs.items(), key=lambda item: len(item[1]), default=(("", ""), {}))
-    stem = _MASS_MARK.sub("", stem)
-    return (stem.strip("_-.") or "signal", dict(sorted(run.items()))) if len(run) > 1 else ("", {})
-
-
-def middle(values: Iterable[float]) -> float:
-    """The median entry."""
-    ordered = sorted(values)
-    return ordered[len(ordered) // 2]
-
-
-def likeliest_signal(names: Iterable[str]) -> str:
-    """The first name that speaks of a signal or of top pairs, or else the first."""
-    listed = list(names)
-    return next((n for n in listed if re.search("sig|tt|^h?top", n, re.IGNORECASE)), listed[0])
+def choice(question: str) -> str:
+    """A value that the user must replace before the file can be loaded."""
+    return f"{CHOOSE} {question}"
 
 
 def _lines(key: str, value: Any) -> list[str]:
@@ -87,13 +59,8 @@ def _key(key: object) -> str:
 
 def _value(value: Any) -> str:
     if isinstance(value, Mapping):
-        return "{ " + ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items()) + " }"
+        entries = ", ".join(f"{_key(k)} = {_value(v)}" for k, v in value.items())
+        return f"{{ {entries} }}" if entries else "{}"
     if isinstance(value, list):
         return "[" + ", ".join(map(_value, value)) + "]"
     return json.dumps(value, ensure_ascii=False)
-
-
-def same_process(first: str, second: str) -> bool:
-    """Whether two names seem to be versions of one sample, which must not be added together."""
-    extends = f"{first}_".startswith(f"{second}_") or f"{second}_".startswith(f"{first}_")
-    return extends or bool(series_in([first, second])[1])

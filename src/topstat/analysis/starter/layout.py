@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from topstat.analysis.starter.draft import Draft
+from topstat.analysis.starter.draft import Draft, choice
 from topstat.events.formats import EventFile
 from topstat.events.layouts import load_layout
 from topstat.inspection.tables import Column, is_identifier, seems_in_mev
@@ -28,8 +28,6 @@ _FLAVOURS = {11: r"(^|_)el|electron", 13: r"(^|_)mu|muon", 0: r"lep"}
 _TAG = re.compile(r"b_?tag|tagged|isb|csv|deep|mv2|dl1|gn2", re.IGNORECASE)
 _NOT_A_TAG = re.compile(r"sf|weight|eff", re.IGNORECASE)
 _LHC_DETECTOR = "nanoaod"
-# Until the user gives a working point, a tagger's score is cut to keep this share of jets.
-_TAGGED_SHARE = 0.3
 
 Collections = dict[str, dict[str, str]]
 
@@ -73,7 +71,7 @@ def describe_layout(layout: dict[str, Any], draft: Draft) -> None:
     draft.comment(table, "How the branches become lepton_pt, jet_pt, jet_btag, met, ..., in GeV.")
     for key, value in layout.items():
         if key == "jets":
-            draft.comment(table, "btag must be your working point. Add select = ... for quality.")
+            draft.comment(table, "Add select = ... for the jets' quality.")
         draft.set(table, key, value)
     draft.comment(f"{table}.fit", "Round figures for an LHC detector: put in your own.")
     for key, value in load_layout(_LHC_DETECTOR).fit.items():
@@ -99,18 +97,21 @@ def _named(
 ) -> Iterator[tuple[str, dict[str, Any]]]:
     """The collections of such a name that have one of these sets of quantities, with that set."""
     for name, branches in collections.items():
-        for choice in choices:
-            if pattern.search(name) and set(choice) <= branches.keys():
-                yield name, {quantity: branches[quantity] for quantity in choice}
+        for quantities in choices:
+            if pattern.search(name) and set(quantities) <= branches.keys():
+                yield name, {quantity: branches[quantity] for quantity in quantities}
 
 
 def _tag_rule(file: EventFile, branches: Iterable[str]) -> str:
+    """A lone flag is the tag. Only the user knows which of several to take, or a score's cut."""
+    flags, scores = [], []
     for branch in branches:
         column = _TAG.search(branch) and not _NOT_A_TAG.search(branch) and Column.read(file, branch)
         if column and len(column.values):
-            if column.values.dtype == bool:
-                return branch
-            is_flag = np.isin(column.values, (0, 1)).all()
-            cut = 0 if is_flag else np.nanquantile(column.values, 1 - _TAGGED_SHARE)
-            return f"{branch} > {cut:.3g}"
-    return "false"
+            if np.isin(column.values, (0, 1)).all():
+                flags.append(branch if column.values.dtype == bool else f"{branch} > 0")
+            else:
+                scores.append(f"{branch} > CUT")
+    if len(flags) == 1 or not (flags or scores):
+        return next(iter(flags), "false")
+    return choice(f"your b-tagging working point: {', '.join(flags + scores)}")

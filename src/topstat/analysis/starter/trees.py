@@ -1,132 +1,108 @@
 """A first analysis of trees or tables."""
 
+import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from topstat.analysis.starter.draft import (
-    Draft,
-    likeliest_signal,
-    middle,
-    same_process,
-    series_in,
-    sides_of,
-)
+from topstat.analysis.starter.draft import Draft, choice
 from topstat.analysis.starter.layout import NAME, describe_layout, guess_layout
+from topstat.analysis.starter.names import is_generator_level, middle, varied_among
+from topstat.analysis.starter.samples import Group, Samples
+from topstat.analysis.starter.tables import Table
+from topstat.analysis.starter.theory import is_generator_variation, theory_systematics
+from topstat.analysis.starter.variations import WEIGHT_LIKE, Found, paired_systematics, pairs_in
+from topstat.analysis.starter.weights import Weighting, recorded_sum
 from topstat.errors import InputError
 from topstat.events.formats import open_events
-from topstat.events.layouts import BUILT_IN, recognise
 from topstat.inspection.histograms import is_data
 from topstat.inspection.tables import Column, is_identifier, is_weight
 
-_WEIGHT_LIKE = re.compile(r"weight|wgt|^w_|^sf_|(_sf|(?-i:SF))(_|$)|scale_?factor", re.IGNORECASE)
 _MASS_LIKE = re.compile(r"mass|^m(?!et|u)|_m$", re.IGNORECASE)
-_FAMILIES = {"pdf": "replicas", "scale": "envelope"}
+_NAMED_MASS = re.compile(r"mass|(^|_)m_?(t|top|w|z|h)($|_)", re.IGNORECASE)
+_SELECTION_FLAG = re.compile(r"pass_\w+_NOSYS")
 _MOST_GENERATED_VALUES = 30
 _MOST_SUGGESTIONS = 12
-# A base weight this near 1 is a scale factor, which its variations replace.
-_NEAR_ONE = 0.2
 
 
 @dataclass(frozen=True)
-class Table:
-    """One file: its nominal tree as it is opened and as it is written, and what it holds."""
+class _Sample:
+    """A sample's first file at the reference, and what all those files agree on."""
 
-    source: str
-    shown: str
-    branches: Sequence[str]
-    trees: Sequence[str]
-    layout: str | None
+    table: Table
+    weighting: Weighting
+    systematics: list[Found]
+    suggestions: list[Found]
+    unused: list[str]
 
     @classmethod
-    def read(cls, source: str, shown: str, trees: Sequence[str]) -> Self:
-        """Only the names are read."""
-        layout = None
-        with open_events(source) as file, suppress(InputError):
-            layout = recognise(set(file.branches))
-        return cls(source, shown, [b for b in file.branches if b.isidentifier()], trees, layout)
+    def of(cls, tables: Sequence[Table]) -> Self:
+        first = tables[0]
+        # A title says what a vector's entries are only if it says so in every file.
+        titles = {
+            name: title * all(each.titles.get(name) == title for each in tables)
+            for name, title in first.titles.items()
+        }
+        table = replace(first, titles=titles)
+        pairs = pairs_in([name for name in titles if not is_generator_variation(name)])
+        weighting = Weighting.of(table, pairs)
+        doubtful = [pair for pair in pairs if pair.base in weighting.doubtful]
+        sure = [pair for pair in pairs if pair not in doubtful]
+        found, unused = paired_systematics(table, sure, weighting.main)
+        maybe, more = paired_systematics(replace(table, trees={}), doubtful, weighting.main)
+        vectors = [name for name in titles if WEIGHT_LIKE.search(name)]
+        vectors = [name for name in vectors if name not in varied_among(vectors)]
+        table.load(vectors)
+        found += theory_systematics(table, vectors, recorded=bool(recorded_sum(table)))
+        return cls(table, weighting, found, maybe, unused + more)
 
-    @property
-    def weight(self) -> str | None:
-        """The branch that seems to be the event weight."""
-        return (
-            "weight" if "weight" in self.branches else next(filter(is_weight, self.branches), None)
-        )
 
-    def reading(self) -> dict[str, Any]:
-        """How a sample reads it. A built-in layout knows its weights."""
-        layout = {"layout": self.layout} if self.layout else {}
-        known = self.layout in BUILT_IN or self.weight in (None, "weight")
-        return layout if known else layout | {"weight": self.weight}
+def describe_tables(tables: Mapping[str, Table], shown: Mapping[str, str], draft: Draft) -> None:
+    """Both are by the files' names; `shown` has the paths as they are written."""
+    data = [name for name, table in tables.items() if len(tables) > 1 and _is_data(name, table)]
+    samples = Samples.of_files(shown, data)
+    likeliest = samples.candidates[0]
+    if guessed := _guessed_layout(tables[samples.groups[likeliest].members[0]]):
+        tables = {name: replace(each, layout=each.layout or NAME) for name, each in tables.items()}
 
+    def files(group: Group) -> list[Table]:
+        return [tables[name] for name in group.members]
 
-def describe_tables(tables: Mapping[str, Table], draft: Draft) -> None:
-    """Files that differ in a number are the signal's; those named like them, its variations."""
-    data = list(filter(is_data, tables)) if len(tables) > 1 else []
-    simulated = {stem: table for stem, table in tables.items() if stem not in data}
-    if not simulated:
-        raise InputError("only data were given; add the simulation")
-    name, series = series_in(simulated)
-    central = series[middle(series)] if series else likeliest_signal(simulated)
-    if guessed := _guessed_layout(simulated[central]):
-        simulated = {s: replace(t, layout=t.layout or NAME) for s, t in simulated.items()}
-    signal, name = simulated[central], name or central
-    generated, ranges, widths = _survey(signal)
-    files: Any = {value: simulated[stem].shown for value, stem in series.items()} or signal.shown
-    column, values = ("mass", series) if series else next(iter(generated.items()), ("mu", ()))
-    draft.set("parameter", "name", column)
-    draft.set("parameter", *(("reference", middle(values)) if values else ("strength", True)))
-    if values:
+    read = {name: _Sample.of(files(group)) for name, group in samples.groups.items()}
+
+    def reading(name: str) -> dict[str, Any]:
+        table, weighting = read[name].table, read[name].weighting
+        groups = [samples.groups[name], *(samples.by_value.values() if name == likeliest else ())]
+        keys = weighting.normalisation([each for group in groups for each in files(group)])
+        return ({"layout": table.layout} if table.layout else {}) | weighting.keys | keys
+
+    if any(each.weighting.needs_cross_section for each in read.values()):
+        draft.set("", "luminosity", choice("the data's integrated luminosity, in 1/pb"))
+    draft.comment("samples", "Weights must add up to expected events, or have a cross_section.")
+    samples.describe(draft, reading)
+    for key, entry in samples.subsamples().items():
+        draft.set("subsamples", key, entry)
+    signal = read[likeliest].table
+    generated, ranges = _survey(signal)
+    column = "mass" if samples.series else _describe_parameter(generated, draft)
+    if samples.series or generated:
         draft.set("parameter", "unit", "GeV", suggested=True)
-    draft.comment("samples", "Each sample's weights must add up to its expected events.")
-    draft.set("samples", name, {"role": "signal", "files": files, **signal.reading()})
-    samples, others = {name: signal}, {}
-    for stem, table in simulated.items():
-        if stem != central and stem not in series.values():
-            if stem.startswith(f"{name}_"):
-                others[stem.removeprefix(f"{name}_")] = table.shown
-            else:
-                entry = {"role": "background", "files": table.shown, **table.reading()}
-                draft.set("samples", stem, entry, suggested=same_process(stem, name))
-                samples |= {} if same_process(stem, name) else {stem: table}
-    varied = {key: {"up": {"files": shown}} for key, shown in others.items()}
-    for stem, sides in sides_of(others).items():
-        varied[stem] = {side: varied.pop(key)["up"] for side, key in sides.items()}
-    if data:
-        shown = [tables[stem].shown for stem in data]
-        draft.set("data", "files", shown if len(shown) > 1 else shown[0])
+        draft.comment("methods.template", "For an unbinned, calibrated fit, use [methods.surface].")
     if guessed:
         describe_layout(guessed, draft)
-    if "event_id" not in signal.branches and not signal.layout:
-        for branch in list(filter(is_identifier, signal.branches))[:1]:
-            draft.comment("define", "Pairs the events of shifted trees with the nominal's.")
-            draft.set("define", "event_id", branch)
-    draft.set("selection", "cuts", [])
+    _describe_selection(signal, draft)
     _describe_observables(signal, {n: r for n, r in ranges.items() if n != column}, draft)
-    if values:
-        draft.comment("methods.template", "For an unbinned, calibrated fit, use [methods.surface].")
     draft.comment("methods.template", "Bins are chosen unless edges are given.")
     draft.set("methods.template", "bins", 20)
-    draft.comment("systematic_defaults", 'Or "profiled", which puts them in the workspace.')
-    draft.set("systematic_defaults", "treatment", "external")
-    draft.comment("systematic_defaults", "Keeps the simulation's noise from constraining those.")
-    draft.set("systematic_defaults", "smooth", True, suggested=True)
-    draft.comment("systematics", "A weight here is a factor on the nominal weight.")
-    used: set[str] = set()
-    for key, entry, clear, reads in _systematics(signal, widths):
-        used |= reads
-        users = [n for n, table in samples.items() if reads <= {*table.branches, *table.trees}]
-        entry |= {"samples": users} if len(users) < len(samples) else {}
-        draft.set("systematics", key, entry, suggested=not clear)
-        varied.pop(key, None)
-    for key, entry in varied.items():
-        draft.set("systematics", key, entry)
-    if unused := sorted(sides_of(set(signal.branches) - used)):
-        draft.comment("systematics", f"Not used, though they vary: {', '.join(unused)}.")
+    _describe_systematics(read, samples.systematics(lambda _, g: {"files": g.files}), draft)
+
+
+def _is_data(name: str, table: Table) -> bool:
+    return is_data(name) if table.is_data is None else table.is_data
 
 
 def _guessed_layout(table: Table) -> dict[str, Any] | None:
@@ -136,33 +112,61 @@ def _guessed_layout(table: Table) -> dict[str, Any] | None:
         return guess_layout(file)
 
 
-def _survey(table: Table) -> tuple[dict[str, list[float]], dict[str, list[float]], dict[str, int]]:
-    """Columns that may be generated values, the others' ranges, and weight vectors' lengths."""
-    generated, ranges, widths = {}, {}, {}
-    varied = {name for sides in sides_of(table.branches).values() for name in sides.values()}
+def _survey(table: Table) -> tuple[dict[str, list[float]], dict[str, list[float]]]:
+    """Columns that may be generated values, and the ranges of those that may be observables."""
+    generated, ranges, varied = {}, {}, varied_among(table.branches)
+    names = [n for n in table.branches if not table.layout or _MASS_LIKE.search(n)]
     with open_events(table.source) as file:
-        for name in (name for name in table.branches if name not in varied):
-            if (column := Column.read(file, name)) is None or is_identifier(name):
+        for name in names:
+            if name in varied or is_identifier(name) or WEIGHT_LIKE.search(name) or is_weight(name):
                 continue
-            if _WEIGHT_LIKE.search(name) or is_weight(name):
-                widths[name] = column.width or 0
-            elif column.counts is None and len(values := column.values[np.isfinite(column.values)]):
+            column = Column.read(file, name)
+            if column is None or column.counts is not None or column.values.dtype == bool:
+                continue
+            if len(values := column.values[np.isfinite(column.values)]):
                 distinct = np.unique(values)
                 few = len(distinct) <= min(_MOST_GENERATED_VALUES, len(values) / 20)
                 if few and len(distinct) > 1 and distinct[0] > 0 and _MASS_LIKE.search(name):
                     generated[name] = [float(f"{value:.7g}") for value in distinct]
                 ends = [float(f"{end:.3g}") for end in np.quantile(values * 1.0, [0.005, 0.995])]
-                if not few and ends[0] < ends[1]:
+                if not few and ends[0] < ends[1] and not is_generator_level(name):
                     ranges[name] = ends
-    return generated, ranges, {name: width for name, width in widths.items() if width > 1}
+    return generated, ranges
+
+
+def _describe_parameter(generated: Mapping[str, list[float]], draft: Draft) -> str:
+    """A column of generated values, or else a strength."""
+    if not generated:
+        draft.set("parameter", "name", "mu")
+        draft.set("parameter", "strength", True)
+        return ""
+    named = list(filter(_NAMED_MASS.search, generated))
+    column = next(iter(named or generated))
+    question = (
+        f"the column of generated values: {', '.join(generated)}; or any name, with "
+        "strength = true in place of the reference"
+    )
+    draft.set("parameter", "name", column if len(named) == 1 else choice(question))
+    draft.set("parameter", "reference", middle(generated[column]))
+    return column
+
+
+def _describe_selection(signal: Table, draft: Draft) -> None:
+    if "event_id" not in signal.branches and not signal.layout:
+        for branch in list(filter(is_identifier, signal.branches))[:1]:
+            draft.comment("define", "Pairs the events of shifted trees with the nominal's.")
+            draft.set("define", "event_id", branch)
+    # Such a tree also holds the events that pass only under some variation.
+    flags = [f"{name} > 0" for name in filter(_SELECTION_FLAG.fullmatch, signal.branches)]
+    cuts = [choice(f"the selection: {', '.join(flags)}")] if flags[1:] else flags
+    draft.set("selection", "cuts", cuts)
 
 
 def _describe_observables(signal: Table, ranges: Mapping[str, list[float]], draft: Draft) -> None:
     if signal.layout:
         draft.set("selection", "jets", "jet_pt > 25 and abs(jet_eta) < 2.5")
         draft.set("reconstruction", "cut", "chi2 < 10")
-        masses = {name: ends for name, ends in ranges.items() if _MASS_LIKE.search(name)}
-        ranges = {"mrec": [80, 380], **{n: ends for n, ends in masses.items() if n != "mrec"}}
+        ranges = {"mrec": [80, 380], **{n: ends for n, ends in ranges.items() if n != "mrec"}}
     if not ranges:
         raise InputError(f"{signal.source}: no column holds one varying number for each event")
     draft.comment("observables", "Events outside a range are cut.")
@@ -171,43 +175,30 @@ def _describe_observables(signal: Table, ranges: Mapping[str, list[float]], draf
         draft.set("observables", name, {"range": ranges[name]}, suggested=index > 0)
 
 
-def _replaces(table: Table, branch: str, base: str) -> bool:
-    """Whether a varied weight stands in place of `base`, and is not a factor near 1."""
-    with open_events(table.source) as file:
-        columns = [Column.read(file, name) for name in (branch, base)]
-    varied, nominal = (np.nanmedian(column.values) if column else 1.0 for column in columns)
-    return bool(abs(varied - nominal) <= abs(varied - 1) or abs(nominal - 1) < _NEAR_ONE)
-
-
-def _systematics(
-    signal: Table, widths: Mapping[str, int]
-) -> Iterator[tuple[str, dict[str, Any], bool, set[str]]]:
-    """Each one's name and keys, whether its meaning is clear, and the names that it reads."""
-    found: dict[str, dict[str, Any]] = {}
-    reads: dict[str, set[str]] = {}
-    for stem, sides in sides_of(signal.trees).items():
-        found[stem], reads[stem] = {s: {"tree": t} for s, t in sides.items()}, {*sides.values()}
-    for stem, sides in sides_of(signal.branches).items():
-        bases = [name for name in signal.branches if f"{stem}_".startswith(f"{name}_")]
-        base = max(bases, key=len, default=None)
-        weighs = bool(_WEIGHT_LIKE.search(stem))
-        if not (weighs or (base and not signal.layout)):
-            continue
-        key = re.sub("^w_", "", stem) if weighs else stem.removeprefix(f"{base}_")
-        reads.setdefault(key, set()).update(sides.values())
-        for side, branch in sides.items():
-            variation = found.setdefault(key, {}).setdefault(side, {})
-            if weighs:
-                ratio = f"where({base} != 0, {branch} / {base}, 1)"
-                variation["weight"] = ratio if base and _replaces(signal, branch, base) else branch
-            else:
-                variation.setdefault("replace", {})[base] = branch
-    yield from ((key, entry, True, reads[key]) for key, entry in found.items())
-    for branch, width in widths.items():
-        combine = next((kind for word, kind in _FAMILIES.items() if word in branch.lower()), None)
-        family: dict[str, Any] = {
-            "members": {"weight": branch + "[{i}]"},
-            "indices": [0, width - 1],
-        }
-        family |= {"combine": combine or "hessian", "renormalise": True}
-        yield re.sub("^w_", "", branch), family, combine is not None, {branch}
+def _describe_systematics(
+    samples: Mapping[str, _Sample], of_files: Mapping[str, dict[str, Any]], draft: Draft
+) -> None:
+    """Samples share a systematic where their files hold it alike."""
+    draft.comment("systematic_defaults", 'Or "profiled", which puts them in the workspace.')
+    draft.set("systematic_defaults", "treatment", "external")
+    draft.comment("systematic_defaults", "Keeps the simulation's noise from constraining those.")
+    draft.set("systematic_defaults", "smooth", True, suggested=True)
+    draft.comment("systematics", "A weight here is a factor on the nominal weight.")
+    users, written = defaultdict(list), set()
+    for name, sample in samples.items():
+        for found in (*sample.systematics, *sample.suggestions):
+            users[json.dumps(found), found in sample.suggestions].append(name)
+    for (text, suggested), names in users.items():
+        name, entry, note = json.loads(text)
+        if name in written:
+            name = f"{name}_{names[0]}"
+            note = f"{note} Apart from its namesake, since these files hold it otherwise.".strip()
+        written.add(name)
+        if note:
+            draft.comment("systematics", note)
+        entry |= {"samples": names} if len(names) < len(samples) else {}
+        draft.set("systematics", name, entry, suggested=suggested)
+    for name, entry in of_files.items():
+        draft.set("systematics", name + "_files" * (name in written), entry)
+    if unused := sorted({stem for sample in samples.values() for stem in sample.unused}):
+        draft.comment("systematics", f"Not used, though they vary: {', '.join(unused)}.")
