@@ -9,7 +9,7 @@ from topstat.errors import printable
 
 Files = Annotated[
     list[str],
-    Argument(metavar="FILE...", help="Workspaces, saved models, FILE.root[:NAME], Parquet or CSV."),
+    Argument(metavar="FILE...", help="Workspaces, saved models, FILE.root[:NAME] or tables."),
 ]
 
 

@@ -1,4 +1,4 @@
-"""Trees, and Parquet and CSV tables."""
+"""Trees and tables of events."""
 
 import re
 from contextlib import suppress
@@ -80,7 +80,7 @@ def inspect_table(source: str) -> Inspection:
         notes = [f"{file.length:,} events."]
         with suppress(InputError):
             notes.append(f"The layout {recognise(set(file.branches))!r} fits it.")
-        for name in file.branches:
+        for name in (name for name in file.branches if name not in file.aliases):
             if (column := Column.read(file, name)) is None:
                 rows.append([name, "no plain numbers", *[MISSING] * 3])
                 continue
@@ -90,6 +90,8 @@ def inspect_table(source: str) -> Inspection:
             _check(name, column, finite, figures[1], traps)
             if is_weight(name) and column.counts is None and finite.any():
                 notes.append(_describe_weights(name, finite, traps))
+                if name != file.aliases.get("weight", "weight"):
+                    notes.append(f"A run uses {name} only where a layout or a sample names it.")
         if not file.length:
             traps.note("no events", source)
     headings = ["column", "type", "lowest", "median", "highest"]
