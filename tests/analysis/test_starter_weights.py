@@ -394,3 +394,21 @@ def test_a_varied_weight_is_told_from_a_factor(topstat_command, nominal):
     assert "weight_a_up / weight" in found["weight_a"]["up"]["weight"]
     assert found["weight_b"]["up"]["weight"] == "weight_b_up"
     assert found["weight_c"]["up"]["weight"].startswith("CHOOSE:")
+
+
+def test_atlas_open_data_give_their_own_cross_section(topstat_command):
+    ones = np.ones(EVENTS)
+    events = {"eventNumber": np.arange(EVENTS), "runNumber": ones, "channelNumber": 410000 * ones}
+    events |= {"met_et": np.linspace(5e4, 9e4, EVENTS), "met_phi": ones, "mcWeight": 2 * ones}
+    events |= {"XSection": 450 * ones, "SumWeights": 1e6 * ones}
+    for name in ("PILEUP", "ELE", "MUON", "LepTRIGGER", "BTAG"):
+        events[f"scaleFactor_{name}"] = 0.9 * ones
+    particles = {"lep_pt": 4e4, "lep_charge": 1, "lep_type": 13, "jet_pt": 5e4, "jet_E": 9e4}
+    for name in ("lep_eta", "lep_phi", "jet_eta", "jet_phi", "jet_MV2c10", *particles):
+        events[name] = lists(np.full((EVENTS, 1), particles.get(name, 0.5)))
+    write_trees("ttbar.root", mini=events)
+    assert not draft(topstat_command, "ttbar.root")["systematics"]
+    assert answer(luminosity=10_000) == 1
+    count_events()
+    expected = 450 * 10_000 * 2 * 0.9**5 * EVENTS / 1e6
+    assert contents(trained(PATH))["all"]["ttbar"] == pytest.approx([expected])
