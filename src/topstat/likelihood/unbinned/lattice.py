@@ -10,14 +10,14 @@ from topstat.events.table import Events
 from topstat.likelihood.base import Draws
 from topstat.likelihood.sampling import Sampler, Urn
 from topstat.likelihood.unbinned.assembly import UnbinnedDatasets
-from topstat.likelihood.unbinned.subsample import ASSIGNED, Subsample
+from topstat.likelihood.unbinned.integration import WORST_INTEGRAL, Integration
+from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.plotting.comparison import Comparison
 from topstat.recent import Recent
 
 if TYPE_CHECKING:
     from topstat.likelihood.unbinned.mixture import Mixture
 
-WORST_INTEGRAL = 0.02
 MOST_TOY_EVENTS = 1e8
 
 
@@ -26,10 +26,12 @@ class Lattice:
 
     def __init__(self, model: "Mixture") -> None:
         self._model = model
-        parts = [points_over(subsample) for subsample in model.subsamples]
-        self._subsample = np.repeat(np.arange(len(parts)), [len(part) for part in parts])
-        self.points = Events.concatenate(parts).with_columns({ASSIGNED: self._subsample})
+        parts = [Integration.of(subsample) for subsample in model.subsamples]
+        self._subsample = np.repeat(np.arange(len(parts)), [len(part.points) for part in parts])
+        points = Events.concatenate([part.points for part in parts])
+        self.points = points.with_columns({ASSIGNED: self._subsample})
         self._curves = model.encode(self.points)
+        self._scales = np.exp(self._curves.log_scale) * np.hstack([part.volumes for part in parts])
         self._prepared = Recent(self._prepare)
 
     def asimov(self, truth: Floats) -> UnbinnedDatasets:
@@ -46,9 +48,9 @@ class Lattice:
         return self._model.gather(self._curves, draws, self._model.auxiliary(truth, toys, rng))
 
     def of(self, process: int, values: Floats) -> Events:
-        """The points, weighted by one process's density."""
+        """The points, weighted by one process's probability."""
         weights = self._model.densities(self._curves, values)[: len(self.points), process]
-        weights = weights * np.exp(self._curves.log_scale)
+        weights = weights * self._scales
         return self.points.with_columns({"weight": weights, "event_id": self.points.identifiers})
 
     def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
@@ -90,24 +92,11 @@ class Lattice:
     def expected(self, values: Floats, sizes: list[float] | None = None) -> Floats:
         """Each point's expected events, by process. `sizes` replaces the subsamples' `events`."""
         rates, totals = np.split(self._model.rates(self._curves, values), [len(self._subsample)])
-        expected = rates * np.exp(self._curves.log_scale)[:, None]
-        for index, part in enumerate(self._model.subsamples):
+        expected = rates * self._scales[:, None]
+        for index in range(len(self._model.subsamples)):
             rows, total = self._subsample == index, totals[index].sum()
-            volume = np.prod([high - low for low, high in part.ranges.values()])
-            if abs(expected[rows].sum(axis=1).mean() * volume - total) > WORST_INTEGRAL * total:
+            if abs(expected[rows].sum() - total) > WORST_INTEGRAL * total:
                 raise InputError("this model's densities cannot be sampled; give it a source")
             size = self._model.expected_events(index, values, sizes[index] if sizes else None).sum()
             expected[rows] *= size / (expected[rows].sum() or 1.0)
         return expected
-
-
-def points_over(subsample: Subsample) -> Events:
-    """Evenly spread points within its ranges."""
-    from scipy.stats import qmc
-
-    if not subsample.ranges:
-        raise InputError("this model has no observables to sample; give it a source")
-    low, high = np.array(list(subsample.ranges.values())).T
-    exponent = min(11 + 2 * len(low), 18)
-    points = low + (high - low) * qmc.Sobol(len(low), rng=0).random_base2(exponent)
-    return Events(dict(zip(subsample.ranges, points.T, strict=True)))

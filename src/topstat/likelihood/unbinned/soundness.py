@@ -7,10 +7,10 @@ import numpy as np
 from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.likelihood.unbinned.density import Axis
-from topstat.likelihood.unbinned.lattice import WORST_INTEGRAL, points_over
-from topstat.likelihood.unbinned.subsample import Subsample
+from topstat.likelihood.unbinned.integration import Integration
+from topstat.likelihood.unbinned.subsample import SIGNAL, Subsample
 
-# With more observables, the lattice is too sparse to judge by.
+# With more observables the points are costly, so only toys and workspaces check the integrals.
 _MOST_OBSERVABLES = 2
 # Splines follow a peak that moves by its own width between nodes, and fail soon after.
 _LARGEST_STEP = 1.05
@@ -22,23 +22,10 @@ def check_densities(subsample: Subsample) -> None:
     is_plain = signal.is_smooth and signal.projection is signal
     if not (is_plain and 0 < len(ranges) <= _MOST_OBSERVABLES):
         return
-    points = points_over(subsample)
-    cell = math.prod(high - low for low, high in ranges.values()) / len(points)
-    shares = {
-        name: np.exp(density.tabulated(points)) * cell
-        for name, density in zip(
-            subsample.processes, (signal, *subsample.backgrounds.values()), strict=True
-        )
-    }
-    for name, each in shares.items():
-        integrals = np.ravel(each.sum(axis=0))
-        if not abs((worst := integrals[np.abs(integrals - 1).argmax()]) - 1) <= WORST_INTEGRAL:
-            raise InputError(
-                f"the density of {name!r} integrates to {worst:.3g} over {ranges}, not to 1; "
-                "normalise it there under every hypothesis"
-            )
+    integration = Integration.of(subsample)
+    integration.check_normalised()
     for index, axis in enumerate(signal.axes, start=1):
-        _check_grid(axis, np.moveaxis(shares[subsample.processes[0]], index, 1))
+        _check_grid(axis, np.moveaxis(integration.shares[SIGNAL], index, 1))
 
 
 def _check_grid(axis: Axis, shares: Floats) -> None:
