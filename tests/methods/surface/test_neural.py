@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 import warnings
@@ -161,11 +162,31 @@ def test_a_peak_that_outruns_the_grid_is_noticed():
     rng = np.random.default_rng(15)
     true = np.repeat(np.linspace(0, 30, 7), 1000)
     events = Events({"m": true, "x": rng.normal(true, 1)})
-    with pytest.warns(UserWarning, match="set nodes to 45 or more"):
+    with pytest.warns(UserWarning, match="set nodes to (89|177) or more") as caught:
         quick().fit(events, "m")
-    mean, width = moments(quick(nodes=61).fit(events, "m"))
-    assert mean == pytest.approx(np.linspace(0, 30, 61), abs=0.15)
+    # The advice is enough: a second warning would be an error.
+    nodes = int(re.search(r"to (\d+) or", str(caught[0].message))[1])
+    mean, width = moments(quick(nodes=nodes).fit(events, "m"))
+    # The samples are five widths apart, and 1,000 events fix each to 0.03. The worst node lies
+    # between two of them, and is off by 0.14 ± 0.02 and too wide by 0.06 ± 0.015 over seeds.
+    assert mean == pytest.approx(np.linspace(0, 30, nodes), abs=0.25)
     assert width == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_ridge_that_is_thinner_than_the_bins_keeps_its_probability(seed):
+    """Between the bins' centres the networks are free, and would misplace a tenth or more."""
+    t = np.random.default_rng(16).normal(0, 1, 20_000)
+    events = Events({"x": np.tanh(t), "y": np.exp(-(t**2) / 2)})
+    ranges = {"x": (-1, 1), "y": (0, 1.5)}
+    surface = quick(["x", "y"], ranges=ranges, bins=18, random_state=seed).fit(events)
+    centres = (np.arange(1000) + 0.5) / 1000
+    x, y = (each.ravel() for each in np.meshgrid(2 * centres - 1, 1.5 * centres))
+    shares = np.exp(surface.log_density(Events({"x": x, "y": y}))) * 3 / len(x)
+    assert shares.sum() == pytest.approx(1, abs=0.002)
+    # A bin holds about 0.06 of the events, and where they lie within it is not known.
+    for cut in np.linspace(-2, 2, 9):
+        assert shares[x < np.tanh(cut)].sum() == pytest.approx(stats.norm.cdf(cut), abs=0.04)
 
 
 def test_three_correlated_observables():

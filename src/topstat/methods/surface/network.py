@@ -96,13 +96,14 @@ class Networks:
 
 def train(
     parts: Sequence[Slice], edges: Sequence[Floats], regressor: Any, count: int, seed: int
-) -> Networks:
+) -> tuple[Networks, Networks]:
     """Fit `count` copies of the regressor to the histograms of all the slices.
 
     A bin expects exposure × ratio events, where the exposure is the bell's prediction.
     Fitting counts/exposure with the exposure as weight makes a Poisson loss the binned
     likelihood. A bin holds the density's mean, not its central value, so a first fit
-    serves only to put the ratio of the two into the exposure.
+    puts the ratio of the two into the exposure. It is returned second: at a bin's centre, it
+    gives the bin's mean.
     """
     regressor = default_regressor() if regressor is None else regressor
     if not has_fit_parameter(regressor, "sample_weight"):
@@ -130,7 +131,7 @@ def train(
     first, *states = np.random.SeedSequence(seed).generate_state(count + 1).tolist()
     pilot = Networks(trend, [fitted(exposure, first)])
     corrected = exposure * _mean_over_centre(pilot, centres, widths, values)
-    return Networks(trend, [fitted(corrected, state) for state in states])
+    return Networks(trend, [fitted(corrected, state) for state in states]), pilot
 
 
 def _mean_over_centre(fit: Networks, centres: Floats, widths: Floats, values: Floats) -> Floats:

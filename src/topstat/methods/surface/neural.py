@@ -20,13 +20,13 @@ from topstat.methods.surface.coordinates import adaptive_edges, covering_range
 from topstat.methods.surface.fitted import MOST_POINTS, Fitted, Ranges, points
 from topstat.methods.surface.goodness import ShapeTest, chi_square
 from topstat.methods.surface.histograms import Slice, slices
-from topstat.methods.surface.tabulation import interpolation_error, tabulate
+from topstat.methods.surface.resolution import resolved
+from topstat.methods.surface.tabulation import nodes_needed, tabulate
 from topstat.methods.training import hypotheses, usable
 
 # Along each observable, by the number of observables.
 _BINS = {1: 60, 2: 26, 3: 12, 4: 8, 5: 6, 6: 5}
 _TABLE_POINTS = {1: 120, 2: 48, 3: 22, 4: 13, 5: 8, 6: 6}
-_LARGEST_INTERPOLATION_ERROR = 0.01
 
 
 class NeuralSurface(Density):
@@ -141,16 +141,19 @@ class NeuralSurface(Density):
         axes = () if parameter is None else (hypotheses(events, parameter, *grid_options),)
         parts = _slices(events, coordinates, axes)
         bins = edges(self.bins or _BINS[len(columns)])
-        shape = train(parts, bins, self.regressor, self.networks, self.random_state).log_shape
+        networks, pilot = train(parts, bins, self.regressor, self.networks, self.random_state)
         grid = edges(max(_TABLE_POINTS[len(columns)] - 1, self.bins or 0))
+        nodes = axes[0].nodes if axes else np.zeros(1)
+        smooth = tabulate(networks.log_shape, grid, nodes)
+        table = resolved(smooth, pilot.log_shape, bins, parts, nodes)
         for axis in axes:
-            if interpolation_error(shape, bins, axis.nodes) > _LARGEST_INTERPOLATION_ERROR:
+            shape = (networks if table is smooth else pilot).log_shape
+            if (needed := nodes_needed(shape, bins, nodes)) > axis.size:
                 warnings.warn(
                     f"the density changes too fast for {axis.size} hypotheses of {axis.name}; "
-                    f"set nodes to {2 * axis.size - 1} or more, or narrow the span",
+                    f"set nodes to {needed} or more, or narrow the span",
                     stacklevel=2,
                 )
-        table = tabulate(shape, grid, axes[0].nodes if axes else np.zeros(1))
         self._result = Fitted(ranges, coordinates, axes, table)
         self.trained_on = Fingerprints.of(events, self.observables)
         return self

@@ -1,5 +1,6 @@
 """A log-density tabulated on a grid, and interpolated with cubic splines."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from topstat.likelihood.quadrature import gauss_rule
 
 _DEGREE = 3
 _BLOCK = 2**20
+_PRECISION = 1e-4
+_MOST_POINTS = 2**22
 
 
 class LogTable:
@@ -41,6 +44,18 @@ class LogTable:
     def integrals(self, edges: Sequence[Floats]) -> Floats:
         """The density's integral over each bin, with the hypotheses on the last axis."""
         order = 4 if len(edges) <= 3 else 3
+        found = self._by_gauss_rules(edges, order)
+        intervals = math.prod(len(a) + len(b) for a, b in zip(edges, self.grid, strict=True))
+        # Beside a cliff or a spike, the density changes by a large factor between two grid points.
+        while intervals * (order := order * 3 // 2) ** len(edges) <= _MOST_POINTS:
+            finer = self._by_gauss_rules(edges, order)
+            bins = tuple(range(len(edges)))
+            if not np.any(np.abs(finer - found).sum(bins) > _PRECISION * finer.sum(bins)):
+                break
+            found = finer
+        return found
+
+    def _by_gauss_rules(self, edges: Sequence[Floats], order: int) -> Floats:
         rules = [
             gauss_rule(bounds, points, order)
             for bounds, points in zip(edges, self.grid, strict=True)
@@ -52,14 +67,14 @@ class LogTable:
         sums = [weights for _, weights in rules]
         return np.stack(
             [
-                _contract(np.exp(_contract(coefficients, bases)), sums)
+                contract(np.exp(contract(coefficients, bases)), sums)
                 for coefficients in np.moveaxis(self._coefficients, -1, 0)
             ],
             axis=-1,
         )
 
 
-def _contract(array: Floats, matrices: Sequence[Floats]) -> Floats:
+def contract(array: Floats, matrices: Sequence[Floats]) -> Floats:
     """Apply one matrix along each axis."""
     for matrix in matrices:
         array = np.tensordot(array, matrix, axes=(0, 1))
