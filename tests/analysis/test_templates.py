@@ -190,6 +190,15 @@ def test_methods_on_events_profile_the_same_nuisance(tmp_path):
         assert slope.value == pytest.approx(1, abs=4 * slope.error)
         assert width.value == pytest.approx(1, abs=3 * width.error)
         budget = json.loads((found.folder / name / "uncertainties.json").read_text())
-        # A hundred events hardly constrain a 2% scale, which is 1.6 of the mass.
-        assert budget["groups"]["scale"]["profiled"] == pytest.approx(1.6, rel=0.15)
+        # A 2% scale is 1.6 of the mass, so their covariance is 1.6 times the scale's variance.
+        # That variance is 0.975 in an exact model, and the noise of 8,000 simulated events in 40
+        # bins lowers it by about 0.1.
+        model = result.model
+        expected = topstat.fit(model, model.asimov(model.parameters.start))
+        variance = expected["scale"].error ** 2
+        assert 0.75 < variance < 1
+        # The data's own interval scales the whole budget, and cancels in a share of it.
+        profiled = budget["groups"]["scale"]["profiled"]
+        share = profiled / np.hypot(profiled, budget["statistical"])
+        assert share == pytest.approx(1.6 * variance / expected["mw"].error, rel=0.1)
         assert "scale" in topstat.load(found.folder / name / "workspace.json").parameters.names

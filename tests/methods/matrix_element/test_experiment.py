@@ -1,5 +1,6 @@
 """The uncalibrated likelihood, on events drawn from the matrix element itself."""
 
+import awkward as ak
 import numpy as np
 import pytest
 from drawn_events import CUT, MODEL, changed
@@ -52,13 +53,46 @@ def test_it_is_unbiased_with_no_calibration(axis, truth, count):
     assert abs(point.pull_width.value - 1) < 3 * point.pull_width.error < 0.15
 
 
+def proposed_background(probability, size, rng):
+    """Events from Pb's histograms, and their log-density in Π(dpT dη dφ) and the tags."""
+    drawn = [each.draw(size, rng) for each in probability.histograms]
+    logs = sum(each.log_density(v) for each, v in zip(probability.histograms, drawn, strict=True))
+    lepton, last, steps, eta, around = np.split(np.transpose(drawn), [1, 2, 5, 10], axis=1)
+    pt = np.exp(np.hstack([lepton, last + np.cumsum(steps[:, ::-1], axis=1)[:, ::-1], last]))
+    phi = rng.uniform(0, 2 * np.pi, (size, 1)) + np.hstack([0 * lepton, around])
+    tags = rng.random((size, 4)) < 0.1
+    columns = {
+        "jet_btag": ak.from_regular(1.0 * tags),
+        "met": np.abs(np.sum(pt * np.exp(1j * phi), axis=1)),
+    }
+    for name, each in {"pt": pt, "eta": eta, "phi": phi}.items():
+        columns |= {f"lepton_{name}": each[:, 0], f"jet_{name}": ak.from_regular(each[:, 1:])}
+    logs += np.log(np.where(tags, 0.1, 0.9)).sum(axis=1) - np.log(2 * np.pi * pt.prod(axis=1))
+    return Events(columns), logs
+
+
 def test_both_probabilities_have_unit_area_in_one_measure(experiment, signal, wjets):
-    """For two densities, the mean of p/(p + q) under q equals that of q/(p + q) under p."""
+    """For two densities, the mean of p/(p + q) under q equals that of q/(p + q) under p.
+
+    Events are drawn from the learned Pb itself, so this is exact wherever its training ends.
+    """
+    rng = np.random.default_rng(5)
+    events, logs = proposed_background(experiment.background.probability, 100_000, rng)
+    weights = np.exp(experiment.background.log_density(events) - logs)
+    # Pb was normalised with 65,536 such draws of its own.
+    area_error = weights.std() * np.sqrt(1 / len(weights) + 1 / 65_536)
+    assert abs(weights.mean() - 1) < 4 * area_error < 0.2
+    drawn = events.take(rng.choice(len(events), 4000, p=weights / weights.sum()))
+    for_background = weights.mean() * passes(CUT, drawn) * experiment.discriminant(drawn, Grid())
     for_signal = 1 - experiment.discriminant(signal, Grid())
-    for_background, weights = experiment.discriminant(wjets[1], Grid()), wjets[1].weights
-    # Pb is learned, so it is only near the background's true density.
-    assert np.average(for_background, weights=weights) == pytest.approx(for_signal.mean(), rel=0.25)
-    assert for_signal.mean() < 0.25
+    means = [each.mean() for each in (for_background, for_signal)]
+    variances = [each.var() / len(each) for each in (for_background, for_signal)]
+    error = np.sqrt(np.sum(np.divide(variances, np.square(means))) + area_error**2)
+    # A factor of 2 in either measure would give 0.69.
+    assert abs(np.log(means[0] / means[1])) < 4 * error < 0.4
+    # Pb is only near the true density: held-out W+jets give 0.102 ± 0.003 over seeds.
+    held_out = experiment.discriminant(wjets[1], Grid())
+    assert np.average(held_out, weights=wjets[1].weights) < 0.125
 
 
 def test_the_fraction_is_fitted_with_and_without_the_purity_cut(experiment, signal, wjets):
@@ -85,13 +119,17 @@ def test_a_saved_plane_keeps_its_cut_and_agrees_with_the_joint_likelihood(
     pure = experiment.with_purity_cut(signal, wjets[0])
     data = Events.concatenate([signal.take(slice(40)), wjets[1].take(slice(30))])
     data = data.with_columns({"weight": np.ones(70)})
-    grid = Grid(Axis("mtop", 155, 195, 11, 175), jes=Axis("jes", 0.85, 1.15, 7, 1))
+    grid = Grid(Axis("mtop", 165, 185, 11, 175), jes=Axis("jes", 0.91, 1.09, 7, 1))
     model = pure.mixture(grid, priors={"jes": (1, 0.03)})
     model.save(tmp_path / "model.json")
     fitted = topstat.fit(model, data)
     assert topstat.fit(topstat.load(tmp_path / "model.json"), data).twice_nll == fitted.twice_nll
     profiled = pure.joint(data, grid).profiled("mtop", {"jes": 0.03})
-    assert (profiled.low, profiled.high) == pytest.approx(fitted.interval, abs=0.4)
+    # The curve is ragged, so an interval's end can jump; compare the rise there instead. The two
+    # interpolate differently, which scatters it by 0.1 over the training's seeds.
+    for end in (profiled.low, profiled.high):
+        held = topstat.fit(model.with_parameters(model.parameters.with_fixed({"mtop": end})), data)
+        assert held.twice_nll - fitted.twice_nll == pytest.approx(1, abs=0.45)
 
 
 @pytest.mark.parametrize("way", ["profiled", "integrated"])
