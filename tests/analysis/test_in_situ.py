@@ -57,9 +57,12 @@ def result(folder):
 def test_an_injected_scale_is_recovered_and_no_longer_moves_the_mass(result):
     table = result.methods["surface"].sections[-1].items[0]
     scale, free, held = ([float(cell.split()[0]) for cell in row[1:]] for row in table.rows)
-    # Each is known to 3% of the injected shift, and is linear only to first order.
-    assert scale == pytest.approx([1, -1], abs=0.1)
-    assert free == pytest.approx([0, 0], abs=0.1 * SHIFT)
+    # Test events and training leave an error of 2.5% of the injected shift on each side. The tilt
+    # is right only to first order, which moves both sides alike by 5% and cancels in the slope.
+    assert (scale[0] - scale[1]) / 2 == pytest.approx(1, abs=0.1)
+    assert (free[0] - free[1]) / 2 == pytest.approx(0, abs=0.1 * SHIFT)
+    assert scale == pytest.approx([1, -1], abs=0.15)
+    assert free == pytest.approx([0, 0], abs=0.15 * SHIFT)
     assert min(np.abs(held)) > 0.7 * SHIFT
 
 

@@ -26,8 +26,9 @@ def test_outputs_are_likelihood_ratios_whatever_the_priors(ratios):
     for density, masses in ((ratios, AXIS.nodes), (ratios.by_class(), np.array(list(SIZES)))):
         exact = stats.norm(masses, WIDTH).logpdf(x[:, None]) - BACKGROUND.logpdf(x)[:, None]
         errors = density.log_density(Events({"x": x})) - exact
-        # The smallest classes' own noise is about 0.05, and their priors would give 2.
-        assert np.sqrt(np.mean(errors**2)) < 0.1
+        # The smallest classes' own noise is about 0.05. With the training's it is 0.07 ± 0.016
+        # over seeds, and their priors would give 2.
+        assert np.sqrt(np.mean(errors**2)) < 0.15
 
 
 def test_the_discrete_and_continuous_likelihoods_agree(ratios):

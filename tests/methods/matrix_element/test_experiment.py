@@ -79,9 +79,10 @@ def test_both_probabilities_have_unit_area_in_one_measure(experiment, signal, wj
     rng = np.random.default_rng(5)
     events, logs = proposed_background(experiment.background.probability, 100_000, rng)
     weights = np.exp(experiment.background.log_density(events) - logs)
-    # Pb was normalised with 65,536 such draws of its own.
+    # Pb was normalised with 65,536 such draws of its own. The weights have a long tail, so this
+    # error is from 0.015 to 0.05, by the seed.
     area_error = weights.std() * np.sqrt(1 / len(weights) + 1 / 65_536)
-    assert abs(weights.mean() - 1) < 4 * area_error < 0.2
+    assert abs(weights.mean() - 1) < 4 * area_error < 0.5
     drawn = events.take(rng.choice(len(events), 4000, p=weights / weights.sum()))
     for_background = weights.mean() * passes(CUT, drawn) * experiment.discriminant(drawn, Grid())
     for_signal = 1 - experiment.discriminant(signal, Grid())
@@ -89,7 +90,7 @@ def test_both_probabilities_have_unit_area_in_one_measure(experiment, signal, wj
     variances = [each.var() / len(each) for each in (for_background, for_signal)]
     error = np.sqrt(np.sum(np.divide(variances, np.square(means))) + area_error**2)
     # A factor of 2 in either measure would give 0.69.
-    assert abs(np.log(means[0] / means[1])) < 4 * error < 0.4
+    assert abs(np.log(means[0] / means[1])) < 4 * error < 0.6
     # Pb is only near the true density: held-out W+jets give 0.102 ± 0.003 over seeds.
     held_out = experiment.discriminant(wjets[1], Grid())
     assert np.average(held_out, weights=wjets[1].weights) < 0.125

@@ -134,9 +134,11 @@ def test_saved_surface_gives_the_same_numbers_without_scikit_learn(surface, tmp_
 
 def test_wide_bins_do_not_widen_the_density():
     events = Events({"x": np.random.default_rng(7).normal(0, 1, 400_000)})
-    _, width = moments(quick(ranges={"x": (-3, 3)}, bins=10).fit(events))
-    # Taking the bins' contents as central values would add 2%.
-    assert width == pytest.approx(stats.truncnorm.std(-3, 3), rel=0.005)
+    surfaces = [quick(ranges={"x": (-3, 3)}, bins=10, random_state=seed) for seed in range(5)]
+    # Taking the bins' contents as central values would add 0.9%. The events allow 0.1%, and the
+    # training 0.05%, but about one seed in twenty strays by 0.6%: hence the median.
+    width = np.median([moments(each.fit(events))[1] for each in surfaces])
+    assert width == pytest.approx(stats.truncnorm.std(-3, 3), rel=0.004)
 
 
 @pytest.mark.parametrize("kind", ["two values", "continuous"])
