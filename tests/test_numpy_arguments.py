@@ -43,6 +43,17 @@ def toys(n, **options):
     return topstat.ensemble(binned(), toys=n(20), seed=n(3), workers=n(1), **options)
 
 
+def surface(n):
+    options = {"networks": n(1), "bins": n(12), "nodes": n(15), "random_state": n(1)}
+    options |= {"ranges": {"x": n((80, 380))}, "span": n((160, 192)), "reference": n(176)}
+    return topstat.NeuralSurface(["x"], **options).fit(SIGNAL, parameter="m")
+
+
+def gauss_gamma(n):
+    options = {"limits": n((80, 380)), "span": n((160, 192)), "reference": n(176), "nodes": n(15)}
+    return topstat.GaussGamma.fit(SIGNAL, "x", parameter="m", **options)
+
+
 CALLS = {
     "fraction": lambda n: topstat.fit(mixture(background_fraction=n((0.25, 0.125))), DATA),
     "yields": lambda n: topstat.fit(
@@ -66,7 +77,19 @@ CALLS = {
     ),
     "stored ensemble": lambda n: toys(n, out=f"out{id(n)}").summary,
     "source": lambda n: toys(n, source=topstat.OwnModel({"mu_ttbar": n(2)})).summary,
+    "row": lambda n: repr(toys(n).row(n(3), n(0))),
+    "saved mixture": lambda n: saved(topstat.Mixture(gauss_gamma(n), events=n(76))),
+    "saved surface": lambda n: saved(topstat.Mixture(surface(n))),
     "binning": lambda n: histogram(n).values.tolist(),
+    "workspace": lambda n: saved(
+        topstat.build_workspace(
+            {"s": topstat.Sample({"c": histogram(n)}, "mu")},
+            uncertainties=[topstat.Uncertainty("u", up={"s": n(2)}, down={"s": n(0.5)})],
+            poi="mu",
+            start=n(1),
+            bounds=n((0, 5)),
+        )
+    ),
     "morph": lambda n: saved(
         topstat.build_workspace(
             {
@@ -92,6 +115,9 @@ CALLS = {
         topstat.Grid(mtop=topstat.Axis("mtop", n(160), n(190), n(7), n(175)), mw=n(80))
         .axes[0]
         .nodes
+    ),
+    "frontier": lambda n: str(
+        topstat.frontier(DATA, {"b": BACKGROUND}, ["x"], points=n(4), kicks=n(1), seed=n(1))
     ),
     "chunks": lambda n: [len(each) for each in read_chunks(DATA, size=n(300))],
     "split": lambda n: len(topstat.split(DATA, n(0.25))[1]),
@@ -121,3 +147,10 @@ def test_data_of_one_observable(form):
     model, expected = mixture(), topstat.fit(mixture(), DATA).to_dict()
     assert topstat.fit(model, form(DATA["x"])).to_dict() == expected
     assert model.cost(form(DATA["x"]))(175, 0.25) == model.cost(DATA)(175, 0.25)
+
+
+@pytest.mark.parametrize("form", [tuple, pd.Series, ak.Array])
+def test_a_row_of_counts(form):
+    model = binned()
+    row = model.observed()[0]
+    assert topstat.fit(model, form(row)).to_dict() == topstat.fit(model, row).to_dict()

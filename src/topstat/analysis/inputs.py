@@ -1,7 +1,6 @@
 """Finding an analysis's files, and reading them in chunks."""
 
 import glob
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -17,6 +16,7 @@ from topstat.events.fingerprints import OWN_BITS
 from topstat.events.formats import file_and_tree, file_of, open_events
 from topstat.events.layouts import Layout
 from topstat.events.reading import read_chunks
+from topstat.events.sources import expand_sources
 from topstat.events.table import Events
 from topstat.samples import SAMPLES
 from topstat.storage.files import AnyPath
@@ -150,10 +150,8 @@ class Inputs:
 
 def check_named_once(sources: Iterable[Source]) -> None:
     """Refuse a file of events that a sample names twice, under any spelling."""
-    parts = (file_and_tree(source.name) for source in sources)
-    for (path, _), count in Counter((path.resolve(), tree) for path, tree in parts).items():
-        if count > 1:
-            raise InputError(f"{path} is named twice, so its events would count twice")
+    if names := [source.name for source in sources]:
+        expand_sources(names)
 
 
 def _matches(root: Path, file: Path) -> list[str]:

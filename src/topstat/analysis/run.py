@@ -20,6 +20,7 @@ from topstat.analysis.study import Study
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
 from topstat.errors import located, unknown_name
+from topstat.events.formats import file_of
 from topstat.events.reading import write_parquet
 from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
@@ -109,6 +110,7 @@ class AnalysisRun(Settings):
             settings=self._settings(preparer, chosen),
             toys=preparer.analysis.ensemble.toys,
             job=Job.here("run", self.model_dump(mode="json", exclude={"cache", "default_out"})),
+            inputs=[path, *map(file_of, _all_files(preparer))],
         )
         with folder.writing() as draft, caching(self.cache):
             with located(path):

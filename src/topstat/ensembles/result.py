@@ -85,7 +85,7 @@ class Ensemble(ShownAsTables):
 
     def row(self, toy: int, point: int | str) -> dict[str, Any]:
         """One toy's row."""
-        if isinstance(point, int):
+        if not isinstance(point, str):
             return self.rows[point].row(toy)
         return next(each for each in self.varied_rows if each.row(0)["point"] == point).row(toy)
 

@@ -24,7 +24,7 @@ def usable(
     span: tuple[float, float] | None = None,
 ) -> Events:
     """The events that have a weight, lie within the ranges, and were generated within `span`."""
-    limits = {**ranges, parameter: span} if parameter and span else ranges
+    limits = {**ranges, parameter: span} if parameter and span is not None else ranges
     kept = events.take(inside(events, limits) & (events.weights != 0))
     if len(kept) < _FEWEST_EVENTS:
         raise InputError(
@@ -44,7 +44,7 @@ def hypotheses(
     """An even grid, by default over the generated values and with fits starting in its middle."""
     values = events.numbers(parameter)
     first, last = float(values.min()), float(values.max())
-    low, high = map(float, span or (first, last))
+    low, high = map(float, (first, last) if span is None else span)
     if max(first - low, high - last) > _LARGEST_EXTRAPOLATION * (last - first):
         raise InputError(
             f"the span of {parameter}, {low:g} to {high:g}, goes beyond the generated values, "
@@ -88,7 +88,7 @@ def span_around_points(
     if span is None and len(tested) < 2:
         return first, last
     reach = margin * np.ptp(tested) if len(tested) else 0.0
-    low, high = span or (tested.min() - reach, tested.max() + reach)
+    low, high = (tested.min() - reach, tested.max() + reach) if span is None else span
     values = simulation.subsamples[0].signal.numbers(simulation.parameter)
     return values[values <= low].max(initial=first), values[values >= high].min(initial=last)
 

@@ -80,7 +80,8 @@ def build_workspace(
     if builder.morph is None:
         if poi is None:
             return builder.workspace(builder.nominal, data)
-        setting = channels.setting(poi, start, *(bounds or (0, _START_TO_BOUND * start)))
+        low, high = map(float, (0, _START_TO_BOUND * start) if bounds is None else bounds)
+        setting = channels.setting(poi, float(start), low, high)
         # pyhf's default bounds must hold the start. Left unstated, they give way in topstat.
         if bounds is None and start <= STRENGTH_BOUNDS[1]:
             del setting["bounds"]

@@ -321,7 +321,8 @@ class BinnedModel(Likelihood[Floats, Ints]):
 
     def as_dataset(self, data: Any) -> Floats:
         """One row, as pyhf's `workspace.data` gives it, serves as a dataset too."""
-        plain = isinstance(data, np.ndarray | list) and not is_table(data) and np.ndim(data) == 1
+        is_array = isinstance(data, list | tuple) or hasattr(data, "__array__")
+        plain = is_array and not is_table(data) and np.ndim(data) == 1
         return super().as_dataset(self._checked([data]) if plain else data)
 
     def _checked(self, datasets: Any) -> Floats:
