@@ -342,7 +342,7 @@ def test_analysis_top_weights_have_their_true_size(topstat_command):
 
 def test_weights_in_branches_of_their_own_have_their_true_size(topstat_command):
     met, generator, labels, factors = atlas_weights()
-    pileup = np.full(EVENTS, 1.3)
+    pileup = 0.5 + met / 100
     events = {"mrec_NOSYS": met, "weight_mc_NOSYS": generator, "weight_pileup_NOSYS": pileup}
     events["pass_ljets_NOSYS"] = (met >= 40).astype(np.int8)
     for label, factor in list(zip(labels, factors.T, strict=True))[1:]:

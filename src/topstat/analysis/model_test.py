@@ -164,9 +164,7 @@ class ModelTest(Settings):
         return result, folder.path
 
     def _as_json(self) -> dict[str, Any]:
-        # An option that is not used stays out, so that it never tells two runs apart.
-        model = self.model.model_dump_json(exclude=None if self.model.free else {"free"})
-        return self.model_dump(mode="json") | {"model": json.loads(model)}
+        return self.model_dump(mode="json") | {"model": json.loads(self.model.model_dump_json())}
 
     def _with_files(self, rename: Callable[[str], str]) -> Self:
         model, truth = self.model, self.truth

@@ -17,7 +17,7 @@ from topstat.events.table import Events, TableLike
 from topstat.fitting.blinding import original_of
 from topstat.likelihood.base import Likelihood, Role
 from topstat.storage.files import AnyPath, file_and_part, read_json
-from topstat.storage.settings import Settings
+from topstat.storage.settings import IfUsed, Settings
 
 if TYPE_CHECKING:
     from topstat.likelihood.binned.workspace import Workspace
@@ -94,7 +94,7 @@ class ModelFile(Settings):
     patches: list[str] = []
     poi: str | None = None
     fix: dict[str, float] = {}
-    free: list[str] = []
+    free: IfUsed[list[str]] = []
     bounds: dict[str, tuple[float, float]] = {}
     drop_channels: list[str] = []
 

@@ -1,4 +1,4 @@
-"""The factor that takes a variation to the nominal's sum of weights, where files were skimmed."""
+"""The factor that takes a variation to the nominal's sum of weights, before any cut or skim."""
 
 import re
 
@@ -18,6 +18,7 @@ from topstat.analysis.recorded_sums import PROCESS_SUMS, branches_of
 from topstat.analysis.specs import SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError
+from topstat.events.expressions import columns_in
 from topstat.events.formats import file_and_tree, open_events
 
 # NanoAOD's Runs tree has, for each of these lists, Σ genWeight × entry / genEventSumw.
@@ -62,7 +63,11 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
         after = generated * given_sum(preparer, own, usual[0], value)
         after /= given_sum(preparer, own, usual[1], value)
     elif not any(_is_skimmed(preparer, each, value, variation) for each in (nominal, own)):
-        return None
+        if not (varied := _varied_generator_weight(preparer, own, variation, value)):
+            return None
+        before, after = (
+            _event_sum(preparer, own, value, weight) for weight in (own.generator_weight, varied)
+        )
     elif variation.weight or variation.replace.keys() & weight_branches(preparer, spec):
         raise InputError(
             f"the files of {sample} were skimmed, so renormalise would erase the change of "
@@ -76,7 +81,7 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
     if variation.files and spec.cross_section:
         # Each side is already divided by its own sum, so the cross-sections are what is left.
         before, after = (
-            (total or _event_sum(preparer, files, value))
+            (total or given_sum(preparer, files, None, value))
             * normalisation(preparer, sample, v)[value]
             for total, files, v in ((before, nominal, None), (after, own, variation))
         )
@@ -90,8 +95,27 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
     return before / after
 
 
-def _event_sum(preparer: Preparer, spec: SampleSpec, value: float | None) -> float:
-    return given_sum(preparer, spec, None, value)
+def _varied_generator_weight(
+    preparer: Preparer, spec: SampleSpec, variation: Variation, value: float | None
+) -> str | None:
+    """The generator's weight under a variation of that alone, whose sum is a cross-section.
+
+    Scale factors stay out of that sum, since they follow the kinematics as the variation does.
+    """
+    if not (spec.generator_weight and variation.weight) or variation.needs_selection:
+        return None
+    factor = preparer.analysis.define.get(variation.weight, variation.weight)
+    scale_factors = weight_branches(preparer, spec) - columns_in(spec.generator_weight)
+    with open_events(_sources(preparer, spec, value)[0].name) as file:
+        usable = set(file.branches) - scale_factors - preparer.analysis.define.keys()
+    return f"({spec.generator_weight}) * ({factor})" if columns_in(factor) <= usable else None
+
+
+def _event_sum(
+    preparer: Preparer, spec: SampleSpec, value: float | None, weight: str | None
+) -> float:
+    sums = (sums_in(preparer, spec, each, weight) for each in _sources(preparer, spec, value))
+    return sum(x for each in sums for v, x in each.items() if value in (None, v))
 
 
 def _sources(preparer: Preparer, spec: SampleSpec, value: float | None) -> list[Source]:
@@ -146,8 +170,7 @@ def _is_skimmed(
         return not whole and any(source.key for source in sources)
 
     def adds_up(weight: str) -> bool:
-        sums = (sums_in(preparer, spec, source, weight) for source in sources)
-        total = sum(x for each in sums for v, x in each.items() if value in (None, v))
+        total = _event_sum(preparer, spec, value, weight)
         return bool(np.isclose(total, generated, rtol=_SAME_SUM, atol=0))
 
     def find() -> bool:

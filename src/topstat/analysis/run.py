@@ -158,9 +158,6 @@ class AnalysisRun(Settings):
         content = analysis.model_dump(mode="json", exclude={"ensemble": {"toys"}})
         # Strict JSON has no number for an infinite edge.
         content = json.loads(json.dumps(content), parse_constant=str)
-        # A choice that is not made stays out, so that it never tells two runs apart.
-        if analysis.inference and not analysis.inference.asymptotic:
-            del content["inference"]["asymptotic"]
         return {
             "inputs": hashes,
             "seed": analysis.ensemble.seed,

@@ -23,7 +23,7 @@ from topstat.errors import InputError, unknown_name
 from topstat.likelihood.unbinned.lattice import MOST_TOY_EVENTS
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Edge
-from topstat.storage.settings import Settings
+from topstat.storage.settings import IfUsed, Settings
 
 
 def _with_error(given: Any) -> Any:
@@ -67,7 +67,7 @@ class Input(Settings):
     layout: str | None = None
     cut: Expression | None = None
     histogram: str | None = None
-    subsamples: Names | None = None
+    subsamples: IfUsed[Names | None] = None
 
 
 class SampleSpec(Input):
@@ -143,7 +143,7 @@ class SubsampleSpec(Settings):
     `key` stands for {subsample} in the names of files and histograms, in place of its own name.
     """
 
-    key: Annotated[str, Field(min_length=1)] | None = None
+    key: IfUsed[Annotated[str, Field(min_length=1)] | None] = None
     cut: Expression | None = None
     histogram: str | None = None
     events: Annotated[PositiveFloat, Field(le=MOST_TOY_EVENTS)] | None = None
@@ -157,8 +157,8 @@ class ObservableSpec(Settings):
     """Events outside the range are cut, unless `underflow` or `overflow` keeps them."""
 
     range: tuple[Edge, Edge]
-    underflow: bool = False
-    overflow: bool = False
+    underflow: IfUsed[bool] = False
+    overflow: IfUsed[bool] = False
     label: str | None = None
 
     @field_validator("range")
@@ -214,7 +214,7 @@ class InferenceSpec(Settings):
     limit: bool = False
     cl: Annotated[float, Field(gt=0, lt=1)] = 0.95
     toys: Annotated[int, Field(ge=100)] | None = None
-    asymptotic: bool = False
+    asymptotic: IfUsed[bool] = False
     experiments: PositiveInt | None = None
 
     @property

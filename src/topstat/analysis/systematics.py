@@ -21,7 +21,7 @@ from topstat.ensembles.sources import Source
 from topstat.errors import InputError
 from topstat.events.expressions import columns_in
 from topstat.events.variations import Combination, check_family, to_one_sigma
-from topstat.storage.settings import Settings
+from topstat.storage.settings import IfUsed, Settings
 from topstat.templates.changes import Varied
 from topstat.templates.uncertainty import Part, Uncertainty
 
@@ -95,7 +95,7 @@ class SystematicSpec(Settings):
     follow the variation's efficiency. `unaffected` are stored observables that do not depend on
     what it varies. See `Uncertainty` for the options of its templates."""
 
-    subsamples: Names | None = None
+    subsamples: IfUsed[Names | None] = None
     up: Side | None = None
     down: Side | None = None
     members: list[Side] = []
@@ -108,7 +108,7 @@ class SystematicSpec(Settings):
     group: str | None = None
     rate: bool | None = None
     renormalise: bool = False
-    unaffected: Annotated[list[str], BeforeValidator(as_list)] = []
+    unaffected: IfUsed[Annotated[list[str], BeforeValidator(as_list)]] = []
     part: Part = "both"
     decorrelate: bool = False
     symmetrise: bool | None = None

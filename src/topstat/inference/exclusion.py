@@ -126,7 +126,7 @@ class Exclusion:
         """Values that expect as few events as were seen, which may be outside their bounds."""
         model, dataset, null = self.profile.model, self.profile.dataset, self._null
         if not isinstance(model, BinnedModel):
-            seen = np.count_nonzero(dataset.curves.subsample[dataset.draws.rows] >= 0)
+            seen = int(np.count_nonzero(dataset.curves.subsample[dataset.draws.rows] >= 0))
             share = max(seen, 0.5) / max(model.toy_rows(null), 0.5)
             return np.where(np.isinf(model.parameters.upper), share * null, null)
         with suppress(FitError, InputError):

@@ -1,6 +1,7 @@
 """Settings that users type, checked against a schema."""
 
-from typing import Annotated, Any, Self
+import operator
+from typing import Annotated, Any, Self, TypeVar
 
 import pydantic
 
@@ -14,6 +15,10 @@ _Weight = Annotated[float, pydantic.Field(ge=-1e9, le=1e9)]
 _Row = Annotated[list[_Weight], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
 _Matrix = Annotated[list[_Row], pydantic.Field(min_length=1, max_length=WIDEST_LAYER + 1)]
 StoredLayers = Annotated[list[_Matrix], pydantic.Field(min_length=1, max_length=MOST_PARTS)]
+
+_Setting = TypeVar("_Setting")
+# Left out of a run's record while it is off or empty, so that a record without it is the same run.
+IfUsed = Annotated[_Setting, pydantic.Field(exclude_if=operator.not_)]
 
 
 class Settings(pydantic.BaseModel):
