@@ -32,7 +32,7 @@ def our_ranking(model):
 
 
 def our_cls(model):
-    found = topstat.cls(model)
+    found = topstat.cls(model, asymptotic=True)
     return [found.observed, *found.expected]
 
 
@@ -42,7 +42,7 @@ def peer_cls(model, data):
 
 
 def our_limit(model):
-    found = topstat.upper_limit(model)
+    found = topstat.upper_limit(model, asymptotic=True)
     return [found.observed, *found.expected]
 
 
@@ -78,7 +78,7 @@ JOBS = [
     (
         "goodness of fit (cabinetry)",
         "cms_tutorial_nbjets",
-        lambda model: topstat.goodness_of_fit(model).p_value,
+        lambda model: topstat.goodness_of_fit(model, asymptotic=True).p_value,
         lambda model, data: cabinetry.fit.fit(model, data, goodness_of_fit=True).goodness_of_fit,
         1,
     ),
