@@ -115,7 +115,7 @@ class Limits:
             samples, None, uncertainties, poi="mu", bounds=(0, 200)
         ).model()
         without_signal = model.asimov(model.parameters.values({"mu": 0}))
-        return topstat.upper_limit(model, without_signal).expected[2]
+        return topstat.upper_limit(model, without_signal, asymptotic=True).expected[2]
 
 
 def candidate_cuts(found, edges):

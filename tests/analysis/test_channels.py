@@ -215,4 +215,4 @@ def test_a_saved_model_refuses_repeated_rows_too(tmp_path, topstat_command):
         pyarrow.csv.write_csv(pa.table(table).take(rows), tmp_path / "data.csv")
         outcome = topstat_command("fit", "model.json", "--data", "data.csv")
         assert outcome.status == status
-    assert "6.17% of its rows repeat" in outcome.err
+    assert "6.17% of the rows repeat" in outcome.err

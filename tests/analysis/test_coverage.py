@@ -37,7 +37,9 @@ def test_feldman_cousins_covers_as_its_belt_does(signal, cl, systematics):
 
 def test_an_asymptotic_discovery_test_is_seen_to_fail_with_few_events():
     # One event gives p = 0.047, and comes in 10% of experiments.
-    found = topstat.coverage(counting(0.1), "significance", 0, cl=0.95, experiments=600)
+    options = {"cl": 0.95, "experiments": 600}
+    assert topstat.coverage(counting(0.1), "significance", 0, **options).holds
+    found = topstat.coverage(counting(0.1), "significance", 0, asymptotic=True, **options)
     assert found.covered.value == pytest.approx(np.exp(-0.1), abs=3 * found.covered.error)
     assert not found.holds
 

@@ -15,6 +15,7 @@ files = "tt.root:events"
 [define]
 ht = "sum(jet_pt)"
 scaled = "stored / 2"
+mixed = "HT / 2 + met"
 [selection]
 cuts = ["jet_pt[0] > 60", "tagged > 0.2"]
 [observables]
@@ -35,7 +36,7 @@ def folder(tmp_path_factory):
     table = {"m": mass, "jet_pt": jets, "jet_phi": jets % 3, "jet_mass": jets / 10}
     table |= {"stored": ak.sum(jets, axis=1), "lepton_pt": rng.normal(mass, 20)}
     table |= {name: rng.random(size) for name in ("met", "met_phi", "tagged", "unused")}
-    table |= {"ones": np.ones(size)}
+    table |= {"ones": np.ones(size), "HT": table["stored"], "Jet_pt": jets}
     write_root(folder / "tt.root", events=table, same=table)
     return folder
 
@@ -53,6 +54,7 @@ def analysis(folder, observables, systematic, draw="bins"):
         ("scaled", "up.jet_scale = 1.03", 'replace = { stored = "stored_up" }'),
         ("ht stored", "up.jet_scale = 1.03", "does not move the fitted stored"),
         ("stored", 'up.replace.jet_pt = "jet_pt * 1.03"', "replacing jet_pt does not move"),
+        ("mixed", "up.jet_scale = 1.03", "does not move HT, which is stored"),
         ("ht", 'up.replace.unused = "unused * 2"', "reads unused"),
         ("ht", 'up.jet_scale = 1.03\ndown.replace.unused = "0"', "reads unused"),
         ("ht", 'up.weight = "ones"', "changes no fitted observable"),
@@ -95,3 +97,12 @@ def test_a_change_of_acceptance_alone_has_its_true_size(folder):
     leading = np.asarray(events["jet_pt"][:, 0])[events["tagged"] > 0.2]
     truth = np.sum(1.03 * leading > 60) / np.sum(leading > 60)
     assert rates(trained(path), "it")["tt", "all"][0] == pytest.approx(truth)
+
+
+@pytest.mark.parametrize(("cut", "name"), [("HT > 170", "HT"), ("Jet_pt[1] > 80", "Jet_pt")])
+def test_a_cut_on_stored_jets_is_refused(folder, cut, name):
+    path = analysis(folder, "ht", "up.jet_scale = 1.03\n")
+    text = path.read_text().replace("tagged > 0.2", cut)
+    (problem,) = topstat.check(written(folder, text)).problems
+    assert f"does not move {name}," in problem
+    assert not topstat.check(written(folder, text + f'unaffected = "{name}"')).problems

@@ -198,3 +198,56 @@ def test_channels_in_the_folders_of_one_file(topstat_command):
     assert contents(found)["e"]["fakes"].sum() == 500
     assert sum(map(np.sum, contents(found)["mu"].values())) == 1000
     assert "jes" in found.model.parameters.names
+
+
+def write_tables(*names, **columns):
+    for seed, name in enumerate(names):
+        table = {"mrec": np.random.default_rng(seed).normal(170, 20, 300)}
+        write_trees(
+            f"in/{name}.root", events=table | {k: np.full(300, v) for k, v in columns.items()}
+        )
+
+
+@pytest.mark.parametrize("name", ["weights", "wgt", "evtWgt", "final_weight"])
+def test_a_weight_of_a_usual_name_is_written(topstat_command, name):
+    write_tables("signal", **{name: 0.05})
+    assert draft(topstat_command, "in/*.root")["samples"]["signal"]["weight"] == name
+
+
+@pytest.mark.parametrize("name", ["xsec_weight", "lumiWgt", "wt"])
+def test_a_possible_weight_is_a_choice(topstat_command, name):
+    write_tables("signal", **{name: 0.05})
+    draft(topstat_command, "in/*.root")
+    assert choices() == ["weight"]
+
+
+@pytest.mark.parametrize(
+    ("names", "sure"),
+    [
+        (["data15", "data16"], True),
+        (["data_Run2016B", "data_Run2016C"], True),
+        (["data", "fakes_from_data"], False),
+        (["data", "data_sideband"], False),
+        (["qcd_data"], False),
+    ],
+)
+def test_only_periods_are_surely_the_data(topstat_command, names, sure):
+    write_tables("signal", *names)
+    draft(topstat_command, "in/*.root")
+    assert choices() == ([] if sure else ["files"])
+
+
+def test_samples_follow_the_processes_that_files_record(topstat_command):
+    write_tables("signal_mc16a", "signal_mc16d", mcChannelNumber=410470)
+    write_tables("top_1", "top_2", mcChannelNumber=410658)
+    write_tables("top_3", "tw", mcChannelNumber=410659)
+    samples = draft(topstat_command, "in/*.root")["samples"]
+    sizes = {name: np.size(each["files"]) for name, each in samples.items()}
+    assert sizes == {"signal": 2, "top_1": 2, "top_3": 1, "tw": 1}
+    assert "record the process of top_3" in samples["tw"]["role"]
+
+
+def test_the_mass_of_a_sample_that_names_none_is_a_choice(topstat_command):
+    write_tables("TT", "TT_mtop1695", "TT_mtop1755")
+    draft(topstat_command, "in/*.root")
+    assert "reference" in choices()

@@ -139,3 +139,13 @@ def test_a_sum_that_every_event_repeats_counts_once(tmp_path, branch, files, tot
 def test_repeated_sums_that_are_ambiguous_are_refused(tmp_path, branch, files, message):
     with pytest.raises(InputError, match=message):
         repeated(tmp_path, branch, files)
+
+
+@pytest.mark.parametrize("keys", ["", 'generator_weight = "genWeight"'])
+def test_skimmed_events_do_not_normalise_themselves(tmp_path, keys):
+    text = SKIM.replace(NORMALISED, f"cross_section = 10\n{keys}").partition("[systematics")[0]
+    write_skims(tmp_path)
+    with pytest.raises(InputError, match='give sum_of_weights = "Runs/genEventSumw"'):
+        trained(written(tmp_path, text))
+    write_skims(tmp_path, cut=0)
+    assert contents(trained(written(tmp_path, text)))["all"]["tt"] == pytest.approx([10_000])

@@ -211,3 +211,18 @@ def test_one_column_from_any_library():
         assert topstat.read({"x": column})["x"].tolist() == [1, 2]
         assert topstat.Events({"weight": column}).weights.tolist() == [1, 2]
     assert topstat.read(pd.Series(x, name="x"))["x"].tolist() == [1, 2]
+
+
+def test_a_row_that_starts_like_a_comment_is_not_dropped(tmp_path):
+    path, text = tmp_path / "table.csv", "sample,mrec\nttbar,170.5\nFIRST,90.5\nttbar,180.5\n"
+    path.write_text(text.replace("FIRST", "#gamma+jets"))
+    with pytest.raises(InputError, match=r"line 3.*could be a row or a comment"):
+        topstat.read(path)
+    for first, rows in ('"#gamma+jets"', 3), ("# wjets", 2):
+        path.write_text(text.replace("FIRST", first))
+        assert len(topstat.read(path, columns=["mrec"])) == rows
+
+
+def test_a_header_with_commas_above_blanks(tmp_path, table):
+    np.savetxt(tmp_path / "a.txt", np.transpose([*table.values()]), header=", ".join(table))
+    check(tmp_path / "a.txt", table)

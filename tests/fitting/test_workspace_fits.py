@@ -104,7 +104,8 @@ def test_iminuit_and_the_batch_minimiser_agree_toy_by_toy():
         assert found == pytest.approx(
             [mu, mu + interval.lower, mu + interval.upper], abs=0.01 * error
         )
-        np.testing.assert_allclose(fits.errors[toy], minuit.errors, rtol=0.01)
+        # Near a limit, Minuit's `errors` are bent by its change of variables.
+        np.testing.assert_allclose(fits.errors[toy], np.diag(minuit.covariance) ** 0.5, rtol=0.01)
         minimum = minuit.fval
         assert fits.statistic[toy] == pytest.approx(
             minuit.fixto("mu", 1).migrad().fval - minimum, abs=2e-3

@@ -210,7 +210,6 @@ def test_projections_follow_the_densities():
         (Events({"x": X * 1000}), "outside the model's ranges"),
         (Events({"x": [150.0, np.nan]}), "NaN or infinite"),
         (Events({"xx": X}), "did you mean 'xx'"),
-        (Events({"x": X, "weight": W}), "weights"),
         (None, "holds no events"),
     ],
 )

@@ -85,7 +85,7 @@ def test_a_run_that_stores_nothing_keeps_the_old_file(topstat_command, tmp_path)
     (tmp_path / "d.toml").write_text(RUN1.read_text().replace("min_met = 17.0", "min_met = 900"))
     (tmp_path / "a.parquet").write_text("old")
     options = ["--mass", 175, "--collisions", 50, "--detector", "d.toml", "--out", "a.parquet"]
-    outcome = topstat_command("simulate", "ttbar", *options)
+    outcome = topstat_command("simulate", "ttbar", *options, "--overwrite")
     assert outcome.status == 2
     assert "none of the 50 collisions" in outcome.err
     assert (tmp_path / "a.parquet").read_text() == "old"

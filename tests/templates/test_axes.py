@@ -125,3 +125,10 @@ def test_an_analysis_matches_named_axes(tmp_path, names, order):
         assert values == pytest.approx(
             grid(len(name) + ord(name[0]), order.split()).values().ravel()
         )
+
+
+@pytest.mark.parametrize("title", ["pT [GeV]", "p_{T} (GeV)", r"$p_\mathrm{T}$ / GeV"])
+def test_titles_are_matched_without_their_units_and_markup(title):
+    stored = hist.Hist.new.Reg(2, 0, 2, label="m [GeV]").Reg(3, 0, 3, label=title).Weight()
+    assert Histogram.of(stored, ["pt", "m"]).binning.shape == (3, 2)
+    assert Histogram.of(stored, ["a", "b"]).binning.shape == (2, 3)

@@ -91,3 +91,17 @@ def test_toys_of_events_fold_the_flow_and_other_methods_refuse(tmp_path):
     path = written(tmp_path, text + '[ensemble]\ndraw = "events"')
     assert contents(trained(path))["all"]["signal"].sum() == pytest.approx(np.sum(mass == 2))
     assert "needs a closed range" in topstat.check(path, methods=["surface"]).problems[0]
+
+
+def test_the_overflow_is_kept_through_hist():
+    stored = hist.Hist.new.Reg(4, 0, 4).StrCat(["a", "b"]).Weight()
+    stored.fill([-1, 0.5, 3.5, 7, 8], ["a", "a", "b", "b", "b"])
+    back = Histogram.of(stored).to_hist()
+    assert np.array_equal(back.values(flow=True), stored.values(flow=True))
+
+
+def test_an_overflow_that_was_not_stored_is_not_taken_for_empty():
+    stored = hist.Hist.new.Reg(4, 0, 4, name="x", overflow=False).Weight().fill([-1, 0.5, 3.5, 7])
+    assert Histogram.of(stored).rebinned({"x": [-INF, 2, 4]}).values.tolist() == [2, 1]
+    with pytest.raises(InputError, match="kept nothing beyond"):
+        Histogram.of(stored).rebinned({"x": [0, 2, INF]})

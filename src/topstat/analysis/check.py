@@ -21,6 +21,7 @@ from topstat.analysis.problems import Problems, ProblemsError
 from topstat.analysis.reach import check_reach
 from topstat.analysis.ready_made import check_inputs
 from topstat.analysis.renormalising import renormalisation
+from topstat.analysis.repeated_files import check_not_in_nominal, check_samples_apart
 from topstat.analysis.salvage import Salvage, salvage
 from topstat.analysis.schema import Analysis
 from topstat.analysis.scoring import UNTRAINED
@@ -28,7 +29,7 @@ from topstat.analysis.specs import SampleSpec
 from topstat.analysis.studies import study_for
 from topstat.analysis.study import data_input
 from topstat.analysis.systematics import Variation
-from topstat.analysis.trial import Trial
+from topstat.analysis.trial import Trial, check_weighted_alike
 from topstat.errors import InputError, located
 from topstat.methods.base import Method, Needs
 from topstat.methods.template import Template
@@ -146,6 +147,10 @@ class _Examination:
         for name in analysis.samples:
             with problems.at(f"samples.{name}"):
                 self._try_sample(trial, name)
+        with problems.at("samples"):
+            trial.simulated.check_sums()
+            if not problems:
+                check_samples_apart(trial.preparer)
         self._try_data(trial)
         self._try_reach(trial.preparer)
         self.sound = len(problems) == self._in_schema and not self._salvage.removed
@@ -194,6 +199,9 @@ class _Examination:
     def _try_sample(self, trial: Trial, name: str) -> None:
         preparer, analysis, problems = trial.preparer, trial.preparer.analysis, self.problems
         place, spec, sides = f"samples.{name}", analysis.samples[name], _sides(analysis, name)
+        for at, side in sides.items():
+            with problems.at(at):
+                check_not_in_nominal(preparer, name, side)
         if analysis.has_histograms(spec):
             trial.histograms(place, name, spec, None)
             for at, side in sides.items():
@@ -224,6 +232,8 @@ class _Examination:
                     varied = varied_spec(preparer, name, side)
                     other = trial.head(at, varied, {at: side}, nominal=False)
                     self.events += other.length if other else 0
+                    if head and other and not spec.cross_section:
+                        check_weighted_alike(head.weighted | other.weighted)
                     if other and sound:
                         trial.variations(varied, other, {at: side})
         if head and head.length <= _QUICK_COLUMN and len(problems) == before:
@@ -262,7 +272,12 @@ class _Examination:
                 trial.histograms("data", "data", spec, None)
             elif head := trial.head("data", spec, {}, nominal=True):
                 self.events += head.length
-                trial.prepared("data", spec, head)
+                prepared = trial.prepared("data", spec, head)
+                if prepared and "weight" in analysis.define and any(prepared.events.weights != 1):
+                    raise InputError(
+                        "the weight under [define] would apply to the data too; move it to each "
+                        "sample's weight. Data that are truly weighted have their own column"
+                    )
 
 
 def _mentions(problems: Problems, sample: str, cause: str = "") -> bool:

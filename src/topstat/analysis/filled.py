@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from topstat.analysis.caching import Record
+from topstat.arrays import Floats
 from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.templates.histogram import Histogram
 
@@ -32,19 +36,20 @@ class Key(NamedTuple):
 class Filled:
     """Histograms, their sums of weights before any cut, and each sample's cutflow.
 
+    `sums` are pairs: of the whole weights, and of their generator's part.
     `renormalisations` are the factors of those variations whose files lack events to add up.
     """
 
     histograms: dict[Key, Channels] = field(default_factory=dict)
-    sums: dict[Key, float] = field(default_factory=lambda: defaultdict(float))
+    sums: dict[Key, Floats] = field(default_factory=lambda: defaultdict(lambda: np.zeros(2)))
     cutflows: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     renormalisations: dict[Key, float] = field(default_factory=dict)
 
-    def add(self, key: Key, channels: Channels, total: float) -> None:
+    def add(self, key: Key, channels: Channels, totals: ArrayLike) -> None:
         """Add some events' part."""
         so_far = self.histograms.get(key)
         self.histograms[key] = {c: so_far[c] + h if so_far else h for c, h in channels.items()}
-        self.sums[key] += total
+        self.sums[key] += np.asarray(totals)
 
     def merge(self, other: "Filled", factors: Mapping[Key, float] | None = None) -> None:
         """Add all of another's, each histogram times its factor."""
@@ -58,7 +63,7 @@ class Filled:
     def record(self) -> Record:
         """For the cache: one sample's nominal, or one variation, without its name."""
         record: Record = {
-            "sums": [[key.value, self.sums[key]] for key in self.histograms],
+            "sums": [[key.value, self.sums[key].tolist()] for key in self.histograms],
             "cutflows": self.cutflows,
         }
         for index, channels in enumerate(self.histograms.values()):
@@ -70,12 +75,12 @@ class Filled:
     def restored(cls, record: Record, key: Key, binnings: Mapping[str, ChannelBinning]) -> Self:
         """The inverse of `record`."""
         filled = cls()
-        for index, (value, total) in enumerate(record["sums"]):
+        for index, (value, totals) in enumerate(record["sums"]):
             channels = {
                 name: Histogram(binning, *(record[f"{part} {index} {name}"] for part in _PARTS))
                 for name, binning in binnings.items()
             }
-            filled.add(key._replace(value=value), channels, total)
+            filled.add(key._replace(value=value), channels, totals)
         for sample, cutflow in record["cutflows"].items():
             filled.cutflows[sample].update(cutflow)
         return filled

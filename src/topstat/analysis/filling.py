@@ -16,7 +16,7 @@ from topstat.analysis.reach import check_changes
 from topstat.analysis.ready_made import read_binned, stored_histograms
 from topstat.analysis.renormalising import renormalisation
 from topstat.analysis.selecting import Half, check_duplicates, fingerprints_of
-from topstat.analysis.specs import Input, SampleSpec
+from topstat.analysis.specs import SampleSpec
 from topstat.analysis.steps import checked_passes
 from topstat.analysis.systematics import Variation
 from topstat.arrays import Floats
@@ -114,7 +114,8 @@ class Filler:
         reference = analysis.parameter.reference if preparer.has_values(spec) else None
         shared = preparer.cache.key(
             "histograms",
-            (sample, spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
+            (sample, spec.generator_weight),
+            (spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
             (preparer.settings(spec), self.binnings, reference),
             self.half and (self.half, plan.test_fraction),
             [analysis.key_of(name) for name in analysis.subsamples],
@@ -234,9 +235,8 @@ class Filler:
                     filled.add(task.key, *self._varied(events, spec, task, selected, plain))
             elif nominal:
                 channels = {c: p.histogram(with_variances=True) for c, p in nominal.places.items()}
-                filled.add(
-                    task.key._replace(value=value), channels, float(_weights(raw, spec).sum())
-                )
+                totals = _weights(raw, spec).sum(axis=1)
+                filled.add(task.key._replace(value=value), channels, totals)
                 filled.cutflows[task.key.sample].update(nominal.cutflow)
 
     def _selected(self, raw: Events, spec: SampleSpec, kept: set[str] | None) -> "_Selected":
@@ -251,8 +251,8 @@ class Filler:
         task: _Task,
         selected: "_Selected",
         plain: bool,
-    ) -> tuple[Channels, float]:
-        variation, total = task.variation, 0.0
+    ) -> tuple[Channels, Floats]:
+        variation, totals = task.variation, np.zeros(2)
         assert variation
         read = {n for each in (variation.weight, variation.cut) if each for n in columns_in(each)}
         # Factors that read only the file's columns are found without copying the selected rows.
@@ -272,9 +272,10 @@ class Filler:
         if self._adds_up(task.key, variation):
             weighing = variation.model_copy(update={"cut": None})
             uncut = self.preparer.uncut(raw, spec, columns_in(variation.weight or "1"))
-            total = float(uncut.weights @ _factors(weighing, uncut))
+            weights = _weights(raw, spec, uncut.weights)
+            totals = weights @ _factors(weighing, uncut)
         places = selected.places.items()
-        return {c: place.histogram(factors, with_variances=False) for c, place in places}, total
+        return {c: place.histogram(factors, with_variances=False) for c, place in places}, totals
 
 
 class _Selected(NamedTuple):
@@ -283,9 +284,12 @@ class _Selected(NamedTuple):
     cutflow: dict[str, int]
 
 
-def _weights(events: Events, spec: Input) -> Floats:
-    weight = spec.weight if isinstance(spec, SampleSpec) else None
-    return np.asarray(evaluate(weight, events), np.float64) if weight else events.weights
+def _weights(events: Events, spec: SampleSpec, whole: Floats | None = None) -> Floats:
+    """A row of the events' whole weights, and one of their generator's part."""
+    if whole is None:
+        whole = evaluate(spec.weight, events) if spec.weight else events.weights
+    part = evaluate(str(spec.generator_weight), events) if spec.scale_factors else whole
+    return np.array([whole, part], dtype=np.float64)
 
 
 def _factors(variation: Variation, events: Events) -> Floats:

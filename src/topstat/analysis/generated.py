@@ -1,7 +1,7 @@
 """What a sample's files hold before any cut: generated values and sums of generator weights."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 from topstat.analysis.caching import Record
 from topstat.analysis.inputs import Source, check_named_once
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.recorded_sums import recorded_sum
+from topstat.analysis.recorded_sums import GENERATOR_WEIGHTS, recorded_sum, usual_place
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located, unknown_name
@@ -21,6 +21,8 @@ from topstat.events.reading import read_chunks
 from topstat.events.table import Events, same_value
 
 MOST_VALUES = 100
+# A skim that drops less than this share of the weight changes no yield that matters.
+_SMALLEST_SKIM = 1e-3
 
 # A generated value, or None in a sample that has none.
 Value = float | None
@@ -97,8 +99,30 @@ def normalisation(
         if not 0 < total < np.inf:
             at = "" if value is None else f" at {value:g}"
             raise InputError(f"its generator weights add up to {total:g}{at}; check their branch")
+        if given is None:
+            _check_not_skimmed(preparer, spec, generated.at(value))
         factors[value] = given_at(sizes, value, "cross_section") * analysis.luminosity / total
     return factors
+
+
+def _check_not_skimmed(preparer: Preparer, spec: SampleSpec, sources: Sequence[Source]) -> None:
+    """The events' own sum normalises them only if it is the one that their files record."""
+    if not (place := usual_place(preparer.inputs, sources[0])):
+        return
+    with open_events(sources[0].name) as file:
+        weight = next((name for name in GENERATOR_WEIGHTS if name in file.branches), None)
+    # A file's record is of all its events, whatever their generated values.
+    sums = (
+        sums_in(preparer, spec, each, weight or generator_weight(preparer, spec, each))
+        for each in sources
+    )
+    held = sum(sum(each.values()) for each in sums)
+    recorded = recorded_sum(preparer.inputs, place, sources, weight_branches(preparer, spec))
+    if not np.isclose(held, recorded, rtol=_SMALLEST_SKIM, atol=0):
+        raise InputError(
+            f"its files seem skimmed: their events' weights add up to {held:.6g}, but {place} "
+            f'records {recorded:.6g}; give sum_of_weights = "{place}", or the right number'
+        )
 
 
 def given_sum(

@@ -112,8 +112,7 @@ def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False
     if data is None:
         return model.observed()
     events = events_for(model, data)
-    for source in expand_sources(data):
-        check_rows(source, {*model.observables, *KINEMATICS})
+    check_rows(expand_sources(data), {*model.observables, *KINEMATICS})
     with located(data):
         return model.observed(events)
 

@@ -349,5 +349,9 @@ def reweigh(events: Events, variation: Variation) -> Events:
 
 def vary(events: Events, variation: Variation) -> Events:
     """Apply the changes that come before selection."""
-    events = events.with_columns({n: evaluate(e, events) for n, e in variation.replace.items()})
+    new = {name: evaluate(formula, events) for name, formula in variation.replace.items()}
+    for name in variation.replace:
+        if name.casefold() == "weight" and np.array_equal(events[name], events.weights):
+            new.setdefault("weight", new[name])
+    events = events.with_columns(new)
     return scale_jets(events, variation.jet_scale) if variation.jet_scale else events

@@ -26,6 +26,11 @@ from topstat.reconstruct.reconstruction import OUTPUTS
 # Columns that were measured, and not computed from others.
 _MEASURED = re.compile(r"lepton2?_(pt|eta|phi|mass|charge|flavour|count)|met|met_phi")
 _MOMENTUM = re.compile(r"(.*_)?(pt|et|e|energy|met|p[xyz])(_.*|\d*)|jet_mass", re.IGNORECASE)
+_OF_JETS = re.compile(
+    r"(?!hlt|l1|trig|gen|truth|.*(phi|eta)$)"
+    r"((.*_)?(m?ht|st|met|n_?\w*jets|m_?b?jj+)(_.*|\d*)|.*jet.*(pt|_e|energy|_m|mass)\d*)",
+    re.IGNORECASE,
+)
 # Weights that were normalised apart differ by this much.
 _ROUNDING = 1e-12
 
@@ -42,7 +47,10 @@ def check_reach(preparer: Preparer, systematic: str, methods: Mapping[str, Metho
             for method in methods.values():
                 fitted = _fitted(analysis, method)
                 _check_observables(spec, side, {name: _roots([name], inputs) for name in fitted})
-            _check_read(analysis, sample, side, methods, inputs)
+            read = _roots(_read(analysis, sample, methods), inputs)
+            if side.jet_scale:
+                _check_stored(spec, side, read - _weights(analysis, sample), inputs)
+            _check_read(sample, side, read)
 
 
 def check_changes(preparer: Preparer, systematic: str, filled: Filled) -> None:
@@ -119,32 +127,47 @@ def _check_observables(
             )
 
 
-def _check_read(
-    analysis: Analysis,
-    sample: str,
-    side: Variation,
-    methods: Mapping[str, Method],
-    inputs: Mapping[str, set[str]],
+def _check_stored(
+    spec: SystematicSpec, side: Variation, read: set[str], inputs: Mapping[str, set[str]]
 ) -> None:
+    """A cut on a stored HT, or a stored term of an observable, would not follow the jets."""
+    stored = read - _changed(side) - _roots(spec.unaffected, inputs)
+    for name in sorted(filter(_OF_JETS.fullmatch, stored)):
+        raise InputError(
+            f"jet_scale does not move {name}, which is stored in the files and read by a cut or "
+            f'an observable; compute it from jet_pt under [define], add replace = {{ {name} = "'
+            f'{name}_up" }} with its varied branch, or say unaffected = ["{name}"]'
+        )
+
+
+def _check_read(sample: str, side: Variation, read: set[str]) -> None:
     """A side that moves nothing spoils a systematic even if its other side is sound."""
     if side.files or side.tree or side.weight or side.cut or side.scale:
         return
-    spec = analysis.samples[sample]
-    formulas = [spec.cut, spec.weight or "weight", analysis.selection.jets, *analysis.cuts()]
-    formulas += [*spec.tag_rates.values(), *(part.cut for part in analysis.subsamples.values())]
-    read = set().union(*(columns_in(each) for each in formulas if each))
-    read = read.union(*(_fitted(analysis, method) for method in methods.values()))
-    changed = _changed(side)
-    # The kinematic fit drops the events that it cannot solve.
-    if not _roots(read | ({"chi2"} if analysis.reconstruction else set()), inputs) & changed:
+    if not read & (changed := _changed(side)):
         raise InputError(
             f"no observable, cut or weight of {sample} reads {', '.join(sorted(changed))}, so it "
             "changes nothing; vary the columns that they do read"
         )
 
 
+def _read(analysis: Analysis, sample: str, methods: Mapping[str, Method]) -> set[str]:
+    """The columns that decide whether, where and how much a sample's event counts."""
+    spec = analysis.samples[sample]
+    formulas = [spec.cut, analysis.selection.jets, *analysis.cuts()]
+    formulas += [*spec.tag_rates.values(), *(part.cut for part in analysis.subsamples.values())]
+    read = _weights(analysis, sample).union(*(columns_in(each) for each in formulas if each))
+    read = read.union(*(_fitted(analysis, method) for method in methods.values()))
+    # The kinematic fit drops the events that it cannot solve.
+    return read | ({"chi2"} if analysis.reconstruction else set())
+
+
+def _weights(analysis: Analysis, sample: str) -> set[str]:
+    return columns_in(analysis.samples[sample].weight or "weight")
+
+
 def _changed(side: Variation) -> set[str]:
-    return set(side.replace) | (SCALED if side.jet_scale else set())
+    return side.replaced | (SCALED if side.jet_scale else set())
 
 
 def _fitted(analysis: Analysis, method: Method) -> list[str]:

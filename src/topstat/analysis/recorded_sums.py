@@ -15,6 +15,14 @@ from topstat.events.table import Events
 
 # In ATLAS's open data every event holds its whole process's sum, in however many files it is.
 PROCESS_SUMS = ("SumWeights", "sum_of_weights")
+# Where NanoAOD and AnalysisTop keep each file's sum.
+USUAL_SUMS = (
+    ("Runs", "genEventSumw"),
+    ("Runs", "genEventSumw_"),
+    ("sumWeights", "totalEventsWeighted"),
+)
+# These hold the generator's weight alone: CMS's, and three generations of ATLAS's.
+GENERATOR_WEIGHTS = ("genWeight", "weight_mc_NOSYS", "weight_mc", "mcWeight")
 _PROCESS_MARKS = ("XSection", "xsec", "channelNumber")
 _SAME_SUM = 1e-6
 
@@ -37,6 +45,14 @@ def recorded_sum(inputs: Inputs, place: str, sources: Sequence[Source], weights:
                 "declare a sample for each, with its own subsamples"
             )
     return shared + next(iter(sums.values()), 0.0)
+
+
+def usual_place(inputs: Inputs, source: Source) -> str | None:
+    """The "TREE/BRANCH" in which an experiment's file keeps its sum, if this one does."""
+    tree, branches = file_and_tree(source.name)[1] or "events", _branches(inputs, source.name)
+    places = [f"{tree}/{name}" for name in PROCESS_SUMS if name in branches]
+    places += [f"{t}/{name}" for t, name in USUAL_SUMS if name in branches_of(inputs, source, t)]
+    return places[0] if places else None
 
 
 def branches_of(inputs: Inputs, source: Source, tree: str) -> list[str]:

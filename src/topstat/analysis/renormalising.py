@@ -1,4 +1,4 @@
-"""The factor that takes a variation to the nominal's sum of weights, before any cut or skim."""
+"""The factor that takes a variation to the nominal's sum of weights, where files were skimmed."""
 
 import re
 
@@ -14,12 +14,11 @@ from topstat.analysis.generated import (
 )
 from topstat.analysis.inputs import Source
 from topstat.analysis.preparation import Preparer
-from topstat.analysis.recorded_sums import PROCESS_SUMS, branches_of
+from topstat.analysis.recorded_sums import GENERATOR_WEIGHTS, branches_of, usual_place
 from topstat.analysis.specs import SampleSpec
 from topstat.analysis.systematics import Variation
 from topstat.errors import InputError
-from topstat.events.expressions import columns_in
-from topstat.events.formats import file_and_tree, open_events
+from topstat.events.formats import open_events
 
 # NanoAOD's Runs tree has, for each of these lists, Σ genWeight × entry / genEventSumw.
 _NANOAOD = {
@@ -29,11 +28,6 @@ _NANOAOD = {
     "PSWeight": "PSSumw",
 }
 _ENTRY = re.compile(r"\s*(?P<list>\w+)\s*\[\s*(?P<index>\d+)\s*\]\s*")
-_USUAL_SUMS = (
-    ("Runs", "genEventSumw"),
-    ("Runs", "genEventSumw_"),
-    ("sumWeights", "totalEventsWeighted"),
-)
 _SAME_SUM = 1e-5
 
 
@@ -63,12 +57,8 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
         after = generated * given_sum(preparer, own, usual[0], value)
         after /= given_sum(preparer, own, usual[1], value)
     elif not any(_is_skimmed(preparer, each, value, variation) for each in (nominal, own)):
-        if not (varied := _varied_generator_weight(preparer, own, variation, value)):
-            return None
-        before, after = (
-            _event_sum(preparer, own, value, weight) for weight in (own.generator_weight, varied)
-        )
-    elif variation.weight or variation.replace.keys() & weight_branches(preparer, spec):
+        return None
+    elif variation.weight or variation.replaced & weight_branches(preparer, spec):
         raise InputError(
             f"the files of {sample} were skimmed, so renormalise would erase the change of "
             "acceptance; give the variation's sum before the skim, as sum_of_weights = NUMBER or "
@@ -95,29 +85,6 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
     return before / after
 
 
-def _varied_generator_weight(
-    preparer: Preparer, spec: SampleSpec, variation: Variation, value: float | None
-) -> str | None:
-    """The generator's weight under a variation of that alone, whose sum is a cross-section.
-
-    Scale factors stay out of that sum, since they follow the kinematics as the variation does.
-    """
-    if not (spec.generator_weight and variation.weight) or variation.needs_selection:
-        return None
-    factor = preparer.analysis.define.get(variation.weight, variation.weight)
-    scale_factors = weight_branches(preparer, spec) - columns_in(spec.generator_weight)
-    with open_events(_sources(preparer, spec, value)[0].name) as file:
-        usable = set(file.branches) - scale_factors - preparer.analysis.define.keys()
-    return f"({spec.generator_weight}) * ({factor})" if columns_in(factor) <= usable else None
-
-
-def _event_sum(
-    preparer: Preparer, spec: SampleSpec, value: float | None, weight: str | None
-) -> float:
-    sums = (sums_in(preparer, spec, each, weight) for each in _sources(preparer, spec, value))
-    return sum(x for each in sums for v, x in each.items() if value in (None, v))
-
-
 def _sources(preparer: Preparer, spec: SampleSpec, value: float | None) -> list[Source]:
     if not (sources := survey(preparer, spec).at(value)):
         raise InputError("its files hold no event at the reference")
@@ -130,14 +97,7 @@ def _generated_sum(preparer: Preparer, spec: SampleSpec, value: float | None) ->
     def find() -> float | None:
         given = spec.sum_of_weights
         if given is None and not preparer.analysis.has_histograms(spec):
-            first = _sources(preparer, spec, value)[0]
-            with open_events(first.name) as file:
-                tree = file_and_tree(first.name)[1] or "events"
-                places = [f"{tree}/{name}" for name in PROCESS_SUMS if name in file.branches]
-            places += [
-                f"{t}/{b}" for t, b in _USUAL_SUMS if b in branches_of(preparer.inputs, first, t)
-            ]
-            given = places[0] if places else None
+            given = usual_place(preparer.inputs, _sources(preparer, spec, value)[0])
         return None if given is None else given_sum(preparer, spec, given, value)
 
     return preparer.inputs.once(("generated sum", repr(spec), value), find)
@@ -170,12 +130,13 @@ def _is_skimmed(
         return not whole and any(source.key for source in sources)
 
     def adds_up(weight: str) -> bool:
-        total = _event_sum(preparer, spec, value, weight)
+        sums = (sums_in(preparer, spec, source, weight) for source in sources)
+        total = sum(x for each in sums for v, x in each.items() if value in (None, v))
         return bool(np.isclose(total, generated, rtol=_SAME_SUM, atol=0))
 
     def find() -> bool:
         with open_events(sources[0].name) as file:
-            names = {"genWeight", "mcWeight", *weight_branches(preparer, spec)} & {*file.branches}
+            names = {*GENERATOR_WEIGHTS, *weight_branches(preparer, spec)} & {*file.branches}
             flat = sorted(n for n in names if next(file.chunks([n], range(1)))[n].ndim == 1)
         return not any(map(adds_up, flat or ["1"]))
 

@@ -1,16 +1,22 @@
 """Ready-made histograms that an analysis would count more than once."""
 
-from collections.abc import Hashable
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
+from scipy.optimize import nnls
 
 from topstat.analysis.inputs import Source
+from topstat.arrays import Floats
 from topstat.errors import InputError
 from topstat.events.formats import file_of
 from topstat.templates.histogram import Histogram
 
 _UNLIKELY = 1e-9
+# Sums of histograms in single precision differ by this much.
+_ROUNDING = 1e-5
 
 
 @dataclass
@@ -18,6 +24,7 @@ class Counted:
     """The histograms that were met so far, each with the words that name its use."""
 
     _uses: dict[Hashable, str] = field(default_factory=dict)
+    _alike: dict[Hashable, dict[str, Histogram]] = field(default_factory=lambda: defaultdict(dict))
 
     def add(
         self,
@@ -48,6 +55,27 @@ class Counted:
                     "own"
                 )
         self._uses |= dict.fromkeys(marks, use)
+        self._alike[subsample, len(histogram.values)][use] = histogram
+
+    def check_sums(self) -> None:
+        """Refuse a histogram that is the sum of others, such as a stored total background."""
+        for histograms in (each for each in self._alike.values() if len(each) > 2):
+            for use, whole in histograms.items():
+                others = {n: each.values for n, each in histograms.items() if n != use}
+                if _is_distinctive(whole) and len(parts := _terms(whole.values, others)) > 1:
+                    raise InputError(
+                        f"{use} is the sum of {' and '.join(parts)}, whose events would count "
+                        "twice; remove the sum or its parts"
+                    )
+
+
+def _terms(whole: Floats, others: Mapping[str, Floats]) -> list[str]:
+    """Those of the others that add up to the whole, if any do."""
+    table = np.array(list(others.values())).T
+    chosen = nnls(table, whole, maxiter=100 * len(others))[0] > 0.5
+    if np.allclose(table @ chosen, whole, rtol=_ROUNDING, atol=_ROUNDING * np.abs(whole).mean()):
+        return list(compress(others, chosen))
+    return []
 
 
 def _is_distinctive(histogram: Histogram) -> bool:

@@ -1,6 +1,6 @@
 """Rows that a data file repeats, told from those that agree by chance."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 from scipy.special import gammaln, logsumexp, pdtrc
@@ -24,22 +24,29 @@ _CORRELATION = 100
 _FEWEST_VALUES = 3
 
 
-def check_rows(source: str, used: Iterable[str]) -> None:
-    """Refuse a file in which more rows are equal than chance explains.
+def check_rows(sources: Sequence[str], used: Iterable[str]) -> None:
+    """Refuse files in which more rows are equal than chance explains.
 
     Of a tree, only the identifiers and the `used` branches are compared: the others are many,
     and may hold objects that cannot be read.
     """
-    with open_events(source) as file:
-        branches = list(file.branches)
-    wanted = dict.fromkeys([*_IDENTIFIERS, *sorted(used), *([] if is_root(source) else branches)])
-    names = [name for name in wanted if name in branches][:_MOST_COLUMNS]
+    lengths, listed = [], []
+    for source in sources:
+        with open_events(source) as file:
+            lengths.append(file.length)
+            listed.append(list(file.branches))
+    branches = set(listed[0]).intersection(*listed)
+    wanted = [*_IDENTIFIERS, *sorted(used), *([] if is_root(sources[0]) else listed[0])]
+    names = [name for name in dict.fromkeys(wanted) if name in branches][:_MOST_COLUMNS]
     # A run's own data were checked as they were read, or else drawn with replacement.
     if PREPARED in branches or set(names) <= set(_IDENTIFIERS):
         return
-    if share := repeated_share(*_rows(source, names)):
+    parts = [part for source in sources for part in _rows(source, names, sum(lengths))]
+    hashes, *columns = (np.concatenate(each) for each in zip(*parts, strict=False))
+    if share := repeated_share(hashes, columns):
+        files = sources[0] + f" and {len(sources) - 1} more" * (len(sources) > 1)
         raise InputError(
-            f"{source}: {100 * share:.3g}% of its rows repeat an earlier one, which is more "
+            f"{files}: {100 * share:.3g}% of the rows repeat an earlier one, which is more "
             "than chance explains, so events would count twice; remove the duplicates or, if "
             "they are different events, number them in a column event_id"
         )
@@ -88,9 +95,8 @@ def _chance_in_both(one: Ints, other: Ints, counts: Ints) -> float:
     return float(pdtrc(found - 1, expected))
 
 
-def _rows(source: str, names: list[str]) -> tuple[Ints, list[Ints]]:
-    """Rows' hashes and numbers' bits. A long file is sampled by hash, which keeps every copy."""
-    parts: list[list[Ints]] = []
+def _rows(source: str, names: list[str], total: int) -> Iterator[list[Ints]]:
+    """Rows' hashes and numbers' bits. Many rows are sampled by hash, which keeps every copy."""
     with open_events(source) as file:
         for read in file.chunks(names, range(0, file.length or 1, CHUNK)):
             flat = [c for c in read.values() if isinstance(c, np.ndarray) and c.ndim == 1]
@@ -102,7 +108,5 @@ def _rows(source: str, names: list[str]) -> tuple[Ints, list[Ints]]:
             hashes = np.zeros(len(columns[0]) if columns else 0, dtype=np.int64)
             for column in columns:
                 hashes = (uniform(hashes ^ column, 0) * 2**53).astype(np.int64)
-            kept = hashes / 2**53 * file.length < _MOST_ROWS
-            parts.append([each[kept] for each in (hashes, *columns)])
-    hashes, *columns = (np.concatenate(each) for each in zip(*parts, strict=True))
-    return hashes, [*columns]
+            kept = hashes / 2**53 * total < _MOST_ROWS
+            yield [each[kept] for each in (hashes, *columns)]

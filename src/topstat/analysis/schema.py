@@ -108,6 +108,8 @@ class Analysis(Settings):
                 "that merge into one"
             )
         check_classifiers(self, problems)
+        for name in (n for n in self.define if n != "weight" and n.casefold() == "weight"):
+            problems.add(f"define.{name}: it would not change the weight; set the samples' weight")
         if self.inference and not self.parameter.strength:
             problems.add("inference: it is for a strength; set strength = true under [parameter]")
         if len({self.samples[name].share is None for name in self.backgrounds}) > 1:

@@ -20,6 +20,7 @@ from topstat.analysis.systematics import SystematicSpec
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
 from topstat.errors import InputError, unknown_name
+from topstat.events.expressions import columns_in
 from topstat.likelihood.unbinned.lattice import MOST_TOY_EVENTS
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Edge
@@ -100,6 +101,12 @@ class SampleSpec(Input):
         if (self.sum_of_weights or self.generator_weight) and not self.cross_section:
             raise InputError("its sum of weights serves only a cross_section; give one")
         return self
+
+    @property
+    def scale_factors(self) -> set[str]:
+        """The columns that its `weight` reads beyond all those of its `generator_weight`."""
+        own, generated = (columns_in(each or "1") for each in (self.weight, self.generator_weight))
+        return own - generated if generated and generated <= own else set()
 
 
 class DataSpec(Settings):

@@ -1,6 +1,7 @@
 """What the pipeline needs of an analysis's samples, whether it holds their events or their bins."""
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import TypeAlias
@@ -97,21 +98,29 @@ def prepare_data(preparer: Preparer, simulated: Sequence[Cutflow]) -> Prepared:
     """The real data's events, after every cut. `simulated` are the samples' cutflows."""
     spec = data_input(preparer.analysis)
     prepared = select(preparer, spec)
+    # Subsamples' cuts may keep apart the events that their files share.
+    apart = any(part.cut for part in preparer.analysis.subsamples.values())
+    together = defaultdict(list)
     for source in prepared.rows:
-        _check_rows(preparer, spec, source)
+        together[apart and source.key].append(source)
+    for sources in together.values():
+        _check_rows(preparer, spec, sources)
     check_data_range(preparer.analysis, prepared.cutflow, simulated)
     prepared.check_survivors()
     return prepared
 
 
-def _check_rows(preparer: Preparer, spec: Input, source: File) -> None:
-    """The cache remembers a file that has passed."""
+def _check_rows(preparer: Preparer, spec: Input, sources: Sequence[File]) -> None:
+    """The cache remembers files that have passed."""
     layout, needed = preparer.layout(spec), preparer.needed(spec)
+    names = [source.name for source in sources]
 
     def passed() -> Record:
-        with open_events(source.name) as file:
+        with open_events(names[0]) as file:
             converted = layout.needs(set(file.branches)) if layout else set()
-        check_rows(source.name, needed | converted)
+        check_rows(names, needed | converted)
+        preparer.inputs.check_unchanged(names)
         return {}
 
-    preparer.cached("distinct rows", source, (layout, needed), passed)
+    others = preparer.cache.enabled and list(map(preparer.inputs.identity, sources))
+    preparer.cached("distinct rows", sources[0], (layout, needed, others), passed)

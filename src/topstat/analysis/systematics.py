@@ -68,6 +68,11 @@ class Variation(Settings):
         return scaled.union(self.replace, *map(columns_in, expressions))
 
     @property
+    def replaced(self) -> set[str]:
+        """The columns that `replace` may change: a file's `Weight` is read as `weight`."""
+        return {*self.replace, *({"weight"} & {name.casefold() for name in self.replace})}
+
+    @property
     def needs_selection(self) -> bool:
         """Whether its events must pass through selection and reconstruction again."""
         return bool(self.files or self.tree or self.jet_scale or self.replace)
@@ -92,7 +97,7 @@ Side = Annotated[Variation, BeforeValidator(_or_factor)]
 
 class SystematicSpec(Settings):
     """`samples` default to the signal for other files, and else to all. With `rate`, yields
-    follow the variation's efficiency. `unaffected` are stored observables that do not depend on
+    follow the variation's efficiency. `unaffected` are stored columns that do not depend on
     what it varies. See `Uncertainty` for the options of its templates."""
 
     subsamples: IfUsed[Names | None] = None

@@ -36,6 +36,7 @@ class Head:
 
     `complete` says that nothing else is in them, so that what they lack is a problem.
     `central` are those of the files at the reference, which alone need the variations' columns.
+    `weighted` says of each file whether it has a weight column, where nothing else gives weights.
     """
 
     events: Events
@@ -43,6 +44,7 @@ class Head:
     length: int
     complete: bool
     missing: frozenset[str]
+    weighted: dict[str, bool]
 
 
 @dataclass
@@ -53,7 +55,7 @@ class Trial:
     problems: Problems
     doubts: list[str] = field(default_factory=list)
     _seen: set[str] = field(default_factory=set)
-    _simulated: Counted = field(default_factory=Counted)
+    simulated: Counted = field(default_factory=Counted)
 
     def sources(self, place: str, spec: Input) -> list[Source]:
         """Those of an input's files that exist."""
@@ -73,7 +75,7 @@ class Trial:
         analysis, is_data = self.preparer.analysis, not isinstance(spec, SampleSpec)
         # Samples that have a scale of their own may share out one shape on purpose.
         apart = variation or is_data or "scale" in spec.model_fields_set
-        counted = Counted() if apart else self._simulated
+        counted = Counted() if apart else self.simulated
         repeats = Problems()
         for source in self.sources(place, spec):
             with self._in_file(place, source):
@@ -103,10 +105,13 @@ class Trial:
         wanted = [*preparer.optional, *set().union(*readers.values())]
         tables, central, length = {}, [], 0
         missing: set[str] = set()
+        weighted, own_weights = {}, not (spec.layout or getattr(spec, "weight", None))
         for number, source in enumerate(sources):
             with self._in_file(place, source):
                 with open_events(source.name) as file:
                     length, branches = length + file.length, list(file.branches)
+                if own_weights:
+                    weighted[source.name] = "weight" in branches
                 chunks: Any = inputs.chunks(
                     source._replace(number=number), self.preparer.layout(spec), set(), wanted
                 )
@@ -126,6 +131,8 @@ class Trial:
                         self.problems.add(f"{at}: {source.name}: {error}")
         if not tables:
             return None
+        with self.problems.at(place):
+            check_weighted_alike(weighted)
         if not missing:
             with self.problems.at(place):
                 check_duplicates({s: fingerprints_of(preparer, spec, e) for s, e in tables.items()})
@@ -137,6 +144,7 @@ class Trial:
             length,
             complete,
             frozenset(missing),
+            weighted,
         )
 
     def prepared(self, place: str, spec: Input, head: Head) -> Prepared | None:
@@ -243,6 +251,16 @@ class Trial:
             if kind not in self._seen or "cannot be read" in kind:
                 self._seen.add(kind)
                 self.problems.add(f"{place}: {error}")
+
+
+def check_weighted_alike(weighted: Mapping[str, bool]) -> None:
+    """Refuse files of which only some have weights, since the others' events would count 1."""
+    examples = {has: name for name, has in weighted.items()}
+    if len(examples) > 1:
+        raise InputError(
+            f"{examples[False]} has no column weight, but {examples[True]} has; add it there, "
+            "with 1 for every event if that is meant"
+        )
 
 
 def _changed(preparer: Preparer, **tables: Any) -> Preparer:

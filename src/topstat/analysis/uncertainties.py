@@ -7,7 +7,9 @@ from operator import add
 
 from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.schema import Analysis
+from topstat.analysis.systematics import Variation
 from topstat.errors import InputError, located
+from topstat.events.expressions import columns_in
 from topstat.templates.uncertainty import Uncertainty
 
 
@@ -54,6 +56,12 @@ class Processes:
                 found.append(spec.uncertainty(name, varied, rate=rate))
         return found
 
+    def _varies_generator(self, sample: str, variation: Variation) -> bool:
+        """Scale factors then stay out of the sums, since they follow the kinematics as it does."""
+        define = self.analysis.define
+        read = set().union(*(columns_in(define.get(name, name)) for name in variation.columns))
+        return bool(variation.weight) and not read & self.analysis.samples[sample].scale_factors
+
     def _varied(self, systematic: str, place: int) -> dict[str, float | Channels]:
         spec, filled = self.analysis.systematics[systematic], self.filled
         variation, changed = spec.variations[place], {}
@@ -65,9 +73,10 @@ class Processes:
             if key in filled.renormalisations:
                 factor *= filled.renormalisations[key]
             elif spec.renormalise:
-                if not 0 < filled.sums[key] < float("inf"):
-                    raise InputError(f"its sum of weights for {sample} is {filled.sums[key]:g}")
-                factor *= filled.sums[central] / filled.sums[key]
+                kind = int(self._varies_generator(sample, variation))
+                if not 0 < (total := filled.sums[key][kind]) < float("inf"):
+                    raise InputError(f"its sum of weights for {sample} is {total:g}")
+                factor *= filled.sums[central][kind] / total
             changed[sample] = {name: each * factor for name, each in filled.histograms[key].items()}
         varied: dict[str, float | Channels] = {}
         for process, samples in self.members.items():

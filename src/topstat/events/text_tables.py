@@ -69,7 +69,10 @@ def read_text_table(path: Path, names: Sequence[str] | None = None) -> pa.Table:
     for place, name in enumerate(columns):
         if place and not name and table.column(place).null_count < len(table):
             raise InputError(f"its column {place + 1} has values, but no name above them")
-    return _with_decimal_points(table)
+    table = _with_decimal_points(table)
+    if table.column(0).type == pa.string():
+        _check_comments(path, start, len(columns), dialect)
+    return table
 
 
 def _open(path: Path) -> TextIO:
@@ -123,9 +126,9 @@ def _header(
             return above[place], place + 1
     if not dialect.numbers(lines[first]):
         return dialect.cells(lines[first]), first + 1
-    # np.savetxt writes its header as a comment, with blanks if the user typed blanks.
+    # np.savetxt writes its header as a comment, with the commas or blanks that the user typed.
     has_blanks = any(" " in cell for cell in dialect.cells(lines[first]))
-    dialects = [dialect] if has_blanks else [dialect, _Dialect(" ")]
+    dialects = [_Dialect(","), dialect, *[_Dialect(" ")] * (not has_blanks)]
     for comment in reversed(head[:first]):
         for cells in (each.cells(comment.lstrip("# ")) for each in dialects):
             if len(cells) == width and any(re.search("[A-Za-z]", cell) for cell in cells):
@@ -186,6 +189,18 @@ def _check_widths(path: Path, start: int, width: int, dialect: _Dialect) -> None
                 f"{dialect.delimiter!r}, but there are {width} name(s); "
                 + ("if some commas are decimal, write them as points" if commas else "mend it")
             )
+
+
+def _check_comments(path: Path, start: int, width: int, dialect: _Dialect) -> None:
+    """Rows that start with text may start with #, as ROOT's "#gamma+jets" does."""
+    with _open(path) as file:
+        for number, line in enumerate(islice(file, start, None), start=start + 1):
+            marked = line.startswith("#") and line[1:2].strip() and _COMMENT.match(line)
+            if marked and len(dialect.cells(line)) == width and dialect.numbers(line):
+                raise InputError(
+                    f"line {number}, {line.strip()!r:.60}, could be a row or a comment; put its "
+                    "first cell in quotes, or a blank after the #"
+                )
 
 
 def _trimmed(column: pa.ChunkedArray) -> pa.ChunkedArray:

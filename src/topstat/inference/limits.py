@@ -176,5 +176,5 @@ def _crossing(values: Floats, curve: Floats, size: float) -> float:
     known = np.isfinite(curve)
     if not known.any():
         return math.nan
-    falling = isotonic_regression(curve[known], increasing=False).x
+    falling = isotonic_regression(curve[known], increasing=False).x.clip(np.finfo(float).tiny)
     return float(np.interp(-math.log(size), -np.log(falling), values[known], math.nan, math.nan))

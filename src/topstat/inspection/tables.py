@@ -16,7 +16,10 @@ from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure
 from topstat.plotting.tables import MISSING, Table
 
 _MOMENTUM = re.compile(r"(^|_)(pt|met|et|e|m|mass|energy|ht)($|_)", re.IGNORECASE)
-_WEIGHT = re.compile(r"((event|evt|mc|gen|total)_?)?weight(_mc)?|w", re.IGNORECASE)
+_WEIGHT = re.compile(
+    r"((event|evt?|mc|gen|tot(al)?|final)_?)?(weights?|wgh?t)(_(mc|tot(al)?|nom(inal)?))?|wt?",
+    re.IGNORECASE,
+)
 _IDENTIFIER = re.compile(r"(event|evt)(_?(id|number|num|no|nr))?", re.IGNORECASE)
 _LARGEST_MEDIAN_IN_GEV = 3000.0
 _PLACEHOLDERS = (-99, -999, -9999)

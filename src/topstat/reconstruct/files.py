@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from topstat.errors import located
-from topstat.events.formats import file_of
+from topstat.errors import InputError, located
+from topstat.events.formats import file_of, refusing_damage
 from topstat.events.layouts import load_layout
 from topstat.events.reading import layout_of, read_chunks
 from topstat.events.sources import expand_sources
@@ -55,6 +55,8 @@ def reconstruct_files(
         for chunk in read_chunks(files, layout=rules, shard=shard):
             yield from blocks_of(chunk)
 
+    # A missing file is better explained by its reader.
+    ends = [_digest_of_ends(path) for path in paths if path.is_file()]
     left_out: Counter[str] = Counter()
     with row_groups(out) as groups:
         shared = fit_settings, solutions
@@ -62,8 +64,9 @@ def reconstruct_files(
             left_out.update(counts)
             if len(table):
                 groups.append(table)
+        if list(map(_digest_of_ends, paths)) != ends:
+            raise InputError("an input was changed during the run; run again once it is complete")
         inputs = [(path.name, path.stat().st_size) for path in paths]
-        ends = [_digest_of_ends(path) for path in paths]
         record = Record(
             layout=Path(layout).name,
             inputs=inputs,
@@ -79,7 +82,7 @@ def reconstruct_files(
 
 def _digest_of_ends(path: Path) -> str:
     """No shard should read every file whole. The ends hold ROOT's UUID and Parquet's index."""
-    with path.open("rb") as file:
+    with located(path), refusing_damage("it"), path.open("rb") as file:
         head = file.read(_END_BYTES)
         file.seek(max(path.stat().st_size - _END_BYTES, 0))
         return hashlib.sha256(head + file.read()).hexdigest()

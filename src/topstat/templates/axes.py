@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from topstat.errors import InputError
 
 # What ROOT and hist call an axis that was given no name.
 _UNNAMED = re.compile(r"|[xyz]axis|Axis \d+")
+_DECORATION = re.compile(r"\[.*\]|[(/] ?[kMGT]eV.*|\\(mathrm|text|rm)|[\W_]")
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,23 @@ def _read_axis(axis: Any) -> tuple[Axis, Floats, Ints]:
 def axis_order(own: Sequence[Axis], wanted: Sequence[Axis]) -> list[int]:
     """For each wanted axis, the own one that shares a name with it, or else the next one left."""
     pairs = [(j, i) for j, w in enumerate(wanted) for i, o in enumerate(own) if w.names & o.names]
-    named = dict(pairs)
-    if len(set(named.values())) < len(pairs):
+    if len(set((named := dict(pairs)).values())) < len(pairs):
         ours, theirs = (", ".join("/".join(sorted(a.names)) for a in x) for x in (own, wanted))
         raise InputError(f"the axes {ours} contradict {theirs}; name them alike")
+    # Titles have units and markup: "p_{T} [GeV]" is pt.
+    alike = [
+        (j, i)
+        for (j, w), (i, o) in product(enumerate(wanted), enumerate(own))
+        if j not in named and i not in named.values() and _symbols(w) & _symbols(o)
+    ]
+    if len(set(dict(alike).values())) == len(alike):
+        named |= alike
     others = (index for index in range(len(own)) if index not in named.values())
     return [named[j] if j in named else next(others) for j in range(len(wanted))]
+
+
+def _symbols(axis: Axis) -> set[str]:
+    return {_DECORATION.sub("", name).casefold() for name in axis.names} - {""}
 
 
 def label_order(own: Axis, wanted: Axis) -> Ints | None:

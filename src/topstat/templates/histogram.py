@@ -38,6 +38,7 @@ class Histogram:
 
     `axes` has the names and labels by which it is matched with others. `flow` has a ready-made
     histogram's values and variances on its grid, with one more cell at both ends of every axis.
+    It is NaN at an end that was not stored.
     """
 
     binning: ChannelBinning
@@ -202,7 +203,9 @@ class Histogram:
         sums: Any = [p if p is None else _summed(p, place[inner].ravel(), new.bins) for p in parts]
         place[inner] = -1
         if old.flow is not None:
-            values, variances = _summed(old.flow.reshape(-1, 2).T, place.ravel(), new.bins)
+            values, variances = _summed(
+                np.nan_to_num(old.flow).reshape(-1, 2).T, place.ravel(), new.bins
+            )
             sums[:2] = sums[0] + values, None if sums[1] is None else sums[1] + variances
         return type(self)(new, sums[0], sums[1], sums[2], axes)
 
@@ -217,7 +220,9 @@ class Histogram:
             if abs((nearest := limits[np.abs(limits - edge).argmin()]) - edge) > _slack(edges):
                 raise InputError(f"it has no bin edge at {edge:g}; the nearest is {nearest:g}")
         opened = np.array(new.open_ends.get(name, CLOSED))
-        if self.flow is None and (opened & np.isfinite(limits[[0, -1]])).any():
+        index = list(self.binning.edges).index(name)
+        lost = [self.flow is None or np.isnan(self.flow.take(end, index)).all() for end in (0, -1)]
+        if (opened & lost & np.isfinite(limits[[0, -1]])).any():
             raise InputError(
                 f"it has kept nothing beyond the edges of {name}; give the infinite edge when it "
                 "is filled, or first rebinned"
@@ -273,6 +278,9 @@ class Histogram:
             axes = [hist.axis.Variable(np.arange(self.binning.bins + 1.0), name="bin")]
         result = hist.Hist(*axes, storage=hist.storage.Weight())
         variances = np.full_like(self.values, np.nan) if self.variances is None else self.variances
+        if self.flow is not None and self.binning.cells is None:
+            stored = tuple(slice(int(not axis.traits.underflow), None) for axis in result.axes)
+            result[...] = np.nan_to_num(self.flow[stored])
         result[...] = np.stack([self.values, variances], axis=-1).reshape(*result.shape, 2)
         return result
 
@@ -356,7 +364,7 @@ def _flow_of(source: Any) -> Floats | None:
         below = int(getattr(axis.traits, "underflow", size > len(axis)))
         pads.append((1 - below, 1 - (size - len(axis) - below)))
     both = np.stack([values, values if variances is None else variances], axis=-1)
-    return np.pad(both.astype(np.float64), [*pads, (0, 0)])
+    return np.pad(both.astype(np.float64), [*pads, (0, 0)], constant_values=np.nan)
 
 
 def _known_variances(source: Any) -> Floats | None:

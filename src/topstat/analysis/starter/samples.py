@@ -22,12 +22,16 @@ from topstat.analysis.starter.names import (
     series_in,
     sides_of,
     signal_rank,
+    words,
 )
 from topstat.errors import InputError
 from topstat.inspection.histograms import is_data
 
 _PART = re.compile(r"(?P<whole>.*?)[-_./]+(part|ext|job|chunk)?(?P<number>\d+)", re.IGNORECASE)
 _UUID = re.compile(r"[-_./]*[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}.*", re.IGNORECASE)
+_CAMPAIGN = re.compile(r"[-_./]*mc(16|2\d)[a-g](?![a-z])", re.IGNORECASE)
+# Events that were taken from data, or made to look like them, and are not the ones to fit.
+_NOT_THE_DATA = re.compile(r"fake|qcd|multijet|bkg|background|anti|non.?iso|loose|pseudo|asimov")
 # The ends of ttbar_172.5 and ttbar_171_25 count no parts, and neither does that of w_80.
 _DECIMALS = {0, 5, 25, 50, 75}
 _FIRST_MASS = 10
@@ -36,11 +40,15 @@ _SEPARATOR = re.compile(r"(?<=[-_/])")
 
 @dataclass
 class Group:
-    """The inputs of one process: their names, their paths as written, and their channels."""
+    """The inputs of one process: their names, their paths as written, and their channels.
+
+    `process` is the number that its files record for it, if they do.
+    """
 
     members: list[str] = field(default_factory=list)
     paths: dict[str, list[str | None]] = field(default_factory=lambda: defaultdict(list))
     own_paths: list[str] = field(default_factory=list)
+    process: float | None = None
 
     @property
     def channels(self) -> list[str]:
@@ -74,7 +82,12 @@ class Samples:
     versions: dict[tuple[str, str], Group] = field(default_factory=dict)
 
     @classmethod
-    def of_files(cls, paths: Mapping[str, str], data: Collection[str]) -> Self:
+    def of_files(
+        cls,
+        paths: Mapping[str, str],
+        data: Collection[str],
+        process_of: Callable[[str], float | None] = lambda _: None,
+    ) -> Self:
         """`paths` are by name: the part of the path that tells a file from the others."""
         left_out = [name for name in paths if is_generator_level(name)]
         left_out = left_out if {*paths} - {*left_out, *data} else []
@@ -84,8 +97,16 @@ class Samples:
         kept = {name: key_in(name, keys) for name in paths if name not in left_out}
         bare = {name: without_key(name, key) if key else name for name, key in kept.items()}
         wholes, groups = _wholes(bare.values()), defaultdict[str | None, Group](Group)
+        # Numbered files are no parts of one sample if they record different processes.
+        firsts: dict[str, dict[float | None, str]] = defaultdict(dict)
+        for name in (name for name in kept if name not in data):
+            firsts[wholes[bare[name]]].setdefault(process_of(name), bare[name])
         for name, key in kept.items():
-            group, path = groups[None if name in data else wholes[bare[name]]], paths[name]
+            whole, process = wholes[bare[name]], process_of(name)
+            if name not in data and len(firsts[whole]) > 1:
+                whole = firsts[whole][process]
+            group, path = groups[None if name in data else whole], paths[name]
+            group.process = process
             group.members.append(name)
             group.own_paths.append(path)
             group.paths[with_field(path, key, path.rfind(name)) if key else path].append(key)
@@ -151,6 +172,13 @@ class Samples:
         return [name for name in self.groups if signal_rank(name) == best]
 
     def _role(self, name: str) -> str:
+        process = self.groups[name].process
+        first = next(other for other, group in self.groups.items() if group.process == process)
+        if process and first != name:
+            return choice(
+                f"its files record the process of {first}, {process:.0f}; list them there, unless "
+                "it is another signal or background"
+            )
         if name not in (candidates := self.candidates):
             return "background"
         named = name.lower() in ("sig", "signal") and len(candidates) == 1
@@ -168,7 +196,14 @@ class Samples:
                 "sample, list them, and set strength = true in place of the reference"
             )
             draft.set("parameter", "name", "mass" if series.of_masses else choice(question))
-            draft.set("parameter", "reference", series.middle)
+            reference: float | str = series.middle
+            # CMS gives the central sample no mass in its name.
+            if (series.stem, "nominal") in self.versions:
+                reference = choice(
+                    f"the value of the files named plainly {series.stem}; move them from "
+                    "[systematics] to the sample's files, under that value"
+                )
+            draft.set("parameter", "reference", reference)
         for name, group in self.groups.items():
             entry: dict[str, Any] = {"role": self._role(name), "files": group.files}
             if series and name == series.stem:
@@ -178,7 +213,17 @@ class Samples:
             why = "Left out, as generator-level or as counting a sample twice"
             draft.comment("samples", f"{why}: {', '.join(self.left_out)}.")
         if self.data:
-            draft.set("data", "files", self.data.files)
+            draft.set("data", "files", self._data_files(self.data))
+
+    def _data_files(self, data: Group) -> str | list[str]:
+        """Periods differ only in numbers and letters. Another word may mean other events."""
+        names = [_UUID.sub("", name) for name in data.members]
+        names = [without_key(n, key) if (key := key_in(n, self.channels)) else n for n in names]
+        said = {frozenset(word for word in words(name) if len(word) > 1) for name in names}
+        if len(said) == 1 and not _NOT_THE_DATA.search(names[0].lower()):
+            return data.files
+        listed = ", ".join(data.paths)
+        return choice(f"the data to fit; an estimate from data belongs in [samples]: {listed}")
 
     def _limits(self, group: Group) -> dict[str, Any]:
         if group.channels == self.channels:
@@ -214,8 +259,10 @@ class Samples:
 
 
 def _wholes(names: Collection[str]) -> dict[str, str]:
-    """The sample that each name is a part of: parts have a UUID, or a small number at the end."""
-    wholes = {name: _UUID.sub("", name) or "signal" for name in names}
+    """The sample that each name is a part of: parts have a UUID, a campaign or a small number."""
+    wholes = {
+        name: _CAMPAIGN.sub("", _UUID.sub("", name)).strip("-_./") or "signal" for name in names
+    }
     numbered: dict[str, dict[str, int]] = defaultdict(dict)
     for name in names:
         if wholes[name] == name and (match := _PART.fullmatch(name)):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -65,6 +66,14 @@ class Table:
         if self.layout == "nanoaod":
             return "genWeight" not in self.titles
         return self.constant("mcWeight") == 0 if self.layout == "atlas-open-data" else None
+
+    @cached_property
+    def process(self) -> float | None:
+        """The number by which ATLAS's files identify what was generated."""
+        recorded = self.recorded("sumWeights", "dsid")
+        if recorded is not None and len(recorded):
+            return float(recorded[0])
+        return self.constant("mcChannelNumber") or self.constant("channelNumber")
 
     def load(self, names: Sequence[str]) -> None:
         """Read these columns with one opening of the file, and keep them."""

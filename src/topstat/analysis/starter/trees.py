@@ -64,7 +64,7 @@ class _Sample:
 def describe_tables(tables: Mapping[str, Table], shown: Mapping[str, str], draft: Draft) -> None:
     """Both are by the files' names; `shown` has the paths as they are written."""
     data = [name for name, table in tables.items() if len(tables) > 1 and _is_data(name, table)]
-    samples = Samples.of_files(shown, data)
+    samples = Samples.of_files(shown, data, lambda name: tables[name].process)
     likeliest = samples.candidates[0]
     if guessed := _guessed_layout(tables[samples.groups[likeliest].members[0]]):
         tables = {name: replace(each, layout=each.layout or NAME) for name, each in tables.items()}

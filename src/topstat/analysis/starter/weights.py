@@ -5,15 +5,15 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+from topstat.analysis.recorded_sums import GENERATOR_WEIGHTS, USUAL_SUMS
 from topstat.analysis.starter.draft import choice
 from topstat.analysis.starter.layout import NAME
+from topstat.analysis.starter.names import varied_among
 from topstat.analysis.starter.tables import Table
-from topstat.analysis.starter.variations import Pair
+from topstat.analysis.starter.variations import WEIGHT_LIKE, Pair
 from topstat.events.formats import file_and_tree
 from topstat.inspection.tables import is_weight
 
-# These hold the generator's weight alone: CMS's, and three generations of ATLAS's.
-_GENERATOR = ("genWeight", "weight_mc_NOSYS", "weight_mc", "mcWeight")
 # Corrections that every analysis of such files applies.
 _CORRECTION = re.compile(
     r"L1PreFiringWeight_Nom|puWeight|weight_(pileup|beamspot|leptonSF|jvt|jvt_effSF)(_NOSYS)?"
@@ -22,8 +22,6 @@ _CORRECTION = re.compile(
 _WORKING_POINT = re.compile(
     r"weight_(bTagSF_(?!.*_(up|down)$)\w+|(b|f)tag\w+_NOSYS|leptonSF_\w+_NOSYS)"
 )
-# Where NanoAOD, AnalysisTop and ATLAS's open data record the sum of weights before any skim.
-_SUMS = (("Runs", "genEventSumw"), ("Runs", "genEventSumw_"), ("sumWeights", "totalEventsWeighted"))
 
 
 @dataclass(frozen=True)
@@ -38,17 +36,17 @@ class Weighting:
     def of(cls, table: Table, pairs: Collection[Pair]) -> Self:
         """From a sample's branches, and those of them that vary."""
         branches = table.branches
-        totals = [name for name in filter(is_weight, branches) if name not in _GENERATOR]
-        generator = next((name for name in _GENERATOR if name in branches), None)
+        totals = [name for name in filter(is_weight, branches) if name not in GENERATOR_WEIGHTS]
+        generator = next((name for name in GENERATOR_WEIGHTS if name in branches), None)
         if "weight" in totals and table.layout in (None, "topstat", NAME):
             return cls("weight", {})
         if table.layout == "atlas-open-data":
             return cls(None if table.is_data else generator, {})
         if generator and not totals:
             return cls._product(generator, branches, pairs)
-        if len(totals) == 1 and not generator and totals[0].lower() != "w":
+        if len(totals) == 1 and not generator and len(totals[0]) > len("wt"):
             return cls(totals[0], {"weight": totals[0]})
-        if not totals:
+        if not (totals := totals or _possible_weights(table)):
             return cls(None, {})
         options = ", ".join(filter(None, [*totals, generator]))
         return cls(totals[0], {"weight": choice(f"the event's weight, or 1: {options}")})
@@ -74,7 +72,7 @@ class Weighting:
     @property
     def needs_cross_section(self) -> bool:
         """Whether the weights are a generator's, and so do not add up to expected events."""
-        return self.main in _GENERATOR
+        return self.main in GENERATOR_WEIGHTS
 
     def normalisation(self, tables: Sequence[Table]) -> dict[str, Any]:
         """The cross-section and the sum of weights of a sample that lies in these files."""
@@ -92,8 +90,18 @@ class Weighting:
         return keys | {"generator_weight": choice(question)}
 
 
+def _possible_weights(table: Table) -> list[str]:
+    """Numbers, one for each event, whose names only suggest a weight."""
+    varied = varied_among(table.branches)
+    names = [name for name in table.branches if WEIGHT_LIKE.search(name) and name not in varied]
+    table.load(names)
+    return [name for name in names if (column := table.column(name)) and column.counts is None]
+
+
 def recorded_sum(table: Table) -> str | None:
     """The "TREE/BRANCH" in which a file keeps the sum of weights of all its generated events."""
     if "SumWeights" in table.titles and (tree := file_and_tree(table.source)[1]):
         return f"{tree}/SumWeights"
-    return next((f"{t}/{branch}" for t, branch in _SUMS if branch in table.trees.get(t, ())), None)
+    return next(
+        (f"{t}/{branch}" for t, branch in USUAL_SUMS if branch in table.trees.get(t, ())), None
+    )
