@@ -102,7 +102,7 @@ def test_what_savetxt_writes(tmp_path, table, name):
         ("# the mass of each event\n1.5\n2.5\n", "no branch 'x'|have no names"),
         ("x,y\n", "no rows"),
         ("# x y\n1,5 2\n3,5 4\n6,5 7\n", "no branch 'x'|have no names"),
-        ("x,y\nGeV,GeV\n1,2\n", "row 0 holds 'GeV'"),
+        ("x,y\nhigh,low\n1,2\n", "row 0 holds 'high'"),
         ("tag,x\na,\nb,2\n", "'x' is NaN.*row 0"),
     ],
 )
@@ -226,3 +226,26 @@ def test_a_row_that_starts_like_a_comment_is_not_dropped(tmp_path):
 def test_a_header_with_commas_above_blanks(tmp_path, table):
     np.savetxt(tmp_path / "a.txt", np.transpose([*table.values()]), header=", ".join(table))
     check(tmp_path / "a.txt", table)
+
+
+@pytest.mark.parametrize("case", [str.upper, str.title])
+def test_capitalised_headings_answer_to_lower_case(tmp_path, table, case):
+    (tmp_path / "a.csv").write_text(text_of({case(name): table[name] for name in table}))
+    check(tmp_path / "a.csv", table, columns=NAMES)
+    assert "mrec" not in topstat.read(tmp_path / "a.csv")
+
+
+@pytest.mark.parametrize("names", ["mT,x", "MT,Mt"])
+def test_a_case_that_may_have_a_meaning_is_kept(tmp_path, names):
+    (tmp_path / "a.csv").write_text(f"{names}\n1.5,2.5\n")
+    with pytest.raises(InputError, match="did you mean"):
+        topstat.read(tmp_path / "a.csv", columns=["mt"])
+
+
+def test_a_row_of_units_is_skipped_unless_they_are_not_gev(tmp_path, table):
+    path, text = tmp_path / "a.csv", text_of(table)
+    path.write_text(text.replace("\n", "\nGeV,[GeV],\n", 1))
+    check(path, table)
+    path.write_text(text.replace("\n", "\nMeV,MeV,\n", 1))
+    with pytest.raises(InputError, match="MeV"):
+        topstat.read(path, columns=["mrec"]).numbers("mrec")

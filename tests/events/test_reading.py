@@ -85,7 +85,7 @@ def test_flat_root_tables(tmp_path, kind):
     ("text", "message"),
     [
         ("mrec,x\n1,2\n,3\n", "'mrec' is NaN.*row 1"),
-        ("Mrec,x\n1,2\n", "did you mean 'Mrec'"),
+        ("mRec,x\n1,2\n", "did you mean 'mRec'"),
         ("mrec,mrec\n1,2\n", "two columns"),
         ("mrec,event_id\n1,0.5\n", "whole numbers"),
         ("", "cannot be read"),

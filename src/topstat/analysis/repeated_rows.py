@@ -34,7 +34,7 @@ def check_rows(sources: Sequence[str], used: Iterable[str]) -> None:
     for source in sources:
         with open_events(source) as file:
             lengths.append(file.length)
-            listed.append(list(file.branches))
+            listed.append(file.listed)
     branches = set(listed[0]).intersection(*listed)
     wanted = [*_IDENTIFIERS, *sorted(used), *([] if is_root(sources[0]) else listed[0])]
     names = [name for name in dict.fromkeys(wanted) if name in branches][:_MOST_COLUMNS]

@@ -50,9 +50,22 @@ class EventFile:
     _read: _Reader
     aliases: Mapping[str, str] = field(default_factory=dict)
 
-    def with_aliases(self) -> "EventFile":
-        """This table, with its weights and identifiers under the names that topstat reads."""
-        aliases = {}
+    @property
+    def listed(self) -> list[str]:
+        """The branches, without the aliases that are read only when they are asked for."""
+        return [n for n in self.branches if n not in self.aliases or n in _IN_ANY_CASE]
+
+    def with_aliases(self, *, headings: bool = False) -> "EventFile":
+        """This table, with its weights and identifiers under the names that topstat reads.
+
+        `headings` that people capitalise, as Mass or MASS, answer to lower case too; mT does not.
+        """
+        spelt = list(self.branches) if headings else []
+        counts = Counter(map(str.lower, spelt))
+        capitalised = (
+            n for n in spelt if n != n.lower() and n in (n.upper(), n.title(), n.capitalize())
+        )
+        aliases = {name.lower(): name for name in capitalised if counts[name.lower()] == 1}
         for name in (name for name in _IN_ANY_CASE if name not in self.branches):
             spelt = [b for b in self.branches if str(b).casefold().replace(" ", "_") == name]
             found = list(filter(self._is_per_event, spelt))
@@ -115,7 +128,7 @@ def open_events(source: AnyPath, names: Sequence[str] | None = None) -> Iterator
     with located(source), ExitStack() as stack:
         with refusing_damage("it"):
             file = _open(source, names, stack)
-        yield file.with_aliases()
+        yield file.with_aliases(headings=_is_text(file_of(source)))
 
 
 def _open(source: AnyPath, names: Sequence[str] | None, stack: ExitStack) -> EventFile:
@@ -134,7 +147,7 @@ def _open(source: AnyPath, names: Sequence[str] | None, stack: ExitStack) -> Eve
         return _open_dataset([path], "feather", path.parent)
     if ending in (".npy", ".npz"):
         return from_arrays(numpy_arrays(path, names, stack))
-    if path.name.lower().removesuffix(".gz").endswith(_TEXT):
+    if _is_text(path):
         return from_arrow(read_text_table(path, names))
     raise InputError(
         "events are read from .root, .parquet, .feather, .h5, .npy and .npz files, from folders "
@@ -162,6 +175,10 @@ def open_root(path: AnyPath) -> Iterator[Any]:
 def trees_in(directory: Any) -> list[str]:
     """The paths of a ROOT directory's TTrees and RNTuples."""
     return [key for key, kind in directory.classnames(cycle=False).items() if kind in _TREE_CLASSES]
+
+
+def _is_text(path: Path) -> bool:
+    return path.name.lower().removesuffix(".gz").endswith(_TEXT)
 
 
 def _check_is_file(path: Path) -> None:

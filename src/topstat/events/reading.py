@@ -105,7 +105,7 @@ class _Reader:
 
     def chunks(self, file: EventFile, starts: range, number: int) -> Iterator[Events]:
         """The chunks of the file that has `number` files before it."""
-        kept = self._kept(file.branches)
+        kept = self._kept(file.listed)
         needed = sorted(self.layout.needs(set(file.branches))) if self.layout else []
         unjudged: list[Events] = []
         for start, branches in zip(starts, file.chunks([*needed, *kept], starts), strict=True):

@@ -34,6 +34,7 @@ _DECIMAL_COMMA = r"^[+-]?(\d+(,\d*)?|,\d+)([eE][+-]?\d+)?$|^[+-]?(inf|Inf)$"
 _MAYBE_THOUSANDS = r"^[+-]?([1-9]\d{0,2},\d{3}|\d+)$"
 # Not a spreadsheet's #N/A or #DIV/0!, nor a # within quotes or within a word.
 _COMMENT = re.compile(r'^\s*#(?!N/A|[A-Z/0]+[!?]).*| +# [^"]*$')
+_UNIT = re.compile(r"\W*((?P<prefix>[kMGT])eV(/c\S*)?|rad|deg|[pf]b|[mc]m|ns)?\W*")
 _TOTAL = re.compile(r"\W*(totals?|sum|mean|average)\b", re.IGNORECASE)
 
 
@@ -123,7 +124,7 @@ def _header(
             place = max(above, key=lambda p: (len(above[p]) == width, len({*above[p]} - {""}), p))
             if 2 * dialect.numbers(lines[place]) > width:
                 break
-            return above[place], place + 1
+            return above[place], place + 1 + _are_units(above.get(place + 1, []))
     if not dialect.numbers(lines[first]):
         return dialect.cells(lines[first]), first + 1
     # np.savetxt writes its header as a comment, with the commas or blanks that the user typed.
@@ -141,6 +142,16 @@ def _header(
             "as np.savetxt(..., header=...) does"
         )
     return list(names), first
+
+
+def _are_units(cells: list[str]) -> bool:
+    """Whether a row holds only units. Once it is dropped, MeV would pass for GeV."""
+    units = [unit for unit in map(_UNIT.fullmatch, cells) if unit]
+    if not cells or len(units) < len(cells):
+        return False
+    for unit in (unit for unit in units if unit["prefix"] not in (None, "G")):
+        raise InputError(f"a column is in {unit[0]}; convert it to GeV, or remove the row of units")
+    return True
 
 
 def _rows(path: Path, start: int, dialect: _Dialect) -> Iterator[list[str]]:

@@ -52,7 +52,7 @@ class Table:
             source = f"{path}:{tree}"
         with open_events(source) as file, suppress(InputError):
             layout = recognise(set(file.branches))
-        titles = {name: titles.get(name, "") for name in file.branches if name.isidentifier()}
+        titles = {name: titles.get(name, "") for name in file.listed if name.isidentifier()}
         return cls(source, titles, trees, layout, file.length)
 
     @property
