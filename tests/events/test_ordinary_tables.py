@@ -102,7 +102,7 @@ def test_what_savetxt_writes(tmp_path, table, name):
         ("# the mass of each event\n1.5\n2.5\n", "no branch 'x'|have no names"),
         ("x,y\n", "no rows"),
         ("# x y\n1,5 2\n3,5 4\n6,5 7\n", "no branch 'x'|have no names"),
-        ("x,y\nhigh,low\n1,2\n", "row 0 holds 'high'"),
+        ("x,y\nlow,low\n1,2\n", "row 0 holds 'low'"),
         ("tag,x\na,\nb,2\n", "'x' is NaN.*row 0"),
     ],
 )
@@ -160,7 +160,6 @@ def test_hdf5_files(tmp_path, table):
 @pytest.mark.parametrize("form", ["fixed", "table"])
 def test_what_pandas_writes_as_hdf5(tmp_path, table, form):
     pytest.importorskip("h5py")
-    pytest.importorskip("tables")
     table = table | {"jets": np.arange(len(table["ht"]))}
     pd.DataFrame(table).to_hdf(tmp_path / "a.h5", key="df", format=form, data_columns=["ht"])
     check(tmp_path / "a.h5", table)
