@@ -28,6 +28,7 @@ _POINTS_DRAWN = 30
 # Toys are run at strengths this factor apart, which may go so many steps past the first range.
 _TOY_STEP = 1.15
 _MOST_EXTRA_STEPS = 16
+_SMALLEST_CLS, _LARGEST_LOG_ERROR = 1e-100, 30
 # The error of interpolating between two of them, as a share of the limit.
 _INTERPOLATION = 1e-3
 
@@ -164,7 +165,9 @@ def _toy_limits(tests: list[CLs], bound: float, size: float) -> tuple[Floats, Fl
         limits[k] = _crossing(values, curve, size)
         if math.isnan(limits[k]) and values[-1] == bound and curve[-1] - noise[-1] > size:
             limits[k] = math.inf
-        shifted = [_crossing(values, curve * np.exp(n * noise / curve), size) for n in (-1, 1)]
+        # Far in the tail, an error may be many times its value.
+        relative = np.minimum(noise / np.maximum(curve, _SMALLEST_CLS), _LARGEST_LOG_ERROR)
+        shifted = [_crossing(values, curve * np.exp(n * relative), size) for n in (-1, 1)]
         distances = np.abs(np.array(shifted) - limits[k])
         if np.isfinite(distances).any():
             errors[k] = math.hypot(np.nanmean(distances), _INTERPOLATION * limits[k])
@@ -176,5 +179,5 @@ def _crossing(values: Floats, curve: Floats, size: float) -> float:
     known = np.isfinite(curve)
     if not known.any():
         return math.nan
-    falling = isotonic_regression(curve[known], increasing=False).x.clip(np.finfo(float).tiny)
+    falling = isotonic_regression(curve[known], increasing=False).x.clip(_SMALLEST_CLS)
     return float(np.interp(-math.log(size), -np.log(falling), values[known], math.nan, math.nan))
