@@ -46,6 +46,10 @@ class Generated:
 
 def survey(preparer: Preparer, spec: Input) -> Generated:
     """Find a sample's files and their generated values, and number those that share one."""
+    return preparer.inputs.once(("survey", repr(spec)), lambda: _survey(preparer, spec))
+
+
+def _survey(preparer: Preparer, spec: Input) -> Generated:
     sources, numbers = {}, Counter[tuple[Value, str | None]]()
     analysis, found = preparer.analysis, preparer.sources(spec)
     if not analysis.has_histograms(spec):
@@ -134,7 +138,7 @@ def given_sum(
     """The sum that a `sum_of_weights` stands for: with none, that of the generator's weights."""
     if not isinstance(given, str | None):
         return given_at(given, value, "sum_of_weights")
-    generated = preparer.inputs.once(("survey", repr(spec)), lambda: survey(preparer, spec))
+    generated = survey(preparer, spec)
     sources = generated.at(value)
     if given is None:
         sums = (sums_in(preparer, spec, s, generator_weight(preparer, spec, s)) for s in sources)
