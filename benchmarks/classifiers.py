@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 import topstat
-from topstat.classify.convergence import limited_iterations
+from topstat.learn.convergence import limited_iterations
 
 EVENTS = 1_000_000
 # Inputs, and each network's hidden units.

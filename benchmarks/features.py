@@ -24,7 +24,7 @@ from iminuit import Minuit
 from measuring import of_call, of_command
 from threadpoolctl import threadpool_limits
 
-from topstat.storage.cache import caching
+from topstat._support.storage.cache import caching
 from workspaces import PUBLIC_DATA
 
 PEER_SECONDS, SHORT_SECONDS = 10, 0.5

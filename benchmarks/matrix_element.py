@@ -17,9 +17,9 @@ import numpy as np
 import topstat
 from topstat import Axis, Grid
 from topstat.events.expressions import passes
-from topstat.matrix_element.measured import Measured
-from topstat.matrix_element.signal import Integrator
 from topstat.samples import SAMPLES
+from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.signal import Integrator
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from plain_integrand import PlainEvent

@@ -1,7 +1,7 @@
 """A detector and a selection for events that are drawn from the matrix element."""
 
 from topstat import MatrixElement, TransferFunctions
-from topstat.matrix_element.transfer import Response
+from topstat.top.matrix_element.transfer import Response
 
 TRANSFER = TransferFunctions(
     light=Response(

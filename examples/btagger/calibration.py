@@ -14,8 +14,8 @@ from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 from topstat.report.classifiers import agreement_items
 from topstat.tagging import Measured
-from topstat.tagging.networks import OUTPUTS, VARIABLES, by_flavour
-from topstat.tagging.scale_factor import POI
+from topstat.top.tagging.networks import OUTPUTS, VARIABLES, by_flavour
+from topstat.top.tagging.scale_factor import POI
 
 INJECTED = 0.97
 # The flavours are mixed as in the tagged jets of tt̄ events.

@@ -8,7 +8,7 @@ import numpy as np
 from calibration import INJECTED
 
 import topstat
-from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.model.binned.binning import ChannelBinning
 from topstat.plotting.comparison import plot_with_ratio
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table, with_interval

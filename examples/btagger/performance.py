@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 
 import topstat
-from topstat.classify.frontier import Frontier
+from topstat.learn.frontier import Frontier
 from topstat.plotting.classifiers import plot_frontiers
 from topstat.plotting.efficiency import plot_efficiency_map
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 from topstat.tagging import Measured, efficiencies
-from topstat.tagging.networks import OUTPUTS, VARIABLES, by_flavour
+from topstat.top.tagging.networks import OUTPUTS, VARIABLES, by_flavour
 
 
 def maps(jets, points):

@@ -11,13 +11,13 @@ from measurement import measure, weighted
 from performance import against_cuts, maps
 
 import topstat
-from topstat.parallel import progress_bars
+from topstat._support.parallel import progress_bars
+from topstat._support.storage.files import FORMAT
+from topstat._support.storage.folders import Output, ResultFolder
 from topstat.plotting.tables import Table
 from topstat.report.classifiers import training_section
 from topstat.report.contents import Contents, Headline, draw_sections
 from topstat.report.page import REPORT_ENTRIES, write_page
-from topstat.storage.files import FORMAT
-from topstat.storage.folders import Output, ResultFolder
 
 SAMPLES = Path(__file__).with_name("samples")
 WORKSPACES = ("scale_factor", "vertex_only", "workspace")

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 import topstat
-from topstat.classify.cuts import Measured
 from topstat.events.expressions import evaluate, passes
+from topstat.learn.cuts import Measured
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table, with_error
 from topstat.report.additions import add_to_report

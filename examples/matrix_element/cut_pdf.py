@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pythia8mc
 
-from topstat.matrix_element.partons import BUNDLED_SET
+from topstat.top.matrix_element.partons import BUNDLED_SET
 
 SOURCE = "NNPDF23_lo_as_0130_qed_0000.dat"
 FLAVOURS = [-5, -4, -3, -2, -1, 1, 2, 3, 4, 5, 21]

@@ -11,11 +11,11 @@ import checks
 from measurements import measurements
 from samples import Study
 
-from topstat.methods.matrix_element.closure import transfer_section
-from topstat.parallel import progress_bars
+from topstat._support.parallel import progress_bars
 from topstat.plotting.tables import Table
 from topstat.report.contents import Contents, draw_sections
 from topstat.report.page import write_page
+from topstat.top.methods.matrix_element.closure import transfer_section
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("folder", nargs="?", type=Path, default="matrix-element-results")

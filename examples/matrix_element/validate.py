@@ -8,10 +8,10 @@ import sys
 
 import topstat
 from topstat import Axis, Grid
-from topstat.matrix_element.drawing import draw
-from topstat.parallel import progress_bars
+from topstat._support.parallel import progress_bars
 from topstat.plotting.tables import Table, with_error
 from topstat.samples import SAMPLES
+from topstat.top.matrix_element.drawing import draw
 
 CUT = (
     "lepton_pt > 20 and abs(lepton_eta) < 1.1 and met > 20"

@@ -7,8 +7,8 @@ import numpy as np
 
 import topstat
 from topstat.analysis.bootstrap import resampled
-from topstat.classify.classifier import harmonic_mean
 from topstat.events.single_top import SETS, SINGULAR
+from topstat.learn.classifier import harmonic_mean
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table, with_error
 from topstat.report.additions import add_to_report

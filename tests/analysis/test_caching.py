@@ -7,6 +7,7 @@ import pyarrow.parquet
 import pytest
 
 import topstat
+from topstat._support.storage import cache
 from topstat.analysis import filling, selecting
 from topstat.analysis.caching import Cache
 from topstat.analysis.check import checked
@@ -16,7 +17,6 @@ from topstat.analysis.studies import study_for
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Template
 from topstat.plotting.tables import Table
-from topstat.storage import cache
 
 TEXT = """
 [parameter]

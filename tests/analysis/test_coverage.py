@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import poisson
 
 import topstat
-from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.model.binned.binning import ChannelBinning
 
 COUNTS = np.arange(60)
 

@@ -20,13 +20,13 @@ from flat_analysis import TEXT, write_analysis
 from workspace_examples import one_bin_file
 
 import topstat
+from topstat._support.storage.folders import Output, ResultFolder
+from topstat._support.storage.shards import Shard
 from topstat.ensembles import recording, toys
-from topstat.matrix_element import tables
-from topstat.matrix_element.drawing import draw
-from topstat.matrix_element.measured import Measured
 from topstat.samples import SAMPLES
-from topstat.storage.folders import Output, ResultFolder
-from topstat.storage.shards import Shard
+from topstat.top.matrix_element import tables
+from topstat.top.matrix_element.drawing import draw
+from topstat.top.matrix_element.measured import Measured
 
 RUN = ("ensemble", "model.json", "--scan", "mu=0.5,1", "--shift", "bkg", "--seed", 3)
 TOYS = 40_000
@@ -207,7 +207,7 @@ def test_an_unfinished_run_is_not_given_up_for_another(command, monkeypatch):
     assert "different run" in command("out", "--seed", 4, toys=100).err
     assert "with 100 toys" in command("out", toys=50).err
     with monkeypatch.context() as patch:
-        patch.setattr("topstat.storage.records.source_digest", lambda: "later")
+        patch.setattr("topstat._support.storage.records.source_digest", lambda: "later")
         assert "was begun with topstat source" in command("out", toys=100).err
     assert contents("out") == before
 
@@ -345,7 +345,7 @@ def test_dask_gives_the_same_matrix_elements(cluster, monkeypatch, tmp_path):
     # The workers know nothing of this cache, and this process can no longer integrate.
     monkeypatch.setenv("TOPSTAT_CACHE", str(tmp_path))
     monkeypatch.setattr(tables, "_WORK_IN_A_BLOCK", 10 * 4 * 128)
-    monkeypatch.setattr("topstat.matrix_element.signal.integrate", None)
+    monkeypatch.setattr("topstat.top.matrix_element.signal.integrate", None)
     with topstat.on_cluster(cluster.client):
         np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
     lost, *kept = (tmp_path / "results").iterdir()
@@ -357,7 +357,7 @@ def test_dask_gives_the_same_matrix_elements(cluster, monkeypatch, tmp_path):
 
 
 def test_a_worker_with_other_code_is_refused(command, cluster, monkeypatch):
-    monkeypatch.setattr("topstat.cluster.source_digest", lambda: "other")
+    monkeypatch.setattr("topstat._support.cluster.source_digest", lambda: "other")
     assert "another version of topstat" in command("out", "--scheduler", cluster.address).err
 
 
@@ -382,7 +382,7 @@ def test_killing_a_worker_loses_nothing(command, cluster):
 
 def test_a_scheduler_that_does_not_answer_is_named(command, monkeypatch):
     pytest.importorskip("distributed")
-    monkeypatch.setattr("topstat.cluster._CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("topstat._support.cluster._CONNECT_SECONDS", 0.2)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         outcome = command("out", "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}")

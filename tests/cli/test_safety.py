@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import topstat
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.parallel import map_blocks, spread_blocks
+from topstat._support.storage.folders import Output, ResultFolder
+from topstat._support.versions import library_versions
 from topstat.events import write_parquet
-from topstat.parallel import map_blocks, spread_blocks
 from topstat.samples import SAMPLES
-from topstat.storage.folders import Output, ResultFolder
-from topstat.versions import library_versions
 
 WORKSPACE = Path(__file__).parents[2] / "workspaces" / "cross_section.json"
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 from stored.classifier_files import ESTIMATORS, EVENTS
 
 from topstat import Classifier, InputError
-from topstat.storage.files import FORMAT, read_json
+from topstat._support.storage.files import FORMAT, read_json
 
 STORED = Path(__file__).parent.parent / "stored/format-1"
 

@@ -12,9 +12,9 @@ from stored.matrix_element_files import MODELS
 
 import topstat
 from topstat import Axis, Collider, Grid, InputError, MatrixElement, Partons, TransferFunctions
-from topstat.matrix_element.lhapdf import LARGEST_GRID, LARGEST_HEADER, member_files
-from topstat.matrix_element.partons import BUNDLED_SET
-from topstat.storage.files import FORMAT, read_json, write_json
+from topstat._support.storage.files import FORMAT, read_json, write_json
+from topstat.top.matrix_element.lhapdf import LARGEST_GRID, LARGEST_HEADER, member_files
+from topstat.top.matrix_element.partons import BUNDLED_SET
 
 STORED = Path(__file__).parent.parent / "stored/format-1/matrix-element"
 COUPLINGS = {"AlphaS_Qs": [50.0, 100.0, 200.0], "AlphaS_Vals": [0.14, 0.13, 0.12]}

@@ -11,7 +11,7 @@ import pyhf
 import pytest
 from damage.harm import as_json, by_bytes, damaged, for_every_seed, is_refusal
 
-from topstat.storage.files import read_json
+from topstat._support.storage.files import read_json
 
 STORED = Path(__file__).parent.parent / "stored/format-1"
 DATA = STORED / "data.parquet"

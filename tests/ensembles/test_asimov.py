@@ -6,7 +6,7 @@ import topstat
 from topstat import Events, Histogram, Morph, OwnModel, Sample, Systematic
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.template_noise import TemplateNoise
-from topstat.templates.histogram import as_binning
+from topstat.histograms.histogram import as_binning
 
 EDGES = np.linspace(-4, 4, 17)
 BINS = as_binning({"x": EDGES})

@@ -9,10 +9,10 @@ import uproot
 
 import topstat
 from topstat import Events, InputError
+from topstat._support.storage.shards import Shard
 from topstat.events.reading import read_chunks
 from topstat.events.writing import to_arrow, write_parquet
 from topstat.samples import SAMPLES
-from topstat.storage.shards import Shard
 
 X = np.random.default_rng(0).random(250)
 JETS = ak.unflatten(np.arange(375.0), np.tile([0, 3], 125))

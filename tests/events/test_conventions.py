@@ -6,7 +6,7 @@ import pytest
 import vector
 
 import topstat
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events import evaluate
 from topstat.events.formats import open_events
 from topstat.events.layouts import Layout

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import topstat
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.storage.records import file_hashes
+from topstat._support.storage.shards import Shard
 from topstat.events import read_chunks
-from topstat.storage.records import file_hashes
-from topstat.storage.shards import Shard
 
 NAMES = ["mrec", "ht", "weight"]
 

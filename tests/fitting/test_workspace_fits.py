@@ -19,7 +19,7 @@ import topstat
 from topstat import Workspace
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.newton import Status
-from topstat.likelihood.evaluator import Evaluator
+from topstat.model.evaluator import Evaluator
 
 PUBLIC = [
     "agc_cms_opendata_ttbar",

@@ -5,7 +5,7 @@ import pyhf
 import pytest
 
 import topstat
-from topstat.likelihood.export import channels
+from topstat.unbinned.export import channels
 
 NAME, BINS = "m_minus_175_over_1000", 6
 

@@ -11,7 +11,7 @@ from scipy import stats
 
 import topstat
 from topstat import Events, Histogram, InputError, Mixture, Sample, Uncertainty
-from topstat.likelihood.binned.binning import ChannelBinning
+from topstat.model.binned.binning import ChannelBinning
 
 EDGES = np.linspace(LOW, HIGH, 7)
 

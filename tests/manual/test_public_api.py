@@ -18,7 +18,7 @@ LISTED = {
 @pytest.mark.parametrize("name", ["topstat", *sorted(LISTED.keys() - {"topstat"})])
 def test_a_module_exports_what_is_listed(name):
     module = importlib.import_module(name)
-    assert set(module.__all__) == LISTED[name]
+    assert {each for each in module.__all__ if f"{name}.{each}" not in LISTED} == LISTED[name]
     for each in (getattr(module, exported) for exported in module.__all__):
         assert isinstance(each, Path) or each.__doc__
 

@@ -5,8 +5,8 @@ import pytest
 from drawn_events import CUT, MODEL, changed
 
 from topstat import Grid
-from topstat.matrix_element.drawing import draw
-from topstat.matrix_element.points import SHARING, point_sets
+from topstat.top.matrix_element.drawing import draw
+from topstat.top.matrix_element.points import SHARING, point_sets
 
 
 @pytest.fixture(scope="module")

@@ -7,9 +7,9 @@ from drawn_events import CUT, MODEL, changed
 from plain_integrand import PlainEvent
 
 from topstat import Axis, Collider, Grid, InputError, MatrixElement
-from topstat.matrix_element.drawing import draw
-from topstat.matrix_element.measured import Measured
-from topstat.reconstruct.assignments import ASSIGNMENTS
+from topstat.top.matrix_element.drawing import draw
+from topstat.top.matrix_element.measured import Measured
+from topstat.top.reconstruction.assignments import ASSIGNMENTS
 
 MASSES = Grid(Axis("mtop", 155, 195, 9, 175))
 

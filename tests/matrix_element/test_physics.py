@@ -18,9 +18,9 @@ from topstat import (
     Partons,
     TransferFunctions,
 )
-from topstat.matrix_element.drawing import cross_section, draw
-from topstat.matrix_element.partons import BUNDLED_SET
-from topstat.matrix_element.transfer import Response
+from topstat.top.matrix_element.drawing import cross_section, draw
+from topstat.top.matrix_element.partons import BUNDLED_SET
+from topstat.top.matrix_element.transfer import Response
 
 X = np.geomspace(1e-4, 0.6, 30)
 

@@ -7,10 +7,10 @@ import pytest
 from drawn_events import CUT, changed
 
 from topstat import Axis, Grid
-from topstat.matrix_element import tables
-from topstat.matrix_element.drawing import draw
-from topstat.matrix_element.measured import Measured
-from topstat.matrix_element.signal import Integrator
+from topstat.top.matrix_element import tables
+from topstat.top.matrix_element.drawing import draw
+from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.signal import Integrator
 
 MODEL, GRID = changed(points=128), Grid(Axis("mtop", 160, 190, 4, 175))
 

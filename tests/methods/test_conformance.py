@@ -17,9 +17,9 @@ from scipy import integrate, stats
 import topstat
 from topstat import Events
 from topstat.ensembles.toys import Plan, Point, prepare_points
-from topstat.likelihood.unbinned.subsample import Amount
 from topstat.methods.base import Offer, Simulation, SubsampleEvents
 from topstat.methods.registry import METHODS
+from topstat.unbinned.subsample import Amount
 
 # What a method needs, beyond observables = ["x"], to work on these tables.
 SETTINGS = {

@@ -3,10 +3,10 @@ import pytest
 
 import topstat
 from topstat import Events
-from topstat.likelihood.unbinned.subsample import Amount
 from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.methods.discriminant.method import Discriminant
 from topstat.methods.discriminant.model import with_discriminant
+from topstat.unbinned.subsample import Amount
 
 MASSES = np.arange(-4.0, 5.0)
 

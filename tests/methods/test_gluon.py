@@ -7,9 +7,9 @@ import vector
 
 import topstat
 from topstat import Events, InputError
-from topstat.methods.gluon.content import gluon_fraction, has_gluon, with_gluon_fraction
-from topstat.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
-from topstat.methods.gluon.network import gluon_inputs
+from topstat.top.methods.gluon.content import gluon_fraction, has_gluon, with_gluon_fraction
+from topstat.top.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
+from topstat.top.methods.gluon.network import gluon_inputs
 
 ROOT = Path(__file__).parents[2]
 EVENTS = Events(

@@ -4,18 +4,18 @@ import pytest
 
 import topstat
 from topstat import InputError
+from topstat._support.storage.shards import Shard
 from topstat.events.writing import to_arrow, write_parquet
 from topstat.reconstruct import reconstruct
-from topstat.reconstruct.files import reconstruct_files
-from topstat.reconstruct.output import merge_parts
 from topstat.samples import SAMPLES
-from topstat.storage.shards import Shard
+from topstat.top.reconstruction.files import reconstruct_files
+from topstat.top.reconstruction.output import merge_parts
 
 
 @pytest.fixture
 def files(tmp_path, monkeypatch):
     """Three files, of which the first has no event that can be fitted, in blocks of 40."""
-    monkeypatch.setattr("topstat.reconstruct.reconstruction._BLOCK", 40)
+    monkeypatch.setattr("topstat.top.reconstruction.reconstruction._BLOCK", 40)
     monkeypatch.chdir(tmp_path)
     sample = topstat.read(SAMPLES / "ttbar_175.parquet")
     sample = sample.keep_columns(name for name in sample.columns if name != "event_id")

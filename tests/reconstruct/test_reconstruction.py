@@ -8,7 +8,7 @@ import vector
 
 from topstat import Events, InputError
 from topstat.reconstruct import FitSettings, reconstruct
-from topstat.reconstruct.assignments import ASSIGNMENTS
+from topstat.top.reconstruction.assignments import ASSIGNMENTS
 
 UNCORRECTED = FitSettings().updated({"light_jet_correction": {}, "b_jet_correction": {}})
 

@@ -4,9 +4,9 @@ import awkward as ak
 import numpy as np
 import pytest
 
-from topstat.simulate import jets, leptons
-from topstat.simulate.collisions import Collisions, distances, flat, four_vectors
-from topstat.simulate.settings import RUN1, Detector
+from topstat.top.simulation import jets, leptons
+from topstat.top.simulation.collisions import Collisions, distances, flat, four_vectors
+from topstat.top.simulation.settings import RUN1, Detector
 
 DETECTOR = Detector.from_file(RUN1)
 MANY = 20_000
@@ -138,7 +138,7 @@ def test_matching_is_one_to_one():
 
 def test_a_whole_event(random):
     pytest.importorskip("fastjet")
-    from topstat.simulate.detector import detect
+    from topstat.top.simulation.detector import detect
 
     quarks = [(5, 70, 0, 0), (-5, 80, 0, np.pi), (2, 60, 1, 1), (-1, 60, -1, 1 - np.pi)]
     event = [*quarks, (-11, 90, 0.5, np.pi / 2), (12, 90, 0, -np.pi / 2), (2, 10, 6, 0)]
@@ -166,7 +166,7 @@ def test_a_whole_event(random):
 def test_prescaling_keeps_the_sum_of_weights(random):
     pytest.importorskip("fastjet")
     from topstat.events.table import Events
-    from topstat.simulate.detector import prescale
+    from topstat.top.simulation.detector import prescale
 
     pt = ak.Array([[50, 40, 30, 20], [50, 40, 30, 9], [50, 40, 30, 9]] * MANY)
     events = Events({"kind": [0, 1, 2] * MANY, "weight": [0.1, 0.1, 3] * MANY, "jet_pt": pt})

@@ -47,7 +47,7 @@ def test_each_reads_and_has_its_command_in_the_script(path):
 def test_the_recorded_command_remakes_a_sample(topstat_command, monkeypatch, name):
     pytest.importorskip("fastjet")
     pytest.importorskip("pythia8mc")
-    monkeypatch.setattr("topstat.simulate.pythia._COLLISIONS_FOR_CROSS_SECTION", 100)
+    monkeypatch.setattr("topstat.top.simulation.pythia._COLLISIONS_FOR_CROSS_SECTION", 100)
     path = EXAMPLES / f"{name}.parquet"
     # A shorter run is the start of a longer one, but for the weights' unit.
     command = shlex.split(record(path)["command"])[1:]

@@ -10,14 +10,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from topstat.samples import SAMPLES
-from topstat.simulate.processes import PROCESSES, VARIATIONS
-from topstat.simulate.settings import RUN1
+from topstat.top.simulation.processes import PROCESSES, VARIATIONS
+from topstat.top.simulation.settings import RUN1
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")
 
-from topstat.simulate.clustering import find_jets
-from topstat.simulate.pythia import Generator
+from topstat.top.simulation.clustering import find_jets
+from topstat.top.simulation.pythia import Generator
 
 
 def assert_mean(values, expected):

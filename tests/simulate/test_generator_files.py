@@ -20,8 +20,8 @@ pytest.importorskip("fastjet")
 
 import pyhepmc
 
-from topstat.simulate import pythia
-from topstat.simulate.processes import COMMON, PROCESSES
+from topstat.top.simulation import pythia
+from topstat.top.simulation.processes import COMMON, PROCESSES
 
 SIZE, SEED = 60, 5
 

@@ -6,18 +6,18 @@ import awkward as ak
 import numpy as np
 import pytest
 
-from topstat.simulate import jets
-from topstat.simulate.collisions import four_vectors
-from topstat.simulate.processes import PROCESSES
-from topstat.simulate.selections import SELECTIONS
-from topstat.simulate.settings import RUN1, Detector
+from topstat.top.simulation import jets
+from topstat.top.simulation.collisions import four_vectors
+from topstat.top.simulation.processes import PROCESSES
+from topstat.top.simulation.selections import SELECTIONS
+from topstat.top.simulation.settings import RUN1, Detector
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")
 
-from topstat.simulate import pythia
-from topstat.simulate.clustering import find_jets
-from topstat.simulate.sample import simulate
+from topstat.top.simulation import pythia
+from topstat.top.simulation.clustering import find_jets
+from topstat.top.simulation.sample import simulate
 
 
 @pytest.fixture(autouse=True)

@@ -2,12 +2,12 @@
 
 import pytest
 
-from topstat.simulate.selections import SELECTIONS
+from topstat.top.simulation.selections import SELECTIONS
 
 pytest.importorskip("pyhepmc")
 pytest.importorskip("pylhe")
 
-from topstat.simulate.generator_files import GeneratorFile
+from topstat.top.simulation.generator_files import GeneratorFile
 
 
 @pytest.mark.parametrize(

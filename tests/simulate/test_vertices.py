@@ -7,9 +7,9 @@ import pytest
 from iminuit import Minuit
 from scipy import stats
 
-from topstat.simulate.tagged_jets import variables
-from topstat.simulate.tracks import Tracker, Tracks, jet_probability, measure
-from topstat.simulate.vertices import find_vertices
+from topstat.top.simulation.tagged_jets import variables
+from topstat.top.simulation.tracks import Tracker, Tracks, jet_probability, measure
+from topstat.top.simulation.vertices import find_vertices
 
 PION = 0.13957
 GAUSSIAN = Tracker(efficiency=1, tail_fraction=0)

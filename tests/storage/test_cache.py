@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from topstat import Events
-from topstat.storage import cache
-from topstat.storage.blocks import cached_blocks, read_arrays, sharing, write_arrays
-from topstat.storage.cache import cached, key_of
-from topstat.storage.shards import Shard, ShardDone
+from topstat._support.storage import cache
+from topstat._support.storage.blocks import cached_blocks, read_arrays, sharing, write_arrays
+from topstat._support.storage.cache import cached, key_of
+from topstat._support.storage.shards import Shard, ShardDone
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from topstat import InputError
-from topstat.storage.folders import Output, ResultFolder
+from topstat._support.storage.folders import Output, ResultFolder
 
 
 def write(out, text, *, seed=1, toys=10, default="unused", **options):

@@ -17,15 +17,15 @@ from stored import classifier_files, matrix_element_files
 from stored.readings import reading_of
 
 import topstat
+from topstat._support.storage.files import read_json, write_json
+from topstat._support.storage.folders import Output
+from topstat._support.storage.shards import Shard
 from topstat.analysis.model_test import ModelTest
 from topstat.analysis.models import ModelFile
 from topstat.events.writing import write_parquet
-from topstat.methods.gluon.fraction import GluonBlend
-from topstat.reconstruct.files import reconstruct_files
 from topstat.samples import SAMPLES
-from topstat.storage.files import read_json, write_json
-from topstat.storage.folders import Output
-from topstat.storage.shards import Shard
+from topstat.top.methods.gluon.fraction import GluonBlend
+from topstat.top.reconstruction.files import reconstruct_files
 
 ANALYSIS = """
 parameter = { name = "mw", reference = 80 }

@@ -4,10 +4,10 @@ import numpy as np
 
 import topstat
 from topstat import Axis, Grid
+from topstat._support.storage.files import read_json, write_json
 from topstat.events.expressions import passes
 from topstat.events.writing import write_parquet
 from topstat.samples import SAMPLES
-from topstat.storage.files import read_json, write_json
 
 MODELS = ("method.json.gz", "experiment.json.gz")
 CUT = "lepton_pt > 20 and met > 20 and count(jet_pt > 15 and abs(jet_eta) < 2) >= 4"

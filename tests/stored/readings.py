@@ -8,9 +8,9 @@ from stored import matrix_element_files
 from stored.classifier_files import reading_of as classifiers_reading
 
 import topstat
+from topstat._support.storage.records import RunRecord
 from topstat.analysis.models import dataset_for
-from topstat.reconstruct.output import Output, merge_parts
-from topstat.storage.records import RunRecord
+from topstat.top.reconstruction.output import Output, merge_parts
 
 
 def reading_of(path, scratch):

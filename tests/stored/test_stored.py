@@ -8,7 +8,7 @@ import pytest
 from stored.readings import reading_of
 
 import topstat
-from topstat.storage.files import FORMAT, read_json, write_json
+from topstat._support.storage.files import FORMAT, read_json, write_json
 
 HERE = Path(__file__).parent
 RECORDED = {

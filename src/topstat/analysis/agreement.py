@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc, kl_div
 
-from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.inference.goodness import GoodnessOfFit, goodness_of_fit
 from topstat.inference.profile import FitError
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.comparison import Comparison
 
 # Neighbouring bins are merged until they expect this many events, so that χ² holds in its tail.

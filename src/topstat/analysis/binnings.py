@@ -4,15 +4,15 @@ from dataclasses import replace
 from functools import reduce
 from operator import add
 
+from topstat._support.errors import located
 from topstat.analysis.filling import Filler
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.ready_made import stored_histograms
 from topstat.analysis.schema import Analysis
 from topstat.analysis.selecting import Half
 from topstat.analysis.uncertainties import Processes
-from topstat.errors import located
-from topstat.likelihood.binned.binning import ChannelBinning
 from topstat.methods.template import Template
+from topstat.model.binned.binning import ChannelBinning
 
 
 def choose_binnings(preparer: Preparer, method: Template) -> dict[str, ChannelBinning]:

@@ -15,8 +15,8 @@ from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point, run_points
 from topstat.events.identity import uniform
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
 from topstat.methods.base import Simulation
+from topstat.model.base import Likelihood
 
 ROW = "template_statistics"
 

@@ -6,6 +6,7 @@ from collections.abc import Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.schema import Analysis
 from topstat.analysis.study import Trained
 from topstat.ensembles.estimates import Estimate
@@ -21,10 +22,9 @@ from topstat.inference.profile import FitError
 from topstat.inference.ranking import ranking
 from topstat.inference.results import Result
 from topstat.inference.yields import yields
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table, decimals
-from topstat.storage.files import FORMAT, write_json
 
 _RANKED = 20
 

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import awkward as ak
 import numpy as np
 
+from topstat._support.storage.cache import key_of, recall, remember
 from topstat.events.table import Events
-from topstat.storage.cache import key_of, recall, remember
 
 # Arrays, event tables, and values that JSON holds exactly, by name.
 Record: TypeAlias = dict[str, Any]

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath, read_toml
 from topstat.analysis.caching import Cache
 from topstat.analysis.choices import check_chosen
 from topstat.analysis.generated import (
@@ -30,11 +32,9 @@ from topstat.analysis.studies import study_for
 from topstat.analysis.study import data_input
 from topstat.analysis.systematics import Variation
 from topstat.analysis.trial import Trial, check_weighted_alike
-from topstat.errors import InputError, located
 from topstat.methods.base import Method, Needs
 from topstat.methods.template import Template
 from topstat.plotting.tables import printable
-from topstat.storage.files import AnyPath, read_toml
 
 # The events that are selected in a few seconds, without and with the kinematic fit.
 _QUICK_EVENTS = (3_000_000, 60_000)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.files import AnyPath
 from topstat.analysis.caching import Cache, Record
 from topstat.analysis.check import checked
 from topstat.analysis.classifier_specs import PASSES, ClassifierSpec, NetworkSpec
@@ -16,15 +18,13 @@ from topstat.analysis.selecting import select
 from topstat.analysis.specs import Input
 from topstat.analysis.study import data_input
 from topstat.analysis.systematics import Variation
-from topstat.classify.classifier import Classifier
-from topstat.classify.optimisation import OptimisedCuts, optimise_cuts
-from topstat.classify.training import train_classifier, training_table
-from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in, evaluate
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.subsample import ASSIGNED
+from topstat.learn.classifier import Classifier
+from topstat.learn.optimisation import OptimisedCuts, optimise_cuts
+from topstat.learn.training import train_classifier, training_table
 from topstat.methods.base import Needs
-from topstat.storage.files import AnyPath
+from topstat.unbinned.subsample import ASSIGNED
 
 
 def classified(path: AnyPath, *, workers: int | None = None, cache: bool = True) -> "Classified":

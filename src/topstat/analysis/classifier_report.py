@@ -9,11 +9,11 @@ from topstat.analysis.classified import Classified
 from topstat.analysis.event_study import EventStudy
 from topstat.analysis.rejected import accepted
 from topstat.analysis.study import Study
-from topstat.classify.agreement import compare_with_data
-from topstat.classify.classifier import Classifier
 from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.expressions import passes
 from topstat.events.table import Events
+from topstat.learn.agreement import compare_with_data
+from topstat.learn.classifier import Classifier
 from topstat.plotting.sections import Section
 from topstat.report.classifiers import agreement_items, shapes_plot, training_section
 

@@ -14,18 +14,18 @@ from pydantic import (
     model_validator,
 )
 
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.settings import MOST_PARTS, WIDEST_LAYER, Settings
 from topstat.analysis.fields import Expression, Names
 from topstat.analysis.problems import Problems
 from topstat.analysis.specs import SampleSpec
-from topstat.classify.classifier import all_inputs, output_columns
-from topstat.classify.columns import check_measured, name_list
-from topstat.classify.optimisation import Figure
-from topstat.classify.options import LARGEST_SEED
-from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import VARIABLES
-from topstat.reconstruct.reconstruction import OUTPUTS
-from topstat.storage.settings import MOST_PARTS, WIDEST_LAYER, Settings
+from topstat.learn.classifier import all_inputs, output_columns
+from topstat.learn.columns import check_measured, name_list
+from topstat.learn.optimisation import Figure
+from topstat.learn.options import LARGEST_SEED
+from topstat.top.reconstruction.reconstruction import OUTPUTS
 
 if TYPE_CHECKING:
     from topstat.analysis.schema import Analysis

@@ -6,16 +6,16 @@ from typing import Literal
 
 import numpy as np
 
+from topstat._support.errors import InputError, unknown_name
+from topstat._support.parallel import map_blocks
 from topstat.ensembles.estimates import Estimate, share
-from topstat.errors import InputError, unknown_name
 from topstat.inference.asymptotics import Choice
 from topstat.inference.exclusion import exclusion
 from topstat.inference.profile import FitError, Profile, floating
 from topstat.inference.results import Result, check_level
 from topstat.inference.significance import discovery
 from topstat.inference.unified import unified_toys
-from topstat.likelihood.base import Likelihood
-from topstat.parallel import map_blocks
+from topstat.model.base import Likelihood
 from topstat.plotting.tables import Table
 
 Test = Literal["feldman-cousins", "limit", "significance"]

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from topstat.errors import InputError
-from topstat.storage.files import AnyPath, read_text, write_text
+from topstat._support.errors import InputError
+from topstat._support.storage.files import AnyPath, read_text, write_text
 
 DEMO = Path(__file__).with_name("demo.toml")
 

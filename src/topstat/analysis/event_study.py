@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from topstat._support.errors import InputError
 from topstat.analysis.bootstrap import replica
 from topstat.analysis.filling import Filler
 from topstat.analysis.in_situ import InSitu
@@ -21,20 +22,19 @@ from topstat.analysis.yields import cutflow_table, yields_table
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.sources import Source
 from topstat.ensembles.template_noise import TemplateNoise
-from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.workspace import Workspace
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import ASSIGNED, SIGNAL
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.histograms.building import with_nuisances, with_observations
+from topstat.histograms.nuisances import Nuisance, nuisances_of
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.template import BACKGROUND
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.tables import Table
-from topstat.templates.building import with_nuisances, with_observations
-from topstat.templates.nuisances import Nuisance, nuisances_of
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import ASSIGNED, SIGNAL
 
 # Models that are more than their workspaces: they save themselves, and take prepared events.
 _SelfContained = Mixture | DiscriminantModel

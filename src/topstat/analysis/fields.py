@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.expressions import columns_in
 
 # In the name of a file or a histogram, this stands for each subsample's key.

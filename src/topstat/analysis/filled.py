@@ -8,10 +8,10 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from topstat._support.arrays import Floats
 from topstat.analysis.caching import Record
-from topstat.arrays import Floats
-from topstat.likelihood.binned.binning import ChannelBinning
-from topstat.templates.histogram import Histogram
+from topstat.histograms.histogram import Histogram
+from topstat.model.binned.binning import ChannelBinning
 
 Channels: TypeAlias = dict[str, Histogram]
 

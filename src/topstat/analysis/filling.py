@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
+from topstat._support.parallel import map_blocks
 from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.generated import by_value, normalisation, survey, varied_spec
 from topstat.analysis.inputs import FILE_KEY, ROW, Source
@@ -19,16 +22,13 @@ from topstat.analysis.selecting import Half, check_duplicates, fingerprints_of
 from topstat.analysis.specs import SampleSpec
 from topstat.analysis.steps import checked_passes
 from topstat.analysis.systematics import Variation
-from topstat.arrays import Floats
-from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, describe, evaluate
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.identity import split
 from topstat.events.table import Events
-from topstat.likelihood.binned.binning import ChannelBinning
-from topstat.likelihood.unbinned.subsample import ASSIGNED
-from topstat.parallel import map_blocks
-from topstat.templates.histogram import Placement
+from topstat.histograms.histogram import Placement
+from topstat.model.binned.binning import ChannelBinning
+from topstat.unbinned.subsample import ASSIGNED
 
 _ALWAYS = (ROW, "weight", "event_id", FILE_KEY)
 _APPLIED_LATER = {"files", "scale", "cross_section", "sum_of_weights"}

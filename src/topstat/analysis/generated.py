@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from topstat._support.errors import InputError, located, unknown_name
 from topstat.analysis.caching import Record
 from topstat.analysis.inputs import Source, check_named_once
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.recorded_sums import GENERATOR_WEIGHTS, recorded_sum, usual_place
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in, evaluate
 from topstat.events.formats import open_events
 from topstat.events.layouts import choose

@@ -7,6 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.folders import Output, ResultFolder
 from topstat.analysis.classified import Classified
 from topstat.analysis.event_study import EventStudy
 from topstat.analysis.inputs import Inputs
@@ -20,21 +23,18 @@ from topstat.ensembles.result import Ensemble
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import Centre, Systematic, measure_shift
 from topstat.ensembles.toys import Plan, Point, run_points
-from topstat.errors import InputError, located
 from topstat.events.table import Events
 from topstat.inference.fit import fit
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Needs, Simulation
 from topstat.methods.densities import DensityMethod, mixture_of
-from topstat.methods.gluon.content import MATCHING, gluon_fraction, with_gluon_fraction
-from topstat.methods.gluon.findings import Content, Effect, GluonStudy
-from topstat.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
-from topstat.methods.gluon.network import GluonNetwork
+from topstat.model.base import Likelihood
 from topstat.report.gluon import gluon_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
-from topstat.storage.files import AnyPath
-from topstat.storage.folders import Output, ResultFolder
+from topstat.top.methods.gluon.content import MATCHING, gluon_fraction, with_gluon_fraction
+from topstat.top.methods.gluon.findings import Content, Effect, GluonStudy
+from topstat.top.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
+from topstat.top.methods.gluon.network import GluonNetwork
+from topstat.unbinned.subsample import ASSIGNED
 
 _ENSEMBLE = "fraction"
 

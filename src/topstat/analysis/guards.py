@@ -6,10 +6,10 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import bdtrc
 
+from topstat._support.errors import InputError
 from topstat.analysis.problems import Problems
 from topstat.analysis.schema import Analysis
 from topstat.ensembles.pool import FEWEST_EFFECTIVE_EVENTS, Pool
-from topstat.errors import InputError
 from topstat.events.table import same_value
 from topstat.methods.base import Method
 

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from topstat._support.errors import InputError, located
 from topstat.analysis.binnings import choose_binnings, holds_out
 from topstat.analysis.filled import Channels
 from topstat.analysis.filling import Filler
@@ -19,18 +20,17 @@ from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel
 from topstat.ensembles.template_noise import TemplateNoise
-from topstat.errors import InputError, located
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.histograms.building import Sample, build_workspace, build_workspaces
+from topstat.histograms.changes import Change, expected_by_channel, transferred
+from topstat.histograms.histogram import GROUPS, Histogram
+from topstat.histograms.morphing import Morph
+from topstat.histograms.noise import Noise, noise_of
+from topstat.histograms.nuisances import nuisances_of
 from topstat.methods.base import Method
 from topstat.methods.morphing_test import morphing_section
 from topstat.methods.template import Template
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.tables import Table
-from topstat.templates.building import Sample, build_workspace, build_workspaces
-from topstat.templates.changes import Change, expected_by_channel, transferred
-from topstat.templates.histogram import GROUPS, Histogram
-from topstat.templates.morphing import Morph
-from topstat.templates.noise import Noise, noise_of
-from topstat.templates.nuisances import nuisances_of
 
 
 class HistogramStudy(Study):

@@ -8,7 +8,7 @@ from topstat.analysis.study import data_input
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_and_tree
 from topstat.fitting.blinding import Blinding, phrase_of
-from topstat.templates.building import STRENGTH_BOUNDS
+from topstat.histograms.building import STRENGTH_BOUNDS
 
 
 def blinding_of(preparer: Preparer) -> Blinding:

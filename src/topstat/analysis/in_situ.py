@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from topstat._support.errors import located
 from topstat.analysis.bootstrap import replica
 from topstat.analysis.samples import Samples
 from topstat.analysis.schema import Analysis
@@ -12,16 +13,15 @@ from topstat.ensembles.comparison import FITTED
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.shifts import Centre, Shift, Systematic, measure_shift
 from topstat.ensembles.toys import Plan, run_points
-from topstat.errors import located
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.density import Axis
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import Amount
 from topstat.methods.base import Needs, Simulation
 from topstat.methods.in_situ.learning import with_second_parameter
 from topstat.methods.in_situ.precision import Precision
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table, with_error
+from topstat.unbinned.density import Axis
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import Amount
 
 # The grid reaches this many times as far as the systematic's sides.
 _REACH = 5.0

@@ -10,8 +10,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.records import file_hashes
 from topstat.analysis.fields import SUBSAMPLE
-from topstat.errors import InputError, located, unknown_name
 from topstat.events.fingerprints import OWN_BITS
 from topstat.events.formats import file_and_tree, file_of, open_events
 from topstat.events.layouts import Layout
@@ -19,8 +21,6 @@ from topstat.events.reading import read_chunks
 from topstat.events.sources import expand_sources
 from topstat.events.table import Events
 from topstat.samples import SAMPLES
-from topstat.storage.files import AnyPath
-from topstat.storage.records import file_hashes
 
 # The column that gives each event's row in its file.
 ROW = "topstat_row"

@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from os import PathLike
 from typing import NamedTuple
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.storage.settings import Settings
 from topstat.events.formats import open_events
 from topstat.events.layouts import Layout
 from topstat.events.reading import read
 from topstat.events.sources import expand_sources
 from topstat.events.table import LAYOUT, PREPARED, Events, TableLike
-from topstat.reconstruct.settings import FitSettings
-from topstat.storage.settings import Settings
+from topstat.top.reconstruction.settings import FitSettings
 
 
 class Intake(Settings):

@@ -8,11 +8,11 @@ from topstat.analysis.specs import EnsembleSpec
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.run import ensemble
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import Amount, Subsample
 from topstat.methods.discriminant.model import DiscriminantModel
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import Amount, Subsample
 
 _MOST_TOYS = 2000
 

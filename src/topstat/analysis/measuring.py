@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
+from topstat._support.storage.files import write_json
 from topstat.analysis.agreement import Agreement, agreement
 from topstat.analysis.bootstrap import ROW, template_spread, with_template_row
 from topstat.analysis.budget import budget_sections
@@ -24,16 +25,15 @@ from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Check, Tolerances
 from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult
+from topstat.formats.pyhf.workspace import Workspace
 from topstat.inference.blind import blind_scan
 from topstat.inference.fit import fit
 from topstat.inference.profile import FitError
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.workspace import Workspace
 from topstat.methods.morphing_test import MorphingSection
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
 from topstat.report.method import MethodResult
-from topstat.storage.files import write_json
 
 _BLIND_UNIFIED = (
     "A Feldman-Cousins interval shows how near the bound is, so it replaces this one only after "

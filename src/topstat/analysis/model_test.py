@@ -6,6 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import file_and_part
+from topstat._support.storage.folders import Output, ResultFolder
+from topstat._support.storage.records import Job, file_hashes
+from topstat._support.storage.settings import Settings
+from topstat._support.storage.shards import ShardDone
 from topstat.analysis.models import ModelFile, dataset_for, events_for, load
 from topstat.ensembles.origins import OtherModel, nuisance_shifts, pools
 from topstat.ensembles.pool import Counts
@@ -16,19 +22,13 @@ from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.verdict import Tolerances
-from topstat.errors import InputError, located
 from topstat.events.sources import expand_sources
 from topstat.fitting.batch import Errors
+from topstat.formats.pyhf.workspace import binning_paths
 from topstat.inference.fit import fit
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.workspace import binning_paths
+from topstat.model.base import Likelihood
 from topstat.report.ensemble import ensemble_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
-from topstat.storage.files import file_and_part
-from topstat.storage.folders import Output, ResultFolder
-from topstat.storage.records import Job, file_hashes
-from topstat.storage.settings import Settings
-from topstat.storage.shards import ShardDone
 
 
 class Truth(Settings):

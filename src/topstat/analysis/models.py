@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import ConfigDict
 
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath, file_and_part, read_json
+from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.repeated_rows import check_rows
-from topstat.errors import InputError, located
 from topstat.events.checks import KINEMATICS, check_inputs
 from topstat.events.sources import expand_sources
 from topstat.events.table import Events, TableLike
 from topstat.fitting.blinding import original_of
-from topstat.likelihood.base import Likelihood, Role
-from topstat.storage.files import AnyPath, file_and_part, read_json
-from topstat.storage.settings import IfUsed, Settings
+from topstat.model.base import Likelihood, Role
 
 if TYPE_CHECKING:
-    from topstat.likelihood.binned.workspace import Workspace
+    from topstat.formats.pyhf.workspace import Workspace
 
 
 def load(
@@ -54,7 +54,7 @@ def load(
         opened = partial(_open_saved, path, content)
         model = opened(dropped)
     else:
-        from topstat.likelihood.binned.workspace import Workspace
+        from topstat.formats.pyhf.workspace import Workspace
 
         workspace = Workspace.load(path)
         for patch in patches:

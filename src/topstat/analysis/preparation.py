@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from topstat._support.errors import InputError, located
 from topstat.analysis.caching import Cache, Record
 from topstat.analysis.classifier_specs import PASSES
 from topstat.analysis.inputs import FILE_KEY, ROW, Inputs, Source
@@ -17,7 +18,6 @@ from topstat.analysis.scoring import UNTRAINED, Scoring
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.steps import REJECTED, Steps, checked_passes, rejected
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.identity import uniform
 from topstat.events.kinematics import VARIABLES, further_columns, with_variables
@@ -26,10 +26,10 @@ from topstat.events.selection import keep_jets
 from topstat.events.table import Events
 from topstat.events.tagging import expand_tags
 from topstat.events.variations import scale_jets
-from topstat.likelihood.unbinned.subsample import ASSIGNED, assign
 from topstat.methods.base import Needs
-from topstat.reconstruct.reconstruction import OUTPUTS, reconstruct
-from topstat.reconstruct.settings import FitSettings, settings_for
+from topstat.top.reconstruction.reconstruction import OUTPUTS, reconstruct
+from topstat.top.reconstruction.settings import FitSettings, settings_for
+from topstat.unbinned.subsample import ASSIGNED, assign
 
 
 @dataclass(frozen=True, eq=False)

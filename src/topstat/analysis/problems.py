@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 
 
 class Problems:

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from topstat._support.errors import InputError
 from topstat.analysis.classifier_specs import PASSES
 from topstat.analysis.filled import Filled, Key
 from topstat.analysis.generated import varied_spec
@@ -14,14 +15,13 @@ from topstat.analysis.schema import Analysis
 from topstat.analysis.selecting import Part, select
 from topstat.analysis.systematics import SCALED, SystematicSpec, Variation
 from topstat.analysis.uncertainties import central_key
-from topstat.errors import InputError
 from topstat.events.checks import KINEMATICS
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import VARIABLES
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method
-from topstat.reconstruct.reconstruction import OUTPUTS
+from topstat.top.reconstruction.reconstruction import OUTPUTS
+from topstat.unbinned.subsample import ASSIGNED
 
 # Columns that were measured, and not computed from others.
 _MEASURED = re.compile(r"lepton2?_(pt|eta|phi|mass|charge|flavour|count)|met|met_phi")

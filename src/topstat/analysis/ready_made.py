@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from topstat._support.errors import InputError, located
 from topstat.analysis.fields import SUBSAMPLE
 from topstat.analysis.inputs import Source
 from topstat.analysis.preparation import Preparer
@@ -12,11 +13,10 @@ from topstat.analysis.problems import Problems
 from topstat.analysis.schema import Analysis
 from topstat.analysis.specs import Input
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError, located
 from topstat.events.formats import file_and_tree
-from topstat.likelihood.binned.binning import ChannelBinning
-from topstat.templates.files import open_histograms
-from topstat.templates.histogram import Histogram
+from topstat.histograms.files import open_histograms
+from topstat.histograms.histogram import Histogram
+from topstat.model.binned.binning import ChannelBinning
 
 _FOR_EVENTS = {"layout", "cut", "weight", "tag_rates"}
 

@@ -3,18 +3,18 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from topstat._support.errors import InputError, located, unknown_name
 from topstat.analysis.intake import Intake, Taken, take_in
 from topstat.analysis.scoring import Scoring
 from topstat.analysis.steps import Steps
-from topstat.errors import InputError, located, unknown_name
 from topstat.events.checks import KINEMATICS, check_inputs, nothing_passes
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import further_columns, with_variables
 from topstat.events.selection import keep_jets
 from topstat.events.table import PREPARED, Events, TableLike
 from topstat.fitting.blinding import Blinding
-from topstat.likelihood.base import Likelihood, Role
-from topstat.reconstruct.reconstruction import OUTPUTS, reconstruct
+from topstat.model.base import Likelihood, Role
+from topstat.top.reconstruction.reconstruction import OUTPUTS, reconstruct
 
 # For each column that a step makes: the step's name, and the columns that it reads.
 _Makers = Mapping[str, tuple[str, set[str]]]

@@ -6,17 +6,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.folders import DRAFT, Output
+from topstat._support.storage.pieces import Piece
+from topstat._support.storage.records import RECORD, RunRecord
+from topstat._support.storage.shards import Shard, check_complete
 from topstat.analysis.model_test import ModelTest
 from topstat.analysis.run import AnalysisRun
 from topstat.ensembles.result import SUMMARY, Ensemble
-from topstat.errors import InputError, located
 from topstat.plotting.tables import ShownAsTables, Table, with_error
 from topstat.report.analysis import AnalysisResult
-from topstat.storage.files import AnyPath
-from topstat.storage.folders import DRAFT, Output
-from topstat.storage.pieces import Piece
-from topstat.storage.records import RECORD, RunRecord
-from topstat.storage.shards import Shard, check_complete
 
 if TYPE_CHECKING:
     from iminuit import Minuit

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
 from topstat.analysis.fields import tree_and_expression
 from topstat.analysis.inputs import Inputs, Source
-from topstat.arrays import Floats
-from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in, evaluate
 from topstat.events.formats import file_and_tree, is_root, open_events, open_root, trees_in
 from topstat.events.table import Events

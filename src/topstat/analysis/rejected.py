@@ -6,9 +6,9 @@ weights. A rejected event of subsample i among n is assigned to n + i.
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.subsample import ASSIGNED, Amount
+from topstat.unbinned.subsample import ASSIGNED, Amount
 
 _ACCEPTANCE_DEGREE = 3
 

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from topstat._support.errors import InputError
 from topstat.analysis.generated import (
     given_sum,
     normalisation,
@@ -17,7 +18,6 @@ from topstat.analysis.preparation import Preparer
 from topstat.analysis.recorded_sums import GENERATOR_WEIGHTS, branches_of, usual_place
 from topstat.analysis.specs import SampleSpec
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError
 from topstat.events.formats import open_events
 
 # NanoAOD's Runs tree has, for each of these lists, Σ genWeight × entry / genEventSumw.

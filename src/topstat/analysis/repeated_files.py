@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from pathlib import Path
 
+from topstat._support.errors import InputError
 from topstat.analysis.generated import varied_spec
 from topstat.analysis.inputs import Source
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError
 from topstat.events.formats import file_and_tree
 
 # Samples that differ in one of these take different events, or shares, from a file.

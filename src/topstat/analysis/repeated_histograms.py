@@ -8,11 +8,11 @@ from itertools import compress
 import numpy as np
 from scipy.optimize import nnls
 
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.analysis.inputs import Source
-from topstat.arrays import Floats
-from topstat.errors import InputError
 from topstat.events.formats import file_of
-from topstat.templates.histogram import Histogram
+from topstat.histograms.histogram import Histogram
 
 _UNLIKELY = 1e-9
 # Sums of histograms in single precision differ by this much.

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from scipy.special import gammaln, logsumexp, pdtrc
 
+from topstat._support.arrays import Ints
+from topstat._support.errors import InputError
 from topstat.analysis.inputs import CHUNK
-from topstat.arrays import Ints
-from topstat.errors import InputError
 from topstat.events.formats import is_root, open_events
 from topstat.events.identity import uniform
 from topstat.events.table import PREPARED

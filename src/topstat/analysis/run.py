@@ -7,6 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from topstat._support.errors import located, unknown_name
+from topstat._support.storage.cache import caching
+from topstat._support.storage.files import AnyPath, write_json
+from topstat._support.storage.folders import Output, ResultFolder
+from topstat._support.storage.records import Job
+from topstat._support.storage.settings import Settings
+from topstat._support.storage.shards import ShardDone
 from topstat.analysis.caching import Cache
 from topstat.analysis.check import checked
 from topstat.analysis.classified import Classified
@@ -19,22 +26,15 @@ from topstat.analysis.studies import study_for
 from topstat.analysis.study import Study
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
-from topstat.errors import located, unknown_name
 from topstat.events.formats import file_of
 from topstat.events.reading import write_parquet
-from topstat.likelihood.unbinned.subsample import ASSIGNED
 from topstat.methods.base import Method, Needs
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
 from topstat.report.additions import with_sections
 from topstat.report.analysis import AnalysisResult, analysis_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
-from topstat.storage.cache import caching
-from topstat.storage.files import AnyPath, write_json
-from topstat.storage.folders import Output, ResultFolder
-from topstat.storage.records import Job
-from topstat.storage.settings import Settings
-from topstat.storage.shards import ShardDone
+from topstat.unbinned.subsample import ASSIGNED
 
 _DATA = "data.parquet"
 _COMPARISON = "comparison.json"

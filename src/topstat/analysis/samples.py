@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from topstat._support.arrays import Floats, among
+from topstat._support.errors import InputError, located
 from topstat.analysis.generated import normalisation, normalised, survey, varied_spec, within
 from topstat.analysis.guards import check_grid, check_pool
 from topstat.analysis.preparation import Preparer, reweigh, with_others_nominal
@@ -13,14 +15,12 @@ from topstat.analysis.reach import changes_events, changes_nothing
 from topstat.analysis.rejected import reassigned, rejected_per_accepted, signal_growth, widened
 from topstat.analysis.selecting import Part, Selected, select, with_columns_for
 from topstat.analysis.systematics import Variation
-from topstat.arrays import Floats, among
 from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
-from topstat.errors import InputError, located
 from topstat.events.identity import split
 from topstat.events.table import Events, same_value
-from topstat.likelihood.unbinned.subsample import ASSIGNED, Amount
 from topstat.methods.base import Needs, Simulation, SubsampleEvents
+from topstat.unbinned.subsample import ASSIGNED, Amount
 
 
 @dataclass(frozen=True)

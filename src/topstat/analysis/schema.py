@@ -14,6 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.settings import Settings
 from topstat.analysis.choices import check_chosen
 from topstat.analysis.classifier_specs import ClassifierSpec, check_classifiers, derived_from
 from topstat.analysis.fields import SUBSAMPLE, Expression
@@ -33,16 +35,14 @@ from topstat.analysis.specs import (
     SubsampleSpec,
 )
 from topstat.analysis.systematics import SystematicSpec, Variation
-from topstat.errors import InputError, located, unknown_name
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_of
 from topstat.events.layouts import BUILT_IN, Layout
 from topstat.methods.base import Method, Offer
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Template
-from topstat.reconstruct.reconstruction import OUTPUTS
-from topstat.reconstruct.settings import FitSettings
-from topstat.storage.settings import Settings
+from topstat.top.reconstruction.reconstruction import OUTPUTS
+from topstat.top.reconstruction.settings import FitSettings
 
 # In a validation context, this leaves `check_consistency` to the caller.
 TABLES_ONLY = "tables only"

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from topstat._support.errors import located
+from topstat._support.storage.settings import Settings
 from topstat.analysis.fields import Expression
-from topstat.classify.classifier import Classifier, all_inputs
-from topstat.errors import located
 from topstat.events.expressions import passes
 from topstat.events.table import Events
-from topstat.storage.settings import Settings
+from topstat.learn.classifier import Classifier, all_inputs
 
 
 class _Saved(Settings):

@@ -8,19 +8,19 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from topstat._support.arrays import Ints
+from topstat._support.errors import InputError, located
+from topstat._support.parallel import with_progress
 from topstat.analysis.caching import Record
 from topstat.analysis.generated import survey
 from topstat.analysis.inputs import ROW, Source
 from topstat.analysis.preparation import Prepared, Preparer
 from topstat.analysis.specs import Input
 from topstat.analysis.systematics import Variation
-from topstat.arrays import Ints
-from topstat.errors import InputError, located
 from topstat.events.fingerprints import Fingerprints, sharing_events
 from topstat.events.identity import split
 from topstat.events.selection import keep_jets, pick_jets
 from topstat.events.table import Events, same_value
-from topstat.parallel import with_progress
 
 Half = Literal["training", "test"]
 

@@ -15,16 +15,16 @@ from pydantic import (
     model_validator,
 )
 
+from topstat._support.errors import InputError, unknown_name
+from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.fields import ByValue, Expression, Files, Names, TreeAndBranch, as_list
 from topstat.analysis.systematics import SystematicSpec
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
-from topstat.errors import InputError, unknown_name
 from topstat.events.expressions import columns_in
-from topstat.likelihood.unbinned.lattice import MOST_TOY_EVENTS
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Edge
-from topstat.storage.settings import IfUsed, Settings
+from topstat.unbinned.lattice import MOST_TOY_EVENTS
 
 
 def _with_error(given: Any) -> Any:

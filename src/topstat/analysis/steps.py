@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from topstat.arrays import distinct
+from topstat._support.arrays import distinct
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.table import Events
 

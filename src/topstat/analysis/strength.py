@@ -7,23 +7,23 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from topstat._support.errors import InputError
+from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.coverage import Coverage, coverage, coverage_table
 from topstat.analysis.preparation import Preparer
 from topstat.analysis.schema import Analysis
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Tolerances, unified_checks
-from topstat.errors import InputError
 from topstat.inference.intervals import interval
 from topstat.inference.limits import upper_limit
 from topstat.inference.profile import FitError
 from topstat.inference.results import number
 from topstat.inference.significance import significance
 from topstat.inference.unified import feldman_cousins
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table, with_interval
-from topstat.storage.files import FORMAT, write_json
 
 _UNIFIED_TOYS = 2000
 _LEVEL = 0.95

@@ -21,15 +21,15 @@ from topstat.ensembles.template_noise import TemplateNoise
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.formats import open_events
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.workspace import Workspace
-from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.histograms.noise import Noise
+from topstat.histograms.nuisances import Nuisance
 from topstat.methods.base import Method
 from topstat.methods.discriminant.model import DiscriminantModel
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
-from topstat.templates.noise import Noise
-from topstat.templates.nuisances import Nuisance
+from topstat.unbinned.mixture import Mixture
 
 Saved: TypeAlias = Mixture | DiscriminantModel | Workspace
 

@@ -15,15 +15,15 @@ from pydantic import (
     model_validator,
 )
 
+from topstat._support.errors import InputError
+from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.fields import Expression, Files, Names, TreeAndBranch, as_list
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
-from topstat.errors import InputError
 from topstat.events.expressions import columns_in
 from topstat.events.variations import Combination, check_family, to_one_sigma
-from topstat.storage.settings import IfUsed, Settings
-from topstat.templates.changes import Varied
-from topstat.templates.uncertainty import Part, Uncertainty
+from topstat.histograms.changes import Varied
+from topstat.histograms.uncertainty import Part, Uncertainty
 
 _INDEX = "{i}"
 _MOST_MEMBERS = 2000

@@ -7,20 +7,20 @@ from pathlib import Path
 
 import numpy as np
 
+from topstat._support.errors import InputError
+from topstat._support.storage.files import read_text, write_text
 from topstat.analysis.caching import Cache, Record
 from topstat.analysis.models import load
 from topstat.analysis.preparation import Preparer
-from topstat.errors import InputError
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.binning import Binning
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.workspace import Workspace
-from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.formats.pyhf.workspace import Workspace
 from topstat.methods.base import Method, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.training import generated_span
-from topstat.storage.files import read_text, write_text
+from topstat.model.base import Likelihood
+from topstat.model.binned.binning import Binning
+from topstat.model.binned.model import BinnedModel
+from topstat.unbinned.mixture import Mixture
 
 _MODEL = "model.json"
 _ACCEPTANCE_POINTS = 64

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from topstat._support.errors import InputError, unknown_name
 from topstat.analysis.guards import lost_at
 from topstat.analysis.inputs import FILE_KEY, ROW, Source, check_named_once
 from topstat.analysis.preparation import Prepared, Preparer, reweigh
@@ -17,11 +18,10 @@ from topstat.analysis.repeated_histograms import Counted
 from topstat.analysis.selecting import check_duplicates, fingerprints_of
 from topstat.analysis.specs import Input, SampleSpec
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError, unknown_name
 from topstat.events.expressions import columns_in, describe
 from topstat.events.formats import open_events
 from topstat.events.table import Events, same_value
-from topstat.likelihood.unbinned.subsample import ASSIGNED
+from topstat.unbinned.subsample import ASSIGNED
 
 # The events that are tried of each sample, and of each variation, without and with the fit.
 _SAMPLE_ROWS = (200_000, 4000)

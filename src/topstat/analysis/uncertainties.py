@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
 
+from topstat._support.errors import InputError, located
 from topstat.analysis.filled import Channels, Filled, Key
 from topstat.analysis.schema import Analysis
 from topstat.analysis.systematics import Variation
-from topstat.errors import InputError, located
 from topstat.events.expressions import columns_in
-from topstat.templates.uncertainty import Uncertainty
+from topstat.histograms.uncertainty import Uncertainty
 
 
 @dataclass(frozen=True, eq=False)

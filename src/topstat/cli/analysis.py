@@ -77,9 +77,9 @@ def init(
     sources: Sources = None,
 ) -> None:
     """Write DIR/analysis.toml, ready to run and edit: the demo's, or one for your files."""
+    from topstat._support.storage.files import read_text
     from topstat.analysis.choices import CHOOSE
     from topstat.analysis.demo import write_analysis
-    from topstat.storage.files import read_text
 
     if sources:
         from topstat.analysis.inputs import Inputs

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Exit, Option
 
+from topstat._support.errors import InputError
+from topstat._support.storage.outputs import check_replaceable
 from topstat.cli.options import (
     Asimov,
     Data,
@@ -22,8 +24,6 @@ from topstat.cli.options import (
     warn,
 )
 from topstat.cli.running import Scheduler, working
-from topstat.errors import InputError
-from topstat.storage.outputs import check_replaceable
 
 if TYPE_CHECKING:
     from topstat.inference.results import Result
@@ -136,7 +136,7 @@ def _is_plot(path: Path) -> bool:
 def _save(result: "Result", path: Path, style: dict[str, Any]) -> None:
     from matplotlib import pyplot
 
-    from topstat.storage.files import atomic_file
+    from topstat._support.storage.files import atomic_file
 
     pyplot.switch_backend("agg")
     with pyplot.rc_context({"figure.constrained_layout.use": True}), atomic_file(path) as draft:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from topstat.errors import printable
+from topstat._support.errors import printable
 
 Files = Annotated[
     list[str],

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from topstat._support.errors import InputError
 from topstat.cli.inference import ToyOptions, show
 from topstat.cli.options import Blind, with_options
-from topstat.errors import InputError
 
 
 @with_options

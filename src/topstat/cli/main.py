@@ -6,6 +6,7 @@ import sys
 
 import typer
 
+from topstat._support.errors import InputError
 from topstat.cli.analysis import demo, init, run
 from topstat.cli.breakdown import breakdown
 from topstat.cli.check import check
@@ -27,7 +28,6 @@ from topstat.cli.scan import scan
 from topstat.cli.significance import significance
 from topstat.cli.simulate import simulate
 from topstat.cli.yields import yields
-from topstat.errors import InputError
 
 app = typer.Typer(
     help="Top-quark measurements and fast ensemble tests on pyhf and iminuit.",

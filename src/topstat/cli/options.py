@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from topstat.errors import InputError, printable
+from topstat._support.errors import InputError, printable
 
 if TYPE_CHECKING:
     from topstat.analysis.models import ModelFile
-    from topstat.likelihood.base import Likelihood
+    from topstat.model.base import Likelihood
 
 Data = Annotated[
     str | None,

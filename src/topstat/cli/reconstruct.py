@@ -33,7 +33,7 @@ def reconstruct(
     overwrite: OverwriteFile = False,
 ) -> None:
     """Reconstruct the top mass of each lepton + jets event with a χ² kinematic fit."""
-    from topstat.reconstruct.files import reconstruct_files
+    from topstat.top.reconstruction.files import reconstruct_files
 
     with working(scheduler):
         output = reconstruct_files(

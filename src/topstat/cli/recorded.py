@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from topstat._support.errors import InputError
 from topstat.cli.analysis import Unblind
 from topstat.cli.options import Overwrite, Strict, Workers
 from topstat.cli.running import Scheduler, finish, output_of, working
-from topstat.errors import InputError
 
 
 def merge(
@@ -26,7 +26,7 @@ def merge(
 ) -> None:
     """Join what `ensemble`, `run`, `demo` or `reconstruct` wrote with --shard."""
     if all(shard.suffix == ".parquet" for shard in shards):
-        from topstat.reconstruct.output import merge_parts
+        from topstat.top.reconstruction.output import merge_parts
 
         if out is None:
             raise InputError("name the joined file, with --out FILE.parquet")

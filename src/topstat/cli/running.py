@@ -10,10 +10,10 @@ import typer
 from typer import Option
 
 if TYPE_CHECKING:
+    from topstat._support.storage.folders import Output
+    from topstat._support.storage.shards import Shard
     from topstat.ensembles.result import Ensemble
     from topstat.report.analysis import AnalysisResult
-    from topstat.storage.folders import Output
-    from topstat.storage.shards import Shard
 
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Spread the work over this Dask scheduler.")
@@ -27,8 +27,8 @@ ShardOption = Annotated[
 @contextmanager
 def working(scheduler: str | None, *, bars: bool = True) -> Iterator[None]:
     """Show progress, and use a cluster if there is one."""
-    from topstat.cluster import on_cluster
-    from topstat.parallel import progress_bars
+    from topstat._support.cluster import on_cluster
+    from topstat._support.parallel import progress_bars
 
     try:
         with on_cluster(scheduler), progress_bars() if bars else nullcontext():
@@ -42,14 +42,14 @@ def working(scheduler: str | None, *, bars: bool = True) -> Iterator[None]:
 
 def output_of(out: Path | None, overwrite: bool, shard: str | None) -> "Output":
     """What --out, --overwrite and --shard ask for."""
-    from topstat.storage.folders import Output
+    from topstat._support.storage.folders import Output
 
     return Output(out, overwrite, shard_of(shard))
 
 
 def shard_of(text: str | None) -> "Shard | None":
     """What --shard asks for."""
-    from topstat.storage.shards import Shard
+    from topstat._support.storage.shards import Shard
 
     return None if text is None else Shard.parse(text)
 

@@ -46,8 +46,8 @@ def simulate(
     overwrite: OverwriteFile = False,
 ) -> None:
     """Pass Pythia's collisions, or another generator's, through a parametrised detector."""
-    from topstat.parallel import progress_bars
-    from topstat.simulate.sample import simulate as run
+    from topstat._support.parallel import progress_bars
+    from topstat.top.simulation.sample import simulate as run
 
     with progress_bars():
         sample = run(

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from topstat._support.errors import InputError
+from topstat._support.parallel import map_blocks
 from topstat.ensembles.estimates import Estimate, Number
 from topstat.ensembles.influence import Effects
 from topstat.ensembles.toys import Point
-from topstat.errors import InputError
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.newton import Status
-from topstat.parallel import map_blocks
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.estimates import Estimate, Number
 from topstat.ensembles.influence import Effects

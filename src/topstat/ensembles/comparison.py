@@ -7,11 +7,11 @@ from typing import Self
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate, Quantiles
 from topstat.ensembles.influence import Effects
 from topstat.ensembles.result import Ensemble
-from topstat.errors import InputError
 
 # The row of a systematic that a method fits in situ.
 FITTED = "{} (fitted; not in the total)"

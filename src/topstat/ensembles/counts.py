@@ -6,13 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.influence import Effects, Influence, Responses
 from topstat.ensembles.sources import Source, Supply
 from topstat.ensembles.template_noise import TemplateNoise
-from topstat.errors import InputError
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 
 
 @dataclass(frozen=True, eq=False)

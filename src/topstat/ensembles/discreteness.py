@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
+from topstat._support.arrays import Bools, Floats
 
 # The values are histogrammed around their middle, in units of the fit's error.
 _BINS_IN_AN_ERROR = 128

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import BeforeValidator
 
-from topstat.arrays import Bools, Floats
+from topstat._support.arrays import Bools, Floats
 from topstat.plotting.tables import with_error
 
 # JSON has no NaN, so a number that does not exist is stored as null.

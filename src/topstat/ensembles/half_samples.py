@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
+from topstat._support.arrays import Bools, Floats, Ints
 
 _HALVES = 256
 # Toys are taken or left in at most this many groups, so that the work grows only as their number.

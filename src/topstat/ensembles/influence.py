@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
-from topstat.errors import InputError
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import InputError
 from topstat.fitting.batch import fit_batch
-from topstat.likelihood.base import Draws, Likelihood
-from topstat.likelihood.evaluator import Evaluator
+from topstat.model.base import Draws, Likelihood
+from topstat.model.evaluator import Evaluator
 
 # In units of a parameter's error.
 _STEP = 0.02

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from topstat._support.storage.files import FORMAT
 from topstat.ensembles.summary import Summary, without_nan
 from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult, poor_fit_remark
 from topstat.plotting.tables import decimals, with_interval
-from topstat.storage.files import FORMAT
 
 _CUT_SHORT = "The interval is cut short by a bound of the hypotheses; widen their range."
 

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from pydantic import TypeAdapter, ValidationError
 
+from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.verdict import Check
-from topstat.errors import InputError
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.workspace import Workspace
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 
 UNTESTED = "morphing"
 

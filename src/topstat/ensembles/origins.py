@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.pool import Component, Counts, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source, Supply
-from topstat.errors import InputError
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike, is_table
-from topstat.likelihood.base import Likelihood, check_is_model
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import ASSIGNED
+from topstat.model.base import Likelihood, check_is_model
+from topstat.model.binned.model import BinnedModel
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import ASSIGNED
 
 _MOST_POINTS = 100
 _LARGEST_YIELD_RATIO = 3.0

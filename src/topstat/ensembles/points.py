@@ -7,7 +7,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from topstat.arrays import Bools
+from topstat._support.arrays import Bools
 from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Quantiles, share
 from topstat.ensembles.recording import Recorded

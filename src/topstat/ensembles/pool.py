@@ -7,14 +7,14 @@ from typing import Literal, Self, get_args
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints, distinct
+from topstat._support.arrays import Floats, Ints, distinct
+from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
 from topstat.ensembles.sources import Source, Supply
-from topstat.errors import InputError, unknown_name
 from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.table import Events
-from topstat.likelihood.base import Draws, Likelihood
-from topstat.likelihood.sampling import Sampler, Urn
+from topstat.model.base import Draws, Likelihood
+from topstat.model.sampling import Sampler, Urn
 
 Counts = Literal["poisson", "binomial", "fixed"]
 

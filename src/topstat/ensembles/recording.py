@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from topstat.arrays import Bools, Floats
+from topstat._support.arrays import Bools, Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.folders import DRAFT, ResultFolder
+from topstat._support.storage.pieces import Dataset, Piece, gaps
+from topstat._support.storage.shards import Shard
 from topstat.ensembles.influence import Influence
 from topstat.ensembles.rows import Rows, toy_table
 from topstat.ensembles.sources import Supply
 from topstat.ensembles.toys import Fitted, Maker, Plan, Point, Toys, fit_blocks, prepare_points
-from topstat.errors import InputError
-from topstat.likelihood.parameters import Parameters
-from topstat.storage.folders import DRAFT, ResultFolder
-from topstat.storage.pieces import Dataset, Piece, gaps
-from topstat.storage.shards import Shard
+from topstat.model.parameters import Parameters
 
 _VALUES_IN_A_PIECE = 2**22
 # A piece is written every second at first. Later it takes longer, so that files stay few.

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point, prepare_points
-from topstat.errors import InputError, unknown_name
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 
 if TYPE_CHECKING:
     from iminuit import Minuit

@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pyarrow as pa
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.files import AnyPath, read_json, write_json
+from topstat._support.storage.folders import check_unrecorded
+from topstat._support.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
 from topstat.ensembles.influence import Influence
 from topstat.ensembles.replay import Design
 from topstat.ensembles.rows import Rows
 from topstat.ensembles.summary import Summary
-from topstat.errors import InputError, located, unknown_name
 from topstat.plotting import ensemble as plots
 from topstat.plotting.tables import ShownAsTables, Table
-from topstat.storage.files import AnyPath, read_json, write_json
-from topstat.storage.folders import check_unrecorded
-from topstat.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
 
 if TYPE_CHECKING:
     from iminuit import Minuit

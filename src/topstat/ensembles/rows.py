@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from topstat._support.storage.pieces import Piece
 from topstat.ensembles.toys import Toys
-from topstat.storage.pieces import Piece
 
 # Columns are read together up to this many values, which bounds a summary's memory.
 _VALUES_AT_ONCE = 2**22

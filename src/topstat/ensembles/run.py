@@ -7,7 +7,11 @@ from typing import cast
 
 import numpy as np
 
-from topstat.arrays import plain
+from topstat._support.arrays import plain
+from topstat._support.errors import InputError
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.folders import Output, ResultFolder
+from topstat._support.storage.shards import ShardDone
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
@@ -29,13 +33,9 @@ from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.verdict import Tolerances, closure, overall, run_checks
-from topstat.errors import InputError
 from topstat.events.table import TableLike, is_table
 from topstat.fitting.batch import Errors
-from topstat.likelihood.base import Likelihood, check_is_model
-from topstat.storage.files import AnyPath
-from topstat.storage.folders import Output, ResultFolder
-from topstat.storage.shards import ShardDone
+from topstat.model.base import Likelihood, check_is_model
 
 # With this share of toys on a bound, their median can no longer be relied on.
 _CUTS_A_MEDIAN = 0.25

@@ -8,7 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
+from topstat._support.arrays import Bools, Floats
+from topstat._support.errors import located
 from topstat.ensembles.calibration import Slope
 from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
@@ -17,9 +18,8 @@ from topstat.ensembles.influence import Effects
 from topstat.ensembles.recording import Recorded
 from topstat.ensembles.sources import Source
 from topstat.ensembles.toys import Point, Toys
-from topstat.errors import located
 from topstat.events.variations import Combination, check_family, to_one_sigma
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.ensembles.influence import Influence
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,16 +8,16 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from topstat._support.errors import InputError
+from topstat._support.storage.files import FORMAT, check_format
 from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.points import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
 from topstat.ensembles.verdict import Check, Closure, Outcome, overall
-from topstat.errors import InputError
 from topstat.fitting.bounds import advice, shortened
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
-from topstat.storage.files import FORMAT, check_format
 
 _WORST_NUISANCES = 5
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.ensembles.influence import Responses
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.model.binned.model import BinnedModel
 
 # In units of a parameter's error.
 _STEP = 0.02

@@ -8,14 +8,14 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat._support.parallel import map_blocks, spread_blocks
 from topstat.ensembles.influence import Influence
 from topstat.ensembles.sources import Source, Supply
-from topstat.errors import InputError
 from topstat.fitting.batch import Errors, Fits, fit_batch
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.parameters import Parameters
-from topstat.parallel import map_blocks, spread_blocks
+from topstat.model.base import Likelihood
+from topstat.model.parameters import Parameters
 
 # A block's fits, and its datasets if they are kept.
 Fitted: TypeAlias = tuple[Fits, Floats | None]

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from topstat.errors import InputError, unknown_name
+from topstat._support.errors import InputError, unknown_name
+from topstat._support.extras import require_extra
 from topstat.events.columns import named_arrays
-from topstat.extras import require_extra
 
 
 def numpy_arrays(path: Path, names: Sequence[str] | None, stack: ExitStack) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 
 
 def cancel_negative_weights(weights: Floats, coordinates: Floats) -> Floats:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.expressions import columns_in
 from topstat.events.selection import jet_column
 from topstat.events.table import Events

@@ -7,7 +7,7 @@ import awkward as ak
 import numpy as np
 import pyarrow as pa
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.jagged import Jagged
 
 

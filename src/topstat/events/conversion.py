@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from topstat.errors import InputError, located
+from topstat._support.errors import InputError, located
 from topstat.events.expressions import describe, evaluate_flat
 from topstat.events.jagged import Jagged, spread
 from topstat.events.layouts import Layout, Leptons, Particles, Rule, choose

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.events.objects import Objects, mass_of
 from topstat.events.operations import delta_phi
 

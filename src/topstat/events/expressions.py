@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from simpleeval import SimpleEval
 
-from topstat.arrays import Bools
-from topstat.errors import InputError, located, unknown_name
+from topstat._support.arrays import Bools
+from topstat._support.errors import InputError, located, unknown_name
 from topstat.events.jagged import Jagged
 from topstat.events.operations import FUNCTIONS, OPERATORS, condition, subscript
 from topstat.events.table import Events

@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import pdtrc
 
-from topstat.arrays import Ints, among, distinct
-from topstat.errors import InputError
+from topstat._support.arrays import Ints, among, distinct
+from topstat._support.errors import InputError
+from topstat._support.storage.settings import Settings
 from topstat.events.identity import uniform
 from topstat.events.table import Events
-from topstat.storage.settings import Settings
 
 KEPT = 2048
 # An analysis tells its files and samples apart in the bits of an identifier above these.

@@ -16,11 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from topstat.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.files import PARQUET, AnyPath, check_format, files_of
 from topstat.events.array_files import hdf5_arrays, numpy_arrays
 from topstat.events.columns import from_arrow_column, user_column
 from topstat.events.text_tables import read_text_table
-from topstat.storage.files import PARQUET, AnyPath, check_format, files_of
 
 _ROOT_SOURCE = re.compile(r"(?P<file>.*\.root(\.\d+)?)(:(?P<tree>.*))?", re.IGNORECASE)
 _HDF5_SOURCE = re.compile(r"(?P<file>.*\.(h5|hdf5?))(:(?P<tree>.*))?", re.IGNORECASE)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
-from topstat.errors import InputError
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import InputError
 from topstat.events.table import Events, TableLike
 
 # Streams below this one are free for other uses.

@@ -8,8 +8,8 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from topstat.arrays import Bools, Ints
-from topstat.errors import InputError
+from topstat._support.arrays import Bools, Ints
+from topstat._support.errors import InputError
 
 
 @dataclass(frozen=True)

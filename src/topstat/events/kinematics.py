@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import located
+from topstat._support.arrays import Floats
+from topstat._support.errors import located
 from topstat.events import dilepton, single_top
 from topstat.events.objects import Objects
 from topstat.events.operations import delta_phi

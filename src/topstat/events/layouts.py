@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
-from topstat.errors import InputError, unknown_name
+from topstat._support.errors import InputError, unknown_name
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.settings import Settings
 from topstat.events.expressions import columns_in
-from topstat.storage.files import AnyPath
-from topstat.storage.settings import Settings
 
 BUILT_IN = {
     path.stem: path for path in sorted(Path(__file__).with_name("built_in_layouts").glob("*.toml"))

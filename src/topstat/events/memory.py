@@ -5,7 +5,7 @@ from typing import Any
 import awkward as ak
 import pyarrow as pa
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.columns import named_arrays, user_column
 from topstat.events.formats import EventFile, from_arrays, from_arrow
 from topstat.events.table import Events, is_table

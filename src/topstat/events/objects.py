@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.events.jagged import Jagged
 from topstat.events.selection import jet_column, pick_jets
 from topstat.events.table import Events

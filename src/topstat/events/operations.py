@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.jagged import Jagged, elementwise
 
 # Just under 2⁶³, since it is compared with a rounded result.

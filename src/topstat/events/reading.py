@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.shards import Shard
 from topstat.events.checks import KINEMATICS, MOMENTA, check_finite, check_units, real_columns
 from topstat.events.conversion import convert
 from topstat.events.formats import EventFile, open_events
@@ -16,8 +18,6 @@ from topstat.events.memory import open_table
 from topstat.events.sources import expand_sources
 from topstat.events.table import LAYOUT, PREPARED, Events, TableLike
 from topstat.events.writing import write_parquet as write_parquet
-from topstat.storage.files import AnyPath
-from topstat.storage.shards import Shard
 
 CHUNK_EVENTS = 100_000
 # Row numbers stand in for identifiers, and each further file's start this much higher.

@@ -3,8 +3,8 @@
 import awkward as ak
 import numpy as np
 
-from topstat.arrays import Bools
-from topstat.errors import InputError, located
+from topstat._support.arrays import Bools
+from topstat._support.errors import InputError, located
 from topstat.events.expressions import describe, evaluate_flat
 from topstat.events.jagged import Jagged, spread
 from topstat.events.operations import condition

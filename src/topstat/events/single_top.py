@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.events.objects import W_MASS, Objects, mass_of, pt_of, rapidity_of
 
 _TOP_MASS = 172.0

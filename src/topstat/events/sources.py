@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.storage.files import AnyPath
 from topstat.events.formats import file_and_tree
-from topstat.storage.files import AnyPath
 
 _WILDCARD = re.compile(r"[*?[]")
 

@@ -8,8 +8,8 @@ import awkward as ak
 import numpy as np
 from numpy.typing import ArrayLike
 
-from topstat.arrays import Bools, Floats, Ints
-from topstat.errors import InputError, unknown_name
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import InputError, unknown_name
 from topstat.events.columns import as_column
 from topstat.events.jagged import Jagged
 

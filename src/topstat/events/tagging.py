@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
-from topstat.errors import InputError
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import InputError
 from topstat.events.identity import SPLIT_STREAM, uniform
 from topstat.events.jagged import Jagged
 from topstat.events.selection import jet_column

@@ -20,8 +20,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from topstat.errors import InputError
-from topstat.storage.files import is_packed
+from topstat._support.errors import InputError
+from topstat._support.storage.files import is_packed
 
 _DELIMITERS = ",;\t| "
 _HEAD_LINES = 1000

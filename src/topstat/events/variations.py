@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from topstat.errors import InputError, unknown_name
+from topstat._support.errors import InputError, unknown_name
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
 

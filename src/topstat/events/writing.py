@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.storage.files import FORMAT, AnyPath, atomic_file
 from topstat.events.formats import RECORD_KEY
 from topstat.events.table import Events
-from topstat.storage.files import FORMAT, AnyPath, atomic_file
 
 
 class RowGroups:

@@ -7,9 +7,10 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
-from topstat.compiled import entry_point, inlined
-from topstat.errors import unknown_name
+from topstat._jit.compiled import entry_point, inlined
+from topstat._jit.references import reference
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import unknown_name
 from topstat.fitting.errors import hessian_errors, settle_on_bound
 from topstat.fitting.flat import find_undetermined
 from topstat.fitting.newton import Status, is_minimum, minimise
@@ -17,9 +18,8 @@ from topstat.fitting.profile import crossing, find_valley, profile_at, undercuts
 from topstat.fitting.ranges import probe_factors, search_ranges
 from topstat.fitting.search import MOST_MINIMA, Search, copy_into, on_bound
 from topstat.fitting.starts import NOTHING_HELD, lowest_minimum, note_minimum
-from topstat.likelihood import hooks
-from topstat.likelihood.base import Likelihood
-from topstat.references import reference
+from topstat.model import hooks
+from topstat.model.base import Likelihood
 
 Errors = Literal["profile", "hessian", "none"]
 
@@ -152,7 +152,7 @@ def fit_batch(
     return Fits(**{field.name: getattr(job, field.name) for field in fields(Fits)})
 
 
-@entry_point("likelihood", "fitting")
+@entry_point("model", "unbinned", "fitting")
 def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
     model, search, job = reference(kernel), reference(whole_search), reference(whole_job)
     for dataset in range(len(job.status)):

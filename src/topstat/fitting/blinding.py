@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 from pydantic import PositiveFloat
 
-from topstat.errors import InputError, located
-from topstat.likelihood.base import Likelihood, Original
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.provenance import are_asimov
-from topstat.likelihood.unbinned.density import Density
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.storage.settings import Settings
+from topstat._support.errors import InputError, located
+from topstat._support.storage.settings import Settings
+from topstat.formats.pyhf.provenance import are_asimov
+from topstat.model.base import Likelihood, Original
+from topstat.model.binned.model import BinnedModel
+from topstat.unbinned.density import Density
+from topstat.unbinned.mixture import Mixture
 
 ASIMOV_NOTE = "The workspace's observations are Asimov data, not real data."
 

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
-from topstat.likelihood.parameters import Parameters
+from topstat._support.arrays import Bools, Floats
+from topstat.model.parameters import Parameters
 
 _MOST_LISTED = 6
 

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from topstat.arrays import Bools, Floats
-from topstat.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Bools, Floats
 from topstat.fitting.search import Search, move, on_bound
-from topstat.likelihood import hooks
+from topstat.model import hooks
 
 _ON_BOUND = 1e-5
 # A zero rate holds a parameter if its variance would otherwise be this many times larger.

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from topstat.arrays import Bools, Floats
-from topstat.compiled import kernel, stay_separate
+from topstat._jit.compiled import kernel, stay_separate
+from topstat._support.arrays import Bools, Floats
 from topstat.fitting.search import Search
 from topstat.fitting.steps import factorise_damped
-from topstat.likelihood import hooks
+from topstat.model import hooks
 
 _LEAST_DAMPING = 1e-8
 # A parameter on a bound counts as held there if the slope exceeds this, per unit of its scale.

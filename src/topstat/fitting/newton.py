@@ -7,11 +7,11 @@ import math
 from enum import IntEnum
 from typing import Any
 
-from topstat.arrays import Floats
-from topstat.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Floats
 from topstat.fitting.search import Search, copy_into, dot, move
 from topstat.fitting.steps import chord_step, concave_step, newton_step
-from topstat.likelihood import hooks
+from topstat.model import hooks
 
 _MOST_STEPS = 200
 _MOST_CAREFUL_STEPS = 2000

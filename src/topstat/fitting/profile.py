@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from topstat.arrays import Floats
-from topstat.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.ranges import search_ranges
 from topstat.fitting.search import Search, copy_into, move
 from topstat.fitting.starts import DISTINCT, NOTHING_HELD, lowest_minimum, try_rivals
 from topstat.fitting.steps import newton_step
-from topstat.likelihood import hooks
-from topstat.likelihood.parameters import FARTHEST
+from topstat.model import hooks
+from topstat.model.parameters import FARTHEST
 
 _PROFILE_TOLERANCE = DISTINCT
 # Newton's last step squares this miss, leaving the end within about 1e-3 of an error.

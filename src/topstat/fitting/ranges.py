@@ -9,12 +9,12 @@ D, the rise goes as t² (D − t)², and the power falls from 2 to 0 on the way 
 import math
 from typing import Any
 
-from topstat.arrays import Floats
-from topstat.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into
 from topstat.fitting.starts import DISTINCT, NOTHING_HELD, note_minimum, try_rivals
-from topstat.likelihood import hooks
+from topstat.model import hooks
 
 _MOST_ROUNDS = 4
 _MOST_STEPS = 120

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats, Ints
-from topstat.compiled import inlined
-from topstat.likelihood.base import Likelihood
+from topstat._jit.compiled import inlined
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat.model.base import Likelihood
 
 MOST_MINIMA = 8
 

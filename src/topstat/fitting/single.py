@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import unknown_name
+from topstat._support.arrays import Floats
+from topstat._support.errors import unknown_name
 from topstat.fitting.blinding import blind_note
 from topstat.fitting.bounds import BoundNotes
 from topstat.plotting.tables import ShownAsTables, Table, decimals, with_error, with_interval

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into
-from topstat.likelihood import hooks
+from topstat.model import hooks
 
 # Not plain integers, for each of which numba would compile the callee again.
 NOTHING_HELD: Any = np.int64(-1)

@@ -3,10 +3,10 @@
 import math
 from typing import Any
 
-from topstat.arrays import Floats
-from topstat.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Floats
 from topstat.fitting.search import Search, add_into, copy_into, dot, points_out
-from topstat.likelihood import hooks
+from topstat.model import hooks
 
 _FIRST_DAMPING = 1e-4
 _MOST_DAMPING = 1e14

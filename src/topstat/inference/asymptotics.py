@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.toys import Plan
-from topstat.errors import InputError
 from topstat.inference.profile import Profile
 from topstat.inference.toys import chance_of_repeating, plan_for
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 
 # In σ. One bin reaches it at about 60 events, where its limit is 3% too strong.
 WORST_ERROR = 0.11

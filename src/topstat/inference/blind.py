@@ -20,7 +20,7 @@ from topstat.inference.profile import FitError, Noted, floating
 from topstat.inference.ranking import Ranking, ranking
 from topstat.inference.results import Result
 from topstat.inference.scan import Scan, scan
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 
 # A systematic that scales the signal has an impact in proportion to the fitted strength.
 EXPECTED_NOTE = "Impacts are those expected at the starting values, since the data's would tell."

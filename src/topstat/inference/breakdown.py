@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.inference.covariance import covariance_of
 from topstat.inference.groups import modifier_kinds, sort_into_groups
 from topstat.inference.profile import Profile, floating
 from topstat.inference.results import Result, sentences
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_breakdown
 from topstat.plotting.tables import MISSING, Table, decimals
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
+from topstat._support.arrays import Bools, Floats
 from topstat.inference.profile import FitError, Profile
-from topstat.likelihood.evaluator import Evaluator
+from topstat.model.evaluator import Evaluator
 
 # Eigenvalues of the Hessian, scaled to a unit diagonal, that count as zero.
 _FLAT = 1e-10

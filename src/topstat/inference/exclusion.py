@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import log_ndtr, ndtr
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.toys import Plan, Toys
-from topstat.errors import InputError
 from topstat.fitting.bounds import BoundNotes
 from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
 from topstat.inference.profile import FitError, Noted, Profile
@@ -37,9 +37,9 @@ from topstat.inference.toys import (
     sampled_tails,
     tail_values,
 )
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.parameters import FARTHEST
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
+from topstat.model.parameters import FARTHEST
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
 

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.fitting.batch import Fits, fit_batch
 from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offset
 from topstat.fitting.single import FitResult, Fitted, poor_fit_remark
 from topstat.inference.pieces import Pieces, minima_within, pieces_of
 from topstat.inference.profile import FitError, Profile, notes_of_interval
-from topstat.likelihood.base import Likelihood, check_is_model
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.sandwich import Sandwich
+from topstat.model.base import Likelihood, check_is_model
+from topstat.model.binned.model import BinnedModel
+from topstat.model.sandwich import Sandwich
 
 
 def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:

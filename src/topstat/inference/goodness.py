@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import chdtrc, chdtri, kl_div
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.sources import OwnModel, Supply
-from topstat.errors import InputError
 from topstat.inference.asymptotics import Choice, deviance_is_chi2
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
@@ -23,9 +23,9 @@ from topstat.inference.toys import (
     sampled_tails,
     tail_values,
 )
-from topstat.likelihood.base import Likelihood, check_is_model
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.sandwich import Sandwich
+from topstat.model.base import Likelihood, check_is_model
+from topstat.model.binned.model import BinnedModel
+from topstat.model.sandwich import Sandwich
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
 

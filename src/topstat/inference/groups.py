@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
-from topstat.errors import InputError, located, unknown_name
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.parameters import stem
+from topstat._support.errors import InputError, located, unknown_name
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
+from topstat.model.parameters import stem
 
 _BY_KIND = {
     "staterror": "simulation statistics",

@@ -12,7 +12,7 @@ from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.inference.pieces import Pieces, piece_around, pieces_of
 from topstat.inference.profile import Profile, floating
 from topstat.inference.results import Result, check_level
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_intervals
 from topstat.plotting.tables import Table, decimals, with_interval
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.optimize import brentq, isotonic_regression
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.inference.asymptotics import Choice
 from topstat.inference.exclusion import Banded, CLs, Exclusion, banded
 from topstat.inference.results import check_level, sentences
 from topstat.inference.toys import ToyCount
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.hypotheses import plot_cls
 from topstat.plotting.tables import Table
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import InputError, unknown_name
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, unknown_name
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, sentences
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_correlations, plot_pulls
 from topstat.plotting.tables import Table, with_error
 

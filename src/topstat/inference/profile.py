@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from topstat.arrays import Bools, Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Bools, Floats
+from topstat._support.errors import InputError
 from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.fitting.bounds import BoundNotes
 from topstat.fitting.newton import Status
 from topstat.fitting.starts import DISTINCT
 from topstat.inference.results import Result
-from topstat.likelihood.base import Likelihood, check_is_model
-from topstat.likelihood.parameters import Parameters
-from topstat.likelihood.sandwich import Sandwich
+from topstat.model.base import Likelihood, check_is_model
+from topstat.model.parameters import Parameters
+from topstat.model.sandwich import Sandwich
 
 Outcome = TypeVar("Outcome")
 Noted = TypeVar("Noted", bound=Result)

@@ -9,7 +9,7 @@ import numpy as np
 from topstat.inference.nuisances import Pull, pulls_of
 from topstat.inference.profile import Profile, floating
 from topstat.inference.results import Result, sentences
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_ranking
 from topstat.plotting.tables import MISSING, Table, decimals, with_error
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.fitting.bounds import BoundNotes
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
 

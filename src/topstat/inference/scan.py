@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA
-from topstat.errors import InputError
 from topstat.inference.pieces import pieces_of
 from topstat.inference.profile import Profile, floating
 from topstat.inference.results import Result, check_level, number, sentences
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.parameters import FARTHEST
+from topstat.model.base import Likelihood
+from topstat.model.parameters import FARTHEST
 from topstat.plotting.scan import plot_contours, plot_scan
 from topstat.plotting.tables import Table
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtr
 
-from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.inference.profile import FitError, Noted, Profile, floating
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import NO_EVENTS, BinnedModel
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import NO_EVENTS, BinnedModel
 
 _TRACE = 1e-6
 BAND_SIGMAS = np.arange(-2.0, 3.0)

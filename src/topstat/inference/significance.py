@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status
 from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
 from topstat.inference.profile import Profile
@@ -34,7 +34,7 @@ from topstat.inference.toys import (
     sampled_tails,
     tail_values,
 )
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
 

@@ -10,14 +10,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln, softmax, xlogy
 
-from topstat.arrays import Floats, Ints
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.sources import OwnModel, Source, Supply
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
-from topstat.errors import InputError
 from topstat.inference.profile import FitError, Profile
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.model import BinnedModel
+from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.hypotheses import Tails
 
 # With few events many toys tie with the data, and the fits' precision must not split them.

@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate
 from topstat.ensembles.toys import Plan
-from topstat.errors import InputError
 from topstat.inference.intervals import Interval, sigmas_of
 from topstat.inference.pieces import minima_within, piece_around, pieces_of
 from topstat.inference.profile import FitError, Minimum, Profile, floating
 from topstat.inference.results import Result, check_level, number
 from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.hypotheses import plot_p_values
 from topstat.plotting.tables import Table
 

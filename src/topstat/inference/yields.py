@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
-from topstat.arrays import Floats
-from topstat.errors import unknown_name
+from topstat._support.arrays import Floats
+from topstat._support.errors import unknown_name
 from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
-from topstat.likelihood.base import Likelihood, check_is_model
+from topstat.model.base import Likelihood, check_is_model
 from topstat.plotting.comparison import Comparison, plot_with_ratio, plot_with_ratios
 from topstat.plotting.tables import Table
 

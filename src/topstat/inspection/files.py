@@ -1,11 +1,11 @@
 """Inspecting files of any kind."""
 
-from topstat.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.files import AnyPath, is_json
 from topstat.events.formats import file_and_tree, is_root, open_root, trees_in
 from topstat.inspection.findings import Inspection
 from topstat.inspection.histograms import compare_with_data, inspect_histograms
 from topstat.inspection.tables import inspect_table
-from topstat.storage.files import AnyPath, is_json
 
 
 def inspect(*sources: AnyPath) -> Inspection:

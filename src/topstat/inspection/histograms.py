@@ -7,11 +7,11 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat.histograms.files import open_histograms
+from topstat.histograms.histogram import Histogram, describe
 from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure, listed
 from topstat.plotting.tables import Table
-from topstat.templates.files import open_histograms
-from topstat.templates.histogram import Histogram, describe
 
 _DATA = re.compile(r"(?<!open)(?<!open[-_])(?<!meta)data(?![-_]?driven|set)", re.IGNORECASE)
 _MUCH_OUTSIDE = 0.05

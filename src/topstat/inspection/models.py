@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import InputError, located
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import read_json
 from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations
+from topstat.formats.pyhf.checks import Spec, check_schema
+from topstat.formats.pyhf.workspace import Workspace
 from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure, listed
-from topstat.likelihood.binned.checks import Spec, check_schema
-from topstat.likelihood.binned.workspace import Workspace
-from topstat.likelihood.parameters import Parameters
+from topstat.model.parameters import Parameters
 from topstat.plotting.tables import MISSING, Table
-from topstat.storage.files import read_json
 
 _MAJOR_SHARE = 0.2
 _MANY_DATA = 10
@@ -31,7 +31,7 @@ def inspect_json(path: Path) -> Inspection:
             content.pop("preparation", None)
             return _saved_model(path, content)
         if isinstance(content, dict) and "classifier" in content:
-            from topstat.classify.classifier import Classifier
+            from topstat.learn.classifier import Classifier
 
             return Inspection(Classifier.from_dict(content).tables())
         if isinstance(content, dict) and "patches" in content:

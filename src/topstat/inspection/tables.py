@@ -8,8 +8,8 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from topstat.arrays import distinct
-from topstat.errors import InputError
+from topstat._support.arrays import distinct
+from topstat._support.errors import InputError
 from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import recognise
 from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
 
-from topstat.arrays import Floats
-from topstat.errors import unknown_name
+from topstat._support.arrays import Floats
+from topstat._support.errors import unknown_name
+from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.subsample import Amount
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
-from topstat.storage.settings import Settings
+from topstat.unbinned.subsample import Amount
 
 
 @dataclass(frozen=True)

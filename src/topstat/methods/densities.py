@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import located
+from topstat._support.arrays import Floats
+from topstat._support.errors import located
+from topstat._support.parallel import map_blocks
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.density import Density
-from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Method, Simulation, SubsampleEvents
 from topstat.methods.exhibits import density_sections
-from topstat.parallel import map_blocks
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
+from topstat.unbinned.density import Density
+from topstat.unbinned.mixture import Mixture
 
 
 class DensityMethod(Method):

@@ -6,15 +6,15 @@ from functools import partial
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import ASSIGNED, Subsample
 from topstat.methods.base import Simulation
 from topstat.plotting.densities import Template, plot_surface, plot_templates
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import ASSIGNED, Subsample
 
 _BINS = 32
 # A power of two, so that every bin holds equally many of the lattice's points.

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from topstat.likelihood.unbinned.density import MOST_NODES
-from topstat.storage.settings import MOST_PARTS, WIDEST_LAYER
+from topstat._support.storage.settings import MOST_PARTS, WIDEST_LAYER
+from topstat.unbinned.density import MOST_NODES
 
 Nodes = Annotated[int, Field(ge=4, le=MOST_NODES)]
 BinCount = Annotated[int, Field(ge=1, le=MOST_NODES - 1)]

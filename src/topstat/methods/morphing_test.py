@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 from scipy.special import chdtrc
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.estimates import Estimate
@@ -16,16 +17,15 @@ from topstat.ensembles.influence import Responses
 from topstat.ensembles.morphing_checks import with_morphing_checks
 from topstat.ensembles.toys import Point
 from topstat.ensembles.verdict import Check, Outcome, overall, sigmas_among
-from topstat.errors import InputError
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.workspace import Workspace
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.histograms.building import Sample, Samples, build_workspace
+from topstat.histograms.changes import spread_of
+from topstat.histograms.histogram import GROUPS, Histogram
+from topstat.histograms.morphing import Morph
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.morphing import plot_morphing
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
-from topstat.templates.building import Sample, Samples, build_workspace
-from topstat.templates.changes import spread_of
-from topstat.templates.histogram import GROUPS, Histogram
-from topstat.templates.morphing import Morph
 
 _ERRORS_ALLOWED = 3.0
 # A bias below this share of the statistical error is harmless, however significant.

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Needs, Simulation
 from topstat.methods.gauss_gamma.method import GaussGammaMethod
 from topstat.methods.one_observable import OneObservable
@@ -14,8 +12,10 @@ from topstat.methods.ranking import rank_observables
 from topstat.methods.surface.goodness import ChiSquare
 from topstat.methods.surface.method import Surface
 from topstat.methods.surface.neural import NeuralSurface
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import MISSING, Table
+from topstat.unbinned.mixture import Mixture
 
 _USUAL_CANDIDATES = ("mrec", "ht", "mjj", "met", "lepton_pt")
 

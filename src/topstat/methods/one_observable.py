@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
 from topstat.methods.base import Method, Offer, Simulation
 
 

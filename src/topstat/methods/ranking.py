@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
-from topstat.errors import InputError
 from topstat.events.table import Events, TableLike
 from topstat.plotting.tables import MISSING, ShownAsTables, Table
 

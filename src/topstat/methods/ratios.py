@@ -11,12 +11,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
+from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.likelihood.unbinned.stored import StoredDensity
 from topstat.methods.surface.neural import NeuralSurface
-from topstat.storage.settings import Settings
+from topstat.unbinned.density import Axis, Density
+from topstat.unbinned.stored import StoredDensity
 
 PROMINENCE = "prominence"
 # The curve's power whose mean is the peak's place: near the mode, yet continuous.

@@ -2,13 +2,13 @@
 
 from topstat.methods.base import Method
 from topstat.methods.discriminant.method import Discriminant
-from topstat.methods.full_event.method import FullEvent
 from topstat.methods.gauss_gamma.method import GaussGammaMethod
-from topstat.methods.matrix_element.method import MatrixElementMethod
 from topstat.methods.multiclass.method import Multiclass
 from topstat.methods.neural_template import NeuralHt, NeuralMrec
 from topstat.methods.surface.method import Surface
 from topstat.methods.template import Template
+from topstat.top.methods.full_event.method import FullEvent
+from topstat.top.methods.matrix_element.method import MatrixElementMethod
 
 METHODS: dict[str, type[Method]] = {
     "gauss-gamma": GaussGammaMethod,

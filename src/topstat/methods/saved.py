@@ -3,18 +3,18 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from topstat.errors import InputError, unknown_name
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.stored import Readers, StoredMixture
-from topstat.methods.full_event.ratio import EventRatio
+from topstat._support.errors import InputError, unknown_name
 from topstat.methods.gauss_gamma.template import GaussGamma
-from topstat.methods.gluon.fraction import GluonBlend
 from topstat.methods.in_situ.tilted import Tilted
-from topstat.methods.matrix_element.densities import BackgroundDensity, SignalDensity
-from topstat.methods.matrix_element.ratio import MatrixElementRatio
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
 from topstat.methods.surface.neural import NeuralSurface
+from topstat.top.methods.full_event.ratio import EventRatio
+from topstat.top.methods.gluon.fraction import GluonBlend
+from topstat.top.methods.matrix_element.densities import BackgroundDensity, SignalDensity
+from topstat.top.methods.matrix_element.ratio import MatrixElementRatio
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.stored import Readers, StoredMixture
 
 DENSITIES: Readers = {
     kind.__name__: kind.from_dict

@@ -8,22 +8,22 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
 
-from topstat.errors import InputError, located, unknown_name
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.binning import CLOSED, ChannelBinning, Ends
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.export.boxes import closed
-from topstat.likelihood.unbinned.subsample import SIGNAL
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.settings import Settings
+from topstat.histograms.binning import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
+from topstat.histograms.building import Sample, build_workspace
+from topstat.histograms.histogram import Histogram
+from topstat.histograms.morphing import Morph
+from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.base import Method, Simulation
 from topstat.methods.morphing_test import morphing_section
 from topstat.methods.training import span_around_points
+from topstat.model.base import Likelihood
+from topstat.model.binned.binning import CLOSED, ChannelBinning, Ends
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.sections import Section
-from topstat.storage.settings import Settings
-from topstat.templates.binning import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
-from topstat.templates.building import Sample, build_workspace
-from topstat.templates.histogram import Histogram
-from topstat.templates.morphing import Morph
-from topstat.templates.uncertainty import Uncertainty
+from topstat.unbinned.export.boxes import closed
+from topstat.unbinned.subsample import SIGNAL
 
 BACKGROUND = "background"
 _LARGEST_RELATIVE_ERROR = 20.0

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from topstat._support.errors import InputError
 from topstat.ensembles.pool import Component, Pool, default_counts
-from topstat.errors import InputError
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import Axis
 from topstat.methods.base import Simulation
 from topstat.methods.surface.fitted import Ranges, inside
 from topstat.methods.surface.histograms import Slice, slices
+from topstat.unbinned.density import Axis
 
 _FEWEST_EVENTS = 20
 # Continuous values stop just short of the ends between which they were drawn.

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from topstat.errors import printable
+from topstat._support.errors import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

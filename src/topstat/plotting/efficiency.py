@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.plotting.axes import axes_or_current, plain
 
 if TYPE_CHECKING:

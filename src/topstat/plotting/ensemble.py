@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 from topstat.plotting.axes import axes_or_current, colour, plain
 
 if TYPE_CHECKING:

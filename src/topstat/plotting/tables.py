@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from topstat.errors import printable
+from topstat._support.errors import printable
 
 MISSING = "–"
 _WIDEST = 200

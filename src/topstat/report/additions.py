@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from topstat._support.storage.files import AnyPath
 from topstat.plotting.sections import Section
 from topstat.report.contents import Contents, Headline, draw_sections
 from topstat.report.page import write_page
-from topstat.storage.files import AnyPath
 
 
 def with_sections(contents: Contents, sections: Sequence[Section], folder: Path) -> Contents:

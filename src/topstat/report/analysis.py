@@ -8,7 +8,6 @@ from pathlib import Path
 from topstat.ensembles.measurement import Measurement
 from topstat.fitting.blinding import blind_note
 from topstat.inference.scan import scan, scan_2d
-from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.plotting.comparison import plot_comparison
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_interval
@@ -16,6 +15,7 @@ from topstat.report.comparison import MethodComparison
 from topstat.report.contents import Contents, Headline, draw_sections
 from topstat.report.ensemble import ensemble_sections, verdict_headlines
 from topstat.report.method import MethodResult
+from topstat.unbinned.mixture import Mixture
 
 
 @dataclass(frozen=True, eq=False, repr=False)

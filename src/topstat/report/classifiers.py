@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from topstat.classify.agreement import Agreement, filled, shown_edges
-from topstat.classify.classifier import Classifier
-from topstat.classify.frontier import Frontier, Gain
-from topstat.classify.separation import OUTPUT_EDGES, Separation
 from topstat.events.table import Events
+from topstat.learn.agreement import Agreement, filled, shown_edges
+from topstat.learn.classifier import Classifier
+from topstat.learn.frontier import Frontier, Gain
+from topstat.learn.separation import OUTPUT_EDGES, Separation
 from topstat.plotting.classifiers import plot_outputs
 from topstat.plotting.comparison import Comparison, plot_with_ratio
 from topstat.plotting.densities import plot_curves

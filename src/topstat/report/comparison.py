@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from topstat._support.storage.files import FORMAT
 from topstat.ensembles.comparison import FITTED, Calibrated, Combination, can_compare, correlations
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.summary import without_nan
@@ -13,7 +14,6 @@ from topstat.plotting.ensemble import plot_luminosity
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 from topstat.report.method import MethodResult
-from topstat.storage.files import FORMAT
 
 _BASELINE = "gauss-gamma"
 _PAIR = ("neural-mrec", "neural-ht")

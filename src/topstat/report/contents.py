@@ -6,11 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import StringConstraints
 
-from topstat.errors import located
+from topstat._support.errors import located
+from topstat._support.storage.files import FORMAT, atomic_file, check_format, read_json, write_json
+from topstat._support.storage.settings import Settings
 from topstat.plotting.sections import PANEL_SIZE, Plot, Section
 from topstat.plotting.tables import Table
-from topstat.storage.files import FORMAT, atomic_file, check_format, read_json, write_json
-from topstat.storage.settings import Settings
 
 CONTENTS = "report.json"
 PLOTS = "plots"

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
+from topstat._support.errors import InputError
+from topstat._support.storage.files import AnyPath
 from topstat.ensembles.result import Ensemble
-from topstat.errors import InputError
 from topstat.report.contents import CONTENTS, Contents
 from topstat.report.ensemble import ensemble_contents
 from topstat.report.page import write_page
-from topstat.storage.files import AnyPath
 
 
 def write_report(folder: AnyPath) -> Path:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from topstat.methods.gluon.findings import Content, GluonStudy
-from topstat.methods.gluon.fraction import OUTPUT
 from topstat.plotting.axes import colour, plain
 from topstat.plotting.ensemble import plot_trend
 from topstat.plotting.sections import Plot, Section
 from topstat.report.contents import Contents, draw_sections
 from topstat.report.ensemble import ensemble_sections, verdict_headlines
+from topstat.top.methods.gluon.findings import Content, GluonStudy
+from topstat.top.methods.gluon.fraction import OUTPUT
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

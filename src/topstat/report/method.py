@@ -9,7 +9,7 @@ from topstat.ensembles.points import PointSummary
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.shifts import Shift
 from topstat.inference.scan import Scan
-from topstat.likelihood.base import Likelihood
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
 

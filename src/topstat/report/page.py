@@ -6,9 +6,9 @@ from pathlib import Path
 
 import jinja2
 
-from topstat.errors import InputError
+from topstat._support.errors import InputError
+from topstat._support.storage.files import write_text
 from topstat.report.contents import CONTENTS, PLOTS, Contents, Picture
-from topstat.storage.files import write_text
 
 PAGE = "report.html"
 REPORT_ENTRIES = (PAGE, CONTENTS, PLOTS)

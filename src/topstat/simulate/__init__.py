@@ -1,1 +1,1 @@
-"""Generator output and a parametrised detector, turned into samples."""
+"""The public names of `top.simulation`."""

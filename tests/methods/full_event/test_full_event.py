@@ -9,10 +9,10 @@ import vector
 
 import topstat
 from topstat.events.reading import write_parquet
-from topstat.methods.full_event.assignments import of_assignments
 from topstat.reconstruct import reconstruct
-from topstat.reconstruct.assignments import ASSIGNMENTS
 from topstat.samples import SAMPLES
+from topstat.top.methods.full_event.assignments import of_assignments
+from topstat.top.reconstruction.assignments import ASSIGNMENTS
 
 ANALYSIS = """
 parameter = { name = "mtop", reference = 175 }

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from topstat.methods.full_event.calibration import HeldOut, calibrate
-from topstat.methods.full_event.candidates import PEAKS, Candidates
-from topstat.methods.full_event.network import Network
-from topstat.methods.full_event.training import Examples, train
+from topstat.top.methods.full_event.calibration import HeldOut, calibrate
+from topstat.top.methods.full_event.candidates import PEAKS, Candidates
+from topstat.top.methods.full_event.network import Network
+from topstat.top.methods.full_event.training import Examples, train
 
 VALUES = np.linspace(-1, 1, 9)
 

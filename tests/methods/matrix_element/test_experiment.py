@@ -9,11 +9,11 @@ import topstat
 from topstat import Axis, Component, Events, Experiment, Grid, InputError, Pool
 from topstat.events.expressions import passes
 from topstat.events.selection import keep_jets
-from topstat.matrix_element.drawing import draw
-from topstat.matrix_element.measured import Measured
-from topstat.methods.matrix_element.closure import jet_masses
-from topstat.methods.matrix_element.joint import JointLikelihood
 from topstat.samples import SAMPLES
+from topstat.top.matrix_element.drawing import draw
+from topstat.top.matrix_element.measured import Measured
+from topstat.top.methods.matrix_element.closure import jet_masses
+from topstat.top.methods.matrix_element.joint import JointLikelihood
 
 MTOP = Axis("mtop", 160, 184, 7, 175)
 

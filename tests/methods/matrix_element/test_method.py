@@ -7,8 +7,8 @@ import pytest
 
 import topstat
 from topstat.events.reading import write_parquet
-from topstat.matrix_element import tables
 from topstat.samples import SAMPLES
+from topstat.top.matrix_element import tables
 
 NAME = "matrix-element"
 ANALYSIS = """

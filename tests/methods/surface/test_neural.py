@@ -12,8 +12,8 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.neighbors import KNeighborsRegressor
 
 from topstat import Events, InputError, NeuralSurface
-from topstat.likelihood.unbinned.density import Axis
-from topstat.parallel import map_blocks
+from topstat._support.parallel import map_blocks
+from topstat.unbinned.density import Axis
 
 MASSES = np.array([140.0, 155, 170, 175, 190, 210])
 

@@ -5,14 +5,14 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath
 from topstat.analysis.demo import write_analysis
 from topstat.analysis.starter.draft import Draft
 from topstat.analysis.starter.histograms import describe_histograms
 from topstat.analysis.starter.tables import Table
 from topstat.analysis.starter.trees import describe_tables
-from topstat.errors import InputError, located
 from topstat.events.formats import file_and_tree, file_of, is_root, open_root, trees_in
-from topstat.storage.files import AnyPath
 
 # One ending, or two as in .csv.gz and .root.1; ttbar_172.5 keeps its number.
 _ENDING = re.compile(r"(\.(csv|tsv|txt|dat))?\.[a-z]\w*(\.\d+)?$", re.IGNORECASE)

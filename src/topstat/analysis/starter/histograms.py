@@ -5,13 +5,13 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from topstat._support.errors import InputError
 from topstat.analysis.starter.channels import FIELD, is_channel, key_in, with_field
 from topstat.analysis.starter.draft import Draft, choice
 from topstat.analysis.starter.names import is_generator_level, sides_of, varied_among
 from topstat.analysis.starter.samples import Group, Samples
-from topstat.errors import InputError
+from topstat.histograms.files import open_histograms
 from topstat.inspection.histograms import is_data
-from topstat.templates.files import open_histograms
 
 
 def describe_histograms(files: Mapping[str, tuple[Path, str, str]], draft: Draft) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import takewhile
 from typing import Any, Self
 
+from topstat._support.errors import InputError
 from topstat.analysis.starter.channels import (
     channels_in,
     is_channel,
@@ -24,7 +25,6 @@ from topstat.analysis.starter.names import (
     signal_rank,
     words,
 )
-from topstat.errors import InputError
 from topstat.inspection.histograms import is_data
 
 _PART = re.compile(r"(?P<whole>.*?)[-_./]+(part|ext|job|chunk)?(?P<number>\d+)", re.IGNORECASE)

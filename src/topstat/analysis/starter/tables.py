@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from topstat._support.errors import InputError, located
 from topstat.analysis.starter.names import is_generator_level, varied_among
-from topstat.errors import InputError, located
 from topstat.events.formats import (
     file_and_tree,
     is_root,

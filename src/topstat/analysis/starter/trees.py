@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from topstat._support.errors import InputError
 from topstat.analysis.starter.draft import Draft, choice
 from topstat.analysis.starter.layout import NAME, describe_layout, guess_layout
 from topstat.analysis.starter.names import is_generator_level, middle, varied_among
@@ -17,7 +18,6 @@ from topstat.analysis.starter.tables import Table
 from topstat.analysis.starter.theory import is_generator_variation, theory_systematics
 from topstat.analysis.starter.variations import WEIGHT_LIKE, Found, paired_systematics, pairs_in
 from topstat.analysis.starter.weights import Weighting, recorded_sum
-from topstat.errors import InputError
 from topstat.events.formats import open_events
 from topstat.inspection.histograms import is_data
 from topstat.inspection.tables import Column, is_identifier, is_weight

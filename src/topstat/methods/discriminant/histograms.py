@@ -5,20 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.classify.perceptron import effective_size
+from topstat._support.arrays import Floats
 from topstat.events.table import Events
-from topstat.likelihood.binned.binning import ChannelBinning
-from topstat.likelihood.binned.workspace import Workspace
-from topstat.likelihood.export import channels
-from topstat.likelihood.export.morphing import expected_error, stretch, stretched
-from topstat.likelihood.export.templates import Templates
-from topstat.likelihood.export.workspaces import BinnedMixture, amounts_of
-from topstat.likelihood.unbinned import splines
-from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.learn.perceptron import effective_size
 from topstat.methods.discriminant.quartic import Quartic
 from topstat.methods.training import by_value
+from topstat.model.binned.binning import ChannelBinning
+from topstat.unbinned import splines
+from topstat.unbinned.density import Axis, Density
+from topstat.unbinned.export import channels
+from topstat.unbinned.export.morphing import expected_error, stretch, stretched
+from topstat.unbinned.export.templates import Templates
+from topstat.unbinned.export.workspaces import BinnedMixture, amounts_of
+from topstat.unbinned.mixture import Mixture
 
 # This share of the signal is spread evenly over the bins, so that none is empty.
 _FLOOR = 1e-3

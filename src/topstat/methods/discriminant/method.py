@@ -7,15 +7,13 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from topstat.arrays import Floats
-from topstat.classify.columns import check_columns
-from topstat.classify.perceptron import Examples, Perceptron, effective_size, train
-from topstat.errors import InputError, located
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
 from topstat.events.kinematics import MASS_BLIND, with_variables
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.binned.binning import ChannelBinning
-from topstat.likelihood.binned.workspace import Workspace
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.learn.columns import check_columns
+from topstat.learn.perceptron import Examples, Perceptron, effective_size, train
 from topstat.methods.base import Needs, Offer, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
 from topstat.methods.discriminant.histograms import background_shares, signal_shares, workspace_of
@@ -24,6 +22,8 @@ from topstat.methods.limits import BinCount
 from topstat.methods.one_observable import OneObservable
 from topstat.methods.ranking import rank_observables
 from topstat.methods.training import hypotheses, span_around_points, usable
+from topstat.model.base import Likelihood
+from topstat.model.binned.binning import ChannelBinning
 from topstat.plotting.densities import plot_curves
 from topstat.plotting.sections import Plot, Section
 

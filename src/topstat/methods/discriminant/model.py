@@ -8,20 +8,20 @@ from typing import Any, Literal, Self
 import numpy as np
 from scipy.special import softmax
 
-from topstat.arrays import Floats, Ints
-from topstat.classify.perceptron import Perceptron
-from topstat.errors import InputError
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError
+from topstat._support.storage.files import FORMAT, AnyPath, check_format, write_json
+from topstat._support.storage.settings import Settings
 from topstat.events.checks import nothing_passes
 from topstat.events.expressions import passes
 from topstat.events.table import Events, TableLike
-from topstat.likelihood.binned.binning import Binning
-from topstat.likelihood.binned.interpolation import interpolation_of
-from topstat.likelihood.binned.model import BinnedModel
-from topstat.likelihood.binned.workspace import Workspace
-from topstat.likelihood.unbinned.subsample import ASSIGNED
-from topstat.storage.files import FORMAT, AnyPath, check_format, write_json
-from topstat.storage.settings import Settings
-from topstat.templates.building import with_observations
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.histograms.building import with_observations
+from topstat.learn.perceptron import Perceptron
+from topstat.model.binned.binning import Binning
+from topstat.model.binned.interpolation import interpolation_of
+from topstat.model.binned.model import BinnedModel
+from topstat.unbinned.subsample import ASSIGNED
 
 COLUMN = "discriminant"
 

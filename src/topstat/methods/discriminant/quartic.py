@@ -8,12 +8,12 @@ As in the export's cubic, the parameter is stretched so that a histosys adds S �
 
 import numpy as np
 
-from topstat.arrays import Floats
-from topstat.likelihood.binned.interpolation import normsys_polynomial
-from topstat.likelihood.export import channels
-from topstat.likelihood.export.morphing import Morphing, rounded_square
-from topstat.likelihood.export.templates import Templates
-from topstat.likelihood.unbinned.subsample import SIGNAL
+from topstat._support.arrays import Floats
+from topstat.model.binned.interpolation import normsys_polynomial
+from topstat.unbinned.export import channels
+from topstat.unbinned.export.morphing import Morphing, rounded_square
+from topstat.unbinned.export.templates import Templates
+from topstat.unbinned.subsample import SIGNAL
 
 # g(±1): large, so that g differs from 1 although α stays small.
 _NORMSYS = 1000.0

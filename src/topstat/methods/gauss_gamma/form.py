@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.special import gammainc, gammaln, kl_div, ndtr, xlogy
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 
 NAMES = ("f", "mu", "sigma", "alpha", "lambda", "x0")
 

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Simulation
 from topstat.methods.densities import DensityMethod
 from topstat.methods.gauss_gamma.form import NAMES
@@ -14,8 +12,10 @@ from topstat.methods.gauss_gamma.template import GaussGamma
 from topstat.methods.limits import Nodes
 from topstat.methods.one_observable import OneObservable
 from topstat.methods.training import generated_span
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
+from topstat.unbinned.mixture import Mixture
 
 
 class GaussGammaMethod(OneObservable, DensityMethod):

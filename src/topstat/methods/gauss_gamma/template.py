@@ -7,19 +7,19 @@ from typing import Any, Self
 import numpy as np
 import pydantic
 
-from topstat.arrays import Floats
-from topstat.classify.columns import check_columns
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.files import FORMAT, check_format
+from topstat._support.storage.settings import Settings
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike
-from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.learn.columns import check_columns
 from topstat.methods.gauss_gamma import form
 from topstat.methods.surface.coordinates import adaptive_edges
 from topstat.methods.surface.fitted import Ranges, inside
 from topstat.methods.surface.goodness import ShapeTest, chi_square
 from topstat.methods.training import hypotheses, slices_of, usable
-from topstat.storage.files import FORMAT, check_format
-from topstat.storage.settings import Settings
+from topstat.unbinned.density import Axis, Density
 
 _BINS = 50
 _TEST_BINS = 150

@@ -15,16 +15,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from topstat.arrays import Floats
-from topstat.errors import InputError, located
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
 from topstat.events.identity import uniform
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.density import Axis
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import Amount, Subsample
 from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.methods.in_situ.tilted import LOG_LIMIT, Basis, Tilted
+from topstat.model.base import Likelihood
+from topstat.unbinned.density import Axis
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import Amount, Subsample
 
 _HALF_STREAM = 6
 _RIDGES = np.logspace(-6, -1, 11)

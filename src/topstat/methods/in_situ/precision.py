@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from topstat.arrays import Floats
-from topstat.likelihood.evaluator import Evaluator
-from topstat.likelihood.unbinned.mixture import Mixture
+from topstat._support.arrays import Floats
+from topstat.model.evaluator import Evaluator
 from topstat.plotting.axes import axes_or_current, colour, plain
+from topstat.unbinned.mixture import Mixture
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

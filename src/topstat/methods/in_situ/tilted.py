@@ -17,12 +17,12 @@ import pydantic
 from scipy.interpolate import CubicSpline
 from scipy.special import softmax
 
-from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.likelihood.unbinned.stored import StoredDensity
-from topstat.storage.settings import Settings
+from topstat.unbinned.density import Axis, Density
+from topstat.unbinned.stored import StoredDensity
 
 # Along each observable, by the number of observables.
 BUMPS = {1: 9, 2: 6, 3: 4}

@@ -7,15 +7,15 @@ from typing import Self
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from topstat.arrays import Floats
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.events.table import TableLike
 from topstat.fitting.batch import fit_batch
-from topstat.likelihood.unbinned.mixture import Mixture
-from topstat.likelihood.unbinned.subsample import Subsample
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
 from topstat.plotting.tables import with_interval
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import Subsample
 
 _FEWEST_CLASSES = 4
 _FEWEST_POINTS = 5

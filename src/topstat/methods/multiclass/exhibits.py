@@ -8,7 +8,6 @@ from scipy.special import softmax
 
 from topstat.ensembles.estimates import Quantiles
 from topstat.fitting.batch import fit_batch
-from topstat.likelihood.unbinned.mixture import Mixture
 from topstat.methods.base import Simulation
 from topstat.methods.multiclass.discrete import DiscreteLikelihood, class_ratios
 from topstat.methods.training import by_value, pool_at
@@ -16,6 +15,7 @@ from topstat.plotting.densities import plot_curves
 from topstat.plotting.scan import plot_cubic
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
+from topstat.unbinned.mixture import Mixture
 
 _TOYS, _EVENTS_IN_ALL_TOYS = 2000, 2_000_000
 _SHOWN_QUANTILES = (0.15, 0.5, 0.85)

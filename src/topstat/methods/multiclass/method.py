@@ -2,12 +2,10 @@
 
 from pydantic import NonNegativeInt
 
-from topstat.classify.columns import check_columns
-from topstat.errors import InputError, located
+from topstat._support.errors import InputError, located
+from topstat._support.parallel import map_blocks
 from topstat.events.table import Events
-from topstat.likelihood.base import Likelihood
-from topstat.likelihood.unbinned.density import Density
-from topstat.likelihood.unbinned.mixture import Mixture
+from topstat.learn.columns import check_columns
 from topstat.methods.base import Method, Needs, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
 from topstat.methods.limits import Hidden, Nodes
@@ -15,8 +13,10 @@ from topstat.methods.multiclass.exhibits import discrete_section, outputs_sectio
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
 from topstat.methods.training import by_value, generated_span, hypotheses, usable
-from topstat.parallel import map_blocks
+from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
+from topstat.unbinned.density import Density
+from topstat.unbinned.mixture import Mixture
 
 
 class Multiclass(Method):

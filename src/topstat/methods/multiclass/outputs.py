@@ -9,12 +9,12 @@ from scipy.interpolate import BSpline
 from scipy.optimize import minimize
 from scipy.special import logsumexp
 
-from topstat.arrays import Floats
-from topstat.classify.perceptron import Examples, Perceptron, effective_size, train
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import Axis, Density
-from topstat.storage.settings import Settings
+from topstat.learn.perceptron import Examples, Perceptron, effective_size, train
+from topstat.unbinned.density import Axis, Density
 
 _SPLINES = 8
 _MOST_STEPS = 200

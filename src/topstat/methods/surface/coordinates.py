@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from topstat.arrays import Floats
+from topstat._support.arrays import Floats
 
 # Quantiles that crowd together in the tails.
 _LEVELS = np.sin(np.linspace(0, np.pi / 2, 49)) ** 2

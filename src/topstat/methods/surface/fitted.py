@@ -9,14 +9,14 @@ from typing import Any, Self
 import numpy as np
 import pydantic
 
-from topstat.arrays import Bools, Floats
-from topstat.classify.coordinate import Coordinate
-from topstat.errors import InputError
+from topstat._support.arrays import Bools, Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.files import FORMAT, check_format
+from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
-from topstat.likelihood.unbinned.density import MOST_NODES, Axis
+from topstat.learn.coordinate import Coordinate
 from topstat.methods.surface.table import LogTable
-from topstat.storage.files import FORMAT, check_format
-from topstat.storage.settings import Settings
+from topstat.unbinned.density import MOST_NODES, Axis
 
 Ranges = Mapping[str, tuple[float, float]]
 MOST_POINTS = 250_000

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import chdtrc
 
-from topstat.arrays import Floats, Ints
-from topstat.errors import InputError
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError
 from topstat.methods.surface.histograms import Slice
 
 _FEWEST_EXPECTED = 10

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topstat.arrays import Floats, Ints
-from topstat.errors import InputError
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError
 from topstat.events.cancellation import cancel_negative_weights
 from topstat.methods.surface.coordinates import grid_points
 

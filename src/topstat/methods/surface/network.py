@@ -10,9 +10,9 @@ from sklearn.base import clone
 from sklearn.neural_network import MLPRegressor
 from sklearn.utils.validation import has_fit_parameter
 
-from topstat.arrays import Floats
-from topstat.classify.convergence import limited_iterations
-from topstat.errors import InputError
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat.learn.convergence import limited_iterations
 from topstat.methods.surface.coordinates import grid_points
 from topstat.methods.surface.histograms import Slice
 

@@ -9,13 +9,12 @@ from typing import Any, Self
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from topstat.arrays import Floats
-from topstat.classify.columns import check_columns
-from topstat.classify.coordinate import Coordinate
-from topstat.errors import InputError, unknown_name
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, unknown_name
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events, TableLike
-from topstat.likelihood.unbinned.density import Axis, Density
+from topstat.learn.columns import check_columns
+from topstat.learn.coordinate import Coordinate
 from topstat.methods.surface.coordinates import adaptive_edges, covering_range
 from topstat.methods.surface.fitted import MOST_POINTS, Fitted, Ranges, points
 from topstat.methods.surface.goodness import ShapeTest, chi_square
@@ -23,6 +22,7 @@ from topstat.methods.surface.histograms import Slice, slices
 from topstat.methods.surface.resolution import resolved
 from topstat.methods.surface.tabulation import nodes_needed, tabulate
 from topstat.methods.training import hypotheses, usable
+from topstat.unbinned.density import Axis, Density
 
 # Along each observable, by the number of observables.
 _BINS = {1: 60, 2: 26, 3: 12, 4: 8, 5: 6, 6: 5}

@@ -12,13 +12,13 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
-from topstat.arrays import Floats
-from topstat.likelihood.unbinned.density import MOST_NODES
+from topstat._support.arrays import Floats
 from topstat.methods.surface.coordinates import grid_points
 from topstat.methods.surface.fitted import MOST_POINTS
 from topstat.methods.surface.histograms import Slice
 from topstat.methods.surface.table import LogTable, contract
 from topstat.methods.surface.tabulation import LogShape, normalised_table
+from topstat.unbinned.density import MOST_NODES
 
 # With more, integrating every bin costs more than the training.
 _MOST_OBSERVABLES = 3

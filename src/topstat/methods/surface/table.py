@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.interpolate import BSpline, NdBSpline, make_interp_spline
 
-from topstat.arrays import Floats
-from topstat.likelihood.quadrature import gauss_rule
+from topstat._support.arrays import Floats
+from topstat.model.quadrature import gauss_rule
 
 _DEGREE = 3
 _BLOCK = 2**20

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp
 
-from topstat.arrays import Floats
-from topstat.likelihood.unbinned.density import MOST_NODES
+from topstat._support.arrays import Floats
 from topstat.methods.surface.coordinates import grid_points
 from topstat.methods.surface.table import LogTable
+from topstat.unbinned.density import MOST_NODES
 
 LogShape = Callable[[Floats, Floats], Floats]
 

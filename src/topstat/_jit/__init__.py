@@ -1,0 +1,1 @@
+"""Compiling kernels, their cache and their vector lanes: all that uses numba's private parts."""

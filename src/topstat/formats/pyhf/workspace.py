@@ -1,0 +1,156 @@
+"""A checked pyhf workspace."""
+
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.files import AnyPath, atomic_file, is_packed, read_json, write_json
+from topstat.formats.pyhf.checks import check_workspace
+from topstat.formats.pyhf.patches import apply_patch
+from topstat.formats.pyhf.provenance import squared_weights
+from topstat.model.binned.binning import Binning
+from topstat.model.binned.interpolation import HistosysCode, NormsysCode, interpolation_of
+from topstat.model.binned.model import BinnedModel
+
+
+@dataclass(frozen=True, eq=False)
+class Workspace:
+    """A pyhf JSON workspace that has passed pyhf's schema and topstat's own checks.
+
+    `binning` says how events fall into the bins. `path` is the file that messages name.
+    """
+
+    spec: dict[str, Any]
+    binning: Binning | None = None
+    path: Path | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        with self.named():
+            check_workspace(self.spec)
+            self._check_binning()
+
+    def __repr__(self) -> str:
+        return f"<Workspace: {', '.join(f'{c} ({n} bins)' for c, n in self.channels.items())}>"
+
+    @classmethod
+    def load(cls, path: AnyPath) -> Self:
+        """Read a workspace, and the `.bins.json` file beside it if there is one."""
+        spec, binning = read_json(path), None
+        if beside := next(filter(os.path.exists, binning_paths(path)), None):
+            content = read_json(beside)
+            with located(beside):
+                binning = Binning.from_dict(content)
+        return cls(spec, binning, path=Path(path))
+
+    def save(self, path: AnyPath) -> None:
+        """Write the workspace, and its binning beside it."""
+        # `spec` is a plain dictionary, and may have been edited since it was checked.
+        checked, beside = replace(self), binning_paths(path)[0]
+        with atomic_file(path) as draft:
+            write_json(draft, checked.spec)
+            if self.binning is None:
+                beside.unlink(missing_ok=True)
+            else:
+                write_json(beside, self.binning.to_dict())
+
+    @property
+    def channels(self) -> dict[str, int]:
+        """Each channel's number of bins, in pyhf's order."""
+        sizes = {c["name"]: len(c["samples"][0]["data"]) for c in self.spec["channels"]}
+        return dict(sorted(sizes.items()))
+
+    @property
+    def measurements(self) -> list[str]:
+        """The measurements' names. The first is the default."""
+        return [measurement["name"] for measurement in self.spec["measurements"]]
+
+    @property
+    def squared_weights(self) -> dict[str, Floats]:
+        """Each bin's sum of squared weights, for the channels whose observations have weights."""
+        with self.named():
+            provenance = self.binning.provenance if self.binning else {}
+            return squared_weights(self.spec["observations"], provenance)
+
+    def patched(self, file: AnyPath, name: str | None = None) -> Self:
+        """This workspace after a JSON patch, or after the patch `name` of a PatchSet."""
+        content = read_json(file)
+        with located(file):
+            return replace(self, spec=apply_patch(self.spec, content, name))
+
+    def with_preparation(self, steps: Any) -> Self:
+        """With an analysis's steps, if there are any, stored beside its bins."""
+        if not (steps and self.binning):
+            return self
+        provenance = {**self.binning.provenance, "preparation": steps}
+        return replace(self, binning=replace(self.binning, provenance=provenance))
+
+    def without_channels(self, names: Iterable[str]) -> Self:
+        """This workspace with some channels left out."""
+        dropped = set(names)
+        if not dropped:
+            return self
+        with self.named():
+            if unknown := sorted(dropped - self.channels.keys()):
+                raise unknown_name("channel", unknown[0], self.channels)
+            if dropped == self.channels.keys():
+                raise InputError("dropping every channel leaves nothing to fit")
+        spec, binning = dict(self.spec), self.binning
+        for key in ("channels", "observations"):
+            spec[key] = [entry for entry in spec[key] if entry["name"] not in dropped]
+        if binning is not None:
+            kept = {name: bins for name, bins in binning.channels.items() if name not in dropped}
+            binning = replace(binning, channels=kept)
+        return replace(self, spec=spec, binning=binning)
+
+    def model(
+        self,
+        measurement: str | None = None,
+        poi: str | None = None,
+        *,
+        histosys: HistosysCode = "code4p",
+        normsys: NormsysCode = "code4",
+    ) -> BinnedModel:
+        """The likelihood of one measurement, with pyhf's interpolation codes.
+
+        A declared POI that no sample uses leaves the model without one.
+        """
+        interpolation = interpolation_of(histosys, normsys)
+        with self.named():
+            if measurement is not None and measurement not in self.measurements:
+                raise unknown_name("measurement", measurement, self.measurements)
+            index = 0 if measurement is None else self.measurements.index(measurement)
+            config = self.spec["measurements"][index]["config"]
+            model = BinnedModel(self, config, interpolation)
+            return model if poi is None else model.with_parameters(model.parameters.with_poi(poi))
+
+    def named(self) -> AbstractContextManager[None]:
+        """A context that puts the workspace's file, if it has one, in front of an InputError."""
+        return nullcontext() if self.path is None else located(self.path)
+
+    def _check_binning(self) -> None:
+        sizes = self.channels
+        if self.binning and self.binning.poi:
+            samples = (sample for channel in self.spec["channels"] for sample in channel["samples"])
+            names = {modifier["name"] for sample in samples for modifier in sample["modifiers"]}
+            if self.binning.poi.parameter not in names:
+                with located("the POI of its binning"):
+                    raise unknown_name("parameter", self.binning.poi.parameter, sorted(names))
+        for name, channel in self.binning.channels.items() if self.binning else ():
+            if channel.bins != sizes.get(name):
+                raise InputError(
+                    f"its binning gives channel {name!r} {channel.bins} bins, but the workspace "
+                    f"has {sizes.get(name, 'no such channel')}; remake or remove its .bins.json"
+                )
+
+
+def binning_paths(workspace: AnyPath) -> list[Path]:
+    """Where a workspace's binning is stored, and where it is if only one of them was gzipped."""
+    path = Path(workspace)
+    packed = is_packed(path)
+    name = f"{Path(path.stem if packed else path.name).stem}.bins.json"
+    return [path.parent / (name + ".gz" * each) for each in (packed, not packed)]

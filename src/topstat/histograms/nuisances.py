@@ -1,0 +1,173 @@
+"""Uncertainties as nuisance parameters, and as pyhf's modifiers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat.events.variations import to_one_sigma
+from topstat.histograms.changes import (
+    Change,
+    Nominal,
+    expected_by_channel,
+    in_data_errors,
+    transferred,
+    weighted_sum,
+)
+from topstat.histograms.noise import Noise, noise_of
+from topstat.histograms.uncertainty import Uncertainty
+from topstat.unbinned.export.channels import Spec, histosys, normsys
+
+# What principal components may leave out, as a χ² on the expected data. It moves no parameter
+# by over 0.1 of its statistical error, and so no total error by over 0.5%.
+_LEFT_OUT = 0.01
+_ROUNDING = 1e-6
+_SMALLEST_FACTOR = 0.01
+
+Sides = tuple[Change, Change]
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    """One sample's factors at ±1σ in one channel, and the changes of its `nominal` shape."""
+
+    nominal: Floats
+    factors: tuple[float, float] | None
+    shapes: Floats | None
+
+    def modifiers(self, name: str, target: Floats) -> list[Spec]:
+        """The modifiers that give the same relative changes to a sample with these contents."""
+        found = [normsys(name, *self.factors)] if self.factors else []
+        if self.shapes is not None:
+            up, down = transferred(self.shapes, self.nominal, target)
+            found.append(histosys(name, target, (up - down) / 2, (up + down) / 2))
+        return found
+
+
+@dataclass(frozen=True, eq=False)
+class Nuisance:
+    """A parameter that belongs to the uncertainty `source`. It has no effects if all is pruned.
+
+    `spread` is the noise of its slope, for all samples together, in the channels that have any.
+    """
+
+    name: str
+    source: str
+    effects: dict[tuple[str, str], Effect]
+    noise: Noise
+    spread: dict[str, Floats]
+
+
+def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list[Nuisance]:
+    """The parameters that profile these uncertainties."""
+    found = []
+    for uncertainty in uncertainties:
+        scale = to_one_sigma(uncertainty.confidence)
+        for stem, changes in uncertainty.components(nominal).items():
+            pairs = list(_sides(uncertainty, changes, nominal))
+            for number, pair in enumerate(pairs, start=1):
+                numbered = uncertainty.combine not in (None, "envelope")
+                name = f"{stem}_{number}" if numbered else stem
+                up, down = (weighted_sum([(scale, side)]) for side in pair)
+                effects = _effects(up, down, nominal, max(uncertainty.prune, _ROUNDING))
+                kept = [{key: side[key] for key in effects if key in side} for side in (up, down)]
+                noise, spread = noise_of(kept, nominal), _spread(*kept)
+                found.append(Nuisance(name, uncertainty.name, effects, noise, spread))
+    for name, count in Counter(each.name for each in found).items():
+        if count > 1:
+            raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
+    return found
+
+
+def _sides(uncertainty: Uncertainty, changes: list[Change], nominal: Nominal) -> Iterator[Sides]:
+    pairs: Iterable[Sides]
+    if uncertainty.combine == "replicas":
+        pairs = map(_mirrored, _principal_components(changes, nominal))
+    elif uncertainty.combine == "envelope":
+        pairs = [_envelope(changes, nominal)]
+    elif uncertainty.combine == "symmetric-hessian":
+        pairs = map(_mirrored, changes)
+    elif len(changes) == 1:
+        pairs = [(changes[0], {}) if uncertainty.symmetrise is False else _mirrored(changes[0])]
+    else:
+        pairs = zip(changes[::2], changes[1::2], strict=True)
+    for up, down in pairs:
+        symmetric = uncertainty.symmetrise
+        yield _mirrored(weighted_sum([(0.5, up), (-0.5, down)])) if symmetric else (up, down)
+
+
+def _spread(up: Change, down: Change) -> dict[str, Floats]:
+    totals: dict[str, Floats] = {}
+    for (_, channel), rows in weighted_sum([(0.5, up), (-0.5, down)]).items():
+        totals[channel] = totals.get(channel, 0.0) + rows[1:]
+    return totals
+
+
+def _mirrored(change: Change) -> Sides:
+    return change, weighted_sum([(-1.0, change)])
+
+
+def _aligned(changes: Sequence[Change]) -> list[Change]:
+    """The changes, each with an entry wherever any has one."""
+    nothing = weighted_sum((0.0, change) for change in changes)
+    return [nothing | change for change in changes]
+
+
+def _visible(changes: Sequence[Change], nominal: Nominal) -> Floats:
+    """A row for each aligned change: all its bins, in units of the data's errors."""
+    expected = expected_by_channel(nominal)
+    return np.array(
+        [np.hstack([in_data_errors(c[k][0], expected[k[1]]) for k in changes[0]]) for c in changes]
+    )
+
+
+def _principal_components(replicas: list[Change], nominal: Nominal) -> Iterator[Change]:
+    """The fewest independent changes that have the replicas' covariance."""
+    replicas, count = _aligned(replicas), len(replicas)
+    centring = (np.eye(count) - 1 / count) / np.sqrt(count - 1)
+    mixtures, sizes, _ = np.linalg.svd(centring @ _visible(replicas, nominal), full_matrices=False)
+    needed = max(np.count_nonzero(np.cumsum(sizes[::-1] ** 2) > _LEFT_OUT), 1)
+    for weights in mixtures.T[:needed] @ centring:
+        sign = np.sign(weights[np.abs(weights).argmax()])
+        yield weighted_sum(zip(sign * weights, replicas, strict=True))
+
+
+def _envelope(members: list[Change], nominal: Nominal) -> Sides:
+    """Each bin's extremes, with "up" on the side that the largest member takes there.
+
+    With every maximum on one side, a tilt or a moved peak would pass for a change of rate.
+    """
+    members = _aligned(members)
+    largest = members[int(np.linalg.norm(_visible(members, nominal), axis=1).argmax())]
+    up, down = {}, {}
+    for key, rows in largest.items():
+        stack = np.array([0 * rows, *(member[key] for member in members)])
+        along = stack[:, :1] * np.where(rows[0] < 0, -1, 1)
+        up[key] = np.take_along_axis(stack, along.argmax(axis=0, keepdims=True), axis=0)[0]
+        down[key] = np.take_along_axis(stack, along.argmin(axis=0, keepdims=True), axis=0)[0]
+    return up, down
+
+
+def _effects(
+    up: Change, down: Change, nominal: Nominal, smallest: float
+) -> dict[tuple[str, str], Effect]:
+    effects = {}
+    up, down = _aligned([up, down])
+    for key in up:
+        own = nominal[key[0]][key[1]]
+        varied = np.maximum(
+            own.values + np.array([up[key][0], down[key][0]]), np.minimum(own.values, 0)
+        )
+        factors = np.ones(2)
+        if own.total > 0:
+            factors = np.maximum(varied.sum(axis=1) / own.total, _SMALLEST_FACTOR)
+        shapes = varied / factors[:, None] - own.values
+        has_rate = np.abs(factors - 1).max() >= smallest
+        has_shape = np.any(np.abs(shapes) > smallest * np.abs(own.values))
+        if has_rate or has_shape:
+            rate = (float(factors[0]), float(factors[1])) if has_rate else None
+            effects[key] = Effect(own.values, rate, shapes if has_shape else None)
+    return effects

@@ -1,0 +1,284 @@
+"""What every likelihood offers to the minimiser and to ensembles."""
+
+import copy
+import json
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sized
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, NamedTuple, Self, TypeVar
+
+import numpy as np
+
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import InputError
+from topstat.events.checks import check_inputs
+from topstat.events.table import PREPARED, Events, TableLike, is_table
+from topstat.model.parameters import Parameters, Values
+from topstat.plotting.comparison import Comparison
+
+if TYPE_CHECKING:
+    from topstat.model.cost import Cost
+
+Datasets = TypeVar("Datasets", bound=Sized)
+Encoded = TypeVar("Encoded")
+
+_STEPS = ("layout", "reconstruction", "jets", "define", "cuts", "data_cut", "scoring")
+
+# Whose files a table stands for. Each has its own layout, and the data have their own cut.
+Role = Literal["data", "signal", "background"]
+Prepare = Callable[["Likelihood", TableLike, Role], Events]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Datasets as row numbers: dataset k holds `rows[offsets[k]:offsets[k + 1]]`.
+
+    `weights`, if given, has one entry per entry of `rows`.
+    """
+
+    rows: Ints
+    offsets: Ints
+    weights: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @classmethod
+    def whole(cls, size: int, weights: Floats | None = None) -> Self:
+        """One dataset that holds every row once."""
+        return cls(np.arange(size, dtype=np.int32), np.array([0, size]), weights)
+
+
+class WeightedRows(NamedTuple):
+    """Weighted data as encoded events or bins, with each one's sum of weights and of squares."""
+
+    encoded: Any
+    weights: Floats
+    squares: Floats
+
+    @property
+    def mean_weight(self) -> float:
+        """Σ w²/Σ w, which is the weight of each of the effective events."""
+        return float(self.squares.sum() / self.weights.sum())
+
+
+class Original(NamedTuple):
+    """A model's contents and parameters before any option changed them: what blinding rests on.
+
+    `contents` is a workspace's JSON, or a mixture's subsamples.
+    """
+
+    contents: Any
+    parameters: Parameters
+
+
+def _mark_of(preparation: Any) -> int:
+    """A number for the steps that decide the events. It is never 0, which means changed since."""
+    steps = [preparation.get(name) for name in _STEPS] if isinstance(preparation, dict) else None
+    return zlib.crc32(json.dumps(steps).encode()) + 1
+
+
+class Likelihood(ABC, Generic[Datasets, Encoded]):
+    """A model with named parameters, evaluated on many datasets at once.
+
+    `Datasets` is the likelihood's own form of a batch of datasets, auxiliary data included.
+    `Encoded` is its own form of a table of events, computed once per sample.
+    """
+
+    parameters: Parameters
+    original: Original | None = None
+    # An analysis's steps from raw events to the observables, as plain JSON, and what takes them.
+    preparation: Any = None
+    _prepare: Prepare | None = None
+    # A fit stops once a step promises less than this fall in −2 ln L.
+    tolerance: float = 1e-4
+    # Whether factorising the Hessian costs more than an evaluation, so that reusing it pays.
+    costly_hessian: bool = False
+    # Whether its toys hold a pool's rejected components too.
+    takes_rejected: bool = False
+    # Whether it is meant for so few events that ensembles should take errors from its profile.
+    prefers_profile: bool = False
+
+    @property
+    def start(self) -> dict[str, float]:
+        """Starting values by name, as iminuit takes them."""
+        return dict(zip(self.parameters.names, self.parameters.start.tolist(), strict=True))
+
+    @property
+    def observables(self) -> list[str]:
+        """The columns of an event on which its term in the likelihood depends."""
+        return []
+
+    @property
+    def cuts(self) -> list[str]:
+        """The expressions that choose its events."""
+        return []
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """This model with other starts, bounds, fixed flags or parameter of interest."""
+        changed = copy.copy(self)
+        changed.parameters = parameters
+        return changed
+
+    def widened(self) -> Self:
+        """This model with the bounds that fits keep to: those that nobody stated give way."""
+        widened = self.parameters.widened
+        return self if widened is self.parameters else self.with_parameters(widened)
+
+    @abstractmethod
+    def search_ceilings(self) -> Floats:
+        """How high, in −2 ln L, a fit climbs along each parameter to look for a lower minimum.
+
+        Zero is no search, and infinity the parameter's whole range.
+        """
+
+    def elusive_factors(self) -> Bools:
+        """The free factors that can have a second minimum, at a much larger value."""
+        return np.zeros(len(self.parameters), dtype=np.bool_)
+
+    def sides(self) -> Floats:
+        """Further starts, with parameters that can have a minimum on each side of zero at ±1."""
+        return np.zeros((0, len(self.parameters)))
+
+    def with_preparation(self, steps: Any, prepare: Prepare) -> Self:
+        """This model, taking the events that it is given through an analysis's steps."""
+        changed = copy.copy(self)
+        changed.preparation, changed._prepare = steps, prepare
+        return changed
+
+    def prepared(self, events: TableLike, role: Role = "data") -> Events:
+        """The events, after the steps that the analysis's own files went through."""
+        if not self.preparation or (isinstance(events, Events) and self.has_prepared(events)):
+            return Events.of(events)
+        if self._prepare is None:
+            raise InputError(
+                "this workspace is an analysis's, whose steps the events must go through first; "
+                "open its file with topstat.load"
+            )
+        return self.marked(self._prepare(self, events, role))
+
+    def marked(self, events: Events) -> Events:
+        """The events, marked as having been through this model's steps."""
+        return events.with_columns({PREPARED: np.full(len(events), _mark_of(self.preparation))})
+
+    def has_prepared(self, events: Events) -> bool:
+        """Whether the events bear this model's mark. Another analysis's is refused."""
+        if PREPARED not in events or not np.all(events[PREPARED]):
+            return False
+        if np.any(events[PREPARED] != _mark_of(self.preparation)):
+            raise InputError(
+                "these events were prepared by an analysis with other steps than the model's; "
+                "give the raw events"
+            )
+        return True
+
+    @abstractmethod
+    def kernel(self, datasets: Datasets) -> Any:
+        """A NamedTuple of model, datasets and fresh scratch arrays: see `hooks`."""
+
+    @abstractmethod
+    def observed(self, events: TableLike = None) -> Datasets:
+        """One dataset: these events, or else the model's own observations."""
+
+    @abstractmethod
+    def asimov(self, truth: Values) -> Datasets:
+        """One dataset that equals its expectation at `truth`."""
+
+    @abstractmethod
+    def generate(self, truth: Values, toys: int, rng: np.random.Generator) -> Datasets:
+        """Toys from the model itself, with their constraints' centres redrawn."""
+
+    @abstractmethod
+    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
+        """Constraints' centres around `truth`, a row per toy; their expectation if no `rng`."""
+
+    @abstractmethod
+    def encode(self, events: Events) -> Encoded:
+        """Prepare events for `gather`. Rows that fail the model's own cuts are masked."""
+
+    @abstractmethod
+    def gather(self, encoded: Encoded, draws: Draws, auxiliary: Floats) -> Datasets:
+        """Datasets made of the drawn rows, each with its row of `auxiliary`."""
+
+    @abstractmethod
+    def log_rates(self, encoded: Encoded, values: Floats) -> Floats:
+        """Each row's term in ln L at these parameter values, and zero for masked rows."""
+
+    @abstractmethod
+    def prefit(self) -> tuple[Floats, Floats]:
+        """Each parameter's constraint, as centre and width; NaN where there is none."""
+
+    @abstractmethod
+    def centres(self, dataset: Datasets) -> Floats:
+        """The centre of each parameter's constraint in one dataset; NaN where there is none."""
+
+    def one_sigma(self, name: str) -> tuple[float, float]:
+        """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
+        parameters, (centre, width) = self.parameters, self.prefit()
+        i = parameters.index(name)
+        if not parameters.constrained[i]:
+            raise InputError(f"{name} has no constraint, so it has no ±1σ values")
+        ends = centre[i] - width[i], centre[i] + width[i]
+        low, high = np.clip(ends, parameters.widened.lower[i], parameters.widened.upper[i]).tolist()
+        return low, high
+
+    def toy_rows(self, truth: Floats) -> float:
+        """How many rows a generated toy holds: none, if it is drawn bin by bin."""
+        return 0.0
+
+    def pool_truth(
+        self, encoded: Encoded, expected: Floats, processes: Ints, values: Floats
+    ) -> Floats:
+        """`values`, with those that follow from a pool's make-up, such as fractions, filled in.
+
+        A toy holds row i `expected[i]` times on average. Process 0 is the signal, and the
+        backgrounds follow in the model's order.
+        """
+        return values
+
+    def cost(self, data: Any = None) -> "Cost":
+        """An iminuit cost, for events, one dataset, or the model's observations.
+
+        It is −2 ln L, less the constant that makes a binned one a χ².
+        """
+        from topstat.model.cost import Cost
+
+        return Cost(self.widened(), self.as_dataset(data))
+
+    def as_dataset(self, data: Any) -> Datasets:
+        """One dataset, from events, from the model's observations, or as it is."""
+        if isinstance(data, str) and data in self.parameters.names:
+            raise InputError(f"{data} stands where the data belong; give it by its keyword")
+        if is_table(data) and not self.preparation:
+            check_inputs(data := Events.of(data), self.cuts)
+        elif is_table(data) and self._prepare:
+            data = self.prepared(data)
+        dataset = self.observed(data) if data is None or is_table(data) else data
+        if not hasattr(dataset, "__len__") or len(dataset) != 1:
+            raise InputError(
+                "expected a table of events or a batch of one dataset; "
+                "give a plain array of events its names with topstat.read(array, columns=[...])"
+            )
+        return dataset
+
+    @abstractmethod
+    def weighted_rows(self, dataset: Datasets) -> WeightedRows | None:
+        """The weights of observed data, or None if each event counts once."""
+
+    @abstractmethod
+    def with_mean_weight(self, asimov: Datasets, weight: float) -> Datasets:
+        """Asimov data, as if each of their events had this weight."""
+
+    @abstractmethod
+    def compare(self, dataset: Datasets, values: Floats) -> list[Comparison]:
+        """One dataset beside the model's expectation, for drawing."""
+
+
+def check_is_model(model: object) -> None:
+    """Refuse what is often given in a model's place, such as a file's name or a workspace."""
+    if not isinstance(model, Likelihood):
+        raise InputError(
+            f"expected a topstat model, not a {type(model).__name__}; "
+            "get one from topstat.load(path), Workspace(spec).model() or Mixture(...)"
+        )

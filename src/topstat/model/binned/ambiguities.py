@@ -1,0 +1,72 @@
+"""Where a model's templates can give −2 ln L several minima."""
+
+from itertools import product
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from topstat._support.arrays import Bools, Floats
+from topstat.model.binned.layout import Layout
+
+# A systematic nearly empties a sample if it takes this share of it, and that of the whole bin.
+_LARGE_LOSS, _SHARE_OF_BIN = 0.75, 0.1
+# It is plainly one-sided if its even part is worth this many σ, and that share of its odd part.
+_LEAST_EVEN, _SHARE_OF_ODD = 1.2, 0.7
+_ALL_COMBINATIONS = 4
+_MOST_FLIPPED = 15
+
+
+class Ambiguities(NamedTuple):
+    """One entry per parameter.
+
+    Yields are `non_linear` in some. `elusive` factors multiply a sample that one systematic can
+    nearly empty, so a large factor on what is left may fit as well as a small one on the whole.
+    `one_sided` is the size, in σ, of the change that a systematic makes at both of its sides, or
+    zero if that matters little.
+    """
+
+    non_linear: Bools
+    elusive: Bools
+    one_sided: Floats
+
+    @classmethod
+    def of(cls, layout: Layout, parameters: int) -> Self:
+        """Those of a model's nominal templates."""
+        non_linear, elusive = np.zeros((2, parameters), dtype=np.bool_)
+        squares = np.zeros((parameters, 2))
+        for channel in layout.templates:
+            whole = np.sum([template.nominal for template in channel], axis=0)
+            changes: dict[int, Floats] = {}
+            for template in channel:
+                for i, (high, low) in template.normsys.items():
+                    parts = np.outer([(high - low) / 2, (high + low) / 2 - 1], template.nominal)
+                    changes[i] = changes.get(i, 0.0) + parts
+                for i, parts in template.histosys.items():
+                    changes[i] = changes.get(i, 0.0) + parts
+                if template.factors and template.histosys:
+                    odd, even = np.swapaxes([*template.histosys.values()], 0, 1)
+                    least = np.maximum(_LARGE_LOSS * template.nominal, _SHARE_OF_BIN * whole)
+                    elusive[template.factors] |= (np.abs(odd) - even > least).any()
+            if changes:
+                non_linear[[*changes]] = True
+                squares[[*changes]] += np.square([*changes.values()]) @ (1 / np.maximum(whole, 1))
+        odd, even = np.sqrt(squares).T
+        return cls(
+            non_linear, elusive, even * (even > np.maximum(_LEAST_EVEN, _SHARE_OF_ODD * odd))
+        )
+
+    def sides(self, floating: Bools) -> Floats:
+        """Rows of ±1 for the plainly one-sided systematics, and 0 for other parameters.
+
+        A few get every combination. More get 16, in which each pair has all four equally often.
+        """
+        sizes = self.one_sided * floating
+        chosen = np.argsort(-sizes, kind="stable")[: min(np.count_nonzero(sizes), _MOST_FLIPPED)]
+        if len(chosen) <= _ALL_COMBINATIONS:
+            signs = np.array([*product((1.0, -1.0), repeat=len(chosen))] if len(chosen) else [])
+        else:
+            masks = sorted(range(1, _MOST_FLIPPED + 1), key=int.bit_count)[: len(chosen)]
+            signs = (-1.0) ** np.bitwise_count(np.arange(_MOST_FLIPPED + 1)[:, None] & masks)
+        rows = np.zeros((len(signs), len(sizes)))
+        rows[:, chosen] = signs.reshape(len(signs), len(chosen))
+        return rows

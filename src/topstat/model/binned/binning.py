@@ -1,0 +1,209 @@
+"""What a workspace cannot say of itself: how events fall into its bins, and the POI's unit."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import FORMAT, check_format
+from topstat._support.storage.settings import Settings
+from topstat.events.checks import nothing_passes
+from topstat.events.expressions import columns_in, passes
+from topstat.events.table import Events
+from topstat.formats.pyhf.sizes import MOST_BINS
+
+_MOST_BEYOND = 0.9
+
+# Whether an axis's first bin holds its underflow, and its last bin its overflow.
+Ends = tuple[bool, bool]
+CLOSED: Ends = (False, False)
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelBinning:
+    """One channel's bins: the cells of a grid, in C order, for events that pass `cut`.
+
+    `edges` gives each observable's edges; a cell includes its lower edge only. `cells`, if
+    given, is each cell's bin, or −1 to leave the cell out. With `overflow`, values beyond
+    the edges count in the outermost cells. `open_ends` says so for single ends of single axes.
+    An edge that is given as ±inf opens its end, and becomes finite, so that the bin can be drawn.
+    """
+
+    edges: Mapping[str, Floats]
+    cut: str | None = None
+    cells: Ints | None = None
+    overflow: bool = False
+    open_ends: Mapping[str, Ends] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        edges, ends = {}, {}
+        for name, given in self.edges.items():
+            values = np.asarray(given, dtype=np.float64)
+            if values.ndim != 1 or values.size < 2 or not (values[1:] > values[:-1]).all():
+                raise InputError(f"the edges of {name!r} must be two or more rising numbers")
+            low, high = np.isinf(values[[0, -1]]) | self.open_ends.get(name, CLOSED)
+            edges[name], ends[name] = _finite(values), (bool(low), bool(high))
+        object.__setattr__(self, "edges", edges)
+        object.__setattr__(self, "open_ends", {n: e for n, e in ends.items() if any(e)})
+        if self.cells is not None:
+            cells = np.asarray(self.cells, dtype=np.int64).ravel()
+            if len(cells) != math.prod(self.shape) or cells.min() < -1:
+                raise InputError(
+                    f"cells must give a bin, or -1, for each of the {math.prod(self.shape)} cells"
+                )
+            object.__setattr__(self, "cells", cells)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The grid's cells along each observable."""
+        return tuple(len(edges) - 1 for edges in self.edges.values())
+
+    @property
+    def bins(self) -> int:
+        """The number of bins."""
+        return math.prod(self.shape) if self.cells is None else int(self.cells.max()) + 1
+
+    def limits(self, name: str) -> Floats:
+        """An observable's edges, with ±inf at each open end."""
+        limits = self.edges[name].copy()
+        opened = self.open_ends.get(name, CLOSED)
+        limits[[0, -1]] = np.where(opened, [-np.inf, np.inf], limits[[0, -1]])
+        return limits
+
+    def beyond(self, events: Events) -> tuple[int, int]:
+        """How many events pass the cut, and how many of those lie beyond the edges."""
+        chosen = passes(self.cut or "true", events)
+        inside = chosen.copy()
+        for name in self.edges:
+            edges = self.limits(name)
+            inside &= (edges[0] <= events.numbers(name)) & (events.numbers(name) <= edges[-1])
+        return int(chosen.sum()), int(chosen.sum() - inside.sum())
+
+    def bin_of(self, events: Events) -> Ints:
+        """Each event's bin, or −1 if it fails the cut or lies outside the bins."""
+        inside = np.ones(len(events), dtype=np.bool_)
+        if self.cut is not None:
+            inside &= passes(self.cut, events)
+        cell = np.zeros(len(events), dtype=np.int64)
+        for name, size in zip(self.edges, self.shape, strict=True):
+            place = np.searchsorted(self.limits(name), events.numbers(name), side="right") - 1
+            if not self.overflow:
+                inside &= (place >= 0) & (place < size)
+            cell = cell * size + np.clip(place, 0, size - 1)
+        return np.where(inside, cell if self.cells is None else self.cells[cell], -1)
+
+
+def _finite(edges: Floats) -> Floats:
+    """An infinite bin is drawn as wide as its neighbour."""
+    inner = edges[np.isfinite(edges)]
+    if not len(inner):
+        return np.array([0.0, 1.0])
+    widths = np.diff(inner) if len(inner) > 1 else np.maximum(np.abs(inner), 1)
+    return np.nan_to_num(edges, neginf=inner[0] - widths[0], posinf=inner[-1] + widths[-1])
+
+
+def check_within(channels: Iterable[ChannelBinning], events: Events) -> None:
+    """Refuse data that the bins all but miss, as they do in another unit.
+
+    Bins may well cover only a part of the data: their range then acts as a cut.
+    """
+    known = [
+        channel
+        for channel in channels
+        if all(name in events for name in (*channel.edges, *columns_in(channel.cut or "true")))
+    ]
+    chosen, beyond = np.sum([(0, 0), *(channel.beyond(events) for channel in known)], axis=0)
+    if not len(events) or (known and not chosen):
+        raise nothing_passes(events, [channel.cut for channel in known if channel.cut])
+    if beyond > _MOST_BEYOND * chosen:
+        ranges = ", ".join(f"{name} {e[0]:g} to {e[-1]:g}" for name, e in known[0].edges.items())
+        raise InputError(
+            f"{beyond} of {chosen} events lie outside the model's ranges, {ranges}; "
+            "check the units, or cut those events first"
+        )
+
+
+@dataclass(frozen=True)
+class PhysicalParameter:
+    """The quantity `name` = `reference` + `unit` × α, where α is the workspace's `parameter`."""
+
+    parameter: str
+    name: str
+    reference: float
+    unit: float
+
+    def __post_init__(self) -> None:
+        if not self.unit > 0:
+            raise InputError(f"the unit of {self.name} must be positive, not {self.unit:g}")
+
+
+@dataclass(frozen=True, eq=False)
+class Binning:
+    """The contents of the `.bins.json` file beside a workspace."""
+
+    channels: Mapping[str, ChannelBinning] = field(default_factory=dict)
+    poi: PhysicalParameter | None = None
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The form that is stored as JSON."""
+        channels = {
+            name: {
+                # A list, since the order matters and tools reorder a JSON object's keys.
+                "axes": [
+                    {"name": x, "edges": e.tolist()}
+                    | ({"open": list(channel.open_ends[x])} if x in channel.open_ends else {})
+                    for x, e in channel.edges.items()
+                ],
+                "cut": channel.cut,
+                "cells": None if channel.cells is None else channel.cells.tolist(),
+                "overflow": channel.overflow,
+            }
+            for name, channel in self.channels.items()
+        }
+        poi = asdict(self.poi) if self.poi else None
+        return {
+            "format": FORMAT,
+            "channels": channels,
+            "poi": poi,
+            "provenance": {**self.provenance},
+        }
+
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        """The inverse of `to_dict`."""
+        check_format(content)
+        stored = _StoredBinning.from_dict(content)
+        channels = {}
+        for name, channel in stored.channels.items():
+            edges = {axis.name: np.array(axis.edges) for axis in channel.axes}
+            cells = None if channel.cells is None else np.array(channel.cells)
+            ends = {axis.name: axis.open for axis in channel.axes}
+            with located(f"channel {name!r}"):
+                channels[name] = ChannelBinning(edges, channel.cut, cells, channel.overflow, ends)
+        return cls(channels, stored.poi, stored.provenance)
+
+
+class _StoredAxis(Settings):
+    name: str
+    edges: list[float]
+    open: Ends = CLOSED
+
+
+class _StoredChannel(Settings):
+    axes: list[_StoredAxis]
+    cut: str | None = None
+    cells: list[Annotated[int, Field(ge=-1, lt=MOST_BINS)]] | None = None
+    overflow: bool = False
+
+
+class _StoredBinning(Settings):
+    format: int
+    channels: dict[str, _StoredChannel]
+    poi: PhysicalParameter | None = None
+    provenance: dict[str, Any]

@@ -1,0 +1,46 @@
+"""What a model's templates and bounds allow: which bins can be empty, or negative."""
+
+import numpy as np
+
+from topstat._jit.lanes import WIDTH, zeros
+from topstat._support.arrays import Bools, Floats
+from topstat.model.binned.configuration import Configuration
+from topstat.model.binned.layout import Layout, Template
+from topstat.model.binned.state import Limits
+from topstat.model.parameters import Parameters
+
+# Shifts below this many events are rounding errors, and get no steeper a wall.
+_LEAST_SINK = 1e-6
+
+
+def can_rise(layout: Layout) -> Bools:
+    """The bins whose rate can be above zero."""
+    return np.concatenate(
+        [
+            np.max([np.maximum(t.largest_shift, t.nominal) for t in c], axis=0) > 0
+            for c in layout.templates
+        ]
+    )
+
+
+def limits_of(layout: Layout, configuration: Configuration, parameters: Parameters) -> Limits:
+    """The kernel's view of bounds and fixed parameters."""
+    movable = ~parameters.fixed & (configuration.unit == 1) & (configuration.origin == 0)
+    movable[layout.shared] = False
+    if parameters.poi is not None:
+        movable[parameters.poi_index] = False
+    lower, upper, flags = np.zeros((3, len(parameters) + WIDTH))
+    lower[:-WIDTH], upper[:-WIDTH], flags[:-WIDTH] = parameters.lower, parameters.upper, movable
+    negative = (parameters.lower < configuration.origin).tolist()
+    sink, per_sink = zeros(2, *layout.in_use.shape)
+    depths = [np.max([_sink(t, negative) for t in c], axis=0) for c in layout.templates]
+    sink[layout.in_use] = np.minimum(np.concatenate(depths), 1.0)
+    per_sink[sink > 0] = 1 / np.maximum(sink[sink > 0], _LEAST_SINK)
+    return Limits(lower, upper, flags, sink, per_sink)
+
+
+def _sink(template: Template, negative: list[bool]) -> Floats:
+    flips = any(negative[i] for i in (*template.factors, *template.layers))
+    return np.maximum(
+        template.largest_shift, np.abs(template.nominal) if flips else -template.nominal
+    )

@@ -1,0 +1,168 @@
+"""Each bin's expected count: ν = Σ over samples of F × Π γ × (nominal + Σ histosys shifts).
+
+F is the product of a sample's normfactors, lumi and normsys factors; γ are local parameters.
+"""
+
+import math
+
+from topstat._jit.compiled import inlined
+from topstat._jit.lanes import (
+    WIDTH,
+    Lanes,
+    head,
+    load,
+    number,
+    product,
+    spread,
+    store,
+    total,
+    where_less,
+)
+from topstat._support.arrays import Floats, Ints
+from topstat.model.binned.interpolation import extended_square, rounded_modulus
+from topstat.model.binned.layout import EVEN, FIRST_POWER, ODD
+from topstat.model.binned.state import BinnedKernel
+
+# Derivatives divide by factors, so this stands in for a factor of zero.
+_TINY_FACTOR = 1e-50
+# A rate below this is zero, or comes from such a factor.
+ZERO_RATE = 1e-35
+# Below this a bin may be near a wall: see `walls`.
+FEW_EVENTS = 1e-2
+# code0 and code1 have a corner at α = 0, which is rounded within this distance.
+_CORNER = 1e-5
+
+
+@inlined
+def set_point(model: BinnedKernel, x: Floats) -> None:
+    """Take new parameter values, and compute what does not depend on the bin."""
+    point = model.point
+    for i in range(len(x)):
+        point.theta[i] = (x[i] - model.origin[i]) * model.per_unit[i]
+    for column in range(len(model.shared)):
+        point.alpha[column] = point.theta[model.shared[column]]
+    width = _corner(model) if model.interpolation.linear_histosys else 1.0
+    for column in range(0, model.shaped, WIDTH):
+        if model.interpolation.quadratic_histosys:
+            even, slope, bend = extended_square(load(point.alpha, column))
+        else:
+            even, slope, bend = rounded_modulus(load(point.alpha, column), width)
+        store(point.even, (0, column), even)
+        store(point.even, (1, column), slope)
+        store(point.even, (2, column), bend)
+    for sample in range(len(point.scale)):
+        point.scale[sample] = _scale(model, sample)
+
+
+@inlined
+def _corner(model: BinnedKernel) -> float:
+    return _CORNER * math.sqrt(model.softness[0])
+
+
+@inlined
+def _scale(model: BinnedKernel, sample: int) -> float:
+    """A sample's F. Fills its rows of `log_slope` and `bend`."""
+    samples, point = model.samples, model.point
+    scale = 1.0
+    first, last = samples.first_normsys[sample], samples.first_normsys[sample + 1]
+    if first < last:
+        factors, exponents = spread(1.0), spread(0.0)
+        for entry in range(first, last):
+            column = samples.normsys_column[entry]
+            factor, power, slope, bend = _normsys(model, entry, load(point.alpha, column))
+            factors *= factor
+            exponents += power
+            store(point.log_slope, (sample, column), slope)
+            store(point.bend, (sample, column), bend)
+        exponent = total(exponents)
+        scale = product(factors) * (math.exp(exponent) if exponent else 1.0)
+    for entry in range(samples.first_factor[sample], samples.first_factor[sample + 1]):
+        column = samples.factor_column[entry]
+        value = point.alpha[column] if abs(point.alpha[column]) > _TINY_FACTOR else _TINY_FACTOR
+        scale *= value
+        point.log_slope[sample, column] = 1.0 / value
+    return scale
+
+
+@inlined
+def _normsys(model: BinnedKernel, entry: int, alpha: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """Eight factors f = p × exp(e), as p, e, f′/f and f″/f."""
+    table = model.samples.normsys
+    odd, even = load(table, (entry, ODD)), load(table, (entry, EVEN))
+    if not model.interpolation.polynomial_normsys:
+        phi, slope, bend = rounded_modulus(alpha, _corner(model))
+        slope = odd + even * slope
+        return spread(1.0), odd * alpha + even * phi, slope, slope * slope + even * bend
+    value, slope, half_bend = load(table, (entry, FIRST_POWER + 5)), spread(0.0), spread(0.0)
+    for power in range(4, -2, -1):
+        half_bend = half_bend * alpha + slope
+        slope = slope * alpha + value
+        value = value * alpha + (
+            load(table, (entry, FIRST_POWER + power)) if power >= 0 else spread(1.0)
+        )
+    square, outer_slope = alpha * alpha, where_less(alpha, 0.0, odd - even, odd + even)
+    inverse = 1.0 / value
+    return (
+        where_less(square, 1.0, value, 1.0),
+        where_less(square, 1.0, 0.0, outer_slope * alpha),
+        where_less(square, 1.0, slope * inverse, outer_slope),
+        where_less(square, 1.0, 2.0 * half_bend * inverse, outer_slope * outer_slope),
+    )
+
+
+@inlined
+def span(firsts: Ints, item: int) -> tuple[int, int]:
+    """Where an item's entries start in a packed list, and how many it has."""
+    return int(firsts[item]), int(firsts[item + 1]) - int(firsts[item])
+
+
+@inlined
+def layer_values(model: BinnedKernel, layer: int, bins: int) -> Lanes:
+    """A layer's γ, with 1 in unused lanes."""
+    values = head(load(model.point.theta, model.blocks.layer_parameter[layer]), bins, 1.0)
+    return where_less(values * values, _TINY_FACTOR**2, _TINY_FACTOR, values)
+
+
+@inlined
+def block_rate(model: BinnedKernel, block: int) -> Lanes:
+    """A block's ν. Fills its parts' `multiplier` and `part_rate`."""
+    blocks, parts, point = model.blocks, model.parts, model.point
+    _, bins = span(blocks.first_bin, block)
+    first_layer, layers = span(blocks.first_layer, block)
+    first_part, count = span(blocks.first_part, block)
+    rate = spread(0.0)
+    for i in range(count):
+        part = first_part + i
+        multiplier = spread(number(point.scale, blocks.first_sample[block] + i))
+        for layer in range(layers):
+            if parts.carries[part, layer]:
+                multiplier *= layer_values(model, first_layer + layer, bins)
+        odd, even = load(parts.nominal, part), spread(0.0)
+        for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
+            column = parts.histosys_column[entry]
+            odd += load(parts.histosys, (entry, ODD)) * number(point.alpha, column)
+            even += load(parts.histosys, (entry, EVEN)) * number(point.even, (0, column))
+        part_rate = multiplier * (odd + even)
+        store(point.multiplier, part, multiplier)
+        store(point.part_rate, part, part_rate)
+        rate += part_rate
+    store(point.rate, block, rate)
+    return rate
+
+
+@inlined
+def shift_slope(model: BinnedKernel, entry: int) -> Lanes:
+    """The derivative of one histosys shift by its α."""
+    table, column = model.parts.histosys, model.parts.histosys_column[entry]
+    slope = number(model.point.even, (1, column))
+    return load(table, (entry, ODD)) + load(table, (entry, EVEN)) * slope
+
+
+@inlined
+def layer_rate(model: BinnedKernel, block: int, layer: int, other: int) -> Lanes:
+    """The rate of those parts of a block that carry both of these two of its layers."""
+    carries, rate = model.parts.carries, spread(0.0)
+    for part in range(model.blocks.first_part[block], model.blocks.first_part[block + 1]):
+        if carries[part, layer] and carries[part, other]:
+            rate += load(model.point.part_rate, part)
+    return rate

@@ -1,0 +1,53 @@
+"""Moving local parameters to their optimum for the current shared ones.
+
+That straightens the narrow valley along which they compensate a systematic, so Newton's method
+needs fewer steps. With ν = a + b γ the optimum is the larger root of a quadratic,
+from p (γ − c) + b (1 − n/ν) = 0 under a Gaussian constraint of precision p
+and centre c, and from τ (1 − c/γ) + b (1 − n/ν) = 0 under a Poisson constraint, or none if τ = 0.
+"""
+
+from topstat._jit.compiled import inlined
+from topstat._jit.lanes import Lanes, head, load, sqrt, store, where_less
+from topstat.model.binned.rates import FEW_EVENTS, layer_rate, layer_values, span
+from topstat.model.binned.state import BinnedKernel
+
+
+@inlined
+def relax_block(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
+    """Move a block's layers in turn, update its parts, and return its new ν."""
+    blocks, point, limits = model.blocks, model.point, model.limits
+    count = load(model.dataset.counts, block)
+    _, bins = span(blocks.first_bin, block)
+    first, layers = span(blocks.first_layer, block)
+    for layer in range(layers):
+        i, old = blocks.layer_parameter[first + layer], layer_values(model, first + layer, bins)
+        carried, inverse = layer_rate(model, block, layer, layer), 1.0 / old
+        rest, slope = rate - carried, carried * inverse
+        new = _optimum(model, i, rest, slope, count)
+        lower, upper = load(limits.lower, i), load(limits.upper, i)
+        new = where_less(new, lower, lower, where_less(upper, new, upper, new))
+        # Near zero the walls come in, which the quadratic leaves out.
+        moves = head(load(limits.movable, i), bins, 0.0)
+        moves = where_less(0.0, count, where_less(FEW_EVENTS, carried, moves, 0.0), 0.0)
+        moves = where_less(FEW_EVENTS, slope * new, where_less(rest, -1e-9, 0.0, moves), 0.0)
+        store(point.theta, i, where_less(0.0, moves, new, load(point.theta, i)))
+        ratio = where_less(0.0, moves, new * inverse, 1.0)
+        for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
+            if model.parts.carries[part, layer]:
+                store(point.multiplier, part, load(point.multiplier, part) * ratio)
+                store(point.part_rate, part, load(point.part_rate, part) * ratio)
+        rate = rest + carried * ratio
+    store(point.rate, block, rate)
+    return rate
+
+
+@inlined
+def _optimum(model: BinnedKernel, i: int, a: Lanes, b: Lanes, n: Lanes) -> Lanes:
+    p, tau, c = load(model.precision, i), load(model.tau, i), load(model.dataset.centre, i)
+    square = b * where_less(0.0, p, p, tau + b)
+    linear = (p + tau) * (a - c * b) + b * where_less(0.0, p, b, a - n)
+    constant = where_less(0.0, p, b * (a - n), 0.0) - (p + tau) * c * a
+    root = sqrt(linear * linear - 4.0 * square * constant)
+    # Of the formula's two forms, the one that does not cancel.
+    above = where_less(0.0, linear, -2.0 * constant, root - linear)
+    return above / where_less(0.0, linear, linear + root, 2.0 * square)

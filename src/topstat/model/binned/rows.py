@@ -1,0 +1,138 @@
+"""The rows, over the shared parameters, whose products make up the Hessian: see `curvature`."""
+
+from topstat._jit.compiled import inlined
+from topstat._jit.lanes import WIDTH, add, load, number, put, store, total
+from topstat._support.arrays import Floats
+from topstat.model.binned.layout import EVEN
+from topstat.model.binned.matrices import add_products, add_tile
+from topstat.model.binned.rates import shift_slope, span
+from topstat.model.binned.state import BinnedKernel
+
+
+@inlined
+def fill_jacobian(model: BinnedKernel, block: int) -> None:
+    """A block's rows of ∇ν."""
+    point, blocks = model.point, model.blocks
+    out, row = model.curvature.jacobian, int(blocks.first_bin[block])
+    amounts = point.part_rate[blocks.first_part[block] :]
+    _fill_rows(model, block, amounts, point.shape_slope[block], out, row)
+
+
+@inlined
+def fill_coupling(model: BinnedKernel, block: int, layer: int, row: int) -> None:
+    """A layer's rows: the parts' gradients, weighted by `mixture`."""
+    parts, point, work = model.parts, model.point, model.curvature
+    first_part, count = span(model.blocks.first_part, block)
+    for column in range(model.shaped):
+        store(point.by_column, column, 0.0)
+    for i in range(count):
+        part, share = first_part + i, load(work.mixture, (layer, i))
+        store(work.amount, i, share * load(point.part_rate, part))
+        reach = share * load(point.multiplier, part)
+        for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
+            add(point.by_column, parts.histosys_column[entry], reach * shift_slope(model, entry))
+    _fill_rows(model, block, work.amount, point.by_column, work.coupling, row)
+
+
+@inlined
+def all_carry(model: BinnedKernel, block: int) -> bool:
+    """Whether a block's first layer acts on all its parts, as one staterror usually does."""
+    carried = True
+    for part in range(model.blocks.first_part[block], model.blocks.first_part[block + 1]):
+        carried &= model.parts.carries[part, 0]
+    return carried
+
+
+@inlined
+def scale_coupling(model: BinnedKernel, block: int, row: int) -> None:
+    """Such a layer weights the parts equally, so its rows are multiples of the bins' own."""
+    work = model.curvature
+    first_bin, bins = span(model.blocks.first_bin, block)
+    for column in range(0, work.coupling.shape[1], WIDTH):
+        for lane in range(bins):
+            line = load(work.jacobian, (first_bin + lane, column))
+            store(work.coupling, (row + lane, column), line * number(work.mixture, (0, 0, lane)))
+
+
+@inlined
+def _fill_rows(
+    model: BinnedKernel, block: int, amounts: Floats, shapes: Floats, out: Floats, row: int
+) -> None:
+    """Eight rows from `row` on: Σ over parts of amount × ∇F/F, plus `shapes` transposed."""
+    _, count = span(model.blocks.first_part, block)
+    _, bins = span(model.blocks.first_bin, block)
+    sample, ones = int(model.blocks.first_sample[block]), model.curvature.ones
+    for column in range(0, out.shape[1], WIDTH):
+        for lane in range(WIDTH):
+            store(out, (row + lane, column), 0.0)
+    for column in range(model.shaped):
+        for lane in range(bins):
+            put(out, (row + lane, column), number(shapes, (column, lane)))
+    for column in range(0, out.shape[1], WIDTH):
+        add_tile(out, (row, column), amounts, (0, 0), model.point.log_slope, sample, ones, count)
+
+
+@inlined
+def start_with_sample_curvature(model: BinnedKernel) -> None:
+    """Set the matrix to Σ r ∇²ν.
+
+    Off the diagonal a sample gives u cᵀ + c uᵀ, with u = ∇F/F and
+    c = Σ r (u × its rate/2 + its histosys slopes).
+    """
+    point, work, matrix = model.point, model.curvature, model.factor.matrix
+    diagonal, samples = work.shared_vector, len(point.scale)
+    _fill_cross(model)
+    fill_even_pull(model)
+    for column in range(0, len(diagonal), WIDTH):
+        store(diagonal, column, 0.0)
+    for sample in range(samples):
+        pull = total(load(point.pull, sample))
+        for column in range(0, len(diagonal), WIDTH):
+            place = sample, column
+            slope, shape = load(point.log_slope, place), load(work.cross, place)
+            add(diagonal, column, pull * load(point.bend, place) + 2.0 * slope * shape)
+            store(work.cross, place, shape + 0.5 * pull * slope)
+    if model.shaped:
+        add_products(matrix, work.cross, point.log_slope, work.ones, samples)
+        add_products(matrix, point.log_slope, work.cross, work.ones, samples)
+    else:
+        add_products(matrix, point.log_slope, work.cross, work.twos, samples)
+    for column in range(len(model.shared)):
+        entry = diagonal[column]
+        if column < model.shaped:
+            entry += point.even[2, column] * work.even_pull[column]
+        matrix[column, column] = entry
+
+
+@inlined
+def _fill_cross(model: BinnedKernel) -> None:
+    """Σ r × the histosys slopes into `cross`."""
+    blocks, parts, point, cross = model.blocks, model.parts, model.point, model.curvature.cross
+    for sample in range(len(cross)):
+        for column in range(0, cross.shape[1], WIDTH):
+            store(cross, (sample, column), 0.0)
+    for block in range(len(blocks.first_sample) if model.shaped else 0):
+        first_part, count = span(blocks.first_part, block)
+        for i in range(count):
+            part, sample = first_part + i, blocks.first_sample[block] + i
+            reach = load(point.residual, block) * load(point.multiplier, part)
+            for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
+                column = parts.histosys_column[entry]
+                slope = total(reach * shift_slope(model, entry))
+                put(cross, (sample, column), number(cross, (sample, column)) + slope)
+
+
+@inlined
+def fill_even_pull(model: BinnedKernel) -> None:
+    """Σ r × the even parts of each column's histosys, into `even_pull`."""
+    blocks, parts, point = model.blocks, model.parts, model.point
+    for column in range(model.shaped):
+        store(point.by_column, column, 0.0)
+    for block in range(len(blocks.first_sample) if model.shaped else 0):
+        for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
+            reach = load(point.residual, block) * load(point.multiplier, part)
+            for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
+                even = load(parts.histosys, (entry, EVEN))
+                add(point.by_column, parts.histosys_column[entry], reach * even)
+    for column in range(model.shaped):
+        model.curvature.even_pull[column] = total(load(point.by_column, column))

@@ -1,0 +1,227 @@
+"""The binned kernel: a model's arrays, a batch of datasets, and one thread's scratch space.
+
+Arrays that are read as `Lanes` from any position have eight spare entries at the end.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from topstat._jit.lanes import WIDTH, groups, zeros
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat.model.binned.configuration import Configuration, Constraints
+from topstat.model.binned.interpolation import Interpolation
+from topstat.model.binned.layout import Blocks, Layout, Parts, Samples
+from topstat.model.binned.matrices import Factor, new_factor
+
+_MOST_RIVALS = 6
+
+
+class Limits(NamedTuple):
+    """What follows from the parameters' bounds."""
+
+    lower: Floats  # by parameter
+    upper: Floats  # by parameter
+    movable: Floats  # by parameter: 1 for the local ones that `relaxation` may move
+    sink: Floats  # [block, lane]: the size, up to 1, of what can make the rate negative
+    per_sink: Floats  # [block, lane]: its inverse, or zero
+
+
+class Dataset(NamedTuple):
+    """The current dataset."""
+
+    counts: Floats  # [block, lane]
+    knee: Floats  # [block, lane]: see `walls`
+    padding: Floats  # one entry: what small `counts` are raised to, or zero
+    unpadded: Floats  # [block, lane]
+    has_walls: Bools  # one entry
+    centre: Floats  # by parameter: the θ at which its constraint peaks
+    saturated: Floats  # one entry
+
+
+class Point(NamedTuple):
+    """What `evaluate` leaves for the derivatives. L stands for −2 ln L, and ν for a bin's rate."""
+
+    theta: Floats  # by parameter, in pyhf's units
+    gradient: Floats  # by parameter
+    constraint_curvature: Floats  # by parameter
+    alpha: Floats  # by column
+    even: Floats  # [derivative, column]: the histosys φ
+    scale: Floats  # by sample: the product F of its factors
+    log_slope: Floats  # [sample, column]: F′/F
+    bend: Floats  # [sample, column]: F″/F
+    multiplier: Floats  # [part, lane]: F times the local parameters
+    part_rate: Floats  # [part, lane]
+    rate: Floats  # [block, lane]
+    residual: Floats  # [block, lane]: ∂L/∂ν
+    weight: Floats  # [block, lane]: ∂²L/∂ν²
+    information: Floats  # [block, lane]: the expectation of `weight`
+    shape_slope: Floats  # [block, column, lane]: ∂ν/∂α through histosys shifts
+    pull: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
+    by_column: Floats  # [column, lane]: sums in the making
+
+
+class Curvature(NamedTuple):
+    """The Hessian's pieces. After elimination, the local ones hold its factors."""
+
+    diagonal: Floats  # by parameter: constraints and damping
+    free: Floats  # by parameter, as 0 or 1
+    vector: Floats  # by parameter
+    shared_vector: Floats  # by column
+    local: Floats  # [layer, earlier or same layer of its block, lane]
+    local_vector: Floats  # [layer, lane]
+    mixture: Floats  # [layer of a block, part of a block, lane]
+    amount: Floats  # [part of a block, lane]
+    jacobian: Floats  # [bin, column]
+    bin_weight: Floats  # by bin
+    coupling: Floats  # [local parameter, column]
+    coupling_weight: Floats  # by local parameter
+    schur_weight: Floats  # the same, or zero where `bin_weight` includes it
+    cross: Floats  # [sample, column]
+    even_pull: Floats  # by column: ∂L/∂φ of its histosys
+    ones: Floats  # by sample
+    twos: Floats  # by sample
+
+
+class Rivals(NamedTuple):
+    """Further starts for the minimiser, and the scratch arrays that find them."""
+
+    found: Ints  # one entry
+    starts: Floats  # [rival, parameter]
+    landing: Floats  # by column
+    counts: Floats  # [block, lane]
+    rate: Floats  # [block, lane], at the first minimum
+    residual: Floats  # [block, lane], at the first minimum
+    minimum: Floats
+    leftover: Floats  # the gradient there
+    gradient: Floats
+    step: Floats
+    valley: Floats
+
+
+class BinnedKernel(NamedTuple):
+    """See `likelihood.hooks`."""
+
+    shared: Ints
+    shaped: int
+    samples: Samples
+    blocks: Blocks
+    parts: Parts
+    interpolation: Interpolation
+    origin: Floats
+    unit: Floats
+    per_unit: Floats
+    constraints: Constraints
+    precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
+    tau: Floats  # by parameter: the factor of its Poisson constraint, or zero
+    counted: Ints  # the parameters with a Poisson constraint
+    limits: Limits
+    softness: Floats  # one entry: how much walls and corners are rounded, 1 being the least
+    datasets: Floats
+    dataset: Dataset
+    point: Point
+    curvature: Curvature
+    factor: Factor
+    rivals: Rivals
+
+
+def new_kernel(
+    layout: Layout,
+    configuration: Configuration,
+    interpolation: Interpolation,
+    limits: Limits,
+    datasets: Floats,
+) -> BinnedKernel:
+    """A kernel with fresh scratch arrays."""
+    constraints, count = configuration.constraints, len(configuration.unit)
+    precision, tau, bins = zeros(count + WIDTH), zeros(count + WIDTH), limits.sink.shape
+    counted = constraints.parameter[constraints.poisson]
+    tau[counted] = constraints.factor[constraints.poisson]
+    precision[constraints.parameter] = np.where(constraints.poisson, 0.0, constraints.width**-2)
+    return BinnedKernel(
+        shared=layout.shared,
+        shaped=layout.shaped,
+        samples=layout.samples,
+        blocks=layout.blocks,
+        parts=layout.parts,
+        interpolation=interpolation,
+        origin=configuration.origin,
+        unit=configuration.unit,
+        per_unit=1 / configuration.unit,
+        constraints=constraints,
+        precision=precision,
+        tau=tau,
+        counted=counted,
+        limits=limits,
+        softness=np.ones(1),
+        datasets=datasets,
+        dataset=Dataset(
+            counts=zeros(*bins),
+            knee=zeros(*bins),
+            padding=np.zeros(1),
+            unpadded=zeros(*bins),
+            has_walls=np.zeros(1, np.bool_),
+            centre=zeros(count + WIDTH),
+            saturated=np.zeros(1),
+        ),
+        point=_new_point(layout, count + WIDTH),
+        curvature=_new_curvature(layout, count + WIDTH),
+        factor=new_factor(len(layout.shared)),
+        rivals=Rivals(
+            np.zeros(1, np.int64),
+            np.zeros((_MOST_RIVALS, count)),
+            zeros(groups(len(layout.shared)) * WIDTH),
+            *zeros(3, *bins),
+            *np.zeros((5, count)),
+        ),
+    )
+
+
+def _new_point(layout: Layout, parameters: int) -> Point:
+    columns = groups(len(layout.shared)) * WIDTH
+    samples, blocks = len(layout.samples.first_factor) - 1, len(layout.blocks.first_sample)
+    return Point(
+        theta=zeros(parameters),
+        gradient=zeros(parameters),
+        constraint_curvature=zeros(parameters),
+        alpha=zeros(columns),
+        even=zeros(3, columns),
+        scale=zeros(samples),
+        log_slope=zeros(samples, columns),
+        bend=zeros(samples, columns),
+        multiplier=zeros(*layout.parts.nominal.shape),
+        part_rate=zeros(*layout.parts.nominal.shape),
+        rate=zeros(blocks, WIDTH),
+        residual=zeros(blocks, WIDTH),
+        weight=zeros(blocks, WIDTH),
+        information=zeros(blocks, WIDTH),
+        shape_slope=zeros(blocks, layout.shaped, WIDTH),
+        pull=zeros(samples, WIDTH),
+        by_column=zeros(columns, WIDTH),
+    )
+
+
+def _new_curvature(layout: Layout, parameters: int) -> Curvature:
+    blocks, columns = layout.blocks, groups(len(layout.shared)) * WIDTH
+    samples, layers = len(layout.samples.first_factor) - 1, len(blocks.layer_parameter)
+    bins, locals_ = int(blocks.first_bin[-1]) + WIDTH, int(blocks.layer_row[-1]) + WIDTH
+    most_parts, most_layers = int(np.diff(blocks.first_part).max()), layout.parts.carries.shape[1]
+    return Curvature(
+        diagonal=zeros(parameters),
+        free=zeros(parameters),
+        vector=zeros(parameters),
+        shared_vector=zeros(columns),
+        local=zeros(layers, most_layers, WIDTH),
+        local_vector=zeros(layers, WIDTH),
+        mixture=zeros(most_layers, most_parts, WIDTH),
+        amount=zeros(most_parts, WIDTH),
+        jacobian=zeros(bins, columns),
+        bin_weight=zeros(bins),
+        coupling=zeros(locals_, columns),
+        coupling_weight=zeros(locals_),
+        schur_weight=zeros(locals_),
+        cross=zeros(samples, columns),
+        even_pull=zeros(columns),
+        ones=np.ones(samples),
+        twos=np.full(samples, 2.0),
+    )

@@ -1,0 +1,160 @@
+"""The compiled interface between likelihoods and the minimiser.
+
+A likelihood's kernel is a NamedTuple. It registers a function for each hook below with
+`implements`, and numba picks among them by the tuple's class. The kernel keeps the current
+dataset and the last point's derivatives in its own scratch arrays, so it serves one thread.
+
+Hooks that return False here are optional.
+
+Callers pass `references.reference(kernel)`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from numba.extending import overload
+
+from topstat._jit.compiled import INLINED_OPTIONS, Function, inlined, kernel, stay_separate
+from topstat._support.arrays import Bools, Floats
+
+_implementations: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
+
+
+def _hook(default: Function) -> Function:
+    """In kernels, call what the model's class has registered, or else the function's own body."""
+
+    def choose(model: Any, *_: Any) -> Any:
+        return _implementations.get((default, model.instance_class), default)
+
+    overload(default, jit_options=INLINED_OPTIONS, strict=False)(choose)
+    return default
+
+
+@_hook
+def select(model: Any, dataset: int) -> None:
+    """Make one dataset of the batch the current one."""
+    raise NotImplementedError
+
+
+@_hook
+def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
+    """Improve the default start `x`, or return False if there are only `attempt` starts.
+
+    The minimiser keeps the lowest minimum over all starts. Attempt 0 always exists. At attempt 1,
+    which may be asked for again, the model is factorised at the lowest minimum so far.
+    """
+    raise NotImplementedError
+
+
+@_hook
+def may_have_rivals(model: Any) -> bool:
+    """Whether a cheap look around the last point, a minimum, suggests a lower one elsewhere."""
+    return False
+
+
+@_hook
+def has_covered(model: Any, parameter: int, variance: float) -> bool:
+    """Whether its starts can be trusted to have covered a parameter's range.
+
+    The model is at the lowest minimum that they led to, where the parameter has this variance.
+    """
+    return False
+
+
+@_hook
+def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
+    """−2 ln L at `x`, or infinity where it is not defined. Fills `gradient`.
+
+    With `relax`, the model may first move free nuisance parameters in `x` to lower the value.
+    """
+    raise NotImplementedError
+
+
+@_hook
+def factorise(model: Any, free: Bools, damping: Floats, exact: bool) -> bool:
+    """Factorise the last point's Hessian + diag(damping) over the free parameters.
+
+    Unless `exact`, the model may use a stand-in that is never concave, such as its expectation.
+    Returns whether that matrix is positive definite.
+    """
+    raise NotImplementedError
+
+
+@_hook
+def solve(model: Any, vector: Floats) -> None:
+    """Multiply `vector` by the factorised matrix's inverse; entries not free become zero."""
+    raise NotImplementedError
+
+
+@_hook
+def variances(model: Any, out: Floats) -> None:
+    """Write the diagonal of the factorised matrix's inverse; entries not free become zero."""
+    raise NotImplementedError
+
+
+@_hook
+def hessian(model: Any, out: Floats) -> None:
+    """Write the last point's dense Hessian of −2 ln L. The factorisation may be lost."""
+    raise NotImplementedError
+
+
+@_hook
+def soften(model: Any) -> bool:
+    """Round off any walls and corners, which would stall Newton's method; False if it has none."""
+    return False
+
+
+@_hook
+def rescue(model: Any, x: Floats, fixed: Bools) -> bool:
+    """Soften the model or move `x`, a start where the likelihood is zero; False if it cannot."""
+    return False
+
+
+@_hook
+def walls_touched(model: Any) -> float:
+    """How many walls the last point is pressed against."""
+    return 0.0
+
+
+@_hook
+def is_allowed(model: Any) -> bool:
+    """Whether the last point is on the right side of every wall."""
+    return True
+
+
+@_hook
+def release_walls(model: Any) -> bool:
+    """Take the walls that hold the last point out of its Hessian; False if none does."""
+    return False
+
+
+@_hook
+def pad(model: Any) -> bool:
+    """In place of `soften`, push the walls inwards, so that a fit stays where it is defined."""
+    return False
+
+
+@_hook
+def sharpen(model: Any) -> bool:
+    """Undo some of `soften` or `pad`. Returns False once nothing changes at the last point."""
+    return False
+
+
+def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Function], Function]:
+    """Register the decorated function as `hook` for one class of kernel."""
+
+    def register(function: Function) -> Function:
+        compiled = inlined(function)
+
+        def call(model: Any, *arguments: Any) -> Any:
+            stay_separate()
+            return compiled(model, *arguments)
+
+        # Compiled functions are linked by name, also with those that another run has cached.
+        call.__qualname__ = f"{kernel_class.__name__}.{hook.__name__}"
+        separate = kernel(call)
+        # numba compiles an overload anew for each kind of caller, so that is only a call.
+        _implementations[hook, kernel_class] = lambda model, *rest: separate(model, *rest)
+        return function
+
+    return register

@@ -1,0 +1,159 @@
+"""A likelihood's named parameters."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Self, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.errors import InputError, unknown_name
+
+# All parameters' values in their order, or by name those that differ from the starting values.
+Values: TypeAlias = ArrayLike | Mapping[str, float]
+Setting = TypeVar("Setting")
+
+# How far a bound that nobody stated gives way.
+FARTHEST = 1e12
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """Names, starting values and bounds, with one array entry per parameter.
+
+    `scale` is a rough size of each parameter's error. `constrained` marks those that have
+    auxiliary data. `poi` names the parameter of interest, if there is one.
+
+    `soft` has a row for the lower bounds and one for the upper. It holds those that are only a
+    format's defaults, which fits go past, and NaN for the rest.
+    """
+
+    names: tuple[str, ...]
+    start: Floats
+    lower: Floats
+    upper: Floats
+    scale: Floats
+    fixed: Bools
+    constrained: Bools
+    poi: str | None
+    soft: Floats = field(default_factory=lambda: np.full((2, 1), math.nan))
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def index(self, name: str) -> int:
+        """A parameter's position."""
+        if name not in self._positions:
+            raise unknown_name("parameter", name, self.names)
+        return self._positions[name]
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    def matching(self, pattern: str) -> Ints:
+        """The positions of one parameter, of a modifier's bins, or of a pattern such as "JES_*"."""
+        if pattern in self._positions:
+            return np.array([self.index(pattern)])
+        # Brackets number a parameter's bins, so they are no wildcards here.
+        literal = pattern.replace("[", "[[]")
+        found = [fnmatchcase(n, literal) or fnmatchcase(stem(n), literal) for n in self.names]
+        if not any(found):
+            raise unknown_name("parameter", pattern, dict.fromkeys(map(stem, self.names)))
+        return np.flatnonzero(found)
+
+    def expanded(self, settings: Mapping[str, Setting]) -> dict[str, Setting]:
+        """Settings by pattern, as settings by name. The narrowest pattern that matches counts."""
+        matches = [(self.matching(pattern), each) for pattern, each in settings.items()]
+        matches.sort(key=lambda match: -len(match[0]))
+        return {self.names[i]: each for found, each in matches for i in found.tolist()}
+
+    @cached_property
+    def usual(self) -> Floats:
+        """The lower and the upper bounds as they are before any gives way."""
+        return np.where(np.isnan(self.soft), [self.lower, self.upper], self.soft)
+
+    @cached_property
+    def widened(self) -> Self:
+        """These parameters with the bounds that fits keep to."""
+        bounds = np.array([self.lower, self.upper])
+        widest = np.where(np.isnan(self.soft), bounds, [[-FARTHEST], [FARTHEST]])
+        same = np.array_equal(bounds, widest)
+        return self if same else replace(self, lower=widest[0], upper=widest[1])
+
+    @property
+    def poi_index(self) -> int:
+        """The position of the parameter of interest, which must exist."""
+        if self.poi is None:
+            raise InputError("the model has no parameter of interest; choose one with --poi")
+        return self.index(self.poi)
+
+    def values(self, changes: Mapping[str, float], *, base: Floats | None = None) -> Floats:
+        """The starting values, or `base`, with some changed to values within their bounds."""
+        values = np.array(self.start if base is None else base, dtype=np.float64)
+        for name, value in changes.items():
+            i = self.index(name)
+            low, high = self.widened.lower[i], self.widened.upper[i]
+            if not low <= value <= high:
+                raise InputError(f"{name} = {value:g} is outside its bounds, {low:g} to {high:g}")
+            values[i] = value
+        return values
+
+    def ordered(self, values: Values) -> Floats:
+        """An array with a value for each parameter."""
+        if isinstance(values, Mapping):
+            return self.values(values)
+        array = np.array(values, dtype=np.float64)
+        if array.shape != (len(self),):
+            raise InputError(f"expected {len(self)} parameter values, got {array.size}")
+        return array
+
+    def with_fixed(self, values: Mapping[str, float]) -> Self:
+        """These parameters with some, given by name or pattern, held at the given values."""
+        values = self.expanded(values)
+        held = np.array([name in values for name in self.names])
+        return replace(self, start=self.values(values), fixed=self.fixed | held)
+
+    def with_free(self, patterns: Iterable[str]) -> Self:
+        """These parameters with some, given by name or pattern, no longer fixed."""
+        fixed = self.fixed.copy()
+        for name in self.expanded(dict.fromkeys(patterns)):
+            i = self.index(name)
+            if self.lower[i] == self.upper[i]:
+                raise InputError(f"both bounds of {name} are {self.lower[i]:g}; give it others")
+            fixed[i] = False
+        return replace(self, fixed=fixed)
+
+    def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> Self:
+        """These parameters with new bounds, by name or pattern, and starts moved inside them."""
+        lower, upper, start = self.lower.copy(), self.upper.copy(), self.start.copy()
+        soft = self.soft + np.zeros(len(self))
+        for name, (low, high) in self.expanded(bounds).items():
+            if not low < high:
+                raise InputError(f"the bounds of {name} must rise, but are {low:g} and {high:g}")
+            i = self.index(name)
+            lower[i], upper[i], soft[:, i] = low, high, math.nan
+            start[i] = min(max(start[i], low), high)
+        return replace(self, lower=lower, upper=upper, start=start, soft=soft)
+
+    def check_within(self, widest: "Parameters", names: Collection[str]) -> None:
+        """Refuse bounds of the named parameters that go beyond those in which a model holds."""
+        for i in np.flatnonzero((self.lower < widest.lower) | (self.upper > widest.upper)).tolist():
+            if self.names[i] in names:
+                raise InputError(
+                    f"the model holds only for {self.names[i]} from {widest.lower[i]:g} to "
+                    f"{widest.upper[i]:g}, so its bounds cannot be wider"
+                )
+
+    def with_poi(self, name: str) -> Self:
+        """These parameters with another parameter of interest."""
+        return replace(self, poi=self.names[self.index(name)])
+
+
+def stem(name: str) -> str:
+    """The modifier to which a parameter such as "staterror[3]" belongs."""
+    return name.rpartition("[")[0] if name.endswith("]") else name

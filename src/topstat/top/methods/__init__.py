@@ -1,0 +1,1 @@
+"""Methods that need a top-quark event's jets and leptons."""

@@ -1,0 +1,1 @@
+"""Jet assignments and the χ² kinematic fit of lepton + jets events."""

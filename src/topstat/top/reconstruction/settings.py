@@ -1,0 +1,72 @@
+"""The kinematic fit's resolutions, corrections and constraints."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import pydantic
+from pydantic import NonNegativeFloat, PositiveFloat
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath
+from topstat._support.storage.settings import Settings
+from topstat.events.layouts import Layout, load_layout
+
+
+class Resolution(Settings):
+    """σ(pT) = noise ⊕ stochastic·√pT ⊕ constant·pT ⊕ curvature·pT², in GeV."""
+
+    noise: NonNegativeFloat = 0.0
+    stochastic: NonNegativeFloat = 0.0
+    constant: NonNegativeFloat = 0.0
+    curvature: NonNegativeFloat = 0.0
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.variance(np.array(1.0)):
+            raise InputError("a resolution needs at least one term above zero")
+        return self
+
+    def variance(self, pt: Floats) -> Floats:
+        """σ² at each pT."""
+        proportional = self.constant**2 + (self.curvature * pt) ** 2
+        return self.noise**2 + self.stochastic**2 * pt + proportional * pt**2
+
+
+class Correction(Settings):
+    """A jet's parton has on average pT = scale·pT(jet) + offset."""
+
+    scale: PositiveFloat = 1.0
+    offset: NonNegativeFloat = 0.0
+
+    def factor(self, pt: Floats) -> Floats:
+        """What the jet's four-momentum is multiplied by."""
+        return self.scale + self.offset / pt
+
+
+class FitSettings(Settings):
+    """Everything in the fit's χ². The defaults suit the bundled Run I detector."""
+
+    w_mass: PositiveFloat = 80.4
+    w_width: PositiveFloat = 2.1
+    top_width: PositiveFloat = 2.5
+    electron_resolution: Resolution = Resolution(stochastic=0.135, constant=0.02)
+    muon_resolution: Resolution = Resolution(curvature=0.001)
+    # From the median and the central 68% of a matched jet's pT at each parton pT.
+    light_jet_resolution: Resolution = Resolution(stochastic=1.22, constant=0.073)
+    b_jet_resolution: Resolution = Resolution(stochastic=1.09, constant=0.145)
+    light_jet_correction: Correction = Correction(scale=1.014, offset=4.2)
+    b_jet_correction: Correction = Correction(scale=1.044, offset=3.2)
+    unclustered_resolution: PositiveFloat = 6.0
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """These settings with some replaced. A resolution or correction is replaced whole."""
+        return self.from_dict({**self.model_dump(), **changes})
+
+
+def settings_for(layout: AnyPath | Layout) -> FitSettings:
+    """The fit's defaults for a layout's detector."""
+    changes = load_layout(layout).fit
+    with located("fit" if isinstance(layout, Layout) else f"{layout}: fit"):
+        return FitSettings.from_dict(changes)

@@ -1,0 +1,1 @@
+"""Generator output and a parametrised detector, turned into samples."""

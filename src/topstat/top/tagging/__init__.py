@@ -1,0 +1,1 @@
+"""b-tagging: networks for vertex-tagged jets, working points and scale factors."""

@@ -1,0 +1,174 @@
+"""Turning subsamples into parameters and kernel arrays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from topstat._jit.lanes import WIDTH, groups, zeros
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError, unknown_name
+from topstat._support.storage.files import LARGEST_NUMBER
+from topstat.events.table import Events
+from topstat.model.base import Draws, WeightedRows
+from topstat.model.parameters import Parameters
+from topstat.unbinned import kernel, layout, scan  # noqa: F401 (they register hooks)
+from topstat.unbinned.subsample import SIGNAL, Amount, Subsample
+
+
+@dataclass(frozen=True, eq=False)
+class Curves:
+    """A sample's table, as `layout.Batch` describes it. Masked rows have subsample −1."""
+
+    events: Events
+    table: Floats
+    subsample: Ints
+    log_scale: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class UnbinnedDatasets:
+    """Rows of a table of curves, with a constraint centre for each dataset and parameter.
+
+    Observed data with weights have `weighted_rows`. Asimov data's weights are expected counts.
+    """
+
+    curves: Curves
+    draws: Draws
+    centres: Floats
+    weighted_rows: WeightedRows | None = None
+
+    def __len__(self) -> int:
+        return len(self.draws)
+
+    def __getitem__(self, part: slice) -> Self:
+        first, last, _ = part.indices(len(self))
+        draws = Draws(self.draws.rows, self.draws.offsets[first : last + 1], self.draws.weights)
+        return type(self)(self.curves, draws, self.centres[first:last], self.weighted_rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Assembly:
+    """What the kernel needs to know of a model. `widths` is zero where unconstrained."""
+
+    parameters: Parameters
+    centres: Floats
+    widths: Floats
+    grid: layout.Grid
+    terms: layout.Terms
+    columns: int
+
+    def kernel(self, datasets: UnbinnedDatasets) -> layout.UnbinnedKernel:
+        """The kernel for these datasets, with scratch arrays of its own."""
+        curves, draws = datasets.curves, datasets.draws
+        size, subsamples = len(self.parameters), len(self.terms.extended)
+        longest = int(np.diff(draws.offsets).max(initial=0)) + subsamples
+        batch = layout.Batch(
+            table=curves.table,
+            subsample=curves.subsample,
+            rows=np.ascontiguousarray(draws.rows, dtype=np.int32),
+            offsets=np.ascontiguousarray(draws.offsets, dtype=np.int64),
+            weights=np.array([] if draws.weights is None else draws.weights, dtype=np.float64),
+            centres=np.ascontiguousarray(datasets.centres, dtype=np.float64),
+        )
+        current = layout.Current(
+            rows=np.zeros(longest, dtype=np.int32),
+            weights=np.zeros(longest),
+            begin=np.zeros(subsamples, dtype=np.int64),
+            end=np.zeros(subsamples, dtype=np.int64),
+            total_weight=np.zeros(subsamples),
+            centres=np.zeros(size),
+            columns=zeros(self.columns, _padded(longest), dtype=np.float32),
+            copied=np.zeros(self.columns, dtype=np.bool_),
+        )
+        scratch = layout.Scratch(
+            signal=zeros(3, 3, layout.CHUNK),
+            partial=zeros(3, 4, layout.CHUNK),
+            features=zeros(np.diff(self.terms.first).max(), layout.CHUNK),
+            by_rate=zeros(layout.CHUNK),
+            by_rate_squared=zeros(layout.CHUNK),
+            hessian=np.zeros((size, size)),
+            factor=np.zeros((size, size)),
+            product=zeros(_padded(self.grid.width)),
+            scan=zeros(_padded(self.grid.width)),
+        )
+        precision = np.divide(1.0, self.widths**2, out=np.zeros(size), where=self.widths > 0)
+        precision *= datasets.weighted_rows.mean_weight if datasets.weighted_rows else 1.0
+        return layout.UnbinnedKernel(self.grid, self.terms, precision, batch, current, scratch)
+
+
+def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> Assembly:
+    """Lay out the parameters: the axes first, then each subsample's amounts."""
+    axes = subsamples[0].signal.axes
+    if any(subsample.signal.axes != axes for subsample in subsamples):
+        raise InputError("every subsample's signal must have the same grid of hypotheses")
+    for name in priors:
+        if name not in [axis.name for axis in axes]:
+            raise unknown_name("signal parameter", name, [axis.name for axis in axes])
+    width = math.prod(axis.size + 2 for axis in axes)
+    zero_column = width + max(len(subsample.backgrounds) for subsample in subsamples)
+
+    names = [axis.name for axis in axes]
+    amounts = [priors.get(axis.name, Amount(axis.reference, None)) for axis in axes]
+    bounds = [(axis.low, axis.high) for axis in axes]
+    scales = [axis.spacing for axis in axes]
+    first, columns, slopes = [0], [], []
+    for subsample in subsamples:
+        for place, process in enumerate(subsample.processes):
+            if process not in subsample.amounts:
+                continue
+            amount = subsample.amounts[process]
+            names.append(subsample.parameter_name(process))
+            amounts.append(amount)
+            bounds.append((0.0, math.inf if subsample.extended else 1.0))
+            scales.append(
+                amount.error or (math.sqrt(amount.value + 1) if subsample.extended else 0.1)
+            )
+            columns.append(zero_column if process == SIGNAL else width + place - 1)
+            slopes.append(float(process == SIGNAL) if subsample.extended else -1.0)
+        first.append(len(columns))
+    if len(set(names)) < len(names) or len({s.name for s in subsamples}) < len(subsamples):
+        raise InputError(f"subsamples need different names, not {[s.name for s in subsamples]}")
+
+    for name, (value, error) in zip(names, amounts, strict=True):
+        least, most = 1 / LARGEST_NUMBER, LARGEST_NUMBER
+        if not (abs(value) <= most and (not error or least <= error <= most)):
+            raise InputError(
+                f"{name} must be within ±{most:g}, and its error zero or from {least:g} to {most:g}"
+            )
+
+    widths = np.array([amount.error or 0.0 for amount in amounts])
+    centres = np.array([amount.value for amount in amounts])
+    lower, upper = np.array(bounds).T.copy()
+    parameters = Parameters(
+        names=tuple(names),
+        start=np.clip(centres, lower, upper),
+        lower=lower,
+        upper=upper,
+        scale=np.array(scales),
+        fixed=np.array([amount.error == 0 for amount in amounts]),
+        constrained=widths > 0,
+        poi=names[0],
+    )
+    grid = layout.Grid(
+        low=np.array([float(axis.low) for axis in axes]),
+        spacing=np.array([axis.spacing for axis in axes]),
+        size=np.array([axis.size for axis in axes]),
+        width=width,
+    )
+    terms = layout.Terms(
+        first=np.array(first),
+        parameter=len(axes) + np.arange(len(columns)),
+        column=np.array(columns, dtype=np.int64),
+        slope=np.array(slopes, dtype=np.float64),
+        extended=np.array([subsample.extended for subsample in subsamples]),
+        has_total=np.array([s.extended or s.acceptance is not None for s in subsamples]),
+    )
+    return Assembly(parameters, centres, widths, grid, terms, _padded(zero_column + 1))
+
+
+def _padded(size: int) -> int:
+    """Rows end on a whole vector, so that the scan may read past their last node."""
+    return WIDTH * groups(size)

@@ -1,0 +1,117 @@
+"""What a method gives to the unbinned likelihood: a curve for each event."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from topstat._support.arrays import Bools, Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.files import LARGEST_NUMBER
+from topstat.events.fingerprints import Fingerprints
+from topstat.events.table import Events
+
+_FEWEST_NODES = 4
+MOST_NODES = 1000
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A parameter's evenly spaced hypotheses. Fits start at `reference`."""
+
+    name: str
+    low: float
+    high: float
+    size: int
+    reference: float
+
+    def __post_init__(self) -> None:
+        if self.size < _FEWEST_NODES or not self.low < self.high:
+            raise InputError(f"{self.name} needs a rising grid of at least {_FEWEST_NODES} nodes")
+        if self.size > MOST_NODES or max(-self.low, self.high) > LARGEST_NUMBER:
+            raise InputError(
+                f"{self.name} may have up to {MOST_NODES} nodes, within ±{LARGEST_NUMBER:g}"
+            )
+        if not self.low <= self.reference <= self.high:
+            raise InputError(
+                f"{self.name} = {self.reference:g} is outside its grid, "
+                f"{self.low:g} to {self.high:g}"
+            )
+
+    @property
+    def nodes(self) -> Floats:
+        """The hypotheses."""
+        return np.linspace(self.low, self.high, self.size)
+
+    @property
+    def spacing(self) -> float:
+        """The distance between neighbouring hypotheses."""
+        return (self.high - self.low) / (self.size - 1)
+
+
+class Density(ABC):
+    """A probability density of events, under each hypothesis on a grid.
+
+    A signal has one or two axes and a background has none. A factor that is common to all
+    hypotheses and to the backgrounds cancels, so ratios serve too: they have no `ranges`.
+    """
+
+    # The events that it was fitted to, if it remembers them. Toys must not be drawn from those.
+    trained_on: Fingerprints | None = None
+    # False if it only carries a workspace's bins, and is never fitted as a density.
+    is_smooth: bool = True
+
+    @property
+    @abstractmethod
+    def axes(self) -> tuple[Axis, ...]:
+        """The grid of hypotheses."""
+
+    @property
+    @abstractmethod
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Each observable's range, over which the density is normalised."""
+
+    @abstractmethod
+    def log_density(self, events: Events) -> Floats:
+        """An array of shape (events, *nodes), for events within `ranges`."""
+
+    def tabulated(self, events: Events) -> Floats:
+        """`log_density`, held to its shape."""
+        table, shape = np.asarray(self.log_density(events)), [axis.size for axis in self.axes]
+        if table.shape != (len(events), *shape):
+            raise InputError(
+                f"{type(self).__name__}.log_density gives an array of shape {table.shape}, but "
+                f"{len(events)} events and its axes need {(len(events), *shape)}"
+            )
+        return table
+
+    def keeps(self, events: Events) -> Bools:
+        """Which events pass any cut that is the density's own, and that no expression can make."""
+        return np.ones(len(events), dtype=np.bool_)
+
+    def check_data(self, events: Events) -> None:  # noqa: B027
+        """If it has no `ranges`, refuse data that are nothing like its training events."""
+
+    def summaries(self, events: Events) -> dict[str, Floats]:
+        """If the signal is only a ratio, one or two numbers per event, which `projection` takes."""
+        return {}
+
+    @property
+    def projection(self) -> "Density":
+        """What is drawn, sampled and binned: this density, or else that of its summaries."""
+        return self
+
+    def within(self, ranges: Mapping[str, tuple[float, float]]) -> "Density":
+        """This density, normalised over narrower ranges."""
+        if dict(ranges) != {name: tuple(ends) for name, ends in self.ranges.items()}:
+            raise InputError(
+                f"signal and backgrounds must share their ranges, but {type(self).__name__} "
+                f"has {self.ranges} and cannot be narrowed to {dict(ranges)}"
+            )
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON from which the class's `from_dict` rebuilds this density."""
+        raise InputError(f"a {type(self).__name__} cannot be saved: it has no to_dict method")

@@ -1,0 +1,104 @@
+"""A subsample's expected events in bins, under any hypothesis."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from topstat._support.arrays import Floats
+from topstat.model.binned.binning import ChannelBinning
+from topstat.unbinned import splines
+from topstat.unbinned.export.boxes import binning_of_boxes, closed, informative_boxes
+from topstat.unbinned.export.cells import Cells
+from topstat.unbinned.subsample import Subsample
+
+_FEWEST_EVENTS = 0.2
+# Bins are chosen for the reference and for hypotheses this share of the grid away from it.
+_PROBES = np.array([0, -1 / 8, 1 / 8])
+_STEP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Templates:
+    """`table` has a row per bin, laid out as in `Subsample.curves`.
+
+    `yields` has each process's events, and `hypothesis` each of the signal's parameters.
+    """
+
+    subsample: Subsample
+    binning: ChannelBinning
+    table: Floats
+    yields: Floats
+    hypothesis: Floats
+
+    @classmethod
+    def of(cls, subsample: Subsample, yields: Floats, hypothesis: Floats, bins: int) -> Self:
+        """At most `bins` bins, chosen to measure the parameter near `hypothesis`."""
+        signal = splines.interpolation_weights(subsample.signal.axes, hypothesis)
+        cells = Cells.of(subsample, np.concatenate([yields[0] * signal, yields[1:]]))
+        table = cells.table.reshape(-1, cells.table.shape[-1])
+        return cls(subsample, ChannelBinning(cells.edges), table, yields, hypothesis)._merged(bins)
+
+    @property
+    def name(self) -> str:
+        """The channel's name."""
+        return self.subsample.name or "events"
+
+    @property
+    def background_shapes(self) -> Floats:
+        """Each background's share in each bin, a row per background."""
+        return self.table[:, self.table.shape[1] - len(self.subsample.backgrounds) :].T
+
+    @property
+    def background(self) -> Floats:
+        """The expected events of all the backgrounds."""
+        return self.yields[1:] @ self.background_shapes
+
+    def signal(self, value: float, axis: int = 0) -> Floats:
+        """The expected signal, with one of its parameters at `value`."""
+        hypothesis = self.hypothesis.copy()
+        hypothesis[axis] = value
+        weights = splines.interpolation_weights(self.subsample.signal.axes, hypothesis)
+        return self.yields[0] * self.table[:, : len(weights)] @ weights
+
+    def signals(self, first: ArrayLike, second: ArrayLike) -> Floats:
+        """The expected signal on a grid of both its parameters, with the bins last."""
+        across, down = (
+            np.array([splines.interpolation_weights((axis,), at) for at in np.c_[values]])
+            for axis, values in zip(self.subsample.signal.axes, (first, second), strict=True)
+        )
+        table = self.table[:, : down.shape[1] * across.shape[1]]
+        grids = down @ table.reshape(len(table), down.shape[1], -1) @ across.T
+        return self.yields[0] * grids.T
+
+    def slope(self, value: float, axis: int = 0) -> Floats:
+        """The derivative of `signal`."""
+        grid = self.subsample.signal.axes[axis]
+        step = _STEP * grid.spacing
+        low, high = np.clip([value - step, value + step], grid.low, grid.high)
+        return (self.signal(high, axis) - self.signal(low, axis)) / (high - low)
+
+    def _merged(self, bins: int) -> Self:
+        shape = self.binning.shape
+        rates, slopes = (each.T.reshape(*shape, -1) for each in self._measurements())
+        boxes = informative_boxes(rates, slopes, most=bins, fewest_events=_FEWEST_EVENTS)
+        table = np.zeros((boxes.max() + 1, self.table.shape[1]))
+        np.add.at(table, boxes.ravel(), self.table)
+        # A mixture's range includes its upper end, and a bin does not.
+        edges = {name: closed(each) for name, each in self.binning.edges.items()}
+        binning = binning_of_boxes(edges, boxes, self.subsample.cut)
+        return replace(self, binning=binning, table=table)
+
+    def _measurements(self) -> tuple[Floats, Floats]:
+        """The rates and slopes of what the bins should measure, with equal information each."""
+        axis, centre = self.subsample.signal.axes[0], self.hypothesis[0]
+        probes = np.clip(centre + _PROBES * (axis.high - axis.low), axis.low, axis.high)
+        signal = self.signal(centre)
+        slopes = [self.slope(value) for value in probes]
+        slopes += [self.slope(value, 1) for value in self.hypothesis[1:]]
+        slopes += [shape * signal.sum() - signal for shape in self.background_shapes]
+        values = [*probes, *[centre] * (len(slopes) - len(probes))]
+        rates = np.array([self.signal(value) + self.background for value in values])
+        information = np.sum(np.square(slopes) / rates, axis=1, keepdims=True)
+        return rates, slopes / np.sqrt(np.where(information > 0, information, 1))

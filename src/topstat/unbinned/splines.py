@@ -1,0 +1,70 @@
+"""Cubic B-splines through each event's curve."""
+
+from functools import cache
+
+import numpy as np
+from scipy.interpolate import BSpline, CubicSpline
+
+from topstat._jit.compiled import inlined
+from topstat._support.arrays import Floats
+from topstat.unbinned.density import Axis
+
+# Coefficients are at least this share of an event's largest density, so that every
+# interpolated density is positive.
+FLOOR = 1e-12
+
+
+@cache
+def _to_coefficients(size: int) -> Floats:
+    """The matrix from `size` node values to the size + 2 coefficients of their spline."""
+    points = np.concatenate([[0.0, 0.5], np.arange(1, size - 1), [size - 1.5, size - 1]])
+    through_nodes = CubicSpline(np.arange(size), np.eye(size))(points)
+    return np.linalg.solve(_basis(size, points), through_nodes)
+
+
+def _basis(size: int, positions: Floats) -> Floats:
+    knots = np.arange(-3.0, size + 3)
+    return BSpline.design_matrix(np.clip(positions, 0, size - 1), knots, 3).toarray()
+
+
+def coefficients(curves: Floats) -> Floats:
+    """Flattened coefficients of curves of shape (events, *nodes); the first axis runs fastest."""
+    for size in reversed(curves.shape[1:]):
+        curves = np.moveaxis(curves @ _to_coefficients(size).T, -1, 1)
+    return np.maximum(curves.reshape(len(curves), np.prod(curves.shape[1:]), order="F"), FLOOR)
+
+
+def interpolation_weights(axes: tuple[Axis, ...], hypothesis: Floats) -> Floats:
+    """The weights of the flattened coefficients at one hypothesis."""
+    weights = np.ones(1)
+    for axis, value in zip(axes, hypothesis, strict=True):
+        position = np.array([(value - axis.low) / axis.spacing])
+        weights = np.kron(_basis(axis.size, position)[0], weights)
+    return weights
+
+
+@inlined
+def blend(
+    source: Floats,
+    row: int,
+    begin: int,
+    count: int,
+    t: float,
+    spacing: float,
+    out: tuple[Floats, Floats, Floats],
+) -> None:
+    """A spline's value, slope and curvature at t in [0, 1], for `count` events.
+
+    Its four coefficients are rows `row` to `row + 3` of `source`.
+    """
+    c0, c1 = source[row, begin:], source[row + 1, begin:]
+    c2, c3 = source[row + 2, begin:], source[row + 3, begin:]
+    value, slope, curvature = out
+    per_step = 1.0 / spacing
+    for i in range(count):
+        a, b, c, d = np.float64(c0[i]), np.float64(c1[i]), np.float64(c2[i]), np.float64(c3[i])
+        first, second = 0.5 * (c - a), a - 2.0 * b + c
+        third = d - a + 3.0 * (b - c)
+        value[i] = b + second / 6.0 + t * (first + t * (0.5 * second + t / 6.0 * third))
+        slope[i] = (first + t * (second + 0.5 * t * third)) * per_step
+        curvature[i] = (second + t * third) * (per_step * per_step)
