@@ -16,13 +16,13 @@ from pathlib import Path
 import cabinetry
 import numpy as np
 
-from topstat.analysis.binnings import choose_binnings
-from topstat.analysis.caching import Cache
-from topstat.analysis.filled import Key
-from topstat.analysis.filling import Filler
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.schema import Analysis
+from topstat.analysis.build.binnings import choose_binnings
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.samples.cache import Cache
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.filling import Filler
+from topstat.analysis.samples.histograms import Key
+from topstat.analysis.samples.preparer import Preparer
 from topstat.events.formats import file_and_tree
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import uproot
 
-from topstat.analysis.caching import Cache
-from topstat.analysis.check import checked
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.studies import study_for
+from topstat.analysis.build.plan import study_for
+from topstat.analysis.check.analysis_file import checked
+from topstat.analysis.samples.cache import Cache
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.preparer import Preparer
 
 STRENGTH = '[parameter]\nname = "mu"\nstrength = true\n'
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import topstat
-from topstat.analysis.bootstrap import resampled
+from topstat.analysis.build.bootstrap import resampled
 from topstat.events.single_top import SETS, SINGULAR
 from topstat.learn.classifier import harmonic_mean
 from topstat.plotting.sections import Plot, Section

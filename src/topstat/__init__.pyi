@@ -5,13 +5,12 @@ from . import samples as samples
 from . import tagging as tagging
 from ._support.cluster import on_cluster as on_cluster
 from ._support.errors import InputError as InputError
-from .analysis.check import check as check
-from .analysis.classified import classified as classified
-from .analysis.coverage import coverage as coverage
+from .analysis.check.analysis_file import check as check
 from .analysis.gluon import gluon_study as gluon_study
-from .analysis.models import load as load
-from .analysis.recorded import replay as replay
+from .analysis.rerun import replay as replay
+from .analysis.results.coverage import coverage as coverage
 from .analysis.run import run as run
+from .analysis.samples.classified import classified as classified
 from .ensembles.origins import OtherModel as OtherModel
 from .ensembles.origins import pools as pools
 from .ensembles.pool import Component as Component
@@ -59,6 +58,7 @@ from .learn.inputs import rank_inputs as rank_inputs
 from .learn.maps import efficiency_map as efficiency_map
 from .learn.optimisation import optimise_cuts as optimise_cuts
 from .learn.training import train_classifier as train_classifier
+from .loading import load as load
 from .methods.gauss_gamma.template import GaussGamma as GaussGamma
 from .methods.morphing_test import leave_one_out as leave_one_out
 from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood

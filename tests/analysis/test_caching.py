@@ -8,12 +8,13 @@ import pytest
 
 import topstat
 from topstat._support.storage import cache
-from topstat.analysis import filling, selecting
-from topstat.analysis.caching import Cache
-from topstat.analysis.check import checked
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.studies import study_for
+from topstat.analysis.build.plan import study_for
+from topstat.analysis.check.analysis_file import checked
+from topstat.analysis.samples import filling
+from topstat.analysis.samples import selection as selecting
+from topstat.analysis.samples.cache import Cache
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.preparer import Preparer
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Template
 from topstat.plotting.tables import Table

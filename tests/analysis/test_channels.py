@@ -9,7 +9,7 @@ from small_studies import STRENGTH, contents, rates, study_of, trained, write_ro
 
 import topstat
 from topstat import InputError
-from topstat.analysis.schema import Analysis
+from topstat.analysis.config.schema import Analysis
 
 HISTOGRAMS = f"""{STRENGTH}
 [subsamples]

@@ -7,8 +7,9 @@ import pytest
 from flat_analysis import TEXT, write_analysis
 
 import topstat
-from topstat.analysis import check, trial
-from topstat.analysis.demo import DEMO
+from topstat.analysis.check import analysis_file as check
+from topstat.analysis.check import first_events as trial
+from topstat.analysis.starter.demo import DEMO
 
 
 @pytest.fixture(scope="module")

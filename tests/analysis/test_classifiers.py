@@ -9,8 +9,8 @@ from gaussian_classes import INPUTS, gaussian
 from scipy.stats import norm
 
 import topstat
-from topstat.analysis.models import dataset_for
 from topstat.events.reading import write_parquet
+from topstat.loading import dataset_for
 from topstat.plotting.tables import Table
 from topstat.report.contents import Contents
 
@@ -74,7 +74,7 @@ SIGNAL, A, B = [1, 1, 0], [-1, 1, 0], [1, -1, 0]
 def no_drawing(monkeypatch):
     """Plots take most of a run's time, and the examples' tests draw them."""
     monkeypatch.setattr("topstat.report.contents._draw", lambda plot, _: Table(plot.name, [], []))
-    monkeypatch.setattr("topstat.analysis.measuring.save_with_report", lambda *_: None)
+    monkeypatch.setattr("topstat.analysis.results.measurement.save_with_report", lambda *_: None)
 
 
 def written(folder, text=TEXT):
@@ -165,7 +165,7 @@ def test_templates_avoid_the_events_that_chose_a_cut_or_bins(tmp_path, change):
 def test_a_second_run_trains_nothing_unless_its_events_change(tmp_path, monkeypatch):
     path = written(tmp_path, TEXT.replace("hidden = 2", 'estimator = "logistic"'))
     first = topstat.classified(path)
-    monkeypatch.setattr("topstat.analysis.classified.train_classifier", None)
+    monkeypatch.setattr("topstat.analysis.samples.classified.train_classifier", None)
     path.write_text(path.read_text().replace("x + 0.2", "x + 0.3"))
     assert np.array_equal(topstat.classified(path).signal["nn"], first.signal["nn"])
     path.write_text(path.read_text().replace("z > -1", "z > -2"))
@@ -245,6 +245,6 @@ def test_check_names_the_mistake(tmp_path, change, message):
 
 
 def test_check_passes_a_tight_cut_without_training(tmp_path, monkeypatch):
-    monkeypatch.setattr("topstat.analysis.classified.train_classifier", None)
+    monkeypatch.setattr("topstat.analysis.samples.classified.train_classifier", None)
     text = TEXT.replace('"z > -1"', '"nn_a > 0.9 and nn_b < 0.1"')
     assert not topstat.check(written(tmp_path, text)).problems

@@ -8,8 +8,8 @@ import pyarrow.parquet
 import pytest
 
 import topstat
-from topstat.analysis.demo import DEMO
-from topstat.analysis.schema import Analysis
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.starter.demo import DEMO
 from topstat.methods.registry import METHODS
 
 SIZE, WIDTH = 2000, 5.0

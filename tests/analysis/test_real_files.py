@@ -6,15 +6,15 @@ import uproot
 
 import topstat
 from topstat import InputError
-from topstat.analysis.caching import Cache
-from topstat.analysis.check import checked
-from topstat.analysis.demo import DEMO
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.schema import Analysis
-from topstat.analysis.selecting import select, with_columns_for
-from topstat.analysis.studies import study_for
-from topstat.analysis.systematics import Variation
+from topstat.analysis.build.plan import study_for
+from topstat.analysis.check.analysis_file import checked
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.config.systematics import Variation
+from topstat.analysis.samples.cache import Cache
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.selection import select, with_columns_for
+from topstat.analysis.starter.demo import DEMO
 
 TEXT = """
 luminosity = 20

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import topstat
-from topstat.analysis.models import take_steps
 from topstat.events import keep_jets, scale_jets
 from topstat.events.writing import write_parquet
+from topstat.loading import take_steps
 from topstat.samples import SAMPLES
 
 # Applied twice, or not at all, this layout gives other jets and other tags.

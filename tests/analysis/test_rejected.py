@@ -6,10 +6,10 @@ from flat_analysis import TEXT, WIDTH, write_analysis
 from scipy import stats
 
 import topstat
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.samples import Samples
-from topstat.analysis.schema import Analysis
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.preparer import Preparer
 from topstat.methods.base import Method, Needs
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections

@@ -7,8 +7,8 @@ from small_studies import STRENGTH, write_root, written
 
 import topstat
 from topstat import InputError
-from topstat.analysis.classified import Classified
-from topstat.analysis.model_test import ModelTest
+from topstat.analysis.model_ensemble import ModelTest
+from topstat.analysis.samples.classified import Classified
 
 TEXT = """
 [samples.s]

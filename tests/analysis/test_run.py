@@ -7,10 +7,10 @@ import pytest
 from flat_analysis import TEXT, WIDTH, write_analysis
 
 import topstat
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.samples import Samples
-from topstat.analysis.schema import Analysis
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.preparer import Preparer
 
 
 @pytest.fixture(scope="module")

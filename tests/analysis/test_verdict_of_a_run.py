@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from scipy.stats import poisson
 
 import topstat
-from topstat.analysis import strength
-from topstat.analysis.agreement import agreement
+from topstat.analysis.results import inference as strength
+from topstat.analysis.results.goodness_of_fit import agreement
 from topstat.report.contents import Contents
 
 MASS = """

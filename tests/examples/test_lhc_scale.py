@@ -7,7 +7,7 @@ import pytest
 from drafts import PATH, answer, draft, edit
 
 import topstat
-from topstat.analysis.schema import Analysis
+from topstat.analysis.config.schema import Analysis
 
 EXAMPLE = Path(__file__).parents[2] / "examples/lhc_scale"
 

@@ -12,7 +12,7 @@ import pyhf
 import pytest
 
 import topstat
-from topstat.analysis.models import dataset_for
+from topstat.loading import dataset_for
 from topstat.plotting.tables import Table
 from topstat.report.contents import Contents
 

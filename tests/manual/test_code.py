@@ -14,7 +14,7 @@ import typer
 from pages import PAGES, blocks
 
 import topstat
-from topstat.analysis.schema import Analysis
+from topstat.analysis.config.schema import Analysis
 from topstat.cli.main import app
 from topstat.events.layouts import Layout
 from topstat.reconstruct import FitSettings

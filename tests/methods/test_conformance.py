@@ -82,7 +82,9 @@ def run(tmp_path_factory):
     (folder / "analysis.toml").write_text(ANALYSIS + "\n".join(lines))
     with pytest.MonkeyPatch.context() as patch:
         # The ensembles' plots are the same for every method, and slow to draw.
-        patch.setattr("topstat.analysis.measuring.save_with_report", topstat.Ensemble.save)
+        patch.setattr(
+            "topstat.analysis.results.measurement.save_with_report", topstat.Ensemble.save
+        )
         patch.setattr("topstat.report.analysis.ensemble_sections", lambda *_, **__: [])
         return topstat.run(folder / "analysis.toml")
 

@@ -20,9 +20,9 @@ import topstat
 from topstat._support.storage.files import read_json, write_json
 from topstat._support.storage.folders import Output
 from topstat._support.storage.shards import Shard
-from topstat.analysis.model_test import ModelTest
-from topstat.analysis.models import ModelFile
+from topstat.analysis.model_ensemble import ModelTest
 from topstat.events.writing import write_parquet
+from topstat.loading import ModelFile
 from topstat.samples import SAMPLES
 from topstat.top.methods.gluon.fraction import GluonBlend
 from topstat.top.reconstruction.files import reconstruct_files

@@ -9,7 +9,7 @@ from stored.classifier_files import reading_of as classifiers_reading
 
 import topstat
 from topstat._support.storage.records import RunRecord
-from topstat.analysis.models import dataset_for
+from topstat.loading import dataset_for
 from topstat.top.reconstruction.output import Output, merge_parts
 
 

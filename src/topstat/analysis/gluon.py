@@ -10,13 +10,13 @@ import numpy as np
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import AnyPath
 from topstat._support.storage.folders import Output, ResultFolder
-from topstat.analysis.classified import Classified
-from topstat.analysis.event_study import EventStudy
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.luminosity import scaled_model, scaled_pool
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.samples import Samples
-from topstat.analysis.schema import Analysis
+from topstat.analysis.build.from_events import EventStudy
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.results.luminosity import scaled_model, scaled_pool
+from topstat.analysis.samples.classified import Classified
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.preparer import Preparer
 from topstat.ensembles.calibration import Slope
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.result import Ensemble

@@ -14,16 +14,16 @@ from topstat._support.storage.folders import Output, ResultFolder
 from topstat._support.storage.records import Job
 from topstat._support.storage.settings import Settings
 from topstat._support.storage.shards import ShardDone
-from topstat.analysis.caching import Cache
-from topstat.analysis.check import checked
-from topstat.analysis.classified import Classified
-from topstat.analysis.classifier_report import CLASSIFIERS, classifier_sections
-from topstat.analysis.inputs import Inputs
-from topstat.analysis.measuring import measure
-from topstat.analysis.preparation import Preparer
-from topstat.analysis.schema import Analysis
-from topstat.analysis.studies import study_for
-from topstat.analysis.study import Study
+from topstat.analysis.build.base import Study
+from topstat.analysis.build.plan import study_for
+from topstat.analysis.check.analysis_file import checked
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.results.classifiers import CLASSIFIERS, classifier_sections
+from topstat.analysis.results.measurement import measure
+from topstat.analysis.samples.cache import Cache
+from topstat.analysis.samples.classified import Classified
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.preparer import Preparer
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
 from topstat.events.formats import file_of

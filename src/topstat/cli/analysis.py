@@ -67,7 +67,7 @@ class RunOptions:
 @with_options
 def demo(options: RunOptions) -> None:
     """Measure the top mass in the bundled samples, and test the measurement."""
-    from topstat.analysis.demo import DEMO
+    from topstat.analysis.starter.demo import DEMO
 
     options.run(DEMO, default_out="topstat-demo")
 
@@ -78,11 +78,11 @@ def init(
 ) -> None:
     """Write DIR/analysis.toml, ready to run and edit: the demo's, or one for your files."""
     from topstat._support.storage.files import read_text
-    from topstat.analysis.choices import CHOOSE
-    from topstat.analysis.demo import write_analysis
+    from topstat.analysis.config.placeholders import CHOOSE
+    from topstat.analysis.starter.demo import write_analysis
 
     if sources:
-        from topstat.analysis.inputs import Inputs
+        from topstat.analysis.samples.files import Inputs
         from topstat.analysis.starter.files import write_starter
 
         path = write_starter(folder, Inputs(Path(), "").expand(sources))

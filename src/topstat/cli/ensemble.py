@@ -57,7 +57,7 @@ def ensemble(
     overwrite: Overwrite = False,
 ) -> None:
     """Test a model's bias and coverage with pseudo-experiments."""
-    from topstat.analysis.model_test import ModelTest
+    from topstat.analysis.model_ensemble import ModelTest
 
     truth = {"at": named_values("--at", at), "scan": assignments("--scan", scan)}
     test = ModelTest.from_dict(

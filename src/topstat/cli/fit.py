@@ -16,8 +16,8 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model to its observations, or to events."""
-    from topstat.analysis.models import dataset_for
     from topstat.inference.fit import fit
+    from topstat.loading import dataset_for
 
     model = options.load()
     dataset = dataset_for(model, data, asimov=asimov)

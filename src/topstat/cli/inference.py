@@ -99,9 +99,9 @@ def show(
 
     `blinded`, which takes the hidden offset too, replaces it for real data, and adds its `note`.
     """
-    from topstat.analysis.models import dataset_for
     from topstat.fitting.blinding import blind_note, hidden_offset
     from topstat.inference.profile import FitError
+    from topstat.loading import dataset_for
 
     data, asimov, plot = options.data, options.asimov, options.plot
     if plot and plot.suffix.lower() not in _PLOT_FORMATS:

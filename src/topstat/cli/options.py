@@ -14,7 +14,7 @@ from typer import Argument, Option
 from topstat._support.errors import InputError, printable
 
 if TYPE_CHECKING:
-    from topstat.analysis.models import ModelFile
+    from topstat.loading import ModelFile
     from topstat.model.base import Likelihood
 
 Data = Annotated[
@@ -66,7 +66,7 @@ class ModelOptions:
 
     def file(self) -> "ModelFile":
         """These options, parsed."""
-        from topstat.analysis.models import ModelFile
+        from topstat.loading import ModelFile
 
         bounds = assignments("--bounds", self.bounds, count=2)
         return ModelFile(

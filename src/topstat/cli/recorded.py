@@ -32,7 +32,7 @@ def merge(
             raise InputError("name the joined file, with --out FILE.parquet")
         print(merge_parts(shards, out, overwrite=overwrite))
         return
-    from topstat.analysis.recorded import merge_shards
+    from topstat.analysis.rerun import merge_shards
 
     output = output_of(out, overwrite, None)
     with working(scheduler):
@@ -51,6 +51,6 @@ def replay(
     ] = None,
 ) -> None:
     """Make one toy again, and fit it with iminuit."""
-    from topstat.analysis.recorded import replay
+    from topstat.analysis.rerun import replay
 
     print(replay(folder, toy, point=int(point) if point and point.isdecimal() else point))

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from topstat.analysis.choices import CHOOSE
+from topstat.analysis.config.placeholders import CHOOSE
 
 _WIDTH = 100
 _FIRST_TABLES = ("", "parameter", "subsamples", "samples", "data")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import AnyPath
-from topstat.analysis.demo import write_analysis
+from topstat.analysis.starter.demo import write_analysis
 from topstat.analysis.starter.draft import Draft
 from topstat.analysis.starter.histograms import describe_histograms
 from topstat.analysis.starter.tables import Table

@@ -1,0 +1,73 @@
+"""The templates' own statistical uncertainty, from training again on resampled events."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from scipy.stats import poisson
+
+from topstat.analysis.config.tables import EnsembleSpec
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.pool import Pool
+from topstat.ensembles.shifts import Shift, quadrature_sum
+from topstat.ensembles.summary import Summary
+from topstat.ensembles.toys import Plan, Point, run_points
+from topstat.events.identity import uniform
+from topstat.events.table import Events
+from topstat.methods.base import Simulation
+from topstat.model.base import Likelihood
+
+ROW = "template_statistics"
+
+_FIRST_STREAM = 1 << 32
+_TOYS = 1000
+_LARGEST_COUNT = 20
+
+
+def resampled(events: Events, stream: int) -> Events:
+    """The events with each one's weight times a Poisson count of mean 1."""
+    shares = uniform(events.identifiers, _FIRST_STREAM + stream)
+    counts = np.searchsorted(poisson.cdf(np.arange(_LARGEST_COUNT), 1), shares)
+    columns = {"weight": events.weights * counts, "event_id": events.identifiers}
+    return events.with_columns(columns).take(counts > 0)
+
+
+def replica(simulation: Simulation, number: int) -> Simulation:
+    """The simulation, with every sample `resampled`."""
+    parts = [
+        replace(
+            part,
+            signal=resampled(part.signal, 2 * number),
+            background=part.background and resampled(part.background, 2 * number + 1),
+        )
+        for part in simulation.subsamples
+    ]
+    return replace(simulation, subsamples=parts)
+
+
+def template_spread(
+    trained_replica: Callable[[int], Likelihood],
+    pool: Pool,
+    spec: EnsembleSpec,
+    workers: int | None,
+) -> Estimate:
+    """The standard deviation, over replicas, of the mean fit to one set of toys."""
+    plan, replicas, values = Plan(_TOYS, spec.seed, "none", workers), spec.bootstrap or 0, []
+    for number in range(replicas):
+        (toys,) = run_points([Point(trained_replica(number), pool)], plan, "")
+        values.append(toys.values)
+    fitted = np.array(values)
+    spread = float(fitted[:, np.isfinite(fitted).all(axis=0)].mean(axis=1).std(ddof=1))
+    return Estimate(spread, spread / math.sqrt(2 * (replicas - 1)))
+
+
+def with_template_row(summary: Summary, spread: Estimate, *, in_total: bool) -> Summary:
+    """The summary with the spread, over the calibration slope, among its systematics."""
+    row = spread.scaled(1 / summary.calibration.slope.value if summary.calibration else 1.0)
+    total = summary.systematic_total
+    return replace(
+        summary,
+        systematics={**(summary.systematics or {}), ROW: Shift(row.value, row.error)},
+        systematic_total=quadrature_sum(filter(None, [total, row])) if in_total else total,
+    )

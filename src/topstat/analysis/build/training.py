@@ -1,0 +1,84 @@
+"""A method's trained model and its workspace, from the cache where they were made before."""
+
+import tempfile
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from topstat._support.errors import InputError
+from topstat._support.storage.files import read_text, write_text
+from topstat.analysis.samples.cache import Cache, Record
+from topstat.analysis.samples.preparer import Preparer
+from topstat.events.table import Events
+from topstat.formats.pyhf.workspace import Workspace
+from topstat.loading import load
+from topstat.methods.base import Method, Simulation
+from topstat.methods.discriminant.model import DiscriminantModel
+from topstat.methods.training import generated_span
+from topstat.model.base import Likelihood
+from topstat.model.binned.binning import Binning
+from topstat.model.binned.model import BinnedModel
+from topstat.unbinned.mixture import Mixture
+
+_MODEL = "model.json"
+_ACCEPTANCE_POINTS = 64
+
+
+def trained(preparer: Preparer, method: Method, training: Simulation, label: str) -> Likelihood:
+    """The method's model. One that cannot be saved and loaded is trained every time."""
+    cache, files = preparer.cache, [str(file) for file in method.files]
+    key = cache.key("model", method, preparer.inputs.hashes(files), _without_code(training))
+    if (record := cache.find(key)) is not None:
+        with suppress(InputError):
+            return _loaded(record)
+    model = method.train(training, workers=preparer.workers, label=label)
+    preparer.inputs.check_unchanged(files)
+    if cache.enabled:
+        with suppress(InputError):
+            cache.keep(key, _saved(model))
+    return model
+
+
+def exported(cache: Cache, model: Mixture | DiscriminantModel, data: Events | None) -> Workspace:
+    """A model's workspace, whose bins take a while to choose."""
+    try:
+        key = cache.key("workspace", cache.enabled and _saved(model), data)
+    except InputError:
+        return model.to_workspace(data)
+    if record := cache.find(key):
+        return Workspace(record["spec"], Binning.from_dict(record["binning"]))
+    workspace = model.to_workspace(data)
+    assert workspace.binning
+    cache.keep(key, {"spec": workspace.spec, "binning": workspace.binning.to_dict()})
+    return workspace
+
+
+def _without_code(training: Simulation) -> object:
+    """An acceptance is a function, for which its values stand."""
+    grid = np.linspace(*generated_span(training), _ACCEPTANCE_POINTS)
+    parts = [replace(part, acceptance=None) for part in training.subsamples]
+    acceptances = [part.acceptance and part.acceptance(grid) for part in training.subsamples]
+    return replace(training, subsamples=parts), acceptances
+
+
+def _saved(model: Likelihood) -> Record:
+    owner = model.workspace if type(model) is BinnedModel else model
+    if not hasattr(owner, "save"):
+        raise InputError(f"a {type(model).__name__} cannot be saved")
+    with tempfile.TemporaryDirectory() as folder:
+        owner.save(Path(folder, _MODEL))
+        files = {path.name: read_text(path) for path in Path(folder).iterdir()}
+    return {"files": files, "takes_rejected": model.takes_rejected}
+
+
+def _loaded(record: Record) -> Likelihood:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, text in record["files"].items():
+            write_text(Path(folder, Path(name).name), text)
+        model = load(Path(folder, _MODEL))
+    if type(model) is BinnedModel:
+        model = replace(model.workspace, path=None).model()
+    model.takes_rejected = record["takes_rejected"]
+    return model

@@ -1,0 +1,1 @@
+"""Finding an analysis's problems before any long work."""

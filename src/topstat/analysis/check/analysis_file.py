@@ -1,0 +1,329 @@
+"""Every problem of an analysis file, before any long work."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath, read_toml
+from topstat.analysis.build.base import data_input
+from topstat.analysis.build.plan import study_for
+from topstat.analysis.check.first_events import Trial, check_weighted_alike
+from topstat.analysis.check.repeated_files import check_not_in_nominal, check_samples_apart
+from topstat.analysis.check.variations import check_reach
+from topstat.analysis.config.placeholders import check_chosen
+from topstat.analysis.config.problems import Problems, ProblemsError
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.config.systematics import Variation
+from topstat.analysis.config.tables import SampleSpec
+from topstat.analysis.config.validation import Salvage, salvage
+from topstat.analysis.samples.cache import Cache
+from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.generated import (
+    generator_weight,
+    given_at,
+    normalisation,
+    survey,
+    varied_spec,
+)
+from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.ranges import check_grid
+from topstat.analysis.samples.ready_made import check_inputs
+from topstat.analysis.samples.renormalising import renormalisation
+from topstat.methods.base import Method, Needs
+from topstat.methods.template import Template
+from topstat.plotting.tables import printable
+from topstat.prepare.classifiers import UNTRAINED
+
+# The events that are selected in a few seconds, without and with the kinematic fit.
+_QUICK_EVENTS = (3_000_000, 60_000)
+# Up to this many events, their one column of generated values is read whole.
+_QUICK_COLUMN = 30_000_000
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """An analysis file's `problems`, each with its place and remedy.
+
+    `doubts` are what the first events of large files suggest, but cannot prove. `complete` says
+    that the inputs were small enough for every event to be selected.
+    """
+
+    path: Path
+    problems: tuple[str, ...]
+    doubts: tuple[str, ...] = ()
+    complete: bool = False
+
+    @property
+    def summary(self) -> str:
+        """The outcome in one line."""
+        if count := len(self.problems):
+            return f"{self.path}: {count} problem{'s' * (count > 1)}."
+        scope = "in all its events" if self.complete else "in its files' branches and first events"
+        return f"{self.path}: no problem found, {scope}."
+
+    def lines(self) -> list[str]:
+        """One for each problem and each doubt."""
+        found = [*self.problems, *(f"perhaps {doubt}" for doubt in self.doubts)]
+        return [printable(f"{self.path}: {each}") for each in found]
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.lines(), self.summary])
+
+
+def check(path: AnyPath, *, methods: Sequence[str] | None = None, cache: bool = True) -> Check:
+    """Find an analysis file's problems in seconds. `methods` replace the file's."""
+    found = _Examination(Path(path))
+    found.examine(methods, {})
+    complete = False
+    # Classifiers take too long to train, so all that follows from them is left to the run.
+    if found.analysis and found.sound and not found.analysis.classifiers:
+        complete = found.events <= _QUICK_EVENTS[bool(found.analysis.reconstruction)]
+    if complete:
+        with found.problems.at():
+            study_for(found.preparer(Cache(cache)), found.methods, blind=True).check()
+    doubts = () if complete else tuple(found.doubts)
+    return Check(Path(path), tuple(found.reported()), doubts, complete)
+
+
+def checked(
+    path: Path, methods: Sequence[str] | None, ensemble: Mapping[str, Any]
+) -> tuple[Analysis, dict[str, Method]]:
+    """An analysis, with changes to its [ensemble], and its methods; or else all its problems.
+
+    What only all the events can show is left to the study, which comes next.
+    """
+    found = _Examination(path)
+    found.examine(methods, ensemble)
+    if problems := found.reported():
+        with located(path):
+            raise ProblemsError(problems)
+    assert found.analysis
+    return found.analysis, found.methods
+
+
+@dataclass
+class _Examination:
+    """`events` counts those that a run would select. `sound` says that it could begin to."""
+
+    path: Path
+    problems: Problems = field(default_factory=Problems)
+    doubts: list[str] = field(default_factory=list)
+    analysis: Analysis | None = None
+    methods: dict[str, Method] = field(default_factory=dict)
+    events: int = 0
+    sound: bool = False
+    _salvage: Salvage | None = None
+    _in_schema: int = 0
+    _in_bins: bool = False
+
+    def examine(self, methods: Sequence[str] | None, ensemble: Mapping[str, Any]) -> None:
+        problems = self.problems
+        try:
+            content = read_toml(self.path)
+        except InputError as error:
+            problems.add(str(error).removeprefix(f"{self.path}: "))
+            return
+        with problems.at():
+            check_chosen(content)
+        if problems:
+            return
+        if ensemble and isinstance(content.setdefault("ensemble", {}), dict):
+            content["ensemble"] |= ensemble
+        self._salvage = salvage(content, problems)
+        self._in_schema = len(problems)
+        if (analysis := self._salvage.analysis) is None:
+            return
+        with problems.at():
+            analysis.check_consistency()
+        self.analysis = analysis
+        if not analysis.has_one_signal:
+            for name, spec in analysis.samples.items():
+                Trial(self.preparer(Cache(False)), problems).sources(f"samples.{name}", spec)
+            return
+        self._choose_methods(analysis, methods)
+        trial = Trial(self.preparer(Cache(False)), problems, self.doubts)
+        for name in analysis.samples:
+            with problems.at(f"samples.{name}"):
+                self._try_sample(trial, name)
+        with problems.at("samples"):
+            trial.simulated.check_sums()
+            if not problems:
+                check_samples_apart(trial.preparer)
+        self._try_data(trial)
+        self._try_reach(trial.preparer)
+        self.sound = len(problems) == self._in_schema and not self._salvage.removed
+
+    def _try_reach(self, preparer: Preparer) -> None:
+        analysis, problems = preparer.analysis, self.problems
+        # What was removed from a faulty file may be all that a variation reaches.
+        if self._salvage and self._salvage.removed:
+            return
+        for name, systematic in analysis.systematics.items():
+            # A misspelt column reaches nothing too, and has been reported.
+            reported = any(each.startswith(f"systematics.{name}.") for each in problems.found)
+            if not reported or any(side.jet_scale for side in systematic.variations):
+                with problems.at(f"systematics.{name}"):
+                    check_reach(preparer, name, self.methods)
+
+    def reported(self) -> list[str]:
+        """The problems, without those that only follow from an earlier one."""
+        found, salvaged = self.problems.found, self._salvage
+        if salvaged is None:
+            return found
+        later = found[self._in_schema :]
+        return found[: self._in_schema] + [each for each in later if not salvaged.explains(each)]
+
+    def preparer(self, cache: Cache) -> Preparer:
+        assert self.analysis
+        inputs = Inputs(self.path.parent, self.analysis.parameter.name)
+        needs = Needs.of(self.methods.values())
+        return Preparer(self.analysis, inputs, needs=needs, cache=cache, scoring=UNTRAINED)
+
+    def _choose_methods(self, analysis: Analysis, names: Sequence[str] | None) -> None:
+        problems, self._in_bins = self.problems, bool(analysis.key_needing_bins())
+        with problems.at():
+            analysis.chosen_methods(None)
+        with problems.at():
+            chosen = analysis.chosen_methods(list(names) if names else None)
+            self.methods = {name: each.beside(self.path.parent) for name, each in chosen.items()}
+            self._in_bins = analysis.draws_bins(list(self.methods))
+        if self._in_bins:
+            with problems.at():
+                check_inputs(analysis)
+        for name, method in self.methods.items():
+            with problems.at(f"methods.{name}"):
+                _check_method(analysis, name, method, in_bins=self._in_bins)
+
+    def _try_sample(self, trial: Trial, name: str) -> None:
+        preparer, analysis, problems = trial.preparer, trial.preparer.analysis, self.problems
+        place, spec, sides = f"samples.{name}", analysis.samples[name], _sides(analysis, name)
+        for at, side in sides.items():
+            with problems.at(at):
+                check_not_in_nominal(preparer, name, side)
+        if analysis.has_histograms(spec):
+            trial.histograms(place, name, spec, None)
+            for at, side in sides.items():
+                with problems.at(at):
+                    trial.histograms(at, name, varied_spec(preparer, name, side), side)
+            self._try_generated(preparer, name, 0)
+            return
+        own = {
+            at: side
+            for at, side in sides.items()
+            if not (side.files or side.tree or side.subsamples)
+        }
+        before = len(problems)
+        head = trial.head(place, spec, own, nominal=True)
+        prepared = head and trial.prepared(place, spec, head)
+        if head:
+            self.events += head.length * (1 + sum(side.needs_selection for side in own.values()))
+            self._try_generated(preparer, name, head.length)
+        if head and prepared and name == analysis.signal and not self._in_bins:
+            trial.subsamples(head, prepared)
+        # A fault of the selection itself would show again in every variation.
+        sound = prepared and not _mentions(problems, name, "expression ")
+        if head and sound:
+            trial.variations(spec, head, own)
+        for at, side in sides.items():
+            with problems.at(at):
+                if at not in own:
+                    varied = varied_spec(preparer, name, side)
+                    other = trial.head(at, varied, {at: side}, nominal=False)
+                    self.events += other.length if other else 0
+                    if head and other and not spec.cross_section:
+                        check_weighted_alike(head.weighted | other.weighted)
+                    if other and sound:
+                        trial.variations(varied, other, {at: side})
+        if head and head.length <= _QUICK_COLUMN and len(problems) == before:
+            self._try_renormalising(preparer, name)
+
+    def _try_renormalising(self, preparer: Preparer, sample: str) -> None:
+        analysis = preparer.analysis
+        for name, systematic in analysis.systematics.items():
+            with self.problems.at(f"systematics.{name}"):
+                if systematic.renormalise and sample in analysis.varied_samples(name):
+                    for side in (side for side in systematic.variations if not side.only_scales):
+                        renormalisation(preparer, sample, side)
+
+    def _try_generated(self, preparer: Preparer, name: str, events: int) -> None:
+        """The generated values and the normalisation, as far as they are quick to find."""
+        analysis, spec = preparer.analysis, preparer.analysis.samples[name]
+        values: list[Any] = [None]
+        if preparer.has_values(spec):
+            values = sorted(value for value in spec.files if value is not None)
+            if None in spec.files:
+                if events > _QUICK_COLUMN or _mentions(self.problems, name):
+                    return
+                values = survey(preparer, spec).values
+            with self.problems.at():
+                check_grid(analysis, values, self.methods)
+        if spec.cross_section and not _mentions(self.problems, name):
+            _check_normalisation(preparer, name, spec, values)
+
+    def _try_data(self, trial: Trial) -> None:
+        analysis = trial.preparer.analysis
+        if not (analysis.data and analysis.data.files):
+            return
+        with self.problems.at("data"):
+            spec = data_input(analysis)
+            if analysis.has_histograms(spec):
+                trial.histograms("data", "data", spec, None)
+            elif head := trial.head("data", spec, {}, nominal=True):
+                self.events += head.length
+                prepared = trial.prepared("data", spec, head)
+                if prepared and "weight" in analysis.define and any(prepared.events.weights != 1):
+                    raise InputError(
+                        "the weight under [define] would apply to the data too; move it to each "
+                        "sample's weight. Data that are truly weighted have their own column"
+                    )
+
+
+def _mentions(problems: Problems, sample: str, cause: str = "") -> bool:
+    return any(each.startswith(f"samples.{sample}: {cause}") for each in problems.found)
+
+
+def _sides(analysis: Analysis, sample: str) -> dict[str, Variation]:
+    """The variations of a sample that read something, by their places in the file."""
+    sides: dict[str, Variation] = {}
+    for name, systematic in analysis.systematics.items():
+        # A systematic whose samples are at fault has been reported.
+        with Problems().at():
+            if sample in analysis.varied_samples(name):
+                named = systematic.named_variations.items()
+                sides |= {f"systematics.{name}.{k}": v for k, v in named if not v.only_scales}
+    return sides
+
+
+def _check_normalisation(
+    preparer: Preparer, name: str, spec: SampleSpec, values: list[Any]
+) -> None:
+    if spec.sum_of_weights is not None:
+        normalisation(preparer, name)
+        return
+    for source in preparer.sources(spec):
+        generator_weight(preparer, spec, source)
+    for value in values:
+        given_at(spec.cross_section or 1.0, value, "cross_section")
+
+
+def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: bool) -> None:
+    """What a method would refuse only after it has been trained, or its samples read."""
+    if method.learns_bins and (profiled := analysis.treated("profiled")):
+        raise InputError(
+            "it learns the variable of its bins, so variations cannot be filled into them; "
+            f"make {profiled[0]} and the other profiled systematics external"
+        )
+    binned = method.learns_bins or isinstance(method, Template)
+    if binned and analysis.in_situ and name in analysis.in_situ.methods:
+        raise InputError("an in-situ fit needs a method with unbinned templates, such as surface")
+    if not isinstance(method, Template) or any(
+        map(analysis.has_histograms, analysis.samples.values())
+    ):
+        return
+    if method.rate and not in_bins:
+        raise InputError('rate needs yields from the weights: set ensemble.draw = "bins"')
+    ranges = {each: spec.range for each, spec in analysis.observables.items()}
+    grids = [method.grid(subsample, ranges, None) for subsample in analysis.subsamples]
+    method.check_names(list(analysis.subsamples), grids)

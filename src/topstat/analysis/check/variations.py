@@ -1,0 +1,201 @@
+"""Variations that do not reach what is fitted, and would pass for small ones."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import product
+
+import numpy as np
+
+from topstat._support.errors import InputError
+from topstat.analysis.config.classifiers import PASSES
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.config.systematics import SCALED, SystematicSpec, Variation
+from topstat.analysis.samples.generated import varied_spec
+from topstat.analysis.samples.histograms import Filled, Key
+from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
+from topstat.analysis.samples.processes import central_key
+from topstat.analysis.samples.selection import Part, select
+from topstat.events.checks import KINEMATICS
+from topstat.events.expressions import columns_in
+from topstat.events.kinematics import VARIABLES
+from topstat.events.table import Events
+from topstat.methods.base import Method
+from topstat.top.reconstruction.reconstruction import OUTPUTS
+from topstat.unbinned.subsample import ASSIGNED
+
+# Columns that were measured, and not computed from others.
+_MEASURED = re.compile(r"lepton2?_(pt|eta|phi|mass|charge|flavour|count)|met|met_phi")
+_MOMENTUM = re.compile(r"(.*_)?(pt|et|e|energy|met|p[xyz])(_.*|\d*)|jet_mass", re.IGNORECASE)
+_OF_JETS = re.compile(
+    r"(?!hlt|l1|trig|gen|truth|.*(phi|eta)$)"
+    r"((.*_)?(m?ht|st|met|n_?\w*jets|m_?b?jj+)(_.*|\d*)|.*jet.*(pt|_e|energy|_m|mass)\d*)",
+    re.IGNORECASE,
+)
+# Weights that were normalised apart differ by this much.
+_ROUNDING = 1e-12
+
+
+def check_reach(preparer: Preparer, systematic: str, methods: Mapping[str, Method]) -> None:
+    """Refuse a change of columns that the fitted observables should follow, but cannot."""
+    analysis, spec = preparer.analysis, preparer.analysis.systematics[systematic]
+    for sample in analysis.varied_samples(systematic):
+        sides = [side for side in spec.variations if side.jet_scale or side.replace]
+        if not sides or analysis.has_histograms(analysis.samples[sample]):
+            continue
+        inputs = _inputs(preparer, sample)
+        for side in sides:
+            for method in methods.values():
+                fitted = _fitted(analysis, method)
+                _check_observables(spec, side, {name: _roots([name], inputs) for name in fitted})
+            read = _roots(_read(analysis, sample, methods), inputs)
+            if side.jet_scale:
+                _check_stored(spec, side, read - _weights(analysis, sample), inputs)
+            _check_read(sample, side, read)
+
+
+def check_changes(preparer: Preparer, systematic: str, filled: Filled) -> None:
+    """Refuse a systematic that changes no histogram, unless it moves events within their bins."""
+    analysis, spec = preparer.analysis, preparer.analysis.systematics[systematic]
+    if any(side.scale for side in spec.variations):
+        return
+    samples = analysis.varied_samples(systematic)
+    for sample, place in product(samples, range(len(spec.variations))):
+        varied = filled.histograms.get(Key(sample, None, systematic, place))
+        nominal = filled.histograms.get(central_key(analysis, sample))
+        if not (varied and nominal) or not all(
+            np.allclose(varied[name].values, nominal[name].values, _ROUNDING, 0)
+            for name in analysis.subsamples_of(spec)
+        ):
+            return
+    for sample, side in product(samples, spec.variations):
+        own = analysis.samples[sample]
+        if side.needs_selection and not analysis.has_histograms(own):
+            part = Part(central_key(analysis, sample).value)
+            before = select(preparer, own, None, part).events
+            after = select(preparer, varied_spec(preparer, sample, side), side, part).events
+            after = with_others_nominal(analysis, side, reweigh(after, side), before)
+            if changes_events(preparer, after, before):
+                return
+    raise changes_nothing()
+
+
+def changes_events(preparer: Preparer, varied: Events, nominal: Events) -> bool:
+    """Whether selected events differ in their weights or in anything that may be fitted."""
+    if len(varied) != len(nominal):
+        return True
+    needs = preparer.needs
+    objects = KINEMATICS if needs.whole_events else ()
+    wanted = (ASSIGNED, *preparer.analysis.observables, *needs.columns, *objects)
+    names = [name for name in wanted if name in varied and name in nominal]
+    orders = [np.argsort(each.identifiers, kind="stable") for each in (varied, nominal)]
+    if not np.allclose(varied.weights[orders[0]], nominal.weights[orders[1]], _ROUNDING, 0):
+        return True
+    return not all(
+        np.array_equal(varied[name][orders[0]], nominal[name][orders[1]])
+        for name in names
+        if varied[name].ndim == 1
+    )
+
+
+def changes_nothing() -> InputError:
+    """The refusal of a systematic whose every side is the nominal."""
+    return InputError(
+        "it changes no fitted observable and no weight, in any selected event or bin, so it would "
+        "pass for a small uncertainty; check the branches, files or histograms that it names, or "
+        "remove it"
+    )
+
+
+def _check_observables(
+    spec: SystematicSpec, side: Variation, roots: Mapping[str, set[str]]
+) -> None:
+    changed = _changed(side)
+    still = [name for name, own in roots.items() if not own & changed]
+    # A list of replaced columns that moves some observable has been thought about.
+    moves_momenta = len(still) == len(roots) and any(map(_MOMENTUM.fullmatch, side.replace))
+    if spec.part == "rate" or not (side.jet_scale or moves_momenta):
+        return
+    for name in (name for name in still if name not in spec.unaffected):
+        per_jet = {each for each in roots[name] - {name} if each.startswith("jet_")}
+        if stored := sorted(n for n in roots[name] - per_jet if not _MEASURED.fullmatch(n)):
+            cause = "jet_scale" if side.jet_scale else f"replacing {', '.join(side.replace)}"
+            raise InputError(
+                f"{cause} does not move the fitted {name}, since {stored[0]} is stored in the "
+                f'files; add replace = {{ {stored[0]} = "{stored[0]}_up" }} with its varied '
+                "branch, give a varied tree or files, or compute it under [define]. If it truly "
+                f'does not depend on them, say so with unaffected = ["{name}"]'
+            )
+
+
+def _check_stored(
+    spec: SystematicSpec, side: Variation, read: set[str], inputs: Mapping[str, set[str]]
+) -> None:
+    """A cut on a stored HT, or a stored term of an observable, would not follow the jets."""
+    stored = read - _changed(side) - _roots(spec.unaffected, inputs)
+    for name in sorted(filter(_OF_JETS.fullmatch, stored)):
+        raise InputError(
+            f"jet_scale does not move {name}, which is stored in the files and read by a cut or "
+            f'an observable; compute it from jet_pt under [define], add replace = {{ {name} = "'
+            f'{name}_up" }} with its varied branch, or say unaffected = ["{name}"]'
+        )
+
+
+def _check_read(sample: str, side: Variation, read: set[str]) -> None:
+    """A side that moves nothing spoils a systematic even if its other side is sound."""
+    if side.files or side.tree or side.weight or side.cut or side.scale:
+        return
+    if not read & (changed := _changed(side)):
+        raise InputError(
+            f"no observable, cut or weight of {sample} reads {', '.join(sorted(changed))}, so it "
+            "changes nothing; vary the columns that they do read"
+        )
+
+
+def _read(analysis: Analysis, sample: str, methods: Mapping[str, Method]) -> set[str]:
+    """The columns that decide whether, where and how much a sample's event counts."""
+    spec = analysis.samples[sample]
+    formulas = [spec.cut, analysis.selection.jets, *analysis.cuts()]
+    formulas += [*spec.tag_rates.values(), *(part.cut for part in analysis.subsamples.values())]
+    read = _weights(analysis, sample).union(*(columns_in(each) for each in formulas if each))
+    read = read.union(*(_fitted(analysis, method) for method in methods.values()))
+    # The kinematic fit drops the events that it cannot solve.
+    return read | ({"chi2"} if analysis.reconstruction else set())
+
+
+def _weights(analysis: Analysis, sample: str) -> set[str]:
+    return columns_in(analysis.samples[sample].weight or "weight")
+
+
+def _changed(side: Variation) -> set[str]:
+    return side.replaced | (SCALED if side.jet_scale else set())
+
+
+def _fitted(analysis: Analysis, method: Method) -> list[str]:
+    own = [each.observables for each in getattr(method, "subsamples", {}).values()]
+    names = [name for each in own for name in each or ()]
+    return [*(method.observables or analysis.observables), *names, *sorted(method.needs.columns)]
+
+
+def _inputs(preparer: Preparer, sample: str) -> dict[str, set[str]]:
+    """For each column that the analysis computes, the files' columns that it is made of."""
+    analysis, objects = preparer.analysis, {*KINEMATICS, "jet_btag", "lepton2_pt"}
+    spec = analysis.samples[sample]
+    # A layout's own columns are made as the file is read, before any variation.
+    layout = preparer.layout(spec)
+    made = {name: objects for name in VARIABLES if layout and name not in layout.extra}
+    made |= dict.fromkeys(OUTPUTS if analysis.reconstruction else (), objects)
+    made |= {name: columns_in(formula) for name, formula in spec.tag_rates.items()}
+    # Classifiers read definitions, and later definitions read their outputs.
+    late = analysis.derived_from_outputs
+    for name, formula in analysis.define.items():
+        made |= {} if name in late else {name: _roots(columns_in(formula), made)}
+    for name, each in analysis.classifiers.items():
+        outputs = [*each.columns(name, analysis.samples), f"{name}_{PASSES}"]
+        made |= dict.fromkeys(outputs, _roots(each.variables, made))
+    for name, formula in analysis.define.items():
+        made |= {name: _roots(columns_in(formula), made)} if name in late else {}
+    return made
+
+
+def _roots(names: Iterable[str], inputs: Mapping[str, set[str]]) -> set[str]:
+    return set().union(*(inputs.get(name, {name}) for name in names))

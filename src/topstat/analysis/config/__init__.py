@@ -1,0 +1,1 @@
+"""The analysis file: its tables, and reading it."""

@@ -1,0 +1,409 @@
+"""The analysis file."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    Field,
+    PositiveFloat,
+    ValidationInfo,
+    model_validator,
+)
+
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.storage.settings import Settings
+from topstat.analysis.config.classifiers import ClassifierSpec, check_classifiers, derived_from
+from topstat.analysis.config.fields import SUBSAMPLE, Expression
+from topstat.analysis.config.placeholders import check_chosen
+from topstat.analysis.config.problems import Problems
+from topstat.analysis.config.systematics import SystematicSpec, Variation
+from topstat.analysis.config.tables import (
+    DataSpec,
+    EnsembleSpec,
+    InferenceSpec,
+    Input,
+    InSituSpec,
+    ObservableSpec,
+    ParameterSpec,
+    ReconstructionSpec,
+    SampleSpec,
+    SelectionSpec,
+    SubsampleSpec,
+)
+from topstat.analysis.samples.files import BUNDLED, FILE_KEY
+from topstat.events.expressions import columns_in
+from topstat.events.formats import file_of
+from topstat.events.layouts import BUILT_IN, Layout
+from topstat.methods.base import Method, Offer
+from topstat.methods.registry import METHODS
+from topstat.methods.template import Template
+from topstat.top.reconstruction.reconstruction import OUTPUTS
+from topstat.top.reconstruction.settings import FitSettings
+
+# In a validation context, this leaves `check_consistency` to the caller.
+TABLES_ONLY = "tables only"
+
+
+class Analysis(Settings):
+    """The whole file."""
+
+    title: str = "Measurement"
+    description: str = ""
+    extended: bool = False
+    luminosity: PositiveFloat | None = None
+    parameter: ParameterSpec
+    samples: dict[str, SampleSpec]
+    layouts: dict[str, Layout] = {}
+    define: dict[str, Expression] = {}
+    selection: SelectionSpec = SelectionSpec()
+    reconstruction: ReconstructionSpec | None = None
+    classifiers: dict[str, ClassifierSpec] = {}
+    subsamples: Annotated[dict[str, SubsampleSpec], Field(min_length=1)] = {"all": SubsampleSpec()}
+    observables: dict[str, ObservableSpec] = {}
+    methods: dict[str, dict[str, Any]] = {"surface": {}}
+    ensemble: EnsembleSpec = EnsembleSpec()
+    systematics: dict[str, SystematicSpec] = {}
+    systematic_defaults: dict[str, Any] = {}
+    in_situ: InSituSpec | None = None
+    inference: InferenceSpec | None = None
+    data: DataSpec | None = None
+
+    @classmethod
+    def from_dict(cls, content: Any) -> Self:
+        check_chosen(content)
+        return super().from_dict(content)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_defaults(cls, content: Any) -> Any:
+        tables = content if isinstance(content, dict) else {}
+        defaults, given = (tables.get(key) for key in ("systematic_defaults", "systematics"))
+        # An external systematic would be missing from every limit, significance and interval.
+        if tables.get("inference") is not None and isinstance(defaults, dict | None):
+            defaults = {"treatment": "profiled"} | (defaults or {})
+        if not (isinstance(defaults, dict) and isinstance(given, dict)):
+            return content
+        with located("systematic_defaults"):
+            SystematicSpec.from_dict({"up": {"weight": "1"}} | defaults)
+        merged = {name: defaults | s if isinstance(s, dict) else s for name, s in given.items()}
+        return content | {"systematics": merged}
+
+    @model_validator(mode="after")
+    def _consistent(self, info: ValidationInfo) -> Self:
+        if info.context != TABLES_ONLY:
+            self.check_consistency()
+            self.chosen_methods(None)
+        return self
+
+    def check_consistency(self) -> None:
+        """Refuse tables that contradict each other, with every contradiction."""
+        problems = Problems()
+        if not self.has_one_signal:
+            raise InputError(
+                'samples: exactly one must have role = "signal"; or, for a strength, several '
+                "that merge into one"
+            )
+        check_classifiers(self, problems)
+        for name in (n for n in self.define if n != "weight" and n.casefold() == "weight"):
+            problems.add(f"define.{name}: it would not change the weight; set the samples' weight")
+        if self.inference and not self.parameter.strength:
+            problems.add("inference: it is for a strength; set strength = true under [parameter]")
+        if len({self.samples[name].share is None for name in self.backgrounds}) > 1:
+            problems.add("samples: give every background a share, or none")
+        for name, sample in self.samples.items():
+            with problems.at(f"samples.{name}"):
+                self._check_normalisation(sample)
+                self._check_subsamples(sample.subsamples)
+        self._check_layouts(problems)
+        if self.luminosity and not any(each.cross_section for each in self.samples.values()):
+            problems.add("luminosity: no sample has a cross_section for it to scale; give one")
+        for name, part in self.subsamples.items():
+            if part.background_fraction and part.background_fraction[0] and not self.backgrounds:
+                problems.add(f"subsamples.{name} has a background, but no sample is one")
+        for name, systematic in self.systematics.items():
+            with problems.at(f"systematics.{name}"):
+                self._check_subsamples(systematic.subsamples)
+                if not self.varied_samples(name):
+                    raise InputError("none of its samples is in its subsamples")
+                for varied in self.varied_samples(name):
+                    for variation in systematic.variations:
+                        self._check_normalisation(self.samples[varied], variation)
+                self._check_replacements(name)
+        if self.in_situ:
+            with problems.at("in_situ"):
+                self.in_situ.check(self.systematics)
+        if self.extended and self.ensemble.counts not in (None, "poisson"):
+            problems.add('ensemble.counts: an extended likelihood needs "poisson" counts')
+        if not self.observables and not all(map(self.has_histograms, self.samples.values())):
+            problems.add("observables: give at least one, with its range")
+        problems.raise_any()
+
+    def _check_subsamples(self, names: list[str] | None) -> None:
+        for name in names or ():
+            if name not in self.subsamples:
+                raise unknown_name("subsample", name, self.subsamples)
+
+    def _check_layouts(self, problems: Problems) -> None:
+        for name, layout in self.layouts.items():
+            with problems.at(f"layouts.{name}.fit"):
+                FitSettings.from_dict(layout.fit)
+        known = [*self.layouts, *BUILT_IN]
+        inputs = {f"samples.{name}": each for name, each in self.samples.items()}
+        for place, spec in {**inputs, "data": self.data}.items():
+            if spec and spec.layout and spec.layout not in known and not Path(spec.layout).suffix:
+                problems.add(f"{place}: {unknown_name('layout', spec.layout, known)}")
+
+    def _check_normalisation(self, sample: SampleSpec, variation: Variation | None = None) -> None:
+        typed = isinstance(sample.sum_of_weights, float | dict)
+        if sample.expected and self.has_histograms(sample):
+            raise InputError("expected needs events; give ready-made histograms a scale")
+        if variation is None and sample.cross_section:
+            if self.luminosity is None:
+                raise InputError("its cross_section needs a luminosity, at the top of the file")
+            if self.has_histograms(sample) and sample.sum_of_weights is None:
+                raise InputError("ready-made histograms need sum_of_weights for a cross_section")
+        elif variation and variation.files:
+            if typed and not variation.sum_of_weights:
+                raise InputError("its files need their own sum_of_weights, as the sample has one")
+            if (variation.cross_section or variation.sum_of_weights) and not sample.cross_section:
+                raise InputError("its files are normalised, but the sample has no cross_section")
+
+    @property
+    def signals(self) -> list[str]:
+        """The signal samples' names."""
+        return [name for name, sample in self.samples.items() if sample.role == "signal"]
+
+    @property
+    def has_one_signal(self) -> bool:
+        """Whether they are one process. Only a strength's may be made of several samples."""
+        merged = {self.samples[name].merge or name for name in self.signals}
+        return len(merged) == 1 and (self.parameter.strength or len(self.signals) == 1)
+
+    @property
+    def signal(self) -> str:
+        """The first signal sample's name."""
+        return self.signals[0]
+
+    @property
+    def outputs(self) -> list[str]:
+        """The columns that the classifiers add."""
+        return [
+            c for name, each in self.classifiers.items() for c in each.columns(name, self.samples)
+        ]
+
+    @property
+    def derived_from_outputs(self) -> set[str]:
+        """Those, and the definitions that read them."""
+        return derived_from(self.outputs, self.define)
+
+    @property
+    def backgrounds(self) -> list[str]:
+        """The background samples' names."""
+        return [name for name, sample in self.samples.items() if sample.role == "background"]
+
+    def varied_samples(self, systematic: str) -> list[str]:
+        """The samples that a systematic changes."""
+        spec = self.systematics[systematic]
+        has_files = any(side.files for side in spec.variations)
+        names = spec.samples or (self.signals if has_files else list(self.samples))
+        for name in names:
+            if name not in self.samples:
+                raise unknown_name("sample", name, self.samples)
+        names = [name for name in names if self.subsamples_of(self.samples[name], spec)]
+        if has_files and len(names) > 1:
+            raise InputError("its files can replace only one sample")
+        if len(names) > 1 and any(isinstance(v.sum_of_weights, float) for v in spec.variations):
+            raise InputError("a number as sum_of_weights is one sample's; name that in samples")
+        return names
+
+    def subsamples_of(self, *limited: Input | Variation | SystematicSpec | None) -> list[str]:
+        """The subsamples to which all of these apply."""
+        limits = [each.subsamples for each in limited if each and each.subsamples]
+        return [name for name in self.subsamples if all(name in each for each in limits)]
+
+    def key_of(self, subsample: str) -> str:
+        """What stands for {subsample}. Subsamples with one key share their files."""
+        return self.subsamples[subsample].key or subsample
+
+    def keys_of(self, *limited: Input | Variation | None) -> dict[str, int]:
+        """The keys of the subsamples to which all of these apply, with their numbers."""
+        every = list(dict.fromkeys(map(self.key_of, self.subsamples)))
+        return {key: every.index(key) for key in map(self.key_of, self.subsamples_of(*limited))}
+
+    @cached_property
+    def has_keyed_files(self) -> bool:
+        """Whether any files are named by subsample."""
+        sides = (side for each in self.systematics.values() for side in each.variations)
+        files = [each.files for each in self.samples.values()] + [v.files for v in sides if v.files]
+        names = [name for each in files for group in each.values() for name in group]
+        names += (self.data and self.data.files) or []
+        return any(SUBSAMPLE in name for name in names)
+
+    def _check_replacements(self, systematic: str) -> None:
+        """A column that is computed afresh would undo its replacement without a word."""
+        weights = (self.samples[name].weight for name in self.varied_samples(systematic))
+        formulas = [*self.define.items(), *(("weight", each) for each in weights if each)]
+        afresh = {name for name, formula in formulas if name not in columns_in(formula)}
+        afresh |= {*self.outputs, *(OUTPUTS if self.reconstruction else ())}
+        for variation in self.systematics[systematic].variations:
+            for name in sorted(variation.replace.keys() & afresh):
+                raise InputError(f"{name} is computed afterwards; replace a column that it reads")
+
+    def treated(self, treatment: str) -> list[str]:
+        """The systematics that are "profiled", or those that are "external"."""
+        return [name for name, spec in self.systematics.items() if spec.treatment == treatment]
+
+    def has_histograms(self, spec: Input | DataSpec) -> bool:
+        """Whether these files hold ready-made histograms, and no events."""
+        return bool(spec.histogram or any(part.histogram for part in self.subsamples.values()))
+
+    def files_of(
+        self, sample: str, variation: Variation | None = None
+    ) -> dict[float | None, list[str]]:
+        """The files that hold a sample, or a variation of it, at the reference."""
+        own, reference = self.samples[sample].files, self.parameter.reference
+        files = variation.files if variation and variation.files else own
+        if sample == self.signal:
+            if None not in own and None in files:
+                files = {reference: files[None]}
+            files = {value: names for value, names in files.items() if value in (None, reference)}
+        if not files:
+            raise InputError(f"no files of {sample} are given for the reference, {reference:g}")
+        if variation and variation.tree:
+            return {
+                v: [f"{file_of(n)}:{variation.tree}" for n in names] for v, names in files.items()
+            }
+        return files
+
+    def chosen_methods(self, names: list[str] | None) -> dict[str, Method]:
+        """The named methods, or ["all"] that suit the file, or else its own, with its settings."""
+        chosen = {}
+        unnamed = names == ["all"] or not (names or "methods" in self.model_fields_set)
+        if unnamed and (self.key_needing_bins() or self._unbounded()):
+            names = ["template"]
+        if names == ["all"]:
+            names = [name for name in METHODS if name not in self.unsuited_methods()]
+        problems = Problems()
+        for name in names or self.methods:
+            with problems.at(f"methods.{name}" if name in METHODS else "methods"):
+                if name not in METHODS:
+                    raise unknown_name("method", name, METHODS)
+                chosen[name] = self._method(name)
+                for observable in set(chosen[name].observables or ()) - set(self.observables):
+                    raise unknown_name("observable", observable, self.observables)
+                if obstacle := self._obstacle(chosen[name]):
+                    raise InputError(obstacle)
+        problems.raise_any()
+        if not chosen:
+            raise InputError(f"methods: name at least one of {', '.join(METHODS)}")
+        return chosen
+
+    def unsuited_methods(self) -> dict[str, str]:
+        """The methods that cannot run on this file, and why."""
+        return {name: why for name in METHODS if (why := self._obstacle(self._method(name)))}
+
+    def _method(self, name: str) -> Method:
+        method = METHODS[name].from_dict(self.methods.get(name, {}))
+        if not isinstance(method, Template):
+            return method
+        if method.folded:
+            raise InputError("folded: set overflow or underflow under [observables] instead")
+        folded = {n: each.open_ends for n, each in self.observables.items() if any(each.open_ends)}
+        return method.model_copy(update={"folded": folded})
+
+    def _obstacle(self, method: Method) -> str | None:
+        if not isinstance(method, Template) and (names := self._unbounded()):
+            return f"it needs a closed range, and {names[0]} has an open bin; use template alone"
+        return method.obstacle(self._offer())
+
+    def _unbounded(self) -> list[str]:
+        return [n for n in self.observables if not all(map(math.isfinite, self.limits(n)))]
+
+    def limits(self, observable: str) -> tuple[float, float]:
+        """An observable's range, with ±inf where a bin takes in the events beyond it."""
+        spec, template = self.observables[observable], Template()
+        # A fault in its table is reported with the methods.
+        with suppress(InputError):
+            template = Template.from_dict(self.methods.get("template", {}))
+        low, high = map(max, spec.open_ends, template.infinite_ends(observable))
+        return -math.inf if low else spec.range[0], math.inf if high else spec.range[1]
+
+    def _offer(self) -> Offer:
+        files = self.samples[self.signal].files.values()
+        bundled = all(name.startswith(BUNDLED) for names in files for name in names)
+        has = bool(self.reconstruction), bool(self.backgrounds)
+        return Offer(list(self.observables), *has, bundled)
+
+    def draws_bins(self, methods: Sequence[str]) -> bool:
+        """Whether samples are kept as histograms and toys drawn bin by bin, or else as events."""
+        plan = self.ensemble
+        keys = {f"the method {name}": name != "template" for name in methods}
+        keys["ensemble.draw"] = plan.draw == "events"
+        keys["in_situ"] = self.in_situ is not None
+        keys["ensemble.counts"] = plan.counts not in (None, "poisson")
+        keys["ensemble.luminosities"] = bool(plan.luminosities)
+        keys["ensemble.bootstrap"] = bool(plan.bootstrap)
+        for name, part in self.subsamples.items():
+            keys[f"subsamples.{name}.events"] = part.events is not None
+            keys[f"subsamples.{name}.background_fraction"] = part.background_fraction is not None
+        keys |= {f"samples.{name}.share": bool(s.share) for name, s in self.samples.items()}
+        for_events = next((key for key, is_set in keys.items() if is_set), None)
+        if for_events and (for_bins := self.key_needing_bins()):
+            raise InputError(
+                f"{for_events} needs toys drawn from events, and {for_bins} needs them drawn in "
+                "bins, with yields from the weights; remove one of the two"
+            )
+        return for_events is None
+
+    def key_needing_bins(self) -> str | None:
+        """A key, if any, that can be honoured only where toys are drawn in bins."""
+        keys = {"ensemble.draw": self.ensemble.draw == "bins"}
+        keys["parameter.strength"] = self.parameter.strength
+        for name, sample in self.samples.items():
+            keys[f"the histogram of samples.{name}"] = self.has_histograms(sample)
+            for key in ("scale", "expected", "normfactors", "statistics", "merge"):
+                keys[f"samples.{name}.{key}"] = key in sample.model_fields_set
+        keys["data.histogram"] = bool(self.data and self.data.histogram)
+        for name in self.treated("external"):
+            if found := self.systematics[name].needs_templates:
+                keys[f"{found} in the external systematics.{name}"] = True
+        return next((key for key, is_set in keys.items() if is_set), None)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The axis labels of the observables and the parameter."""
+        name, unit = self.parameter.name, self.parameter.unit
+        labels = {each: spec.label or each for each, spec in self.observables.items()}
+        return labels | {name: name + f" [{unit}]" * bool(unit)}
+
+    def cut_of(self, subsample: str, *, rejected: bool = False) -> str | None:
+        """A subsample's whole selection, or that which its `rejected` events pass too."""
+        shared = self.selection.cuts if rejected else self.cuts()
+        signal = [name for names in self.samples[self.signal].files.values() for name in names]
+        keyed = any(SUBSAMPLE in name for name in (self.data and self.data.files) or signal)
+        own_file = f"{FILE_KEY} == {self.keys_of()[self.key_of(subsample)]}" if keyed else None
+        cuts = filter(None, [*shared, self.subsamples[subsample].cut, own_file])
+        return " and ".join(f"({cut})" for cut in cuts) or None
+
+    def cuts(self) -> list[str]:
+        """The cuts that all subsamples share: the selection, the fit's, and the ranges."""
+        return [*self.selection.cuts, *self.optional_cuts()]
+
+    def optional_cuts(self) -> list[str]:
+        """The cuts that a method may do without: the fit's, and the ranges."""
+        quality = self.reconstruction and self.reconstruction.cut
+        return [*([quality] if quality else []), *self.range_cuts().values()]
+
+    def range_cuts(self) -> dict[str, str]:
+        """Each observable's range, as a cut."""
+        cuts = {}
+        for name in self.observables:
+            ends = [repr(end) if math.isfinite(end) else "" for end in self.limits(name)]
+            terms = filter(None, [ends[0], name, ends[1]])
+            # Even with no bound, the column is read and must hold numbers.
+            cuts[name] = " <= ".join(terms) if any(ends) else f"{name} == {name}"
+        return cuts

@@ -1,0 +1,1 @@
+"""Testing each model, fitting the data, and what is written of both."""

@@ -1,0 +1,51 @@
+"""Naming what a result owes to the noise of the simulation."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from topstat.analysis.build.base import Trained
+from topstat.ensembles.shifts import Shift
+from topstat.plotting.tables import MISSING, Table
+
+_CLEAR = 3.0
+_CONSTRAINED = 0.9
+_MOSTLY = 0.5
+# Noise that makes this share of the information is worth a warning.
+_NOISY = 0.1
+
+
+class NoiseFindings(NamedTuple):
+    """The variations that are noise, its `share` of the information on the POI, and a warning."""
+
+    tables: list[Table]
+    share: float
+    warning: str
+
+
+def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> NoiseFindings:
+    """Find what rests on the templates' simulation noise."""
+    shares = trained.template_noise.shares() if trained.template_noise else {}
+    rows = []
+    for name, noise in trained.noises.items():
+        error, share = shares.get(name, (1.0, 0.0))
+        constrained = error < _CONSTRAINED and share > _MOSTLY * (1 - error**2)
+        # A noisy shape does no harm to an external shift that stands clear of its own error.
+        clear = name in shifts and abs(shifts[name].value) > _CLEAR * shifts[name].error
+        if constrained or (noise.dominates and not clear):
+            figures = [f"{noise.size:.3g}", f"{noise.expected:.3g}", f"{noise.p_value:.2g}"]
+            rows.append([name, *figures, f"{error:.2f}" if name in shares else MISSING])
+    poi, note, warning = str(trained.model.parameters.poi), "", ""
+    if poi in shares:
+        note = f"Template noise makes about {shares[poi].share:z.0%} of the information on {poi}."
+        if shares[poi].share > _NOISY:
+            warning = f"{note} The interval is widened for it: smooth, or simulate more."
+    if rows:
+        note = (
+            "Constraints on these, or their shifts, come from the finite simulation. "
+            f'Simulate more, set smooth = true, or keep part = "rate". {note}'
+        )
+    headings = ["variation", "χ² of its shape", "from noise alone", "p", "error after the fit"]
+    title = "Variations that are noise" + ": none" * (not rows)
+    tested = shares or any(noise.expected for noise in trained.noises.values())
+    tables = [Table(title, headings if rows else [], rows, note)] if tested else []
+    return NoiseFindings(tables, shares[poi].share if poi in shares else 0.0, warning)

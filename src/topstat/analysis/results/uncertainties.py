@@ -1,0 +1,208 @@
+"""One table of a measurement's uncertainties, profiled and external, and the fit's diagnostics."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sized
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from topstat._support.storage.files import FORMAT, write_json
+from topstat.analysis.build.base import Trained
+from topstat.analysis.config.schema import Analysis
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.measurement import Measurement
+from topstat.ensembles.shifts import quadrature_sum
+from topstat.ensembles.summary import Summary
+from topstat.fitting.blinding import blind_note
+from topstat.fitting.single import WITHHELD
+from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
+from topstat.inference.breakdown import breakdown
+from topstat.inference.goodness import GoodnessOfFit
+from topstat.inference.profile import FitError
+from topstat.inference.ranking import ranking
+from topstat.inference.results import Result
+from topstat.inference.yields import yields
+from topstat.model.binned.model import BinnedModel
+from topstat.plotting.sections import Plot, Section
+from topstat.plotting.tables import MISSING, Table, decimals
+
+_RANKED = 20
+
+
+@dataclass(frozen=True)
+class Share:
+    """A group's part of the fit's error, its shifts' sum with that sum's error, and both."""
+
+    profiled: float | None
+    external: float | None
+    external_error: float | None
+    total: float
+
+    @classmethod
+    def of(cls, profiled: float | None, shifts: list[Estimate]) -> "Share":
+        """Add them in quadrature."""
+        outside = quadrature_sum(shifts)
+        value, error = (outside.value, outside.error) if shifts else (None, None)
+        return cls(profiled, value, error, math.hypot(profiled or 0.0, outside.value))
+
+
+@dataclass(frozen=True, repr=False)
+class Budget(Result):
+    """Each column adds up in quadrature. `expected` says that no data were fitted."""
+
+    poi: str
+    expected: bool
+    groups: dict[str, Share]
+    systematic: Share
+    statistical: float
+    total: float
+
+    def tables(self) -> list[Table]:
+        places = decimals(self.statistical) + 1
+
+        def text(value: float | None) -> str:
+            return MISSING if value is None or math.isnan(value) else f"{value:.{places}f}"
+
+        rows = [
+            [
+                name,
+                text(each.profiled),
+                text(each.external) + f" ± {text(each.external_error)}" * bool(each.external_error),
+                text(each.total),
+            ]
+            for name, each in (*self.groups.items(), ("all systematics", self.systematic))
+        ]
+        rows += [
+            ["statistical", "", "", text(self.statistical)],
+            ["total", "", "", text(self.total)],
+        ]
+        note = (
+            "A profiled part is the scatter that its constraints give the "
+            f"{'expected ' * self.expected}fit. An external one is the sum of its shifts."
+        )
+        return [
+            Table(
+                f"Uncertainties of {self.poi}",
+                ["group", "profiled", "external", "both"],
+                rows,
+                note,
+            )
+        ]
+
+
+def budget_sections(
+    analysis: Analysis,
+    trained: Trained,
+    summary: Summary,
+    measurement: Measurement | None,
+    folder: Path,
+    shift: float | None,
+    goodness: GoodnessOfFit | None,
+) -> tuple[list[Table], list[Section]]:
+    """The table and the fit's diagnostics, unless the table of shifts says it all.
+
+    `shift` is what a blind fit's POI was moved by.
+    """
+    grouped = any(spec.group for spec in analysis.systematics.values())
+    if trained.calibrate and not (trained.nuisances or grouped):
+        return [], []
+    model = trained.model
+    dataset = model.asimov(model.parameters.start) if trained.dataset is None else trained.dataset
+    try:
+        budget = _budget(analysis, trained, summary, measurement)
+        write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
+        return budget.tables(), _diagnostics(trained, dataset, folder, shift, goodness)
+    except FitError as error:
+        reason = error if shift is None else WITHHELD
+        return [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
+
+
+def _budget(
+    analysis: Analysis,
+    trained: Trained,
+    summary: Summary,
+    measurement: Measurement | None,
+) -> Budget:
+    def group_of(systematic: str) -> str:
+        spec = analysis.systematics.get(systematic)
+        return (spec and spec.group) or systematic
+
+    members, shifts = defaultdict(list), defaultdict(list)
+    for nuisance in trained.nuisances:
+        if nuisance.effects:
+            members[group_of(nuisance.source)].append(nuisance.name)
+    left_out = {each.name for each in trained.systematics if not each.in_total}
+    for name, shift in (summary.systematics or {}).items():
+        if name not in left_out:
+            shifts[group_of(trained.owners.get(name, name))].append(shift.counted)
+    if measurement and measurement.calibration:
+        shifts["calibration"].append(Estimate(measurement.calibration, 0.0))
+    # The data's own Hessian can be far from its interval where templates have kinks.
+    model, valid = trained.model, measurement if measurement and measurement.fit.valid else None
+    at = valid.fit.values if valid and not valid.blind else model.parameters.start
+    parts = breakdown(model, model.asimov(at), groups=members)
+    error = (valid.upper - valid.lower) / 2 if valid else None
+    error = error or (summary.expected_error.value if summary.expected_error else None)
+    scale = error / parts.total.additive if error else 1.0
+    profiled = {name: scale * part.additive for name, part in parts.groups.items()}
+    groups = {
+        name: Share.of(profiled.get(name), shifts.get(name, [])) for name in {**profiled, **shifts}
+    }
+    everything = [shift for group in shifts.values() for shift in group]
+    systematic = Share.of(scale * parts.systematic.additive, everything)
+    statistical = scale * parts.statistical.additive
+    return Budget(
+        poi=summary.poi,
+        expected=valid is None,
+        groups=dict(sorted(groups.items(), key=lambda item: -item[1].total)),
+        systematic=systematic,
+        statistical=statistical,
+        total=math.hypot(statistical, systematic.total),
+    )
+
+
+def _diagnostics(
+    trained: Trained,
+    dataset: Sized,
+    folder: Path,
+    shift: float | None,
+    goodness: GoodnessOfFit | None,
+) -> list[Section]:
+    model, sections = trained.model, []
+    if not isinstance(model, BinnedModel):
+        return []
+    blind = shift is not None
+    if shift is not None and math.isnan(shift):
+        return []
+    ranked = ranking(model, dataset) if shift is None else blind_ranking(model, dataset, shift)
+    if ranked.impacts:
+        write_json(folder / "ranking.json", {"format": FORMAT, "blind": blind, **ranked.to_dict()})
+        (table,) = ranked.tables()
+        plot = Plot(
+            "ranking",
+            "The largest impacts, with their parameters' pulls.",
+            lambda figure: ranked.plot(ax=figure.add_subplot()),
+            (2, 2),
+        )
+        sections.append(
+            Section(
+                "Ranking",
+                f"{blind_note(ranked.poi)} {EXPECTED_NOTE}" * blind,
+                [plot, replace(table, rows=table.rows[:_RANKED])],
+            )
+        )
+    tables = goodness.tables() if goodness else []
+    if blind:
+        sections += [Section("After the fit", "", tables)] if tables else []
+    elif trained.dataset is not None:
+        fitted = yields(model, dataset)
+        columns = min(len(fitted.channels), 4)
+        panels = (max(columns, 2), -(-len(fitted.channels) // columns) + 1)
+        plot = Plot(
+            "post-fit",
+            "The data and the fitted model, with its error.",
+            lambda figure: fitted.plot(figure=figure),
+            panels,
+        )
+        sections.append(Section("After the fit", "", [plot, *tables, *fitted.tables()]))
+    return sections

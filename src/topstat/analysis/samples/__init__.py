@@ -1,0 +1,1 @@
+"""From an analysis's files to its selected events and its histograms."""

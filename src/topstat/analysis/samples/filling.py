@@ -1,0 +1,302 @@
+"""Filling every sample's and variation's histograms, with one pass through each file."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, located
+from topstat._support.parallel import map_blocks
+from topstat.analysis.check.variations import check_changes
+from topstat.analysis.config.problems import Problems
+from topstat.analysis.config.systematics import Variation
+from topstat.analysis.config.tables import SampleSpec
+from topstat.analysis.samples.files import FILE_KEY, ROW, Source
+from topstat.analysis.samples.generated import by_value, normalisation, survey, varied_spec
+from topstat.analysis.samples.histograms import Channels, Filled, Key
+from topstat.analysis.samples.preparer import Preparer, vary
+from topstat.analysis.samples.ready_made import read_binned, stored_histograms
+from topstat.analysis.samples.renormalising import renormalisation
+from topstat.analysis.samples.selection import Half, check_duplicates, fingerprints_of
+from topstat.events.expressions import columns_in, describe, evaluate
+from topstat.events.fingerprints import Fingerprints
+from topstat.events.identity import split
+from topstat.events.table import Events
+from topstat.histograms.histogram import Placement
+from topstat.model.binned.binning import ChannelBinning
+from topstat.prepare.expressions import checked_passes
+from topstat.unbinned.subsample import ASSIGNED
+
+_ALWAYS = (ROW, "weight", "event_id", FILE_KEY)
+_APPLIED_LATER = {"files", "scale", "cross_section", "sum_of_weights"}
+
+
+@dataclass(frozen=True, eq=False)
+class _Task:
+    """A sample's nominal, or one variation of it: what is cached as one, before normalisation."""
+
+    key: Key
+    variation: Variation | None
+    sources: list[Source]
+    cache_key: str
+
+
+class _Job(NamedTuple):
+    """One of a sample's files, and the tasks that read it."""
+
+    sample: str
+    source: Source
+    tasks: list[_Task]
+
+
+@dataclass(frozen=True, eq=False)
+class Filler:
+    """Fills an analysis's subsamples in these bins: from all events, or from one `half`."""
+
+    preparer: Preparer
+    binnings: Mapping[str, ChannelBinning]
+    half: Half | None = None
+
+    def fill(self, systematics: Iterable[str], *, every_value: bool = True) -> Filled:
+        """The nominal histograms, and these systematics' at the reference."""
+        preparer, names = self.preparer, list(systematics)
+        tasks = [t for s in preparer.analysis.samples for t in self._tasks(s, names, every_value)]
+        records = {task: preparer.cache.find(task.cache_key) for task in tasks}
+        parts = {t: Filled.restored(r, t.key, self.binnings) for t, r in records.items() if r}
+        fresh = self._fill_anew([task for task in tasks if task not in parts])
+        preparer.inputs.check_unchanged({s.name for task in fresh for s in task.sources})
+        for task, part in fresh.items():
+            preparer.cache.keep(task.cache_key, part.record())
+            parts[task] = part
+        filled, problems = self._normalised({task: parts[task] for task in tasks}), Problems()
+        for name in names:
+            with problems.at(f"systematics.{name}"):
+                check_changes(preparer, name, filled)
+        problems.raise_any()
+        return filled
+
+    def _normalised(self, parts: Mapping[_Task, Filled]) -> Filled:
+        """The parts, scaled to the luminosity. A nominal comes before its variations."""
+        preparer, analysis, filled = self.preparer, self.preparer.analysis, Filled()
+        for task, part in parts.items():
+            sample, variation = task.key.sample, task.variation
+            with located(task.key.where):
+                if variation is None:
+                    nominal = normalisation(preparer, sample)
+                    filled.merge(part, {key: nominal[key.value] for key in part.histograms})
+                    continue
+                own = normalisation(preparer, sample, variation) if variation.files else nominal
+                asked = analysis.systematics[str(task.key.systematic)].renormalise
+                if asked and (factor := renormalisation(preparer, sample, variation)):
+                    filled.renormalisations[task.key] = factor
+            has_values = preparer.has_values(analysis.samples[sample])
+            filled.merge(
+                part, {task.key: own[analysis.parameter.reference if has_values else None]}
+            )
+        return filled
+
+    def place(self, events: Events) -> dict[str, Placement]:
+        """Where prepared events fall in each subsample."""
+        placements = {}
+        for index, name in enumerate(self.preparer.analysis.subsamples):
+            binning, rows = self.binnings[name], np.flatnonzero(events[ASSIGNED] == index)
+            kept = [*binning.edges, *(n for n in ("weight", "event_id") if n in events)]
+            found = Placement.of(events.keep_columns(kept).take(rows), replace(binning, cut=None))
+            placements[name] = replace(found, binning=binning, rows=rows[found.rows])
+        return placements
+
+    def _tasks(self, sample: str, systematics: list[str], every_value: bool) -> Iterator[_Task]:
+        preparer, analysis = self.preparer, self.preparer.analysis
+        spec, plan = analysis.samples[sample], analysis.ensemble
+        reference = analysis.parameter.reference if preparer.has_values(spec) else None
+        shared = preparer.cache.key(
+            "histograms",
+            (sample, spec.generator_weight),
+            (spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
+            (preparer.settings(spec), self.binnings, reference),
+            self.half and (self.half, plan.test_fraction),
+            [analysis.key_of(name) for name in analysis.subsamples],
+            # Another sample's histograms may set the order of this one's bins.
+            analysis.has_histograms(spec)
+            and [h.axes for h in stored_histograms(preparer).values()],
+        )
+
+        def task(key: Key, variation: Variation | None, sources: list[Source]) -> _Task:
+            renormalised = variation and self._adds_up(key, variation)
+            changes = variation and (
+                variation.model_dump(exclude=_APPLIED_LATER),
+                variation.subsamples,
+            )
+            files = preparer.cache.enabled and [preparer.inputs.identity(s) for s in sources]
+            return _Task(
+                key, variation, sources, preparer.cache.key(shared, changes, renormalised, files)
+            )
+
+        with located(f"samples.{sample}"):
+            analysis.files_of(sample)
+            own = survey(preparer, spec)
+        yield task(Key(sample), None, own.at(None if every_value else reference))
+        for name in (name for name in systematics if sample in analysis.varied_samples(name)):
+            for place, variation in enumerate(analysis.systematics[name].variations):
+                if not variation.only_scales:
+                    with located(f"systematics.{name}"):
+                        other = variation.files or variation.tree or variation.subsamples
+                        found = (
+                            survey(preparer, varied_spec(preparer, sample, variation))
+                            if other
+                            else own
+                        )
+                    yield task(Key(sample, None, name, place), variation, found.at(reference))
+
+    def _adds_up(self, key: Key, variation: Variation) -> bool:
+        """Whether a variation's weights before any cut may be needed, to renormalise it."""
+        asked = self.preparer.analysis.systematics[str(key.systematic)].renormalise
+        return asked and bool(variation.files or not variation.sum_of_weights)
+
+    def _fill_anew(self, tasks: list[_Task]) -> dict[_Task, Filled]:
+        readers: dict[tuple[str, Source], list[_Task]] = defaultdict(list)
+        for task in tasks:
+            for source in task.sources:
+                readers[task.key.sample, source].append(task)
+        # The longest first, so that the others fill the time around it.
+        jobs = sorted((_Job(*k, v) for k, v in readers.items()), key=lambda job: -len(job.tasks))
+        label = "histograms" if jobs else None
+        results = map_blocks(self._run, jobs, workers=self.preparer.workers, label=label)
+        done = {job[:2]: result for job, result in zip(jobs, results, strict=True)}
+        parts = {task: Filled() for task in tasks}
+        for task, part in parts.items():
+            # In the files' order, so that the sums do not depend on the other tasks.
+            files = {source: done[task.key.sample, source] for source in task.sources}
+            for by_task, _ in files.values():
+                part.merge(by_task[task])
+            with located(task.key.where):
+                if task.variation is None or task.variation.files:
+                    check_duplicates({s: marks for s, (_, marks) in files.items() if marks})
+        return parts
+
+    def _run(self, job: _Job) -> tuple[dict[_Task, Filled], Fingerprints | None]:
+        preparer, analysis = self.preparer, self.preparer.analysis
+        spec, parts = analysis.samples[job.sample], {task: Filled() for task in job.tasks}
+        if analysis.has_histograms(spec):
+            for task, part in parts.items():
+                self._from_histograms(job.source, task, part)
+            return parts, None
+        marks: list[Fingerprints] = []
+        variations = [task.variation for task in job.tasks if task.variation]
+        with located(f"samples.{job.sample}"):
+            for chunk in preparer.chunks(job.source, spec, variations):
+                marks = [Fingerprints.joined([*marks, fingerprints_of(preparer, spec, chunk)])]
+                if self.half:
+                    chunk = split(chunk, analysis.ensemble.test_fraction)[self.half == "test"]
+                if not (preparer.has_values(spec) and len(chunk)):
+                    self._from_events(chunk, spec, job.source.value, parts)
+                    continue
+                values = by_value(preparer, chunk.numbers(analysis.parameter.name))
+                for value, rows in values.items():
+                    self._from_events(
+                        chunk if len(values) == 1 else chunk.take(rows), spec, value, parts
+                    )
+        return parts, marks[0]
+
+    def _from_histograms(self, source: Source, task: _Task, filled: Filled) -> None:
+        analysis, key, variation = self.preparer.analysis, task.key, task.variation
+        with located(key.where):
+            spec = analysis.samples[key.sample]
+            found = read_binned(self.preparer, source, spec, key.sample, variation, self.binnings)
+        key = key if variation else key._replace(value=source.value)
+        filled.add(key, found, sum(each.total for each in found.values()))
+
+    def _from_events(
+        self, raw: Events, spec: SampleSpec, value: float | None, parts: Mapping[_Task, Filled]
+    ) -> None:
+        preparer, analysis = self.preparer, self.preparer.analysis
+        if value is None and preparer.has_values(spec):
+            return
+        central = value in (None, analysis.parameter.reference)
+        tasks = [task for task in parts if central or task.variation is None]
+        # In a plain table, the variations' branches need not pass through the selection.
+        plain = not (spec.layout or analysis.selection.jets)
+        raw = raw.with_columns({ROW: np.arange(len(raw), dtype=np.int32)})
+        kept = {*preparer.needed(spec), *preparer.optional, *_ALWAYS} if plain else None
+        nominal = None
+        for task in tasks:
+            variation, filled = task.variation, parts[task]
+            own_events = variation and (variation.replace or variation.jet_scale)
+            if not own_events and nominal is None:
+                nominal = self._selected(raw, spec, kept)
+            if variation:
+                with located(task.key.where):
+                    events = vary(raw, variation) if own_events else raw
+                    selected = self._selected(events, spec, kept) if own_events else nominal
+                    assert selected
+                    filled.add(task.key, *self._varied(events, spec, task, selected, plain))
+            elif nominal:
+                channels = {c: p.histogram(with_variances=True) for c, p in nominal.places.items()}
+                totals = _weights(raw, spec).sum(axis=1)
+                filled.add(task.key._replace(value=value), channels, totals)
+                filled.cutflows[task.key.sample].update(nominal.cutflow)
+
+    def _selected(self, raw: Events, spec: SampleSpec, kept: set[str] | None) -> "_Selected":
+        lean = raw.keep_columns(name for name in raw.columns if kept is None or name in kept)
+        prepared = self.preparer.prepare(lean, spec)
+        return _Selected(prepared.events, self.place(prepared.events), prepared.cutflow)
+
+    def _varied(
+        self,
+        raw: Events,
+        spec: SampleSpec,
+        task: _Task,
+        selected: "_Selected",
+        plain: bool,
+    ) -> tuple[Channels, Floats]:
+        variation, totals = task.variation, np.zeros(2)
+        assert variation
+        read = {n for each in (variation.weight, variation.cut) if each for n in columns_in(each)}
+        # Factors that read only the file's columns are found without copying the selected rows.
+        direct = plain and not read & self.preparer.made(spec)
+        factors, rows = None, selected.events[ROW]
+        if variation.weight or variation.cut:
+            if direct:
+                factors = _factors(variation, raw)[rows]
+            else:
+                late = read & set(raw.columns) - set(selected.events.columns)
+                events = selected.events.with_columns({name: raw[name][rows] for name in late})
+                factors = _factors(variation, events)
+            if not np.isfinite(factors).all():
+                raise InputError(
+                    f"{describe(variation.weight or '')} is NaN or infinite in selected events"
+                )
+        if self._adds_up(task.key, variation):
+            weighing = variation.model_copy(update={"cut": None})
+            uncut = self.preparer.uncut(raw, spec, columns_in(variation.weight or "1"))
+            weights = _weights(raw, spec, uncut.weights)
+            totals = weights @ _factors(weighing, uncut)
+        places = selected.places.items()
+        return {c: place.histogram(factors, with_variances=False) for c, place in places}, totals
+
+
+class _Selected(NamedTuple):
+    events: Events
+    places: dict[str, Placement]
+    cutflow: dict[str, int]
+
+
+def _weights(events: Events, spec: SampleSpec, whole: Floats | None = None) -> Floats:
+    """A row of the events' whole weights, and one of their generator's part."""
+    if whole is None:
+        whole = evaluate(spec.weight, events) if spec.weight else events.weights
+    part = evaluate(str(spec.generator_weight), events) if spec.scale_factors else whole
+    return np.array([whole, part], dtype=np.float64)
+
+
+def _factors(variation: Variation, events: Events) -> Floats:
+    factors = evaluate(variation.weight, events) if variation.weight else np.ones(len(events))
+    if factors.ndim != 1:
+        raise InputError(
+            f"{describe(variation.weight or '')} gives a list for each event; "
+            "pick one entry, or make it a family with members and indices"
+        )
+    return factors * checked_passes(variation.cut, events) if variation.cut else factors

@@ -1,0 +1,324 @@
+"""An analysis's simulation, split for training and testing, and the pools that it gives."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from topstat._support.arrays import Floats, among
+from topstat._support.errors import InputError, located
+from topstat.analysis.check.variations import changes_events, changes_nothing
+from topstat.analysis.config.problems import Problems
+from topstat.analysis.config.systematics import Variation
+from topstat.analysis.samples.generated import (
+    normalisation,
+    normalised,
+    survey,
+    varied_spec,
+    within,
+)
+from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
+from topstat.analysis.samples.ranges import check_grid, check_pool
+from topstat.analysis.samples.rejected import (
+    reassigned,
+    rejected_per_accepted,
+    signal_growth,
+    widened,
+)
+from topstat.analysis.samples.selection import Part, Selected, select, with_columns_for
+from topstat.ensembles.pool import Component, Pool, default_counts
+from topstat.ensembles.shifts import Systematic
+from topstat.events.identity import split
+from topstat.events.table import Events, same_value
+from topstat.methods.base import Needs, Simulation, SubsampleEvents
+from topstat.unbinned.subsample import ASSIGNED, Amount
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """A subsample's expected events of each sample, and its constraint on their background."""
+
+    yields: Mapping[str, float]
+    background_fraction: Amount
+    acceptance: Callable[[Floats], Floats] | None = None
+
+
+class Samples:
+    """Reads, selects and splits every sample. Toys are drawn from the test half only."""
+
+    def __init__(self, preparer: Preparer) -> None:
+        self._preparer, self._analysis = preparer, preparer.analysis
+        analysis, problems = self._analysis, Problems()
+        self.prepared: dict[str, Selected] = {}
+        self._extended: dict[tuple[str, float | None], Events] = {}
+        for name, spec in analysis.samples.items():
+            with problems.at(f"samples.{name}"):
+                selected = select(preparer, spec, label=name)
+                selected.check_survivors()
+                events = normalised(preparer, spec, selected.events, normalisation(preparer, name))
+                self.prepared[name] = replace(selected, events=events)
+        problems.raise_any()
+        self.points = self._points()
+        halves = {name: self._split(each.events) for name, each in self.prepared.items()}
+        self._training = {name: training for name, (training, _) in halves.items()}
+        self._test = {name: test for name, (_, test) in halves.items()}
+        self.expectations = {}
+        for index, name in enumerate(analysis.subsamples):
+            with problems.at(f"subsamples.{name}"):
+                self.expectations[name] = self._expectation(index, name)
+        problems.raise_any()
+        for value in self.points:
+            with problems.at("samples"):
+                check_pool(self.pool(value), problems)
+        problems.raise_any()
+
+    def simulation(self, *, test: bool, needs: Needs | None = None) -> Simulation:
+        """The test half, or the training half, as a method with these needs takes it."""
+        return self._simulation(self._test if test else self._training, needs or Needs())
+
+    def varied_training(self, systematic: str, variation: Variation, needs: Needs) -> Simulation:
+        """The training half's own events, under one side of a systematic."""
+        half = dict(self._training)
+        for name in self._analysis.varied_samples(systematic):
+            varied = self._varied(name, variation, Part(half="training"))
+            half[name] = with_others_nominal(self._analysis, variation, varied, half[name])
+        return self._simulation(half, needs)
+
+    def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
+        analysis, parts = self._analysis, []
+        half = half if needs.whole_events else {n: _flat(events) for n, events in half.items()}
+        taken = {
+            sample: reassigned(events, len(self.expectations)) if needs.rejected else events
+            for sample, events in half.items()
+        }
+        for index, (name, expected) in enumerate(self.expectations.items()):
+            members = {sample: _in_subsample(events, index) for sample, events in taken.items()}
+            if needs.rejected:
+                with located(f"subsamples.{name}"):
+                    expected = self._with_rejected(expected, half, index)
+            backgrounds = [
+                _weighted_to(members[sample], expected.yields[sample], number)
+                for number, sample in enumerate(analysis.backgrounds)
+                if expected.yields[sample] and members[sample].weights.sum() > 0
+            ]
+            parts.append(
+                SubsampleEvents(
+                    name=name,
+                    cut=analysis.cut_of(name, rejected=needs.rejected),
+                    signal=members[analysis.signal],
+                    background=Events.concatenate(backgrounds) if backgrounds else None,
+                    events=sum(expected.yields.values()),
+                    background_fraction=expected.background_fraction,
+                    acceptance=expected.acceptance,
+                )
+            )
+        parameter, observables = analysis.parameter, analysis.observables
+        ranges = {name: spec.range for name, spec in observables.items()}
+        return Simulation(
+            parameter.name,
+            parameter.reference,
+            ranges,
+            analysis.labels,
+            parts,
+            analysis.extended,
+            needs.rejected,
+            self.points,
+        )
+
+    def _with_rejected(
+        self, expected: Expectation, half: Mapping[str, Events], index: int
+    ) -> Expectation:
+        analysis, count = self._analysis, len(self.expectations)
+        growth = signal_growth(half[analysis.signal], analysis.parameter.name, index, count)
+        signal = expected.yields[analysis.signal] * np.exp(growth(analysis.parameter.reference))
+        backgrounds = {
+            name: expected.yields[name] * (1 + rejected_per_accepted(half[name], index, count))
+            for name in analysis.backgrounds
+        }
+        fraction = widened(
+            expected.background_fraction,
+            float(signal),
+            sum(backgrounds.values()),
+            extended=analysis.extended,
+        )
+        yields = {analysis.signal: float(signal), **backgrounds}
+        return Expectation(yields, fraction, lambda values: np.exp(growth(values)))
+
+    def pool(self, value: float, *, whole_events: bool = False) -> Pool:
+        """The nominal pool at a true value. With `whole_events`, its jets are kept too."""
+        samples = {name: self._at(name, events, value) for name, events in self._test.items()}
+        return self._pool(value, samples, {}, whole_events)
+
+    def systematics(self) -> list[Systematic]:
+        """Every external systematic's pools, at the reference."""
+        found, problems = [], Problems()
+        for name in self._analysis.treated("external"):
+            spec = self._analysis.systematics[name]
+            with problems.at(f"systematics.{name}"):
+                pools, own = [self._varied_pool(name, s) for s in spec.variations], Problems()
+                for pool, side in zip(pools, spec.variations, strict=True):
+                    if side.needs_selection or side.cut:
+                        check_pool(pool, own)
+                own.raise_any()
+                self.check_changes(name, pools)
+                nominal = pools[-1] if spec.reference else None
+                found.append(spec.shift(name, pools[: len(spec.sides)], nominal))
+        problems.raise_any()
+        return found
+
+    def check_changes(self, systematic: str, pools: Iterable[Pool] = ()) -> None:
+        """Refuse a systematic whose pools, which may be given, are all the nominal."""
+        spec = self._analysis.systematics[systematic]
+        if any(side.scale for side in spec.variations):
+            return
+        nominal = self.pool(self._analysis.parameter.reference).components
+        for pool in pools or (self._varied_pool(systematic, side) for side in spec.variations):
+            pairs = zip(pool.components, nominal, strict=True)
+            if any(changes_events(self._preparer, a.events, b.events) for a, b in pairs):
+                return
+        raise changes_nothing()
+
+    def _varied_pool(self, systematic: str, variation: Variation) -> Pool:
+        analysis, reference = self._analysis, self._analysis.parameter.reference
+        nominal = {name: self._at(name, events, reference) for name, events in self._test.items()}
+        varied, changes_rate = {}, analysis.systematics[systematic].changes_rate
+        for name in analysis.varied_samples(systematic):
+            own = self._held_out(name, variation, changes_rate)
+            varied[name] = with_others_nominal(analysis, variation, own, nominal[name])
+        rates = {}
+        for name, events in varied.items() if changes_rate else ():
+            before, after = self._sums(nominal[name]), self._sums(events)
+            rates[name] = np.divide(after, before, out=np.ones(len(before)), where=before > 0)
+        return self._pool(reference, nominal | varied, rates)
+
+    def _held_out(self, sample: str, variation: Variation, for_rate: bool) -> Events:
+        """A variation's events at the reference, without any that training could have seen.
+
+        An independent sample is used whole, unless its sum of weights must match the test half.
+        """
+        analysis = self._analysis
+        value = analysis.parameter.reference if sample == analysis.signal else None
+        if for_rate or not (variation.files or variation.tree):
+            return self._varied(sample, variation, Part(value, "test"))
+        events = self._varied(sample, variation, Part(value))
+        shared = among(events.identifiers, self.prepared[sample].events.identifiers).any()
+        return self._split(events)[1] if shared else events
+
+    def _varied(self, sample: str, variation: Variation, part: Part) -> Events:
+        """Part of a sample, after all of a variation's changes."""
+        preparer, spec = self._preparer, self._analysis.samples[sample]
+        sides = self._reweighings(sample)
+        if not any(variation is side for side in sides):
+            spec = within(preparer, spec, variation)
+            if variation.files or variation.tree:
+                spec = varied_spec(preparer, sample, variation)
+            events = select(preparer, spec, variation, part).events
+            events = normalised(preparer, spec, events, normalisation(preparer, sample, variation))
+            return reweigh(events, variation)
+        if (key := (sample, part.value)) not in self._extended:
+            selected = self.prepared[sample]
+            self._extended[key] = with_columns_for(preparer, spec, selected, sides, part.value)
+        return reweigh(self._split(self._extended[key])[part.half == "test"], variation)
+
+    def _pool(
+        self,
+        value: float,
+        samples: Mapping[str, Events],
+        rates: Mapping[str, np.ndarray],
+        whole_events: bool = False,
+    ) -> Pool:
+        analysis, needs, count = self._analysis, self._preparer.needs, len(self.expectations)
+        if not (whole_events or needs.whole_events):
+            samples = {name: _flat(events) for name, events in samples.items()}
+        components = [
+            Component(
+                sample=name,
+                events=_in_subsample(events, index),
+                expected=expected.yields[name] * (rates[name][index] if name in rates else 1.0),
+                process=int(name != analysis.signal),
+                subsample=subsample,
+            )
+            for index, (subsample, expected) in enumerate(self.expectations.items())
+            for name, events in samples.items()
+        ]
+        for part in list(components) if needs.rejected else ():
+            events, index = samples[part.sample], list(self.expectations).index(part.subsample)
+            failing = _in_subsample(events, count + index)
+            size = part.expected * rejected_per_accepted(events, index, count)
+            components.append(replace(part, events=failing, expected=size, rejected=True))
+        counts = analysis.ensemble.counts or default_counts(extended=analysis.extended)
+        return Pool(components, {analysis.parameter.name: value}, counts)
+
+    def _expectation(self, index: int, name: str) -> Expectation:
+        analysis, spec = self._analysis, self._analysis.subsamples[name]
+        reference = analysis.parameter.reference
+        sums = {
+            sample: max(float(self._sums(self._at(sample, each.events, reference))[index]), 0.0)
+            for sample, each in self.prepared.items()
+        }
+        if not sums[analysis.signal]:
+            raise InputError(
+                f"is empty: no signal event at {reference:g} passes its cut; loosen or remove it"
+            )
+        shares = {
+            b: sums[b] and (analysis.samples[b].share or sums[b]) for b in analysis.backgrounds
+        }
+        fraction, error = spec.background_fraction or (
+            1 - sums[analysis.signal] / sum(sums.values()),
+            "free",
+        )
+        if fraction and not any(shares.values()):
+            raise InputError("it has a background fraction, but no background event passes its cut")
+        total = spec.events or sum(sums.values())
+        yields = {b: total * fraction * s / (sum(shares.values()) or 1) for b, s in shares.items()}
+        amount = Amount(fraction, None if error == "free" else float(error))
+        return Expectation({analysis.signal: total * (1 - fraction), **yields}, amount)
+
+    def _points(self) -> list[float]:
+        analysis = self._analysis
+        parameter = analysis.parameter
+        generated = survey(self._preparer, analysis.samples[analysis.signal]).values
+        check_grid(analysis, generated, {})
+        chosen = analysis.ensemble.points or generated[1:-1]
+        return sorted(
+            {
+                *(v for v in chosen if not same_value(v, parameter.reference)),
+                parameter.reference,
+            }
+        )
+
+    def _reweighings(self, sample: str) -> list[Variation]:
+        """The variations whose columns are read together, from all of a sample's files."""
+        analysis = self._analysis
+        names = [n for n in analysis.treated("external") if sample in analysis.varied_samples(n)]
+        sides = (side for name in names for side in analysis.systematics[name].variations)
+        return [side for side in sides if not (side.needs_selection or side.subsamples)]
+
+    def _at(self, sample: str, events: Events, value: float) -> Events:
+        """The signal's events at one generated value, or all of a background's."""
+        if sample != self._analysis.signal:
+            return events
+        return events.at(self._analysis.parameter.name, value)
+
+    def _split(self, events: Events) -> tuple[Events, Events]:
+        return split(events, self._analysis.ensemble.test_fraction)
+
+    def _sums(self, events: Events) -> np.ndarray:
+        count = len(self._analysis.subsamples)
+        return np.bincount(events[ASSIGNED], events.weights, count)[:count]
+
+
+def _in_subsample(events: Events, index: int) -> Events:
+    return events.take(events[ASSIGNED] == index)
+
+
+def _flat(events: Events) -> Events:
+    return events.keep_columns(
+        name for name in events.columns if isinstance(events[name], np.ndarray)
+    )
+
+
+def _weighted_to(events: Events, total: float, number: int) -> Events:
+    """A background with its weights summing to `total`, and identifiers apart from others'."""
+    weights = events.weights * total / events.weights.sum()
+    return events.with_columns({"weight": weights, "event_id": events.identifiers ^ (number << 56)})

@@ -1,0 +1,86 @@
+"""The histograms that were filled from an analysis's samples and their variations."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from topstat._support.arrays import Floats
+from topstat.analysis.samples.cache import Record
+from topstat.histograms.histogram import Histogram
+from topstat.model.binned.binning import ChannelBinning
+
+Channels: TypeAlias = dict[str, Histogram]
+
+_PARTS = ("values", "variances", "spread")
+
+
+class Key(NamedTuple):
+    """A sample's nominal at a generated value, or the variation at `place` in a systematic."""
+
+    sample: str
+    value: float | None = None
+    systematic: str | None = None
+    place: int = 0
+
+    @property
+    def where(self) -> str:
+        """Its table in the analysis file."""
+        return f"systematics.{self.systematic}" if self.systematic else f"samples.{self.sample}"
+
+
+@dataclass
+class Filled:
+    """Histograms, their sums of weights before any cut, and each sample's cutflow.
+
+    `sums` are pairs: of the whole weights, and of their generator's part.
+    `renormalisations` are the factors of those variations whose files lack events to add up.
+    """
+
+    histograms: dict[Key, Channels] = field(default_factory=dict)
+    sums: dict[Key, Floats] = field(default_factory=lambda: defaultdict(lambda: np.zeros(2)))
+    cutflows: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    renormalisations: dict[Key, float] = field(default_factory=dict)
+
+    def add(self, key: Key, channels: Channels, totals: ArrayLike) -> None:
+        """Add some events' part."""
+        so_far = self.histograms.get(key)
+        self.histograms[key] = {c: so_far[c] + h if so_far else h for c, h in channels.items()}
+        self.sums[key] += np.asarray(totals)
+
+    def merge(self, other: "Filled", factors: Mapping[Key, float] | None = None) -> None:
+        """Add all of another's, each histogram times its factor."""
+        for key, channels in other.histograms.items():
+            factor = factors[key] if factors else 1.0
+            scaled = channels if factor == 1 else {c: h * factor for c, h in channels.items()}
+            self.add(key, scaled, other.sums[key] * factor)
+        for sample, cutflow in other.cutflows.items():
+            self.cutflows[sample].update(cutflow)
+
+    def record(self) -> Record:
+        """For the cache: one sample's nominal, or one variation, without its name."""
+        record: Record = {
+            "sums": [[key.value, self.sums[key].tolist()] for key in self.histograms],
+            "cutflows": self.cutflows,
+        }
+        for index, channels in enumerate(self.histograms.values()):
+            for name, histogram in channels.items():
+                record |= {f"{part} {index} {name}": getattr(histogram, part) for part in _PARTS}
+        return record
+
+    @classmethod
+    def restored(cls, record: Record, key: Key, binnings: Mapping[str, ChannelBinning]) -> Self:
+        """The inverse of `record`."""
+        filled = cls()
+        for index, (value, totals) in enumerate(record["sums"]):
+            channels = {
+                name: Histogram(binning, *(record[f"{part} {index} {name}"] for part in _PARTS))
+                for name, binning in binnings.items()
+            }
+            filled.add(key._replace(value=value), channels, totals)
+        for sample, cutflow in record["cutflows"].items():
+            filled.cutflows[sample].update(cutflow)
+        return filled

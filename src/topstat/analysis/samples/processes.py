@@ -1,0 +1,94 @@
+"""From filled histograms to the samples and uncertainties of a workspace."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+
+from topstat._support.errors import InputError, located
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.config.systematics import Variation
+from topstat.analysis.samples.histograms import Channels, Filled, Key
+from topstat.events.expressions import columns_in
+from topstat.histograms.uncertainty import Uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Processes:
+    """Samples, scaled and merged as a workspace has them.
+
+    `members` gives, for each process, its samples' factors by channel. With `rates`, every
+    variation changes the yields unless it says otherwise.
+    """
+
+    analysis: Analysis
+    filled: Filled
+    members: Mapping[str, Mapping[str, Mapping[str, float]]]
+    rates: bool
+
+    @cached_property
+    def nominal(self) -> dict[str, Channels]:
+        """Every process at the reference."""
+        return {process: self.merged(process, {}) for process in self.members}
+
+    def merged(self, process: str, changed: Mapping[str, Channels]) -> Channels:
+        """A process, with other histograms for some of its samples."""
+        parts = []
+        for sample, factors in self.members[process].items():
+            channels = (
+                changed.get(sample) or self.filled.histograms[central_key(self.analysis, sample)]
+            )
+            if self.analysis.samples[sample].statistics == "unweighted":
+                channels = {name: each.unweighted() for name, each in channels.items()}
+            elif not self.analysis.samples[sample].statistics and len(self.members[process]) > 1:
+                channels = {c: replace(h, variances=0 * h.values) for c, h in channels.items()}
+            parts.append({name: each * factors[name] for name, each in channels.items()})
+        return {name: reduce(add, (part[name] for part in parts)) for name in parts[0]}
+
+    def uncertainties(self, systematics: Iterable[str]) -> list[Uncertainty]:
+        """These systematics, with their histograms."""
+        found = []
+        for name in systematics:
+            spec = self.analysis.systematics[name]
+            with located(f"systematics.{name}"):
+                varied = [self._varied(name, place) for place in range(len(spec.variations))]
+                rate = spec.rate is not False if self.rates else spec.changes_rate
+                found.append(spec.uncertainty(name, varied, rate=rate))
+        return found
+
+    def _varies_generator(self, sample: str, variation: Variation) -> bool:
+        """Scale factors then stay out of the sums, since they follow the kinematics as it does."""
+        define = self.analysis.define
+        read = set().union(*(columns_in(define.get(name, name)) for name in variation.columns))
+        return bool(variation.weight) and not read & self.analysis.samples[sample].scale_factors
+
+    def _varied(self, systematic: str, place: int) -> dict[str, float | Channels]:
+        spec, filled = self.analysis.systematics[systematic], self.filled
+        variation, changed = spec.variations[place], {}
+        for sample in self.analysis.varied_samples(systematic):
+            central, factor = central_key(self.analysis, sample), variation.scale or 1.0
+            key = central if variation.only_scales else Key(sample, None, systematic, place)
+            if key not in filled.histograms:
+                raise InputError(f"its files hold no event of {sample} at the reference")
+            if key in filled.renormalisations:
+                factor *= filled.renormalisations[key]
+            elif spec.renormalise:
+                kind = int(self._varies_generator(sample, variation))
+                if not 0 < (total := filled.sums[key][kind]) < float("inf"):
+                    raise InputError(f"its sum of weights for {sample} is {total:g}")
+                factor *= filled.sums[central][kind] / total
+            changed[sample] = {name: each * factor for name, each in filled.histograms[key].items()}
+        varied: dict[str, float | Channels] = {}
+        for process, samples in self.members.items():
+            if variation.only_scales and samples.keys() <= changed.keys() and not spec.subsamples:
+                varied[process] = variation.scale or 1.0
+            elif samples.keys() & changed.keys():
+                channels = self.merged(process, changed)
+                varied[process] = {c: channels[c] for c in self.analysis.subsamples_of(spec)}
+        return varied
+
+
+def central_key(analysis: Analysis, sample: str) -> Key:
+    """The key of a sample's nominal histograms at the reference."""
+    generated = sample == analysis.signal and not analysis.parameter.strength
+    return Key(sample, analysis.parameter.reference if generated else None)

@@ -1,0 +1,164 @@
+"""Opening a model file, of either kind."""
+
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import suppress
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING
+
+import numpy as np
+from pydantic import ConfigDict
+
+from topstat._support.errors import InputError, located
+from topstat._support.storage.files import AnyPath, file_and_part, read_json
+from topstat._support.storage.settings import IfUsed, Settings
+from topstat.events.checks import KINEMATICS, check_inputs
+from topstat.events.repeated_rows import check_rows
+from topstat.events.sources import expand_sources
+from topstat.events.table import Events, TableLike
+from topstat.fitting.blinding import original_of
+from topstat.model.base import Likelihood, Role
+
+if TYPE_CHECKING:
+    from topstat.formats.pyhf.workspace import Workspace
+
+
+def load(
+    path: AnyPath,
+    *,
+    measurement: str | None = None,
+    patches: AnyPath | Iterable[AnyPath] = (),
+    poi: str | None = None,
+    fix: Mapping[str, float] | None = None,
+    free: str | Iterable[str] = (),
+    bounds: Mapping[str, tuple[float, float]] | None = None,
+    drop_channels: str | Iterable[str] = (),
+) -> Likelihood:
+    """The likelihood of a pyhf workspace, or of a model that topstat saved.
+
+    Each patch is a file, or "FILE:NAME" for one patch of a PatchSet. `fix`, `free` and `bounds`
+    name a parameter, all the bins of a modifier, or a pattern such as "JES_*", of which the
+    narrowest counts. Giving bounds to a POI that the file fixes frees it.
+    """
+    content = read_json(path)
+    if isinstance(content, dict) and "classifier" in content:
+        raise InputError(f"{path}: is a classifier, not a model; topstat.Classifier.load opens it")
+    patches, dropped = _listed(patches), set(_listed(drop_channels))
+    opened: Callable[[set[str]], Likelihood]
+    if isinstance(content, dict) and "model" in content:
+        if measurement or patches:
+            raise InputError(
+                f"{path}: is a saved model; measurements and patches are a workspace's"
+            )
+        preparation = content.pop("preparation", None)
+        opened = partial(_open_saved, path, content)
+        model = opened(dropped)
+    else:
+        from topstat.formats.pyhf.workspace import Workspace
+
+        workspace = Workspace.load(path)
+        for patch in patches:
+            workspace = workspace.patched(*file_and_part(patch))
+        opened = partial(_open_workspace, workspace, measurement)
+        model = opened(dropped)
+        preparation = model.preparation
+    whole = model
+    # A channel may be dropped because the model cannot be built with it.
+    with suppress(InputError):
+        whole = opened(set()) if dropped else model
+    model = model.with_preparation(preparation, take_steps)
+    model.original = original_of(whole)
+    with located(path):
+        parameters = model.parameters.with_poi(poi) if poi else model.parameters
+        freed = [*_listed(free), *{str(parameters.poi)}.intersection(bounds or ())]
+        chosen = parameters.expanded(dict.fromkeys(freed) | dict(fix or {}))
+        changed = parameters.with_bounds(bounds or {})
+        for i in np.flatnonzero(parameters.fixed & (changed.start != parameters.start)).tolist():
+            if (name := parameters.names[i]) not in chosen:
+                raise InputError(
+                    f"{name} is fixed at {parameters.start[i]:g}, outside its new bounds; "
+                    "free it, or fix it elsewhere"
+                )
+        changed = changed.with_free(name for name, value in chosen.items() if value is None)
+        held = {name: value for name, value in chosen.items() if value is not None}
+        return model.with_parameters(changed.with_fixed(held))
+
+
+class ModelFile(Settings):
+    """The arguments of `load`, in a form that can be recorded."""
+
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="strings")
+
+    path: str
+    measurement: str | None = None
+    patches: list[str] = []
+    poi: str | None = None
+    fix: dict[str, float] = {}
+    free: IfUsed[list[str]] = []
+    bounds: dict[str, tuple[float, float]] = {}
+    drop_channels: list[str] = []
+
+    def load(self) -> Likelihood:
+        """The model."""
+        return load(**dict(self))
+
+
+def dataset_for(model: Likelihood, data: AnyPath | None, *, asimov: bool = False) -> Sized:
+    """A file's events, the Asimov data at the starting values, or the model's observations."""
+    if asimov:
+        if data is not None:
+            raise InputError("give either --data or --asimov, not both")
+        return model.asimov(model.parameters.start)
+    if data is None:
+        return model.observed()
+    events = events_for(model, data)
+    check_rows(expand_sources(data), {*model.observables, *KINEMATICS})
+    with located(data):
+        return model.observed(events)
+
+
+def events_for(model: Likelihood, file: AnyPath, role: Role = "data") -> Events:
+    """A file's events, after the steps that the analysis's own files of that role went through."""
+    with located(file):
+        events = model.prepared(file, role)
+        if not model.preparation:
+            check_inputs(events, model.cuts)
+        return events
+
+
+def take_steps(model: Likelihood, table: TableLike, role: Role) -> Events:
+    """Raw events, through the recipe that the model holds."""
+    from topstat.prepare.preparation import Recipe
+
+    with located("the model's preparation"):
+        recipe = Recipe.from_dict(model.preparation)
+    return recipe.apply(table, role, model)
+
+
+def _listed(names: AnyPath | Iterable[AnyPath]) -> list[str]:
+    return [str(names)] if isinstance(names, str | PathLike) else list(map(str, names))
+
+
+def _open_workspace(
+    workspace: "Workspace", measurement: str | None, dropped: set[str]
+) -> Likelihood:
+    return workspace.without_channels(dropped).model(measurement)
+
+
+def _open_saved(path: AnyPath, content: dict[str, object], dropped: set[str]) -> Likelihood:
+    opener = _open_discriminant if content["model"] == "discriminant" else _open_mixture
+    with located(path):
+        return opener(content, dropped)
+
+
+def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelihood:
+    from topstat.methods.discriminant.model import DiscriminantModel
+
+    model = DiscriminantModel.from_dict(content)
+    return model.with_workspace(model.workspace.without_channels(dropped))
+
+
+def _open_mixture(content: dict[str, object], dropped: set[str]) -> Likelihood:
+    from topstat.methods.saved import read_mixture
+
+    return read_mixture(content, dropped)

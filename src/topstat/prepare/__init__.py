@@ -1,0 +1,1 @@
+"""The steps that take raw events to the observables of a fit."""
