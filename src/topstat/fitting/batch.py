@@ -27,7 +27,7 @@ _MOST_RESTARTS = 8
 # Between two pieces of an interval, along a parameter in which yields are linear.
 _HIGHEST_RIDGE = 6.0
 # An end at which the profile is this many times steeper than a parabola's has run into a zero rate.
-_WALL_STEEPNESS = 200.0
+_BARRIER_STEEPNESS = 200.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,7 +254,7 @@ def _profile_interval(
             copy_into(job.ends[dataset, int(side > 0.0)], search.point)
             job.ends[dataset, int(side > 0.0), poi] = end
         lower, lower_slope, upper, upper_slope = upper, upper_slope, end, slope
-    steep = _WALL_STEEPNESS * job.level**2 / (upper - lower)
+    steep = _BARRIER_STEEPNESS * job.level**2 / (upper - lower)
     job.cut[dataset, 0], job.cut[dataset, 1] = lower_slope >= steep, upper_slope >= steep
     return lower, upper, False
 

@@ -44,7 +44,7 @@ def hessian_errors(
         _factorise(model, search)
     hooks.variances(model, errors)
     released = math.nan
-    if hooks.release_walls(model):
+    if hooks.release_barriers(model):
         released = _mark_held(model, search, best, errors, at_bound)
     for i in range(len(errors)):
         known = search.free[i] & (not (at_bound[i] | undetermined[i]))
@@ -54,7 +54,7 @@ def hessian_errors(
 
 @kernel
 def _mark_held(model: Any, search: Search, best: Floats, held: Floats, at_bound: Bools) -> float:
-    """Compare the variances without the walls to those that they `held`, then put them back."""
+    """Compare the variances without the barriers to those that they `held`, then put them back."""
     stay_separate()
     loose, released = search.trial, math.nan
     _factorise(model, search)

@@ -67,29 +67,29 @@ def minimise(
     Otherwise this is a profile fit of that parameter, which starts from the last factorisation.
     """
     stay_separate()
-    has_walls = hooks.soften(model)
-    # A factorisation that holds a wall would make every step away from it look useless.
-    warm = held >= 0 and not search.walled[0]
-    may_rescue, may_pad, departures = not has_walls, True, 0
+    has_barriers = hooks.soften(model)
+    # A factorisation that holds a barrier would make every step away from it look useless.
+    warm = held >= 0 and not search.at_barrier[0]
+    may_rescue, may_pad, departures = not has_barriers, True, 0
     copy_into(search.departure, x)
     while True:
         value, promised, status = _descend(model, search, x, tolerance, held, warm)
         warm = False
         if may_rescue and status == Status.UNDEFINED:
-            may_rescue, has_walls = False, hooks.rescue(model, x, search.fixed)
-            if has_walls:
+            may_rescue, has_barriers = False, hooks.rescue(model, x, search.fixed)
+            if has_barriers:
                 continue
-        if not has_walls:
-            search.walled[0] = False
+        if not has_barriers:
+            search.at_barrier[0] = False
             if promised > 0.0:
                 move(search, x, search.step, 1.0, x)
             return value - promised, status
-        touched = hooks.walls_touched(model)
-        search.walled[0] = touched > 0
+        touched = hooks.active_barriers(model)
+        search.at_barrier[0] = touched > 0
         if promised > 0.0:
             value = _last_step(model, search, x, value)
-            # The step's small promise was the wall's doing, if it has led off one.
-            if touched and hooks.walls_touched(model) < touched and departures < _MOST_DEPARTURES:
+            # The step's small promise was the barrier's doing, if it has led off one.
+            if touched and hooks.active_barriers(model) < touched and departures < _MOST_DEPARTURES:
                 departures, held = departures + 1, -1
                 continue
         if hooks.sharpen(model):
@@ -222,7 +222,7 @@ def _leave_saddle(model: Any, search: Search, x: Floats, goal: float) -> float:
 
 @kernel
 def _last_step(model: Any, search: Search, x: Floats, value: float) -> float:
-    """Take the step unless it runs into a wall; the model is left at the point that is kept."""
+    """Take the step unless it runs into a barrier; the model is left at the point that is kept."""
     stay_separate()
     lowered, _ = _try(model, search, x, 1.0)
     if lowered <= value:

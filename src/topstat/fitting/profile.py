@@ -8,7 +8,7 @@ from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.ranges import search_ranges
 from topstat.fitting.search import Search, copy_into, move
-from topstat.fitting.starts import DISTINCT, NOTHING_HELD, lowest_minimum, try_rivals
+from topstat.fitting.starts import DISTINCT, NOTHING_HELD, lowest_minimum, try_other_minima
 from topstat.fitting.steps import newton_step
 from topstat.model import hooks
 from topstat.model.parameters import FARTHEST
@@ -18,7 +18,7 @@ _PROFILE_TOLERANCE = DISTINCT
 _CROSSING_TOLERANCE = 0.05
 _AGREEMENT = 2e-3
 _MOST_CROSSING_STEPS = 60
-# At a wall the slope can be so far off that only bisection gets anywhere.
+# At a barrier the slope can be so far off that only bisection gets anywhere.
 _MOST_NEWTON_STEPS = 12
 # A profile that is still low this many errors out has levelled off, and rounding ends the search.
 _ENDLESS = 1e3
@@ -60,11 +60,11 @@ def profile_at(model: Any, search: Search, best: Floats, poi: int, target: float
         point[poi] = target
     if search.thorough:
         value = _try_default_start(model, search, poi, value)
-    if math.isfinite(value) and (_has_ranges(search) or hooks.may_have_rivals(model)):
+    if math.isfinite(value) and (_has_ranges(search) or hooks.may_have_other_minima(model)):
         newton_step(model, search, point, True)
-        copy_into(search.rival, point)
-        lowest, status = try_rivals(model, search, point, search.rival, value, status)
-        lowest, status = search_ranges(model, search, search.rival, lowest, status)
+        copy_into(search.other_minimum, point)
+        lowest, status = try_other_minima(model, search, point, search.other_minimum, value, status)
+        lowest, status = search_ranges(model, search, search.other_minimum, lowest, status)
         value = _keep_lower(search, value, lowest, status)
     search.fixed[poi] = was_fixed
     return value
@@ -82,20 +82,20 @@ def _has_ranges(search: Search) -> bool:
 def _try_default_start(model: Any, search: Search, poi: int, value: float) -> float:
     """The lower of `value` and a fit from the default start. The model is left at that one."""
     search.default[poi] = search.point[poi]
-    lowest, status = lowest_minimum(model, search, search.default, search.rival)
+    lowest, status = lowest_minimum(model, search, search.default, search.other_minimum)
     value = _keep_lower(search, value, lowest, status)
     if math.isfinite(value) and value != lowest:
-        copy_into(search.rival, search.point)
-        minimise(model, search, search.rival, search.tolerance, NOTHING_HELD)
+        copy_into(search.other_minimum, search.point)
+        minimise(model, search, search.other_minimum, search.tolerance, NOTHING_HELD)
     return value
 
 
 @inlined
 def _keep_lower(search: Search, value: float, lowest: float, status: Status) -> float:
-    """Move `search.point` to `search.rival`, if the fit that ended there is the better one."""
+    """Move `search.point` to `search.other_minimum`, if the fit that ended there is better."""
     if lowest >= value or not is_minimum(status):
         return value
-    copy_into(search.point, search.rival)
+    copy_into(search.point, search.other_minimum)
     return lowest
 
 

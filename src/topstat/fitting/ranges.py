@@ -13,7 +13,7 @@ from topstat._jit.compiled import inlined, kernel, stay_separate
 from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into
-from topstat.fitting.starts import DISTINCT, NOTHING_HELD, note_minimum, try_rivals
+from topstat.fitting.starts import DISTINCT, NOTHING_HELD, note_minimum, try_other_minima
 from topstat.model import hooks
 
 _MOST_ROUNDS = 4
@@ -88,13 +88,13 @@ def probe_factors(
 
 @inlined
 def _settle(model: Any, search: Search, best: Floats, is_new: bool) -> tuple[float, Status]:
-    """Leave the model factorised at the lowest minimum, whose own rivals are tried if it is new."""
+    """Leave the model factorised at the lowest minimum, and search near it if it is new."""
     value, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
     if not is_new:
         return value, status
     note_minimum(search, best, value, status)
     copy_into(search.origin, best)
-    return try_rivals(model, search, search.origin, best, value, status)
+    return try_other_minima(model, search, search.origin, best, value, status)
 
 
 @inlined
@@ -174,7 +174,7 @@ def _held_minimum(model: Any, search: Search, i: int, x: Floats, minimum: float)
     """−2 ln L with parameter i held, or infinity if that fails. It leaves the gradient there."""
     search.fixed[i] = True
     value, status = minimise(model, search, x, _TOLERANCE, NOTHING_HELD)
-    value, status = _with_rivals(model, search, x, value, status, minimum)
+    value, status = _with_other_minima(model, search, x, value, status, minimum)
     search.fixed[i] = False
     if not is_minimum(status):
         return math.inf
@@ -183,13 +183,17 @@ def _held_minimum(model: Any, search: Search, i: int, x: Floats, minimum: float)
 
 
 @inlined
-def _with_rivals(
+def _with_other_minima(
     model: Any, search: Search, x: Floats, value: float, status: Status, minimum: float
 ) -> tuple[float, Status]:
     """Try the other minima near the one at `x`, unless it is too high for them to matter."""
-    if is_minimum(status) and value < minimum + _WITHIN_REACH and hooks.may_have_rivals(model):
+    if (
+        is_minimum(status)
+        and value < minimum + _WITHIN_REACH
+        and hooks.may_have_other_minima(model)
+    ):
         copy_into(search.held_start, x)
-        return try_rivals(model, search, search.held_start, x, value, status)
+        return try_other_minima(model, search, search.held_start, x, value, status)
     return value, status
 
 
@@ -222,7 +226,7 @@ def _fit_dip(
     x, lower, upper = search.dip, search.lower[i], search.upper[i]
     search.lower[i], search.upper[i] = low, high
     value, status = minimise(model, search, x, search.tolerance, NOTHING_HELD)
-    value, status = _with_rivals(model, search, x, value, status, lowest)
+    value, status = _with_other_minima(model, search, x, value, status, lowest)
     search.lower[i], search.upper[i] = lower, upper
     note_minimum(search, x, value, status)
     search.ambiguous[0] = True

@@ -29,7 +29,7 @@ class Search(NamedTuple):
     careful: Bools  # one entry: whether this is a second attempt
     singular: Bools  # one entry: whether the data seemed to leave a direction free
     ambiguous: Bools  # one entry: whether the free fit had to choose between starts
-    walled: Bools  # one entry: whether the last fit ended against a wall
+    at_barrier: Bools  # one entry: whether the last fit ended against a barrier
     poi: int  # or −1
     searched: Ints
     ceiling: Floats  # by parameter: the rise of −2 ln L at which its search turns back
@@ -47,7 +47,7 @@ class Search(NamedTuple):
     departure: Floats  # where the current descent began
     candidate: Floats  # the fit from one of several starts
     point: Floats  # the profile's current minimum
-    rival: Floats  # the lowest of the other minima with the same POI
+    other_minimum: Floats  # the lowest of the other minima with the same POI
     valley: Floats
     origin: Floats  # where a walk through a parameter's range began
     behind: Floats  # its last point

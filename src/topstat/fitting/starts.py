@@ -31,21 +31,21 @@ def lowest_minimum(model: Any, search: Search, start: Floats, best: Floats) -> t
     _propose(model, search, _FIRST, start, best)
     minimum, status = minimise(model, search, best, search.tolerance, NOTHING_HELD)
     note_minimum(search, best, minimum, status)
-    return try_rivals(model, search, start, best, minimum, status)
+    return try_other_minima(model, search, start, best, minimum, status)
 
 
 @kernel
-def try_rivals(
+def try_other_minima(
     model: Any, search: Search, start: Floats, best: Floats, minimum: float, status: Status
 ) -> tuple[float, Status]:
     """`lowest_minimum`, once the first fit has ended at `best` and left the model factorised.
 
-    A rival that wins has rivals of its own, and those are tried next. Those move one parameter
+    A lower minimum has neighbours of its own, which are tried next. Those move one parameter
     at a time, so wherever any could pay, the first round also tries each of `search.sides`.
     """
     stay_separate()
     x = search.candidate
-    sides = len(search.sides) if len(search.sides) and hooks.may_have_rivals(model) else 0
+    sides = len(search.sides) if len(search.sides) and hooks.may_have_other_minima(model) else 0
     for _ in range(_MOST_ROUNDS):
         before, attempt, last_is_best, proposing = minimum, _FIRST + 1, True, True
         while True:

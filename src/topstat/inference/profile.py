@@ -69,7 +69,7 @@ class Profile:
     def described(self) -> Fits:
         """The best fit with its Hessian's errors, as `topstat.fit` gives them."""
         if self._described is None or self._described[0] is not self.best:
-            plain = self.model.with_parameters(replace(self.parameters, poi=None))
+            plain = self.model.with_parameters(self.parameters.with_poi(()))
             on_bound = self.on_bound()
             held = replace(plain.parameters, start=self.best.values, fixed=self._still(on_bound))
             fits = fit_batch(plain.with_parameters(held), self.dataset, errors="hessian")

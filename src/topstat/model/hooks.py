@@ -47,7 +47,7 @@ def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
 
 
 @_hook
-def may_have_rivals(model: Any) -> bool:
+def may_have_other_minima(model: Any) -> bool:
     """Whether a cheap look around the last point, a minimum, suggests a lower one elsewhere."""
     return False
 
@@ -100,7 +100,7 @@ def hessian(model: Any, out: Floats) -> None:
 
 @_hook
 def soften(model: Any) -> bool:
-    """Round off any walls and corners, which would stall Newton's method; False if it has none."""
+    """Round off barriers and corners, which would stall Newton's method; False if it has none."""
     return False
 
 
@@ -111,26 +111,26 @@ def rescue(model: Any, x: Floats, fixed: Bools) -> bool:
 
 
 @_hook
-def walls_touched(model: Any) -> float:
-    """How many walls the last point is pressed against."""
+def active_barriers(model: Any) -> float:
+    """How many barriers the last point is pressed against."""
     return 0.0
 
 
 @_hook
 def is_allowed(model: Any) -> bool:
-    """Whether the last point is on the right side of every wall."""
+    """Whether the last point is on the right side of every barrier."""
     return True
 
 
 @_hook
-def release_walls(model: Any) -> bool:
-    """Take the walls that hold the last point out of its Hessian; False if none does."""
+def release_barriers(model: Any) -> bool:
+    """Take the barriers that hold the last point out of its Hessian; False if none does."""
     return False
 
 
 @_hook
 def pad(model: Any) -> bool:
-    """In place of `soften`, push the walls inwards, so that a fit stays where it is defined."""
+    """In place of `soften`, push the barriers inwards, so that a fit stays where it is defined."""
     return False
 
 

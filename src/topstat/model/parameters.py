@@ -26,7 +26,7 @@ class Parameters:
     """Names, starting values and bounds, with one array entry per parameter.
 
     `scale` is a rough size of each parameter's error. `constrained` marks those that have
-    auxiliary data. `poi` names the parameter of interest, if there is one.
+    auxiliary data. `pois` names the parameters of interest, of which there may be any number.
 
     `soft` has a row for the lower bounds and one for the upper. It holds those that are only a
     format's defaults, which fits go past, and NaN for the rest.
@@ -39,7 +39,7 @@ class Parameters:
     scale: Floats
     fixed: Bools
     constrained: Bools
-    poi: str | None
+    pois: tuple[str, ...]
     soft: Floats = field(default_factory=lambda: np.full((2, 1), math.nan))
 
     def __len__(self) -> int:
@@ -86,8 +86,13 @@ class Parameters:
         return self if same else replace(self, lower=widest[0], upper=widest[1])
 
     @property
+    def poi(self) -> str | None:
+        """The first parameter of interest, if there is any."""
+        return self.pois[0] if self.pois else None
+
+    @property
     def poi_index(self) -> int:
-        """The position of the parameter of interest, which must exist."""
+        """The position of the first parameter of interest, which must exist."""
         if self.poi is None:
             raise InputError("the model has no parameter of interest; choose one with --poi")
         return self.index(self.poi)
@@ -149,9 +154,12 @@ class Parameters:
                     f"{widest.upper[i]:g}, so its bounds cannot be wider"
                 )
 
-    def with_poi(self, name: str) -> Self:
-        """These parameters with another parameter of interest."""
-        return replace(self, poi=self.names[self.index(name)])
+    def with_poi(self, names: str | Iterable[str]) -> Self:
+        """These parameters with another parameter of interest, or several, or none."""
+        pois = (names,) if isinstance(names, str) else tuple(names)
+        if twice := [name for name in pois if pois.count(name) > 1]:
+            raise InputError(f"{twice[0]} is given twice as a parameter of interest")
+        return replace(self, pois=tuple(self.names[self.index(name)] for name in pois))
 
 
 def stem(name: str) -> str:

@@ -150,7 +150,7 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         scale=np.array(scales),
         fixed=np.array([amount.error == 0 for amount in amounts]),
         constrained=widths > 0,
-        poi=names[0],
+        pois=(names[0],),
     )
     grid = layout.Grid(
         low=np.array([float(axis.low) for axis in axes]),

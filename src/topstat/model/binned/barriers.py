@@ -66,8 +66,8 @@ def _rescue(model: BinnedKernel, x: Floats, fixed: Bools) -> bool:
     return model.softness[0] > 1.0
 
 
-@hooks.implements(hooks.walls_touched, BinnedKernel)
-def _walls_touched(model: BinnedKernel) -> float:
+@hooks.implements(hooks.active_barriers, BinnedKernel)
+def _active_barriers(model: BinnedKernel) -> float:
     return _touches(model)
 
 
@@ -80,8 +80,8 @@ def _is_allowed(model: BinnedKernel) -> bool:
     return total(breaches) == 0.0
 
 
-@hooks.implements(hooks.release_walls, BinnedKernel)
-def _release_walls(model: BinnedKernel) -> bool:
+@hooks.implements(hooks.release_barriers, BinnedKernel)
+def _release_barriers(model: BinnedKernel) -> bool:
     point, holding = model.point, spread(0.0)
     for block in range(len(point.rate) if model.dataset.has_walls[0] else 0):
         near = THICKNESS * load(model.limits.sink, block)

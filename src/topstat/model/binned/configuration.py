@@ -118,7 +118,7 @@ def configure(
         scale=unit * scale,
         fixed=fixed | (lower == upper),
         constrained=constrained,
-        poi=poi if poi in names else None,
+        pois=(poi,) if poi in names else (),
         soft=soft,
     )
     auxiliary = np.array(source.auxdata, dtype=np.float64)

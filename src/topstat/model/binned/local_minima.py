@@ -37,8 +37,8 @@ def _propose_start(model: BinnedKernel, attempt: int, x: Floats, fixed: Bools) -
     return attempt == 0 or attempt <= model.rivals.found[0]
 
 
-@hooks.implements(hooks.may_have_rivals, BinnedKernel)
-def _may_have_rivals(model: BinnedKernel) -> bool:
+@hooks.implements(hooks.may_have_other_minima, BinnedKernel)
+def _may_have_other_minima(model: BinnedKernel) -> bool:
     fill_even_pull(model)
     return _choose_jumps(model)
 
