@@ -42,6 +42,16 @@ def test_keys_rest_on_contents_alone():
         key_of(lambda: 1)
 
 
+def test_a_packages_key_depends_on_how_kernels_are_compiled(monkeypatch):
+    def key_after_editing(package):
+        monkeypatch.setattr(
+            "topstat._support.storage.cache.source_digest", lambda *code: package in code
+        )
+        return key_of(1, code=["top.matrix_element"])
+
+    assert key_after_editing("_jit") != key_after_editing("cli") == key_after_editing("report")
+
+
 def test_a_damaged_entry_is_computed_again(empty_cache):
     calls = []
 

@@ -1,7 +1,4 @@
-"""How topstat's numba kernels are compiled.
-
-This package rests on numba's private interfaces, which is why numba's version has an upper bound.
-"""
+"""How topstat's numba kernels are compiled."""
 
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -12,7 +9,7 @@ from numba import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 from topstat._jit.cache import KernelCache
 
@@ -88,6 +85,11 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A `kernel` that is small or hot enough to be merged into its callers."""
     return cast(Function, numba.njit(**INLINED_OPTIONS)(function))
+
+
+def inlined_or_plain(function: Function) -> Function:
+    """A function that is `inlined` in kernels, and that Python runs as it is, on arrays."""
+    return cast(Function, register_jitable(**INLINED_OPTIONS)(function))
 
 
 def entry_point(*packages: str) -> Callable[[Function], Function]:

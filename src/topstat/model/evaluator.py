@@ -4,11 +4,10 @@ from collections.abc import Sized
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.experimental import structref
 from numpy.typing import ArrayLike
 
 from topstat._jit.compiled import entry_point
+from topstat._jit.handles import Handle
 from topstat._jit.references import reference
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
@@ -50,29 +49,17 @@ class Evaluator:
         return out
 
 
-@structref.register
-class _HandleType(types.StructRef):
-    pass
-
-
-class _Handle(structref.StructRefProxy):
-    """Holds a kernel in compiled form: unpacking its tuple would cost more than most calls."""
-
-
-structref.define_proxy(_Handle, _HandleType, ["model"])
-
-
 @entry_point("model", "unbinned")
 def _hold(model: Any, index: int) -> Any:
     hooks.select(reference(model), index)
-    return _Handle(model)
+    return Handle(model)
 
 
 @entry_point("model", "unbinned")
 def _evaluate(handle: Any, x: Floats, gradient: Floats) -> float:
-    return hooks.evaluate(reference(handle.model), x, gradient, False)
+    return hooks.evaluate(reference(handle.content), x, gradient, False)
 
 
 @entry_point("model", "unbinned")
 def _hessian(handle: Any, out: Floats) -> None:
-    hooks.hessian(reference(handle.model), out)
+    hooks.hessian(reference(handle.content), out)

@@ -9,34 +9,20 @@ Hooks that return False here are optional.
 Callers pass `references.reference(kernel)`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-from numba.extending import overload
-
-from topstat._jit.compiled import INLINED_OPTIONS, Function, inlined, kernel, stay_separate
+from topstat._jit.dispatch import hook
+from topstat._jit.dispatch import implements as implements
 from topstat._support.arrays import Bools, Floats
 
-_implementations: dict[tuple[Callable[..., Any], type], Callable[..., Any]] = {}
 
-
-def _hook(default: Function) -> Function:
-    """In kernels, call what the model's class has registered, or else the function's own body."""
-
-    def choose(model: Any, *_: Any) -> Any:
-        return _implementations.get((default, model.instance_class), default)
-
-    overload(default, jit_options=INLINED_OPTIONS, strict=False)(choose)
-    return default
-
-
-@_hook
+@hook
 def select(model: Any, dataset: int) -> None:
     """Make one dataset of the batch the current one."""
     raise NotImplementedError
 
 
-@_hook
+@hook
 def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
     """Improve the default start `x`, or return False if there are only `attempt` starts.
 
@@ -46,13 +32,13 @@ def propose_start(model: Any, attempt: int, x: Floats, fixed: Bools) -> bool:
     raise NotImplementedError
 
 
-@_hook
+@hook
 def may_have_other_minima(model: Any) -> bool:
     """Whether a cheap look around the last point, a minimum, suggests a lower one elsewhere."""
     return False
 
 
-@_hook
+@hook
 def has_covered(model: Any, parameter: int, variance: float) -> bool:
     """Whether its starts can be trusted to have covered a parameter's range.
 
@@ -61,7 +47,7 @@ def has_covered(model: Any, parameter: int, variance: float) -> bool:
     return False
 
 
-@_hook
+@hook
 def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
     """−2 ln L at `x`, or infinity where it is not defined. Fills `gradient`.
 
@@ -70,7 +56,7 @@ def evaluate(model: Any, x: Floats, gradient: Floats, relax: bool) -> float:
     raise NotImplementedError
 
 
-@_hook
+@hook
 def factorise(model: Any, free: Bools, damping: Floats, exact: bool) -> bool:
     """Factorise the last point's Hessian + diag(damping) over the free parameters.
 
@@ -80,81 +66,61 @@ def factorise(model: Any, free: Bools, damping: Floats, exact: bool) -> bool:
     raise NotImplementedError
 
 
-@_hook
+@hook
 def solve(model: Any, vector: Floats) -> None:
     """Multiply `vector` by the factorised matrix's inverse; entries not free become zero."""
     raise NotImplementedError
 
 
-@_hook
+@hook
 def variances(model: Any, out: Floats) -> None:
     """Write the diagonal of the factorised matrix's inverse; entries not free become zero."""
     raise NotImplementedError
 
 
-@_hook
+@hook
 def hessian(model: Any, out: Floats) -> None:
     """Write the last point's dense Hessian of −2 ln L. The factorisation may be lost."""
     raise NotImplementedError
 
 
-@_hook
+@hook
 def soften(model: Any) -> bool:
     """Round off barriers and corners, which would stall Newton's method; False if it has none."""
     return False
 
 
-@_hook
+@hook
 def rescue(model: Any, x: Floats, fixed: Bools) -> bool:
     """Soften the model or move `x`, a start where the likelihood is zero; False if it cannot."""
     return False
 
 
-@_hook
+@hook
 def active_barriers(model: Any) -> float:
     """How many barriers the last point is pressed against."""
     return 0.0
 
 
-@_hook
+@hook
 def is_allowed(model: Any) -> bool:
     """Whether the last point is on the right side of every barrier."""
     return True
 
 
-@_hook
+@hook
 def release_barriers(model: Any) -> bool:
     """Take the barriers that hold the last point out of its Hessian; False if none does."""
     return False
 
 
-@_hook
+@hook
 def pad(model: Any) -> bool:
     """In place of `soften`, push the barriers inwards, so that a fit stays where it is defined."""
     return False
 
 
-@_hook
+@hook
 def sharpen(model: Any) -> bool:
     """Undo some of `soften` or `pad`. Returns False once nothing changes at the last point."""
     return False
-
-
-def implements(hook: Callable[..., Any], kernel_class: type) -> Callable[[Function], Function]:
-    """Register the decorated function as `hook` for one class of kernel."""
-
-    def register(function: Function) -> Function:
-        compiled = inlined(function)
-
-        def call(model: Any, *arguments: Any) -> Any:
-            stay_separate()
-            return compiled(model, *arguments)
-
-        # Compiled functions are linked by name, also with those that another run has cached.
-        call.__qualname__ = f"{kernel_class.__name__}.{hook.__name__}"
-        separate = kernel(call)
-        # numba compiles an overload anew for each kind of caller, so that is only a call.
-        _implementations[hook, kernel_class] = lambda model, *rest: separate(model, *rest)
-        return function
-
-    return register

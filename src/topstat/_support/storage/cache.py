@@ -40,9 +40,10 @@ def caching(enabled: bool) -> Iterator[None]:
 def key_of(*parts: Any, code: Iterable[str] = ()) -> str:
     """A digest of `parts`, of the libraries' versions and of topstat's source.
 
-    `code` narrows the source to some packages. Parts are plain values, arrays, containers, and
-    objects made of those.
+    `code` narrows the source to some packages, and to how their kernels are compiled. Parts are
+    plain values, arrays, containers, and objects made of those.
     """
+    code = (*code, "_jit") if code else ()
     digest = hashlib.sha256()
     for chunk in _contents((library_versions(), source_digest(*code), parts)):
         digest.update(chunk)

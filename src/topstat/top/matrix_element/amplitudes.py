@@ -1,14 +1,12 @@
 """The leading-order amplitudes, without spin correlation: |M|² = gs⁴ · P · F_lep · F_had.
 
-A `formula` serves numpy arrays and kernels alike. Masses that end in 2 are squared.
+The same functions serve numpy arrays and kernels alike. Masses that end in 2 are squared.
 """
 
 import math
 from typing import Any
 
-from numba.extending import register_jitable
-
-from topstat._jit.compiled import KERNEL_OPTIONS
+from topstat._jit.compiled import inlined_or_plain
 
 FERMI_CONSTANT = 1.1663788e-5
 PICOBARN_GEV2 = 3.893794e8
@@ -18,8 +16,6 @@ LEPTON_JETS_CHANNELS = 24
 ALL_CHANNELS = 81
 # In place of F0, this asks for the Standard Model's value at each top's and W's own mass.
 STANDARD_F0 = -1.0
-
-formula = register_jitable(**{**KERNEL_OPTIONS, "forceinline": True})
 
 
 def top_width(top_mass: Any, w_mass: Any) -> Any:
@@ -40,13 +36,13 @@ def couplings(top_mass: Any, w_mass: Any, alpha_s: float) -> Any:
     return (4 * math.pi * alpha_s * weak * peaks) ** 2
 
 
-@formula
+@inlined_or_plain
 def quark_production(speed2: Any, along2: Any) -> Any:
     """P for qq̄, from the top's β² and β² cos²θ in the partons' frame: (2/9)(2 − β² sin²θ)."""
     return (2 / 9) * (2.0 - speed2 + along2)
 
 
-@formula
+@inlined_or_plain
 def gluon_production(speed2: Any, along2: Any) -> Any:
     """P for gg: [1/(6τ₁τ₂) − 3/8] [τ₁² + τ₂² + r − r²/(4τ₁τ₂)].
 
@@ -56,7 +52,7 @@ def gluon_production(speed2: Any, along2: Any) -> Any:
     return ((2 / 3) * inverse - 3 / 8) * (0.5 + 0.5 * along2 + r - r * r * inverse)
 
 
-@formula
+@inlined_or_plain
 def decay(top2: Any, w2: Any, cosine2: Any, cosine: Any, f0: float) -> Any:
     """F without its couplings and propagators: (m² − M²) [m²(1 − c²) + M²(1 + c)²].
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topstat._jit.compiled import entry_point, inlined, kernel, stay_separate
-from topstat._jit.singles import WIDTH
+from topstat._jit.lanes import SINGLE_WIDTH
 from topstat._support.arrays import Floats, Ints
 from topstat.top.matrix_element.integrand import (
     Assignment,
@@ -75,7 +75,7 @@ def integrate(
     """
     most = plan.points.shape[1]
     _, assignments, hypotheses, scales = cells.shape
-    lanes = np.zeros((assignments, hypotheses, scales, WIDTH))
+    lanes = np.zeros((assignments, hypotheses, scales, SINGLE_WIDTH))
     for event in range(len(cells)):
         number = batch.sets[event]
         blocks = np.full((assignments, hypotheses), max(int(_COARSE_SHARE * most), _FEWEST_BLOCKS))
@@ -88,7 +88,7 @@ def integrate(
         _fill(
             cells[event], lanes, blocks, plan.points[number], batch, event, plan, physics, scratch
         )
-        _fill_errors(errors[event], lanes, np.empty(WIDTH))
+        _fill_errors(errors[event], lanes, np.empty(SINGLE_WIDTH))
 
 
 @kernel
@@ -98,16 +98,16 @@ def _fill_errors(errors: Floats, lanes: Floats, sums: Floats) -> None:
     for h in range(hypotheses):
         for k in range(scales):
             mean = squares = 0.0
-            for lane in range(WIDTH):
+            for lane in range(SINGLE_WIDTH):
                 sums[lane] = 0.0
             for a in range(assignments):
-                for lane in range(WIDTH):
+                for lane in range(SINGLE_WIDTH):
                     sums[lane] += lanes[a, h, k, lane]
-            for lane in range(WIDTH):
-                mean += sums[lane] / WIDTH
-            for lane in range(WIDTH):
+            for lane in range(SINGLE_WIDTH):
+                mean += sums[lane] / SINGLE_WIDTH
+            for lane in range(SINGLE_WIDTH):
                 squares += (sums[lane] - mean) ** 2
-            errors[h, k] = math.sqrt(squares / (WIDTH * (WIDTH - 1)))
+            errors[h, k] = math.sqrt(squares / (SINGLE_WIDTH * (SINGLE_WIDTH - 1)))
 
 
 @kernel
@@ -155,7 +155,7 @@ def _fill(
             truth = Hypothesis(row[0], row[1], row[2], row[3], row[4])
             assignment = _assignment(batch, event, ASSIGNMENTS[a], truth.w_mass)
             for k in range(len(scratch.sums)):
-                for lane in range(WIDTH):
+                for lane in range(SINGLE_WIDTH):
                     scratch.sums[k, lane] = 0.0
             for block in range(blocks[a, h]):
                 add_block(points[block], assignment, truth, physics, scratch)
@@ -163,10 +163,10 @@ def _fill(
             factor /= dot(assignment.first.n, assignment.second.n) * blocks[a, h]
             for k in range(len(scratch.sums)):
                 total, scale = 0.0, factor * plan.factors[h, k]
-                for lane in range(WIDTH):
+                for lane in range(SINGLE_WIDTH):
                     lanes[a, h, k, lane] = estimate = scale * scratch.sums[k, lane]
                     total += estimate
-                cells[a, h, k] = total / WIDTH
+                cells[a, h, k] = total / SINGLE_WIDTH
 
 
 @inlined

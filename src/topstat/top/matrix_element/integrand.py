@@ -15,18 +15,19 @@ import math
 from typing import NamedTuple
 
 from topstat._jit.compiled import inlined
-from topstat._jit.singles import (
-    WIDTH,
-    Singles,
+from topstat._jit.lanes import (
+    SINGLE_WIDTH,
+    Lanes,
+    add,
     any_positive,
     at_least,
     at_most,
     exp2,
     floor,
-    if_less,
     load,
     sqrt,
     store,
+    where_less,
 )
 from topstat._support.arrays import Floats
 from topstat.top.matrix_element import points
@@ -97,12 +98,12 @@ class Scratch(NamedTuple):
 class _Response(NamedTuple):
     """A transfer function at the partons' energies. Its area is √(2π)·`area`."""
 
-    core: Singles
-    core_sharpness: Singles
-    height: Singles
-    tail: Singles
-    tail_sharpness: Singles
-    area: Singles
+    core: Lanes
+    core_sharpness: Lanes
+    height: Lanes
+    tail: Lanes
+    tail_sharpness: Lanes
+    area: Lanes
 
 
 @inlined
@@ -119,7 +120,7 @@ def add_block(
     n1, n2, n3, n4 = event.first.n, event.second.n, event.hadronic_b.n, event.leptonic_b.n
     w_had, top_had, allowed = _masses(block, points.HADRONIC_W, points.HADRONIC_TOP, truth)
     w_lep, top_lep, also_allowed = _masses(block, points.LEPTONIC_W, points.LEPTONIC_TOP, truth)
-    y = event.sharing + event.sharing_width * load(block[points.SHARING])
+    y = event.sharing + event.sharing_width * load(block, points.SHARING)
     product = w_had * (0.5 / dot(n1, n2))
     p1 = sqrt(product) * exp2(at_most(at_least(y, -10.0), 10.0))
     p2 = product / p1
@@ -127,7 +128,7 @@ def add_block(
     per_w_dot_b = 1.0 / (along_1 + along_2)
     p3, cosine = 0.5 * (top_had - w_had) * per_w_dot_b, (along_2 - along_1) * per_w_dot_b
 
-    weight = load(block[points.WEIGHT]) * allowed * also_allowed * product * p3 * per_w_dot_b
+    weight = load(block, points.WEIGHT) * allowed * also_allowed * product * p3 * per_w_dot_b
     weight *= decay(top_had, w_had, cosine * cosine, 0.0, truth.f0)
     _set_hadronic(weight, p1, p2, p3, event, physics, scratch)
 
@@ -147,23 +148,23 @@ def add_block(
         cosine = 1.0 - (2.0 * event.lepton_pt * (n4.t - n4.x)) * found.b_pt / top.d
         rest = found.weight * found.b_pt * decay(top_lep, w_lep, cosine * cosine, cosine, truth.f0)
         rest *= _production(tops[0], tops[1], event, physics, scratch)
-        _add_root(if_less(0.0, rest, rest, 0.0), found.b_pt, event.leptonic_b, physics, scratch)
+        _add_root(where_less(0.0, rest, rest, 0.0), found.b_pt, event.leptonic_b, physics, scratch)
 
 
 @inlined
 def _masses(
     block: Floats, w_row: int, top_row: int, truth: Hypothesis
-) -> tuple[Singles, Singles, Singles]:
+) -> tuple[Lanes, Lanes, Lanes]:
     """M² and m² of one top, and 1 where 0 < M² < m². Elsewhere they are harmless stand-ins."""
-    w2 = truth.w_mass * (truth.w_mass + truth.w_width * load(block[w_row]))
-    top2 = truth.top_mass * (truth.top_mass + truth.top_width * load(block[top_row]))
-    allowed = if_less(1.0, w2, if_less(w2 + 1.0, top2, 1.0, 0.0), 0.0)
-    w2 = if_less(0.0, allowed, w2, truth.w_mass**2)
-    return w2, if_less(0.0, allowed, top2, truth.top_mass**2), allowed
+    w2 = truth.w_mass * (truth.w_mass + truth.w_width * load(block, w_row))
+    top2 = truth.top_mass * (truth.top_mass + truth.top_width * load(block, top_row))
+    allowed = where_less(1.0, w2, where_less(w2 + 1.0, top2, 1.0, 0.0), 0.0)
+    w2 = where_less(0.0, allowed, w2, truth.w_mass**2)
+    return w2, where_less(0.0, allowed, top2, truth.top_mass**2), allowed
 
 
 @inlined
-def _response(lines: Floats, energy: Singles) -> _Response:
+def _response(lines: Floats, energy: Lanes) -> _Response:
     width, tail_width = lines[1, 0] + lines[1, 1] * energy, lines[4, 0] + lines[4, 1] * energy
     height, per_both = (
         lines[2, 0] + lines[2, 1] * energy,
@@ -180,7 +181,7 @@ def _response(lines: Floats, energy: Singles) -> _Response:
 
 
 @inlined
-def _at(response: _Response, energy: float) -> Singles:
+def _at(response: _Response, energy: float) -> Lanes:
     core = (energy - response.core) * response.core_sharpness
     tail = (energy - response.tail) * response.tail_sharpness
     return exp2(0.0 - core * core) + response.height * exp2(0.0 - tail * tail)
@@ -188,10 +189,10 @@ def _at(response: _Response, energy: float) -> Singles:
 
 @inlined
 def _set_hadronic(
-    weight: Singles,
-    p1: Singles,
-    p2: Singles,
-    p3: Singles,
+    weight: Lanes,
+    p1: Lanes,
+    p2: Lanes,
+    p3: Lanes,
     event: Assignment,
     physics: Physics,
     scratch: Scratch,
@@ -205,27 +206,26 @@ def _set_hadronic(
         factor = physics.inverse_scales[place]
         value = weight * _at(first, factor * event.first.energy)
         value *= _at(second, factor * event.second.energy)
-        store(scratch.hadronic[place], value * _at(third, factor * event.hadronic_b.energy))
+        store(scratch.hadronic, place, value * _at(third, factor * event.hadronic_b.energy))
 
 
 @inlined
-def _add_root(weight: Singles, pt: Singles, jet: Jet, physics: Physics, scratch: Scratch) -> None:
-    response = _response(physics.b, if_less(0.0, weight, pt, 1.0) * jet.stretch)
+def _add_root(weight: Lanes, pt: Lanes, jet: Jet, physics: Physics, scratch: Scratch) -> None:
+    response = _response(physics.b, where_less(0.0, weight, pt, 1.0) * jet.stretch)
     weight /= response.area
     for place in range(len(physics.inverse_scales)):
         value = weight * _at(response, physics.inverse_scales[place] * jet.energy)
-        sums = scratch.sums[place]
-        store(sums, load(sums) + value * load(scratch.hadronic[place]))
+        add(scratch.sums, place, value * load(scratch.hadronic, place))
 
 
 @inlined
 def _production(
-    one: tuple[Singles, Singles, Singles],
-    other: tuple[Singles, Singles, Singles],
+    one: tuple[Lanes, Lanes, Lanes],
+    other: tuple[Lanes, Lanes, Lanes],
     event: Assignment,
     physics: Physics,
     scratch: Scratch,
-) -> Singles:
+) -> Lanes:
     """Σ L·P/(x₁x₂)², from each top's E + pz, E − pz and m². θ is the Collins-Soper angle."""
     plus, minus = one[0] + other[0], one[1] + other[1]
     transverse2 = plus * minus
@@ -238,17 +238,17 @@ def _production(
 
     x1, x2 = plus * event.forward, minus * event.backward
     rows = scratch.looked_up
-    store(rows[0], _step(x1) * (LUMINOSITY_STEPS + 1) + _step(x2))
-    for lane in range(WIDTH):
+    store(rows, 0, _step(x1) * (LUMINOSITY_STEPS + 1) + _step(x2))
+    for lane in range(SINGLE_WIDTH):
         cell = physics.luminosities[int(rows[0, lane])]
         rows[1, lane], rows[2, lane] = cell[0], cell[1]
-    rate = load(rows[1]) * quark_production(speed2, along2)
-    rate += load(rows[2]) * gluon_production(speed2, along2)
+    rate = load(rows, 1) * quark_production(speed2, along2)
+    rate += load(rows, 2) * gluon_production(speed2, along2)
     inverse = per_both * s * (1.0 / (event.forward * event.backward))
     return rate * inverse * inverse
 
 
 @inlined
-def _step(x: Singles) -> Singles:
+def _step(x: Lanes) -> Lanes:
     """The table's row or column. The last holds zeros, for x ≥ 1 and for NaN."""
     return floor(at_most(sqrt(sqrt(x)), 1.0) * LUMINOSITY_STEPS)

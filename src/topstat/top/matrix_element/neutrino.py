@@ -12,14 +12,14 @@ A massless neutrino then makes a quartic in v, which Ferrari's method splits int
 from typing import NamedTuple
 
 from topstat._jit.compiled import inlined
-from topstat._jit.singles import (
-    Singles,
+from topstat._jit.lanes import (
+    Lanes,
     absolute,
     at_least,
     at_most,
     cube_root,
-    if_less,
     sqrt,
+    where_less,
 )
 
 # Roots count as merging where the Jacobian is below this share of its usual size, M·v.
@@ -39,31 +39,31 @@ class Direction(NamedTuple):
 class LeptonicTop(NamedTuple):
     """K, A, D, α and β; and the roots v = centre ± apart ± √(gap2 ± skew), first signs alike."""
 
-    kx: Singles
-    ky: Singles
-    a: Singles
-    d: Singles
-    alpha: Singles
+    kx: Lanes
+    ky: Lanes
+    a: Lanes
+    d: Lanes
+    alpha: Lanes
     beta: float
-    centre: Singles
-    apart: Singles
-    gap2: Singles
-    skew: Singles
+    centre: Lanes
+    apart: Lanes
+    gap2: Lanes
+    skew: Lanes
 
 
 class Solution(NamedTuple):
     """One root. `weight` is 4 pTℓ/(Eν J), and 0 where the root is not physical."""
 
-    b_pt: Singles
-    b_dot_w: Singles
-    energy: Singles
-    pz: Singles
-    weight: Singles
+    b_pt: Lanes
+    b_dot_w: Lanes
+    energy: Lanes
+    pz: Lanes
+    weight: Lanes
 
 
 @inlined
 def leptonic_top(
-    lepton_pt: float, b: Direction, kx: Singles, ky: Singles, w2: Singles, top2: Singles
+    lepton_pt: float, b: Direction, kx: Lanes, ky: Lanes, w2: Lanes, top2: Lanes
 ) -> LeptonicTop:
     """Split (v² − αv − βD)² = sinh²η (r₂v² + r₁v + r₀), in which the bracket is v²νz²."""
     a, d = w2 * (0.5 / lepton_pt), 0.5 * (top2 - w2)
@@ -90,35 +90,35 @@ def leptonic_top(
 
 
 @inlined
-def _largest_root(c2: Singles, c1: Singles, c0: Singles) -> Singles:
+def _largest_root(c2: Lanes, c1: Lanes, c0: Lanes) -> Lanes:
     """Of x³ + c₂x² + c₁x + c₀: a closed form, polished so that a small root keeps its digits."""
     third = c2 * (1 / 3)
     p = third * third - c1 * (1 / 3)
     q = third * (0.5 * c1 - third * third) - 0.5 * c0
     excess = q * q - p * p * p
     radical = cube_root(absolute(q) + sqrt(at_least(excess, _TINY)))
-    only = (radical + p / radical) * if_less(q, 0.0, -1.0, 1.0)
+    only = (radical + p / radical) * where_less(q, 0.0, -1.0, 1.0)
     # With three roots it is 2√p cos(θ/3), where cos θ = q/p^(3/2): a polynomial in cos(θ/2).
     size = sqrt(at_least(p, 1e-20))
     h = sqrt(at_most(at_least(0.5 + 0.5 * q / (size * size * size), 0.0), 1.0))
     cosine = 0.500009 + h * (0.576877 + h * (-0.106919 + h * (0.039049 - h * 0.009023)))
-    root = if_less(excess, 0.0, 2.0 * size * cosine, only) - third
+    root = where_less(excess, 0.0, 2.0 * size * cosine, only) - third
     for _ in range(2):
         slope = (3.0 * root + 2.0 * c2) * root + c1
         step = (((root + c2) * root + c1) * root + c0) / slope
-        root -= if_less(absolute(step), 0.01 * (size + absolute(root)), step, 0.0)
+        root -= where_less(absolute(step), 0.01 * (size + absolute(root)), step, 0.0)
     return root
 
 
 @inlined
-def root_of(top: LeptonicTop, number: int) -> Singles:
+def root_of(top: LeptonicTop, number: int) -> Lanes:
     """v at the root with this number, from 0 to 3: NaN or negative if there is none."""
     pair, member = 1.0 - (number & 2), 1.0 - 2 * (number & 1)
     return top.centre + pair * top.apart + member * sqrt(top.gap2 + pair * top.skew)
 
 
 @inlined
-def solution(top: LeptonicTop, b: Direction, v: Singles, w_mass: float) -> Solution:
+def solution(top: LeptonicTop, b: Direction, v: Lanes, w_mass: float) -> Solution:
     """The momenta at a root, and J = ∂(M², m²)/∂(p, νz) = 4 pTℓ j/Eν.
 
     Where two roots merge, j vanishes and points are spread as j dj. Below δ, 1/j is therefore
@@ -133,5 +133,5 @@ def solution(top: LeptonicTop, b: Direction, v: Singles, w_mass: float) -> Solut
     weight = inverse * (3.0 - 2.0 * (j * inverse) * (j * inverse))
     # Rounding can invent a root, which then has a massive neutrino.
     mass2 = absolute(top.a * (energy + x) - y * y - z * z)
-    weight = if_less(mass2, 0.05 * energy * energy, if_less(0.0, v, weight, 0.0), 0.0)
-    return Solution(if_less(0.0, weight, pt, 1.0), v, energy, z, weight)
+    weight = where_less(mass2, 0.05 * energy * energy, where_less(0.0, v, weight, 0.0), 0.0)
+    return Solution(where_less(0.0, weight, pt, 1.0), v, energy, z, weight)

@@ -4,8 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from topstat._jit.lanes import zeros
-from topstat._jit.singles import WIDTH
+from topstat._jit.lanes import SINGLE_WIDTH, zeros
 from topstat._support.arrays import Floats
 
 # A block's rows. The masses are t in s = M² + MΓt, and the W's two quarks share its
@@ -50,8 +49,8 @@ def point_sets(points: int, seed: int, *, wide: bool = False) -> Floats:
 
     # One more coordinate deals out a scramble's points. By their order, a lane would be a slab.
     further = qmc.Sobol(WEIGHT + 1, scramble=False).random(points // _SCRAMBLES)[:, -1]
-    dealt = further.reshape(1, -1, WIDTH // _SCRAMBLES).argsort()
-    sets = zeros(_SETS, points // WIDTH, WEIGHT + 1, WIDTH, dtype=np.float32)
+    dealt = further.reshape(1, -1, SINGLE_WIDTH // _SCRAMBLES).argsort()
+    sets = zeros(_SETS, points // SINGLE_WIDTH, WEIGHT + 1, SINGLE_WIDTH, dtype=np.float32)
     for number in range(_SETS * _SCRAMBLES):
         rows = sobol(WEIGHT, points // _SCRAMBLES, seed * _SETS * _SCRAMBLES + number)
         # Student's t with two degrees of freedom, whose tails outlast any transfer function's.
@@ -61,7 +60,7 @@ def point_sets(points: int, seed: int, *, wide: bool = False) -> Floats:
         for row, reach in _REACH.items():
             rows[row], factor = breit_wigner(rows[row], _WIDE_REACH if wide else reach)
             weight *= factor
-        blocks = np.vstack([rows, weight]).reshape(WEIGHT + 1, -1, WIDTH // _SCRAMBLES)
+        blocks = np.vstack([rows, weight]).reshape(WEIGHT + 1, -1, SINGLE_WIDTH // _SCRAMBLES)
         blocks = np.take_along_axis(blocks, dealt, axis=2)
         sets[number // _SCRAMBLES, :, :, number % _SCRAMBLES :: _SCRAMBLES] = blocks.swapaxes(0, 1)
     return sets

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
 
-from topstat._jit.lanes import zeros
-from topstat._jit.singles import WIDTH
+from topstat._jit.lanes import SINGLE_WIDTH, zeros
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
@@ -108,7 +107,9 @@ class Integrator:
         size, (hypotheses, scales) = len(measured.pt), plan.factors.shape
         values, errors = np.empty((2, size, hypotheses * scales))
         shares = np.empty((size, len(ASSIGNMENTS)))
-        scratch = Scratch(*(zeros(rows, WIDTH, dtype=np.float32) for rows in (scales, scales, 3)))
+        scratch = Scratch(
+            *(zeros(rows, SINGLE_WIDTH, dtype=np.float32) for rows in (scales, scales, 3))
+        )
         step = max(_CELLS_AT_ONCE // (hypotheses * scales * len(ASSIGNMENTS)), 1)
         whole = self._batch(measured)
         for first in range(0, size, step):

@@ -10,7 +10,7 @@ the two. With tangents t = ∂p/∂x, every four-momentum, the neutrino's too, i
 import math
 
 from topstat._jit.compiled import inlined, kernel
-from topstat.top.reconstruction.lanes import (
+from topstat.top.reconstruction.states import (
     END,
     FIRST,
     HADRONIC_TOP,
@@ -26,7 +26,7 @@ from topstat.top.reconstruction.lanes import (
     RESONANCES,
     Constraints,
     E,
-    Lanes,
+    FitStates,
     X,
     Y,
     Z,
@@ -37,7 +37,7 @@ _TINY = 1e-6
 
 
 @kernel
-def evaluate(lanes: Lanes, constraints: Constraints) -> None:
+def evaluate(lanes: FitStates, constraints: Constraints) -> None:
     """χ², its gradient and its Hessian at every lane's point."""
     _neutrino_tangents(lanes)
     _masses(lanes)
@@ -47,7 +47,7 @@ def evaluate(lanes: Lanes, constraints: Constraints) -> None:
 
 
 @inlined
-def _neutrino_tangents(lanes: Lanes) -> None:
+def _neutrino_tangents(lanes: FitStates) -> None:
     """∂E/∂p = p/E."""
     point, tangent = lanes.point, lanes.tangent
     for k in range(LANES):
@@ -60,7 +60,7 @@ def _neutrino_tangents(lanes: Lanes) -> None:
 
 
 @inlined
-def _masses(lanes: Lanes) -> None:
+def _masses(lanes: FitStates) -> None:
     """m = √(P·P) and ∂m/∂x = P·t/m. A slope outside a resonance stays zero."""
     point, t, p = lanes.point, lanes.tangent, lanes.momentum
     for r in range(RESONANCES):
@@ -79,7 +79,7 @@ def _masses(lanes: Lanes) -> None:
 
 
 @inlined
-def _value(lanes: Lanes, constraints: Constraints) -> None:
+def _value(lanes: FitStates, constraints: Constraints) -> None:
     mass, force, p = lanes.mass, lanes.force, lanes.momentum
     for k in range(LANES):
         hadronic = mass[HADRONIC_W, k] - constraints.w_mass
@@ -104,7 +104,7 @@ def _value(lanes: Lanes, constraints: Constraints) -> None:
 
 
 @inlined
-def _gradient(lanes: Lanes) -> None:
+def _gradient(lanes: FitStates) -> None:
     t, imbalance = lanes.tangent, lanes.imbalance
     for i in range(PARAMETERS):
         w, top = resonances_of(i)
@@ -119,7 +119,7 @@ def _gradient(lanes: Lanes) -> None:
 
 
 @inlined
-def _hessian(lanes: Lanes, constraints: Constraints) -> None:
+def _hessian(lanes: FitStates, constraints: Constraints) -> None:
     """The lower triangle, with ∂²m/∂x∂x' = (t·t' + P·∂²P/∂x∂x' − ∂m/∂x ∂m/∂x')/m.
 
     Each mass's curvature is weighted by the force that the last step expected to reach.
@@ -146,7 +146,7 @@ def _hessian(lanes: Lanes, constraints: Constraints) -> None:
 
 
 @inlined
-def _add_curvature(lanes: Lanes, r: int, i: int, j: int) -> None:
+def _add_curvature(lanes: FitStates, r: int, i: int, j: int) -> None:
     """Only the neutrino's energy is not linear: ∂²E/∂p∂p' = −t·t'/E."""
     t, slope = lanes.tangent, lanes.slope
     both_neutrino = 1.0 if j >= NEUTRINO_X else 0.0
@@ -163,7 +163,7 @@ def resonances_of(parameter: int) -> tuple[int, int]:
 
 
 @inlined
-def _product(a: Lanes, i: int, b: Lanes, j: int, k: int) -> float:
+def _product(a: FitStates, i: int, b: FitStates, j: int, k: int) -> float:
     """The Minkowski product of a[i] and b[j] in lane k."""
     transverse = a[i, X, k] * b[j, X, k] + a[i, Y, k] * b[j, Y, k]
     return a[i, E, k] * b[j, E, k] - transverse - a[i, Z, k] * b[j, Z, k]

@@ -2,7 +2,7 @@
 
 from topstat._jit.compiled import inlined, kernel
 from topstat.top.reconstruction.chi_square import resonances_of
-from topstat.top.reconstruction.lanes import (
+from topstat.top.reconstruction.states import (
     HADRONIC_TOP,
     LANES,
     LEPTONIC_TOP,
@@ -10,7 +10,7 @@ from topstat.top.reconstruction.lanes import (
     NEUTRINO_Z,
     PARAMETERS,
     Constraints,
-    Lanes,
+    FitStates,
 )
 
 # A fit ends when the next step would lower χ² by less than this.
@@ -27,7 +27,7 @@ _STIFF = 1e12
 
 
 @kernel
-def advance(lanes: Lanes, constraints: Constraints) -> None:
+def advance(lanes: FitStates, constraints: Constraints) -> None:
     """Step on from a point that lowered χ², or go half the way back from one that did not."""
     _hold_at_bounds(lanes)
     _factorise(lanes)
@@ -38,7 +38,7 @@ def advance(lanes: Lanes, constraints: Constraints) -> None:
 
 
 @inlined
-def _hold_at_bounds(lanes: Lanes) -> None:
+def _hold_at_bounds(lanes: FitStates) -> None:
     """A hopeless assignment would rather lose a jet. Hold it while the steps push outward."""
     for i in range(MEASURED):
         for k in range(LANES):
@@ -47,7 +47,7 @@ def _hold_at_bounds(lanes: Lanes) -> None:
 
 
 @inlined
-def _factorise(lanes: Lanes) -> None:
+def _factorise(lanes: FitStates) -> None:
     """H = L D⁻¹ Lᵀ in place. Taking the size of each pivot makes every step go downhill."""
     hessian, inverse = lanes.hessian, lanes.inverse_pivot
     for k in range(LANES):
@@ -66,7 +66,7 @@ def _factorise(lanes: Lanes) -> None:
 
 
 @inlined
-def _solve(lanes: Lanes) -> None:
+def _solve(lanes: FitStates) -> None:
     """step = −H⁻¹ g, which should lower χ² by gᵀ H⁻¹ g. The gradient is used up."""
     hessian, gradient, step = lanes.hessian, lanes.gradient, lanes.step
     for k in range(LANES):
@@ -85,7 +85,7 @@ def _solve(lanes: Lanes) -> None:
 
 
 @inlined
-def _limit_step(lanes: Lanes) -> None:
+def _limit_step(lanes: FitStates) -> None:
     length = lanes.step_length
     for k in range(LANES):
         move = abs(lanes.step[NEUTRINO_Z, k]) * lanes.inverse_neutrino_energy[k]
@@ -97,7 +97,7 @@ def _limit_step(lanes: Lanes) -> None:
 
 
 @inlined
-def _expect_forces(lanes: Lanes, constraints: Constraints) -> None:
+def _expect_forces(lanes: FitStates, constraints: Constraints) -> None:
     """The forces after a whole step, were the masses linear."""
     force = lanes.force
     for i in range(PARAMETERS):
@@ -116,7 +116,7 @@ def _expect_forces(lanes: Lanes, constraints: Constraints) -> None:
 
 
 @inlined
-def _move(lanes: Lanes) -> None:
+def _move(lanes: FitStates) -> None:
     for i in range(PARAMETERS):
         for k in range(LANES):
             lower = lanes.chi2[k] < lanes.best_chi2[k]

@@ -8,7 +8,10 @@ from topstat._jit.compiled import entry_point, kernel
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.top.reconstruction.assignments import ASSIGNMENTS, SOLUTIONS
 from topstat.top.reconstruction.chi_square import evaluate
-from topstat.top.reconstruction.lanes import (
+from topstat.top.reconstruction.measurements import Measurements
+from topstat.top.reconstruction.newton import advance
+from topstat.top.reconstruction.settings import FitSettings
+from topstat.top.reconstruction.states import (
     HADRONIC_B,
     IDLE,
     LANES,
@@ -23,15 +26,12 @@ from topstat.top.reconstruction.lanes import (
     RESONANCES,
     Constraints,
     E,
-    Lanes,
+    FitStates,
     X,
     Y,
     Z,
-    new_lanes,
+    new_states,
 )
-from topstat.top.reconstruction.measurements import Measurements
-from topstat.top.reconstruction.newton import advance
-from topstat.top.reconstruction.settings import FitSettings
 
 # Complex or nearly equal roots often part during the fit, so the two starts are kept at
 # least this far on either side of the lepton's rapidity.
@@ -44,7 +44,7 @@ def fit_solutions(
     """The χ² and top mass of each event's solutions: infinity and NaN where not allowed."""
     chi2, mass = np.full(allowed.size, np.inf), np.full(allowed.size, np.nan)
     constraints = Constraints(settings.w_mass, settings.w_width**-2, settings.top_width**-2 / 2)
-    lanes = new_lanes()
+    lanes = new_states()
     lanes["tangent"][0, [NEUTRINO_X, NEUTRINO_Y, NEUTRINO_Z], [X, Y, Z]] = 1
     _fit_tasks(lanes, measurements, constraints, np.flatnonzero(allowed), chi2, mass)
     return chi2.reshape(allowed.shape), mass.reshape(allowed.shape)
@@ -78,7 +78,7 @@ def _fit_tasks(
 
 
 @kernel
-def _load(lanes: Lanes, k: int, measured: Measurements, task: int) -> None:
+def _load(lanes: FitStates, k: int, measured: Measurements, task: int) -> None:
     event, assignment = task // SOLUTIONS, task % SOLUTIONS // 2
     for role, parameter in enumerate((LEPTONIC_B, HADRONIC_B, QUARK_1, QUARK_2)):
         jet = ASSIGNMENTS[assignment, role]
@@ -96,7 +96,7 @@ def _load(lanes: Lanes, k: int, measured: Measurements, task: int) -> None:
 
 
 @kernel
-def _start(lanes: Lanes, k: int, w_mass: float, task: int) -> None:
+def _start(lanes: FitStates, k: int, w_mass: float, task: int) -> None:
     """Start at the measurements, with a neutrino that balances them and makes a W:
 
     cosh(yν − yℓ) = (MW²/2 + pTℓ·pTν) / (|pTℓ| |pTν|).

@@ -1,7 +1,7 @@
 """The working memory of many fits that advance together.
 
 Every field's last axis runs over the fits, or lanes, so that loops over it vectorise. The
-fields of one record lie at offsets that the compiler knows.
+fields of one record lie at offsets that the compiler knows, so it needs no explicit vectors.
 """
 
 from typing import Any, NamedTuple, TypeAlias
@@ -72,10 +72,10 @@ _RECORD = np.dtype(
     align=True,
 )
 
-Lanes: TypeAlias = Any
+FitStates: TypeAlias = Any
 
 
-def new_lanes() -> np.ndarray:
+def new_states() -> np.ndarray:
     """An array of one record of idle lanes, starting on a cache line."""
     lanes = zeros(1, dtype=_RECORD)
     lanes["task"] = IDLE
