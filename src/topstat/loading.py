@@ -159,6 +159,6 @@ def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelih
 
 
 def _open_mixture(content: dict[str, object], dropped: set[str]) -> Likelihood:
-    from topstat.methods.saved import read_mixture
+    from topstat.unbinned.reading import read_mixture
 
     return read_mixture(content, dropped)

@@ -179,7 +179,9 @@ def test_every_method_s_cached_model_is_the_fresh_one(name, tmp_path, monkeypatc
         }
         pyarrow.parquet.write_table(pa.table(columns), tmp_path / f"{file}.parquet")
     quick = {"networks": 2, "epochs": 2, "variables": ["mrec", "ht"]}
-    settings = "".join(f"{k} = {v}\n" for k, v in quick.items() if k in METHODS[name].model_fields)
+    settings = "".join(
+        f"{k} = {v}\n" for k, v in quick.items() if k in METHODS[name].method.model_fields
+    )
     (path := tmp_path / "analysis.toml").write_text(
         f"{TWO_OBSERVABLES}[methods.{name}]\n{settings}"
     )
@@ -189,7 +191,7 @@ def test_every_method_s_cached_model_is_the_fresh_one(name, tmp_path, monkeypatc
     preparer = Preparer(analysis, Inputs(tmp_path, "mw"), 1, methods[name].needs)
     study = study_for(preparer, methods, blind=False)
     fresh = study.train(name, methods[name])
-    monkeypatch.setattr(METHODS[name], "train", None)
+    monkeypatch.setattr(METHODS[name].method, "train", None)
     again = study.train(name, methods[name])
     one, other = (topstat.ensemble(each.model, each.pool, toys=30).toys for each in (fresh, again))
     assert one["value"].equals(other["value"])

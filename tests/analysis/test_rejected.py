@@ -1,8 +1,11 @@
 """A method that takes rejected events, and whose density is only a ratio."""
 
+import sys
+
 import numpy as np
 import pytest
 from flat_analysis import TEXT, WIDTH, write_analysis
+from plugins import install
 from scipy import stats
 
 import topstat
@@ -14,8 +17,6 @@ from topstat.methods.base import Method, Needs
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections
 from topstat.methods.ratios import Ratio
-from topstat.methods.registry import METHODS
-from topstat.methods.saved import DENSITIES
 
 LOW, HIGH = 78, 130
 NARROW = TEXT.replace("[40, 130]", f"[{LOW}, {HIGH}]").replace("[systematics.tilt]", "@").split("@")
@@ -31,6 +32,10 @@ class ExactRatio(topstat.Density):
 
     def to_dict(self):
         return {}
+
+    @classmethod
+    def from_dict(cls, content):
+        return cls()
 
 
 class Exact(Method):
@@ -100,9 +105,10 @@ def test_rejected_events_leave_the_other_draws_unchanged(inputs, counts, monkeyp
     assert extra.var() == pytest.approx(variance, rel=4 * np.sqrt(2 / 2000))
 
 
-def test_an_exact_ratio_closes_and_exports(inputs, monkeypatch):
-    monkeypatch.setitem(METHODS, "exact", Exact)
-    monkeypatch.setitem(DENSITIES, "ExactRatio", lambda content: ExactRatio())
+def test_an_exact_ratio_closes_and_exports(inputs, tmp_path, monkeypatch):
+    own = {"methods": {"exact": "exact:Exact"}, "densities": {"ExactRatio": "exact:ExactRatio"}}
+    install(monkeypatch, tmp_path, **own)
+    monkeypatch.setitem(sys.modules, "exact", sys.modules[__name__])
     result = topstat.run(inputs, methods=["surface", "exact"], toys=2000, unblind=True)
     narrow, wide = (each.ensemble.summary for each in result.methods.values())
     line = wide.calibration

@@ -16,6 +16,7 @@ from topstat._support.errors import InputError
 from topstat._support.storage.records import file_hashes
 from topstat._support.storage.shards import Shard
 from topstat.events import read_chunks
+from topstat.events.reading import as_events
 
 NAMES = ["mrec", "ht", "weight"]
 
@@ -206,7 +207,7 @@ def test_lists_from_any_library():
 def test_one_column_from_any_library():
     x = np.array([1.0, 2.0])
     for column in (x[:, None], pd.Series(x), ak.Array(x), pa.array(x), pa.chunked_array([x])):
-        assert topstat.Events.of(column, ["x"])["x"].tolist() == [1, 2]
+        assert as_events(column, ["x"])["x"].tolist() == [1, 2]
         assert topstat.read({"x": column})["x"].tolist() == [1, 2]
         assert topstat.Events({"weight": column}).weights.tolist() == [1, 2]
     assert topstat.read(pd.Series(x, name="x"))["x"].tolist() == [1, 2]

@@ -51,9 +51,12 @@ def _held_in(array: Any) -> Any:
 
 def _reader(content: Any, size: int) -> Callable[..., Any]:
     """The code generator that reads `content`, made of numbers of `size` bits."""
-    return lambda context, builder, *call: builder.load(
-        address(context, builder, *call, content), align=size // 8, typ=content
-    )
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        place = address(context, builder, signature, arguments, content)
+        return builder.load(place, align=size // 8, typ=content)
+
+    return generate
 
 
 def _writer(vector: VectorType, *, adding: bool) -> Callable[..., Any]:

@@ -13,6 +13,7 @@ from topstat.ensembles.pool import Component, Counts, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source, Supply
 from topstat.events.fingerprints import Fingerprints
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
@@ -82,7 +83,7 @@ def _by_name(background: Any) -> dict[str, Events]:
         return {}
     several = isinstance(background, Mapping) and all(map(is_table, background.values()))
     named = background if several else {"background": background}
-    return {name: Events.of(each) for name, each in named.items()}
+    return {name: as_events(each) for name, each in named.items()}
 
 
 def _check_unseen(model: Likelihood, samples: Mapping[str, Events]) -> None:

@@ -1,3 +1,4 @@
+from . import single_top as single_top
 from .expressions import evaluate as evaluate
 from .expressions import passes as passes
 from .kinematics import with_variables as with_variables

@@ -4,6 +4,7 @@ import numpy as np
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 
 # Streams below this one are free for other uses.
@@ -22,7 +23,7 @@ def uniform(identifiers: Ints, stream: int) -> Floats:
 
 def split(events: TableLike, test_fraction: float = 0.5) -> tuple[Events, Events]:
     """Training and test events. An identifier falls on the same side in every sample."""
-    events = Events.of(events)
+    events = as_events(events)
     is_test = in_test_part(events, test_fraction)
     return events.take(~is_test), events.take(is_test)
 

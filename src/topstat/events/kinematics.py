@@ -1,63 +1,40 @@
-"""Kinematic variables by name, and those of a lepton + jets event that hardly know the top mass."""
+"""Kinematic variables by name. The modules that define them are listed in built_in.toml."""
 
-from collections.abc import Callable, Iterable
-
-import numpy as np
+import importlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import located
-from topstat.events import dilepton, single_top
+from topstat._support.plugins import built_in
 from topstat.events.objects import Objects
-from topstat.events.operations import delta_phi
 from topstat.events.table import Events
 
-_LEADING_JETS = 4
+
+class _Gathered(Mapping[str, Any]):
+    """The tables of one name in all those modules, which are imported on first use."""
+
+    def __init__(self, table: str) -> None:
+        self._table = table
+
+    @cached_property
+    def _entries(self) -> dict[str, Any]:
+        modules = map(importlib.import_module, built_in("variables").values())
+        return {k: v for module in modules for k, v in getattr(module, self._table).items()}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._entries[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
 
 
-def aplanarity(event: Objects) -> Floats:
-    """3/2 of the smallest eigenvalue of Σ pᵢpⱼ / Σ p², over the jets and the leptonic W."""
-    jets, w_boson = event.jets[1:], event.w_boson[1:]
-    tensor = np.array(
-        [
-            [event.summed(jets[i] * jets[j]) + w_boson[i] * w_boson[j] for i in range(3)]
-            for j in range(3)
-        ]
-    )
-    eigenvalues = np.linalg.eigvalsh(tensor.T)
-    return 1.5 * np.maximum(eigenvalues[:, 0], 0) / eigenvalues.sum(axis=1)
-
-
-def ht2_over_hz(event: Objects) -> Floats:
-    """The jets' ET without the leading one, over Σ|pz| of the lepton, neutrino and jets."""
-    along = (
-        event.summed(np.abs(event.jets[3])) + np.abs(event.lepton[3]) + np.abs(event.neutrino[3])
-    )
-    return (event.jet_pt.sum() - event.jet_pt.at(0)) / along
-
-
-def jet_separation(event: Objects) -> Floats:
-    """ΔR × ET/(lepton ET + missing ET), for the closest two of the four leading jets.
-
-    ET is that of the softer one.
-    """
-    columns = map(event.jet, ("pt", "eta", "phi"))
-    pt, eta, phi = (np.array([each.at(i) for i in range(_LEADING_JETS)]) for each in columns)
-    harder, softer = np.triu_indices(_LEADING_JETS, 1)
-    distances = np.hypot(eta[harder] - eta[softer], delta_phi(phi[harder], phi[softer]))
-    closest, rows = np.nanargmin(distances, axis=0), np.arange(len(event.events))
-    leptonic = event.events.numbers("lepton_pt") + event.events.numbers("met")
-    return distances[closest, rows] * pt[softer[closest], rows] / leptonic
-
-
-_MASS_BLIND = {each.__name__: each for each in (aplanarity, ht2_over_hz, jet_separation)}
-_FURTHER_COLUMNS = single_top.FURTHER_COLUMNS | dilepton.FURTHER_COLUMNS
-
-MASS_BLIND = ("met", *_MASS_BLIND)
-VARIABLES: dict[str, Callable[[Objects], Floats]] = {
-    **_MASS_BLIND,
-    **single_top.VARIABLES,
-    **dilepton.VARIABLES,
-}
+VARIABLES: Mapping[str, Callable[[Objects], Floats]] = _Gathered("VARIABLES")
+_FURTHER_COLUMNS: Mapping[str, list[str]] = _Gathered("FURTHER_COLUMNS")
 
 
 def with_variables(events: Events, names: Iterable[str]) -> Events:

@@ -16,7 +16,7 @@ from topstat.events.formats import EventFile, open_events
 from topstat.events.layouts import Layout, load_layout, recognise
 from topstat.events.memory import open_table
 from topstat.events.sources import expand_sources
-from topstat.events.table import LAYOUT, PREPARED, Events, TableLike
+from topstat.events.table import LAYOUT, PREPARED, Events, TableLike, is_table
 from topstat.events.writing import write_parquet as write_parquet
 
 CHUNK_EVENTS = 100_000
@@ -51,6 +51,16 @@ def read(
     """
     chunks = list(read_chunks(source, layout=layout, columns=columns))
     return chunks[0] if len(chunks) == 1 else Events.concatenate(chunks)
+
+
+def as_events(table: TableLike, names: Sequence[str] | None = None) -> Events:
+    """`table` itself if it is an event table, and otherwise what `read` makes of it.
+
+    `names` serve only for the columns of a plain array.
+    """
+    if isinstance(table, Events):
+        return table
+    return read(table, columns=None if is_table(table) else names)
 
 
 def read_chunks(

@@ -35,18 +35,6 @@ class Events:
             raise InputError(f"columns must have the same length, but have {lengths}")
         self._length = next(iter(lengths.values()), 0)
 
-    @staticmethod
-    def of(table: TableLike, names: Sequence[str] | None = None) -> "Events":
-        """`table` itself if it is an event table, and otherwise what `topstat.read` makes of it.
-
-        `names` serve only for the columns of a plain array.
-        """
-        if isinstance(table, Events):
-            return table
-        from topstat.events.reading import read
-
-        return read(table, columns=None if is_table(table) else names)
-
     def __len__(self) -> int:
         return self._length
 

@@ -1,7 +1,7 @@
 """Bins that share the events evenly, and leave none starved of simulation."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from operator import add
 from typing import TypeAlias
@@ -10,10 +10,12 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
+from topstat.binning.boxes import binning_of_boxes, merge_cells
+from topstat.binning.edges import closed
+from topstat.binning.rules import EqualShares
 from topstat.events.table import TableLike, is_table
 from topstat.histograms.histogram import Histogram
 from topstat.model.binned.binning import ChannelBinning
-from topstat.unbinned.export.boxes import Box, binning_of_boxes, closed
 
 BINS = 20
 FEWEST_EVENTS = 25.0
@@ -54,62 +56,16 @@ def automatic_binning(
         raise InputError("a histogram has no variances, so its bins cannot be chosen; give edges")
     shape = first.binning.shape
     shares = [np.maximum(part.values, 0) for part in parts]
-    cells = _Cells(
+    rule = EqualShares(
         np.reshape(sum(each / (each.sum() or 1) for each in shares), shape),
         np.stack([part.values for part in guarded], axis=-1).reshape(*shape, -1),
         np.stack([np.asarray(part.variances) for part in guarded], axis=-1).reshape(*shape, -1),
         fewest_events,
     )
-    boxes = np.empty(shape, dtype=np.int64)
-    for index, box in enumerate(cells.divide(tuple(slice(0, size) for size in shape), bins)):
-        boxes[box] = index
+    boxes = merge_cells(shape, rule, bins)
     merged = binning_of_boxes(first.binning.edges, boxes, first.binning.cut)
     merged = replace(merged, open_ends=first.binning.open_ends)
     return replace(merged, cells=None) if len(shape) == 1 else merged
-
-
-@dataclass(frozen=True, eq=False)
-class _Cells:
-    """The last axis of `values` and `variances` runs over the sums that must not starve."""
-
-    population: Floats
-    values: Floats
-    variances: Floats
-    fewest_events: float
-
-    def divide(self, box: Box, bins: int) -> Iterator[Box]:
-        """Cut along the axis of which the box covers the most, in proportion to the bins."""
-        axes = sorted(range(len(box)), key=lambda axis: -self._coverage(box, axis))
-        for axis in axes if bins > 1 else ():
-            population, values, variances = (
-                np.cumsum(_along(each, box, axis), axis=0)
-                for each in (self.population, self.values, self.variances)
-            )
-            allowed = self._fed(values, variances)
-            allowed &= self._fed(values[-1] - values, variances[-1] - variances)
-            if allowed.any():
-                share = population / (population[-1] or 1)
-                last = np.argmin(np.where(allowed, np.abs(share - bins // 2 / bins), np.inf))
-                below = int(np.clip(round(share[last] * bins), 1, bins - 1))
-                cut = box[axis].start + int(last) + 1
-                halves = slice(box[axis].start, cut), slice(cut, box[axis].stop)
-                for half, count in zip(halves, (below, bins - below), strict=True):
-                    yield from self.divide((*box[:axis], half, *box[axis + 1 :]), count)
-                return
-        yield box
-
-    def _coverage(self, box: Box, axis: int) -> float:
-        whole = (slice(None),) * len(box)
-        return float(_along(self.population, whole, axis)[box[axis]].sum())
-
-    def _fed(self, values: Floats, variances: Floats) -> np.ndarray:
-        # What is left of a cumulative sum after rounding must not pass for events.
-        filled = values > 1e-9 * np.abs(self.values).reshape(-1, values.shape[-1]).sum(axis=0)
-        return np.all(filled & (values**2 >= self.fewest_events * variances), axis=-1)
-
-
-def _along(cells: Floats, box: Box, axis: int) -> Floats:
-    return cells[box].sum(axis=tuple(other for other in range(len(box)) if other != axis))
 
 
 def _on_cells(sample: Simulated, ranges: Mapping[str, tuple[float, float]] | None) -> Histogram:

@@ -11,6 +11,7 @@ from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.events.identity import SPLIT_STREAM, uniform
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.histograms.axes import Axis, axis_order, label_order, read_axes
 from topstat.model.binned.binning import CLOSED, ChannelBinning
@@ -86,7 +87,7 @@ class Histogram:
     def fill(events: TableLike, bins: Bins) -> "Histogram":
         """The events' weights, in bins or on a grid of edges by observable."""
         binning = as_binning(bins)
-        return Placement.of(Events.of(events, list(binning.edges)), binning).histogram(
+        return Placement.of(as_events(events, list(binning.edges)), binning).histogram(
             with_variances=True
         )
 

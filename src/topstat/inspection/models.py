@@ -44,7 +44,7 @@ def inspect_json(path: Path) -> Inspection:
 
 def _saved_model(path: Path, content: dict[str, object]) -> Inspection:
     from topstat.methods.discriminant.model import DiscriminantModel
-    from topstat.methods.saved import read_mixture
+    from topstat.unbinned.reading import read_mixture
 
     if content["model"] == "discriminant":
         return _workspace(replace(DiscriminantModel.from_dict(content).workspace, path=path))

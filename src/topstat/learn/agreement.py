@@ -9,6 +9,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat.events.kinematics import with_variables
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.learn.columns import name_list
 from topstat.learn.options import LARGEST_SEED, check_whole
@@ -72,7 +73,7 @@ def compare_with_data(
     tables, columns = {}, name_list("columns", columns)
     for name, table in [(None, data), *by_name("samples", samples).items()]:
         with located(name or label):
-            events = with_variables(Events.of(table), columns)
+            events = with_variables(as_events(table), columns)
             tables[name] = Events(
                 {c: events.numbers(c) for c in columns} | {"weight": events.weights}
             )

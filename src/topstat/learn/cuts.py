@@ -9,7 +9,8 @@ import numpy as np
 
 from topstat._support.arrays import Bools, Floats
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events, TableLike
+from topstat.events.reading import as_events
+from topstat.events.table import TableLike
 from topstat.plotting.tables import with_error
 
 
@@ -21,7 +22,7 @@ class Cuts:
 
     def passes(self, events: TableLike) -> Bools:
         """Which events lie within every range."""
-        events = with_variables(Events.of(events), self.ranges)
+        events = with_variables(as_events(events), self.ranges)
         passed = np.ones(len(events), dtype=np.bool_)
         for name, (low, high) in self.ranges.items():
             values = events.numbers(name)

@@ -11,6 +11,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.parallel import map_blocks
 from topstat.events.identity import split
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.learn.classifier import all_inputs
 from topstat.learn.columns import name_list
@@ -172,7 +173,7 @@ def _halves(
     halves = []
     for role, events in (("the signal", signal), ("the background", background)):
         with located(role):
-            halves.append(split(training_table(Events.of(events), variables), test_fraction))
+            halves.append(split(training_table(as_events(events), variables), test_fraction))
             if not all(half.weights.sum() > 0 for half in halves[-1]):
                 raise InputError("the weights of one half have no positive sum; add events")
     return list(zip(*halves, strict=True))

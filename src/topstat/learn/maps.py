@@ -8,7 +8,8 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.events.kinematics import with_variables
-from topstat.events.table import Events, TableLike
+from topstat.events.reading import as_events
+from topstat.events.table import TableLike
 
 _MOST_CUTS = 5000
 
@@ -35,7 +36,7 @@ def efficiency_map(
         raise InputError(f"a map needs a list of two columns, not {columns!r:.80}")
     if levels.ndim != 1 or not 0 < len(levels) <= _MOST_CUTS or not _rising(levels):
         raise InputError(f"cuts: give a list of at most {_MOST_CUTS:,} rising numbers")
-    events = with_variables(Events.of(events), columns)
+    events = with_variables(as_events(events), columns)
     weights, size = events.weights, len(levels) + 1
     if not (total := weights.sum()) > 0:
         raise InputError(f"the weights of {len(events)} rows have no positive sum; add events")

@@ -5,6 +5,7 @@ from os import PathLike
 
 from topstat._support.errors import InputError, located
 from topstat.events.memory import open_table
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
 
 
@@ -17,7 +18,7 @@ def identified(table: TableLike) -> Events:
                 "the events have no event_id column, which keeps a network from scoring the "
                 "events that trained it; add one, or call topstat.read(table), before any cut"
             )
-    return Events.of(table)
+    return as_events(table)
 
 
 def by_name(option: str, samples: Mapping[str, TableLike]) -> Mapping[str, TableLike]:
@@ -37,7 +38,7 @@ def read_samples(signal: TableLike, backgrounds: Mapping[str, TableLike]) -> dic
     samples = {}
     for name, table in {"the signal": signal, **named}.items():
         with located(name):
-            samples[name] = Events.of(table)
+            samples[name] = as_events(table)
     return samples
 
 

@@ -1,4 +1,4 @@
-"""The methods `neural-mrec` and `neural-ht`."""
+"""A neural template of one observable, set beside the classic form."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -17,22 +17,25 @@ from topstat.plotting.sections import Section
 from topstat.plotting.tables import MISSING, Table
 from topstat.unbinned.mixture import Mixture
 
-_USUAL_CANDIDATES = ("mrec", "ht", "mjj", "met", "lepton_pt")
-
 
 class NeuralTemplate(OneObservable, Surface):
-    """A neural template of one observable. `candidates` are more columns to rank by RMS/slope."""
+    """A neural template of one observable.
 
-    required: ClassVar[bool] = True
+    `candidates` are more columns to rank by RMS/slope, and so are those of a preset's
+    `optional_candidates` that the events have.
+    """
+
+    requires_default: ClassVar[bool] = True
 
     candidates: list[str] = []
+    optional_candidates: list[str] = []
 
     @property
     def needs(self) -> Needs:
         return Needs(columns=frozenset(self.candidates))
 
     def density(self, events: Events, training: Simulation, *, signal: bool) -> NeuralSurface:
-        settings = self.model_dump(exclude={"candidates", "observables"})
+        settings = self.model_dump(include=Surface.model_fields.keys() - {"observables"})
         surface = Surface(observables=list(self.ranges(training)), **settings)
         return surface.density(events, training, signal=signal)
 
@@ -45,13 +48,13 @@ class NeuralTemplate(OneObservable, Surface):
         for part, seen, held_out in zip(
             model.subsamples, training.subsamples, test.subsamples, strict=True
         ):
-            rivals = (part.signal, classic.density(seen.signal, training, signal=True))
+            forms = (part.signal, classic.density(seen.signal, training, signal=True))
             try:
-                columns.append([d.goodness_of_fit(held_out.signal).by_value for d in rivals])  # type: ignore[attr-defined]
+                columns.append([d.goodness_of_fit(held_out.signal).by_value for d in forms])  # type: ignore[attr-defined]
             except InputError:
                 continue
         signal = Events.concatenate([part.signal for part in training.subsamples])
-        usual = [name for name in _USUAL_CANDIDATES if name in signal]
+        usual = [name for name in self.optional_candidates if name in signal]
         candidates = list(dict.fromkeys([*training.ranges, *usual, *self.candidates]))
         ranking = rank_observables(signal, training.parameter, candidates)
         text = "Both forms were fitted to the same events, and are tested on held-out ones."
@@ -59,18 +62,6 @@ class NeuralTemplate(OneObservable, Surface):
             Section("Against Gaussian+Gamma", text, [_chi_square_table(columns, test.parameter)]),
             Section("Choice of observable", "From the training signal.", ranking.tables()),
         ]
-
-
-class NeuralMrec(NeuralTemplate):
-    """A neural template of the reconstructed mass."""
-
-    usual: ClassVar[str] = "mrec"
-
-
-class NeuralHt(NeuralTemplate):
-    """A neural template of HT."""
-
-    usual: ClassVar[str] = "ht"
 
 
 def _chi_square_table(

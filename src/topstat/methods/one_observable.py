@@ -7,20 +7,25 @@ from topstat.methods.base import Method, Offer, Simulation
 
 
 class OneObservable(Method):
-    """By default it is `usual` or, if that is absent and not `required`, the analysis's first."""
+    """Unless `observables` names one, it is a preset's `default_observable`, or else the first."""
 
-    usual: ClassVar[str] = "mrec"
-    required: ClassVar[bool] = False
+    # Whether an analysis that lacks the default observable is refused, and not given its first.
+    requires_default: ClassVar[bool] = False
+
+    default_observable: str | None = None
 
     def obstacle(self, offer: Offer) -> str | None:
-        if not self.observables and self.required and self.usual not in offer.observables:
-            return f"there is no observable {self.usual!r}; name another in `observables`"
+        wanted = self.default_observable if self.requires_default else None
+        if wanted and not self.observables and wanted not in offer.observables:
+            return f"there is no observable {wanted!r}; name another in `observables`"
         return None
 
     def ranges(self, simulation: Simulation) -> dict[str, tuple[float, float]]:
-        found = self.required or self.usual in simulation.ranges
-        names = self.observables or [self.usual if found else next(iter(simulation.ranges))]
-        return Method.ranges(self.model_copy(update={"observables": names}), simulation)
+        name = self.default_observable
+        if name is None or not (self.requires_default or name in simulation.ranges):
+            name = next(iter(simulation.ranges))
+        chosen = self.model_copy(update={"observables": self.observables or [name]})
+        return Method.ranges(chosen, simulation)
 
     def model_post_init(self, context: object) -> None:
         if len(self.observables or ()) > 1:

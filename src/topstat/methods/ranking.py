@@ -8,7 +8,8 @@ import numpy as np
 
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
-from topstat.events.table import Events, TableLike
+from topstat.events.reading import as_events
+from topstat.events.table import TableLike
 from topstat.plotting.tables import MISSING, ShownAsTables, Table
 
 # A slope within this many errors of zero gives no meaningful ratio.
@@ -53,7 +54,7 @@ def rank_observables(
     signal: TableLike, parameter: str, candidates: Sequence[str]
 ) -> ObservableRanking:
     """Rank columns by how much their mean says of the generated value in column `parameter`."""
-    signal = Events.of(signal)
+    signal = as_events(signal)
     values, weights = signal.numbers(parameter), signal.weights
     if not (weights.sum() > 0 and np.ptp(values)):
         raise InputError(f"ranking needs weighted events at two or more values of {parameter!r}")

@@ -14,6 +14,8 @@ from scipy.special import expit, logsumexp, softmax
 from topstat._support.arrays import Floats
 from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
+from topstat.learn.calibration import Correction, HeldOut, calibrate
+from topstat.methods.base import SubsampleEvents
 from topstat.methods.surface.neural import NeuralSurface
 from topstat.unbinned.density import Axis, Density
 from topstat.unbinned.stored import StoredDensity
@@ -30,6 +32,23 @@ def peak_summaries(log_ratios: Floats, axis: Axis) -> dict[str, Floats]:
     level = np.logaddexp(logsumexp(log_ratios, axis=1) - np.log(axis.size), 0)
     place = np.clip(shares @ axis.nodes, axis.low, axis.high)
     return dict(zip(_summary_ranges(axis), (place, expit(peak - level)), strict=True))
+
+
+def calibrate_subsample(
+    part: SubsampleEvents, axis: Axis, signal: Floats, background: Floats | None = None
+) -> Correction:
+    """The correction, from ln r of a subsample's signal and background events."""
+    values, places = np.unique(part.signal.numbers(axis.name), return_inverse=True)
+    fraction, others = part.background_fraction.value, None
+    odds = np.zeros(len(values))
+    if background is not None and part.background is not None:
+        odds += fraction / (1 - fraction)
+        others = HeldOut(background, part.background.weights)
+    if part.acceptance is not None:
+        odds *= part.acceptance(np.array(axis.reference)) / part.acceptance(values)
+    scaled = (2 * values - axis.low - axis.high) / (axis.high - axis.low)
+    own = HeldOut(signal, part.signal.weights, places)
+    return calibrate(np.linspace(-1, 1, axis.size), scaled, own, others, odds)
 
 
 def _summary_ranges(axis: Axis) -> dict[str, tuple[float, float]]:
@@ -117,8 +136,6 @@ class Ratio(Density):
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
-        from topstat.methods.saved import DENSITIES
-
         saved = _Saved.from_dict(content)
-        ratio = None if saved.ratio is None else saved.ratio.read(DENSITIES)
-        return cls(ratio, saved.surface.read(DENSITIES))
+        ratio = None if saved.ratio is None else saved.ratio.read()
+        return cls(ratio, saved.surface.read())

@@ -1,23 +1,54 @@
 """The methods, by the names that users give them."""
 
-from topstat.methods.base import Method
-from topstat.methods.discriminant.method import Discriminant
-from topstat.methods.gauss_gamma.method import GaussGammaMethod
-from topstat.methods.multiclass.method import Multiclass
-from topstat.methods.neural_template import NeuralHt, NeuralMrec
-from topstat.methods.surface.method import Surface
-from topstat.methods.template import Template
-from topstat.top.methods.full_event.method import FullEvent
-from topstat.top.methods.matrix_element.method import MatrixElementMethod
+from collections.abc import Mapping
+from typing import Any
 
-METHODS: dict[str, type[Method]] = {
-    "gauss-gamma": GaussGammaMethod,
-    "neural-mrec": NeuralMrec,
-    "neural-ht": NeuralHt,
-    "surface": Surface,
-    "multiclass": Multiclass,
-    "discriminant": Discriminant,
-    "template": Template,
-    "matrix-element": MatrixElementMethod,
-    "full-event": FullEvent,
-}
+from topstat._support.errors import InputError
+from topstat._support.plugins import Registry, plugin_key
+from topstat.methods.base import Method
+
+
+class Preset:
+    """A method with other defaults, to be registered under a name of its own.
+
+    Parameters
+    ----------
+    method : subclass of Method
+    **defaults
+        Values for some of its settings. The analysis file's table overrides them.
+
+    Examples
+    --------
+    >>> import topstat
+    >>> class Counting(topstat.DensityMethod):
+    ...     bins: int = 10
+    ...     def density(self, events, training, *, signal): ...
+    >>> FINE = topstat.methods.Preset(Counting, bins=100)
+    >>> FINE.from_dict({}).bins, FINE.from_dict({"bins": 3}).bins
+    (100, 3)
+    """
+
+    def __init__(self, method: type[Method], **defaults: Any) -> None:
+        if not (isinstance(method, type) and issubclass(method, Method)):
+            raise InputError(f"{method!r:.80} is neither a subclass of topstat.Method nor a Preset")
+        if missing := sorted(method.__abstractmethods__):
+            raise InputError(f"{method.__name__} does not define {' or '.join(missing)}")
+        self.method, self.defaults = method, defaults
+
+    def from_dict(self, settings: Mapping[str, Any]) -> Method:
+        """The method, with these settings from its table in the analysis file."""
+        method = self.method.from_dict({**self.defaults, **settings})
+        # A method may ask which settings the user gave, and the defaults are not among those.
+        method.model_fields_set.difference_update(self.defaults.keys() - settings.keys())
+        return method
+
+
+METHODS = Registry(
+    "method", "methods", lambda found: found if isinstance(found, Preset) else Preset(found)
+)
+
+
+def code_of(method: Method) -> object:
+    """What a cached model of this method rests on, beyond its settings and topstat's source."""
+    module = type(method).__module__
+    return module if module.startswith("topstat.") else (module, plugin_key())

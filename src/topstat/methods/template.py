@@ -10,6 +10,7 @@ from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
+from topstat.binning.edges import closed
 from topstat.histograms.binning import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
 from topstat.histograms.building import Sample, build_workspace
 from topstat.histograms.histogram import Histogram
@@ -22,7 +23,6 @@ from topstat.model.base import Likelihood
 from topstat.model.binned.binning import CLOSED, ChannelBinning, Ends
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.sections import Section
-from topstat.unbinned.export.boxes import closed
 from topstat.unbinned.subsample import SIGNAL
 
 BACKGROUND = "background"

@@ -1,20 +1,31 @@
 """What methods ask of their training events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from topstat._support.arrays import Bools
 from topstat._support.errors import InputError
 from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.events.table import Events
 from topstat.methods.base import Simulation
-from topstat.methods.surface.fitted import Ranges, inside
-from topstat.methods.surface.histograms import Slice, slices
+from topstat.methods.slices import Slice, slices
 from topstat.unbinned.density import Axis
+
+Ranges = Mapping[str, tuple[float, float]]
 
 _FEWEST_EVENTS = 20
 # Continuous values stop just short of the ends between which they were drawn.
 _LARGEST_EXTRAPOLATION = 0.02
+
+
+def inside(events: Events, ranges: Ranges) -> Bools:
+    """Which events lie within all the ranges, ends included."""
+    mask = np.ones(len(events), dtype=bool)
+    for name, (low, high) in ranges.items():
+        values = events.numbers(name)
+        mask &= (values >= low) & (values <= high)
+    return mask
 
 
 def usable(

@@ -13,6 +13,7 @@ import numpy as np
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
 from topstat.events.checks import check_inputs
+from topstat.events.reading import as_events
 from topstat.events.table import PREPARED, Events, TableLike, is_table
 from topstat.model.parameters import Parameters, Values
 from topstat.plotting.comparison import Comparison
@@ -150,7 +151,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     def prepared(self, events: TableLike, role: Role = "data") -> Events:
         """The events, after the steps that the analysis's own files went through."""
         if not self.preparation or (isinstance(events, Events) and self.has_prepared(events)):
-            return Events.of(events)
+            return as_events(events)
         if self._prepare is None:
             raise InputError(
                 "this workspace is an analysis's, whose steps the events must go through first; "
@@ -251,7 +252,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         if isinstance(data, str) and data in self.parameters.names:
             raise InputError(f"{data} stands where the data belong; give it by its keyword")
         if is_table(data) and not self.preparation:
-            check_inputs(data := Events.of(data), self.cuts)
+            check_inputs(data := as_events(data), self.cuts)
         elif is_table(data) and self._prepare:
             data = self.prepared(data)
         dataset = self.observed(data) if data is None or is_table(data) else data

@@ -8,7 +8,7 @@ from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
 from topstat.events.formats import open_events
 from topstat.events.layouts import Layout
-from topstat.events.reading import read
+from topstat.events.reading import as_events, read
 from topstat.events.sources import expand_sources
 from topstat.events.table import LAYOUT, PREPARED, Events, TableLike
 from topstat.top.reconstruction.settings import FitSettings
@@ -42,9 +42,9 @@ def take_in(
         with open_events(expand_sources(table)[0]) as file:
             names = set(file.branches)
     else:
-        names = set((table := Events.of(table)).columns)
+        names = set((table := as_events(table)).columns)
     if names & {LAYOUT, PREPARED}:
-        table = Events.of(table)
+        table = as_events(table)
         for intake in (*own, *known) if LAYOUT in names else ():
             if intake.layout and (table[LAYOUT] == intake.layout.mark).all():
                 return Taken(table, intake)
@@ -53,7 +53,7 @@ def take_in(
     fitting = [each for each in own if each.layout and each.layout.needs(names) <= names]
     if not fitting:
         lack = [] if LAYOUT in names else _lacking(own, names)
-        return Taken(Events.of(table), own[0], lack)
+        return Taken(as_events(table), own[0], lack)
     intake, layout = fitting[0], fitting[0].layout
     if any(each.layout != layout for each in fitting):
         raise InputError(

@@ -12,6 +12,7 @@ from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat._support.storage.files import AnyPath, write_json
 from topstat.events.checks import nothing_passes
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
 from topstat.model.base import Draws, Likelihood, WeightedRows
 from topstat.model.parameters import Parameters, Values
@@ -207,7 +208,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     def observed(self, events: TableLike = None) -> UnbinnedDatasets:
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
-        events = self.prepared(Events.of(events, self.observables or None))
+        events = self.prepared(as_events(events, self.observables or None))
         curves = self.encode(events)
         kept = np.count_nonzero(curves.subsample >= 0)
         passing = [part.kept(events, part.selects(events)) for part in self.subsamples]
@@ -307,7 +308,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def with_summaries(self, events: TableLike) -> Events:
         """The events, with the columns that `projected` takes."""
-        events = self.prepared(Events.of(events, self.observables or None))
+        events = self.prepared(as_events(events, self.observables or None))
         columns: dict[str, Floats] = {}
         if self.is_ratio:
             subsample = self.subsample_of(events)

@@ -1,14 +1,15 @@
 """A mixture as plain JSON."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat, field_validator
 
-from topstat._support.errors import InputError, unknown_name
+from topstat._support.errors import InputError
+from topstat._support.plugins import Registry
 from topstat._support.storage.files import FORMAT, check_format
 from topstat._support.storage.settings import MOST_PARTS, Settings
 from topstat.events.fingerprints import Fingerprints
@@ -16,11 +17,18 @@ from topstat.model.parameters import Parameters
 from topstat.unbinned.density import Density
 from topstat.unbinned.subsample import Amount, Subsample
 
-Readers = Mapping[str, Callable[[Mapping[str, Any]], Density]]
+
+def _checked(found: Any) -> Any:
+    if not (isinstance(found, type) and issubclass(found, Density) and hasattr(found, "from_dict")):
+        raise InputError(f"{found!r:.80} is not a subclass of topstat.Density with a from_dict")
+    return found
+
+
+DENSITIES = Registry("kind of density", "densities", _checked)
 
 
 class StoredDensity(Settings):
-    """A density in a file, with the name of its class."""
+    """A density in a file, with the name under which its class is registered."""
 
     kind: str
     content: dict[str, Any]
@@ -29,14 +37,30 @@ class StoredDensity(Settings):
     @staticmethod
     def of(density: Density) -> dict[str, Any]:
         """Plain JSON of this form."""
+        content, own = density.to_dict(), type(density)
+        if (kind := DENSITIES.name_of(own)) is None:
+            raise InputError(
+                f"a {own.__name__} cannot be saved, since nothing could load it again; register "
+                f'"{own.__module__}:{own.__qualname__}" as an entry point of topstat.densities'
+            )
         seen = {"trained_on": density.trained_on.to_dict()} if density.trained_on else {}
-        return {"kind": type(density).__name__, "content": density.to_dict(), **seen}
+        return {"kind": kind, "content": content, **seen}
 
-    def read(self, readers: Readers) -> Density:
-        """The density, from the reader for its kind."""
-        if self.kind not in readers:
-            raise unknown_name("kind of density", self.kind, readers)
-        density = readers[self.kind](self.content)
+    def read(self) -> Density:
+        """The density, from the class that is registered for its kind."""
+        entry, kind = DENSITIES.entry(self.kind), DENSITIES[self.kind]
+        try:
+            density: Density = kind.from_dict(self.content)
+        except Exception as error:
+            # topstat's own densities check what they read. Those of other packages need not.
+            if isinstance(error, InputError) or not entry.package:
+                raise
+            raise InputError(
+                f"the package {entry.owner} cannot read this {self.kind} ({type(error).__name__}: "
+                f"{error}); the file is damaged, or another version of that package wrote it"
+            ) from error
+        if not isinstance(density, kind):
+            raise InputError(f"{kind.__name__}.from_dict must return a {kind.__name__}")
         if self.trained_on:
             # Some densities are frozen.
             object.__setattr__(density, "trained_on", Fingerprints.from_dict(self.trained_on))
@@ -87,13 +111,13 @@ class StoredMixture(Settings):
             raise InputError("subsamples: there are none")
         return stored
 
-    def build_subsamples(self, readers: Readers) -> list[Subsample]:
-        """The subsamples, with each density read by the function for its kind."""
+    def build_subsamples(self) -> list[Subsample]:
+        """The subsamples, with each density read by the class for its kind."""
         return [
             Subsample(
                 name=part.name,
-                signal=part.signal.read(readers),
-                backgrounds={name: each.read(readers) for name, each in part.backgrounds.items()},
+                signal=part.signal.read(),
+                backgrounds={name: each.read() for name, each in part.backgrounds.items()},
                 amounts=part.amounts,
                 extended=part.extended,
                 cut=part.cut,

@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from topstat.top.methods.full_event.calibration import HeldOut, calibrate
 from topstat.top.methods.full_event.candidates import PEAKS, Candidates
 from topstat.top.methods.full_event.network import Network
 from topstat.top.methods.full_event.training import Examples, train
@@ -50,24 +49,3 @@ def test_it_learns_a_sum_over_candidates():
     exact = np.log(5 * stats.norm.pdf(x[unseen, :, None], VALUES, 0.4).mean(axis=1))
     misses = (found - exact)[np.arange(len(unseen)), classes[unseen]]
     assert np.abs(misses).mean() < 0.1 * exact.std()
-
-
-@pytest.mark.parametrize("odds", [0.0, 1.0])
-def test_calibration_undoes_a_known_distortion(odds):
-    rng, nodes = np.random.default_rng(3), np.linspace(-1, 1, 21)
-    places = rng.integers(0, 9, 40_000)
-
-    def exact(x):
-        return stats.norm.logpdf(x[:, None], nodes, 0.5) - stats.norm.logpdf(x[:, None], 0, 1.5)
-
-    def distorted(x):
-        return 1.25 * exact(x) + 0.4 + 0.5 * nodes - 0.3 * nodes**2
-
-    x, noise = rng.normal(VALUES[places], 0.5), rng.normal(0, 1.5, 20_000)
-    signal = HeldOut(distorted(x), np.ones(len(x)), places)
-    background = HeldOut(distorted(noise), np.ones(len(noise))) if odds else None
-    correction = calibrate(nodes, VALUES, signal, background, np.full(9, odds))
-    # A width from 40,000 events is known to 1%, and an offset's slope to 0.02.
-    assert correction.power == pytest.approx(1 / 1.25, rel=0.03)
-    misses = np.mean(correction(distorted(x)) - exact(x), axis=0)
-    assert np.abs(misses - (0 if odds else misses.mean())).max() < 0.06

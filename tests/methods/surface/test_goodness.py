@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from topstat.methods.slices import slices
 from topstat.methods.surface.goodness import chi_square
-from topstat.methods.surface.histograms import slices
 
 EDGES = [np.linspace(0, 1, 33)]
 FLAT = np.full(32, 1 / 32)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import StringConstraints
 
 from topstat._support.errors import InputError, located
+from topstat._support.plugins import plugin_versions
 from topstat._support.storage.files import (
     FORMAT,
     AnyPath,
@@ -85,8 +86,9 @@ class RunRecord(Settings):
 
 
 def current_versions() -> dict[str, str]:
-    """What a record says of the code."""
-    return library_versions() | {"topstat source": source_digest()}
+    """What a record says of the code, and of the plug-ins that the run has asked for."""
+    own = {"topstat source": source_digest()}
+    return library_versions() | own | plugin_versions(imported=True)
 
 
 def file_hashes(paths: Iterable[AnyPath]) -> list[str]:

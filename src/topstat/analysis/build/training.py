@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from topstat._support.errors import InputError
+from topstat._support.plugins import plugin_key
 from topstat._support.storage.files import read_text, write_text
 from topstat.analysis.samples.cache import Cache, Record
 from topstat.analysis.samples.preparer import Preparer
@@ -16,6 +17,7 @@ from topstat.formats.pyhf.workspace import Workspace
 from topstat.loading import load
 from topstat.methods.base import Method, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
+from topstat.methods.registry import code_of
 from topstat.methods.training import generated_span
 from topstat.model.base import Likelihood
 from topstat.model.binned.binning import Binning
@@ -29,7 +31,9 @@ _ACCEPTANCE_POINTS = 64
 def trained(preparer: Preparer, method: Method, training: Simulation, label: str) -> Likelihood:
     """The method's model. One that cannot be saved and loaded is trained every time."""
     cache, files = preparer.cache, [str(file) for file in method.files]
-    key = cache.key("model", method, preparer.inputs.hashes(files), _without_code(training))
+    key = cache.key(
+        "model", method, code_of(method), preparer.inputs.hashes(files), _without_code(training)
+    )
     if (record := cache.find(key)) is not None:
         with suppress(InputError):
             return _loaded(record)
@@ -44,7 +48,7 @@ def trained(preparer: Preparer, method: Method, training: Simulation, label: str
 def exported(cache: Cache, model: Mixture | DiscriminantModel, data: Events | None) -> Workspace:
     """A model's workspace, whose bins take a while to choose."""
     try:
-        key = cache.key("workspace", cache.enabled and _saved(model), data)
+        key = cache.key("workspace", cache.enabled and _saved(model), plugin_key(), data)
     except InputError:
         return model.to_workspace(data)
     if record := cache.find(key):

@@ -291,7 +291,7 @@ class Analysis(Settings):
         for name in names or self.methods:
             with problems.at(f"methods.{name}" if name in METHODS else "methods"):
                 if name not in METHODS:
-                    raise unknown_name("method", name, METHODS)
+                    raise METHODS.unknown(name)
                 chosen[name] = self._method(name)
                 for observable in set(chosen[name].observables or ()) - set(self.observables):
                     raise unknown_name("observable", observable, self.observables)
@@ -304,7 +304,16 @@ class Analysis(Settings):
 
     def unsuited_methods(self) -> dict[str, str]:
         """The methods that cannot run on this file, and why."""
-        return {name: why for name in METHODS if (why := self._obstacle(self._method(name)))}
+        reasons = {}
+        for name in METHODS:
+            try:
+                reasons[name] = self._obstacle(self._method(name))
+            except InputError as error:
+                # Another package's method may be broken, or need settings that the file lacks.
+                if name in self.methods:
+                    raise
+                reasons[name] = str(error)
+        return {name: why for name, why in reasons.items() if why}
 
     def _method(self, name: str) -> Method:
         method = METHODS[name].from_dict(self.methods.get(name, {}))

@@ -242,7 +242,7 @@ class InSituSpec(Settings):
         if self.systematic not in systematics:
             raise unknown_name("systematic", self.systematic, systematics)
         for name in set(self.methods) - set(METHODS):
-            raise unknown_name("method", name, METHODS)
+            raise METHODS.unknown(name)
         spec = systematics[self.systematic]
         plain = not (spec.reference or spec.confidence or spec.treatment == "profiled")
         if not (spec.up and spec.down and plain) or any(s.files or s.tree for s in spec.sides):

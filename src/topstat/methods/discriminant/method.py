@@ -7,9 +7,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
-from topstat.events.kinematics import MASS_BLIND, with_variables
+from topstat.binning.edges import quantile_edges
+from topstat.events.kinematics import with_variables
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.learn.columns import check_columns
@@ -44,7 +44,7 @@ class Discriminant(OneObservable):
 
     learns_bins = True
 
-    variables: Annotated[list[str], Field(min_length=1)] = list(MASS_BLIND)
+    variables: Annotated[list[str], Field(min_length=1)]
     bins: Annotated[BinCount, Field(ge=2)] = 16
     slices: BinCount = 3
     span: tuple[float, float] | None = None
@@ -131,10 +131,14 @@ class Discriminant(OneObservable):
     def _binning(self, events: Events, ranges: dict[str, tuple[float, float]]) -> ChannelBinning:
         """Along each axis, the bins expect equal numbers of events."""
         ((name, limits),) = ranges.items()
+        axes, weights = (
+            {name: (limits, self.bins), COLUMN: ((0.0, 1.0), self.slices)},
+            events.weights,
+        )
         return ChannelBinning(
             {
-                name: _even_edges(events, name, limits, self.bins),
-                COLUMN: _even_edges(events, COLUMN, (0.0, 1.0), self.slices),
+                n: quantile_edges(events.numbers(n), *axis, np.abs(weights))
+                for n, axis in axes.items()
             }
         )
 
@@ -149,10 +153,3 @@ def _weighted(part: SubsampleEvents) -> list[Events]:
 def _scaled(events: Events, total: float) -> Events:
     weights = events.weights * total / events.weights.sum()
     return events.with_columns({"weight": weights, "event_id": events.identifiers})
-
-
-def _even_edges(events: Events, name: str, limits: tuple[float, float], bins: int) -> Floats:
-    levels, weights = np.arange(1, bins) / bins, np.abs(events.weights)
-    inner = np.quantile(events.numbers(name), levels, weights=weights, method="inverted_cdf")
-    # A range includes its upper end, and a bin does not.
-    return np.unique([limits[0], *inner, np.nextafter(limits[1], np.inf)])

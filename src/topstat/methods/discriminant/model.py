@@ -14,6 +14,7 @@ from topstat._support.storage.files import FORMAT, AnyPath, check_format, write_
 from topstat._support.storage.settings import Settings
 from topstat.events.checks import nothing_passes
 from topstat.events.expressions import passes
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.histograms.building import with_observations
@@ -77,7 +78,7 @@ class DiscriminantModel(BinnedModel):
     def observed(self, events: TableLike = None) -> Floats:
         if events is None:
             raise InputError("this model holds no events: give it data (--data), or use --asimov")
-        events = self.prepared(Events.of(events))
+        events = self.prepared(as_events(events))
         self.network.check_data(events)
         dataset = super().observed(events)
         if not dataset[0, : self.bins].any():
@@ -93,7 +94,7 @@ class DiscriminantModel(BinnedModel):
         workspace = replace(self.workspace, spec=spec)
         if data is None:
             return workspace
-        return with_observations(workspace, self, Events.of(data))
+        return with_observations(workspace, self, as_events(data))
 
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""

@@ -11,14 +11,14 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.files import FORMAT, check_format
 from topstat._support.storage.settings import Settings
+from topstat.binning.edges import adaptive_edges
 from topstat.events.fingerprints import Fingerprints
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.learn.columns import check_columns
 from topstat.methods.gauss_gamma import form
-from topstat.methods.surface.coordinates import adaptive_edges
-from topstat.methods.surface.fitted import Ranges, inside
 from topstat.methods.surface.goodness import ShapeTest, chi_square
-from topstat.methods.training import hypotheses, slices_of, usable
+from topstat.methods.training import Ranges, hypotheses, inside, slices_of, usable
 from topstat.unbinned.density import Axis, Density
 
 _BINS = 50
@@ -64,7 +64,7 @@ class GaussGamma(Density):
         The column `parameter` holds those values; without it, the events are a background.
         Only events generated within `span` are used. Fits to data start at `reference`.
         """
-        events = Events.of(events, [observable, *filter(None, [parameter])])
+        events = as_events(events, [observable, *filter(None, [parameter])])
         events = usable(events, {observable: limits}, parameter, span)
         check_columns(events, [observable], parameter)
         axis = hypotheses(events, parameter, span, reference, nodes) if parameter else None
@@ -89,7 +89,7 @@ class GaussGamma(Density):
 
     def log_density(self, events: TableLike) -> Floats:
         """An array of shape (events, *nodes). It is −∞ outside the range."""
-        events = Events.of(events, [self.observable])
+        events = as_events(events, [self.observable])
         shapes = self.shape_at(self.axis.nodes if self.axis else np.zeros(1))
         logs = np.log(form.density(shapes, events.numbers(self.observable), self.limits))
         logs[~inside(events, self.ranges)] = -np.inf
@@ -104,7 +104,7 @@ class GaussGamma(Density):
     def goodness_of_fit(self, events: TableLike) -> ShapeTest:
         """A χ² test of the shape against weighted events that it was not fitted to."""
         parameter, span = (a.name, (a.low, a.high)) if (a := self.axis) else (None, None)
-        events = usable(Events.of(events), self.ranges, parameter, span)
+        events = usable(as_events(events), self.ranges, parameter, span)
         edges, tests = np.linspace(*self.limits, _TEST_BINS + 1), {}
         for part in slices_of(events, [self.observable], parameter):
             expected = form.probabilities(self.shape_at(np.array([part.value])), edges)

@@ -168,10 +168,8 @@ class Tilted(Density):
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
-        from topstat.methods.saved import DENSITIES
-
         saved = _Saved.from_dict(content)
-        base = saved.base.read(DENSITIES)
+        base = saved.base.read()
         if math.prod(axis.size for axis in (*base.axes, saved.axis)) > _MOST_HYPOTHESES:
             raise InputError(f"a tilted density may have up to {_MOST_HYPOTHESES:,} hypotheses")
         if len(base.axes) == 1 and {trend.name for trend in saved.trends} == set(base.ranges):

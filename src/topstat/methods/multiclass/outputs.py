@@ -13,6 +13,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
+from topstat.learn.calibration import log_mean_ratio
 from topstat.learn.perceptron import Examples, Perceptron, effective_size, train
 from topstat.unbinned.density import Axis, Density
 
@@ -70,8 +71,8 @@ class ClassRatios(Density):
         def normalised(layer: Floats, class_layer: Floats) -> Floats:
             """Each output's ratio to the mixture of all classes must average to 1 over them."""
             mixture = logsumexp(features @ class_layer + log_priors, axis=1, keepdims=True)
-            means = np.average(np.exp(features @ layer - mixture), 0, examples.weights)
-            return np.vstack([layer[:-1], layer[-1] - np.log(means)])
+            excess = log_mean_ratio(features @ layer - mixture, examples.weights)
+            return np.vstack([layer[:-1], layer[-1] - excess])
 
         layers = [*network.layers[:-1], normalised(outputs, outputs)]
         curve = normalised(splines @ at_nodes, splines @ at_classes)

@@ -9,16 +9,16 @@ from typing import Any, Self
 import numpy as np
 import pydantic
 
-from topstat._support.arrays import Bools, Floats
+from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.files import FORMAT, check_format
 from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
 from topstat.learn.coordinate import Coordinate
 from topstat.methods.surface.table import LogTable
+from topstat.methods.training import Ranges, inside
 from topstat.unbinned.density import MOST_NODES, Axis
 
-Ranges = Mapping[str, tuple[float, float]]
 MOST_POINTS = 250_000
 _LARGEST_LOG_NORM = 100.0
 
@@ -103,15 +103,6 @@ class Fitted:
             if not (np.abs(np.log(fitted.norms)) < _LARGEST_LOG_NORM).all():
                 raise InputError("the surface's table is not a density; fit and save it again")
         return fitted
-
-
-def inside(events: Events, ranges: Ranges) -> Bools:
-    """Which events lie within all the ranges, ends included."""
-    mask = np.ones(len(events), dtype=bool)
-    for name, (low, high) in ranges.items():
-        values = events.numbers(name)
-        mask &= (values >= low) & (values <= high)
-    return mask
 
 
 def points(events: Events, coordinates: Mapping[str, Coordinate]) -> Floats:

@@ -10,7 +10,7 @@ from scipy.special import chdtrc
 
 from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
-from topstat.methods.surface.histograms import Slice
+from topstat.methods.slices import Slice
 
 _FEWEST_EXPECTED = 10
 _MOST_GROUPS = 64

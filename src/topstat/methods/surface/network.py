@@ -12,9 +12,9 @@ from sklearn.utils.validation import has_fit_parameter
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
+from topstat.binning.edges import grid_points
 from topstat.learn.convergence import limited_iterations
-from topstat.methods.surface.coordinates import grid_points
-from topstat.methods.surface.histograms import Slice
+from topstat.methods.slices import Slice
 
 _TAIL_DEGREES = 6.0
 _PARAMETER_SCALE = 0.5

@@ -11,17 +11,18 @@ from scipy.interpolate import CubicSpline
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, unknown_name
+from topstat.binning.edges import adaptive_edges, covering_range
 from topstat.events.fingerprints import Fingerprints
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.learn.columns import check_columns
 from topstat.learn.coordinate import Coordinate
-from topstat.methods.surface.coordinates import adaptive_edges, covering_range
-from topstat.methods.surface.fitted import MOST_POINTS, Fitted, Ranges, points
+from topstat.methods.slices import Slice, slices
+from topstat.methods.surface.fitted import MOST_POINTS, Fitted, points
 from topstat.methods.surface.goodness import ShapeTest, chi_square
-from topstat.methods.surface.histograms import Slice, slices
 from topstat.methods.surface.resolution import resolved
 from topstat.methods.surface.tabulation import nodes_needed, tabulate
-from topstat.methods.training import hypotheses, usable
+from topstat.methods.training import Ranges, hypotheses, usable
 from topstat.unbinned.density import Axis, Density
 
 # Along each observable, by the number of observables.
@@ -122,7 +123,7 @@ class NeuralSurface(Density):
         from topstat.methods.surface.network import train
 
         names = [*self.observables, *filter(None, [parameter])]
-        events = usable(Events.of(events, names), self._chosen_ranges)
+        events = usable(as_events(events, names), self._chosen_ranges)
         check_columns(events, self.observables, parameter)
         columns = {name: events.numbers(name) for name in self.observables}
         ranges = {
@@ -160,7 +161,7 @@ class NeuralSurface(Density):
 
     def log_density(self, events: TableLike) -> Floats:
         """An array of shape (events, *nodes). It is −∞ outside the ranges."""
-        logs = self._fitted.log_density(Events.of(events, self.observables))
+        logs = self._fitted.log_density(as_events(events, self.observables))
         return logs if self.axes else logs[:, 0]
 
     def within(self, ranges: Ranges) -> Self:
@@ -184,7 +185,7 @@ class NeuralSurface(Density):
         """
         fitted = self._fitted
         events = usable(
-            Events.of(events), self.ranges | {a.name: (a.low, a.high) for a in self.axes}
+            as_events(events), self.ranges | {a.name: (a.low, a.high) for a in self.axes}
         )
         edges = [
             np.unique(np.clip(axis, *limits))

@@ -13,9 +13,9 @@ from scipy.interpolate import CubicSpline
 from scipy.special import ndtr
 
 from topstat._support.arrays import Floats
-from topstat.methods.surface.coordinates import grid_points
+from topstat.binning.edges import grid_points
+from topstat.methods.slices import Slice
 from topstat.methods.surface.fitted import MOST_POINTS
-from topstat.methods.surface.histograms import Slice
 from topstat.methods.surface.table import LogTable, contract
 from topstat.methods.surface.tabulation import LogShape, normalised_table
 from topstat.unbinned.density import MOST_NODES

@@ -7,7 +7,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import logsumexp
 
 from topstat._support.arrays import Floats
-from topstat.methods.surface.coordinates import grid_points
+from topstat.binning.edges import grid_points
 from topstat.methods.surface.table import LogTable
 from topstat.unbinned.density import MOST_NODES
 

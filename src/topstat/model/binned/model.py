@@ -9,6 +9,7 @@ from topstat._jit.lanes import WIDTH
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
 from topstat._support.recent import Recent
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
 from topstat.formats.pyhf.checks import Spec
 from topstat.formats.pyhf.provenance import is_unweighted
@@ -182,7 +183,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
             dataset, known = row[None], self.workspace.squared_weights
             squares = np.concatenate([known.get(name, counts[name]) for name in self.channels])
         else:
-            events = self.prepared(Events.of(events))
+            events = self.prepared(as_events(events))
             encoded = self.encode(events)
             dataset, squared = (
                 self.gather(encoded, Draws.whole(len(events), events.weights**power), auxiliary)

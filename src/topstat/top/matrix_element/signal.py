@@ -12,7 +12,8 @@ from topstat._jit.lanes import SINGLE_WIDTH, zeros
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
-from topstat.events.table import Events, TableLike
+from topstat.events.reading import as_events
+from topstat.events.table import TableLike
 from topstat.top.matrix_element import amplitudes
 from topstat.top.matrix_element.cells import Batch, Plan, integrate
 from topstat.top.matrix_element.grid import Grid
@@ -74,7 +75,7 @@ class MatrixElement(Settings):
 
     def probabilities(self, events: TableLike | Measured, grid: Grid) -> Probabilities:
         """Integrate on this thread. An event's result does not depend on the other events."""
-        measured = events if isinstance(events, Measured) else Measured.of(Events.of(events))
+        measured = events if isinstance(events, Measured) else Measured.of(as_events(events))
         return Integrator(self, grid)(measured)
 
 

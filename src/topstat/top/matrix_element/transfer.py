@@ -12,8 +12,9 @@ from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import FORMAT, AnyPath, check_format, read_json, write_json
 from topstat._support.storage.settings import Settings
+from topstat.events.reading import as_events
 from topstat.events.selection import jet_column
-from topstat.events.table import Events, TableLike
+from topstat.events.table import TableLike
 
 MATCHING_COLUMNS = ("jet_parton", "jet_parton_energy")
 B_QUARKS, LIGHT_QUARKS = (1, 2), (3, 4)
@@ -129,7 +130,7 @@ class TransferFunctions(Settings):
         Only jets above `least_pt` are used, and the fit allows for that cut. Choose it at or
         above the selection's thresholds.
         """
-        events = Events.of(events)
+        events = as_events(events)
         for name in MATCHING_COLUMNS:
             if name not in events:
                 raise InputError(

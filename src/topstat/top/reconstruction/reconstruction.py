@@ -13,6 +13,7 @@ from topstat._support.parallel import spread_blocks
 from topstat._support.storage.files import AnyPath
 from topstat.events.checks import check_kinematics
 from topstat.events.layouts import BUILT_IN, Layout
+from topstat.events.reading import as_events
 from topstat.events.selection import jet_column, pick_jets
 from topstat.events.table import Events, TableLike
 from topstat.plotting.tables import ShownAsTables, Table
@@ -95,7 +96,7 @@ def reconstruct(
         raise InputError(
             f"settings must be a layout ({', '.join(BUILT_IN)}, or a file) or a FitSettings"
         )
-    events = Events.of(events)
+    events = as_events(events)
     check_kinematics(events)
     if "jet_btag" not in events:
         raise InputError("there is no column 'jet_btag'; read the file with a layout")

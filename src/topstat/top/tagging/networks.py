@@ -3,6 +3,7 @@
 import numpy as np
 
 from topstat._support.errors import InputError
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.learn.classifier import Classifier
 from topstat.learn.training import train_classifier
@@ -26,7 +27,7 @@ def check_flavours(jets: Events) -> None:
 
 def by_flavour(table: TableLike) -> dict[str, Events]:
     """The b, charm and light jets of a table that has a row for each jet."""
-    check_flavours(jets := Events.of(table))
+    check_flavours(jets := as_events(table))
     found = {name: jets.take(jets["flavour"] == code) for name, code in FLAVOURS.items()}
     for name, members in found.items():
         if not members.weights.sum() > 0:

@@ -7,9 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Floats
+from topstat.binning.boxes import binning_of_boxes, merge_cells
+from topstat.binning.edges import closed
+from topstat.binning.rules import MostInformation
 from topstat.model.binned.binning import ChannelBinning
 from topstat.unbinned import splines
-from topstat.unbinned.export.boxes import binning_of_boxes, closed, informative_boxes
 from topstat.unbinned.export.cells import Cells
 from topstat.unbinned.subsample import Subsample
 
@@ -82,7 +84,7 @@ class Templates:
     def _merged(self, bins: int) -> Self:
         shape = self.binning.shape
         rates, slopes = (each.T.reshape(*shape, -1) for each in self._measurements())
-        boxes = informative_boxes(rates, slopes, most=bins, fewest_events=_FEWEST_EVENTS)
+        boxes = merge_cells(shape, MostInformation(rates, slopes, _FEWEST_EVENTS), bins)
         table = np.zeros((boxes.max() + 1, self.table.shape[1]))
         np.add.at(table, boxes.ravel(), self.table)
         # A mixture's range includes its upper end, and a bin does not.

@@ -10,15 +10,15 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.parallel import map_blocks
 from topstat.events.identity import uniform
+from topstat.learn.calibration import Correction
 from topstat.learn.columns import check_measured
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections
 from topstat.methods.limits import Hidden, Networks, Nodes
-from topstat.methods.ratios import Ratio
+from topstat.methods.ratios import Ratio, calibrate_subsample
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
-from topstat.top.methods.full_event.calibration import Correction, calibrate_subsample
 from topstat.top.methods.full_event.examples import Process, TrainingSet, generated_values
 from topstat.top.methods.full_event.network import Network
 from topstat.top.methods.full_event.ratio import EventRatio, Reader

@@ -13,8 +13,8 @@ from topstat._support.errors import InputError
 from topstat._support.storage.settings import MOST_PARTS, Settings, StoredLayers
 from topstat.events.checks import check_kinematics, check_typical
 from topstat.events.table import Events
+from topstat.learn.calibration import Correction
 from topstat.top.methods.full_event.assignments import of_assignments
-from topstat.top.methods.full_event.calibration import Correction
 from topstat.top.methods.full_event.candidates import Candidates, of_columns
 from topstat.top.methods.full_event.network import OUTPUTS, Network
 from topstat.unbinned.density import Axis, Density

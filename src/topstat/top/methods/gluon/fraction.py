@@ -65,10 +65,8 @@ class GluonBlend(Density):
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
-        from topstat.methods.saved import DENSITIES
-
         saved = _Saved.from_dict(content)
-        gluon, non_gluon = saved.gluon.read(DENSITIES), saved.non_gluon.read(DENSITIES)
+        gluon, non_gluon = saved.gluon.read(), saved.non_gluon.read()
         if gluon.axes or non_gluon.axes or gluon.ranges != non_gluon.ranges:
             raise InputError("the two templates do not match; train and save them again")
         return cls(gluon, non_gluon, saved.reference)

@@ -12,13 +12,13 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pydantic
-from scipy.special import logsumexp
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
 from topstat.events.identity import uniform
 from topstat.events.table import Events
+from topstat.learn.calibration import log_mean_ratio
 from topstat.learn.perceptron import Examples, Perceptron, effective_size, train
 from topstat.top.matrix_element.measured import Measured
 from topstat.top.reconstruction.assignments import JETS
@@ -146,7 +146,7 @@ class BackgroundProbability:
         features, found = shared.features(reference(_NORMALISING_DRAWS)), []
         for place, (events, own) in enumerate(zip(measured, weights, strict=True), start=1):
             last = shared.layers[-1][:, [place]] - shared.layers[-1][:, [0]]
-            last[-1] -= logsumexp(features @ last) - np.log(_NORMALISING_DRAWS)
+            last[-1] -= log_mean_ratio(features @ last)
             rate = np.clip(np.average(events.tagged.mean(axis=1), weights=own), 1e-3, 1 - 1e-3)
             network = Perceptron(shared.inputs, [*shared.layers[:-1], last])
             found.append(cls(histograms, network, float(rate) if tags else None))

@@ -9,6 +9,7 @@ from scipy.special import expit
 from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError
 from topstat.events.expressions import columns_in, passes
+from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.top.matrix_element.acceptance import accepted_cross_sections
@@ -87,7 +88,7 @@ class Experiment:
 
     def discriminant(self, events: TableLike, grid: Grid) -> Floats:
         """Ps/(Ps + Pb), each of unit area, with the shape (events, *grid)."""
-        signal = self.signal(grid).log_density(events := Events.of(events))
+        signal = self.signal(grid).log_density(events := as_events(events))
         return expit(signal.T - self._background.log_density(events)).T
 
     def calibrated(
@@ -175,7 +176,7 @@ class Experiment:
 
     def joint(self, events: TableLike, grid: Grid) -> JointLikelihood:
         """The selected events' likelihood on a grid of any number of axes."""
-        events = Events.of(events)
+        events = as_events(events)
         events = events.take(self.selects(events))
         if not len(events) or np.any(events.weights != 1):
             raise InputError("the likelihood needs events that pass the cuts, without weights")
@@ -183,7 +184,7 @@ class Experiment:
         return JointLikelihood.of(grid.axes, self.signal(grid).log_density(events), background)
 
     def _simulated(self, table: TableLike, name: str) -> Events:
-        events = Events.of(table)
+        events = as_events(table)
         return usable_events(events.take(passes(self.cut, events)), name)
 
     @property

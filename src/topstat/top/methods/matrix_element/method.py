@@ -18,7 +18,7 @@ from topstat.events.table import Events
 from topstat.methods.base import Method, Needs, Offer, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections
-from topstat.methods.ratios import Ratio
+from topstat.methods.ratios import Ratio, calibrate_subsample
 from topstat.methods.training import generated_span
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
@@ -28,7 +28,6 @@ from topstat.top.matrix_element.measured import Measured
 from topstat.top.matrix_element.signal import MatrixElement
 from topstat.top.matrix_element.tables import table_of
 from topstat.top.matrix_element.transfer import MATCHING_COLUMNS
-from topstat.top.methods.full_event.calibration import calibrate_subsample
 from topstat.top.methods.full_event.examples import generated_values, usable_events
 from topstat.top.methods.matrix_element.background import BackgroundProbability, thinned
 from topstat.top.methods.matrix_element.blend import Evidence, Examples, fit_blends

@@ -10,8 +10,8 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
+from topstat.learn.calibration import Correction
 from topstat.top.matrix_element.measured import Measured
-from topstat.top.methods.full_event.calibration import Correction
 from topstat.top.methods.matrix_element.background import BackgroundProbability
 from topstat.top.methods.matrix_element.blend import BLURS, POWERS, TERMS, TRAITS, Blend, Evidence
 from topstat.top.methods.matrix_element.densities import SignalDensity

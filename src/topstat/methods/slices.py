@@ -7,8 +7,8 @@ import numpy as np
 
 from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
+from topstat.binning.edges import grid_points
 from topstat.events.cancellation import cancel_negative_weights
-from topstat.methods.surface.coordinates import grid_points
 
 _MOST_SLICES = 32
 

@@ -6,9 +6,9 @@ import pytest
 import vector
 
 from topstat import Events
-from topstat.events import dilepton, single_top
 from topstat.events.kinematics import with_variables
 from topstat.events.objects import Objects
+from topstat.top.variables import dilepton, single_top
 
 
 def random_events(size=40):

@@ -19,8 +19,6 @@ from scipy.optimize import least_squares
 from scipy.special import expit
 
 from topstat._support.arrays import Floats, Ints
-from topstat.methods.base import SubsampleEvents
-from topstat.unbinned.density import Axis
 
 _DEGREE = 4
 # Weak priors, which matter only where there are few events or the conditions say nothing.
@@ -47,21 +45,10 @@ class Correction:
         return self.power * log_ratios.astype(np.float64) + self.offsets
 
 
-def calibrate_subsample(
-    part: SubsampleEvents, axis: Axis, signal: Floats, background: Floats | None = None
-) -> Correction:
-    """The correction, from ln r of a subsample's signal and background events."""
-    values, places = np.unique(part.signal.numbers(axis.name), return_inverse=True)
-    fraction, others = part.background_fraction.value, None
-    odds = np.zeros(len(values))
-    if background is not None and part.background is not None:
-        odds += fraction / (1 - fraction)
-        others = HeldOut(background, part.background.weights)
-    if part.acceptance is not None:
-        odds *= part.acceptance(np.array(axis.reference)) / part.acceptance(values)
-    scaled = (2 * values - axis.low - axis.high) / (axis.high - axis.low)
-    own = HeldOut(signal, part.signal.weights, places)
-    return calibrate(np.linspace(-1, 1, axis.size), scaled, own, others, odds)
+def log_mean_ratio(log_ratios: Floats, weights: Floats | None = None) -> Floats:
+    """Each column's ln of the mean ratio over its denominator's events: 0 if it is normalised."""
+    highest = log_ratios.max(axis=0)
+    return highest + np.log(np.average(np.exp(log_ratios - highest), axis=0, weights=weights))
 
 
 def calibrate(

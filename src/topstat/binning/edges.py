@@ -1,4 +1,4 @@
-"""Each observable's range and adaptive bin edges."""
+"""An observable's range and bin edges, from its events."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,19 @@ def covering_range(values: Floats) -> tuple[float, float]:
     low = ends[0] - (ends[_TAIL_EVENTS] - ends[1])
     high = ends[-1] + (ends[-2] - ends[-1 - _TAIL_EVENTS])
     return float(low), float(high)
+
+
+def closed(edges: Floats) -> Floats:
+    """These edges, with the last bin holding its upper edge too, as a range does."""
+    return np.append(edges[:-1], np.nextafter(edges[-1], np.inf))
+
+
+def quantile_edges(
+    values: Floats, limits: tuple[float, float], bins: int, weights: Floats | None = None
+) -> Floats:
+    """Edges of bins with equal contents, or of fewer bins where values are tied."""
+    inner = np.quantile(values, np.arange(1, bins) / bins, weights=weights, method="inverted_cdf")
+    return np.unique([limits[0], *inner, *closed(np.array(limits[1:], dtype=np.float64))])
 
 
 def adaptive_edges(values: Floats, limits: Floats, bins: int) -> Floats:

@@ -5,7 +5,8 @@ import vector
 from scipy.optimize import brentq
 
 from topstat import Events, InputError
-from topstat.events.kinematics import MASS_BLIND, with_variables
+from topstat.events.kinematics import with_variables
+from topstat.top.variables.lepton_jets import MASS_BLIND
 
 
 def random_events(rng, size=40):
