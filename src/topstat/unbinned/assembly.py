@@ -14,7 +14,7 @@ from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.events.table import Events
 from topstat.model.base import Draws, WeightedRows
 from topstat.model.parameters import Parameters
-from topstat.unbinned import kernel, layout, scan  # noqa: F401 (they register hooks)
+from topstat.unbinned import kernel, layout, starts  # noqa: F401 (they register hooks)
 from topstat.unbinned.subsample import SIGNAL, Amount, Subsample
 
 
@@ -83,20 +83,34 @@ class Assembly:
             columns=zeros(self.columns, _padded(longest), dtype=np.float32),
             copied=np.zeros(self.columns, dtype=np.bool_),
         )
+        axes = len(self.grid.size)
+        # Two more rows take the third and fourth derivatives, which nothing reads.
+        derivatives = math.comb(axes + 2, 2) + 2
         scratch = layout.Scratch(
-            signal=zeros(3, 3, layout.CHUNK),
-            partial=zeros(3, 4, layout.CHUNK),
+            signal=zeros(derivatives, layout.CHUNK),
+            partial=zeros(axes - 1, 4 * derivatives, layout.CHUNK),
+            fractions=np.zeros(axes),
             features=zeros(np.diff(self.terms.first).max(), layout.CHUNK),
             by_rate=zeros(layout.CHUNK),
             by_rate_squared=zeros(layout.CHUNK),
+            point=np.zeros(size),
             hessian=np.zeros((size, size)),
             factor=np.zeros((size, size)),
+        )
+        # A density that is quadratic in every parameter can have two minima along each.
+        minima = max(2**axes, 4)
+        search = layout.GridScan(
+            values=zeros(_padded(self.grid.width)),
             product=zeros(_padded(self.grid.width)),
-            scan=zeros(_padded(self.grid.width)),
+            minima=np.full(minima + 1, -1),
+            starts=np.full((minima + 2 * axes, size), np.nan),
+            variances=np.zeros((2, size)),
         )
         precision = np.divide(1.0, self.widths**2, out=np.zeros(size), where=self.widths > 0)
         precision *= datasets.weighted_rows.mean_weight if datasets.weighted_rows else 1.0
-        return layout.UnbinnedKernel(self.grid, self.terms, precision, batch, current, scratch)
+        return layout.UnbinnedKernel(
+            self.grid, self.terms, precision, batch, current, scratch, search
+        )
 
 
 def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> Assembly:
@@ -156,6 +170,7 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         low=np.array([float(axis.low) for axis in axes]),
         spacing=np.array([axis.spacing for axis in axes]),
         size=np.array([axis.size for axis in axes]),
+        stride=np.cumprod([1, *(axis.size + 2 for axis in axes[:-1])]),
         width=width,
     )
     terms = layout.Terms(

@@ -9,7 +9,7 @@ import numpy as np
 
 from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError
-from topstat._support.storage.files import LARGEST_NUMBER
+from topstat._support.storage.files import FORMAT, LARGEST_NUMBER
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 
@@ -54,7 +54,7 @@ class Axis:
 class Density(ABC):
     """A probability density of events, under each hypothesis on a grid.
 
-    A signal has one or two axes and a background has none. A factor that is common to all
+    A signal has one axis or more, and a background has none. A factor that is common to all
     hypotheses and to the backgrounds cancels, so ratios serve too: they have no `ranges`.
     """
 
@@ -62,6 +62,11 @@ class Density(ABC):
     trained_on: Fingerprints | None = None
     # False if it only carries a workspace's bins, and is never fitted as a density.
     is_smooth: bool = True
+
+    @property
+    def stored_format(self) -> int:
+        """The first format of files that can hold it."""
+        return FORMAT if len(self.axes) <= 2 else 2
 
     @property
     @abstractmethod

@@ -23,7 +23,8 @@ PRECISION = 0.005
 # There are 2 to the power of this many points, at most.
 LARGEST_EXPONENT = 18
 
-_LARGEST_TABLE = 2**25
+# Points are added only up to this many times hypotheses. The first points' splines must fit too.
+_LARGEST_TABLE, _MOST_COEFFICIENTS = 2**25, 2**27
 # A power of two, so that Sobol points share themselves equally among the intervals.
 _INTERVALS = 128
 _ROUNDS = 4
@@ -48,7 +49,10 @@ class Integration:
         edges: dict[str, Floats] = {
             name: np.linspace(*limits, _INTERVALS + 1) for name, limits in subsample.ranges.items()
         }
-        first = min(11 + 2 * len(edges), LARGEST_EXPONENT)
+        width = math.prod(axis.size + 2 for axis in subsample.signal.axes)
+        first = min(
+            11 + 2 * len(edges), LARGEST_EXPONENT, int(math.log2(_MOST_COEFFICIENTS / width))
+        )
         hypotheses = math.prod(axis.size for axis in subsample.signal.axes)
         last = min(int(math.log2(_LARGEST_TABLE / hypotheses)), LARGEST_EXPONENT)
         found = cls._on(subsample, edges, first)

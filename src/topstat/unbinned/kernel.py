@@ -17,7 +17,7 @@ from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.cholesky import factorise_dense, inverse_diagonal, solve_dense
 from topstat.unbinned.layout import CHUNK, Current, Grid, Terms, UnbinnedKernel
-from topstat.unbinned.splines import blend
+from topstat.unbinned.splines import blend, curvature_row, slope_row
 
 _SAFE_PRODUCT = 1e280
 
@@ -106,6 +106,7 @@ def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -
     current, hessian = model.current, model.scratch.hessian
     value = 0.0
     for i in range(len(x)):
+        model.scratch.point[i] = x[i]
         miss = x[i] - current.centres[i]
         value += model.precision[i] * miss * miss
         gradient[i] = 2.0 * model.precision[i] * miss
@@ -139,31 +140,61 @@ def _cell(grid: Grid, axis: int, value: float) -> tuple[int, float]:
 
 @inlined
 def _interpolate_signal(model: UnbinnedKernel, x: Floats, begin: int, count: int) -> None:
-    """Write `scratch.signal[i, j]`: S differentiated i times on axis 0 and j on axis 1."""
-    grid, scratch, current = model.grid, model.scratch, model.current
-    cell, t = _cell(grid, 0, x[0])
+    """Write `scratch.signal`: S, with its first and second derivatives by the axes."""
+    grid, signal, current = model.grid, model.scratch.signal, model.current
     if len(grid.size) == 1:
+        cell, t = _cell(grid, 0, x[0])
         _copy_cell(model.batch.table, current, cell)
-        out = (scratch.signal[0, 0], scratch.signal[1, 0], scratch.signal[2, 0])
+        out = (signal[0], signal[1], signal[2])
         blend(current.columns, cell, begin, count, t, grid.spacing[0], out)
     else:
-        _interpolate_plane(model, x, cell, t, begin, count)
+        _interpolate_axes(model, x, begin, count)
 
 
 @kernel
-def _interpolate_plane(
-    model: UnbinnedKernel, x: Floats, cell: int, t: float, begin: int, count: int
-) -> None:
+def _interpolate_axes(model: UnbinnedKernel, x: Floats, begin: int, count: int) -> None:
+    """The tensor product of the axes' splines, one axis after another.
+
+    A cell has 4ⁿ⁻¹ lines along axis 0, and a line's number, in base 4, gives its place on the
+    other axes. As soon as four results along an axis are there, they are blended into one.
+    """
     grid, scratch, current = model.grid, model.scratch, model.current
-    line, u = _cell(grid, 1, x[1])
-    for offset in range(4):
-        first = cell + (line + offset) * (grid.size[0] + 2)
+    axes, corner = len(grid.size), 0
+    for axis in range(axes):
+        cell, scratch.fractions[axis] = _cell(grid, axis, x[axis])
+        corner += cell * grid.stride[axis]
+    for line in range(1 << 2 * (axes - 1)):
+        first = corner
+        for axis in range(1, axes):
+            first += ((line >> 2 * (axis - 1)) & 3) * grid.stride[axis]
         _copy_cell(model.batch.table, current, first)
-        out = (scratch.partial[0, offset], scratch.partial[1, offset], scratch.partial[2, offset])
-        blend(current.columns, first, begin, count, t, grid.spacing[0], out)
-    for order in range(3):
-        out = (scratch.signal[order, 0], scratch.signal[order, 1], scratch.signal[order, 2])
-        blend(scratch.partial[order], 0, 0, count, u, grid.spacing[1], out)
+        rows, place = scratch.partial[0], line & 3
+        out = (rows[place], rows[4 + place], rows[8 + place])
+        blend(current.columns, first, begin, count, scratch.fractions[0], grid.spacing[0], out)
+        axis = 1
+        while place == 3:
+            place = (line >> 2 * axis) & 3
+            if axis == axes - 1:
+                _blend_axis(model, axis, count, scratch.signal, 1)
+            else:
+                _blend_axis(model, axis, count, scratch.partial[axis, place:], 4)
+            axis += 1
+
+
+@kernel
+def _blend_axis(model: UnbinnedKernel, axis: int, count: int, out: Floats, step: int) -> None:
+    """Interpolate the earlier axes' derivatives along this one, into every `step`-th row."""
+    source, spare = model.scratch.partial[axis - 1], slope_row(axis + 1)
+    t, spacing, earlier = model.scratch.fractions[axis], model.grid.spacing[axis], 0
+    for row in range(slope_row(axis)):
+        once, twice = spare, spare + 1
+        if row == 0:
+            once, twice = slope_row(axis), curvature_row(axis, axis)
+        elif row == slope_row(earlier):
+            once = curvature_row(axis, earlier)
+            earlier += 1
+        results = (out[step * row], out[step * once], out[step * twice])
+        blend(source, 4 * row, 0, count, t, spacing, results)
 
 
 @inlined
@@ -172,7 +203,7 @@ def _mix(
 ) -> None:
     """Write each event's rate into `by_rate`, and its derivative by each term's parameter."""
     terms, scratch = model.terms, model.scratch
-    signal, rate = scratch.signal[0, 0], scratch.by_rate
+    signal, rate = scratch.signal[0], scratch.by_rate
     for i in range(count):
         rate[i] = share * signal[i]
     first = terms.first[subsample]
@@ -254,11 +285,11 @@ def _add_derivatives(
     terms, scratch, hessian = model.terms, model.scratch, model.scratch.hessian
     first, last = terms.first[subsample], terms.first[subsample + 1]
     for axis in range(len(model.grid.size)):
-        slope = scratch.signal[1 - axis, axis]
+        slope = scratch.signal[slope_row(axis)]
         mean_slope = 0.0
         for other in range(axis + 1):
-            mean_slope, square = _moments(model, slope, scratch.signal[1 - other, other], count)
-            curvature = scratch.signal[2 - axis - other, axis + other]
+            mean_slope, square = _moments(model, slope, scratch.signal[slope_row(other)], count)
+            curvature = scratch.signal[curvature_row(axis, other)]
             bend = _dot(curvature, scratch.by_rate, count)
             hessian[axis, other] += 2.0 * share * (share * square - bend)
         gradient[axis] -= 2.0 * share * mean_slope

@@ -1,7 +1,5 @@
 """A mixture's own densities on a lattice of points: toys, Asimov data and projections."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from topstat._support.arrays import Floats
@@ -12,11 +10,9 @@ from topstat.model.base import Draws
 from topstat.model.sampling import Sampler, Urn
 from topstat.plotting.comparison import Comparison
 from topstat.unbinned.assembly import UnbinnedDatasets
+from topstat.unbinned.base import UnbinnedLikelihood
 from topstat.unbinned.integration import WORST_INTEGRAL, Integration
 from topstat.unbinned.subsample import ASSIGNED
-
-if TYPE_CHECKING:
-    from topstat.unbinned.mixture import Mixture
 
 MOST_TOY_EVENTS = 1e8
 
@@ -24,7 +20,7 @@ MOST_TOY_EVENTS = 1e8
 class Lattice:
     """Sobol points over each subsample's ranges. Weighted by the rate, they stand for it."""
 
-    def __init__(self, model: "Mixture") -> None:
+    def __init__(self, model: UnbinnedLikelihood) -> None:
         self._model = model
         parts = [Integration.of(subsample) for subsample in model.subsamples]
         self._subsample = np.repeat(np.arange(len(parts)), [len(part.points) for part in parts])

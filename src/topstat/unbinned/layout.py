@@ -10,11 +10,15 @@ CHUNK = 256
 
 class Grid(NamedTuple):
     """The hypothesis axes, whose parameters come first. A table row starts with `width`
-    spline coefficients, and the backgrounds' densities follow."""
+    spline coefficients, and the backgrounds' densities follow.
+
+    An axis has `size` + 2 coefficients, which lie `stride` apart in the row.
+    """
 
     low: Floats
     spacing: Floats
     size: Ints
+    stride: Ints
     width: int
 
 
@@ -61,17 +65,34 @@ class Current(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """Per-event values of one chunk, the last point's Hessian, and the scan over the grid."""
+    """Per-event values of one chunk, and the last point with its Hessian.
+
+    `signal` has the signal's density and its derivatives: see `splines.slope_row`. `partial`
+    has the same, for each of four coefficients of each axis that is still to be interpolated.
+    """
 
     signal: Floats
     partial: Floats
+    fractions: Floats
     features: Floats
     by_rate: Floats
     by_rate_squared: Floats
+    point: Floats
     hessian: Floats
     factor: Floats
+
+
+class GridScan(NamedTuple):
+    """−2 ln L at each coefficient's node, its local minima from the lowest, and the starts.
+
+    `minima` ends with −1, and `starts` with a row that begins with NaN.
+    """
+
+    values: Floats
     product: Floats
-    scan: Floats
+    minima: Ints
+    starts: Floats
+    variances: Floats
 
 
 class UnbinnedKernel(NamedTuple):
@@ -83,3 +104,4 @@ class UnbinnedKernel(NamedTuple):
     batch: Batch
     current: Current
     scratch: Scratch
+    scan: GridScan

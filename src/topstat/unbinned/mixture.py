@@ -1,4 +1,4 @@
-"""The unbinned likelihood."""
+"""The unbinned model that users make, fit, draw and save."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -7,40 +7,36 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from topstat._jit.lanes import zeros
-from topstat._support.arrays import Floats, Ints
+from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.storage.files import AnyPath, write_json
 from topstat.events.checks import nothing_passes
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
-from topstat.model.base import Draws, Likelihood, WeightedRows
-from topstat.model.parameters import Parameters, Values
+from topstat.model.base import Draws, WeightedRows
+from topstat.model.parameters import Values
 from topstat.plotting.comparison import Comparison
-from topstat.unbinned.assembly import Curves, UnbinnedDatasets, assemble
-from topstat.unbinned.density import Axis, Density
+from topstat.unbinned.assembly import UnbinnedDatasets
+from topstat.unbinned.base import UnbinnedLikelihood
+from topstat.unbinned.density import Density
 from topstat.unbinned.lattice import Lattice
-from topstat.unbinned.layout import UnbinnedKernel
 from topstat.unbinned.soundness import check_densities
 from topstat.unbinned.stored import to_stored
 from topstat.unbinned.subsample import (
-    ASSIGNED,
     Amount,
     AmountLike,
     Subsample,
     as_amount,
-    assign,
     on_common_ranges,
 )
 
 if TYPE_CHECKING:
     from topstat.formats.pyhf.workspace import Workspace
 
-_ENCODING_CHUNK = 8192
 _MOST_OUTSIDE = 0.2
 
 
-class Mixture(Likelihood[UnbinnedDatasets, Curves]):
+class Mixture(UnbinnedLikelihood):
     """An unbinned likelihood: signal plus backgrounds, in one or more subsamples.
 
     Give either `background_fraction` or, for an extended likelihood, `yields` (of "signal"
@@ -48,13 +44,11 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     `(value, None)` to float freely, or a number to stay fixed. One background is named
     "background"; several come as mappings by name. `priors` constrain or fix the signal's
     own parameters in the same way. The first of those is the parameter of interest, unless
-    `poi` names another, such as "signal_yield".
+    `poi` names another, such as "signal_yield", or several.
 
     `events` is a toy's expected size. `acceptance` is the signal's efficiency at each of its
     grid's nodes, where that matters. `name` and `cut` mark out a subsample for `combine`.
     """
-
-    prefers_profile = True
 
     def __init__(
         self,
@@ -64,7 +58,7 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         background_fraction: AmountLike | Mapping[str, AmountLike] | None = None,
         yields: Mapping[str, AmountLike] | None = None,
         priors: Mapping[str, AmountLike] | None = None,
-        poi: str | None = None,
+        poi: str | Iterable[str] | None = None,
         events: float | None = None,
         acceptance: Floats | None = None,
         name: str = "",
@@ -106,11 +100,12 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         whole.parameters = whole.parameters.with_bounds(
             _agreed("bounds", [part._changed_bounds() for part in parts])
         ).with_fixed(_agreed("fixed value", [part._newly_fixed() for part in parts]))
-        chosen = {part.parameters.poi for part in parts} - {whole.parameters.poi}
+        chosen = {part.parameters.pois for part in parts} - {whole.parameters.pois}
         if len(chosen) > 1:
-            raise InputError(f"the mixtures have different parameters of interest: {chosen}")
+            names = "; ".join(sorted(map(", ".join, chosen)))
+            raise InputError(f"the mixtures have different parameters of interest: {names}")
         if chosen:
-            whole.parameters = whole.parameters.with_poi(str(chosen.pop()))
+            whole.parameters = whole.parameters.with_poi(chosen.pop())
         if any(part.preparation != parts[0].preparation for part in parts):
             raise InputError(
                 "these models come from analyses that prepare their events differently"
@@ -140,70 +135,8 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
         changed = np.flatnonzero(now.fixed & (~made.fixed | (now.start != made.start)))
         return {now.names[i]: float(now.start[i]) for i in changed}
 
-    def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
-        self.subsamples = tuple(subsamples)
-        self.priors = priors
-        self._assembly = assemble(subsamples, priors)
-        self.parameters = self._assembly.parameters
-
-    def with_parameters(self, parameters: Parameters) -> Self:
-        parameters.check_within(self._assembly.parameters, parameters.names)
-        return super().with_parameters(parameters)
-
-    def search_ceilings(self) -> Floats:
-        names = self.parameters.names[: len(self.axes)]
-        axis = names.index(self.parameters.poi) if self.parameters.poi in names else 0
-        return np.where(np.arange(len(self.parameters)) == axis, np.inf, 0.0)
-
     def __repr__(self) -> str:
         return f"<Mixture of {', '.join(self.parameters.names)}>"
-
-    @property
-    def axes(self) -> tuple[Axis, ...]:
-        """The signal's grid of hypotheses."""
-        return self.subsamples[0].signal.axes
-
-    @property
-    def observables(self) -> list[str]:
-        return list(dict.fromkeys(name for part in self.subsamples for name in part.ranges))
-
-    @property
-    def cuts(self) -> list[str]:
-        return [part.cut for part in self.subsamples if part.cut]
-
-    def kernel(self, datasets: UnbinnedDatasets) -> UnbinnedKernel:
-        return self._assembly.kernel(datasets)
-
-    def subsample_of(self, events: Events) -> Ints:
-        """Each event's subsample, or −1 if it fails the cuts or lies outside the ranges."""
-        members = {}
-        for index, part in enumerate(self.subsamples):
-            labels = [index, index + len(self.subsamples) * self.takes_rejected]
-            chosen = (
-                np.isin(events[ASSIGNED], labels) if ASSIGNED in events else part.selects(events)
-            )
-            members[part.name] = part.kept(events, chosen & part.in_range(events))
-        return assign(members)
-
-    def encode(self, events: Events) -> Curves:
-        subsample = self.subsample_of(events)
-        table = zeros(len(events) + len(self.subsamples), self._assembly.columns, dtype=np.float32)
-        log_scale = np.zeros(len(events))
-        for index, part in enumerate(self.subsamples):
-            integrals = part.integrals()
-            table[len(events) + index, : len(integrals)] = integrals
-            members = np.flatnonzero(subsample == index)
-            for begin in range(0, len(members), _ENCODING_CHUNK):
-                rows = members[begin : begin + _ENCODING_CHUNK]
-                table[rows, : len(integrals)], log_scale[rows] = part.curves(events.take(rows))
-        return Curves(events, table, subsample, log_scale)
-
-    def gather(self, encoded: Curves, draws: Draws, auxiliary: Floats) -> UnbinnedDatasets:
-        return UnbinnedDatasets(encoded, draws, auxiliary)
-
-    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
-        noise = np.zeros((toys, 1)) if rng is None else rng.standard_normal((toys, len(truth)))
-        return truth + noise * self._assembly.widths
 
     def observed(self, events: TableLike = None) -> UnbinnedDatasets:
         if events is None:
@@ -249,35 +182,6 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
 
     def generate(self, truth: Values, toys: int, rng: np.random.Generator) -> UnbinnedDatasets:
         return self.lattice.generate(self.parameters.ordered(truth), toys, rng)
-
-    def toy_rows(self, truth: Floats) -> float:
-        return float(sum(self.expected_events(i, truth).sum() for i in range(len(self.subsamples))))
-
-    def prefit(self) -> tuple[Floats, Floats]:
-        missing = np.where(self._assembly.widths > 0, 0.0, np.nan)
-        return self._assembly.centres + missing, self._assembly.widths + missing
-
-    def centres(self, dataset: UnbinnedDatasets) -> Floats:
-        return np.where(self.parameters.constrained, dataset.centres[0], np.nan)
-
-    def expected_events(self, subsample: int, values: Floats, size: float | None = None) -> Floats:
-        """A toy's events of each process in a subsample. `size` replaces its `events`."""
-        part, amounts = self.subsamples[subsample], self.shares(subsample, values).copy()
-        amounts[0] *= part.acceptance_at(values)
-        if part.extended:
-            return amounts
-        if (size := part.events if size is None else size) is None:
-            raise InputError(
-                "the model does not say how many events a toy has; give it Mixture(events=N)"
-            )
-        return amounts * size / amounts.sum()
-
-    def weighted_rows(self, dataset: UnbinnedDatasets) -> WeightedRows | None:
-        return dataset.weighted_rows
-
-    def with_mean_weight(self, asimov: UnbinnedDatasets, weight: float) -> UnbinnedDatasets:
-        counts = np.asarray(asimov.draws.weights)
-        return replace(asimov, weighted_rows=WeightedRows(asimov.curves, counts, weight * counts))
 
     def compare(self, dataset: UnbinnedDatasets, values: Floats) -> list[Comparison]:
         if self.is_ratio and dataset.curves.events is not self.lattice.points:
@@ -340,55 +244,6 @@ class Mixture(Likelihood[UnbinnedDatasets, Curves]):
     def lattice(self) -> Lattice:
         """Weighted points that stand for the model's own densities, or for its summaries'."""
         return Lattice(self.projected())
-
-    def shares(self, subsample: int, values: Floats) -> Floats:
-        """The coefficient of each of a subsample's densities in its rate, signal first."""
-        part = self.subsamples[subsample]
-        terms = self._assembly.terms
-        amounts = values[terms.parameter[terms.first[subsample] : terms.first[subsample + 1]]]
-        return amounts if part.extended else np.concatenate([[1 - amounts.sum()], amounts])
-
-    def densities(self, encoded: Curves, values: Floats) -> Floats:
-        """Each row's density of each process, over the row's scale.
-
-        The subsamples' integrals follow the events, as rows of their own.
-        """
-        signal = self.subsamples[0].signal_at(encoded.table, values)
-        backgrounds = encoded.table[:, self._assembly.grid.width :]
-        most = max(len(part.backgrounds) for part in self.subsamples)
-        return np.column_stack([signal, backgrounds[:, :most]])
-
-    def rates(self, encoded: Curves, values: Floats) -> Floats:
-        """`densities`, times each process's share."""
-        densities = self.densities(encoded, values)
-        # The spare last row serves the masked events, whose subsample is −1.
-        shares = np.zeros((len(self.subsamples) + 1, densities.shape[1]))
-        for index, part in enumerate(self.subsamples):
-            shares[index, : len(part.processes)] = self.shares(index, values)
-        return densities * shares[np.append(encoded.subsample, np.arange(len(self.subsamples)))]
-
-    def log_rates(self, encoded: Curves, values: Floats) -> Floats:
-        rates, totals = np.split(self.rates(encoded, values).sum(axis=1), [len(encoded.subsample)])
-        norms = np.where(self._assembly.terms.extended, 1.0, totals)[encoded.subsample]
-        return np.log(rates / norms, out=np.zeros(len(rates)), where=encoded.subsample >= 0)
-
-    def pool_truth(
-        self, encoded: Curves, expected: Floats, processes: Ints, values: Floats
-    ) -> Floats:
-        truth = values.copy()
-        for index, part in enumerate(self.subsamples):
-            rows = encoded.subsample == index
-            # Processes that the model does not know count as its last background.
-            known = np.minimum(processes[rows], len(part.backgrounds))
-            amounts = np.bincount(known, expected[rows], len(part.processes)).astype(np.float64)
-            amounts[0] /= part.acceptance_at(values)
-            if not amounts.any():
-                continue
-            amounts /= 1.0 if part.extended else amounts.sum()
-            for process, amount in zip(part.processes, amounts, strict=True):
-                if process in part.amounts:
-                    truth[self.parameters.index(part.parameter_name(process))] = amount
-        return truth
 
 
 def _by_name(given: Any) -> dict[str, Any]:

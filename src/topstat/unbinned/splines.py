@@ -44,6 +44,22 @@ def interpolation_weights(axes: tuple[Axis, ...], hypothesis: Floats) -> Floats:
 
 
 @inlined
+def slope_row(axis: int) -> int:
+    """Where the derivative by an axis is kept, among a spline's value and derivatives.
+
+    The value is row 0. Each axis then adds its slope, and that slope's derivatives by axes 0 up to
+    itself. So the rows before an axis's slope are all that the earlier axes need.
+    """
+    return (axis + 1) * (axis + 2) // 2
+
+
+@inlined
+def curvature_row(axis: int, other: int) -> int:
+    """The row of the second derivative by an axis, and by itself or an earlier one."""
+    return slope_row(axis) + 1 + other
+
+
+@inlined
 def blend(
     source: Floats,
     row: int,

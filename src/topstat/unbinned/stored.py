@@ -10,12 +10,16 @@ from pydantic import Field, PositiveFloat, field_validator
 
 from topstat._support.errors import InputError
 from topstat._support.plugins import Registry
-from topstat._support.storage.files import FORMAT, check_format
+from topstat._support.storage.files import FORMAT, LARGEST_NUMBER, check_format
 from topstat._support.storage.settings import MOST_PARTS, Settings
 from topstat.events.fingerprints import Fingerprints
 from topstat.model.parameters import Parameters
 from topstat.unbinned.density import Density
 from topstat.unbinned.subsample import Amount, Subsample
+
+# Format 2 allows more than two axes and several parameters of interest. A mixture that needs
+# nothing of the kind is written as format 1, which is a part of it.
+_NEWEST_FORMAT = 2
 
 
 def _checked(found: Any) -> Any:
@@ -73,15 +77,20 @@ class _StoredSubsample(Settings):
     events: PositiveFloat | None
     extended: bool
     amounts: dict[str, Amount]
-    acceptance: list[float] | list[list[float]] | None
+    acceptance: list[Any] | None
     signal: StoredDensity
     backgrounds: dict[str, StoredDensity] = Field(max_length=MOST_PARTS)
 
     @field_validator("acceptance")
     @classmethod
     def _is_a_grid(cls, rows: Any) -> Any:
-        if len({np.size(row) for row in rows or ()}) > 1:
+        cells = [rows or []]
+        while all(isinstance(row, list) for row in cells) and len(set(map(len, cells))) == 1:
+            cells = [cell for row in cells for cell in row]
+        if any(isinstance(cell, list) for cell in cells):
             raise InputError("its rows must have the same length")
+        if not all(isinstance(cell, int | float) and abs(cell) <= LARGEST_NUMBER for cell in cells):
+            raise InputError(f"it must hold numbers of up to {LARGEST_NUMBER:g}")
         return rows
 
 
@@ -97,7 +106,7 @@ class StoredMixture(Settings):
 
     format: int
     model: Literal["mixture"]
-    poi: str
+    poi: str | list[str]
     parameters: dict[str, _StoredParameter]
     priors: dict[str, Amount]
     subsamples: list[_StoredSubsample] = Field(max_length=MOST_PARTS)
@@ -105,7 +114,7 @@ class StoredMixture(Settings):
     @classmethod
     def read(cls, content: Mapping[str, Any]) -> "StoredMixture":
         """Check a file's contents."""
-        check_format(content)
+        check_format(content, newest=_NEWEST_FORMAT)
         stored = cls.from_dict(content)
         if not stored.subsamples:
             raise InputError("subsamples: there are none")
@@ -122,7 +131,7 @@ class StoredMixture(Settings):
                 extended=part.extended,
                 cut=part.cut,
                 events=part.events,
-                acceptance=None if part.acceptance is None else np.array(part.acceptance),
+                acceptance=None if part.acceptance is None else np.array(part.acceptance, float),
             )
             for part in self.subsamples
         ]
@@ -143,10 +152,12 @@ def to_stored(
     stored = StoredDensity.of
     columns = (parameters.start, parameters.lower, parameters.upper, parameters.fixed)
     rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
+    densities = [each for part in subsamples for each in (part.signal, *part.backgrounds.values())]
+    has_one_poi = len(parameters.pois) == 1
     return {
-        "format": FORMAT,
+        "format": max(FORMAT if has_one_poi else 2, *(each.stored_format for each in densities)),
         "model": "mixture",
-        "poi": parameters.poi,
+        "poi": parameters.poi if has_one_poi else list(parameters.pois),
         "parameters": {
             name: {"start": x, "lower": low, "upper": high if high < math.inf else None, "fixed": f}
             for name, x, low, high, f in rows

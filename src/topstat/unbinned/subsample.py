@@ -57,9 +57,9 @@ class Subsample:
     acceptance: Floats | None = None
 
     def __post_init__(self) -> None:
-        if isinstance(self.signal.axes, Axis) or not 1 <= len(self.signal.axes) <= 2:
+        if isinstance(self.signal.axes, Axis) or not self.signal.axes:
             raise InputError(
-                "the signal density must depend on one or two parameters, with a tuple as its axes"
+                "the signal density must depend on a parameter or more, with a tuple as its axes"
             )
         for name, density in self.backgrounds.items():
             if density.axes or name == SIGNAL:

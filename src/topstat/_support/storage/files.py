@@ -189,11 +189,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return table
 
 
-def check_format(content: Any) -> None:
+def check_format(content: Any, *, newest: int = FORMAT) -> None:
     """Refuse a stored file whose format version this release does not know."""
     found = content.get("format") if isinstance(content, Mapping) else None
-    if found != FORMAT:
+    if found not in range(FORMAT, newest + 1):
         raise InputError(
-            f"has format {found!r:.40}, and this release reads format {FORMAT}; "
+            f"has format {found!r:.40}, and this release reads up to format {newest}; "
             "if topstat wrote it, upgrade topstat"
         )

@@ -1,0 +1,173 @@
+"""An unbinned likelihood's parameters, its table of events, and the rates that they give."""
+
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from topstat._jit.lanes import zeros
+from topstat._support.arrays import Floats, Ints
+from topstat._support.errors import InputError
+from topstat.events.table import Events
+from topstat.model.base import Draws, Likelihood, WeightedRows
+from topstat.model.parameters import Parameters
+from topstat.unbinned.assembly import Curves, UnbinnedDatasets, assemble
+from topstat.unbinned.density import Axis
+from topstat.unbinned.layout import UnbinnedKernel
+from topstat.unbinned.subsample import (
+    ASSIGNED,
+    Amount,
+    Subsample,
+    assign,
+)
+
+# So many events are tabulated at once, or fewer if that makes more than so many numbers.
+_CHUNK_EVENTS, _CHUNK_NUMBERS = 8192, 2**23
+
+
+class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
+    """The part of a `Mixture` that follows from its subsamples and priors alone."""
+
+    prefers_profile = True
+
+    def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
+        self.subsamples = tuple(subsamples)
+        self.priors = priors
+        self._assembly = assemble(subsamples, priors)
+        self.parameters = self._assembly.parameters
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        parameters.check_within(self._assembly.parameters, parameters.names)
+        return super().with_parameters(parameters)
+
+    def search_ceilings(self) -> Floats:
+        parameters, ceilings = self.parameters, np.zeros(len(self.parameters))
+        chosen = [i for i in map(parameters.index, parameters.pois) if i < len(self.axes)]
+        ceilings[chosen or 0] = np.inf
+        return ceilings
+
+    @property
+    def axes(self) -> tuple[Axis, ...]:
+        """The signal's grid of hypotheses."""
+        return self.subsamples[0].signal.axes
+
+    @property
+    def observables(self) -> list[str]:
+        return list(dict.fromkeys(name for part in self.subsamples for name in part.ranges))
+
+    @property
+    def cuts(self) -> list[str]:
+        return [part.cut for part in self.subsamples if part.cut]
+
+    def kernel(self, datasets: UnbinnedDatasets) -> UnbinnedKernel:
+        return self._assembly.kernel(datasets)
+
+    def subsample_of(self, events: Events) -> Ints:
+        """Each event's subsample, or −1 if it fails the cuts or lies outside the ranges."""
+        members = {}
+        for index, part in enumerate(self.subsamples):
+            labels = [index, index + len(self.subsamples) * self.takes_rejected]
+            chosen = (
+                np.isin(events[ASSIGNED], labels) if ASSIGNED in events else part.selects(events)
+            )
+            members[part.name] = part.kept(events, chosen & part.in_range(events))
+        return assign(members)
+
+    def encode(self, events: Events) -> Curves:
+        subsample = self.subsample_of(events)
+        table = zeros(len(events) + len(self.subsamples), self._assembly.columns, dtype=np.float32)
+        log_scale = np.zeros(len(events))
+        chunk = min(_CHUNK_EVENTS, _CHUNK_NUMBERS // self._assembly.grid.width)
+        for index, part in enumerate(self.subsamples):
+            integrals = part.integrals()
+            table[len(events) + index, : len(integrals)] = integrals
+            members = np.flatnonzero(subsample == index)
+            for begin in range(0, len(members), chunk):
+                rows = members[begin : begin + chunk]
+                table[rows, : len(integrals)], log_scale[rows] = part.curves(events.take(rows))
+        return Curves(events, table, subsample, log_scale)
+
+    def gather(self, encoded: Curves, draws: Draws, auxiliary: Floats) -> UnbinnedDatasets:
+        return UnbinnedDatasets(encoded, draws, auxiliary)
+
+    def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
+        noise = np.zeros((toys, 1)) if rng is None else rng.standard_normal((toys, len(truth)))
+        return truth + noise * self._assembly.widths
+
+    def toy_rows(self, truth: Floats) -> float:
+        return float(sum(self.expected_events(i, truth).sum() for i in range(len(self.subsamples))))
+
+    def prefit(self) -> tuple[Floats, Floats]:
+        missing = np.where(self._assembly.widths > 0, 0.0, np.nan)
+        return self._assembly.centres + missing, self._assembly.widths + missing
+
+    def centres(self, dataset: UnbinnedDatasets) -> Floats:
+        return np.where(self.parameters.constrained, dataset.centres[0], np.nan)
+
+    def expected_events(self, subsample: int, values: Floats, size: float | None = None) -> Floats:
+        """A toy's events of each process in a subsample. `size` replaces its `events`."""
+        part, amounts = self.subsamples[subsample], self.shares(subsample, values).copy()
+        amounts[0] *= part.acceptance_at(values)
+        if part.extended:
+            return amounts
+        if (size := part.events if size is None else size) is None:
+            raise InputError(
+                "the model does not say how many events a toy has; give it Mixture(events=N)"
+            )
+        return amounts * size / amounts.sum()
+
+    def weighted_rows(self, dataset: UnbinnedDatasets) -> WeightedRows | None:
+        return dataset.weighted_rows
+
+    def with_mean_weight(self, asimov: UnbinnedDatasets, weight: float) -> UnbinnedDatasets:
+        counts = np.asarray(asimov.draws.weights)
+        return replace(asimov, weighted_rows=WeightedRows(asimov.curves, counts, weight * counts))
+
+    def shares(self, subsample: int, values: Floats) -> Floats:
+        """The coefficient of each of a subsample's densities in its rate, signal first."""
+        part = self.subsamples[subsample]
+        terms = self._assembly.terms
+        amounts = values[terms.parameter[terms.first[subsample] : terms.first[subsample + 1]]]
+        return amounts if part.extended else np.concatenate([[1 - amounts.sum()], amounts])
+
+    def densities(self, encoded: Curves, values: Floats) -> Floats:
+        """Each row's density of each process, over the row's scale.
+
+        The subsamples' integrals follow the events, as rows of their own.
+        """
+        signal = self.subsamples[0].signal_at(encoded.table, values)
+        backgrounds = encoded.table[:, self._assembly.grid.width :]
+        most = max(len(part.backgrounds) for part in self.subsamples)
+        return np.column_stack([signal, backgrounds[:, :most]])
+
+    def rates(self, encoded: Curves, values: Floats) -> Floats:
+        """`densities`, times each process's share."""
+        densities = self.densities(encoded, values)
+        # The spare last row serves the masked events, whose subsample is −1.
+        shares = np.zeros((len(self.subsamples) + 1, densities.shape[1]))
+        for index, part in enumerate(self.subsamples):
+            shares[index, : len(part.processes)] = self.shares(index, values)
+        return densities * shares[np.append(encoded.subsample, np.arange(len(self.subsamples)))]
+
+    def log_rates(self, encoded: Curves, values: Floats) -> Floats:
+        rates, totals = np.split(self.rates(encoded, values).sum(axis=1), [len(encoded.subsample)])
+        norms = np.where(self._assembly.terms.extended, 1.0, totals)[encoded.subsample]
+        return np.log(rates / norms, out=np.zeros(len(rates)), where=encoded.subsample >= 0)
+
+    def pool_truth(
+        self, encoded: Curves, expected: Floats, processes: Ints, values: Floats
+    ) -> Floats:
+        truth = values.copy()
+        for index, part in enumerate(self.subsamples):
+            rows = encoded.subsample == index
+            # Processes that the model does not know count as its last background.
+            known = np.minimum(processes[rows], len(part.backgrounds))
+            amounts = np.bincount(known, expected[rows], len(part.processes)).astype(np.float64)
+            amounts[0] /= part.acceptance_at(values)
+            if not amounts.any():
+                continue
+            amounts /= 1.0 if part.extended else amounts.sum()
+            for process, amount in zip(part.processes, amounts, strict=True):
+                if process in part.amounts:
+                    truth[self.parameters.index(part.parameter_name(process))] = amount
+        return truth
