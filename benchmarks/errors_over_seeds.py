@@ -12,7 +12,14 @@ import numpy as np
 from topstat.ensembles.half_samples import HalfSamples, paired_noise
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from seed_scatter import from_events, from_few_events, from_histograms, scatter_and_errors
+from seed_scatter import (
+    from_events,
+    from_few_events,
+    from_histograms,
+    rarely_changed_counts,
+    rarely_changed_events,
+    scatter_and_errors,
+)
 
 
 def show(label, scatter, errors):
@@ -39,7 +46,8 @@ def millions(toys, seeds):
 
 
 def main(seeds=200, *sizes):
-    for case in (from_events, from_histograms, from_few_events):
+    rare = rarely_changed_counts, rarely_changed_events
+    for case in (from_events, from_histograms, from_few_events, *rare):
         for toys in sizes or (20, 100, 1000):
             for name, figures in scatter_and_errors(case, toys, seeds).items():
                 show(f"{case.__name__}, {toys} toys, {name}", *figures)

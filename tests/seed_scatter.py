@@ -4,7 +4,7 @@ import numpy as np
 from analytic import Peak, signal_events
 
 import topstat
-from topstat import Component, Pool, Systematic
+from topstat import Component, OwnModel, Pool, Systematic
 from topstat.ensembles.calibration import toy_error
 from topstat.ensembles.counts import ExpectedCounts
 
@@ -62,6 +62,56 @@ def from_histograms(signal=(20.0, 60.0, 30.0), background=(100.0, 50.0, 20.0), e
 
 def from_few_events():
     return from_histograms((2.4,), (0.2,), 0.3)
+
+
+def rarely_changed_counts():
+    """Variations that change one toy in 50 or fewer."""
+    signal, background = np.array([20.0, 60.0, 30.0]), np.array([100.0, 50.0, 20.0])
+
+    def counts(more):
+        return ExpectedCounts({"all": signal + background + more})
+
+    systematics = [
+        Systematic("one side", counts(0.006), nominal=counts(0)),
+        Systematic("two sides", counts(0.003), counts(-0.003), counts(0)),
+        Systematic("the same way", counts(0.006), counts(0.006), counts(0)),
+        Systematic("no net move", counts(np.array([0.01, -0.002, 0])), nominal=counts(0)),
+        Systematic(
+            "envelope",
+            None,
+            None,
+            counts(0),
+            members=[counts(m) for m in 0.01 * np.eye(3)],
+            combine="envelope",
+        ),
+        Systematic(
+            "replicas",
+            None,
+            None,
+            counts(0),
+            members=[counts(m) for m in 0.01 * np.eye(3)],
+            combine="replicas",
+        ),
+    ]
+    return counting(list(signal), list(background), 0.1), None, systematics
+
+
+def rarely_changed_events():
+    """One event in 2,000 changes, and a toy holds 50. Beside that, all may move a little."""
+    events = signal_events(np.random.default_rng(0), 2000)
+    events = events.with_columns({"event_id": np.arange(2000)})
+    x, first = events["x"], np.arange(2000) == np.abs(events["x"] - 200).argmin()
+
+    def pool(**columns):
+        return Pool([Component("signal", events.with_columns(columns), 50)], {"mass": 175.0})
+
+    systematics = [
+        Systematic("moved", pool(x=x - 30 * first)),
+        Systematic("cut away", pool(weight=1.0 - first)),
+        Systematic("scaled, and moved", pool(x=1.0001 * x - 30 * first)),
+        Systematic("own model", OwnModel({"mass": 175.005}), nominal=OwnModel()),
+    ]
+    return topstat.Mixture(Peak(), events=50), pool(), systematics
 
 
 def scatter_and_errors(case, toys, seeds):

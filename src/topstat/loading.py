@@ -28,7 +28,7 @@ def load(
     *,
     measurement: str | None = None,
     patches: AnyPath | Iterable[AnyPath] = (),
-    poi: str | None = None,
+    poi: str | Iterable[str] | None = None,
     fix: Mapping[str, float] | None = None,
     free: str | Iterable[str] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
@@ -36,6 +36,7 @@ def load(
 ) -> Likelihood:
     """The likelihood of a pyhf workspace, or of a model that topstat saved.
 
+    `poi` is the parameter of interest, or a list of several.
     Each patch is a file, or "FILE:NAME" for one patch of a PatchSet. `fix`, `free` and `bounds`
     name a parameter, all the bins of a modifier, or a pattern such as "JES_*", of which the
     narrowest counts. Giving bounds to a POI that the file fixes frees it.
@@ -70,7 +71,7 @@ def load(
     model.original = original_of(whole)
     with located(path):
         parameters = model.parameters.with_poi(poi) if poi else model.parameters
-        freed = [*_listed(free), *{str(parameters.poi)}.intersection(bounds or ())]
+        freed = [*_listed(free), *set(parameters.pois).intersection(bounds or ())]
         chosen = parameters.expanded(dict.fromkeys(freed) | dict(fix or {}))
         changed = parameters.with_bounds(bounds or {})
         for i in np.flatnonzero(parameters.fixed & (changed.start != parameters.start)).tolist():
@@ -92,7 +93,7 @@ class ModelFile(Settings):
     path: str
     measurement: str | None = None
     patches: list[str] = []
-    poi: str | None = None
+    poi: str | list[str] | None = None
     fix: dict[str, float] = {}
     free: IfUsed[list[str]] = []
     bounds: dict[str, tuple[float, float]] = {}

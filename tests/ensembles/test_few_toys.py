@@ -2,7 +2,15 @@
 
 import numpy as np
 import pytest
-from seed_scatter import counting, from_events, from_few_events, from_histograms, scatter_and_errors
+from seed_scatter import (
+    counting,
+    from_events,
+    from_few_events,
+    from_histograms,
+    rarely_changed_counts,
+    rarely_changed_events,
+    scatter_and_errors,
+)
 
 import topstat
 from topstat.ensembles.discreteness import step_of
@@ -24,6 +32,26 @@ def test_shifts_from_100_toys_scatter_by_their_errors(case):
             # Few events give the errors a long tail, so the typical one is compared.
             # The scatter of 60 shifts is known to about 13%.
             assert np.median(errors) == pytest.approx(scatter, rel=0.5), name
+
+
+@pytest.mark.parametrize("case", [rarely_changed_counts, rarely_changed_events])
+def test_a_variation_that_changes_none_of_20_toys_still_has_its_error(case):
+    found = scatter_and_errors(case, toys=20, seeds=60)
+    shifts = [each for name, each in found.items() if name.startswith("shift")]
+    # Only a handful of seeds move each median, so a scatter is known to about 40%, or by chance
+    # comes out far too low. Their mean square is known to about 40% as well.
+    for scatter, errors in shifts:
+        assert errors.min() > scatter / 5 > 0
+    assert 0.5 < rms([scatter / rms(errors) for scatter, errors in shifts]) < 1.6
+
+
+@pytest.mark.parametrize("case", [from_events, from_histograms])
+def test_a_variation_that_changes_nothing_has_no_error(case):
+    model, source, systematics = case()
+    same = source or systematics[0].nominal
+    idle = topstat.Systematic("idle", same, same, same)
+    shift = topstat.ensemble(model, source, toys=20, systematics=[idle]).summary.systematics["idle"]
+    assert (shift.value, shift.error) == (0, 0)
 
 
 @pytest.mark.parametrize("toys", [20, 21, 400, 5000])

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -43,41 +44,45 @@ class Truth(Settings):
 
     def sources(self, model: Likelihood) -> list[Source]:
         """One source for each point."""
+        pois = model.parameters.pois
         from_events = self.source is not None and not self.source.endswith((".json", ".json.gz"))
         if self.counts and not from_events:
             raise InputError("--counts applies only to a --source of events")
         if self.source is None:
-            return [OwnModel(at) for at in self._points(model)]
+            return [OwnModel(at) for at in self._points(model, pois)]
         if not from_events:
             generator = load(self.source)
             with located(self.source):
-                sources = [OtherModel(generator, at) for at in self._points(generator)]
+                sources = [OtherModel(generator, at) for at in self._points(generator, pois)]
                 for source in sources:
-                    source.truth(str(model.parameters.poi))
+                    source.truth(pois)
                 return list(sources)
         if self.at_fit:
             raise InputError("--at-fit needs a model to generate from, but --source gives events")
         events = events_for(model, self.source, "signal")
         with located(self.source):
-            if self.scan and str(model.parameters.poi) not in events:
-                raise InputError(f"--scan needs a column {model.parameters.poi!r} of true values")
-            points = self._points(model)
+            for poi in [name for name in self.scan if name in pois] or pois[: len(self.scan)]:
+                if poi not in events:
+                    raise InputError(f"--scan needs a column {poi!r} of true values")
+            points = self._points(model, pois)
             return [p for at in points for p in pools(model, events, at=at, counts=self.counts)]
 
     def shifts(self, model: Likelihood, names: Sequence[str]) -> list[Systematic]:
-        """Both shifts for each nuisance parameter, at the point nearest the POI's start."""
+        """Both shifts for each nuisance parameter, at the point nearest the POIs' starts."""
         if names and self.source is not None:
             raise InputError("--shift generates from the model itself, so it takes no --source")
-        parameters, poi = model.parameters, model.parameters.poi_index
+        parameters, pois = model.parameters, model.parameters.poi_indices
         at = min(
-            self._points(model) if names else [{}],
-            key=lambda at: abs(parameters.values(at)[poi] - parameters.start[poi]),
+            self._points(model, parameters.pois) if names else [{}],
+            key=lambda at: abs(parameters.values(at) - parameters.start)[pois].tolist(),
         )
         return [shift for name in names for shift in nuisance_shifts(model, name, at)]
 
-    def _points(self, generator: Likelihood) -> list[dict[str, float]]:
-        if len(self.scan) > 1:
-            raise InputError(f"--scan takes one parameter, not {', '.join(self.scan)}")
+    def _points(self, generator: Likelihood, pois: Sequence[str]) -> list[dict[str, float]]:
+        if len(self.scan) > 1 and not set(self.scan) <= set(pois):
+            raise InputError(
+                f"--scan takes one parameter, or several POIs, not {', '.join(self.scan)}"
+            )
         if both := set(self.scan) & set(self.at):
             raise InputError(f"{both.pop()} is set by both --at and --scan")
         if self.data is not None and not self.at_fit:
@@ -88,7 +93,8 @@ class Truth(Settings):
             if not result.valid:
                 raise InputError(f"--at-fit needs a valid fit to the data, but {result.reason}")
             base = {name: each.value for name, each in result.parameters.items()} | base
-        return [base | {name: v} for name, values in self.scan.items() for v in values] or [base]
+        grid = product(*self.scan.values())
+        return [base | dict(zip(self.scan, values, strict=True)) for values in grid]
 
 
 class ModelTest(Settings):
@@ -145,6 +151,7 @@ class ModelTest(Settings):
             toys=self.toys,
             job=Job.here("ensemble", self._as_json()),
             inputs=self.inputs(),
+            several_pois=len(design.model.parameters.pois) > 1,
         )
         result = None
         with folder.writing() as draft, suppress(ShardDone):

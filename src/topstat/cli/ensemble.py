@@ -25,7 +25,10 @@ def ensemble(
     out: Out = None,
     at: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="Set a true value.")] = None,
     scan: Annotated[
-        list[str] | None, Option(metavar="NAME=V1,V2,...", help="One ensemble for each value.")
+        list[str] | None,
+        Option(
+            metavar="NAME=V1,V2,...", help="One ensemble for each value; a grid of several POIs."
+        ),
     ] = None,
     at_fit: Annotated[bool, Option("--at-fit", help="Generate at the fit to the data.")] = False,
     data: Annotated[str | None, Option(metavar="FILE", help="The events for --at-fit.")] = None,

@@ -97,9 +97,9 @@ def show(
 ) -> None:
     """Call `compute` with the model and its dataset, print the result and save its plot.
 
-    `blinded`, which takes the hidden offset too, replaces it for real data, and adds its `note`.
+    `blinded`, which takes the hidden offsets too, replaces it for real data, and adds its `note`.
     """
-    from topstat.fitting.blinding import blind_note, hidden_offset
+    from topstat.fitting.blinding import blind_note, hidden_offsets
     from topstat.inference.profile import FitError
     from topstat.loading import dataset_for
 
@@ -112,7 +112,7 @@ def show(
     dataset = dataset_for(model, data, asimov=asimov)
     blind = is_real(model, data, asimov=asimov, blind=bool(blinded)) and bool(blinded)
     if blind and blinded:
-        compute = partial(blinded, shift=hidden_offset(model))
+        compute = partial(blinded, shift=hidden_offsets(model))
     try:
         with options.working():
             result = compute(model, dataset)
@@ -124,7 +124,7 @@ def show(
         print(json.dumps(content, indent=1, allow_nan=False))
         warn(result.bounds.warning)
     else:
-        print(result, *[f"{blind_note(model.parameters.poi)} {note}".strip()] * blind, sep="\n")
+        print(result, *[f"{blind_note(*model.parameters.pois)} {note}".strip()] * blind, sep="\n")
     if plot:
         _save(result, plot, style)
 

@@ -15,7 +15,7 @@ def interval(
     options: ToyOptions,
     parameter: Annotated[
         list[str] | None,
-        Option(metavar="NAME", help="Whose interval; repeatable [default: the POI]."),
+        Option(metavar="NAME", help="Whose interval; repeatable [default: each POI]."),
     ] = None,
     cl: Annotated[
         float | None, Option("--cl", metavar="LEVEL", help="The confidence level [default: 1σ].")

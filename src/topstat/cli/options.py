@@ -22,7 +22,7 @@ Data = Annotated[
     Option(metavar="FILE", help="Events to fit, instead of a workspace's observations."),
 ]
 Asimov = Annotated[bool, Option("--asimov", help="Fit the expectation at the starting values.")]
-Blind = Annotated[bool, Option("--blind", help="Add a hidden offset to the POI.")]
+Blind = Annotated[bool, Option("--blind", help="Add a hidden offset to each POI.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads [default: all cores].")]
 OverwriteFile = Annotated[
@@ -50,7 +50,9 @@ class ModelOptions:
     patch: Annotated[
         list[str] | None, Option(metavar="FILE[:NAME]", help="Apply a JSON patch or a PatchSet's.")
     ] = None
-    poi: Annotated[str | None, Option(metavar="NAME", help="The parameter of interest.")] = None
+    poi: Annotated[
+        list[str] | None, Option(metavar="NAME", help="A parameter of interest; repeatable.")
+    ] = None
     fix: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help=f"Fix {_NAMED}")] = None
     free: Annotated[list[str] | None, Option(metavar="NAME", help=f"Free {_NAMED}")] = None
     bounds: Annotated[
@@ -73,7 +75,7 @@ class ModelOptions:
             path=str(self.path),
             measurement=self.measurement,
             patches=self.patch or [],
-            poi=self.poi,
+            poi=self.poi[0] if self.poi and len(self.poi) == 1 else self.poi or None,
             fix=named_values("--fix", self.fix),
             free=self.free or [],
             bounds={name: (low, high) for name, (low, high) in bounds.items()},

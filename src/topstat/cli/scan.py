@@ -16,7 +16,8 @@ def scan(
     parameter: Annotated[
         list[str] | None,
         Option(
-            metavar="NAME[=LOW,HIGH]", help="What to scan; twice for a contour [default: the POI]."
+            metavar="NAME[=LOW,HIGH]",
+            help="What to scan; twice for a contour [default: the first POI].",
         ),
     ] = None,
     points: Annotated[
@@ -32,8 +33,10 @@ def scan(
     given = parameter or []
     if len(given) > 2:
         raise InputError(f"--parameter is given {len(given)} times; a scan has one or two")
-    if blind and given:
-        raise InputError("--blind scans the POI over a range of its own; drop --parameter")
+    if blind and (len(given) > 1 or any("=" in text for text in given)):
+        raise InputError(
+            "--blind scans one POI over a range of its own; drop --parameter, or give only a name"
+        )
     count = points or (25 if len(given) == 2 else 41)
     axes = [_axis(text, count) for text in given]
     x, xs = axes[0] if axes else (None, None)
@@ -43,7 +46,7 @@ def scan(
     show(
         compute,
         options,
-        partial(blind_scan, points=count) if blind else None,
+        partial(blind_scan, parameter=x, points=count) if blind else None,
     )
 
 

@@ -29,19 +29,31 @@ def asimov_fits(
     points: Sequence[Point], *, workers: int | None = None, label: str | None = None
 ) -> list[tuple[AsimovFit, Effects]]:
     """Each point's fit, and how each simulated event or group of them moves it."""
-    return map_blocks(_fit, points, workers=workers, label=label)
+    return asimov_fits_by_poi(points, workers=workers, label=label)[0] if points else []
 
 
-def _fit(point: Point) -> tuple[AsimovFit, Effects]:
-    model, poi = point.model, point.model.parameters.poi_index
+def asimov_fits_by_poi(
+    points: Sequence[Point], *, workers: int | None = None, label: str | None = None
+) -> list[list[tuple[AsimovFit, Effects]]]:
+    """`asimov_fits`, for each parameter of interest in turn."""
+    by_point = map_blocks(_fit, points, workers=workers, label=label)
+    return [list(each) for each in zip(*by_point, strict=True)]
+
+
+def _fit(point: Point) -> list[tuple[AsimovFit, Effects]]:
+    model, pois = point.model, point.model.parameters.poi_indices
     supply = point.source.supply(model)
-    fits, truth = fit_batch(model, supply.asimov(), errors="hessian"), float(supply.truth[poi])
+    fits, truths = fit_batch(model, supply.asimov(), errors="hessian"), supply.truth[pois].tolist()
     if not fits.valid[0]:
+        at = f"at {', '.join(f'{truth:g}' for truth in truths)}"
         raise InputError(
-            f"the Asimov fit {point.stream or f'at {truth:g}'} failed: "
+            f"the Asimov fit {point.stream or at} failed: "
             f"{Status(fits.status[0]).reason}; check that variation, or use toys"
         )
-    effects = supply.influence.centre
-    median = Estimate(float(fits.values[0, poi]), 0.0).with_pool(effects.error)
-    error = float(fits.upper[0] - fits.lower[0]) / 2
-    return AsimovFit(truth, median, error, bool(fits.at_bound[0, poi])), effects
+    found = []
+    for place, (poi, truth) in enumerate(zip(pois, truths, strict=True)):
+        own, effects = fits.of_poi(place), supply.influence.of_poi(place).centre
+        median = Estimate(float(own.values[0, poi]), 0.0).with_pool(effects.error)
+        error = float(own.upper[0] - own.lower[0]) / 2
+        found.append((AsimovFit(truth, median, error, bool(own.at_bound[0, poi])), effects))
+    return found

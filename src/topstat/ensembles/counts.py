@@ -51,16 +51,23 @@ class ExpectedCounts(Source):
 
         influence = Influence()
         if self.spread is not None:
-            changes = self._changes(model, self.spread, asimov, truth)
-            influence = Influence(Effects(np.arange(len(changes), dtype=np.uint64), changes))
+            responses = Responses.of_bins(model, asimov, truth, model.bins)
+            pois = model.parameters.poi_indices
+            changes = [self._changes(model, self.spread, responses, truth, poi) for poi in pois]
+            groups = np.arange(len(changes[0]), dtype=np.uint64)
+            influence = Influence.on_each([Influence(Effects(groups, each)) for each in changes])
         return Supply(truth, draw, lambda: asimov, influence=influence)
 
     def _changes(
-        self, model: BinnedModel, spread: Mapping[str, Floats], asimov: Floats, truth: Floats
+        self,
+        model: BinnedModel,
+        spread: Mapping[str, Floats],
+        responses: Responses,
+        truth: Floats,
+        poi: int,
     ) -> Floats:
-        """How each group of events moves the fitted POI."""
-        responses = Responses.of_bins(model, asimov, truth, model.bins)
-        error, moves, _ = responses.of(poi := model.parameters.poi_index)
+        """How each group of events moves one fitted POI."""
+        error, moves, _ = responses.of(poi)
         noise = np.hstack([spread[name] for name in model.channels])
         fitted = model.parameters.widened
         if self.templates is None or self.templates.model.parameters.widened is not fitted:

@@ -7,8 +7,8 @@ reduces to σ²n/N for one plain pool, and keeps the correlation between ensembl
 events: mass points with one background, or a variation with its nominal.
 """
 
-from collections.abc import Iterable, Sized
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence, Sized
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -59,6 +59,7 @@ class Influence:
     """Effects on the fitted values' centre, and on the logarithms of the widths and error.
 
     `nuisances` has the errors of each other parameter's pull mean and relative pull width.
+    The effects are on the first parameter of interest, and `others` has those on the rest.
     """
 
     centre: Effects = field(default_factory=Effects)
@@ -66,6 +67,18 @@ class Influence:
     error: Effects = field(default_factory=Effects)
     pull_width: Effects = field(default_factory=Effects)
     nuisances: dict[str, tuple[float, float]] = field(default_factory=dict)
+    others: tuple["Influence", ...] = ()
+
+    @classmethod
+    def on_each(cls, influences: Sequence[Self]) -> Self:
+        """From the influence on each parameter of interest."""
+        return replace(influences[0], others=tuple(influences[1:]))
+
+    def of_poi(self, place: int) -> "Influence":
+        """That on the POI with this place among the POIs."""
+        if place == 0:
+            return self
+        return self.others[place - 1] if self.others else Influence()
 
 
 class PoolRows(NamedTuple):
@@ -89,7 +102,7 @@ class Responses:
         fits = fit_batch(model, asimov, errors="none", start=truth)
         self.best = best = fits.values[0] if fits.valid[0] else truth
         self.free = free = ~parameters.fixed & (best > parameters.lower) & (best < parameters.upper)
-        free[parameters.poi_index] = True
+        free[parameters.poi_indices] = True
         scales = np.outer(parameters.scale[free], parameters.scale[free])
         hessian = Evaluator(model, asimov).hessian(best)[np.ix_(free, free)] * scales
         if not np.isfinite(hessian).all():
@@ -126,7 +139,7 @@ def pool_influence(
 ) -> Influence:
     """The influence of a pool's events, taken at the fit to the whole pool."""
     expected, urns, keys, finite, counted = rows
-    parameters, poi = model.parameters, model.parameters.poi_index
+    parameters, pois = model.parameters, model.parameters.poi_indices
     whole = Draws.whole(len(expected), expected)
     asimov = model.gather(encoded, whole, model.auxiliary(truth, 1, None))
     responses = Responses(model, encoded, asimov, truth)
@@ -141,15 +154,18 @@ def pool_influence(
 
     nuisances = {}
     for index in np.flatnonzero(responses.free).tolist() if with_nuisances else ():
-        if index != poi:
+        if index not in pois:
             _, moves, information = responses.of(index)
             errors = effects(moves).error, effects((moves**2 - information) / 2).error
             nuisances[parameters.names[index]] = errors
-    error, moves, information = responses.of(poi)
-    return Influence(
-        centre=effects(error * moves),
-        width=effects(moves**2 / 2 - information),
-        error=effects(-information / 2),
-        pull_width=effects((moves**2 - information) / 2),
-        nuisances=nuisances,
-    )
+
+    def influence_on(poi: int) -> Influence:
+        error, moves, information = responses.of(poi)
+        return Influence(
+            centre=effects(error * moves),
+            width=effects(moves**2 / 2 - information),
+            error=effects(-information / 2),
+            pull_width=effects((moves**2 - information) / 2),
+        )
+
+    return replace(Influence.on_each([influence_on(poi) for poi in pois]), nuisances=nuisances)

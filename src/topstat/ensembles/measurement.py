@@ -105,7 +105,9 @@ class Measurement:
             return found
         offset = blinding.offset(summary.poi)
         moved = {name: getattr(found, name) + offset for name in ("value", "lower", "upper")}
-        return replace(found, fit=fit.blinded(moved["value"] - fitted.value), **moved)
+        return replace(
+            found, fit=fit.blinded({summary.poi: moved["value"] - fitted.value}), **moved
+        )
 
     @property
     def blind(self) -> bool:
@@ -149,5 +151,6 @@ class Measurement:
             "interval": "feldman-cousins" if self.feldman_cousins else "profile",
             "goodness_of_fit": without_nan(self.goodness_of_fit),
             "warning": self.warning,
-            "fit": self.fit.to_dict(),
+            # A measurement has one parameter, and "interval" is its interval.
+            "fit": {key: each for key, each in self.fit.to_dict().items() if key != "intervals"},
         }

@@ -1,6 +1,6 @@
 """Sources made from what users have: event samples, other models and nuisance parameters."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -34,6 +34,8 @@ def pools(
 ) -> list[Pool]:
     """A pool for each generated value in the column that is named after the POI.
 
+    With several POIs, there is one for each combination of the values in their columns.
+
     For a mixture the events are its signal, and the model says how many of each process a toy
     has; a background that is not given comes from the model's density. With neither that
     column nor backgrounds, the events stand for all processes together. For a workspace the
@@ -41,20 +43,16 @@ def pools(
     Events that the model remembers being trained on are refused.
     """
     check_is_model(model)
-    poi, at = model.parameters.names[model.parameters.poi_index], dict(at or {})
+    pois, at = [model.parameters.names[i] for i in model.parameters.poi_indices], dict(at or {})
     events = model.prepared(events, "signal")
     events = events.with_columns({"event_id": events.identifiers})
     given = {n: model.prepared(each, "background") for n, each in _by_name(background).items()}
     _check_unseen(model, {"source": events, **given})
     samples = [(at, events)]
-    if poi in events:
-        values = np.unique(events.numbers(poi)).tolist()
-        if poi in at and not len(events.at(poi, at[poi])):
+    for poi in (generated := [name for name in pois if name in events]):
+        samples = [part for truth, each in samples for part in _by_value(each, poi, truth)]
+        if not samples and poi in at:
             raise InputError(f"no event was generated at {poi} = {at[poi]:g}")
-        if len(values) > _MOST_POINTS and poi not in at:
-            raise InputError(f"{poi!r} has {len(values)} values; a pool needs many events at each")
-        values = [at[poi]] if poi in at else values
-        samples = [({**at, poi: v}, events.at(poi, v)) for v in values]
     if not isinstance(model, Mixture):
         return [
             _weighted_pool(model, {"events": each} | given, truth, counts)
@@ -62,7 +60,7 @@ def pools(
         ]
     if unknown := set(given) - {name for part in model.subsamples for name in part.backgrounds}:
         raise InputError(f"the model has no background {unknown.pop()!r}; name them as it does")
-    whole = poi not in events and not given
+    whole = not (generated or given)
     return [
         Pool(
             list(
@@ -75,6 +73,17 @@ def pools(
         )
         for truth, sample in samples
     ]
+
+
+def _by_value(
+    events: Events, poi: str, at: dict[str, float]
+) -> list[tuple[dict[str, float], Events]]:
+    """The events at each generated value of a POI, or at the one that `at` gives, if any."""
+    values = [at[poi]] if poi in at else np.unique(events.numbers(poi)).tolist()
+    if len(values) > _MOST_POINTS:
+        raise InputError(f"{poi!r} has {len(values)} values; a pool needs many events at each")
+    parts = [({**at, poi: value}, events.at(poi, value)) for value in values]
+    return [(truth, each) for truth, each in parts if len(each)]
 
 
 def _by_name(background: Any) -> dict[str, Events]:
@@ -167,25 +176,29 @@ class OtherModel(Source):
     def kind(self) -> str:
         return "another model"
 
-    def truth(self, poi: str) -> tuple[Floats, float]:
-        """The generator's parameters, and the true value of the fitted model's POI."""
+    def truth(self, pois: Sequence[str]) -> tuple[Floats, dict[str, float]]:
+        """The generator's parameters, and the true values of the fitted model's POIs.
+
+        A single POI that the generator lacks stands for the generator's own.
+        """
         source, at = self.generator.parameters, dict(self.at)
-        stated = None if poi in source.names else at.pop(poi, None)
+        truths = {poi: at.pop(poi) for poi in pois if poi in at and poi not in source.names}
         values = source.values(at)
-        if stated is not None:
-            return values, stated
-        if poi not in source.names and source.poi is None:
-            raise InputError(f"the source has no {poi}; state its true value, as --at {poi}=0")
-        return values, float(values[source.index(poi) if poi in source.names else source.poi_index])
+        for poi in (poi for poi in pois if poi not in truths):
+            if poi not in source.names and not len(pois) == len(source.pois) == 1:
+                raise InputError(f"the source has no {poi}; state its true value, as --at {poi}=0")
+            place = source.index(poi) if poi in source.names else source.poi_index
+            truths[poi] = float(values[place])
+        return values, truths
 
     def supply(self, model: Likelihood) -> Supply:
-        poi = model.parameters.names[model.parameters.poi_index]
-        values, generated = self.truth(poi)
-        truth = model.parameters.values({**self.nominal, poi: generated})
+        parameters = model.parameters
+        values, generated = self.truth([parameters.names[i] for i in parameters.poi_indices])
+        truth = parameters.values({**self.nominal, **generated})
         if isinstance(model, BinnedModel) and isinstance(self.generator, BinnedModel):
             expected = self.generator.asimov(values)[0]
             counts = {name: expected[bins] for name, bins in self.generator.channels.items()}
-            return ExpectedCounts(counts, {**self.nominal, poi: generated}).supply(model)
+            return ExpectedCounts(counts, {**self.nominal, **generated}).supply(model)
         if isinstance(model, Mixture) and isinstance(self.generator, Mixture):
             return _from_densities(model, truth, self.generator, values)
         raise InputError("toys for a workspace come from a workspace, and for a mixture from one")
@@ -213,7 +226,7 @@ def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: F
 def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> list[Systematic]:
     """Toys at ±1σ of a nuisance parameter, fitted with it held at nominal, and profiled."""
     parameters = model.parameters
-    if name == parameters.poi:
+    if name in parameters.pois:
         raise InputError(f"{name} is the parameter of interest, not a nuisance parameter")
     low, high = model.one_sigma(name)
     index = parameters.index(name)

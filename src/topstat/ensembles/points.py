@@ -79,7 +79,7 @@ def summarise(toys: Recorded) -> PointSummary:
     """Medians, widths, pulls and coverage, with errors from the toys and the finite pool."""
     influence, valid = toys.influence, toys.valid
     # One column is held at a time, so that the toys need not fit in memory.
-    columns = toys.rows.columns(["error", "pull", "value", "at_bound", "statistic"])
+    columns = toys.columns("error", "pull", "value", "at_bound", "statistic")
     (error,) = _figures(next(columns)[valid], Quantiles.median)
     pull_mean, pull_width = _figures(next(columns)[valid], Quantiles.mean, Quantiles.width)
     values, on_bound = next(columns)[valid], next(columns)[valid]
@@ -90,7 +90,7 @@ def summarise(toys: Recorded) -> PointSummary:
     statistic = next(columns)[valid]
     if (missed := statistic < 0).any():
         # Such a toy's interval lies around the wrong minimum, and its pull says if that covers.
-        statistic[missed] = toys.rows.column("pull")[valid][missed] ** 2
+        statistic[missed] = next(toys.columns("pull"))[valid][missed] ** 2
     centre_in_pulls = influence.centre.error / error.value if error.value else 0.0
 
     def coverage(sigmas: float) -> Estimate:
@@ -117,7 +117,7 @@ def summarise(toys: Recorded) -> PointSummary:
         pull_width=pull_width.with_pool(pull_width.value * influence.pull_width.error),
         coverage=coverage(1.0),
         coverage_95=coverage(SIGMAS_95),
-        nuisances=_nuisance_pulls(toys, valid),
+        nuisances=_nuisance_pulls(toys, valid) if toys.poi == toys.parameters.poi_index else {},
         failure=None if valid.all() else toys.rows.row(int(valid.argmin()))["reason"],
         step=spacing,
         missed=int(np.count_nonzero(missed)),
@@ -132,7 +132,7 @@ def _figures(values: np.ndarray, *figures: Callable[[Quantiles], Estimate]) -> l
 def _nuisance_pulls(toys: Recorded, valid: Bools) -> dict[str, NuisancePull]:
     parameters, found = toys.parameters, {}
     names = [n for n, fixed in zip(parameters.names, parameters.fixed, strict=True) if not fixed]
-    names.remove(str(parameters.poi))
+    names = [name for name in names if name not in parameters.pois]
     columns = toys.rows.columns([f"{kind}:{name}" for name in names for kind in ("value", "error")])
     for name in names:
         pulls, i = next(columns), parameters.index(name)

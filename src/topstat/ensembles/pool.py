@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats, Ints, distinct
 from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
-from topstat.ensembles.sources import Source, Supply
+from topstat.ensembles.sources import ExpectedRows, Source, Supply
 from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.table import Events
 from topstat.model.base import Draws, Likelihood
@@ -142,6 +142,11 @@ class Pool(Source):
             whole = Draws.whole(len(expected), expected)
             return model.gather(encoded, whole, model.auxiliary(truth, 1, None))
 
+        def expected_rows() -> ExpectedRows:
+            tags = [np.uint64(zlib.crc32(repr(part.origin).encode())) for part in parts]
+            unique = [_row_keys(part) + tag for part, tag in zip(parts, tags, strict=True)]
+            return ExpectedRows(encoded, expected, np.concatenate(unique))
+
         influence = Influence()
         if (finite := np.array([part.finite for part in parts])[urn_of_row]).any():
             origins = [(part.sample, part.subsample) for part in parts]
@@ -151,7 +156,7 @@ class Pool(Source):
             influence = pool_influence(
                 model, encoded, truth, rows, with_nuisances=not self.partners
             )
-        return Supply(truth, draw, asimov, float(sizes[counted].sum()), influence)
+        return Supply(truth, draw, asimov, float(sizes[counted].sum()), influence, expected_rows)
 
     def pseudo_data(self, observables: Sequence[str], rng: np.random.Generator) -> Events:
         """One toy as a table of unweighted events, rejected ones last."""

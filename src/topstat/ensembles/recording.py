@@ -1,11 +1,12 @@
 """Turning toys into rows as they finish, in memory or on disk, and going on from stored ones."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +17,18 @@ from topstat._support.storage.folders import DRAFT, ResultFolder
 from topstat._support.storage.pieces import Dataset, Piece, gaps
 from topstat._support.storage.shards import Shard
 from topstat.ensembles.influence import Influence
-from topstat.ensembles.rows import Rows, toy_table
+from topstat.ensembles.rows import Rows, column_name, toy_table
 from topstat.ensembles.sources import Supply
-from topstat.ensembles.toys import Fitted, Maker, Plan, Point, Toys, fit_blocks, prepare_points
+from topstat.ensembles.toys import (
+    Fitted,
+    Maker,
+    Plan,
+    Point,
+    Sensing,
+    Toys,
+    fit_blocks,
+    prepare_points,
+)
 from topstat.model.parameters import Parameters
 
 _VALUES_IN_A_PIECE = 2**22
@@ -31,17 +41,34 @@ _SAME = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Recorded:
-    """One point's rows, and what their summary needs besides."""
+    """One point's rows, and what their summary needs besides.
+
+    Its figures are those of the parameter of interest at the position `poi`.
+    """
 
     parameters: Parameters
     truth: Floats
     influence: Influence
     rows: Rows
+    poi: int
+    sensitivity: Sensing | None
+
+    def of_poi(self, place: int) -> Self:
+        """With the figures of the POI that has this place among the POIs."""
+        poi = self.parameters.poi_indices[place]
+        return replace(self, influence=self.influence.of_poi(place), poi=poi)
+
+    def columns(self, *kinds: str) -> Iterator[np.ndarray]:
+        """Some of the POI's columns, in turn."""
+        return self.rows.columns([self._column_name(kind) for kind in kinds])
+
+    def _column_name(self, kind: str) -> str:
+        return column_name(kind, self.parameters.names[self.poi], self.parameters.poi)
 
     @property
     def true_value(self) -> float:
         """The POI's generated value."""
-        return float(self.truth[self.parameters.poi_index])
+        return float(self.truth[self.poi])
 
     @cached_property
     def valid(self) -> Bools:
@@ -56,12 +83,12 @@ class Recorded:
     @property
     def at_bound(self) -> int:
         """How many valid fits have the POI on a bound."""
-        return int(np.count_nonzero(self.valid & self.rows.column("at_bound")))
+        return int(np.count_nonzero(self.valid & next(self.columns("at_bound"))))
 
     @property
     def values(self) -> Floats:
         """The fitted POI, and NaN where the fit failed."""
-        return self.rows.fitted_values()
+        return self.rows.fitted_values(self._column_name("value"))
 
 
 @dataclass(eq=False)
@@ -149,13 +176,14 @@ class _Series:
         """Settings cannot show that a model made in Python, or trained elsewhere, is the same."""
         toys = self.maker.blocks(range(piece.first, piece.stop)[:_REFITTED_TOYS])[0]
         fresh = toy_table(Toys.joined(self.maker, self.supply, [self.maker.fit(toys)]), 0, 0)
-        names = ["twice_nll", "truth", "value", "error"]
-        stored = piece.read(names).slice(0, len(toys))
-        parameters = self.maker.model.parameters
-        units = [1.0, *[parameters.scale[parameters.poi_index]] * 3]
+        parameters, units = self.maker.model.parameters, {"twice_nll": 1.0}
+        for poi in parameters.pois:
+            names = (column_name(kind, poi, parameters.poi) for kind in ("truth", "value", "error"))
+            units |= dict.fromkeys(names, parameters.scale[parameters.index(poi)])
+        stored = piece.read(list(units)).slice(0, len(toys))
         same = [
             np.isclose(fresh[name], stored[name], rtol=1e-12, atol=_SAME * unit, equal_nan=True)
-            for name, unit in zip(names, units, strict=True)
+            for name, unit in units.items()
         ]
         # On another processor a toy now and then takes another path to its minimum.
         return bool(np.all(same, axis=0).mean() >= 0.75)
@@ -168,7 +196,9 @@ class _Series:
     def recorded(self) -> Recorded:
         """All its rows."""
         rows = Rows([self.parts[first] for first in sorted(self.parts)])
-        return Recorded(self.maker.model.parameters, self.supply.truth, self.supply.influence, rows)
+        parameters, supply = self.maker.model.parameters, self.supply
+        poi, sensing = parameters.poi_index, self.maker.sensing(supply)
+        return Recorded(parameters, supply.truth, supply.influence, rows, poi, sensing)
 
 
 class _Gatherer:
@@ -198,7 +228,8 @@ class _Gatherer:
         self._blocks.append(fitted)
         self._toys = range(self._toys.start, toys.stop)
         fits, data = fitted
-        self._values += 2 * fits.values.size + 8 * len(toys) + (0 if data is None else data.size)
+        self._values += 2 * fits.values.size + 8 * fits.by_poi.statistic.size
+        self._values += 0 if data is None else data.size
         now = time.monotonic()
         patience = np.clip(_SHARE_OF_THE_RUN * (now - self._began), *_SECONDS_IN_A_PIECE)
         if self._values >= _VALUES_IN_A_PIECE or now - self._flushed >= patience:

@@ -45,8 +45,10 @@ class Design:
         """The points that were run together with this one, and its place among them."""
         sources, systematics = self.sources, self.systematics
         if summary.asimov:
-            truths = [each.truth for each in summary.asimov]
-            sources, systematics = [sources[truths.index(summary.points[0].truth)]], ()
+            parts = [summary.of_poi(name) for name in summary.pois]
+            truths = list(zip(*([fit.truth for fit in p.medians] for p in parts), strict=True))
+            place = truths.index(tuple(part.points[0].truth for part in parts))
+            sources, systematics = [sources[place]], ()
         if point in range(len(sources)):
             return [Point(self.model, source) for source in sources], int(point)
         for systematic in systematics:

@@ -17,7 +17,7 @@ from topstat._support.storage.folders import check_unrecorded
 from topstat._support.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
 from topstat.ensembles.influence import Influence
 from topstat.ensembles.replay import Design
-from topstat.ensembles.rows import Rows
+from topstat.ensembles.rows import Rows, column_name
 from topstat.ensembles.summary import Summary
 from topstat.plotting import ensemble as plots
 from topstat.plotting.tables import ShownAsTables, Table
@@ -36,6 +36,7 @@ class Ensemble(ShownAsTables):
     """A summary, with the rows of every point and of every side of the systematics.
 
     `influences`, each point's dependence on the pool's events, and `design` are not saved.
+    With several parameters of interest, the methods' `poi` chooses one; by default the first.
     """
 
     summary: Summary
@@ -98,42 +99,55 @@ class Ensemble(ShownAsTables):
     def _column_names(self) -> list[str]:
         return list(next(self.rows[0].tables()).column_names)
 
-    def column(self, name: str, point: int | None = None) -> Floats:
+    def column(self, name: str, point: int | None = None, *, poi: str | None = None) -> Floats:
         """A column of the valid toys, at one point or at all."""
+        name = self._column_name(name, poi)
         if name not in self._column_names:
             raise unknown_name("column", name, self._column_names)
         series = self.rows if point is None else [self.rows[point]]
         found = [rows.column(name)[rows.column("valid")] for rows in series]
         return found[0] if len(found) == 1 else np.concatenate(found)
 
-    def fitted_values(self) -> Floats:
+    def _column_name(self, kind: str, poi: str | None) -> str:
+        return column_name(kind, self.summary.of_poi(poi).poi, self.summary.poi)
+
+    def fitted_values(self, *, poi: str | None = None) -> Floats:
         """The POI of every toy, with a row for each point, and NaN where the fit failed."""
-        return np.array([rows.fitted_values() for rows in self.rows])
+        return np.array([rows.fitted_values(self._column_name("value", poi)) for rows in self.rows])
 
-    def plot_pulls(self, point: int | None = None, *, ax: "Axes | None" = None) -> list["Artist"]:
+    def plot_pulls(
+        self, point: int | None = None, *, poi: str | None = None, ax: "Axes | None" = None
+    ) -> list["Artist"]:
         """The pulls at one point or at all, beside a unit Gaussian."""
-        return plots.plot_pulls(self.column("pull", point), ax=ax)
+        return plots.plot_pulls(self.column("pull", point, poi=poi), ax=ax)
 
-    def plot_values(self, point: int | None = None, *, ax: "Axes | None" = None) -> list["Artist"]:
+    def plot_values(
+        self, point: int | None = None, *, poi: str | None = None, ax: "Axes | None" = None
+    ) -> list["Artist"]:
         """The fitted values at a point, by default the reference."""
-        point = self.reference_point if point is None else point
-        truth = self.summary.points[point].truth
-        label = f"fitted {self.summary.poi}"
-        return plots.plot_spread(self.column("value", point), label, {"truth": truth}, ax=ax)
+        summary, point = self.summary.of_poi(poi), self.reference_point if point is None else point
+        values, marks = self.column("value", point, poi=poi), {"truth": summary.points[point].truth}
+        return plots.plot_spread(values, f"fitted {summary.poi}", marks, ax=ax)
 
     def plot_errors(
-        self, point: int | None = None, *, observed: float | None = None, ax: "Axes | None" = None
+        self,
+        point: int | None = None,
+        *,
+        observed: float | None = None,
+        poi: str | None = None,
+        ax: "Axes | None" = None,
     ) -> list["Artist"]:
         """The fitted errors at a point, by default the reference, beside an observed error."""
-        point = self.reference_point if point is None else point
-        marks = {"spread of the fits": self.summary.points[point].width.value}
+        summary, point = self.summary.of_poi(poi), self.reference_point if point is None else point
+        marks = {"spread of the fits": summary.points[point].width.value}
         marks |= {} if observed is None else {"this dataset": observed}
-        label = f"error on {self.summary.poi}"
-        return plots.plot_spread(self.column("error", point), label, marks, ax=ax)
+        errors = self.column("error", point, poi=poi)
+        return plots.plot_spread(errors, f"error on {summary.poi}", marks, ax=ax)
 
-    def plot_linearity(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+    def plot_linearity(self, *, poi: str | None = None, ax: "Axes | None" = None) -> list["Artist"]:
         """Each point's median minus its truth, with the line and its error band."""
-        points, line = self.summary.medians, self.summary.calibration
+        summary = self.summary.of_poi(poi)
+        points, line = summary.medians, summary.calibration
         truths = np.array([point.truth for point in points])
         biases = [(point.median.value - point.truth, point.median.error) for point in points]
         band = None
@@ -141,23 +155,29 @@ class Ensemble(ShownAsTables):
             x = np.linspace(truths.min(), truths.max(), 50)
             bias = line.offset.value + (line.slope.value - 1) * (x - line.reference)
             band = plots.Band(x, bias, np.array([line.error_at(value) for value in x]))
-        labels = (f"true {self.summary.poi}", "median − truth")
+        labels = (f"true {summary.poi}", "median − truth")
         return plots.plot_trend(truths, {"ensembles": biases}, labels, [0.0], band=band, ax=ax)
 
-    def plot_pull_trend(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+    def plot_pull_trend(
+        self, *, poi: str | None = None, ax: "Axes | None" = None
+    ) -> list["Artist"]:
         """The pulls' mean and width at each point."""
-        points = self.summary.points
+        summary = self.summary.of_poi(poi)
+        points = summary.points
         series = {
             "width": [(point.pull_width.value, point.pull_width.error) for point in points],
             "mean": [(point.pull_mean.value, point.pull_mean.error) for point in points],
         }
-        truths, labels = np.array([p.truth for p in points]), (f"true {self.summary.poi}", "pull")
+        truths, labels = np.array([p.truth for p in points]), (f"true {summary.poi}", "pull")
         return plots.plot_trend(truths, series, labels, [0.0, 1.0], ax=ax)
 
-    def plot_systematics(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+    def plot_systematics(
+        self, *, poi: str | None = None, ax: "Axes | None" = None
+    ) -> list["Artist"]:
         """Each systematic shift, with its error."""
-        shifts = {n: (s.value, s.error) for n, s in (self.summary.systematics or {}).items()}
-        return plots.plot_shifts(shifts, f"shift of {self.summary.poi}", ax=ax)
+        summary = self.summary.of_poi(poi)
+        shifts = {n: (s.value, s.error) for n, s in (summary.systematics or {}).items()}
+        return plots.plot_shifts(shifts, f"shift of {summary.poi}", ax=ax)
 
     def plot_nuisances(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """Every nuisance parameter's pull width against its pull mean, at the reference."""

@@ -12,6 +12,13 @@ from topstat.ensembles.toys import Toys
 
 # Columns are read together up to this many values, which bounds a summary's memory.
 _VALUES_AT_ONCE = 2**22
+# The columns that each parameter of interest has.
+POI_COLUMNS = ("at_bound", "truth", "value", "error", "pull", "lower", "upper", "statistic")
+
+
+def column_name(kind: str, poi: str, first: str | None) -> str:
+    """The first POI's columns have plain names, and any other's are such as "pull:NAME"."""
+    return kind if poi == first or kind not in POI_COLUMNS else f"{kind}:{poi}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +57,9 @@ class Rows:
                 first += len(table)
             yield from map(found.pop, group)
 
-    def fitted_values(self) -> np.ndarray:
-        """The fitted POI, and NaN where the fit failed."""
-        valid, values = self.columns(["valid", "value"])
+    def fitted_values(self, column: str = "value") -> np.ndarray:
+        """A fitted POI, by default the first, and NaN where the fit failed."""
+        valid, values = self.columns(["valid", column])
         values[~valid] = np.nan
         return values
 
@@ -68,31 +75,42 @@ class Rows:
 def toy_table(toys: Toys, point: int | str, first: int) -> pa.Table:
     """The rows of a point's toys from `first` on."""
     fits, parameters = toys.fits, toys.parameters
-    poi = parameters.poi_index
+    own = _poi_columns(toys)
     columns: dict[str, Any] = {
         "point": pa.repeat(point, len(toys)),
         "toy": np.arange(first, first + len(toys)),
         "valid": fits.valid,
         "reason": _reasons(toys),
         "retried": fits.retried,
-        "at_bound": fits.at_bound[:, poi],
+        "at_bound": own.pop("at_bound"),
         "twice_nll": fits.twice_nll,
-        "truth": np.full(len(toys), toys.true_value),
-        "value": fits.values[:, poi],
-        "error": toys.errors,
-        "pull": toys.pulls,
-        "lower": fits.lower,
-        "upper": fits.upper,
-        "statistic": fits.statistic,
+        **own,
     }
+    for place, name in enumerate(parameters.pois[1:], start=1):
+        own = _poi_columns(toys.of_poi(place))
+        columns |= {column_name(kind, name, parameters.poi): each for kind, each in own.items()}
     for index, name in enumerate(parameters.names):
-        if index != poi:
+        if name not in parameters.pois:
             columns[f"value:{name}"] = fits.values[:, index]
             columns[f"error:{name}"] = fits.errors[:, index]
     if toys.data is not None:
         offsets = np.arange(len(toys) + 1) * toys.data.shape[1]
         columns["data"] = pa.LargeListArray.from_arrays(offsets, toys.data.ravel())
     return pa.table(columns)
+
+
+def _poi_columns(toys: Toys) -> dict[str, np.ndarray]:
+    fits = toys.fits
+    return {
+        "at_bound": fits.at_bound[:, toys.poi],
+        "truth": np.full(len(toys), toys.true_value),
+        "value": fits.values[:, toys.poi],
+        "error": toys.errors,
+        "pull": toys.pulls,
+        "lower": fits.lower,
+        "upper": fits.upper,
+        "statistic": fits.statistic,
+    }
 
 
 def _reasons(toys: Toys) -> pa.Array:

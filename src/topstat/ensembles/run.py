@@ -1,20 +1,22 @@
 """Running an ensemble test."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from topstat._support.arrays import plain
-from topstat._support.errors import InputError
+from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.files import AnyPath
 from topstat._support.storage.folders import Output, ResultFolder
 from topstat._support.storage.shards import ShardDone
-from topstat.ensembles.asimov import asimov_fits
+from topstat.ensembles.asimov import AsimovFit, asimov_fits_by_poi
 from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.influence import Effects, Influence
 from topstat.ensembles.morphing_checks import morphing_checks
 from topstat.ensembles.origins import OtherModel, pools
 from topstat.ensembles.points import PointSummary, summarise
@@ -32,7 +34,7 @@ from topstat.ensembles.shifts import (
 from topstat.ensembles.sources import OwnModel, Source
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point
-from topstat.ensembles.verdict import Tolerances, closure, overall, run_checks
+from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
 from topstat.events.table import TableLike, is_table
 from topstat.fitting.batch import Errors
 from topstat.model.base import Likelihood, check_is_model
@@ -49,7 +51,7 @@ def ensemble(
     toys: int = 2000,
     seed: int = 0,
     systematics: Sequence[Systematic] = (),
-    reference: float | None = None,
+    reference: float | Mapping[str, float] | None = None,
     asimov: bool = False,
     errors: Errors | None = None,
     tolerances: Tolerances | Mapping[str, float] | None = None,
@@ -68,6 +70,9 @@ def ensemble(
     default the second for a plain workspace and else the first; coverage is always that of
     the profile interval. The result does not depend on `workers`.
 
+    Each parameter of interest gets its own figures and checks, with the others profiled: see
+    `Summary.of_poi`. `reference` may then give values by name, and a number is the first's.
+
     With `asimov`, one weighted fit of each source gives the line, the expected error and the
     shifts, and toys are run only at the reference.
 
@@ -80,15 +85,16 @@ def ensemble(
     changes = vars(tolerances) if isinstance(tolerances, Tolerances) else dict(tolerances or {})
     tolerances = Tolerances.with_changes(plain(changes))
     parameters = model.parameters
-    if parameters.fixed[parameters.poi_index]:
-        raise InputError(f"the parameter of interest, {parameters.poi}, is fixed")
+    for poi in parameters.poi_indices:
+        if parameters.fixed[poi]:
+            raise InputError(f"the parameter of interest, {parameters.names[poi]}, is fixed")
     if len({systematic.name for systematic in systematics}) < len(systematics):
         raise InputError("two systematics have the same name")
     sources = _as_sources(model, source)
     errors = errors or ("profile" if model.prefers_profile else "hessian")
     plan = Plan(toys, seed, errors, workers, keep_data)
 
-    wanted = parameters.start[parameters.poi_index] if reference is None else reference
+    wanted = _reference_values(model, reference)
     design = Design(model, sources, systematics)
     test = partial(_test, design, plan, wanted, asimov, tolerances, label)
     if out is None or isinstance(out, Destination):
@@ -97,14 +103,21 @@ def ensemble(
         "parameters": repr([np.asarray(getattr(parameters, key)).tolist() for key in _RECORDED]),
         "sources": [each.kind for each in sources],
         "systematics": [each.labels for each in systematics],
-        "reference": float(wanted),
+        "reference": wanted[0],
         "asimov": asimov,
         "seed": seed,
         "errors": errors,
         "keep_data": keep_data,
     }
+    if others := list(zip(parameters.pois, wanted, strict=True))[1:]:
+        settings["parameters of interest"] = repr(others)
     folder = ResultFolder.choose(
-        Output(out, overwrite), "", entries=ENSEMBLE_ENTRIES, settings=settings, toys=toys
+        Output(out, overwrite),
+        "",
+        entries=ENSEMBLE_ENTRIES,
+        settings=settings,
+        toys=toys,
+        several_pois=bool(others),
     )
     with folder.writing() as draft:
         result = test(Destination(folder))
@@ -112,28 +125,90 @@ def ensemble(
     return result
 
 
+def _reference_values(model: Likelihood, given: float | Mapping[str, float] | None) -> list[float]:
+    """Each POI's, which is by default its start."""
+    pois = model.parameters.pois
+    named = given if isinstance(given, Mapping) else {} if given is None else {pois[0]: given}
+    for name in named.keys() - set(pois):
+        raise unknown_name("parameter of interest", name, pois)
+    return [float(named.get(name, model.start[name])) for name in pois]
+
+
+@dataclass(eq=False)
+class _Findings:
+    """What a run has found so far of one parameter of interest."""
+
+    asimov: list[AsimovFit] | None = None
+    asimov_error: float | None = None
+    line: Calibration | None = None
+    slope: Slope = field(default_factory=Slope)
+    points: list[PointSummary] = field(default_factory=list)
+    influences: list[Influence] = field(default_factory=list)
+    shifts: dict[str, Shift] = field(default_factory=dict)
+
+    def add_asimov(self, found: Sequence[tuple[AsimovFit, Effects]], nearest: int) -> None:
+        self.asimov, effects = [fit for fit, _ in found], [each for _, each in found]
+        self.asimov_error, reference = self.asimov[nearest].error, self.asimov[nearest].truth
+        self.line, self.slope = fit_line(self.asimov, effects, reference) or (None, Slope())
+
+    def add_toys(self, results: Sequence[Recorded], central: int) -> None:
+        self.points = points = _labelled([summarise(result) for result in results], results)
+        self.influences = [result.influence for result in results]
+        clear = [i for i, p in enumerate(points) if p.at_bound <= _CUTS_A_MEDIAN * p.toys]
+        used = clear if len(clear) > 1 else range(len(points))
+        effects, reference = [self.influences[i].centre for i in used], points[central].truth
+        if line := fit_line([points[i] for i in used], effects, reference):
+            self.line, self.slope = line
+
+    def add_shift(self, systematic: Systematic, sides: Sequence[Recorded], central: int) -> None:
+        point = self.points[central]
+        self.shifts[systematic.name] = replace(
+            measure_shift(systematic, centres_of(sides, point.median_error.value), self.slope),
+            at_bound=any(side.at_bound > _CUTS_A_MEDIAN * point.toys for side in sides) or None,
+            failed=sum(side.failed for side in sides),
+        )
+
+    def add_asimov_shift(
+        self, systematic: Systematic, sides: Sequence[tuple[AsimovFit, Effects]]
+    ) -> None:
+        centres = [Centre(fit.median.value - fit.truth, effects) for fit, effects in sides]
+        self.shifts[systematic.name] = replace(
+            measure_shift(systematic, centres, self.slope),
+            at_bound=any(fit.at_bound for fit, _ in sides) or None,
+        )
+
+    def expected_error(self, central: int) -> Estimate | None:
+        """The width at the reference, over the slope. Toys at one truth give none."""
+        error = self.asimov_error
+        if self.line is None:
+            return None if error is None else Estimate(error)
+        width = self.points[central].width if error is None else Estimate(error, 0.0)
+        return _expected_error(width, self.line)
+
+
 def _test(
     design: Design,
     plan: Plan,
-    wanted: float,
+    wanted: Sequence[float],
     asimov: bool,
     tolerances: Tolerances,
     label: str,
     out: Destination | None,
 ) -> Ensemble:
     model, sources, systematics = design.model, design.sources, design.systematics
-    parameters, toys, workers = model.parameters, plan.toys, plan.workers
+    parameters, findings = model.parameters, [_Findings() for _ in wanted]
     nominal, varied = (out.recorder(name) if out else Recorder() for name in (TOYS, VARIED_TOYS))
-    fitted, linearity = None, None
     if asimov:
-        found = asimov_fits([Point(model, each) for each in sources], workers=workers)
-        fitted, effects = [fit for fit, _ in found], [each for _, each in found]
-        nearest = _nearest([fit.truth for fit in fitted], wanted)
-        linearity, sources = fit_line(fitted, effects, fitted[nearest].truth), [sources[nearest]]
+        by_poi = asimov_fits_by_poi([Point(model, each) for each in sources], workers=plan.workers)
+        truths = np.transpose([[fit.truth for fit, _ in each] for each in by_poi])
+        nearest = _nearest(truths, wanted)
+        for found, fits in zip(findings, by_poi, strict=True):
+            found.add_asimov(fits, nearest)
+        sources = [sources[nearest]]
     results = nominal.run(
         [Point(model, each) for each in sources], range(len(sources)), plan, label
     )
-    central = _nearest([result.true_value for result in results], wanted)
+    central = _nearest([result.truth[parameters.poi_indices] for result in results], wanted)
 
     def run_sides(systematic: Systematic) -> list[Recorded]:
         sides, bare = systematic.points(model, sources[central]), replace(plan, keep_data=False)
@@ -144,48 +219,45 @@ def _test(
         for systematic in () if asimov else systematics:
             run_sides(systematic)
         raise ShardDone
-    points = _labelled([summarise(result) for result in results], results)
-    influences = [result.influence for result in results]
-    clear = [i for i, point in enumerate(points) if point.at_bound <= _CUTS_A_MEDIAN * toys]
-    on_line = clear if len(clear) > 1 else range(len(points))
-    linearity = linearity or fit_line(
-        [points[i] for i in on_line], [influences[i].centre for i in on_line], points[central].truth
-    )
-    line, slope = linearity or (None, Slope())
-    checks = run_checks(points, influences, line, tolerances)
-    checks += morphing_checks(model, own_toys=all(isinstance(s, OwnModel) for s in sources))
-    width = Estimate(fitted[nearest].error, 0.0) if fitted else points[central].width
-
-    shifts = {}
-    if asimov:
-        shifts = _asimov_shifts(model, sources[central], systematics, slope, workers, label)
+    for place, found in enumerate(findings):
+        found.add_toys([result.of_poi(place) for result in results], central)
+    if asimov and systematics:
+        _add_asimov_shifts(findings, design, sources[central], plan.workers, label)
     for systematic in () if asimov else systematics:
         sides = run_sides(systematic)
-        shifts[systematic.name] = replace(
-            measure_shift(systematic, centres_of(sides, points[central].median_error.value), slope),
-            at_bound=any(side.at_bound > _CUTS_A_MEDIAN * toys for side in sides) or None,
-            failed=sum(side.failed for side in sides),
-        )
-    summed = [shifts[each.name].counted for each in systematics if each.in_total]
+        for place, found in enumerate(findings):
+            found.add_shift(systematic, [side.of_poi(place) for side in sides], central)
 
-    alone = Estimate(width.value) if asimov else None
-    on_pools = any(point.median.pool_error for point in points)
-    summary = Summary(
-        poi=parameters.names[parameters.poi_index],
-        verdict=overall(checks),
-        source=sources[central].kind,
-        seed=plan.seed,
-        reference_point=central,
-        points=points,
-        checks=checks,
-        calibration=line,
-        expected_error=_expected_error(width, line) if line else alone,
-        closure=closure(points, influences, line) if line and on_pools else None,
-        systematics=shifts or None,
-        systematic_total=quadrature_sum(summed) if summed else None,
-        asimov=fitted,
-    )
-    return Ensemble(summary, nominal.rows, varied.rows, influences, design)
+    among = sum(count_checks(found.points, found.line) for found in findings)
+    own_toys = all(isinstance(source, OwnModel) for source in sources)
+
+    def summary_of(name: str, found: _Findings) -> Summary:
+        points, influences, line = found.points, found.influences, found.line
+        checks = run_checks(points, influences, line, tolerances, among)
+        alone = model.with_parameters(parameters.with_poi(name))
+        checks += morphing_checks(alone, own_toys=own_toys)
+        summed = [found.shifts[each.name].counted for each in systematics if each.in_total]
+        on_pools = any(point.median.pool_error for point in points)
+        return Summary(
+            poi=name,
+            verdict=overall(checks),
+            source=sources[central].kind,
+            seed=plan.seed,
+            reference_point=central,
+            points=points,
+            checks=checks,
+            calibration=line,
+            expected_error=found.expected_error(central),
+            closure=closure(points, influences, line) if line and on_pools else None,
+            systematics=found.shifts or None,
+            systematic_total=quadrature_sum(summed) if summed else None,
+            asimov=found.asimov,
+        )
+
+    first, *others = map(summary_of, parameters.pois, findings)
+    summary = replace(first, other_pois={each.poi: each for each in others} or None)
+    summary = summary.with_checks(first.checks)
+    return Ensemble(summary, nominal.rows, varied.rows, findings[0].influences, design)
 
 
 def _as_sources(
@@ -210,37 +282,31 @@ def _labelled(points: list[PointSummary], results: Sequence[Recorded]) -> list[P
         return points
     names = results[0].parameters.names
     scanned = np.ptp([result.truth for result in results], axis=0) > 0
-    scanned[results[0].parameters.poi_index] = False
+    scanned[results[0].poi] = False
     return [
         replace(point, at={names[i]: float(toys.truth[i]) for i in np.flatnonzero(scanned)})
         for point, toys in zip(points, results, strict=True)
     ]
 
 
-def _nearest(truths: Sequence[float], wanted: float) -> int:
-    return int(np.abs(np.subtract(truths, wanted)).argmin())
+def _nearest(truths: ArrayLike, wanted: Sequence[float]) -> int:
+    """The point that is nearest in the first POI, and among those in the second, and so on."""
+    return int(np.lexsort(np.abs(np.subtract(truths, wanted)).T[::-1])[0])
 
 
-def _asimov_shifts(
-    model: Likelihood,
+def _add_asimov_shifts(
+    findings: Sequence[_Findings],
+    design: Design,
     reference: Source,
-    systematics: Sequence[Systematic],
-    slope: Slope,
     workers: int | None,
     label: str,
-) -> dict[str, Shift]:
-    groups = [systematic.points(model, reference, paired=False) for systematic in systematics]
+) -> None:
+    groups = [each.points(design.model, reference, paired=False) for each in design.systematics]
     points = [point for group in groups for point in group]
-    found = iter(asimov_fits(points, workers=workers, label=f"{label}: shifts" if points else None))
-    shifts = {}
-    for systematic, group in zip(systematics, groups, strict=True):
-        fits = [next(found) for _ in group]
-        centres = [Centre(fit.median.value - fit.truth, effects) for fit, effects in fits]
-        at_bound = any(fit.at_bound for fit, _ in fits) or None
-        shifts[systematic.name] = replace(
-            measure_shift(systematic, centres, slope), at_bound=at_bound
-        )
-    return shifts
+    by_poi = asimov_fits_by_poi(points, workers=workers, label=f"{label}: shifts")
+    for found, fits in zip(findings, map(iter, by_poi), strict=True):
+        for systematic, group in zip(design.systematics, groups, strict=True):
+            found.add_asimov_shift(systematic, [next(fits) for _ in group])
 
 
 def _expected_error(width: Estimate, line: Calibration) -> Estimate:

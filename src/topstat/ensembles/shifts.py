@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
@@ -15,11 +15,15 @@ from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
 from topstat.ensembles.half_samples import HalfSamples, paired_noise
 from topstat.ensembles.influence import Effects
+from topstat.ensembles.rare_changes import Sensitivity, median_gap
 from topstat.ensembles.recording import Recorded
 from topstat.ensembles.sources import Source
 from topstat.ensembles.toys import Point, Toys
 from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.model.base import Likelihood
+
+# Toys whose noise spans this many gaps at their median have changed often enough to show it all.
+_RESOLVED = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +64,11 @@ class Systematic:
         nominal = self.nominal or reference
         sources = [nominal, *(source.varied_from(nominal) for source in self._varied)]
         sources = [source.paired_with(sources) for source in sources] if paired else sources
-        return [Point(self.model or model, source, stream=self.name) for source in sources]
+        fitted, pois = self.model or model, model.parameters.pois
+        if len(pois) > 1 and fitted.parameters.pois != pois:
+            with located(f"the model of systematic {self.name!r}"):
+                fitted = fitted.with_parameters(fitted.parameters.with_poi(pois))
+        return [Point(fitted, source, stream=self.name) for source in sources]
 
     @property
     def _varied(self) -> Sequence[Source]:
@@ -93,14 +101,16 @@ class Shift(Estimate):
 class Centre:
     """A source's median fit minus its truth, and how its events move that.
 
-    If it comes from toys, `values` are theirs and `halves` has the medians of random halves.
+    If it comes from `toys`, `halves` has the medians of random halves of them, `gap` is the usual
+    distance between two at the median, and `sensitivity` says what could have changed them.
     """
 
     bias: float
     effects: Effects
     halves: HalfSamples | None = None
-    values: Floats = field(default_factory=lambda: np.empty(0))
-    step: float | None = None
+    toys: int = 0
+    gap: float = 0.0
+    sensitivity: Callable[[], Sensitivity | None] = lambda: None
 
     @classmethod
     def of(cls, toys: Toys | Recorded, step: float | None = None) -> Self:
@@ -108,7 +118,15 @@ class Centre:
         values = spread_over(step, *_fitted(toys)) - toys.true_value
         if len(quantiles := Quantiles(values)) < 2:
             return cls(math.nan, Effects())
-        return cls(quantiles.at(0.5), toys.influence.centre, HalfSamples.of(values), values, step)
+        sensing, poi = toys.sensitivity, toys.poi
+        return cls(
+            quantiles.at(0.5),
+            toys.influence.centre,
+            HalfSamples.of(values),
+            len(quantiles),
+            median_gap(quantiles.width().value, len(quantiles)),
+            cache(lambda: sensing(poi) if sensing else None),
+        )
 
 
 def centres_of(sides: Sequence[Recorded], error: float) -> list[Centre]:
@@ -119,7 +137,7 @@ def centres_of(sides: Sequence[Recorded], error: float) -> list[Centre]:
 
 def _fitted(toys: Toys | Recorded) -> tuple[Floats, Bools]:
     """The POI, which is NaN where a fit failed, and whether it is on a bound."""
-    values, parameters, poi = toys.values, toys.parameters, toys.parameters.poi_index
+    values, parameters, poi = toys.values, toys.parameters, toys.poi
     return values, np.isin(values, (parameters.lower[poi], parameters.upper[poi]))
 
 
@@ -180,25 +198,27 @@ def _combined(
     pool = Effects.combine([*effects, (-lever, slope.effects)])
     halves = [centre.halves for centre in centres if centre.halves]
     scatter = paired_noise(halves, lambda each: float(weigh(each) @ each)) if halves else 0.0
-    scatter = max(scatter, _noise_of_rare_changes(centres, weights))
+    if halves and scatter <= _RESOLVED * centres[0].gap:
+        scatter = max(scatter, _expected_noise(centres, weights if shifts.any() else None))
     return Estimate(value, math.hypot(scatter, lever * slope.noise)).with_pool(pool.error)
 
 
-def _noise_of_rare_changes(centres: Sequence[Centre], weights: Floats) -> float:
-    """If most toys stay as they were, the few that change may all lie far from the median.
+def _expected_noise(centres: Sequence[Centre], weights: Floats | None) -> float:
+    """What the sources imply, of which few toys may happen to show little or nothing.
 
-    The halves then see no noise, so that of the mean change stands in. With discrete values it
-    counts one more changed toy, since there may be none.
+    With no `weights`, no side has moved, so any of them might have been the one that counts.
     """
-    nominal, *varied = centres
-    changes = np.zeros(len(nominal.values))
-    for weight, centre in zip(weights, varied, strict=True):
-        changes += weight * (centre.values - nominal.values)
-    changes = changes[np.isfinite(changes)]
-    if not 2 * np.count_nonzero(changes) < len(changes):
-        return 0.0
-    unseen = (nominal.step or 0.0) * np.abs(weights).max()
-    return math.hypot(np.linalg.norm(changes), unseen) / len(changes)
+    sides = len(centres) - 1
+    every = np.array(
+        [1.0, *[sides**-0.5] * sides] if weights is None else [-weights.sum(), *weights]
+    )
+    # The weights add up to zero, so any centre can serve as the one that the rest are compared to.
+    base, variance = centres[int(np.abs(every).argmax())], 0.0
+    for weight, centre in zip(every.tolist(), centres, strict=True):
+        if weight and centre is not base and (own := base.sensitivity()):
+            other = centre.sensitivity()
+            variance += (weight * own.noise_against(other, base.toys)) ** 2 if other else 0.0
+    return math.sqrt(variance)
 
 
 def quadrature_sum(shifts: Iterable[Estimate]) -> Estimate:

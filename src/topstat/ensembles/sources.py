@@ -4,13 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from topstat._support.arrays import Floats
+from topstat._support.arrays import Floats, Ints
 from topstat.ensembles.influence import Influence
 from topstat.model.base import Likelihood
+
+
+class ExpectedRows(NamedTuple):
+    """Encoded events, how often a toy holds each, and the keys that pair them between sources."""
+
+    encoded: Any
+    expected: Floats
+    keys: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +26,8 @@ class Supply:
     """A source, made ready for one model.
 
     `draw(toys, rng)` gives datasets, of about `events` rows each if they are made of rows.
-    `asimov()` gives the one dataset that equals their expectation.
+    `asimov()` gives the one dataset that equals their expectation. `rows()` gives the events that
+    they are drawn from, unless those are the model's own bins or points.
     """
 
     truth: Floats
@@ -26,6 +35,7 @@ class Supply:
     asimov: Callable[[], Sized]
     events: float = 0.0
     influence: Influence = field(default_factory=Influence)
+    rows: Callable[[], ExpectedRows] | None = None
 
 
 class Source(ABC):

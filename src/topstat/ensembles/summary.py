@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from topstat._support.errors import InputError
+from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.files import FORMAT, check_format
+from topstat._support.storage.records import SEVERAL_POIS_FORMAT
 from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
@@ -29,6 +30,9 @@ class Summary(ShownAsTables):
     Shifts are taken at the point whose index is `reference_point`.
     `expected_error` is the width at the reference point, divided by the calibration slope.
     In Asimov mode it, the line and the shifts come from `asimov` fits instead of toys.
+
+    The figures are those of `poi`, the first parameter of interest. `of_poi` gives any one's, and
+    `other_pois` holds them. The `verdict` is the worst of them all.
     """
 
     poi: str
@@ -44,10 +48,29 @@ class Summary(ShownAsTables):
     systematics: dict[str, Shift] | None = None
     systematic_total: Estimate | None = None
     asimov: list[AsimovFit] | None = None
+    other_pois: dict[str, "Summary"] | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.reference_point < len(self.points):
             raise InputError("its reference_point is not among its points")
+        for name, other in (self.other_pois or {}).items():
+            if other.poi != name or name == self.poi or len(other.points) != len(self.points):
+                raise InputError(f"its figures of {name} do not match those of {self.poi}")
+
+    @property
+    def pois(self) -> tuple[str, ...]:
+        """The parameters of interest."""
+        return self.poi, *(self.other_pois or ())
+
+    def of_poi(self, name: str | None = None) -> "Summary":
+        """The figures, checks and verdict of one parameter of interest, by default the first."""
+        if name in (None, self.poi):
+            return (
+                replace(self, other_pois=None).with_checks(self.checks) if self.other_pois else self
+            )
+        if name not in (others := self.other_pois or {}):
+            raise unknown_name("parameter of interest", str(name), self.pois)
+        return others[str(name)]
 
     @property
     def medians(self) -> Sequence[PointSummary | AsimovFit]:
@@ -57,7 +80,12 @@ class Summary(ShownAsTables):
     @property
     def reasons(self) -> str:
         """What the verdict owes to other tests than the toys."""
-        return " ".join(dict.fromkeys(check.reason for check in self.checks if check.reason))
+        checks = [*self.checks, *self._other_checks]
+        return " ".join(dict.fromkeys(check.reason for check in checks if check.reason))
+
+    @property
+    def _other_checks(self) -> list[Check]:
+        return [check for each in (self.other_pois or {}).values() for check in each.checks]
 
     @property
     def pull_width(self) -> Estimate:
@@ -65,20 +93,23 @@ class Summary(ShownAsTables):
         return (self.closure or self.points[self.reference_point]).pull_width
 
     def with_checks(self, checks: Sequence[Check]) -> Self:
-        """This summary, judged by these checks instead."""
-        return replace(self, checks=list(checks), verdict=overall(checks))
+        """This summary, with these checks of its first POI instead."""
+        return replace(self, checks=list(checks), verdict=overall([*checks, *self._other_checks]))
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
         content = _adapter().dump_python(self, mode="json", exclude_none=True)
-        return {"format": FORMAT, **without_nan(content)}
+        return {
+            "format": SEVERAL_POIS_FORMAT if self.other_pois else FORMAT,
+            **without_nan(content),
+        }
 
     @classmethod
     def from_dict(cls, content: Any) -> Self:
         """The summary that `to_dict` wrote."""
         if not isinstance(content, dict):
             raise InputError("is not an ensemble's summary")
-        check_format(content)
+        check_format(content, newest=SEVERAL_POIS_FORMAT)
         try:
             return _adapter().validate_python(content)
         except ValidationError as error:
@@ -86,8 +117,26 @@ class Summary(ShownAsTables):
             raise InputError(f"is not an ensemble's summary: {place} is wrong") from error
 
     def tables(self) -> list[Table]:
-        optional = (self.calibration_table(), self.shifts_table(), self.nuisances_table())
-        return [self.points_table(), *filter(None, optional), self.verdict_table()]
+        if self.other_pois:
+            parts = [self.of_poi(name) for name in self.pois]
+            own = (table for part in parts for table in part._tables(f" of {part.poi}"))
+            return [*own, self.pois_table()]
+        return self._tables("")
+
+    def _tables(self, subject: str) -> list[Table]:
+        optional = (self.calibration_table(subject), self.shifts_table(), self.nuisances_table())
+        return [self.points_table(), *filter(None, optional), self.verdict_table(subject)]
+
+    def pois_table(self) -> Table:
+        """Each parameter of interest's figures at the reference, and its verdict."""
+        rows = []
+        for part in map(self.of_poi, self.pois):
+            point = part.points[self.reference_point]
+            figures = point.median, point.pull_mean, point.pull_width, point.coverage.scaled(100)
+            rows.append([part.poi, f"{point.truth:g}", *map(str, figures), part.verdict])
+        headings = ["parameter", "truth", "median", "pull mean", "pull width", "68% coverage"]
+        note = "Each is tested with the others profiled. Their joint coverage is not tested."
+        return Table(f"Verdict: {self.verdict}", [*headings, "verdict"], rows, note)
 
     def points_table(self) -> Table:
         """Each point's figures."""
@@ -110,7 +159,7 @@ class Summary(ShownAsTables):
             note += " The fitted values are discrete, so each is spread over its step."
         return Table(f"Ensemble of {self.poi}", headings, rows, note)
 
-    def calibration_table(self) -> Table | None:
+    def calibration_table(self, subject: str = "") -> Table | None:
         """The line through the medians, and what follows from it."""
         if (line := self.calibration) is None:
             return None
@@ -126,7 +175,7 @@ class Summary(ShownAsTables):
                 ["farthest point from it", f"{closure.largest_deviation:.1f}σ"],
                 ["closure", "holds" if closure.holds else "not shown"],
             ]
-        return Table("Linearity", ["figure", "value"], rows)
+        return Table(f"Linearity{subject}", ["figure", "value"], rows)
 
     def shifts_table(self) -> Table | None:
         """Each systematic shift, and their total."""
@@ -161,7 +210,7 @@ class Summary(ShownAsTables):
         headings = ["parameter", "at truth", "pull mean", "pull width"]
         return Table("Worst nuisance parameters", headings, rows) if rows else None
 
-    def verdict_table(self) -> Table:
+    def verdict_table(self, subject: str = "") -> Table:
         """Each check, and what would settle those that are inconclusive."""
         rows = [
             [
@@ -185,7 +234,8 @@ class Summary(ShownAsTables):
                 note = "With so few events a median says little of the bias."
             notes.append(note)
         headings = ["check", "found", "allowed", "outcome"]
-        return Table(f"Verdict: {self.verdict}", headings, rows, " ".join(filter(None, notes)))
+        title = f"{'Checks' if subject else 'Verdict'}{subject}: {self.verdict}"
+        return Table(title, headings, rows, " ".join(filter(None, notes)))
 
 
 @cache

@@ -2,8 +2,8 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -12,6 +12,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks, spread_blocks
 from topstat.ensembles.influence import Influence
+from topstat.ensembles.rare_changes import Sensitivity
 from topstat.ensembles.sources import Source, Supply
 from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.model.base import Likelihood
@@ -19,6 +20,8 @@ from topstat.model.parameters import Parameters
 
 # A block's fits, and its datasets if they are kept.
 Fitted: TypeAlias = tuple[Fits, Floats | None]
+# Works out the sensitivity of the POI at a position, should a shift need it.
+Sensing: TypeAlias = Callable[[int], Sensitivity | None]
 
 MOST_TOYS = 10**8
 _WORK_IN_A_BLOCK = 2**18
@@ -27,21 +30,39 @@ _BLOCK_SIZES = (8, 8192)
 
 @dataclass(frozen=True, eq=False)
 class Toys:
-    """The fits of one point's toys. `data` holds the datasets, where they were kept."""
+    """The fits of one point's toys. `data` holds the datasets, where they were kept.
+
+    Its figures are those of the parameter of interest at the position `poi`.
+    """
 
     parameters: Parameters
     truth: Floats
     fits: Fits
     influence: Influence
+    poi: int
     data: Floats | None = None
+    sensitivity: Sensing | None = None
 
     @classmethod
     def joined(cls, maker: "Maker", supply: Supply, blocks: Sequence[Fitted]) -> Self:
         """From one point's consecutive blocks."""
         fits, data = zip(*blocks, strict=True)
-        columns = {f.name: np.concatenate([getattr(p, f.name) for p in fits]) for f in fields(Fits)}
         kept = np.concatenate(data) if maker.plan.keep_data else None
-        return cls(maker.model.parameters, supply.truth, Fits(**columns), supply.influence, kept)
+        parameters, joined = maker.model.parameters, Fits.joined(fits)
+        return cls(
+            parameters,
+            supply.truth,
+            joined,
+            supply.influence,
+            parameters.poi_index,
+            kept,
+            maker.sensing(supply),
+        )
+
+    def of_poi(self, place: int) -> Self:
+        """With the figures of the POI that has this place among the POIs."""
+        fits, influence = self.fits.of_poi(place), self.influence.of_poi(place)
+        return replace(self, fits=fits, influence=influence, poi=self.parameters.poi_indices[place])
 
     def __len__(self) -> int:
         return len(self.fits.status)
@@ -49,7 +70,7 @@ class Toys:
     @property
     def true_value(self) -> float:
         """The POI's generated value."""
-        return float(self.truth[self.parameters.poi_index])
+        return float(self.truth[self.poi])
 
     @property
     def failed(self) -> int:
@@ -59,7 +80,7 @@ class Toys:
     @cached_property
     def values(self) -> Floats:
         """The fitted POI, and NaN where the fit failed."""
-        return np.where(self.fits.valid, self.fits.values[:, self.parameters.poi_index], np.nan)
+        return np.where(self.fits.valid, self.fits.values[:, self.poi], np.nan)
 
     @cached_property
     def errors(self) -> Floats:
@@ -119,7 +140,7 @@ class Maker:
 
     model: Likelihood
     draw: Callable[[int, np.random.Generator], Any]
-    true_value: float
+    true_values: list[float]
     stream: str
     size: int
     plan: Plan
@@ -136,17 +157,22 @@ class Maker:
         datasets = self.datasets(block)[skipped : skipped + len(toys)]
         if self.plan.keep_data and not isinstance(datasets, np.ndarray):
             raise InputError("only a workspace's toys can keep their data")
-        tested = None if self.plan.errors == "none" else self.true_value
+        tested = None if self.plan.errors == "none" else self.true_values
         fits = fit_batch(self.model, datasets, errors=self.plan.errors, test=tested)
         # Rows are stored column by column, and that is best arranged here, on the workers.
         fits = replace(
             fits,
             values=np.asfortranarray(fits.values),
             errors=np.asfortranarray(fits.errors),
-            ends=fits.ends[:, :0],
-            minima=fits.minima[:, :0],
+            by_poi=fits.by_poi._replace(
+                ends=fits.by_poi.ends[:, :, :0], minima=fits.by_poi.minima[:, :, :0]
+            ),
         )
         return fits, datasets if self.plan.keep_data else None
+
+    def sensing(self, supply: Supply) -> Sensing | None:
+        """Only toys without errors serve shifts. Others let go of their source's events."""
+        return partial(Sensitivity.of, self.model, supply) if self.plan.errors == "none" else None
 
     def blocks(self, toys: range) -> list[range]:
         """These toys, cut at the ends of blocks."""
@@ -160,11 +186,12 @@ def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], li
         lambda point: point.source.supply(point.model), points, workers=plan.workers
     )
     pairs = list(zip(points, supplies, strict=True))
-    truths = [float(supply.truth[point.model.parameters.poi_index]) for point, supply in pairs]
-    # A point is known by its truth, so adding other points leaves its toys as they were.
+    truths = [supply.truth[point.model.parameters.poi_indices].tolist() for point, supply in pairs]
+    # A point is known by its first truth, so more points or POIs leave its toys as they were.
+    firsts = [truth[0] for truth in truths]
     streams = [
-        point.stream or f"{truth!r} {truths[:index].count(truth)}"
-        for index, (point, truth) in enumerate(zip(points, truths, strict=True))
+        point.stream or f"{first!r} {firsts[:index].count(first)}"
+        for index, (point, first) in enumerate(zip(points, firsts, strict=True))
     ]
     sizes: dict[str, int] = {}
     for stream, (point, supply) in zip(streams, pairs, strict=True):

@@ -109,7 +109,7 @@ class _Figure:
     slack: float = 0.0
     ends: tuple[float, float] = (-math.inf, math.inf)
 
-    def judged(self, sigmas: float) -> Check:
+    def tested(self, sigmas: float) -> Check:
         """To fail, it must deviate by `sigmas`."""
         found, low, high, ideal = self.found, self.low, self.high, self.ideal
         margins = [found.value - low] * (low > self.ends[0])
@@ -191,7 +191,7 @@ def unified_checks(
     for truth, found in shares.items():
         name = f"68% Feldman-Cousins {_COVERAGE} at {truth:g}"
         figure = _Figure(name, found, low, 1.0, experiments, ideal, ends=(0, 1))
-        check = figure.judged(sigmas_among(len(shares) + others))
+        check = figure.tested(sigmas_among(len(shares) + others))
         if check.outcome == "inconclusive":
             reason = (
                 "The Feldman-Cousins coverage needs more experiments: raise them in [inference]."
@@ -235,13 +235,23 @@ def _mean(estimates: Sequence[Estimate], influences: Sequence[Influence]) -> Est
     return combined(np.full(len(estimates), 1 / len(estimates)), estimates, rescaled)
 
 
+def count_checks(points: Sequence[PointSummary], line: Calibration | None) -> int:
+    """How many of one POI's checks a right model could fail by chance."""
+    return 3 * len(points) + (4 if _line_to_check(points, line) else 0)
+
+
+def _line_to_check(points: Sequence[PointSummary], line: Calibration | None) -> Calibration | None:
+    return line if any(point.median.pool_error for point in points) else None
+
+
 def run_checks(
     points: Sequence[PointSummary],
     influences: Sequence[Influence],
     line: Calibration | None,
     allowed: Tolerances,
+    among: int,
 ) -> list[Check]:
-    """Check bias, coverage and failed fits.
+    """Check one POI's bias and coverage, and failed fits, `among` so many checks of all the POIs.
 
     Finite pools limit each point's precision, so where they give a line, the line and the mean
     coverage are checked, and a single point counts only if it fails.
@@ -250,15 +260,14 @@ def run_checks(
     failures = share(np.arange(toys) < failed)
     # A right model has no failed fits, so that check takes no part of the chance of failing.
     fits = _Figure("failed fits", failures, 0.0, allowed.failed, points[0].toys, ends=(0, 1))
-    line = line if any(point.median.pool_error for point in points) else None
-    sigmas = sigmas_among(3 * len(points) + (4 if line else 0))
+    line, sigmas = _line_to_check(points, line), sigmas_among(among)
     singles = []
     for point, influence in zip(points, influences, strict=True):
         label, miss = f"at {point.label}", point.median.scaled(1.0, origin=point.truth)
         singles.append(_bias(label, miss, point, point.toys, allowed))
         singles += _coverages(label, [point], [influence], allowed, sigmas)
     if line is None:
-        return [figure.judged(sigmas) for figure in (*singles, fits)]
+        return [figure.tested(sigmas) for figure in (*singles, fits)]
     central = min(points, key=lambda point: abs(point.truth - line.reference))
     low, high, ideal = 1 - allowed.slope, 1 + allowed.slope, replace(line.slope, value=1.0)
     figures = [
@@ -267,9 +276,9 @@ def run_checks(
         *_coverages("on average", *_clear_of_bounds(points, influences), allowed, sigmas),
         fits,
     ]
-    each_point = (figure.judged(sigmas) for figure in singles)
+    each_point = (figure.tested(sigmas) for figure in singles)
     return [
-        *(figure.judged(sigmas) for figure in figures),
+        *(figure.tested(sigmas) for figure in figures),
         *(check for check in each_point if check.outcome == "fail"),
     ]
 

@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass, fields
-from typing import Any, Literal, NamedTuple, get_args
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from topstat._jit.compiled import entry_point, inlined
+from topstat._jit.compiled import entry_point, inlined, kernel, stay_separate
 from topstat._jit.references import reference
 from topstat._support.arrays import Bools, Floats, Ints
-from topstat._support.errors import unknown_name
+from topstat._support.errors import InputError, unknown_name
 from topstat.fitting.errors import hessian_errors, settle_on_bound
 from topstat.fitting.flat import find_undetermined
 from topstat.fitting.newton import Status, is_minimum, minimise
@@ -30,6 +30,17 @@ _HIGHEST_RIDGE = 6.0
 _BARRIER_STEEPNESS = 200.0
 
 
+class PoiProfiles(NamedTuple):
+    """What `Fits` has for each parameter of interest, as arrays of [dataset, POI, ...]."""
+
+    lower: Floats
+    upper: Floats
+    cut: Bools
+    ends: Floats
+    statistic: Floats
+    minima: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Fits:
     """One row per dataset.
@@ -42,6 +53,7 @@ class Fits:
     infinite beyond its bounds, and negative if the search has missed the lowest minimum.
     A single fit also has `minima`, the POI and −2 ln L of each minimum that the search met, and
     `ends`, every parameter's value at each end of a profile interval. The rest of those is NaN.
+    These six are the first POI's: `of_poi` gives another's, and `by_poi` holds them all.
     `retried` marks the fits that needed a second, more careful attempt, and `culprit` is the
     position of the parameter to blame for a failure, or −1.
     """
@@ -51,15 +63,47 @@ class Fits:
     at_bound: Bools
     twice_nll: Floats
     status: Ints
-    lower: Floats
-    upper: Floats
-    cut: Bools
-    ends: Floats
-    statistic: Floats
-    minima: Floats
+    by_poi: PoiProfiles
     undetermined: Bools
     retried: Bools
     culprit: Ints
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of several batches, in turn."""
+        names = [each.name for each in fields(cls) if each.name != "by_poi"]
+        columns = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        by_poi = map(np.concatenate, zip(*(part.by_poi for part in parts), strict=True))
+        return cls(by_poi=PoiProfiles._make(by_poi), **columns)
+
+    def of_poi(self, place: int) -> Self:
+        """These fits, with only the POI that has this place among the POIs."""
+        chosen = (each[:, place : place + 1] for each in self.by_poi)
+        return replace(self, by_poi=PoiProfiles._make(chosen))
+
+    @property
+    def lower(self) -> Floats:
+        return self.by_poi.lower[:, 0]
+
+    @property
+    def upper(self) -> Floats:
+        return self.by_poi.upper[:, 0]
+
+    @property
+    def cut(self) -> Bools:
+        return self.by_poi.cut[:, 0]
+
+    @property
+    def ends(self) -> Floats:
+        return self.by_poi.ends[:, 0]
+
+    @property
+    def statistic(self) -> Floats:
+        return self.by_poi.statistic[:, 0]
+
+    @property
+    def minima(self) -> Floats:
+        return self.by_poi.minima[:, 0]
 
     @property
     def valid(self) -> Bools:
@@ -81,8 +125,8 @@ class _Job(NamedTuple):
     start: Floats
     wants_errors: bool
     wants_profile: bool
-    level: float
-    tested: float
+    level: Floats
+    tested: Floats
     values: Floats
     errors: Floats
     at_bound: Bools
@@ -104,18 +148,21 @@ def fit_batch(
     datasets: Sized,
     *,
     errors: Errors = "profile",
-    test: float | None = None,
+    test: float | Sequence[float] | None = None,
     start: Floats | None = None,
-    level: float = 1.0,
+    level: float | Sequence[float] = 1.0,
     thorough: bool = False,
+    only: str | None = None,
 ) -> Fits:
     """Fit every dataset.
 
-    The POI's interval spans `level` standard deviations of its profile likelihood or of the
+    Each POI's interval spans `level` standard deviations of its profile likelihood or of the
     Hessian's parabola; a parabola that crosses a bound gives way to the profile. `test` is a
-    value of the POI at which to find the profile's rise, and changes nothing else.
+    value of the POI at which to find the profile's rise, and changes nothing else. With several
+    POIs, each is profiled over the others, and both arguments may have an entry for each.
+    `only` names the one parameter whose interval is wanted instead.
 
-    If `thorough`, the POI's range is searched for every piece of the interval, and each point
+    If `thorough`, each POI's range is searched for every piece of the interval, and each point
     of its profile is also fitted from the default start.
     """
     model = model.widened()
@@ -124,37 +171,50 @@ def fit_batch(
     first = parameters.start if start is None else start
     if errors not in get_args(Errors):
         raise unknown_name("kind of errors", errors, get_args(Errors))
-    if thorough:
-        poi = parameters.poi_index
-        ceiling[poi] = max(ceiling[poi], _HIGHEST_RIDGE + level**2)
+    wanted = map(parameters.index, parameters.pois if only is None else [only])
+    pois = [-1 if parameters.fixed[i] else i for i in wanted] or [-1]
+    levels, rows = _for_each(len(pois), "level", level), (count, len(pois))
+    for poi, sigmas in zip(pois, levels.tolist(), strict=True):
+        if thorough and poi >= 0:
+            ceiling[poi] = max(ceiling[poi], _HIGHEST_RIDGE + sigmas**2)
     job = _Job(
         start=np.where(parameters.fixed, parameters.start, first).astype(np.float64),
         wants_errors=errors != "none",
         wants_profile=errors == "profile",
-        level=float(level),
-        tested=math.nan if test is None else float(test),
+        level=levels,
+        tested=_for_each(len(pois), "test", math.nan if test is None else test),
         values=np.empty((count, size)),
         errors=np.empty((count, size)),
         at_bound=np.empty((count, size), dtype=np.bool_),
         twice_nll=np.empty(count),
         status=np.empty(count, dtype=np.int8),
-        lower=np.full(count, np.nan),
-        upper=np.full(count, np.nan),
-        cut=np.zeros((count, 2), dtype=np.bool_),
-        ends=np.full((count, 2 * (count == 1), size), np.nan),
-        statistic=np.full(count, np.nan),
-        minima=np.empty((count, MOST_MINIMA * (count == 1), 2)),
+        lower=np.full(rows, np.nan),
+        upper=np.full(rows, np.nan),
+        cut=np.zeros((*rows, 2), dtype=np.bool_),
+        ends=np.full((*rows, 2 * (count == 1), size), np.nan),
+        statistic=np.full(rows, np.nan),
+        minima=np.empty((*rows, MOST_MINIMA * (count == 1), 2)),
         undetermined=np.empty((count, size), dtype=np.bool_),
         retried=np.empty(count, dtype=np.bool_),
         culprit=np.empty(count, dtype=np.int32),
     )
-    _fit_all(model.kernel(datasets), Search.over(model, ceiling, thorough=thorough), job)
-    return Fits(**{field.name: getattr(job, field.name) for field in fields(Fits)})
+    _fit_all(model.kernel(datasets), Search.over(model, pois, ceiling, thorough=thorough), job)
+    filled = job._asdict()
+    filled["by_poi"] = PoiProfiles._make(filled[name] for name in PoiProfiles._fields)
+    return Fits(**{field.name: filled[field.name] for field in fields(Fits)})
+
+
+def _for_each(pois: int, argument: str, given: float | Sequence[float]) -> Floats:
+    if np.size(given) not in (1, pois):
+        raise InputError(
+            f"{argument} has {np.size(given)} values, for {pois} parameters of interest"
+        )
+    return np.full(pois, given, dtype=np.float64)
 
 
 @entry_point("model", "unbinned", "fitting")
-def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
-    model, search, job = reference(kernel), reference(whole_search), reference(whole_job)
+def _fit_all(whole_model: Any, whole_search: Search, whole_job: _Job) -> None:
+    model, search, job = reference(whole_model), reference(whole_search), reference(whole_job)
     for dataset in range(len(job.status)):
         hooks.select(model, dataset)
         for careful in (False, True):
@@ -163,21 +223,26 @@ def _fit_all(kernel: Any, whole_search: Search, whole_job: _Job) -> None:
             if is_minimum(status):
                 break
         job.status[dataset] = status.value
-        job.culprit[dataset] = _culprit(search, search.poi, status)
-        for row in range(job.minima.shape[1]):
-            met = math.isfinite(search.minima[row, 1])
-            for column in range(2):
-                job.minima[dataset, row, column] = search.minima[row, column] if met else math.nan
-        if status == Status.CONVERGED and not math.isnan(job.tested):
-            job.statistic[dataset] = _rise_at_test(model, search, job, dataset)
+        job.culprit[dataset] = _culprit(search, search.pois[search.focus[0]], status)
+        for k in range(len(search.pois)):
+            for row in range(job.minima.shape[2]):
+                met = math.isfinite(search.minima[k, row, 1])
+                for column in range(2):
+                    found = search.minima[k, row, column]
+                    job.minima[dataset, k, row, column] = found if met else math.nan
+            if status != Status.CONVERGED:
+                job.lower[dataset, k] = job.upper[dataset, k] = math.nan
+            elif not math.isnan(job.tested[k]):
+                job.statistic[dataset, k] = _rise_at_test(model, search, job, dataset, k)
 
 
 @inlined
 def _fit(model: Any, search: Search, job: _Job, dataset: int) -> Status:
     best = job.values[dataset]
     search.singular[0] = search.ambiguous[0] = False
-    for row in range(len(search.minima)):
-        search.minima[row, 0] = search.minima[row, 1] = math.inf
+    for k in range(len(search.pois)):
+        for row in range(MOST_MINIMA):
+            search.minima[k, row, 0] = search.minima[k, row, 1] = math.inf
     minimum, status = lowest_minimum(model, search, job.start, best)
     if len(search.probed):
         minimum, status = probe_factors(model, search, best, minimum, status)
@@ -206,71 +271,105 @@ def _fit(model: Any, search: Search, job: _Job, dataset: int) -> Status:
 def _describe_minimum(
     model: Any, search: Search, job: _Job, dataset: int, minimum: float
 ) -> tuple[bool, Status]:
-    """Write the errors and the interval, unless the profile leads to a lower minimum."""
-    best, poi, undetermined = job.values[dataset], search.poi, job.undetermined[dataset]
+    """Write the errors and the intervals, unless a profile leads to a lower minimum."""
+    best, undetermined = job.values[dataset], job.undetermined[dataset]
     at_bound, errors = job.at_bound[dataset], job.errors[dataset]
     if search.singular[0]:
         find_undetermined(model, search, best, undetermined)
-    has_poi = poi >= 0 and not (search.fixed[poi] or undetermined[poi])
-    error = find_valley(model, search, poi) if has_poi else math.nan
-    if has_poi:
-        at_bound[poi] = settle_on_bound(search, best, poi, error)
+    floating, flat = False, -1
+    # Backwards, so that the valley that is left is the first one's.
+    for k in range(len(search.pois) - 1, -1, -1):
+        poi = search.pois[k]
+        if poi >= 0 and undetermined[poi]:
+            flat = k
+        elif poi >= 0:
+            floating, search.focus[0] = True, k
+            search.poi_errors[k] = find_valley(model, search, poi)
+            at_bound[poi] = settle_on_bound(search, best, poi, search.poi_errors[k])
     # Where minima compete, following the profile is part of the search, so every fit does it.
-    follows = has_poi and search.ambiguous[0]
-    if job.wants_errors or follows:
-        released = hessian_errors(model, search, best, undetermined, at_bound, errors)
-        error = released if released > error else error
-    if not has_poi:
-        return False, Status.FLAT if poi >= 0 and undetermined[poi] else Status.CONVERGED
-    if not (job.wants_errors or follows):
-        return False, Status.CONVERGED
-    reach = job.level * error
-    lower, upper = best[poi] - reach, best[poi] + reach
-    near_bound = at_bound[poi] or lower < search.lower[poi] or upper > search.upper[poi]
-    profiled = job.wants_errors and (job.wants_profile or near_bound)
-    if profiled or follows:
-        low, high, undercut = _profile_interval(model, search, job, dataset, minimum, reach)
+    describes = job.wants_errors or (floating and search.ambiguous[0])
+    if describes:
+        hessian_errors(model, search, best, undetermined, at_bound, errors)
+    if flat >= 0:
+        search.focus[0] = flat
+        return False, Status.FLAT
+    for k in range(len(search.pois) if describes else 0):
+        if search.pois[k] >= 0:
+            undercut, status = _write_interval(model, search, job, dataset, k, minimum)
+            if status != Status.CONVERGED:
+                return undercut, status
+    return False, Status.CONVERGED
+
+
+@inlined
+def _write_interval(
+    model: Any, search: Search, job: _Job, dataset: int, k: int, minimum: float
+) -> tuple[bool, Status]:
+    """That of POI k. If it fails, the flag says whether `search.point` is below the minimum."""
+    poi, reach = search.pois[k], job.level[k] * search.poi_errors[k]
+    lower, upper = job.values[dataset, poi] - reach, job.values[dataset, poi] + reach
+    crosses = lower < search.lower[poi] or upper > search.upper[poi]
+    profiled = job.wants_errors and (job.wants_profile or job.at_bound[dataset, poi] or crosses)
+    if profiled or search.ambiguous[0]:
+        low, high, undercut = _profile_interval(model, search, job, dataset, k, minimum)
         if undercut or (profiled and math.isnan(low)):
             return undercut, Status.NO_INTERVAL
-        if profiled or job.cut[dataset, 0] or job.cut[dataset, 1]:
+        if profiled or job.cut[dataset, k, 0] or job.cut[dataset, k, 1]:
             lower, upper = low, high
     if job.wants_errors:
-        job.lower[dataset], job.upper[dataset] = lower, upper
+        job.lower[dataset, k], job.upper[dataset, k] = lower, upper
     return False, Status.CONVERGED
 
 
 @inlined
 def _profile_interval(
-    model: Any, search: Search, job: _Job, dataset: int, minimum: float, reach: float
+    model: Any, search: Search, job: _Job, dataset: int, k: int, minimum: float
 ) -> tuple[float, float, bool]:
     """Its ends, or NaN and whether that is because `search.point` is below the minimum."""
-    best, poi = job.values[dataset], search.poi
+    best, poi, level = job.values[dataset], search.pois[k], job.level[k]
+    if search.focus[0] != k:
+        _turn_to(model, search, best, job.undetermined[dataset], k)
+    reach = level * search.poi_errors[k]
     lower = upper = lower_slope = upper_slope = math.nan
     for side in (-1.0, 1.0):
-        end, slope = crossing(model, search, best, minimum, poi, side * reach, job.level)
+        end, slope = crossing(model, search, best, minimum, poi, side * reach, level)
         if math.isnan(end):
             return math.nan, math.nan, undercuts(slope)
-        if job.ends.shape[1]:
-            copy_into(job.ends[dataset, int(side > 0.0)], search.point)
-            job.ends[dataset, int(side > 0.0), poi] = end
+        if job.ends.shape[2]:
+            copy_into(job.ends[dataset, k, int(side > 0.0)], search.point)
+            job.ends[dataset, k, int(side > 0.0), poi] = end
         lower, lower_slope, upper, upper_slope = upper, upper_slope, end, slope
-    steep = _BARRIER_STEEPNESS * job.level**2 / (upper - lower)
-    job.cut[dataset, 0], job.cut[dataset, 1] = lower_slope >= steep, upper_slope >= steep
+    steep = _BARRIER_STEEPNESS * level**2 / (upper - lower)
+    job.cut[dataset, k, 0], job.cut[dataset, k, 1] = lower_slope >= steep, upper_slope >= steep
     return lower, upper, False
 
 
+@kernel
+def _turn_to(model: Any, search: Search, best: Floats, undetermined: Bools, k: int) -> None:
+    """Get ready to profile POI k. The last profile has left the model factorised elsewhere."""
+    stay_separate()
+    search.focus[0] = k
+    copy_into(search.point, best)
+    minimise(model, search, search.point, search.tolerance, NOTHING_HELD)
+    if search.singular[0]:
+        find_undetermined(model, search, best, undetermined)
+    find_valley(model, search, search.pois[k])
+
+
 @inlined
-def _rise_at_test(model: Any, search: Search, job: _Job, dataset: int) -> float:
-    """It comes last, so that the estimate and its interval never see the tested value."""
-    best, poi, rise = job.values[dataset], search.poi, math.nan
-    if poi < 0 or search.fixed[poi]:
+def _rise_at_test(model: Any, search: Search, job: _Job, dataset: int, k: int) -> float:
+    """It comes last, so that the estimate and its intervals never see the tested value."""
+    best, poi, tested, rise = job.values[dataset], search.pois[k], job.tested[k], math.nan
+    if poi < 0:
         return rise
-    if job.tested < search.lower[poi] or job.tested > search.upper[poi]:
+    if tested < search.lower[poi] or tested > search.upper[poi]:
         return math.inf
+    if search.focus[0] != k:
+        _turn_to(model, search, best, job.undetermined[dataset], k)
     for careful in (False, True):
         search.careful[0] |= careful
         copy_into(search.point, best)
-        rise = profile_at(model, search, best, poi, job.tested) - job.twice_nll[dataset]
+        rise = profile_at(model, search, best, poi, tested) - job.twice_nll[dataset]
         if not math.isnan(rise):
             break
     return 0.0 if rise < 0.0 and not undercuts(rise) else rise

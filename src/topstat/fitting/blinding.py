@@ -56,27 +56,42 @@ def original_of(model: Likelihood) -> Original:
     return model.original or Original(parts, model.parameters)
 
 
-def hidden_offset(model: Likelihood) -> float:
-    """The offset of the model's own POI, whichever bounds were set or channels dropped since.
+def hidden_offsets(model: Likelihood) -> dict[str, float]:
+    """The offset of each POI, whichever bounds were set or channels dropped since.
 
-    It is that of the analysis which saved the model, or else made of its own contents.
+    Its phrase is that of the analysis which saved the model, or else made of the model's contents.
+    It does not depend on which other POIs there are, nor on their order.
     """
     parameters, (contents, own) = model.parameters, original_of(model)
-    poi = parameters.names[parameters.poi_index]
-    if parameters.fixed[parameters.poi_index]:
-        raise InputError(f"{poi} is fixed, so there is no result to blind")
-    if own.poi not in (None, poi):
-        raise InputError(
-            f"a blind result for {poi} would show the true {own.poi}; keep {own.poi} as the POI"
-        )
+    first = parameters.names[parameters.poi_index]
+    for poi in parameters.pois:
+        if parameters.fixed[parameters.index(poi)]:
+            raise InputError(f"{poi} is fixed, so there is no result to blind")
+    for poi in own.pois:
+        if poi not in parameters.pois:
+            raise InputError(
+                f"a blind result for {first} would show the true {poi}; keep {poi} as a POI"
+            )
+    stored = None
     if isinstance(model.preparation, Mapping) and model.preparation.get("blinding"):
         with located("the model's blinding"):
             stored = Blinding.from_dict(model.preparation["blinding"])
-        # Every analysis with an empty phrase would have the same offset.
-        if stored.phrase:
-            return stored.offset(poi)
-    limits = (float(each[own.index(poi)]) for each in (own.start, own.lower, own.upper))
-    return Blinding.of(phrase_of(_identity(contents)), *limits).offset(poi)
+    # Every analysis with an empty phrase would have the same offset.
+    phrase = (stored and stored.phrase) or phrase_of(_identity(contents))
+    offsets = {}
+    for poi in parameters.pois:
+        limits = (float(each[own.index(poi)]) for each in (own.start, own.lower, own.upper))
+        # The stored scale suits only the analysis's own parameter.
+        is_stored = stored and stored.phrase and own.poi in (None, poi)
+        offsets[poi] = (stored if stored and is_stored else Blinding.of(phrase, *limits)).offset(
+            poi
+        )
+    return offsets
+
+
+def hidden_offset(model: Likelihood) -> float:
+    """That of the first POI."""
+    return hidden_offsets(model)[str(model.parameters.poi)]
 
 
 def _identity(contents: Any) -> Any:
@@ -105,9 +120,11 @@ def _density_identity(density: Density) -> Any:
         return type(density).__qualname__, density.ranges, fields
 
 
-def blind_note(poi: str | None) -> str:
+def blind_note(*pois: str | None) -> str:
     """What every blind output says of itself."""
-    return f"BLIND: {poi} has a hidden offset."
+    if len(pois) > 1:
+        return f"BLIND: {', '.join(map(str, pois))} each have a hidden offset."
+    return f"BLIND: {pois[0]} has a hidden offset."
 
 
 def has_asimov_observations(model: Likelihood) -> bool:

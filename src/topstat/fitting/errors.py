@@ -29,11 +29,11 @@ def settle_on_bound(search: Search, best: Floats, poi: int, error: float) -> boo
 @inlined
 def hessian_errors(
     model: Any, search: Search, best: Floats, undetermined: Bools, at_bound: Bools, errors: Floats
-) -> float:
+) -> None:
     """Write the errors, with the parameters that are `at_bound` held there.
 
-    Those that a zero rate holds are added to `at_bound`. If the POI is one, this returns the
-    error that it would have without that rate, and else NaN.
+    Those that a zero rate holds are added to `at_bound`. If a POI is one, its entry of
+    `search.poi_errors` grows to the error that it would have without that rate.
     """
     changed = False
     for i in range(len(best)):
@@ -43,29 +43,29 @@ def hessian_errors(
             search.free[i] &= undetermined[i] or not at_bound[i]
         _factorise(model, search)
     hooks.variances(model, errors)
-    released = math.nan
     if hooks.release_barriers(model):
-        released = _mark_held(model, search, best, errors, at_bound)
+        _mark_held(model, search, best, errors, at_bound)
     for i in range(len(errors)):
         known = search.free[i] & (not (at_bound[i] | undetermined[i]))
         errors[i] = math.sqrt(2.0 * errors[i]) if known else math.nan
-    return released
 
 
 @kernel
-def _mark_held(model: Any, search: Search, best: Floats, held: Floats, at_bound: Bools) -> float:
+def _mark_held(model: Any, search: Search, best: Floats, held: Floats, at_bound: Bools) -> None:
     """Compare the variances without the barriers to those that they `held`, then put them back."""
     stay_separate()
-    loose, released = search.trial, math.nan
+    loose = search.trial
     _factorise(model, search)
     hooks.variances(model, loose)
     for i in range(len(best)):
         if search.free[i] and loose[i] > _HELD * held[i]:
             at_bound[i] = True
-            released = math.sqrt(2.0 * loose[i]) if i == search.poi else released
+            for k in range(len(search.pois)):
+                released = math.sqrt(2.0 * loose[i])
+                if i == search.pois[k] and released > search.poi_errors[k]:
+                    search.poi_errors[k] = released
     hooks.evaluate(model, best, search.gradient, False)
     _factorise(model, search)
-    return released
 
 
 @inlined

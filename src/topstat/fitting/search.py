@@ -1,5 +1,6 @@
 """The state of one thread's fits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,12 +31,14 @@ class Search(NamedTuple):
     singular: Bools  # one entry: whether the data seemed to leave a direction free
     ambiguous: Bools  # one entry: whether the free fit had to choose between starts
     at_barrier: Bools  # one entry: whether the last fit ended against a barrier
-    poi: int  # or −1
+    pois: Ints  # the positions of those that get intervals, or −1 for one that is fixed
+    poi_errors: Floats  # the first guess at each one's interval
+    focus: Ints  # one entry: which of the `pois` is being worked on, and has the `valley`
     searched: Ints
     ceiling: Floats  # by parameter: the rise of −2 ln L at which its search turns back
     probed: Ints  # factors that are also tried at a much larger value
     sides: Floats  # [start, parameter]: see `Likelihood.sides`
-    minima: Floats  # [minimum, its POI or its −2 ln L]: the lowest that the free fit has met
+    minima: Floats  # [POI, minimum, its value or −2 ln L]: the lowest that the free fit has met
     thorough: bool  # whether profile fits also start from `default`
     tolerance: float
     reuses: bool
@@ -56,17 +59,19 @@ class Search(NamedTuple):
     held_start: Floats
 
     @classmethod
-    def over(cls, model: Likelihood, ceiling: Floats, *, thorough: bool) -> Self:
+    def over(
+        cls, model: Likelihood, pois: Sequence[int], ceiling: Floats, *, thorough: bool
+    ) -> Self:
         """Fresh scratch arrays, for one model."""
         parameters = model.parameters
         size, bounds = len(parameters), (parameters.lower, parameters.upper)
         given = np.array([parameters.start, *bounds, *parameters.usual, parameters.scale], float)
         flags = [np.zeros(n, dtype=np.bool_) for n in (size, 1, 1, 1, 1)]
-        poi = -1 if parameters.poi is None else parameters.poi_index
+        of_pois = np.array(pois, np.intp), np.zeros(len(pois)), np.zeros(1, np.intp)
         ranges = np.flatnonzero(ceiling), ceiling, np.flatnonzero(model.elusive_factors())
         options = thorough, model.tolerance, model.costly_hessian
-        entries = [*given, parameters.fixed.copy(), *flags, poi, *ranges]
-        entries += [model.sides(), np.empty((MOST_MINIMA, 2)), *options]
+        entries = [*given, parameters.fixed.copy(), *flags, *of_pois, *ranges]
+        entries += [model.sides(), np.empty((len(pois), MOST_MINIMA, 2)), *options]
         return cls._make([*entries, *np.zeros((len(cls._fields) - len(entries), size))])
 
 

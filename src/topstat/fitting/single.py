@@ -1,6 +1,7 @@
 """The result of one fit, with its parameters by name."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -26,29 +27,76 @@ class Fitted:
     fixed: bool
 
 
-@dataclass(frozen=True, repr=False)
-class FitResult(ShownAsTables):
-    """`interval` is the POI's 68% profile interval. `reason` says why a fit is not valid.
+@dataclass(frozen=True)
+class Region:
+    """One POI's 68% profile `interval`, which a bound cuts short if it is `at_bound`.
 
     `pieces` is the whole accepted region: that interval, and one around any other minimum that is
-    low enough. `bounds` says what bounds did to the fit. `poor_fit` says so if the model does not
+    low enough. `other_at_bound` says that one of those others ends on a bound.
+    """
+
+    interval: tuple[float, float] | None = None
+    at_bound: bool = False
+    pieces: tuple[tuple[float, float], ...] = ()
+    other_at_bound: bool = False
+
+    def moved(self, shift: float) -> "Region":
+        """The region, with every end moved."""
+        interval = self.interval and (self.interval[0] + shift, self.interval[1] + shift)
+        pieces = tuple((low + shift, high + shift) for low, high in self.pieces)
+        return replace(self, interval=interval, pieces=pieces)
+
+
+@dataclass(frozen=True, repr=False)
+class FitResult(ShownAsTables):
+    """`intervals` has each POI's 68% profile interval. `reason` says why a fit is not valid.
+
+    `regions` says more of each. `poi`, `interval`, `interval_at_bound` and `pieces` are the first
+    POI's. `bounds` says what bounds did to the fit. `poor_fit` says so if the model does not
     describe the data. `effective_events` is (Σ w)²/Σ w², if the data have weights.
 
-    If it is `blind`, the POI and its intervals have a hidden offset.
+    If it is `blind`, each POI and its intervals have a hidden offset of their own.
     """
 
     valid: bool
     reason: str
     twice_nll: float
-    poi: str | None
-    interval: tuple[float, float] | None
+    regions: dict[str, Region]
     parameters: dict[str, Fitted]
-    interval_at_bound: bool = False
     blind: bool = False
-    pieces: tuple[tuple[float, float], ...] = ()
     bounds: BoundNotes = field(default_factory=BoundNotes)
     poor_fit: str = ""
     effective_events: float | None = None
+
+    @property
+    def pois(self) -> tuple[str, ...]:
+        """The parameters of interest."""
+        return tuple(self.regions)
+
+    @property
+    def intervals(self) -> dict[str, tuple[float, float] | None]:
+        """Each POI's interval, with the others profiled; None if it has none."""
+        return {name: each.interval for name, each in self.regions.items()}
+
+    @property
+    def poi(self) -> str | None:
+        return next(iter(self.regions), None)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        return self._first.interval
+
+    @property
+    def interval_at_bound(self) -> bool:
+        return self._first.at_bound
+
+    @property
+    def pieces(self) -> tuple[tuple[float, float], ...]:
+        return self._first.pieces
+
+    @property
+    def _first(self) -> Region:
+        return next(iter(self.regions.values()), Region())
 
     def __getitem__(self, name: str) -> Fitted:
         if name not in self.parameters:
@@ -63,44 +111,54 @@ class FitResult(ShownAsTables):
     @property
     def warning(self) -> str:
         """What a reader must know before quoting the value and its interval; empty if nothing."""
-        several = ""
-        if len(self.pieces) > 1:
-            places = decimals(min(high - low for low, high in self.pieces) / 2)
-            listed = ", ".join(f"{a:z.{places}f} to {b:z.{places}f}" for a, b in self.pieces)
-            several = f"The 68% region of {self.poi} has {len(self.pieces)} pieces: {listed}."
-        return " ".join(filter(None, [several, self.bounds.warning, self.poor_fit]))
+        several = []
+        for name, region in self.regions.items():
+            if len(pieces := region.pieces) > 1:
+                places = decimals(min(high - low for low, high in pieces) / 2)
+                listed = ", ".join(f"{a:z.{places}f} to {b:z.{places}f}" for a, b in pieces)
+                several.append(f"The 68% region of {name} has {len(pieces)} pieces: {listed}.")
+        return " ".join(filter(None, [*several, self.bounds.warning, self.poor_fit]))
 
     def quotable(self) -> "FitResult":
         """Without what would give a hidden offset away: a POI or an end at a known value.
 
-        So the Hessian's error stands in for an interval that a bound cuts.
+        So the Hessian's error stands in for an interval that a bound cuts. If one POI cannot be
+        shown then none is, since which one it was would tell.
         """
-        poi = str(self.poi)
-        own, bounds = self[poi], self.bounds.apart_from(poi, hidden=True)
-        plain = replace(self, interval_at_bound=False, bounds=bounds)
-        if not self.valid or own.at_bound or own.fixed or own.error is None:
-            parameters = self.parameters | {poi: Fitted(math.nan, None, False, False)}
-            return replace(
-                plain, valid=False, reason=WITHHELD, interval=None, pieces=(), parameters=parameters
-            )
-        if self.interval_at_bound:
-            interval = own.value - own.error, own.value + own.error
-            return replace(plain, interval=interval, pieces=(interval,))
-        return plain
+        plain = replace(self, bounds=self.bounds.apart_from(*self.pois, hidden=True))
+        regions = dict(self.regions)
+        for name, region in self.regions.items():
+            own = self[name]
+            known = own.at_bound or own.fixed or (region.other_at_bound and not region.at_bound)
+            if not self.valid or known or own.error is None:
+                hidden = dict.fromkeys(self.pois, Fitted(math.nan, None, False, False))
+                return replace(
+                    plain,
+                    valid=False,
+                    reason=WITHHELD,
+                    regions=dict.fromkeys(self.pois, Region()),
+                    parameters=self.parameters | hidden,
+                )
+            if region.at_bound:
+                interval = own.value - own.error, own.value + own.error
+                regions[name] = Region(interval, pieces=(interval,))
+        return replace(plain, regions=regions)
 
-    def blinded(self, shift: float) -> "FitResult":
-        """The quotable fit, with its POI moved."""
-        fit, poi = self.quotable(), str(self.poi)
-        return replace(
-            fit,
-            interval=fit.interval and (fit.interval[0] + shift, fit.interval[1] + shift),
-            pieces=tuple((low + shift, high + shift) for low, high in fit.pieces),
-            parameters=fit.parameters | {poi: replace(fit[poi], value=fit[poi].value + shift)},
-            blind=True,
-        )
+    def blinded(self, shifts: Mapping[str, float]) -> "FitResult":
+        """The quotable fit, with each POI moved by its shift."""
+        fit = self.quotable()
+        moved = {
+            name: replace(fit[name], value=fit[name].value + shifts[name]) for name in fit.pois
+        }
+        regions = {name: region.moved(shifts[name]) for name, region in fit.regions.items()}
+        return replace(fit, regions=regions, parameters=fit.parameters | moved, blind=True)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
+        of_several = {
+            "intervals_at_bound": {name: each.at_bound for name, each in self.regions.items()},
+            "intervals_pieces": {name: each.pieces for name, each in self.regions.items()},
+        }
         return {
             "valid": self.valid,
             **({"reason": self.reason} if self.reason else {}),
@@ -110,6 +168,8 @@ class FitResult(ShownAsTables):
             "interval": self.interval,
             "interval_at_bound": self.interval_at_bound,
             "pieces": self.pieces,
+            "intervals": self.intervals,
+            **(of_several if len(self.pois) > 1 else {}),
             **self.bounds.to_dict(),
             **({"warning": self.warning} if self.warning else {}),
             **({"effective_events": self.effective_events} if self.effective_events else {}),
@@ -120,24 +180,29 @@ class FitResult(ShownAsTables):
         }
 
     def tables(self) -> list[Table]:
+        names = [*(name for name in self.parameters if name not in self.regions), *self.pois]
         rows = [
             [name, with_error(each.value, each.error or math.nan), _remark(each)]
-            for name, each in sorted(self.parameters.items(), key=lambda item: item[0] == self.poi)
+            for name, each in zip(names, map(self.__getitem__, names), strict=True)
         ]
         state = "valid" if self.valid else f"FAILED: {self.reason}"
         note = f"The fit is {state}." if self.valid else f"The fit {state}."
         note += f" −2 ln L = {self.twice_nll:.3f}."
-        if self.poi and self.interval:
-            profile = with_interval(self[self.poi].value, *self.interval)
-            note += f" Profile interval: {self.poi} = {profile}"
-            note += ", cut short by a bound" * self.interval_at_bound
+        profiles = [
+            f"{name} = {with_interval(self[name].value, *region.interval)}"
+            + ", cut short by a bound" * region.at_bound
+            for name, region in self.regions.items()
+            if region.interval
+        ]
+        if profiles:
+            note += f" Profile interval{'s' * (len(profiles) > 1)}: {'; '.join(profiles)}"
         widened = str(BoundNotes(widened=self.bounds.widened))
         weighted = self.effective_events and (
             f"The weighted data count as {self.effective_events:.4g} events, in the errors too."
         )
         if remarks := " ".join(filter(None, [self.warning, widened, weighted or ""])):
             note = f"{note.removesuffix('.')}. {remarks}"
-        note = f"{blind_note(self.poi)} " * self.blind + note
+        note = f"{blind_note(*self.pois)} " * self.blind + note
         return [Table("Fit", ["parameter", "value", ""], rows, note)]
 
 

@@ -73,12 +73,21 @@ def try_other_minima(
 
 @inlined
 def note_minimum(search: Search, x: Floats, value: float, status: Status) -> None:
-    """Keep a free fit's POI and −2 ln L, in place of the same minimum or else the highest."""
-    if search.poi < 0 or search.fixed[search.poi] or not is_minimum(status):
-        return
-    minima, place, row = search.minima, x[search.poi], 0
+    """Keep a free fit's POIs and −2 ln L, each in place of the same minimum or else the highest."""
+    is_free = is_minimum(status)
+    for poi in search.pois:
+        is_free &= poi < 0 or not search.fixed[poi]
+    for k in range(len(search.pois) if is_free else 0):
+        if search.pois[k] >= 0:
+            poi = search.pois[k]
+            _keep_minimum(search.minima[k], x[poi], value, _SAME_PLACE * search.scale[poi])
+
+
+@inlined
+def _keep_minimum(minima: Floats, place: float, value: float, nearest: float) -> None:
+    row = 0
     for other in range(len(minima)):
-        if abs(minima[other, 0] - place) < _SAME_PLACE * search.scale[search.poi]:
+        if abs(minima[other, 0] - place) < nearest:
             row = other
             break
         if minima[other, 1] > minima[row, 1]:

@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat.inference.covariance import covariance_of
 from topstat.inference.groups import modifier_kinds, sort_into_groups
-from topstat.inference.profile import Profile, floating
+from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.results import Result, sentences
 from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_breakdown
@@ -92,7 +92,8 @@ def breakdown(
     """
     poi, members = floating(model), sort_into_groups(model, groups or {})
     profile = Profile(model, data)
-    return profile.noted(profile.settled(lambda: _split(profile, poi, members)), poi)
+    found = profile.noted(profile.settled(lambda: _split(profile, poi, members)), poi)
+    return among_pois(found, model, poi)
 
 
 def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Breakdown:

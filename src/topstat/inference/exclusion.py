@@ -153,8 +153,8 @@ class Exclusion:
 
     def formulae_hold(self, strength: float) -> bool:
         """Whether enough events tell this strength from none for the asymptotic formulae."""
-        rival = self.asimov.required({self.poi: strength}).values
-        return formulae_error(self.profile, self._null, rival) <= WORST_ERROR
+        with_signal = self.asimov.required({self.poi: strength}).values
+        return formulae_error(self.profile, self._null, with_signal) <= WORST_ERROR
 
     def noted(self, result: Noted, strengths: Iterable[float], *, asymptotic: bool) -> Noted:
         """A result, with what bounds do in the fits at these strengths and without signal."""

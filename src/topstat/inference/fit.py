@@ -9,9 +9,10 @@ import numpy as np
 
 from topstat._support.errors import InputError
 from topstat.fitting.batch import Fits, fit_batch
-from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offset
-from topstat.fitting.single import FitResult, Fitted, poor_fit_remark
-from topstat.inference.pieces import Pieces, minima_within, pieces_of
+from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offsets
+from topstat.fitting.bounds import BoundNotes
+from topstat.fitting.single import WITHHELD, FitResult, Fitted, Region, poor_fit_remark
+from topstat.inference.pieces import minima_within, pieces_of
 from topstat.inference.profile import FitError, Profile, notes_of_interval
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
@@ -21,39 +22,47 @@ from topstat.model.sandwich import Sandwich
 def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
     """Fit events, one dataset, or the model's own observations, exactly as toys are fitted.
 
-    Weighted data get the sandwich's errors.
+    Each parameter of interest gets a profile interval, with the others profiled. Weighted data
+    get the sandwich's errors.
 
-    With `blind`, the POI has a hidden offset. Keep that for real data: a fit whose answer is
+    With `blind`, each POI has a hidden offset. Keep that for real data: a fit whose answer is
     known gives the offset away.
     """
     check_is_model(model)
     parameters = model.parameters
     if blind:
-        offset = hidden_offset(model)
+        offsets = hidden_offsets(model)
         if data is None and has_asimov_observations(model):
             raise InputError(f"{ASIMOV_NOTE} Give it data, or do not blind it.")
-        return fit(model, data).blinded(offset)
+        try:
+            return fit(model, data).blinded(offsets)
+        except FitError:
+            # Its own message may hold a value.
+            raise FitError(f"there is no blind result: {WITHHELD}") from None
     dataset = model.as_dataset(data)
-    fits, level = fit_batch(model, dataset), 1.0
+    fits, levels = fit_batch(model, dataset), [1.0] * len(parameters.pois)
     if fits.valid[0] and (sandwich := Sandwich.of(model, dataset, fits.values[0])):
-        if not math.isnan(fits.lower[0]):
-            level = math.sqrt(sandwich.inflation([parameters.poi_index]))
-            fits = fit_batch(model, dataset, level=level)
+        if not np.isnan(fits.by_poi.lower).all():
+            levels = [math.sqrt(sandwich.inflation([parameters.index(n)])) for n in parameters.pois]
+            fits = fit_batch(model, dataset, level=levels)
         fits = replace(fits, errors=fits.errors * np.sqrt(sandwich.inflations()))
     rows = model.weighted_rows(dataset)
-    ends = float(fits.lower[0]), float(fits.upper[0])
-    has_interval = not math.isnan(sum(ends))
     columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)
     named = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
+    regions = {}
+    bounds = BoundNotes.of(parameters, fits.values[0], fits.at_bound[0]).apart_from(
+        *parameters.pois
+    )
+    for place, name in enumerate(parameters.pois):
+        regions[name] = _region(model, dataset, fits.of_poi(place), name, levels[place])
+        # One POI's bound may hold the fits behind another's interval.
+        bounds |= notes_of_interval(parameters, fits.of_poi(place), name).apart_from(name)
     return FitResult(
         valid=bool(fits.valid[0]),
         reason=fits.reason(0, parameters.names),
         twice_nll=float(fits.twice_nll[0]),
-        poi=parameters.poi,
-        interval=ends if has_interval else None,
-        interval_at_bound=bool(fits.cut.any()),
-        pieces=_pieces(model, dataset, fits, level) if has_interval else (),
-        bounds=notes_of_interval(parameters, fits).apart_from(parameters.poi),
+        regions=regions,
+        bounds=bounds,
         poor_fit=_poor_fit(model, dataset, fits) if fits.valid[0] else "",
         effective_events=float(rows.weights.sum()) / rows.mean_weight if rows else None,
         parameters={
@@ -63,10 +72,18 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
     )
 
 
-def _pieces(model: Likelihood, dataset: Any, fits: Fits, level: float) -> Pieces:
+def _region(model: Likelihood, dataset: Any, fits: Fits, name: str, level: float) -> Region:
+    ends, cut = (float(fits.lower[0]), float(fits.upper[0])), bool(fits.cut.any())
+    if math.isnan(sum(ends)):
+        return Region()
     if len(minima_within(fits, level)) < 2:
-        return ((float(fits.lower[0]), float(fits.upper[0])),)
-    return pieces_of(Profile(model, dataset), str(model.parameters.poi), fits, 1.0)
+        return Region(ends, cut, (ends,))
+    pieces, parameters = (
+        pieces_of(Profile(model, dataset), name, fits, 1.0),
+        model.parameters.widened,
+    )
+    bounds = np.array([parameters.lower, parameters.upper])[:, parameters.index(name)]
+    return Region(ends, cut, pieces, bool(np.isin(pieces, bounds).any()))
 
 
 def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:

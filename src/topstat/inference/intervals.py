@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.inference.pieces import Pieces, piece_around, pieces_of
-from topstat.inference.profile import Profile, floating
+from topstat.inference.profile import Profile, floating, floating_pois
 from topstat.inference.results import Result, check_level
 from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_intervals
@@ -85,10 +85,10 @@ def interval(
     *,
     cl: float = ONE_SIGMA,
 ) -> Intervals:
-    """Where each parameter's profile crosses the χ² quantile, as in MINOS; by default the POI's."""
+    """Where a parameter's profile crosses the χ² quantile, as in MINOS; by default each POI's."""
     check_level(cl)
     given = [parameters] if isinstance(parameters, str) else list(parameters)
-    names = [floating(model, name) for name in given] or [floating(model)]
+    names = [floating(model, name) for name in given] or floating_pois(model)
     profile = Profile(model, data)
 
     def one(name: str) -> Interval:

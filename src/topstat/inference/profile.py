@@ -14,7 +14,7 @@ from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.fitting.bounds import BoundNotes
 from topstat.fitting.newton import Status
 from topstat.fitting.starts import DISTINCT
-from topstat.inference.results import Result
+from topstat.inference.results import PoiChoice, Result
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.parameters import Parameters
 from topstat.model.sandwich import Sandwich
@@ -159,16 +159,21 @@ class Profile:
         self, name: str, sigmas: float = 1.0, *, held: Mapping[str, float] | None = None
     ) -> Fits:
         """The fit that finds `span`, with that parameter as its POI."""
-        model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(name))
+        pois = self.parameters.pois
+        # Several POIs all stay so, since a model searches the ranges of its POIs.
+        pois = (name, *(other for other in pois if other != name and len(pois) > 1))
+        model = self.model.with_parameters(self.parameters.with_fixed(held or {}).with_poi(pois))
         level = sigmas * math.sqrt(self.inflation(name, model.parameters.fixed))
-        fits = fit_batch(model, self.dataset, start=self.best.values, level=level, thorough=True)
+        fits = fit_batch(
+            model, self.dataset, start=self.best.values, level=level, thorough=True, only=name
+        )
         if not fits.valid[0]:
             raise FitError(
                 f"no interval was found for {name}: {fits.reason(0, self.parameters.names)}"
             )
         if fits.twice_nll[0] < self.best.twice_nll - DISTINCT:
             self.best = Minimum(fits.values[0], float(fits.twice_nll[0]), fits.undetermined[0])
-        self.notes |= notes_of_interval(model.parameters, fits)
+        self.notes |= notes_of_interval(model.parameters, fits, name)
         return fits
 
     def _minimise(
@@ -182,11 +187,11 @@ class Profile:
         return Minimum(fits.values[0] * math.nan, twice_nll, fits.undetermined[0], reason)
 
 
-def notes_of_interval(parameters: Parameters, fits: Fits) -> BoundNotes:
-    """What bounds did at one fit's minimum and at the ends of its POI's interval."""
+def notes_of_interval(parameters: Parameters, fits: Fits, name: str) -> BoundNotes:
+    """What bounds did at one fit's minimum and at the ends of a parameter's interval."""
     notes = BoundNotes.of(parameters, fits.values[0], fits.at_bound[0])
     for values in fits.ends[0]:
-        notes |= BoundNotes.of(parameters, values).apart_from(parameters.poi)
+        notes |= BoundNotes.of(parameters, values).apart_from(name)
     return notes
 
 
@@ -195,8 +200,26 @@ def _preference(minimum: Minimum) -> tuple[bool, float]:
     return bool(minimum.reason), -math.inf if math.isnan(minimum.twice_nll) else minimum.twice_nll
 
 
+def among_pois(result: Noted, model: Likelihood, name: str) -> Noted:
+    """A result for one parameter of interest, which says so if the model has others."""
+    parameters = model.parameters
+    if len(parameters.pois) < 2 or name not in parameters.pois:
+        return result
+    others = tuple(other for other in parameters.pois if other != name)
+    fixed = tuple(other for other in others if parameters.fixed[parameters.index(other)])
+    return replace(result, choice=PoiChoice(name, others, fixed))
+
+
+def floating_pois(model: Likelihood) -> list[str]:
+    """The parameters of interest that are not fixed, of which there must be one."""
+    check_is_model(model)
+    parameters = model.parameters
+    free = [name for name in parameters.pois if not parameters.fixed[parameters.index(name)]]
+    return free or [floating(model)]
+
+
 def floating(model: Likelihood, name: str | None = None) -> str:
-    """The name of a parameter that is not fixed; by default the POI."""
+    """The name of a parameter that is not fixed; by default the first POI."""
     check_is_model(model)
     parameters = model.parameters
     index = parameters.poi_index if name is None else parameters.index(name)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from topstat.inference.nuisances import Pull, pulls_of
-from topstat.inference.profile import Profile, floating
+from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.results import Result, sentences
 from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_ranking
@@ -90,7 +90,7 @@ def ranking(model: Likelihood, data: Any = None) -> Ranking:
     """
     poi = floating(model)
     profile = Profile(model, data)
-    return profile.noted(profile.settled(lambda: _rank(profile, poi)), poi)
+    return among_pois(profile.noted(profile.settled(lambda: _rank(profile, poi)), poi), model, poi)
 
 
 def _rank(profile: Profile, poi: str) -> Ranking:

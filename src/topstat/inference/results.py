@@ -15,24 +15,41 @@ from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
 _SMALLEST_PLAIN = 1e-4
 
 
+@dataclass(frozen=True)
+class PoiChoice:
+    """Which of a model's parameters of interest a result is for, and which `others` are `fixed`."""
+
+    name: str
+    others: tuple[str, ...]
+    fixed: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        others = ", ".join(f"{n} {'fixed' if n in self.fixed else 'profiled'}" for n in self.others)
+        return f"This is for {self.name} alone, with {others}. For another, name it first in --poi."
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Result(ShownAsTables):
     """A dataclass that prints as tables. Its fields with `repr=False` serve only its plot.
 
-    `bounds` says what the parameters' bounds did in its fits.
+    `bounds` says what the parameters' bounds did in its fits. `choice` is there if it is for one
+    of several parameters of interest.
     """
 
     bounds: BoundNotes = field(default_factory=BoundNotes, kw_only=True, repr=False)
+    choice: PoiChoice | None = field(default=None, kw_only=True, repr=False)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON, with null for a number that does not exist."""
         shown = {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
         content = json.loads(to_json(shown, inf_nan_mode="null", fallback=lambda a: a.tolist()))
-        return content | self.bounds.to_dict()
+        others = {"other_pois": list(self.choice.others)} if self.choice else {}
+        return content | others | self.bounds.to_dict()
 
     def tables(self) -> list[Table]:
         *first, last = self.bare_tables()
-        return [*first, replace(last, note=sentences([last.note, str(self.bounds)]))]
+        notes = [last.note, str(self.choice or ""), str(self.bounds)]
+        return [*first, replace(last, note=sentences(notes))]
 
     def bare_tables(self) -> list[Table]:
         """The tables, before the note on bounds is added."""

@@ -11,7 +11,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.inference.pieces import pieces_of
-from topstat.inference.profile import Profile, floating
+from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.results import Result, check_level, number, sentences
 from topstat.model.base import Likelihood
 from topstat.model.parameters import FARTHEST
@@ -95,7 +95,7 @@ def scan(
     values: ArrayLike | None = None,
     points: int = 41,
 ) -> Scan:
-    """Profile a parameter, by default the POI, at `values` or over three standard deviations."""
+    """Profile a parameter, by default the first POI, at `values` or over ±3σ."""
     name = floating(model, parameter)
     profile = Profile(model, data)
 
@@ -104,7 +104,7 @@ def scan(
         rises = [profile.rise(profile.held({name: value})) for value in grid]
         return Scan(name, profile.value(name), grid, np.array(rises))
 
-    return profile.noted(profile.settled(compute), name)
+    return among_pois(profile.noted(profile.settled(compute), name), model, name)
 
 
 def scan_2d(

@@ -8,7 +8,7 @@ from scipy.special import ndtr
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.inference.profile import FitError, Noted, Profile, floating
+from topstat.inference.profile import FitError, Noted, Profile, among_pois, floating
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import NO_EVENTS, BinnedModel
 
@@ -57,7 +57,8 @@ def with_notes(result: Noted, profile: Profile, *others: Profile) -> Noted:
         result = each.noted(result)
     poi = str(profile.parameters.poi)
     at_zero = result.bounds.held.get(poi) == 0
-    return replace(result, bounds=result.bounds.apart_from(*[poi] * at_zero))
+    result = replace(result, bounds=result.bounds.apart_from(*[poi] * at_zero))
+    return among_pois(result, profile.model, poi)
 
 
 def asimov_profile(observed: Profile, truth: Floats) -> Profile:

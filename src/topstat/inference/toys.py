@@ -132,7 +132,7 @@ class ToySet:
         parameters = model.parameters
         source = source or _Drawn(self._by_name(self.truth), self._reaching([self.truth]))
         # Ensembles are filed under a POI, which a background-only model lacks.
-        parameters = parameters.with_poi(parameters.poi or parameters.names[0])
+        parameters = parameters.with_poi(parameters.pois or parameters.names[0])
         models = [model.with_parameters(parameters.with_fixed(held)) for held in holds]
         plan = replace(self.plan, keep_data=True) if self._counts is not None else self.plan
         return run_points([Point(m, source, self.label) for m in models], plan, self.label)

@@ -13,7 +13,7 @@ from topstat.ensembles.estimates import ONE_SIGMA, Estimate
 from topstat.ensembles.toys import Plan
 from topstat.inference.intervals import Interval, sigmas_of
 from topstat.inference.pieces import minima_within, piece_around, pieces_of
-from topstat.inference.profile import FitError, Minimum, Profile, floating
+from topstat.inference.profile import FitError, Minimum, Profile, among_pois, floating
 from topstat.inference.results import Result, check_level, number
 from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
 from topstat.model.base import Likelihood
@@ -86,7 +86,7 @@ def feldman_cousins(
         found = profile.settled(lambda: _Inversion(profile, name, cl, plan).interval())
     for end in np.ravel(found.pieces).tolist():
         profile.held({name: end})
-    return profile.noted(found, name)
+    return among_pois(profile.noted(found, name), model, name)
 
 
 def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> Sampled:
@@ -120,8 +120,8 @@ class _Inversion:
             minima = [self._best]
         minima[int(np.abs(np.subtract(minima, self._best)).argmin())] = self._best
         # A piece ends no further out than halfway to the next minimum.
-        walls = [bounds[0], *((a + b) / 2 for a, b in pairwise(minima)), bounds[1]]
-        for centre, limits in zip(minima, pairwise(walls), strict=True):
+        borders = [bounds[0], *((a + b) / 2 for a, b in pairwise(minima)), bounds[1]]
+        for centre, limits in zip(minima, pairwise(borders), strict=True):
             if self._p(centre) > self._size:
                 reaches = np.clip(piece_around(regions, centre), *limits).tolist()
                 ends = [self._end(centre, *each) for each in zip(reaches, limits, strict=True)]

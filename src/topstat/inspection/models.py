@@ -169,12 +169,12 @@ def _check_simulation_errors(spec: Spec, traps: Traps) -> None:
 
 def _free(parameters: Parameters, title: str = "Parameters") -> Table:
     """Those that no constraint holds, and the POI."""
-    shown = ~parameters.constrained | (np.array(parameters.names) == parameters.poi)
+    shown = ~parameters.constrained | np.isin(parameters.names, parameters.pois)
     rows = [
         [
             parameters.names[i],
             *(f"{each[i]:g}" for each in (parameters.start, parameters.lower, parameters.upper)),
-            "fixed" if parameters.fixed[i] else "POI" * (parameters.names[i] == parameters.poi),
+            "fixed" if parameters.fixed[i] else "POI" * (parameters.names[i] in parameters.pois),
         ]
         for i in np.flatnonzero(shown)
     ]

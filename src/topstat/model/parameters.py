@@ -97,6 +97,11 @@ class Parameters:
             raise InputError("the model has no parameter of interest; choose one with --poi")
         return self.index(self.poi)
 
+    @property
+    def poi_indices(self) -> list[int]:
+        """The positions of all the parameters of interest, of which there must be one."""
+        return [self.poi_index, *map(self.index, self.pois[1:])]
+
     def values(self, changes: Mapping[str, float], *, base: Floats | None = None) -> Floats:
         """The starting values, or `base`, with some changed to values within their bounds."""
         values = np.array(self.start if base is None else base, dtype=np.float64)

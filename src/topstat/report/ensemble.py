@@ -1,9 +1,10 @@
 """What a report says of an ensemble."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.summary import Summary
@@ -19,22 +20,41 @@ def verdict_headlines(summary: Summary) -> list[Headline]:
     toys, failed = sum(p.toys for p in summary.points), sum(p.failed for p in summary.points)
     detail = f"{toys:,} toys, {failed:,} failed. {summary.reasons}".rstrip(". ")
     headlines = [Headline(label="Bias and coverage", value=summary.verdict, detail=detail)]
-    if summary.closure and summary.calibration:
-        detail = f"slope {summary.calibration.slope}, pull width {summary.closure.pull_width}"
-        value = "holds" if summary.closure.holds else "not shown"
-        headlines.append(Headline(label="Closure", value=value, detail=detail))
+    for part in map(summary.of_poi, summary.pois):
+        if part.closure and part.calibration:
+            detail = f"slope {part.calibration.slope}, pull width {part.closure.pull_width}"
+            value = "holds" if part.closure.holds else "not shown"
+            label = f"Closure of {part.poi}" if summary.other_pois else "Closure"
+            headlines.append(Headline(label=label, value=value, detail=detail))
     return headlines
 
 
 def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) -> list[Section]:
-    """Pulls, linearity, systematics and the verdict."""
-    summary = result.summary
+    """Pulls, linearity, systematics and the verdict, for each parameter of interest."""
+    if len(pois := result.summary.pois) == 1:
+        return _sections_of(result, result.summary, observed_error)
+    sections = [Section("Parameters of interest", "", [result.summary.pois_table()])]
+    for number, poi in enumerate(pois, start=1):
+        for section in _sections_of(result, result.summary.of_poi(poi), None):
+            # A parameter's name need not suit a file, so the plots are numbered.
+            items = [
+                replace(item, name=f"{item.name}-{number}") if isinstance(item, Plot) else item
+                for item in section.items
+            ]
+            sections.append(Section(f"{poi}: {section.title}", section.text, items))
+    return sections
+
+
+def _sections_of(result: Ensemble, summary: Summary, observed_error: float | None) -> list[Section]:
+    def plot(name: str, caption: str, draw: Callable[..., Any]) -> Plot:
+        return Plot.single(name, caption, partial(draw, poi=summary.poi))
+
     truth = f"{summary.poi} = {summary.points[result.reference_point].truth:g}"
     errors = partial(result.plot_errors, observed=observed_error)
     pulls: list[Table | Plot] = [
-        Plot.single("values", f"Fitted values at {truth}.", result.plot_values),
-        Plot.single("errors", f"Fitted errors at {truth}.", errors),
-        Plot.single("pulls", "Pulls of all toys.", result.plot_pulls),
+        plot("values", f"Fitted values at {truth}.", result.plot_values),
+        plot("errors", f"Fitted errors at {truth}.", errors),
+        plot("pulls", "Pulls of all toys.", result.plot_pulls),
         summary.points_table(),
     ]
     text = (
@@ -44,10 +64,8 @@ def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) 
     sections = [Section("Pulls", text, pulls)]
     if table := summary.calibration_table():
         items: Sequence[Table | Plot] = [
-            Plot.single(
-                "linearity", "Bias of the median, with the fitted line.", result.plot_linearity
-            ),
-            Plot.single("pull-trend", "Pull mean and width at each point.", result.plot_pull_trend),
+            plot("linearity", "Bias of the median, with the fitted line.", result.plot_linearity),
+            plot("pull-trend", "Pull mean and width at each point.", result.plot_pull_trend),
             table,
         ]
         sections.append(Section("Linearity", "The fit as it is, before calibration.", items))
@@ -56,9 +74,7 @@ def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) 
             f"The change of the median fit at {truth}, over the calibration slope. Two sides "
             "give half their difference or, if both move the same way, the larger."
         )
-        shifts = Plot.single(
-            "systematics", "Each shift, with its own error.", result.plot_systematics
-        )
+        shifts = plot("systematics", "Each shift, with its own error.", result.plot_systematics)
         if len(table.rows) > _FEW_SHIFTS:
             shifts = replace(shifts, panels=(2, 2))
         sections.append(Section("Systematics", text, [table, shifts]))
@@ -76,16 +92,18 @@ def ensemble_sections(result: Ensemble, *, observed_error: float | None = None) 
 def ensemble_contents(result: Ensemble, folder: Path) -> Contents:
     """The report of one ensemble, with its plots drawn into the folder."""
     summary = result.summary
-    point = summary.points[result.reference_point]
-    at = f"at {summary.poi} = {point.truth:g}"
-    return Contents(
-        title=f"Ensemble test of {summary.poi}",
-        subtitle=f"Toys are drawn from {summary.source}. Seed {summary.seed}.",
-        headlines=[
-            *verdict_headlines(summary),
+    headlines = verdict_headlines(summary)
+    for part in map(summary.of_poi, summary.pois):
+        point = part.points[result.reference_point]
+        at = f"at {part.poi} = {point.truth:g}"
+        headlines += [
             Headline(label="Median fit", value=str(point.median), detail=at),
             Headline(label="Pull width", value=str(point.pull_width), detail=at),
             Headline(label="68% coverage", value=f"{point.coverage.scaled(100)}%", detail=at),
-        ],
+        ]
+    return Contents(
+        title=f"Ensemble test of {', '.join(summary.pois)}",
+        subtitle=f"Toys are drawn from {summary.source}. Seed {summary.seed}.",
+        headlines=headlines,
         sections=draw_sections(ensemble_sections(result), folder),
     )

@@ -17,11 +17,24 @@ from filelock import Timeout
 
 from topstat._support.errors import InputError
 from topstat._support.storage.blocks import BLOCKS, adopt_blocks, sharing
-from topstat._support.storage.files import AnyPath, as_json, atomic_file, file_and_part, write_json
+from topstat._support.storage.files import (
+    FORMAT,
+    AnyPath,
+    as_json,
+    atomic_file,
+    file_and_part,
+    write_json,
+)
 from topstat._support.storage.locks import exclusive
 from topstat._support.storage.outputs import overlapping
 from topstat._support.storage.pieces import Dataset, Piece
-from topstat._support.storage.records import RECORD, Job, RunRecord, current_versions
+from topstat._support.storage.records import (
+    RECORD,
+    SEVERAL_POIS_FORMAT,
+    Job,
+    RunRecord,
+    current_versions,
+)
 from topstat._support.storage.shards import Shard
 
 DRAFT = ".unfinished"
@@ -68,6 +81,7 @@ class ResultFolder:
         toys: int,
         job: Job | None = None,
         inputs: Iterable[AnyPath] = (),
+        several_pois: bool = False,
     ) -> Self:
         """The folder asked for, or else the first of default, default-2, ... that may be used.
 
@@ -81,6 +95,7 @@ class ResultFolder:
             shard=str(shard) if shard else None,
             versions=current_versions(),
             job=job,
+            format=SEVERAL_POIS_FORMAT if several_pois else FORMAT,
         )
         if output.parts:
             _check_same_run(output.parts[0], record)

@@ -21,6 +21,8 @@ from topstat._support.storage.settings import Settings
 from topstat._support.versions import library_versions, source_digest
 
 RECORD = "run.json"
+# The format of a run's record and summary if it has several parameters of interest.
+SEVERAL_POIS_FORMAT = 2
 # No part starts with a dot, so a record cannot name a file outside its folder.
 _Inside = Annotated[str, StringConstraints(pattern=r"^[^./\\:][^/\\:]*(/[^./\\:][^/\\:]*)*$")]
 
@@ -61,7 +63,7 @@ class RunRecord(Settings):
             raise InputError(f"{folder}: holds no finished run, since it has no {RECORD}")
         content = read_json(path)
         with located(path):
-            check_format(content if isinstance(content, dict) else {})
+            check_format(content if isinstance(content, dict) else {}, newest=SEVERAL_POIS_FORMAT)
             return cls.from_dict(content)
 
     @classmethod

@@ -110,7 +110,7 @@ class Workspace:
     def model(
         self,
         measurement: str | None = None,
-        poi: str | None = None,
+        poi: str | Iterable[str] | None = None,
         *,
         histosys: HistosysCode = "code4p",
         normsys: NormsysCode = "code4",

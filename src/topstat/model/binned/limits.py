@@ -27,8 +27,7 @@ def limits_of(layout: Layout, configuration: Configuration, parameters: Paramete
     """The kernel's view of bounds and fixed parameters."""
     movable = ~parameters.fixed & (configuration.unit == 1) & (configuration.origin == 0)
     movable[layout.shared] = False
-    if parameters.poi is not None:
-        movable[parameters.poi_index] = False
+    movable[[parameters.index(name) for name in parameters.pois]] = False
     lower, upper, flags = np.zeros((3, len(parameters) + WIDTH))
     lower[:-WIDTH], upper[:-WIDTH], flags[:-WIDTH] = parameters.lower, parameters.upper, movable
     negative = (parameters.lower < configuration.origin).tolist()

@@ -99,8 +99,7 @@ class BinnedModel(Likelihood[Floats, Ints]):
     def search_ceilings(self) -> Floats:
         parameters = self.parameters
         chosen = ~parameters.constrained
-        if parameters.poi is not None:
-            chosen[parameters.poi_index] = True
+        chosen[[parameters.index(name) for name in parameters.pois]] = True
         return np.where(chosen & self._ambiguities.non_linear & ~parameters.fixed, np.inf, 0.0)
 
     def elusive_factors(self) -> Bools:
