@@ -26,6 +26,7 @@ from .events.table import Events as Events
 from .formats.pyhf.workspace import Workspace as Workspace
 from .histograms.binning import automatic_binning as automatic_binning
 from .histograms.building import Sample as Sample
+from .histograms.building import build_model as build_model
 from .histograms.building import build_workspace as build_workspace
 from .histograms.building import build_workspaces as build_workspaces
 from .histograms.files import read_histogram as read_histogram
@@ -33,12 +34,12 @@ from .histograms.histogram import Histogram as Histogram
 from .histograms.morphing import Morph as Morph
 from .histograms.uncertainty import Uncertainty as Uncertainty
 from .inference.breakdown import breakdown as breakdown
+from .inference.correlations import correlations as correlations
 from .inference.exclusion import cls as cls
 from .inference.fit import fit as fit
 from .inference.goodness import goodness_of_fit as goodness_of_fit
 from .inference.intervals import interval as interval
 from .inference.limits import upper_limit as upper_limit
-from .inference.nuisances import correlations as correlations
 from .inference.nuisances import pulls as pulls
 from .inference.profile import FitError as FitError
 from .inference.ranking import ranking as ranking
@@ -64,6 +65,7 @@ from .methods.morphing_test import leave_one_out as leave_one_out
 from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood
 from .methods.ranking import rank_observables as rank_observables
 from .methods.surface.neural import NeuralSurface as NeuralSurface
+from .model.binned.specification import Parameter as Parameter
 from .report.folder import write_report as write_report
 from .top.matrix_element.grid import Grid as Grid
 from .top.matrix_element.partons import Collider as Collider

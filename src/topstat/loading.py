@@ -51,9 +51,10 @@ def load(
             raise InputError(
                 f"{path}: is a saved model; measurements and patches are a workspace's"
             )
-        preparation = content.pop("preparation", None)
+        stored = content.pop("preparation", None)
         opened = partial(_open_saved, path, content)
         model = opened(dropped)
+        preparation = stored or model.preparation
     else:
         from topstat.formats.pyhf.workspace import Workspace
 
@@ -147,16 +148,22 @@ def _open_workspace(
 
 
 def _open_saved(path: AnyPath, content: dict[str, object], dropped: set[str]) -> Likelihood:
-    opener = _open_discriminant if content["model"] == "discriminant" else _open_mixture
+    openers = {"discriminant": _open_discriminant, "binned": _open_binned}
+    opener = openers.get(str(content["model"]), _open_mixture)
     with located(path):
         return opener(content, dropped)
+
+
+def _open_binned(content: dict[str, object], dropped: set[str]) -> Likelihood:
+    from topstat.formats.pyhf.workspace import HistogramModel
+
+    return HistogramModel.from_dict(content, dropped)
 
 
 def _open_discriminant(content: dict[str, object], dropped: set[str]) -> Likelihood:
     from topstat.methods.discriminant.model import DiscriminantModel
 
-    model = DiscriminantModel.from_dict(content)
-    return model.with_workspace(model.workspace.without_channels(dropped))
+    return DiscriminantModel.from_dict(content, dropped)
 
 
 def _open_mixture(content: dict[str, object], dropped: set[str]) -> Likelihood:

@@ -56,18 +56,17 @@ def test_the_unpacked_size_counts(tmp_path):
         topstat.load(tmp_path / "a.json.gz")
 
 
-FACTORS = [{"name": f"k{i}", "type": "normfactor", "data": None} for i in range(1000)]
+FACTORS = [{"name": f"k{i}", "type": "normfactor", "data": None} for i in range(20_000)]
+PER_BIN = [{"name": f"f{i}", "type": "shapefactor", "data": None} for i in range(11)]
 
 
 @pytest.mark.parametrize(
     ("sizes", "message"),
     [
         ({"bins": 100_001}, "100,001 bins"),
-        (
-            {"bins": 20_000, "modifiers": [{"name": "f", "type": "shapefactor", "data": None}]},
-            "20,001 parameters",
-        ),
-        ({"bins": 1000, "samples": 500, "modifiers": FACTORS}, "modifiers × samples × bins"),
+        ({"bins": 100_000, "modifiers": PER_BIN}, "1,100,000 parameters of single bins"),
+        ({"modifiers": FACTORS}, "20,001 shared parameters"),
+        ({"bins": 100_000, "modifiers": FACTORS[:5000]}, "shared parameters × bins"),
     ],
 )
 def test_workspaces_beyond_the_limits(sizes, message):

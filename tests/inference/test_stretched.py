@@ -3,9 +3,9 @@
 import numpy as np
 import pyhf
 import pytest
+from workspace_examples import histosys, normfactor, normsys, sample
 
 import topstat
-from topstat.unbinned.export import channels
 
 NAME, BINS = "m_minus_175_over_1000", 6
 
@@ -13,9 +13,9 @@ NAME, BINS = "m_minus_175_over_1000", 6
 @pytest.fixture(scope="module")
 def workspace():
     nominal, slope = np.full(BINS, 1000.0), 1000 * np.linspace(-10, 10, BINS)
-    modifiers = channels.histosys(NAME, nominal, slope, 0), channels.normfactor("norm")
-    signal = channels.sample("signal", nominal, *modifiers, channels.normsys("rate", 1.1, 0.9))
-    config = {"poi": NAME, "parameters": [channels.setting(NAME, 0, -0.05, 0.05)]}
+    modifiers = histosys(NAME, nominal - slope, nominal + slope), normfactor("norm")
+    signal = sample("signal", nominal, *modifiers, normsys("rate", 0.9, 1.1))
+    config = {"poi": NAME, "parameters": [{"name": NAME, "inits": [0], "bounds": [[-0.05, 0.05]]}]}
     spec = {
         "version": "1.0.0",
         "channels": [{"name": "c", "samples": [signal]}],

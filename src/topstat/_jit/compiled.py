@@ -1,5 +1,6 @@
 """How topstat's numba kernels are compiled."""
 
+import math
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, TypeVar, cast
@@ -105,3 +106,9 @@ def entry_point(*packages: str) -> Callable[[Function], Function]:
         return cast(Function, dispatcher)
 
     return decorate
+
+
+@inlined
+def is_finite(value: float) -> bool:
+    """numba's own tests x − x, which reordering turns into zero wherever x is a sum."""
+    return abs(value) < math.inf

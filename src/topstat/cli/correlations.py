@@ -10,6 +10,6 @@ def correlations(
     top: Top = 20,
 ) -> None:
     """List the parameters' strongest correlations."""
-    from topstat.inference.nuisances import correlations
+    from topstat.inference.correlations import correlations
 
     show(correlations, options, top=top)

@@ -1,21 +1,21 @@
-"""What a morphed workspace's own test adds to the verdict. Its own toys cannot test a morphing."""
+"""What a morphed model's own test adds to the verdict. Its own toys cannot test a morphing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.verdict import Check
-from topstat.formats.pyhf.workspace import Workspace
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
 
 UNTESTED = "morphing"
 
-# `build_workspace` leaves this entry of the provenance empty, for the test to fill.
 _RECORD = "morphing_test"
 _NO_TEST = (
     "The morphing is untested, and toys from the model itself cannot test it. Leaving a sample "
@@ -26,27 +26,43 @@ _NO_TEST = (
 
 def with_morphing_checks(workspace: Workspace, checks: Sequence[Check]) -> Workspace:
     """A morphed workspace that remembers its test, beside its bins. Any other stays as it is."""
-    if not (workspace.binning and _is_morphed(workspace)):
+    if not workspace.binning:
         return workspace
-    record = TypeAdapter(list[Check]).dump_python(list(checks), mode="json", exclude_none=True)
-    provenance = {**workspace.binning.provenance, _RECORD: record}
+    provenance = _recorded(workspace.binning.provenance, checks)
     return replace(workspace, binning=replace(workspace.binning, provenance=provenance))
+
+
+def model_with_morphing_checks(model: HistogramModel, checks: Sequence[Check]) -> HistogramModel:
+    """The same for a model, which keeps the test when it is saved or written as a workspace."""
+    source = model.as_set()
+    return HistogramModel(replace(source, notes=_recorded(source.notes, checks)))
 
 
 def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[Check]:
     """Those that a model remembers. With none, its `own_toys` are inconclusive."""
-    if not (isinstance(model, BinnedModel) and _is_morphed(model.workspace)):
+    if not (isinstance(model, BinnedModel) and _is_morphed(model.specification.notes)):
         return []
-    binning = model.workspace.binning
-    assert binning
     try:
-        checks = TypeAdapter(list[Check]).validate_python(binning.provenance[_RECORD])
+        checks = TypeAdapter(list[Check]).validate_python(
+            model.specification.notes.get(_RECORD, [])
+        )
     except ValidationError as error:
-        raise InputError(f"the {_RECORD} in the workspace's .bins.json is damaged") from error
-    if checks or not own_toys or not binning.poi or binning.poi.name != model.parameters.poi:
+        raise InputError(
+            f"the {_RECORD} in the model's notes or its .bins.json is damaged"
+        ) from error
+    if (
+        checks
+        or not own_toys
+        or model.configuration.confined.keys().isdisjoint(model.parameters.pois)
+    ):
         return checks
     return [Check(UNTESTED, Estimate(), math.nan, math.nan, "inconclusive", reason=_NO_TEST)]
 
 
-def _is_morphed(workspace: Workspace) -> bool:
-    return bool(workspace.binning and _RECORD in workspace.binning.provenance)
+def _recorded(notes: Mapping[str, Any], checks: Sequence[Check]) -> Mapping[str, Any]:
+    record = TypeAdapter(list[Check]).dump_python(list(checks), mode="json", exclude_none=True)
+    return {**notes, _RECORD: record} if _is_morphed(notes) else notes
+
+
+def _is_morphed(notes: Mapping[str, Any]) -> bool:
+    return "morphing_degree" in notes

@@ -25,7 +25,7 @@ Sensing: TypeAlias = Callable[[int], Sensitivity | None]
 
 MOST_TOYS = 10**8
 _WORK_IN_A_BLOCK = 2**18
-_BLOCK_SIZES = (8, 8192)
+_MOST_IN_A_BLOCK, _FEWEST_FROM_EVENTS = 8192, 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,7 +195,7 @@ def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], li
     ]
     sizes: dict[str, int] = {}
     for stream, (point, supply) in zip(streams, pairs, strict=True):
-        sizes[stream] = min(sizes.get(stream, _BLOCK_SIZES[1]), _block_size(point.model, supply))
+        sizes[stream] = min(sizes.get(stream, _MOST_IN_A_BLOCK), _block_size(point.model, supply))
     makers = [
         Maker(point.model, supply.draw, truth, stream, sizes[stream], plan)
         for (point, supply), truth, stream in zip(pairs, truths, streams, strict=True)
@@ -231,5 +231,6 @@ def _block_size(model: Likelihood, supply: Supply) -> int:
 
     For toys made of events it does not depend on the model, so that all models fit the same.
     """
-    work = max(supply.events or 4 * len(model.parameters), 1)
-    return int(np.clip(2 ** np.floor(np.log2(_WORK_IN_A_BLOCK / work)), *_BLOCK_SIZES))
+    work = max(supply.events or model.toy_work, 1)
+    fewest = _FEWEST_FROM_EVENTS if supply.events else 1
+    return int(np.clip(2 ** np.floor(np.log2(_WORK_IN_A_BLOCK / work)), fewest, _MOST_IN_A_BLOCK))

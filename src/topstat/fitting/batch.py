@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from topstat._jit.compiled import entry_point, inlined, kernel, stay_separate
+from topstat._jit.compiled import entry_point, inlined, is_finite, kernel, stay_separate
 from topstat._jit.references import reference
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError, unknown_name
@@ -226,7 +226,7 @@ def _fit_all(whole_model: Any, whole_search: Search, whole_job: _Job) -> None:
         job.culprit[dataset] = _culprit(search, search.pois[search.focus[0]], status)
         for k in range(len(search.pois)):
             for row in range(job.minima.shape[2]):
-                met = math.isfinite(search.minima[k, row, 1])
+                met = is_finite(search.minima[k, row, 1])
                 for column in range(2):
                     found = search.minima[k, row, column]
                     job.minima[dataset, k, row, column] = found if met else math.nan

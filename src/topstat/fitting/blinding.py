@@ -11,9 +11,9 @@ from pydantic import PositiveFloat
 
 from topstat._support.errors import InputError, located
 from topstat._support.storage.settings import Settings
-from topstat.formats.pyhf.provenance import are_asimov
 from topstat.model.base import Likelihood, Original
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.specification import Specification
 from topstat.unbinned.density import Density
 from topstat.unbinned.mixture import Mixture
 
@@ -96,12 +96,9 @@ def hidden_offset(model: Likelihood) -> float:
 
 def _identity(contents: Any) -> Any:
     """A workspace's yields and observations, or a mixture's densities, without systematics."""
-    if isinstance(contents, Mapping):
-        yields = {
-            channel["name"]: {s["name"]: np.array(s["data"], float) for s in channel["samples"]}
-            for channel in contents["channels"]
-        }
-        return yields, {o["name"]: np.array(o["data"], float) for o in contents["observations"]}
+    if isinstance(contents, Specification):
+        yields = {c.name: {t.name: t.nominal for t in c.templates} for c in contents.channels}
+        return yields, {channel.name: channel.observed for channel in contents.channels}
     return {
         part.name: [part.cut, *map(_density_identity, (part.signal, *part.backgrounds.values()))]
         for part in contents
@@ -129,6 +126,4 @@ def blind_note(*pois: str | None) -> str:
 
 def has_asimov_observations(model: Likelihood) -> bool:
     """Whether the model is a workspace that topstat wrote without real data."""
-    if not isinstance(model, BinnedModel) or not (binning := model.workspace.binning):
-        return False
-    return are_asimov(model.workspace.spec["observations"], binning.provenance)
+    return isinstance(model, BinnedModel) and model.specification.asimov is not None

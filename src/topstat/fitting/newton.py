@@ -7,7 +7,7 @@ import math
 from enum import IntEnum
 from typing import Any
 
-from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, is_finite, kernel, stay_separate
 from topstat._support.arrays import Floats
 from topstat.fitting.search import Search, copy_into, dot, move
 from topstat.fitting.steps import chord_step, concave_step, newton_step
@@ -107,7 +107,7 @@ def _descend(
 ) -> tuple[float, float, Status]:
     """The value reached, the promise of a last step that is still to be taken, and the status."""
     value = hooks.evaluate(model, x, search.gradient, True)
-    if not math.isfinite(value):
+    if not is_finite(value):
         return value, 0.0, Status.UNDEFINED
     worthwhile = _NEAR
     # Far from the minimum, the exact Hessian misleads.

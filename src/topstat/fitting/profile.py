@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, is_finite, kernel, stay_separate
 from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.ranges import search_ranges
@@ -60,7 +60,7 @@ def profile_at(model: Any, search: Search, best: Floats, poi: int, target: float
         point[poi] = target
     if search.thorough:
         value = _try_default_start(model, search, poi, value)
-    if math.isfinite(value) and (_has_ranges(search) or hooks.may_have_other_minima(model)):
+    if is_finite(value) and (_has_ranges(search) or hooks.may_have_other_minima(model)):
         newton_step(model, search, point, True)
         copy_into(search.other_minimum, point)
         lowest, status = try_other_minima(model, search, point, search.other_minimum, value, status)
@@ -84,7 +84,7 @@ def _try_default_start(model: Any, search: Search, poi: int, value: float) -> fl
     search.default[poi] = search.point[poi]
     lowest, status = lowest_minimum(model, search, search.default, search.other_minimum)
     value = _keep_lower(search, value, lowest, status)
-    if math.isfinite(value) and value != lowest:
+    if is_finite(value) and value != lowest:
         copy_into(search.other_minimum, search.point)
         minimise(model, search, search.other_minimum, search.tolerance, NOTHING_HELD)
     return value
@@ -155,7 +155,7 @@ def crossing(
         if usable and change != 0.0 and step < _MOST_NEWTON_STEPS:
             distance += change
         else:
-            distance = 0.5 * (inside + outside) if math.isfinite(outside) else 3.0 * distance
+            distance = 0.5 * (inside + outside) if is_finite(outside) else 3.0 * distance
     return math.nan, math.nan
 
 

@@ -9,7 +9,7 @@ D, the rise goes as t² (D − t)², and the power falls from 2 to 0 on the way 
 import math
 from typing import Any
 
-from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._jit.compiled import inlined, is_finite, kernel, stay_separate
 from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.search import Search, copy_into
@@ -123,7 +123,7 @@ def _walk(
     stay_separate()
     centre, behind, ahead = search.origin[i], search.behind, search.ahead
     end = search.usual_upper[i] if side > 0.0 else search.usual_lower[i]
-    if not math.isfinite(end) or side * (end - centre) <= 0.0:
+    if not is_finite(end) or side * (end - centre) <= 0.0:
         bound = search.upper[i] if side > 0.0 else search.lower[i]
         end = centre + side * min(_FARTHEST * error, side * (bound - centre))
     room = side * (end - centre)
@@ -143,7 +143,7 @@ def _walk(
         copy_into(ahead, behind)
         ahead[i] = end if further == room else centre + side * further
         new_rise = _held_minimum(model, search, i, ahead, minimum) - minimum
-        new_slope = side * search.gradient[i] if math.isfinite(new_rise) else math.nan
+        new_slope = side * search.gradient[i] if is_finite(new_rise) else math.nan
         regular = _is_power_law(distance, rise, slope, further, new_rise, new_slope)
         if not (regular or short):
             ratio = math.sqrt(further / distance) if started else 1.0
@@ -163,7 +163,7 @@ def _walk(
             break
         ratio = min(max(ratio, _SHORTEST) ** 2, longest) if regular else 1.0
         distance, rise, slope, started = further, new_rise, new_slope, True
-        if math.isfinite(rise):
+        if is_finite(rise):
             copy_into(behind, ahead)
         behind[i] = ahead[i]
     return lowest

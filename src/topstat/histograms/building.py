@@ -1,6 +1,6 @@
-"""A pyhf workspace, from histograms."""
+"""Binned models and their workspaces, from histograms."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, TypeAlias
 
@@ -8,32 +8,39 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located, unknown_name
-from topstat.events.table import Events
-from topstat.formats.pyhf.provenance import described
-from topstat.formats.pyhf.workspace import Workspace
-from topstat.histograms.changes import Nominal, expected_by_channel, in_data_errors
+from topstat.formats.pyhf.names import staterror_name
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphing import Morph
-from topstat.histograms.nuisances import Nuisance, nuisances_of
+from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
 from topstat.histograms.uncertainty import Uncertainty
-from topstat.model.binned.binning import Binning, PhysicalParameter
-from topstat.model.binned.model import BinnedModel
-from topstat.unbinned.export import channels
-from topstat.unbinned.export.channels import Spec
-from topstat.unbinned.export.morphing import stretch, stretched
+from topstat.model.binned.configuration import configure
+from topstat.model.binned.nominal import NominalYields
+from topstat.model.binned.specification import (
+    Channel,
+    Declaration,
+    Parameter,
+    PerBin,
+    Specification,
+    Template,
+)
+from topstat.model.binned.uses import uses_of
+from topstat.model.parameters import stem
 
 Spectra: TypeAlias = Mapping[str, Any]
 
 STRENGTH_BOUNDS = (0.0, 10.0)
 _START_TO_BOUND = 100
 _ROUNDING = 1e-12
+# In standard deviations of a bin.
+_NO_CHANGE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
     """A process: its expected events as a histogram per channel, or a `Morph` of them.
 
-    `normfactors` names the free factors that multiply it, everywhere or by channel. With
+    `normfactors` names the parameters or formulas that multiply it, everywhere or by channel. With
     `statistics`, its variances enter each channel's staterror.
     """
 
@@ -58,6 +65,65 @@ class Sample:
 Samples: TypeAlias = Mapping[str, Sample | Spectra | Morph]
 
 
+def build_model(
+    samples: Samples,
+    data: Spectra | None = None,
+    uncertainties: Iterable[Uncertainty | Nuisance] = (),
+    *,
+    poi: str | Iterable[str] | None = None,
+    parameters: Mapping[str, Parameter] | None = None,
+    formulas: Mapping[str, str] | None = None,
+    weighted: bool | None = None,
+) -> HistogramModel:
+    """The binned likelihood of these samples, with any formulas, morphs and parameters of interest.
+
+    Its `save` writes it exactly, and its `to_workspace` writes it for stock pyhf.
+
+    Parameters
+    ----------
+    samples
+        By name: a `Sample`, a `Morph`, or a histogram for each channel.
+    data
+        A histogram for each channel. Without it, the observations are Asimov data at the starts.
+    uncertainties
+        The systematics, each an `Uncertainty`.
+    poi
+        One parameter of interest, or several. By default they are the morphs' parameters.
+    parameters
+        By name, a `Parameter` for each one that only formulas read, or whose defaults change.
+    formulas
+        By name, arithmetic on parameters and other formulas. A sample lists them as `normfactors`.
+    weighted
+        Whether the data get the sandwich's errors; by default, if their variances exceed their
+        contents.
+
+    Examples
+    --------
+    >>> import hist, topstat
+    >>> from topstat import Parameter, Sample
+    >>> def counts(*numbers):
+    ...     values = [i for i, n in enumerate(numbers) for _ in range(n)]
+    ...     return {"all": hist.Hist.new.Reg(2, 0, 2, name="x").Weight().fill(values)}
+    >>> samples = {
+    ...     "forward": Sample(counts(100, 0), "forward", statistics=False),
+    ...     "backward": Sample(counts(0, 100), "backward", statistics=False),
+    ... }
+    >>> model = topstat.build_model(
+    ...     samples,
+    ...     counts(132, 108),
+    ...     poi=["asymmetry", "total"],
+    ...     parameters={"asymmetry": Parameter(0, (-1, 1)), "total": Parameter(1, (0, 5))},
+    ...     formulas={"forward": "total * (1 + asymmetry)", "backward": "total * (1 - asymmetry)"},
+    ... )
+    >>> result = topstat.fit(model)
+    >>> print(f"{result['asymmetry'].value:.2f} ± {result['asymmetry'].error:.2f}")
+    0.10 ± 0.06
+    """
+    builder = _Builder(samples, uncertainties, weighted)
+    pois = builder.morphed if poi is None else [poi] if isinstance(poi, str) else list(poi)
+    return HistogramModel(builder.specification(data, pois, parameters or {}, formulas or {}))
+
+
 def build_workspace(
     samples: Samples,
     data: Spectra | None = None,
@@ -77,33 +143,15 @@ def build_workspace(
     variances exceed their contents: smaller ones are usually simulation that stands for counts.
     """
     builder = _Builder(samples, uncertainties, weighted)
-    if builder.morph is None:
-        if poi is None:
-            return builder.workspace(builder.nominal, data)
-        low, high = map(float, (0, _START_TO_BOUND * start) if bounds is None else bounds)
-        setting = channels.setting(poi, float(start), low, high)
+    if builder.morphed and poi not in (None, *builder.morphed):
+        raise InputError(f"with a morphed sample, the POI is {builder.morphed[0]}, not {poi}")
+    parameters = {}
+    if poi and not builder.morphed:
         # pyhf's default bounds must hold the start. Left unstated, they give way in topstat.
-        if bounds is None and start <= STRENGTH_BOUNDS[1]:
-            del setting["bounds"]
-        return builder.workspace(builder.nominal, data, poi, setting)
-    name, morph = builder.morph
-    if poi not in (None, morph.parameter):
-        raise InputError(f"with a morphed sample, the POI is {morph.parameter}, not {poi}")
-    physical = _physical(morph, builder.nominal)
-    alpha, centre, shapes = physical.parameter, morph.at(morph.reference), {}
-    for channel, histogram in centre.items():
-        contents, odd, even = morph.coefficients(channel, physical.unit)
-        centre[channel] = replace(histogram, values=contents)
-        shapes[name, channel] = [channels.histosys(alpha, contents, odd, even)]
-    ends = morph.values[0], morph.values[-1]
-    setting = channels.setting(alpha, 0, *((np.array(ends) - morph.reference) / physical.unit))
-    notes = {
-        "valid_range": {morph.parameter: list(ends)},
-        "morphing_degree": morph.degree,
-        "morphing_test": [],
-    }
-    contents_by_sample = {**builder.nominal, name: centre}
-    return builder.workspace(contents_by_sample, data, alpha, setting, shapes, physical, notes)
+        wide = None if start <= STRENGTH_BOUNDS[1] else (0, _START_TO_BOUND * start)
+        parameters[poi] = Parameter(start, wide if bounds is None else bounds)
+    pois = [poi] if poi else builder.morphed[:1]
+    return Workspace.of(builder.specification(data, pois, parameters, {}))
 
 
 def build_workspaces(
@@ -116,55 +164,26 @@ def build_workspaces(
     Each holds that value's own histograms, and all hold the same observations.
     """
     builder = _Builder(samples, uncertainties)
-    if builder.morph is None:
+    if not builder.morphs:
         raise InputError("no sample is a Morph, so there is only one workspace")
-    name, morph = builder.morph
-    return {
-        value: builder.workspace(
-            {**builder.nominal, name: node},
-            data or builder.asimov(),
-            notes={"hypothesis": {morph.parameter: value}},
-            asimov=not data,
-        )
-        for value, node in morph.nodes.items()
-    }
-
-
-def with_nuisances(
-    spec: Spec, nuisances: Sequence[Nuisance], process: Callable[[str], str] = str
-) -> Spec:
-    """A workspace's JSON with more modifiers. `process` says whose effects a sample takes."""
-    taken = {m["name"] for c in spec["channels"] for s in c["samples"] for m in s["modifiers"]}
-    for name in sorted(taken & {each.name for each in nuisances}):
-        raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
-
-    def varied(sample: Spec, channel: str) -> Spec:
-        key, contents = (process(sample["name"]), channel), np.array(sample["data"])
-        effects = ((each.name, each.effects[key]) for each in nuisances if key in each.effects)
-        added = [m for name, effect in effects for m in effect.modifiers(name, contents)]
-        return sample | {"modifiers": [*sample["modifiers"], *added]}
-
-    changed = [
-        c | {"samples": [varied(s, c["name"]) for s in c["samples"]]} for c in spec["channels"]
-    ]
-    return spec | {"channels": changed}
-
-
-def with_observations(workspace: Workspace, model: BinnedModel, data: Events) -> Workspace:
-    """A workspace that was built with Asimov data, with real events in the bins of its `model`."""
-    assert workspace.binning
-    dataset = model.observed(data)
-    rows, channels = model.weighted_rows(dataset), model.channels
-    observations = [{"name": c, "data": dataset[0, bins].tolist()} for c, bins in channels.items()]
-    squares = rows and {name: rows.squares[bins] for name, bins in channels.items()}
-    measurements = [workspace.spec["measurements"][0] | {"name": "fit"}]
-    provenance = {**workspace.binning.provenance, **described(observations, None, squares or None)}
-    spec = workspace.spec | {"observations": observations, "measurements": measurements}
-    return Workspace(spec, replace(workspace.binning, provenance=provenance))
+    (name, morph), *others = builder.morphs.items()
+    if others:
+        raise InputError("only one sample can be morphed; add their histograms together")
+    workspaces, common = {}, builder.with_data(builder.channels(builder.nominal), data)
+    for value, node in morph.nodes.items():
+        channels = builder.channels({**builder.nominal, name: node})
+        channels = [
+            replace(c, templates=own.templates)
+            for c, own in zip(common.channels, channels, strict=True)
+        ]
+        notes = {"hypothesis": dict(zip(morph.parameters, np.ravel(value).tolist(), strict=True))}
+        source = with_nuisances(replace(common, channels=channels, notes=notes), builder.nuisances)
+        workspaces[value] = Workspace.of(source, "fit")
+    return workspaces
 
 
 class _Builder:
-    """What the forms of a workspace share."""
+    """Samples whose histograms are matched to each other, and their nuisance parameters."""
 
     def __init__(
         self,
@@ -174,8 +193,8 @@ class _Builder:
     ) -> None:
         self._weighted = weighted
         self.samples = {name: Sample.of(sample) for name, sample in samples.items()}
+        self.morphs: dict[str, Morph] = {}
         self.nominal: dict[str, dict[str, Histogram]] = {}
-        self.morph: tuple[str, Morph] | None = None
         self.first: dict[str, Histogram] = {}
         # A morphing's coefficients keep its own order of bins, so the others follow that.
         for name in sorted(
@@ -190,48 +209,75 @@ class _Builder:
         self.first = {c: self.first[c] for channels in self.nominal.values() for c in channels}
         if not self.first:
             raise InputError("a workspace needs a sample with a histogram")
+        self.morphed = list(dict.fromkeys(n for m in self.morphs.values() for n in m.parameters))
         given = list(uncertainties)
         self.nuisances = [each for each in given if isinstance(each, Nuisance)]
         self.nuisances += nuisances_of(
             (u for u in given if isinstance(u, Uncertainty)), self.nominal
         )
 
-    def asimov(self) -> dict[str, Histogram]:
-        expected = expected_by_channel(self.nominal)
-        return {c: Histogram(h.binning, expected[c], axes=h.axes) for c, h in self.first.items()}
-
-    def workspace(
+    def specification(
         self,
-        contents: Nominal,
         data: Spectra | None,
-        poi: str = "",
-        setting: Spec | None = None,
-        shapes: Mapping[tuple[str, str], list[Spec]] | None = None,
-        physical: PhysicalParameter | None = None,
-        notes: Mapping[str, Any] | None = None,
-        asimov: bool = False,
-    ) -> Workspace:
-        specs = [self._channel(name, contents, shapes or {}) for name in self.first]
-        used = {m["name"] for c in specs for s in c["samples"] for m in s["modifiers"]}
-        if poi and poi not in used:
-            raise unknown_name("normfactor", poi, sorted(used))
+        pois: Sequence[str],
+        parameters: Mapping[str, Parameter],
+        formulas: Mapping[str, str],
+    ) -> Specification:
+        """The whole model, with its morphs and systematics."""
+        for name, own in parameters.items():
+            if not isinstance(own, Parameter):
+                raise InputError(f"give {name!r} as topstat.Parameter(start, bounds), not {own!r}")
+            if name in formulas:
+                raise InputError(f"{name!r} is both a parameter and a formula; rename one")
+        centres = {name: morph.at(morph.reference) for name, morph in self.morphs.items()}
+        degrees = [morph.degree for morph in self.morphs.values()]
+        source = replace(
+            self.with_data(self.channels(self.nominal | centres, self.morphs), data),
+            parameters={name: Declaration(**vars(own)) for name, own in parameters.items()},
+            formulas=formulas,
+            notes={"morphing_degree": max(degrees)} if degrees else {},
+        )
+        source = with_nuisances(source, self.nuisances)
+        _check_names(source, pois)
+        source = replace(source, pois=tuple(pois))
+        return source if data is not None else _with_asimov_data(source)
+
+    def channels(
+        self,
+        contents: Mapping[str, Mapping[str, Histogram]],
+        morphs: Mapping[str, Morph] | None = None,
+    ) -> list[Channel]:
+        """With these contents of the samples, and their sum as the observations."""
+        channels = []
+        for channel, first in self.first.items():
+            present = {name: each[channel] for name, each in contents.items() if channel in each}
+            templates = [
+                self._template(n, channel, h, (morphs or {}).get(n)) for n, h in present.items()
+            ]
+            # A fit would move its parameters far, only to lift such a bin to zero.
+            totals = np.sum([each.nominal for each in templates], axis=0)
+            if totals.min() < -_ROUNDING * np.abs(totals).max():
+                raise InputError(
+                    f"bin {totals.argmin()} of channel {channel!r} expects {totals.min():.3g} "
+                    "events from all samples together, through negative weights; merge it with a "
+                    "neighbour"
+                )
+            channels.append(
+                Channel(channel, templates, np.maximum(totals, 0), binning=first.binning)
+            )
+        return channels
+
+    def with_data(self, channels: list[Channel], data: Spectra | None) -> Specification:
         if data is None:
-            start = setting["inits"][0] if setting and not physical else 1.0
-            observations = [{"name": c["name"], "data": _expected(c, poi, start)} for c in specs]
-        else:
-            data = {c: self._observed(data, c) for c in self.first}
-            observations = [{"name": c, "data": h.values.tolist()} for c, h in data.items()]
-        config = {"poi": poi, "parameters": [setting] if setting else []}
-        spec = {
-            "version": "1.0.0",
-            "channels": specs,
-            "observations": observations,
-            "measurements": [{"name": "asimov" if data is None else "fit", "config": config}],
-        }
-        kind = "Asimov data" if asimov or data is None else None
-        provenance = {**described(observations, kind, self._squares(data or {})), **(notes or {})}
-        binning = Binning({name: h.binning for name, h in self.first.items()}, physical, provenance)
-        return Workspace(with_nuisances(spec, self.nuisances), binning)
+            return Specification(channels, asimov="Asimov data")
+        seen = {name: self._observed(data, name) for name in self.first}
+        squares = self._squares(seen)
+        return Specification(
+            [
+                replace(c, observed=seen[c.name].values, squared_weights=squares.get(c.name))
+                for c in channels
+            ]
+        )
 
     def _squares(self, data: Mapping[str, Histogram]) -> dict[str, Floats]:
         known = {c: each.variances for c, each in data.items() if each.variances is not None}
@@ -241,70 +287,82 @@ class _Builder:
     def _add(self, name: str, sample: Sample) -> None:
         given = sample.histograms
         if isinstance(given, Morph):
-            if self.morph:
-                raise InputError("only one sample can be morphed; add their histograms together")
-            self.morph, given = (name, given), given.nominal
+            if self.morphs:
+                given = replace(
+                    given, histograms={v: self._matched(h) for v, h in given.histograms.items()}
+                )
+            self.morphs[name], given = given, given.nominal
         if not isinstance(given, Mapping):
             raise InputError('give its histograms by channel, as in {"channel": histogram}')
-        self.nominal[name] = {channel: Histogram.of(each) for channel, each in given.items()}
-        for channel, histogram in self.nominal[name].items():
+        self.nominal[name] = self._matched(given)
+
+    def _matched(self, spectra: Spectra) -> dict[str, Histogram]:
+        found = {channel: Histogram.of(each) for channel, each in spectra.items()}
+        for channel, histogram in found.items():
             with located(f"channel {channel!r}"):
                 first = self.first.setdefault(channel, histogram)
-                self.nominal[name][channel] = matched = histogram.matched(first)
-                self.first[channel] = replace(first, axes=matched.axes)
+                found[channel] = histogram.matched(first)
+                self.first[channel] = replace(first, axes=found[channel].axes)
+        return found
 
-    def _channel(
-        self, channel: str, contents: Nominal, shapes: Mapping[tuple[str, str], list[Spec]]
-    ) -> Spec:
-        specs = []
-        for name, sample in self.samples.items():
-            if (histogram := contents[name].get(channel)) is None:
-                continue
-            modifiers = [channels.normfactor(factor) for factor in sample.factors_in(channel)]
-            modifiers += shapes.get((name, channel), [])
-            if sample.statistics:
-                if histogram.variances is None:
-                    raise InputError(
-                        f"sample {name!r} has no variances in {channel!r}, and may be weighted; "
-                        "store them (Sumw2), declare it unweighted, or turn its statistics off"
-                    )
-                errors = np.sqrt(histogram.variances).tolist()
-                label = channels.staterror_name(channel)
-                modifiers.append({"name": label, "type": "staterror", "data": errors})
-            specs.append(channels.sample(name, histogram.values, *modifiers))
-        # A fit would move its parameters far, only to lift such a bin to zero.
-        totals = np.sum([each["data"] for each in specs], axis=0)
-        if totals.min() < -_ROUNDING * np.abs(totals).max():
-            raise InputError(
-                f"bin {totals.argmin()} of channel {channel!r} expects {totals.min():.3g} events "
-                "from all samples together, through negative weights; merge it with a neighbour"
-            )
-        return {"name": channel, "samples": specs}
+    def _template(
+        self, name: str, channel: str, histogram: Histogram, morph: Morph | None
+    ) -> Template:
+        sample, per_bin = self.samples[name], {}
+        if sample.statistics:
+            if histogram.variances is None:
+                raise InputError(
+                    f"sample {name!r} has no variances in {channel!r}, and may be weighted; "
+                    "store them (Sumw2), declare it unweighted, or turn its statistics off"
+                )
+            per_bin[staterror_name(channel)] = PerBin("staterror", np.sqrt(histogram.variances))
+        nominal, morphing = morph.morphing(channel) if morph else (histogram.values, None)
+        return Template(
+            name, nominal, sample.factors_in(channel), per_bin=per_bin, morphing=morphing
+        )
 
     def _observed(self, data: Spectra, channel: str) -> Histogram:
         with located(f"the data in {channel!r}"):
             if data.keys() != self.first.keys():
                 raise InputError(f"give a histogram for each of {', '.join(self.first)}, only")
-            return Histogram.of(data[channel]).matched(self.first[channel])
+            seen = Histogram.of(data[channel]).matched(self.first[channel])
+            if seen.values.min() < 0:
+                raise InputError(f"bin {seen.values.argmin()} has a negative observed count")
+            return seen
 
 
-def _expected(channel: Spec, poi: str, strength: float) -> list[float]:
-    parts = (
-        np.multiply(s["data"], strength if any(m["name"] == poi for m in s["modifiers"]) else 1)
-        for s in channel["samples"]
-    )
-    return np.maximum(sum(parts), 0).tolist()
-
-
-def _physical(morph: Morph, nominal: Nominal) -> PhysicalParameter:
-    """The stretched parameter, whose unit is far beyond both its error and its range."""
-    low, high = morph.values[0], morph.values[-1]
-    below, above, expected = morph.at(low), morph.at(high), expected_by_channel(nominal)
-    changes = [in_data_errors(above[c].values - below[c].values, expected[c]) for c in below]
-    distance = float(np.linalg.norm(np.hstack(changes)))
-    if not distance > 1e-3:
-        raise InputError(
-            f"the expected events do not depend on {morph.parameter}; check the inputs"
+def _check_names(source: Specification, pois: Sequence[str]) -> None:
+    """A misspelt name would otherwise become one more free factor, or change nothing."""
+    uses = uses_of(source)
+    for name in pois:
+        if name in source.formulas:
+            raise InputError(
+                f"{name} is a formula; make it a parameter, and derive another from it"
+            )
+    for name in (*pois, *source.parameters):
+        if name not in uses and stem(name) not in uses:
+            raise unknown_name("normfactor" if name in pois else "parameter", name, sorted(uses))
+    used = source.parsed.needed_by({name for each in source.templates() for name in each.factors})
+    for name in source.formulas:
+        if name not in used:
+            raise InputError(
+                f"no sample uses the formula {name!r}; list it in a sample's normfactors"
+            )
+    for name, use in uses.items():
+        shifts = (
+            t.morphing.shifts_along(name) / np.sqrt(np.maximum(t.nominal, 1))
+            for t in source.templates()
+            if t.morphing and name in t.morphing.parameters
         )
-    reach = max(high - morph.reference, morph.reference - low)
-    return stretched(morph.parameter, morph.reference, stretch((high - low) / distance, reach))
+        if use.bases and not max(np.abs(each).max() for each in shifts) > _NO_CHANGE:
+            raise InputError(f"the expected events do not depend on {name}; check the inputs")
+
+
+def _with_asimov_data(source: Specification) -> Specification:
+    at_start = NominalYields(source, configure(source))
+    counts = np.hstack([sum(map(at_start.of, each.templates)) for each in source.ordered])[0]
+    if not (counts >= -_ROUNDING * np.abs(counts).max()).all():
+        raise InputError(
+            "a bin has a negative or undefined yield at the parameters' starts; change those"
+        )
+    return replace(source.with_observations(np.maximum(counts, 0)), asimov=source.asimov)

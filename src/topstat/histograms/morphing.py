@@ -1,8 +1,9 @@
-"""Histograms at a few values of a parameter, and the polynomial in each bin that joins them."""
+"""Histograms at a few values of some parameters, and the polynomial in each bin that joins them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, Self
 
 import numpy as np
@@ -12,54 +13,114 @@ from topstat._support.errors import InputError, located
 from topstat.histograms.changes import spread_of
 from topstat.histograms.histogram import GROUPS, Histogram
 from topstat.histograms.smoothing import smoothed
-from topstat.unbinned.export.morphing import rounded_square
+from topstat.model.binned.morphing import Basis, Morphing, grid_of, lift
 
-_MARGIN = 1.05
-_CHECKED_POINTS = 201
+MOST_PARAMETERS = 6
+
+# Points along one parameter, and in the whole box, at which bins are kept from going negative.
+_CHECKED_ALONG, _CHECKED = 201, 5000
 
 
 @dataclass(frozen=True, eq=False)
 class Morph:
-    """`histograms` holds, for each generated value of `parameter`, a histogram per channel.
+    """A sample whose shape depends on one or more parameters, such as a mass.
 
-    Each bin is fitted with a polynomial of `degree` 1 or 2. Every value is first scaled to
-    the total at `reference`, unless the `rate` too is to depend on the parameter. `smooth`
-    evens out the polynomials' slopes and curvatures from bin to bin.
+    Each bin is fitted with a polynomial, which holds between the outermost generated values.
+
+    Parameters
+    ----------
+    parameter
+        A name, or a tuple of names.
+    reference
+        The value, or tuple of values, at which systematics and Asimov data are taken.
+    histograms
+        For each generated value, or tuple of values, a histogram per channel.
+    degree
+        1 or 2. A quadratic in several parameters has their cross terms.
+    rate
+        Whether the total depends on the parameters too, as for an EFT coefficient. Otherwise every
+        value is first scaled to the total at the reference.
+    smooth
+        Whether to even out the polynomials' slopes and curvatures from bin to bin.
+
+    Examples
+    --------
+    >>> import hist, numpy as np, topstat
+    >>> def peak(mass, scale):
+    ...     values = scale * np.random.default_rng(1).normal(mass, 10, 10_000)
+    ...     return {"all": hist.Hist.new.Reg(8, 140, 220, name="m").Weight().fill(values)}
+    >>> generated = {(m, s): peak(m, s) for m in (170, 175, 180) for s in (0.98, 1, 1.02)}
+    >>> topstat.Morph(("mass", "scale"), (175, 1), generated).parameters
+    ('mass', 'scale')
     """
 
-    parameter: str
-    reference: float
-    histograms: Mapping[float, Mapping[str, Any]]
+    parameter: Any
+    reference: Any
+    histograms: Mapping[Any, Mapping[str, Any]]
     _: KW_ONLY
     degree: int = 2
     rate: bool = False
     smooth: bool = False
 
     def __post_init__(self) -> None:
+        names, count = " and ".join(self.parameters), len(self.parameters)
         if self.degree not in (1, 2):
             raise InputError(f"the morphing's degree must be 1 or 2, not {self.degree}")
-        if len(self.histograms) <= self.degree:
+        if not 0 < len(set(self.parameters)) == count <= MOST_PARAMETERS:
+            raise InputError(f"a morph takes 1 to {MOST_PARAMETERS} parameters, each given once")
+        for value in (self.reference, *self.histograms):
+            numbers = np.ravel(value)
+            if (
+                numbers.dtype.kind not in "iuf"
+                or len(numbers) != count
+                or not np.isfinite(numbers).all()
+            ):
+                raise InputError(f"{value!r} must be one finite number for each of {names}")
+        if len(self.histograms) < len(self._powers):
             raise InputError(
-                f"a morphing of degree {self.degree} needs histograms at {self.degree + 1} values "
-                f"of {self.parameter}, but has {len(self.histograms)}"
+                f"a morphing of degree {self.degree} needs histograms at {len(self._powers)} "
+                f"values of {names}, but has {len(self.histograms)}"
             )
-        if not self.values[0] <= self.reference <= self.values[-1]:
-            raise InputError(f"the reference, {self.reference:g}, is outside the generated values")
+        low, high = _box(self._points)
+        if ((np.ravel(self.reference) < low) | (np.ravel(self.reference) > high)).any():
+            raise InputError(
+                f"the reference, {as_text(self.reference)}, is outside the generated values"
+            )
+        if not self._determines(self._points):
+            raise InputError(
+                f"the generated values leave a term of the polynomial in {names} open; each needs "
+                f"{self.degree + 1} values, and a quadratic needs every pair moved together"
+            )
 
     @property
-    def values(self) -> list[float]:
+    def parameters(self) -> tuple[str, ...]:
+        """The parameters' names, even if there is only one."""
+        return (self.parameter,) if isinstance(self.parameter, str) else tuple(self.parameter)
+
+    @property
+    def values(self) -> list[Any]:
         """The generated values, rising."""
         return sorted(self.histograms)
 
+    @property
+    def spare_values(self) -> list[Any]:
+        """The generated values without which the others still give the morphing there."""
+        others = (np.delete(self._points, i, axis=0) for i in range(len(self._points)))
+        return [
+            value
+            for value, rest in zip(self.values, others, strict=True)
+            if np.array_equal(_box(rest), _box(self._points)) and self._determines(rest)
+        ]
+
     @cached_property
-    def nodes(self) -> dict[float, dict[str, Histogram]]:
+    def nodes(self) -> dict[Any, dict[str, Histogram]]:
         """The histograms as they are fitted."""
         given = {
             v: {c: Histogram.of(h) for c, h in self.histograms[v].items()} for v in self.values
         }
         central = given[self._central]
         for value, channels in given.items():
-            with located(f"{self.parameter} = {value:g}"):
+            with located(f"{', '.join(self.parameters)} = {as_text(value)}"):
                 if channels.keys() != central.keys():
                     raise InputError(f"its channels must be {', '.join(central)}")
                 for name, histogram in channels.items():
@@ -75,14 +136,14 @@ class Morph:
         """The histograms nearest the reference, with which variations are compared."""
         return self.nodes[self._central]
 
-    def without(self, value: float) -> Self:
+    def without(self, value: Any) -> Self:
         """The morphing of all the other values, at the same scale."""
         others = {v: channels for v, channels in self.nodes.items() if v != value}
         return replace(self, histograms=others, rate=True)
 
-    def at(self, value: float) -> dict[str, Histogram]:
+    def at(self, value: Any) -> dict[str, Histogram]:
         """The polynomials at any value, with the noise that the nodes give them."""
-        powers = (value - self.reference) ** np.arange(self.degree + 1)
+        (powers,) = self._terms(np.ravel(value)[None])
         weights = powers @ self._power_weights
         found = {}
         for channel, terms in self._polynomials.items():
@@ -95,13 +156,19 @@ class Morph:
 
     @property
     def slope_spread(self) -> dict[str, Floats]:
-        """The noise of the polynomials' derivatives at the reference."""
-        return {channel: terms[1, 1:] for channel, terms in self._polynomials.items()}
+        """The noise of the polynomials' derivatives by the first parameter, at the reference."""
+        return {
+            channel: terms[1, 1:] / self._widths[0] for channel, terms in self._polynomials.items()
+        }
 
     @cached_property
     def _power_weights(self) -> Floats:
-        steps = np.array(self.values) - self.reference
-        return self._projection(np.vander(steps, self.degree + 1, increasing=True))
+        """Least squares with one weight per sample: a bin's own variance would bias it low."""
+        sizes = [
+            sum(h.effective_entries or 0.0 for h in node.values()) for node in self.nodes.values()
+        ]
+        roots = np.sqrt(sizes) if all(sizes) else np.ones(len(sizes))
+        return np.linalg.pinv(self._terms(self._points) * roots[:, None]) * roots
 
     @cached_property
     def _polynomials(self) -> dict[str, Floats]:
@@ -118,35 +185,57 @@ class Morph:
         variances = [node[channel].variances for node in self.nodes.values()]
         return None if any(each is None for each in variances) else weights**2 @ np.array(variances)
 
-    def coefficients(self, channel: str, unit: float) -> Floats:
-        """T, S and A of T + S α + A φ(α), where α = (value − reference)/`unit`.
-
-        That is pyhf's histosys. T is raised where a sparse bin would go negative.
-        """
-        contents = np.array([self.at(value)[channel].values for value in self.values])
-        fitted = np.zeros((3, contents.shape[1]))
-        terms = self._terms(np.array(self.values), unit)[:, : self.degree + 1]
-        fitted[: self.degree + 1] = self._projection(terms) @ contents
-        across = np.linspace(self.values[0], self.values[-1], _CHECKED_POINTS)
-        fitted[0] += _MARGIN * np.maximum(-np.min(self._terms(across, unit) @ fitted, axis=0), 0)
-        return fitted
+    def morphing(self, channel: str) -> tuple[Floats, Morphing]:
+        """The yields at the reference, raised where a bin would go negative, and their morphing."""
+        ends, references = _box(self._points).T.tolist(), np.ravel(self.reference).tolist()
+        bases = [
+            Basis.polynomial(name, reference, low, high, self.degree)
+            for name, reference, (low, high) in zip(self.parameters, references, ends, strict=True)
+        ]
+        terms = self._polynomials[channel][:, 0]
+        checked = min(_CHECKED_ALONG, int(_CHECKED ** (1 / len(bases))))
+        fine, few = (
+            grid_of([np.linspace(*basis.span, n) for basis in bases])
+            for n in (checked, self.degree + 1)
+        )
+        nominal = terms[0] + lift(self._terms(fine) @ terms)
+        return nominal, Morphing.through(bases, few, self._terms(few) @ terms)
 
     @property
-    def _central(self) -> float:
-        return min(self.values, key=lambda value: abs(value - self.reference))
+    def _central(self) -> Any:
+        distances = np.linalg.norm((self._points - np.ravel(self.reference)) / self._widths, axis=1)
+        return self.values[distances.round(12).argmin()]
 
-    def _terms(self, values: Floats, unit: float) -> Floats:
-        alpha = (values - self.reference) / unit
-        return np.column_stack([np.ones(len(alpha)), alpha, rounded_square(alpha)])
+    @cached_property
+    def _points(self) -> Floats:
+        return np.array([np.ravel(value) for value in self.values], np.float64)
 
-    def _projection(self, terms: Floats) -> Floats:
-        """Least squares with one weight per sample: a bin's own variance would bias it low."""
-        sizes = [
-            sum(h.effective_entries or 0.0 for h in node.values()) for node in self.nodes.values()
-        ]
-        roots = np.sqrt(sizes) if all(sizes) else np.ones(len(sizes))
-        lengths = np.linalg.norm(terms, axis=0)
-        return np.linalg.pinv(terms / lengths * roots[:, None]) * roots / lengths[:, None]
+    @property
+    def _widths(self) -> Floats:
+        widths = np.ptp(self._points, axis=0)
+        return np.where(widths > 0, widths, 1.0)
+
+    @cached_property
+    def _powers(self) -> list[tuple[int, ...]]:
+        """The constant, then the first parameter's slope, and then the rest."""
+        every = product(range(self.degree, -1, -1), repeat=len(self.parameters))
+        return sorted((powers for powers in every if sum(powers) <= self.degree), key=sum)
+
+    def _terms(self, points: Floats) -> Floats:
+        steps = (points - np.ravel(self.reference)) / self._widths
+        return np.prod(steps[:, None] ** np.array(self._powers), axis=-1)
+
+    def _determines(self, points: Floats) -> bool:
+        return bool(np.linalg.matrix_rank(self._terms(points), rtol=1e-10) == len(self._powers))
+
+
+def _box(points: Floats) -> Floats:
+    return np.array([points.min(axis=0), points.max(axis=0)])
+
+
+def as_text(values: float | Sequence[float]) -> str:
+    """A generated value, or those of several parameters."""
+    return ", ".join(f"{value:g}" for value in np.ravel(values))
 
 
 def _total(channels: Mapping[str, Histogram]) -> float:

@@ -1,8 +1,8 @@
-"""Uncertainties as nuisance parameters, and as pyhf's modifiers."""
+"""Uncertainties as nuisance parameters, and their effects on a model's samples."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from topstat.histograms.changes import (
 )
 from topstat.histograms.noise import Noise, noise_of
 from topstat.histograms.uncertainty import Uncertainty
-from topstat.unbinned.export.channels import Spec, histosys, normsys
+from topstat.model.binned.specification import Specification, Template
+from topstat.model.binned.uses import uses_of
 
 # What principal components may leave out, as a χ² on the expected data. It moves no parameter
 # by over 0.1 of its statistical error, and so no total error by over 0.5%.
@@ -38,13 +39,16 @@ class Effect:
     factors: tuple[float, float] | None
     shapes: Floats | None
 
-    def modifiers(self, name: str, target: Floats) -> list[Spec]:
-        """The modifiers that give the same relative changes to a sample with these contents."""
-        found = [normsys(name, *self.factors)] if self.factors else []
+    def on(self, target: Template, name: str) -> Template:
+        """A sample, to which the parameter `name` gives the same relative changes."""
+        if self.factors:
+            target = replace(target, rates={**target.rates, name: self.factors})
         if self.shapes is not None:
-            up, down = transferred(self.shapes, self.nominal, target)
-            found.append(histosys(name, target, (up - down) / 2, (up + down) / 2))
-        return found
+            up, down = transferred(self.shapes, self.nominal, target.nominal)
+            target = replace(
+                target, shapes={**target.shapes, name: np.array([up - down, up + down]) / 2}
+            )
+        return target
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +84,25 @@ def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
     return found
+
+
+def with_nuisances(source: Specification, nuisances: Sequence[Nuisance]) -> Specification:
+    """A model with more systematics. The pieces of a process each take that process's effects."""
+    for name in sorted({*uses_of(source), *source.formulas} & {each.name for each in nuisances}):
+        raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
+
+    def varied(template: Template, channel: str) -> Template:
+        key = template.process or template.name, channel
+        for each in nuisances:
+            template = (
+                each.effects[key].on(template, each.name) if key in each.effects else template
+            )
+        return template
+
+    channels = [
+        replace(c, templates=[varied(t, c.name) for t in c.templates]) for c in source.channels
+    ]
+    return replace(source, channels=channels)
 
 
 def _sides(uncertainty: Uncertainty, changes: list[Change], nominal: Nominal) -> Iterator[Sides]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat.inference.covariance import covariance_of
-from topstat.inference.groups import modifier_kinds, sort_into_groups
+from topstat.inference.groups import sort_into_groups
 from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.results import Result, sentences
 from topstat.model.base import Likelihood
@@ -134,9 +134,9 @@ def _additive_variances(profile: Profile) -> tuple[float, Floats]:
     covariance, poi = covariance_of(profile), profile.parameters.poi_index
     centre, width = profile.model.centres(profile.dataset), profile.model.prefit()[1]
     curvature = np.nan_to_num(width**-2.0)
-    poisson = (np.array(modifier_kinds(profile.model)) == "shapesys") & covariance.known
+    poisson = profile.model.counted_parameters[covariance.known[profile.model.counted_parameters]]
     curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2
     error = float(covariance.errors[poi])
-    return error, covariance.responses[poi] ** 2 * curvature * (
+    return error, covariance.responses(poi) ** 2 * curvature * (
         math.nan if math.isnan(error) else 1
     )

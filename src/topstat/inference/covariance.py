@@ -1,15 +1,17 @@
 """The parameters' covariance at the best fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from topstat._support.arrays import Bools, Floats
+from topstat._support.arrays import Bools, Floats, Ints
 from topstat.inference.profile import FitError, Profile
+from topstat.inference.quadratic import FLAT, Quadratic
 from topstat.model.evaluator import Evaluator
+from topstat.model.hessian import Local
 
-# Eigenvalues of the Hessian, scaled to a unit diagonal, that count as zero.
-_FLAT = 1e-10
 _FALLING = 1e-4
 # A curvature this many times its noise is known well enough.
 _CLEAR = 100
@@ -19,75 +21,100 @@ _SHARE_OF_FLAT_DIRECTION = 1e-6
 
 @dataclass(frozen=True, eq=False)
 class Covariance:
-    """`matrix` has zeros for parameters that are fixed or on a bound.
+    """A sum of independent moves of 1σ, so that it grows only linearly with the bins.
 
-    It leaves out the `flat` directions, so it still propagates to whatever the data determine.
-    `known` marks the parameters that have an error of their own. `responses`, times a constraint's
-    precision, says how the fit follows its centre. It is `matrix` unless the data have weights.
+    Each column of `moves` is one. A row of `local_moves` holds one for every bin at once, of that
+    bin's own parameters; `bins` gives each parameter's, or −1.
+
+    Parameters that are fixed or on a bound do not move. The `flat` directions are left out, so it
+    still propagates to whatever the data determine. `known` marks the parameters that have an
+    error of their own. `plain` is the Hessian's own, times the mean weight of weighted data.
     """
 
-    matrix: Floats
+    moves: Floats
+    local_moves: Floats
+    bins: Ints
     known: Bools
-    flat: int
-    responses: Floats
+    flat: int = 0
+    plain: Floats | None = None
 
-    @property
+    @classmethod
+    def independent(cls, errors: Floats, local: Local) -> Self:
+        """Of parameters with these errors, and no correlation."""
+        bins = _bins_of(local, len(errors))
+        shared = np.flatnonzero((bins < 0) & (errors > 0))
+        moves = np.zeros((len(errors), len(shared)))
+        moves[shared, np.arange(len(shared))] = errors[shared]
+        local_moves = np.zeros((local.rank.max(initial=-1) + 1, len(errors)))
+        local_moves[local.rank, local.parameter] = errors[local.parameter]
+        return cls(moves, local_moves, bins, errors > 0)
+
+    @cached_property
     def errors(self) -> Floats:
         """Each parameter's error, or NaN."""
-        return np.where(self.known, np.sqrt(np.diag(self.matrix)), np.nan)
+        variances = np.einsum("ij,ij->i", self.moves, self.moves) + np.sum(self.local_moves**2, 0)
+        return np.where(self.known, np.sqrt(variances), np.nan)
+
+    def between(self, rows: Ints, columns: Ints) -> Floats:
+        """Some rows and columns of the matrix."""
+        found = self.moves[rows] @ self.moves[columns].T
+        i, j = np.nonzero((self.bins[rows, None] == self.bins[columns]) & (self.bins[columns] >= 0))
+        found[i, j] += np.sum(
+            self.local_moves[:, rows[i]] * self.local_moves[:, columns[j]], axis=0
+        )
+        return found
+
+    def responses(self, parameter: int) -> Floats:
+        """How one parameter's fit follows each constraint's centre, over that one's precision."""
+        if self.plain is not None:
+            return self.plain[parameter]
+        return self.between(np.array([parameter]), np.arange(len(self.known)))[0]
 
 
 def covariance_of(profile: Profile) -> Covariance:
     """Twice the inverse of the exact Hessian of −2 ln L."""
     free = ~(profile.parameters.fixed | profile.on_bound())
-    local = _on_the_floor(profile, free)
-    if local.curvatures.min(initial=0.0) < -max(local.noise, _FALLING):
+    near = _on_the_floor(profile, free)
+    if near.curvatures.min(initial=0.0) < -max(near.noise, _FALLING):
         raise FitError("the fit did not end at a minimum, so it has no covariance")
-    curved = local.curvatures > local.noise
-    spread = local.directions[:, curved] * np.sqrt(2 / local.curvatures[curved])
-    spread *= local.unit[:, None]
-    matrix, known = np.zeros((len(free),) * 2), free.copy()
-    matrix[np.ix_(free, free)] = spread @ spread.T
-    known[free] = (local.directions[:, ~curved] ** 2).sum(axis=1) < _SHARE_OF_FLAT_DIRECTION
-    known &= ~profile.at_bound()
-    flat = int(np.count_nonzero(~curved))
-    if sandwich := profile.sandwich:
-        return Covariance(
-            sandwich.inflated(matrix), known, flat, matrix * sandwich.rows.mean_weight
-        )
-    return Covariance(matrix, known, flat, matrix)
+    curved = near.curvatures > near.noise
+    lengths = np.sqrt(np.divide(2, near.curvatures, out=np.zeros(len(curved)), where=curved))
+    known = free & (near.share_of(~curved) < _SHARE_OF_FLAT_DIRECTION) & ~profile.at_bound()
+    bins, flat = _bins_of(profile.model.local, len(free)), int(np.count_nonzero(~curved))
+    found = Covariance(*near.moves(lengths), bins, known, flat)
+    if not (sandwich := profile.sandwich):
+        return found
+    matrix = found.between(*[np.arange(len(free))] * 2)
+    inflated = sandwich.inflated(matrix)
+    errors = np.sqrt(np.diag(inflated))
+    unit = np.divide(1, errors, out=0 * errors, where=errors > 0)
+    sizes, directions = np.linalg.eigh(inflated * np.outer(unit, unit))
+    moves = errors[:, None] * directions[:, sizes > FLAT] * np.sqrt(sizes[sizes > FLAT])
+    return replace(
+        found,
+        moves=moves,
+        local_moves=found.local_moves[:0],
+        plain=matrix * sandwich.rows.mean_weight,
+    )
 
 
-class _Quadratic:
-    """−2 ln L around a point, along the eigenvectors of its Hessian scaled to a unit diagonal."""
-
-    def __init__(self, evaluator: Evaluator, values: Floats, free: Bools, scale: Floats) -> None:
-        hessian = evaluator.hessian(values)[np.ix_(free, free)]
-        root = np.sqrt(np.abs(np.diag(hessian)))
-        self.unit = np.divide(1, root, out=np.zeros(len(root)), where=root * scale[free] > _FLAT)
-        self.curvatures, self.directions = np.linalg.eigh(hessian * np.outer(self.unit, self.unit))
-        self.slopes = (evaluator.gradient(values)[free] * self.unit) @ self.directions
-        # Beside a flat valley that bends, the curvature along it is as large as the slope.
-        self.noise = max(float(np.linalg.norm(self.slopes)), _FLAT)
-
-    def step(self) -> Floats:
-        """Newton's step, damped so that it does not run along a flat valley."""
-        return -self.unit * (
-            self.directions @ (self.slopes / (np.abs(self.curvatures) + self.noise))
-        )
+def _bins_of(local: Local, parameters: int) -> Ints:
+    bins = np.full(parameters, -1)
+    bins[local.parameter] = local.bin
+    return bins
 
 
-def _on_the_floor(profile: Profile, free: Bools) -> _Quadratic:
+def _on_the_floor(profile: Profile, free: Bools) -> Quadratic:
     """The likelihood near enough to its minimum to tell a small curvature from none."""
     evaluator, parameters = Evaluator(profile.model, profile.dataset), profile.parameters
     values = profile.best.values.copy()
-    local = _Quadratic(evaluator, values, free, parameters.scale)
+    local = Quadratic(evaluator, values, free, parameters.scale)
     for _ in range(_MOST_STEPS):
-        if local.noise == _FLAT or (local.curvatures > _CLEAR * local.noise).all():
+        if local.noise == FLAT or (local.curvatures > _CLEAR * local.noise).all():
             break
-        values[free] += local.step()
+        values += local.step()
         values = np.clip(values, parameters.lower, parameters.upper)
-        nearer = _Quadratic(evaluator, values, free, parameters.scale)
+        nearer = Quadratic(evaluator, values, free, parameters.scale)
         if not nearer.noise < local.noise:
             break
         local = nearer

@@ -1,4 +1,4 @@
-"""Where the fit leaves the nuisance parameters, and how they are correlated."""
+"""Where the fit leaves the nuisance parameters."""
 
 import math
 from dataclasses import dataclass
@@ -6,20 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat._support.arrays import Floats
-from topstat._support.errors import InputError, unknown_name
-from topstat.inference.covariance import covariance_of
 from topstat.inference.profile import Profile
-from topstat.inference.results import Result, sentences
+from topstat.inference.results import Result
 from topstat.model.base import Likelihood
-from topstat.plotting.parameters import plot_correlations, plot_pulls
+from topstat.plotting.parameters import plot_pulls
 from topstat.plotting.tables import Table, with_error
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
-
-_PAIRS_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -67,49 +62,6 @@ class Pulls(Result):
         return plot_pulls(names, *columns, ax=ax)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Correlations(Result):
-    """The Hessian's correlations. `left_out` are on a bound or undetermined."""
-
-    names: tuple[str, ...]
-    errors: Floats
-    matrix: Floats
-    left_out: tuple[str, ...]
-
-    def __getitem__(self, pair: tuple[str, str]) -> float:
-        for name in set(pair).difference(self.names):
-            raise unknown_name("parameter with an error", name, self.names)
-        return float(self.matrix[self.names.index(pair[0]), self.names.index(pair[1])])
-
-    @property
-    def covariance(self) -> Floats:
-        """The covariance matrix, in the order of `names`."""
-        return self.matrix * np.outer(self.errors, self.errors)
-
-    def bare_tables(self) -> list[Table]:
-        first, second = np.triu_indices(len(self.names), 1)
-        values = self.matrix[first, second]
-        strongest = np.argsort(-np.abs(values), kind="stable")[:_PAIRS_LISTED]
-        rows = [
-            [self.names[first[k]], self.names[second[k]], f"{values[k]:+z.3f}"] for k in strongest
-        ]
-        note = sentences(
-            [
-                len(values) > len(rows) and f"These are the strongest of {len(values)} pairs.",
-                len(self.left_out) and f"On a bound or undetermined: {', '.join(self.left_out)}.",
-            ]
-        )
-        return [Table("Correlations", ["parameter", "with", "correlation"], rows, note)]
-
-    def plot(self, *, ax: "Axes | None" = None, top: int = 20) -> list["Artist"]:
-        """The matrix of the `top` parameters with the strongest correlations."""
-        strength = np.abs(self.matrix - np.eye(len(self.names))).max(axis=1)
-        kept = np.sort(np.argsort(-strength, kind="stable")[:top])
-        return plot_correlations(
-            [self.names[i] for i in kept], self.matrix[np.ix_(kept, kept)], ax=ax
-        )
-
-
 def pulls(model: Likelihood, data: Any = None) -> Pulls:
     """Each floating parameter's fit, beside its constraint."""
     profile = Profile(model, data)
@@ -124,17 +76,3 @@ def pulls_of(profile: Profile) -> dict[str, Pull]:
     rows = zip(*(column.tolist() for column in columns), strict=True)
     named = zip(profile.parameters.names, profile.parameters.fixed, rows, strict=True)
     return {name: Pull(*row) for name, fixed, row in named if not fixed}
-
-
-def correlations(model: Likelihood, data: Any = None) -> Correlations:
-    """The correlations of the parameters that have errors."""
-    profile = Profile(model, data)
-    covariance, names = covariance_of(profile), np.array(model.parameters.names)
-    known = covariance.known
-    if not known.any():
-        raise InputError("every parameter is fixed, on a bound or undetermined: none is correlated")
-    errors = covariance.errors[known]
-    matrix = covariance.matrix[np.ix_(known, known)] / np.outer(errors, errors)
-    left_out = names[~known & ~model.parameters.fixed]
-    found = Correlations(tuple(names[known].tolist()), errors, matrix, tuple(left_out.tolist()))
-    return profile.noted(found, model.parameters.poi)

@@ -1,6 +1,6 @@
 """Expected yields before and after the fit, with their errors."""
 
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ from scipy import sparse
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import unknown_name
-from topstat.inference.covariance import covariance_of
+from topstat.inference.covariance import Covariance, covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
 from topstat.model.base import Likelihood, check_is_model
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import FigureBase
 
-_ROWS_AT_ONCE = 1024
 # After a fit, large variations cancel each other, and only true derivatives keep them in step.
 _POSTFIT_STEP = 1e-2
 
@@ -107,17 +106,18 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
         values = np.where(
             varied, np.clip(centre, parameters.lower, parameters.upper), parameters.start
         )
-        covariance = np.diag(np.where(varied, width**2, 0.0))
+        covariance = Covariance.independent(np.where(varied, width, 0.0), model.local)
     else:
         profile = Profile(model, dataset)
-        values, covariance = profile.best.values, covariance_of(profile).matrix
+        values, covariance = profile.best.values, covariance_of(profile)
         held = tuple(parameters.names[i] for i in np.flatnonzero(profile.on_bound()))
-    steps = np.sqrt(np.diag(covariance)) * (1.0 if prefit else _POSTFIT_STEP)
-    errors = _propagated(_slopes(model, dataset, values, steps), covariance)
-    channels = []
-    for comparison in model.compare(dataset, values):
+    comparisons = model.compare(dataset, values)
+    step = 1.0 if prefit else _POSTFIT_STEP
+    errors = _propagated(model, dataset, values, covariance, step, _Sums(comparisons))
+    channels, first = [], 0
+    for comparison in comparisons:
         table = _with_sums(comparison)
-        own, errors = np.split(errors, [table.size])
+        own = errors[first : (first := first + table.size)]
         *samples, total = (
             Yield(row[:-1], spread[:-1], float(row[-1]), float(spread[-1]))
             for row, spread in zip(table, own.reshape(table.shape), strict=True)
@@ -137,24 +137,54 @@ def _with_sums(comparison: Comparison) -> Floats:
     return np.column_stack([table, table.sum(axis=1)])
 
 
-def _slopes(model: Likelihood, dataset: Sized, values: Floats, steps: Floats) -> sparse.csr_array:
-    """Each yield's slope by each parameter. It is sparse: many parameters touch only one bin."""
+class _Sums:
+    """Matrices that give the tables of `_with_sums`, end to end.
 
-    def table(at: Floats) -> Floats:
-        return np.concatenate([_with_sums(each).ravel() for each in model.compare(dataset, at)])
+    `bins` takes stacked yields to the tables' bins. `totals` takes those to the rows' sums.
+    """
 
-    lows = np.maximum(values - steps, model.parameters.lower)
-    highs = np.minimum(values + steps, model.parameters.upper)
-    rows = [sparse.csr_array((1, len(table(values))))] * len(values)
-    for i in np.flatnonzero(highs > lows):
-        low, high = values.copy(), values.copy()
-        low[i], high[i] = lows[i], highs[i]
-        rows[i] = sparse.csr_array((table(high) - table(low))[None] / (highs[i] - lows[i]))
-    return sparse.vstack(rows).T.tocsr()
+    def __init__(self, comparisons: Sequence[Comparison]) -> None:
+        entries, sums, first, stacked = [], [], 0, 0
+        for each in comparisons:
+            samples, bins = len(each.expected), len(each.data)
+            places = first + np.arange((samples + 1) * (bins + 1)).reshape(samples + 1, -1)
+            own = stacked + np.arange(samples * bins)
+            entries += [(places[:-1, :-1].ravel(), own), (np.tile(places[-1, :-1], samples), own)]
+            sums.append((np.repeat(places[:, -1], bins), places[:, :-1].ravel()))
+            first, stacked = first + places.size, stacked + len(own)
+        self.bins, self.totals = (
+            sparse.csr_array((np.ones(places.shape[1]), tuple(places)), (first, columns))
+            for places, columns in ((np.hstack(entries), stacked), (np.hstack(sums), first))
+        )
 
 
-def _propagated(slopes: sparse.csr_array, covariance: Floats) -> Floats:
-    """√diag(J C Jᵀ)."""
-    parts = (slopes[i : i + _ROWS_AT_ONCE] for i in range(0, slopes.shape[0], _ROWS_AT_ONCE))
-    variances = np.concatenate([part.multiply(part @ covariance).sum(axis=1) for part in parts])
-    return np.sqrt(np.maximum(variances, 0.0))
+def _propagated(
+    model: Likelihood,
+    dataset: Sized,
+    values: Floats,
+    covariance: Covariance,
+    step: float,
+    sums: _Sums,
+) -> Floats:
+    """The tables' errors, from their slopes along each of the covariance's moves."""
+    lower, upper = model.parameters.lower, model.parameters.upper
+
+    def slopes(move: Floats, up: float, down: float) -> Floats:
+        high, low = (model.stacked_yields(dataset, values + t * move) for t in (up, -down))
+        return sums.bins @ (high - low) / (up + down)
+
+    def room(move: Floats) -> float:
+        """How much of a step stays within the bounds."""
+        gaps = np.where(move > 0, upper, lower) - values
+        return float(np.min(gaps[move != 0] / move[move != 0], initial=step))
+
+    variances = np.zeros(sums.bins.shape[0])
+    for move in covariance.moves.T:
+        if (up := room(move)) + (down := room(-move)) > 0:
+            change = slopes(move, up, down)
+            variances += (change + sums.totals @ change) ** 2
+    # Yields are linear in a bin's own parameters, and each bin's moves are independent.
+    for move in covariance.local_moves:
+        squares = slopes(move, step, step) ** 2
+        variances += squares + sums.totals @ squares
+    return np.sqrt(variances)

@@ -11,8 +11,9 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import read_json
 from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations
+from topstat.formats import stored
 from topstat.formats.pyhf.checks import Spec, check_schema
-from topstat.formats.pyhf.workspace import Workspace
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure, listed
 from topstat.model.parameters import Parameters
 from topstat.plotting.tables import MISSING, Table
@@ -46,6 +47,8 @@ def _saved_model(path: Path, content: dict[str, object]) -> Inspection:
     from topstat.methods.discriminant.model import DiscriminantModel
     from topstat.unbinned.reading import read_mixture
 
+    if content["model"] == stored.KIND:
+        return _binned_model(path, HistogramModel.from_dict(content))
     if content["model"] == "discriminant":
         return _workspace(replace(DiscriminantModel.from_dict(content).workspace, path=path))
     mixture = read_mixture(content)
@@ -61,6 +64,33 @@ def _saved_model(path: Path, content: dict[str, object]) -> Inspection:
     ]
     headings = ["subsample", "events", "density", "observables", "backgrounds"]
     return Inspection([Table(f"The mixture in {path}", headings, rows), _free(mixture.parameters)])
+
+
+def _binned_model(path: Path, model: HistogramModel) -> Inspection:
+    source = model.specification
+    rows = [
+        [
+            channel.name,
+            each.name,
+            figure(each.nominal.sum()),
+            listed(each.factors) or MISSING,
+            ", ".join(each.morphing.parameters) if each.morphing else MISSING,
+        ]
+        for channel in source.channels
+        for each in channel.templates
+    ]
+    tables = [
+        Table(
+            f"The model in {path}", ["channel", "sample", "events", "factors", "morphed in"], rows
+        )
+    ]
+    if source.formulas:
+        tables.append(
+            Table("Formulas", ["name", "formula"], [[*e] for e in source.formulas.items()])
+        )
+    return Inspection(
+        [*tables, _free(model.parameters)], [ASIMOV_NOTE] * has_asimov_observations(model)
+    )
 
 
 def _workspace(workspace: Workspace) -> Inspection:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import chdtrc
@@ -14,18 +15,20 @@ from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.influence import Responses
-from topstat.ensembles.morphing_checks import with_morphing_checks
+from topstat.ensembles.morphing_checks import model_with_morphing_checks, with_morphing_checks
 from topstat.ensembles.toys import Point
 from topstat.ensembles.verdict import Check, Outcome, overall, sigmas_among
-from topstat.formats.pyhf.workspace import Workspace
-from topstat.histograms.building import Sample, Samples, build_workspace
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
+from topstat.histograms.building import Sample, Samples, build_model
 from topstat.histograms.changes import spread_of
 from topstat.histograms.histogram import GROUPS, Histogram
-from topstat.histograms.morphing import Morph
+from topstat.histograms.morphing import Morph, as_text
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.morphing import plot_morphing
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
+
+Tested = TypeVar("Tested", Workspace, HistogramModel)
 
 _ERRORS_ALLOWED = 3.0
 # A bias below this share of the statistical error is harmless, however significant.
@@ -41,16 +44,23 @@ class LeftOut:
     """The `bias` of the fit to one value's histograms, beside the fit's statistical `error`.
 
     `chi2` compares those histograms with the morphing, within their simulation's errors.
-    `deviation` is the bias to first order, in units of its error.
+    `deviation` is the bias to first order, in units of its error. `which` names the sample and
+    the parameter, where there are several.
     """
 
-    value: float
+    value: Any
     bias: Estimate
     error: float
     chi2: float
     bins: int
     errors_allowed: float = _ERRORS_ALLOWED
     deviation: float = math.inf
+    which: str = ""
+
+    @property
+    def label(self) -> str:
+        """The value that was left out."""
+        return f"{as_text(self.value)} {self.which}".strip()
 
     @property
     def allowed(self) -> float:
@@ -87,7 +97,7 @@ class MorphingTest(ShownAsTables):
         """Each point, as a part of the verdict."""
         return [
             Check(
-                f"morphing without {point.value:g}",
+                f"morphing without {point.label}",
                 point.bias,
                 -point.allowed,
                 point.allowed,
@@ -98,8 +108,8 @@ class MorphingTest(ShownAsTables):
             for point in self.points
         ]
 
-    def recorded_in(self, workspace: Workspace) -> Workspace:
-        """The workspace, with this test stored beside its bins.
+    def recorded_in(self, workspace: Tested) -> Tested:
+        """The workspace or the model, with this test stored in it.
 
         An ensemble of that workspace then counts the test in its verdict. Without it, toys from
         a morphed workspace itself are inconclusive.
@@ -107,19 +117,21 @@ class MorphingTest(ShownAsTables):
         Parameters
         ----------
         workspace
-            What `build_workspace` made of the samples that were tested.
+            What `build_workspace` or `build_model` made of the samples that were tested.
 
         Examples
         --------
         >>> test = topstat.leave_one_out(samples)  # doctest: +SKIP
         >>> test.recorded_in(topstat.build_workspace(samples)).save("mass.json")  # doctest: +SKIP
         """
-        return with_morphing_checks(workspace, self.checks)
+        if isinstance(workspace, Workspace):
+            return with_morphing_checks(workspace, self.checks)
+        return model_with_morphing_checks(workspace, self.checks)
 
     def tables(self) -> list[Table]:
         rows = [
             [
-                f"{point.value:g}",
+                point.label,
                 with_error(point.bias.value, point.bias.error, signed=True),
                 f"{point.error:.3g}",
                 f"{point.chi2:.0f}/{point.bins}" if point.bins else MISSING,
@@ -146,14 +158,24 @@ class MorphingSection(Section):
 
 
 def leave_one_out(samples: Samples) -> MorphingTest:
-    """Fit each inner value's histograms with the others' morphing, and no systematics."""
-    name, morph = _morphed(samples)
+    """Fit each inner value's histograms with the others' morphing, and no systematics.
+
+    A morph in several parameters is tested in each. Several morphed samples are tested in turn.
+    """
+    morphs = _morphs(samples)
     bare = {n: replace(Sample.of(sample), statistics=False) for n, sample in samples.items()}
-    points, inner = [], morph.values[1:-1] if len(morph.values) > morph.degree + 1 else []
-    for value in inner:
+    tests = [(n, v, p) for n, m in morphs.items() for v in m.spare_values for p in m.parameters]
+    allowed, points = max(_ERRORS_ALLOWED, sigmas_among(max(len(tests), 1))), []
+    for name, value, parameter in tests:
+        morph = morphs[name]
         others = morph.without(value)
-        model = build_workspace(bare | {name: replace(bare[name], histograms=others)}).model()
-        truth = {morph.parameter: value}
+        model = build_model(bare | {name: replace(bare[name], histograms=others)}, poi=parameter)
+        truth = dict(zip(morph.parameters, np.ravel(value).tolist(), strict=True))
+        if any(
+            not low <= truth.get(n, low) <= high
+            for n, (low, high) in model.configuration.confined.items()
+        ):
+            continue
         expected, predicted = model.expected(model.parameters.values(truth)), others.at(value)
         misses = {c: each + predicted[c] * -1 for c, each in morph.nodes[value].items()}
         counts = {c: expected[bins].copy() for c, bins in model.channels.items()}
@@ -163,16 +185,20 @@ def leave_one_out(samples: Samples) -> MorphingTest:
             if miss.variances is not None:
                 spread[channel] += spread_of(miss, channel)
         ((fit, _),) = asimov_fits([Point(model, ExpectedCounts(counts, truth, spread))])
-        bias = fit.median.scaled(1.0, origin=value)
-        allowed = max(_ERRORS_ALLOWED, sigmas_among(len(inner)))
+        bias = fit.median.scaled(1.0, origin=truth[parameter])
         deviation = _deviation(model, truth, counts, spread)
-        points.append(LeftOut(value, bias, fit.error, *_chi2(misses), allowed, deviation))
-    return MorphingTest(morph.parameter, points)
+        which = [name] * (len(morphs) > 1) + [f"for {parameter}"] * (len(truth) > 1)
+        points.append(
+            LeftOut(value, bias, fit.error, *_chi2(misses), allowed, deviation, " ".join(which))
+        )
+    return MorphingTest(
+        ", ".join(dict.fromkeys(n for m in morphs.values() for n in m.parameters)), points
+    )
 
 
 def morphing_section(samples: Samples, labels: Mapping[str, str]) -> MorphingSection:
     """The report's view of the morphing."""
-    _, morph = _morphed(samples)
+    morph = next(iter(_morphs(samples).values()))
     shown = [value for value in morph.values if value != morph.reference]
     shown, centre = shown[:1] + shown[1:][-1:], morph.at(morph.reference)
     panels = []
@@ -211,11 +237,10 @@ def _deviation(
     return float((seen - asimov[0, : model.bins]) @ moves) / error if error else math.inf
 
 
-def _morphed(samples: Samples) -> tuple[str, Morph]:
-    for name, sample in samples.items():
-        given = Sample.of(sample).histograms
-        if isinstance(given, Morph):
-            return name, given
+def _morphs(samples: Samples) -> dict[str, Morph]:
+    given = {name: Sample.of(sample).histograms for name, sample in samples.items()}
+    if morphs := {name: each for name, each in given.items() if isinstance(each, Morph)}:
+        return morphs
     raise InputError("no sample is a Morph")
 
 

@@ -11,6 +11,7 @@ from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
 from topstat.binning.edges import closed
+from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.histograms.binning import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
 from topstat.histograms.building import Sample, build_workspace
 from topstat.histograms.histogram import Histogram
@@ -21,7 +22,6 @@ from topstat.methods.morphing_test import morphing_section
 from topstat.methods.training import span_around_points
 from topstat.model.base import Likelihood
 from topstat.model.binned.binning import CLOSED, ChannelBinning, Ends
-from topstat.model.binned.model import BinnedModel
 from topstat.plotting.sections import Section
 from topstat.unbinned.subsample import SIGNAL
 
@@ -150,7 +150,7 @@ class Template(Method, Bins):
         degree = {"linear": 1, "quadratic": 2, None: 2 if len(nodes) > 2 else 1}[self.morphing]
         return Morph(parameter, reference, nodes, degree=degree, rate=self.rate, smooth=self.smooth)
 
-    def train(self, training: Simulation, *, workers: int | None, label: str) -> BinnedModel:
+    def train(self, training: Simulation, *, workers: int | None, label: str) -> HistogramModel:
         if self.rate:
             raise InputError('rate needs yields from the weights: set ensemble.draw = "bins"')
         grids = {p.name: self.grid(p.name, training.ranges, None) for p in training.subsamples}
@@ -169,7 +169,7 @@ class Template(Method, Bins):
         return build_workspace(samples, None, constraints).model()
 
     def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
-        assert isinstance(model, BinnedModel)
+        assert isinstance(model, HistogramModel)
         assert model.workspace.binning
         samples, _ = self._samples(test, model.workspace.binning.channels)
         return [morphing_section(samples, test.labels)]

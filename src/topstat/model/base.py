@@ -15,11 +15,12 @@ from topstat._support.errors import InputError
 from topstat.events.checks import check_inputs
 from topstat.events.reading import as_events
 from topstat.events.table import PREPARED, Events, TableLike, is_table
+from topstat.model.hessian import Local
 from topstat.model.parameters import Parameters, Values
 from topstat.plotting.comparison import Comparison
 
 if TYPE_CHECKING:
-    from topstat.model.cost import Cost
+    import iminuit.cost
 
 Datasets = TypeVar("Datasets", bound=Sized)
 Encoded = TypeVar("Encoded")
@@ -67,7 +68,7 @@ class WeightedRows(NamedTuple):
 class Original(NamedTuple):
     """A model's contents and parameters before any option changed them: what blinding rests on.
 
-    `contents` is a workspace's JSON, or a mixture's subsamples.
+    `contents` is a binned model's specification, or a mixture's subsamples.
     """
 
     contents: Any
@@ -115,6 +116,30 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     def cuts(self) -> list[str]:
         """The expressions that choose its events."""
         return []
+
+    @property
+    def local(self) -> Local:
+        """The parameters that act on a single bin."""
+        return Local(*np.zeros((3, 0), np.intp))
+
+    def local_curvature(self, kernel: Any) -> tuple[Floats, Floats]:
+        """The `own` and `coupling` of a `Hessian`, from a kernel that has just worked one out."""
+        return np.zeros((0, 0)), np.zeros((0, len(self.parameters)))
+
+    @property
+    def groups(self) -> list[str | None]:
+        """The kind of uncertainty that each parameter belongs to, where the model says so."""
+        return [None] * len(self.parameters)
+
+    @property
+    def counted_parameters(self) -> Ints:
+        """The positions of the parameters whose constraints are Poisson counts."""
+        return np.zeros(0, np.intp)
+
+    @property
+    def toy_work(self) -> float:
+        """A rough cost of one toy that is drawn bin by bin, in units of one event's."""
+        return 4.0 * len(self.parameters)
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """This model with other starts, bounds, fixed flags or parameter of interest."""
@@ -238,14 +263,9 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """
         return values
 
-    def cost(self, data: Any = None) -> "Cost":
-        """An iminuit cost, for events, one dataset, or the model's observations.
-
-        It is −2 ln L, less the constant that makes a binned one a χ².
-        """
-        from topstat.model.cost import Cost
-
-        return Cost(self.widened(), self.as_dataset(data))
+    @abstractmethod
+    def cost(self, data: Any = None) -> "iminuit.cost.Cost":
+        """See `cost.cost_of`."""
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""
@@ -274,6 +294,11 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @abstractmethod
     def compare(self, dataset: Datasets, values: Floats) -> list[Comparison]:
         """One dataset beside the model's expectation, for drawing."""
+
+    def stacked_yields(self, dataset: Datasets, values: Floats) -> Floats:
+        """The expected events of `compare`, end to end: by comparison, sample and bin."""
+        comparisons = self.compare(dataset, values)
+        return np.concatenate([row for each in comparisons for row in each.expected.values()])
 
 
 def check_is_model(model: object) -> None:

@@ -13,7 +13,7 @@ from iminuit.util import describe
 from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError
 from topstat.model.base import Likelihood
-from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.costs.freedom import filled_bins, flat_directions, start_within
 from topstat.model.costs.sharing import (
     Limits,
@@ -80,13 +80,13 @@ class Cost(iminuit.cost.Cost):
 
         One term counts the flat directions of all the `parts`, and the others are given none.
         """
-        model, dataset, _, constraints = self._part
+        model, dataset, constraints = self._part
         self._parameters = {name: limits[name] for name in model.parameters.names}
         self._limits, self._parts, self._measured = limits, parts, measured
         self._repeated = constraints.take(repeated) if repeated.any() else None
         self._points: float | None = None
         self._constant = self.offset = 0.0
-        if isinstance(model, BinnedModel):
+        if isinstance(model, BinnedLikelihood):
             free = np.array([low < high for low, high in map(limits.__getitem__, model.start)])
             # The constraint of a fixed or stretched parameter is no part of the χ².
             tested = (free & model.parameters.constrained)[constraints.parameter]
@@ -128,11 +128,13 @@ class Cost(iminuit.cost.Cost):
 
     def _ndata(self) -> float:
         model, dataset, *_ = self._part
-        if not isinstance(model, BinnedModel):
+        if not isinstance(model, BinnedLikelihood):
             return math.inf
         if self._points is None:
             bins = filled_bins(model, np.asarray(dataset)[0, : model.bins], self._limits)
-            binned = [each.model for each in self._parts if isinstance(each.model, BinnedModel)]
+            binned = [
+                each.model for each in self._parts if isinstance(each.model, BinnedLikelihood)
+            ]
             # Minuit takes a degree of freedom for each parameter, even one that fits nothing.
             flat = flat_directions(binned, self._limits, self._measured)
             self._points = bins + self._tested + flat
@@ -141,6 +143,14 @@ class Cost(iminuit.cost.Cost):
     @property
     def _items(self) -> "_Terms":
         return _Terms([self])
+
+
+def cost_of(model: Likelihood, data: Any = None) -> Cost:
+    """An iminuit cost, for events, one dataset, or the model's observations.
+
+    It is −2 ln L, less the constant that makes a binned one a χ².
+    """
+    return Cost(model.widened(), model.as_dataset(data))
 
 
 # With one of iminuit's costs on its left, `+` never calls a method of ours. But iminuit builds

@@ -13,6 +13,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.model import hooks
 from topstat.model.base import Likelihood
+from topstat.model.hessian import Hessian
 
 
 class Evaluator:
@@ -21,7 +22,8 @@ class Evaluator:
     def __init__(self, model: Likelihood, datasets: Sized, index: int = 0) -> None:
         if not 0 <= index < len(datasets):
             raise IndexError(f"there are {len(datasets)} datasets, so none has index {index}")
-        self._handle = _hold(model.kernel(datasets), index)
+        self._kernel = model.kernel(datasets)
+        self._handle = _hold(self._kernel, index)
         self._gradient = np.empty(len(model.parameters))
         self._arguments = model, datasets, index
 
@@ -42,11 +44,17 @@ class Evaluator:
         return self._gradient.copy()
 
     def hessian(self, values: ArrayLike) -> Floats:
-        """The Hessian of −2 ln L."""
+        """The Hessian of −2 ln L, as one matrix."""
+        return self.sparse_hessian(values).dense()
+
+    def sparse_hessian(self, values: ArrayLike) -> Hessian:
+        """The Hessian of −2 ln L, without the zeros between different bins' parameters."""
         self.value(values)
-        out = np.empty((len(self._gradient),) * 2)
-        _hessian(self._handle, out)
-        return out
+        model = self._arguments[0]
+        shared = np.delete(np.arange(len(self._gradient)), model.local.parameter)
+        matrix = np.empty((len(shared),) * 2)
+        _hessian(self._handle, matrix)
+        return Hessian(shared, matrix, model.local, *model.local_curvature(self._kernel))
 
 
 @entry_point("model", "unbinned")

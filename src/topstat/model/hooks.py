@@ -80,7 +80,10 @@ def variances(model: Any, out: Floats) -> None:
 
 @hook
 def hessian(model: Any, out: Floats) -> None:
-    """Write the last point's dense Hessian of −2 ln L. The factorisation may be lost."""
+    """Write the last point's Hessian of −2 ln L among the parameters that are not local to a bin.
+
+    The factorisation may be lost.
+    """
     raise NotImplementedError
 
 

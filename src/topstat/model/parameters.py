@@ -1,7 +1,7 @@
 """A likelihood's named parameters."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -150,21 +150,22 @@ class Parameters:
             start[i] = min(max(start[i], low), high)
         return replace(self, lower=lower, upper=upper, start=start, soft=soft)
 
-    def check_within(self, widest: "Parameters", names: Collection[str]) -> None:
-        """Refuse bounds of the named parameters that go beyond those in which a model holds."""
-        for i in np.flatnonzero((self.lower < widest.lower) | (self.upper > widest.upper)).tolist():
-            if self.names[i] in names:
-                raise InputError(
-                    f"the model holds only for {self.names[i]} from {widest.lower[i]:g} to "
-                    f"{widest.upper[i]:g}, so its bounds cannot be wider"
-                )
-
     def with_poi(self, names: str | Iterable[str]) -> Self:
         """These parameters with another parameter of interest, or several, or none."""
         pois = (names,) if isinstance(names, str) else tuple(names)
         if twice := [name for name in pois if pois.count(name) > 1]:
             raise InputError(f"{twice[0]} is given twice as a parameter of interest")
         return replace(self, pois=tuple(self.names[self.index(name)] for name in pois))
+
+
+def check_within(name: str, bounds: ArrayLike, widest: tuple[float, float]) -> None:
+    """Refuse bounds that go beyond those in which a model holds."""
+    low, high = np.asarray(bounds)
+    if low < widest[0] or high > widest[1]:
+        raise InputError(
+            f"the model holds only for {name} from {widest[0]:g} to {widest[1]:g}, so its bounds "
+            "cannot be wider"
+        )
 
 
 def stem(name: str) -> str:

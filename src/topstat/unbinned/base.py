@@ -10,7 +10,8 @@ from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat.events.table import Events
 from topstat.model.base import Draws, Likelihood, WeightedRows
-from topstat.model.parameters import Parameters
+from topstat.model.cost import cost_of
+from topstat.model.parameters import Parameters, check_within
 from topstat.unbinned.assembly import Curves, UnbinnedDatasets, assemble
 from topstat.unbinned.density import Axis
 from topstat.unbinned.layout import UnbinnedKernel
@@ -29,6 +30,7 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
     """The part of a `Mixture` that follows from its subsamples and priors alone."""
 
     prefers_profile = True
+    cost = cost_of
 
     def _set_up(self, subsamples: list[Subsample], priors: dict[str, Amount]) -> None:
         self.subsamples = tuple(subsamples)
@@ -37,7 +39,11 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
         self.parameters = self._assembly.parameters
 
     def with_parameters(self, parameters: Parameters) -> Self:
-        parameters.check_within(self._assembly.parameters, parameters.names)
+        widest = self._assembly.parameters
+        for i, name in enumerate(parameters.names):
+            check_within(
+                name, (parameters.lower[i], parameters.upper[i]), (widest.lower[i], widest.upper[i])
+            )
         return super().with_parameters(parameters)
 
     def search_ceilings(self) -> Floats:

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from topstat._jit.compiled import inlined, kernel
+from topstat._jit.compiled import inlined, is_finite, kernel
 from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.cholesky import factorise_dense, inverse_diagonal, solve_dense
@@ -128,7 +128,7 @@ def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -
                 value += _weigh_events(model, begin, count)
             _add_derivatives(model, subsample, share, count, gradient)
             begin += count
-    return value if math.isfinite(value) else math.inf
+    return value if is_finite(value) else math.inf
 
 
 @inlined

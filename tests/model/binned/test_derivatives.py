@@ -3,8 +3,8 @@ import pyhf
 import pytest
 from workspace_examples import counting_spec, histosys, modifier, normsys, random_spec
 
+from topstat.formats.pyhf.bins_file import Binning, PhysicalParameter
 from topstat.formats.pyhf.workspace import Workspace
-from topstat.model.binned.binning import Binning, PhysicalParameter
 from topstat.model.evaluator import Evaluator
 
 CODES = [("code4p", "code4"), ("code0", "code1"), ("code2", "code4")]

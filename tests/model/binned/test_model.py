@@ -14,8 +14,9 @@ from workspace_examples import (
 )
 
 from topstat import Events, InputError, Workspace
+from topstat.formats.pyhf.bins_file import Binning, PhysicalParameter
 from topstat.model.base import Draws
-from topstat.model.binned.binning import Binning, ChannelBinning, PhysicalParameter
+from topstat.model.binned.binning import ChannelBinning
 
 EVENTS = Events({"x": [0.5, 0.5, 1.0, 2.5, 3.0, -1.0], "y": [0.0, 7.0, 7.0, 1.0, 1.0, 1.0]})
 

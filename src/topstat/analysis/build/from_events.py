@@ -25,13 +25,13 @@ from topstat.ensembles.template_noise import TemplateNoise
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import Workspace
-from topstat.histograms.building import with_nuisances, with_observations
+from topstat.histograms.nuisances import with_nuisances
 from topstat.histograms.nuisances import Nuisance, nuisances_of
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.template import BACKGROUND
 from topstat.model.base import Likelihood
-from topstat.model.binned.model import BinnedModel
+from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.plotting.tables import Table
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.subsample import ASSIGNED, SIGNAL
@@ -110,7 +110,7 @@ class EventStudy(Study):
             replica=partial(self._replica, name, method, training),
             trained_on=_fingerprints(model, training),
             template_noise=TemplateNoise.of(model, spreads)
-            if isinstance(model, BinnedModel)
+            if isinstance(model, HistogramModel)
             else None,
         )
 
@@ -154,10 +154,10 @@ class EventStudy(Study):
     def _workspace(self, model: Likelihood, data: Events | None) -> Workspace:
         if isinstance(model, _SelfContained):
             return exported(self._preparer.cache, model, data)
-        assert isinstance(model, BinnedModel)
+        assert isinstance(model, HistogramModel)
         if data is None:
             return model.workspace
-        return with_observations(model.workspace, self._for_prepared_events(model.workspace), data)
+        return model.with_observations(self._for_prepared_events(model.workspace).observed(data))
 
     def _profiled(self, workspace: Workspace) -> tuple[Workspace, list[Nuisance]]:
         """The workspace with the relative changes that each variation makes in its bins."""
@@ -182,14 +182,10 @@ class EventStudy(Study):
             }
         processes = Processes(analysis, filled, members, rates=False)
         nuisances = nuisances_of(processes.uncertainties(names), processes.nominal)
-        spec = with_nuisances(
-            workspace.spec,
-            nuisances,
-            lambda name: SIGNAL if name.startswith(SIGNAL) else BACKGROUND,
-        )
-        return replace(workspace, spec=spec), nuisances
+        varied = with_nuisances(workspace.specification(), nuisances)
+        return Workspace.of(varied, workspace.measurements[0]), nuisances
 
-    def _for_prepared_events(self, workspace: Workspace) -> BinnedModel:
+    def _for_prepared_events(self, workspace: Workspace) -> HistogramModel:
         """Prepared events know their subsample, and may have lost the columns that chose it."""
         assert workspace.binning
         channels = {

@@ -20,8 +20,8 @@ from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.registry import code_of
 from topstat.methods.training import generated_span
 from topstat.model.base import Likelihood
-from topstat.model.binned.binning import Binning
-from topstat.model.binned.model import BinnedModel
+from topstat.formats.pyhf.bins_file import Binning
+from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.unbinned.mixture import Mixture
 
 _MODEL = "model.json"
@@ -68,7 +68,7 @@ def _without_code(training: Simulation) -> object:
 
 
 def _saved(model: Likelihood) -> Record:
-    owner = model.workspace if type(model) is BinnedModel else model
+    owner = model.workspace if type(model) is HistogramModel else model
     if not hasattr(owner, "save"):
         raise InputError(f"a {type(model).__name__} cannot be saved")
     with tempfile.TemporaryDirectory() as folder:
@@ -82,7 +82,7 @@ def _loaded(record: Record) -> Likelihood:
         for name, text in record["files"].items():
             write_text(Path(folder, Path(name).name), text)
         model = load(Path(folder, _MODEL))
-    if type(model) is BinnedModel:
+    if type(model) is HistogramModel:
         model = replace(model.workspace, path=None).model()
     model.takes_rejected = record["takes_rejected"]
     return model

@@ -1,16 +1,14 @@
 """The same analysis with more data."""
 
-import copy
 from dataclasses import replace
-from typing import Any
 
 from topstat.analysis.config.tables import EnsembleSpec
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.run import ensemble
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
-from topstat.model.binned.model import BinnedModel
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.subsample import Amount, Subsample
 
@@ -46,12 +44,8 @@ def scaled_model(model: Likelihood, factor: float) -> Likelihood:
         mixture = Mixture.of([_scaled(part, factor) for part in model.subsamples], model.priors)
         mixture.takes_rejected = model.takes_rejected
         return mixture
-    assert isinstance(model, BinnedModel)
-    spec = copy.deepcopy(model.workspace.spec)
-    for sample in (sample for channel in spec["channels"] for sample in channel["samples"]):
-        for owner, key in _yields_in(sample):
-            owner[key] = [factor * content for content in owner[key]]
-    workspace = replace(model.workspace, spec=spec)
+    assert isinstance(model, HistogramModel)
+    workspace = Workspace.of(model.specification.scaled(factor))
     return (
         model.with_workspace(workspace)
         if isinstance(model, DiscriminantModel)
@@ -66,14 +60,3 @@ def _scaled(part: Subsample, factor: float) -> Subsample:
     }
     events = part.events and part.events * factor
     return replace(part, events=events, amounts=amounts if part.extended else part.amounts)
-
-
-def _yields_in(sample: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
-    """The lists in a workspace's sample that are counted in events."""
-    places = [(sample, "data")]
-    for modifier in sample["modifiers"]:
-        if modifier["type"] == "histosys":
-            places += [(modifier["data"], "hi_data"), (modifier["data"], "lo_data")]
-        elif modifier["type"] in ("staterror", "shapesys"):
-            places.append((modifier, "data"))
-    return places

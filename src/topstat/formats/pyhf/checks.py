@@ -8,7 +8,7 @@ import pyhf
 
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import LARGEST_NUMBER
-from topstat.formats.pyhf.sizes import check_size
+from topstat.model.binned.uses import common_kind
 
 Spec: TypeAlias = Mapping[str, Any]
 
@@ -39,7 +39,6 @@ def check_workspace(spec: Any) -> None:
     except InputError:
         # Only the whole workspace can say where the fault is.
         check_schema(spec, "workspace.json")
-    check_size(spec["channels"])
     _check_unique("channel", spec["channels"])
     _check_unique("observation", spec["observations"])
     _check_unique("measurement", spec["measurements"])
@@ -174,28 +173,18 @@ def _check_sample(sample: Spec, bins: int) -> None:
 
 def _check_shared_names(channels: Iterable[Spec]) -> None:
     kinds: dict[str, str] = {}
-    # For each per-bin modifier: the samples that carry it, by channel.
-    carriers: dict[str, dict[str, list[Spec]]] = {}
+    # The samples that carry each staterror, by channel.
+    carriers: dict[str, dict[str, set[str]]] = {}
     for channel in channels:
         for sample in channel["samples"]:
-            for modifier in sample["modifiers"]:
-                name, kind = modifier["name"], modifier["type"]
-                first = kinds.setdefault(name, kind)
-                if first != kind and {first, kind} != {"histosys", "normsys"}:
-                    raise InputError(f"{name!r} is both a {first} and a {kind}; rename one")
-                if kind in ("shapefactor", "shapesys", "staterror"):
-                    carriers.setdefault(name, {}).setdefault(channel["name"], []).append(sample)
+            for name, kind in ((each["name"], each["type"]) for each in sample["modifiers"]):
+                kinds[name] = common_kind(name, kinds.get(name, kind), kind)
+                if kind == "staterror":
+                    carriers.setdefault(name, {}).setdefault(channel["name"], set()).add(
+                        sample["name"]
+                    )
     for name, by_channel in carriers.items():
-        groups = list(by_channel.values())
-        if kinds[name] == "shapesys" and sum(map(len, groups)) > 1:
-            raise InputError(f"the shapesys {name!r} is on several samples; give each its own name")
-        if kinds[name] == "shapefactor" and len({len(group[0]["data"]) for group in groups}) > 1:
-            raise InputError(
-                f"the shapefactor {name!r} is in channels with different numbers of bins "
-                f"({', '.join(by_channel)}); give each its own name"
-            )
-        names = {frozenset(sample["name"] for sample in group) for group in groups}
-        if kinds[name] == "staterror" and len(names) > 1:
+        if len(set(map(frozenset, by_channel.values()))) > 1:
             raise InputError(
                 f"the staterror {name!r} is on different samples in the channels "
                 f"{', '.join(by_channel)}; give each channel's its own name"

@@ -8,6 +8,9 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
+from topstat.model.binned.datasets import is_unweighted
+
+KEYS = ("observations", "asimov_digests", "squared_weights")
 
 Observations = Sequence[Mapping[str, Any]]
 
@@ -27,12 +30,6 @@ def described(
     }
     found = {"observations": asimov or "data", "asimov_digests": digests if asimov else {}}
     return found | ({"squared_weights": weighted} if weighted else {})
-
-
-def is_unweighted(counts: Floats, squares: Floats) -> bool:
-    """Whether these sums of weights and of their squares are those of plain counts."""
-    # Histograms are often stored in single precision.
-    return not squares.any() or np.allclose(counts, squares, rtol=1e-6, atol=0)
 
 
 def squared_weights(observations: Observations, provenance: Mapping[str, Any]) -> dict[str, Floats]:

@@ -1,7 +1,7 @@
-"""A checked pyhf workspace."""
+"""A checked pyhf workspace, and the binned models that are read from one or written as one."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,12 +10,19 @@ from typing import Any, Self
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath, atomic_file, is_packed, read_json, write_json
+from topstat.events.reading import as_events
+from topstat.events.table import TableLike
+from topstat.formats import stored
+from topstat.formats.pyhf.bins_file import Binning
 from topstat.formats.pyhf.checks import check_workspace
 from topstat.formats.pyhf.patches import apply_patch
-from topstat.formats.pyhf.provenance import squared_weights
-from topstat.model.binned.binning import Binning
-from topstat.model.binned.interpolation import HistosysCode, NormsysCode, interpolation_of
+from topstat.formats.pyhf.reading import read_channels, read_measurement
+from topstat.formats.pyhf.writing import write
+from topstat.model.binned.interpolation import HistosysCode, NormsysCode
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.specification import Specification, check_dropped
+from topstat.model.binned.uses import uses_of
+from topstat.model.parameters import stem
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,9 +40,20 @@ class Workspace:
         with self.named():
             check_workspace(self.spec)
             self._check_binning()
+            uses_of(read_channels(self.spec, self.binning or Binning()))
 
     def __repr__(self) -> str:
         return f"<Workspace: {', '.join(f'{c} ({n} bins)' for c, n in self.channels.items())}>"
+
+    @classmethod
+    def of(
+        cls,
+        source: Specification,
+        measurement: str = "",
+        centres: Mapping[str, float] | None = None,
+    ) -> Self:
+        """A specification, written for stock pyhf: see `formats.pyhf.stretching`."""
+        return cls(*write(source, measurement or ("asimov" if source.asimov else "fit"), centres))
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:
@@ -69,13 +87,6 @@ class Workspace:
         """The measurements' names. The first is the default."""
         return [measurement["name"] for measurement in self.spec["measurements"]]
 
-    @property
-    def squared_weights(self) -> dict[str, Floats]:
-        """Each bin's sum of squared weights, for the channels whose observations have weights."""
-        with self.named():
-            provenance = self.binning.provenance if self.binning else {}
-            return squared_weights(self.spec["observations"], provenance)
-
     def patched(self, file: AnyPath, name: str | None = None) -> Self:
         """This workspace after a JSON patch, or after the patch `name` of a PatchSet."""
         content = read_json(file)
@@ -95,10 +106,7 @@ class Workspace:
         if not dropped:
             return self
         with self.named():
-            if unknown := sorted(dropped - self.channels.keys()):
-                raise unknown_name("channel", unknown[0], self.channels)
-            if dropped == self.channels.keys():
-                raise InputError("dropping every channel leaves nothing to fit")
+            check_dropped(dropped, self.channels)
         spec, binning = dict(self.spec), self.binning
         for key in ("channels", "observations"):
             spec[key] = [entry for entry in spec[key] if entry["name"] not in dropped]
@@ -107,6 +115,15 @@ class Workspace:
             binning = replace(binning, channels=kept)
         return replace(self, spec=spec, binning=binning)
 
+    def specification(self, measurement: str | None = None) -> Specification:
+        """One measurement in topstat's own terms; by default the first."""
+        with self.named():
+            if measurement is not None and measurement not in self.measurements:
+                raise unknown_name("measurement", measurement, self.measurements)
+            index = 0 if measurement is None else self.measurements.index(measurement)
+            config = self.spec["measurements"][index]["config"]
+            return read_measurement(self.spec, self.binning or Binning(), config)
+
     def model(
         self,
         measurement: str | None = None,
@@ -114,18 +131,15 @@ class Workspace:
         *,
         histosys: HistosysCode = "code4p",
         normsys: NormsysCode = "code4",
-    ) -> BinnedModel:
+    ) -> "HistogramModel":
         """The likelihood of one measurement, with pyhf's interpolation codes.
 
-        A declared POI that no sample uses leaves the model without one.
+        `poi` names one parameter of interest, or several. A declared POI that no sample uses
+        leaves the model without one.
         """
-        interpolation = interpolation_of(histosys, normsys)
+        source = replace(self.specification(measurement), histosys=histosys, normsys=normsys)
         with self.named():
-            if measurement is not None and measurement not in self.measurements:
-                raise unknown_name("measurement", measurement, self.measurements)
-            index = 0 if measurement is None else self.measurements.index(measurement)
-            config = self.spec["measurements"][index]["config"]
-            model = BinnedModel(self, config, interpolation)
+            model = HistogramModel(source, self)
             return model if poi is None else model.with_parameters(model.parameters.with_poi(poi))
 
     def named(self) -> AbstractContextManager[None]:
@@ -146,6 +160,55 @@ class Workspace:
                     f"its binning gives channel {name!r} {channel.bins} bins, but the workspace "
                     f"has {sizes.get(name, 'no such channel')}; remake or remove its .bins.json"
                 )
+
+
+class HistogramModel(BinnedModel):
+    """A binned likelihood, from `Workspace.model`, `build_model` or `load`."""
+
+    def __init__(self, specification: Specification, workspace: Workspace | None = None) -> None:
+        super().__init__(specification, workspace.named if workspace else nullcontext)
+        self._workspace = workspace
+
+    @property
+    def workspace(self) -> Workspace:
+        """The workspace that it was read from, or else the one that it can be written as."""
+        return self._workspace or self.to_workspace()
+
+    def to_workspace(self, data: TableLike = None) -> Workspace:
+        """The model for stock pyhf, with its own observations or with these events.
+
+        pyhf has no morphs or formulas, so their parameters are bounded to the range in which its
+        modifiers follow them to 0.15σ.
+        """
+        if data is None:
+            return Workspace.of(
+                self.as_set(), self._workspace.measurements[0] if self._workspace else ""
+            )
+        return self.with_observations(self.observed(as_events(data)))
+
+    def with_observations(self, dataset: Floats) -> Workspace:
+        """Its workspace, with the counts of one dataset as the observations."""
+        weighted = self.weighted_rows(dataset)
+        squares = weighted.squares if weighted else None
+        return Workspace.of(self.as_set().with_observations(dataset[0, : self.bins], squares))
+
+    def save(self, path: AnyPath) -> None:
+        """Write the model exactly, as JSON for `topstat.load` and the command line."""
+        write_json(path, stored.to_dict(self.as_set()), indent=None)
+
+    @classmethod
+    def from_dict(
+        cls, content: Mapping[str, Any], dropped: Collection[str] = ()
+    ) -> "HistogramModel":
+        """The model that `save` wrote, without the `dropped` channels and their parameters."""
+        source = stored.from_dict(content)
+        if dropped:
+            check_dropped(dropped, source.slices)
+            source = replace(source, channels=[c for c in source.channels if c.name not in dropped])
+            source = replace(
+                source, pois=tuple(n for n in source.pois if stem(n) in uses_of(source))
+            )
+        return HistogramModel(source)
 
 
 def binning_paths(workspace: AnyPath) -> list[Path]:

@@ -1,21 +1,21 @@
 """Each subsample's histograms, and the workspace that they make."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat.events.table import Events
+from topstat.formats.pyhf.names import staterror_name
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.learn.perceptron import effective_size
-from topstat.methods.discriminant.quartic import Quartic
 from topstat.methods.training import by_value
 from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.morphing import Basis, Morphing
+from topstat.model.binned.specification import PerBin, Template
 from topstat.unbinned import splines
 from topstat.unbinned.density import Axis, Density
-from topstat.unbinned.export import channels
-from topstat.unbinned.export.morphing import expected_error, stretch, stretched
 from topstat.unbinned.export.templates import Templates
 from topstat.unbinned.export.workspaces import BinnedMixture, amounts_of
 from topstat.unbinned.mixture import Mixture
@@ -89,23 +89,27 @@ def workspace_of(mixture: Mixture) -> Workspace:
         binning = ChannelBinning(own[0].binning.edges, part.cut)
         parts.append(Templates(part, binning, table, yields, start[:1]))
         errors.append([each.errors * size for each, size in zip(own, yields, strict=True)])
-    reach = max(axis.reference - axis.low, axis.high - axis.reference)
-    morphing = Quartic(axis.reference, stretch(expected_error(parts), reach), axis.low, axis.high)
-    poi = stretched(axis.name, morphing.reference, morphing.unit)
     asimov = [each.signal(axis.reference) + each.background for each in parts]
-    bounds = morphing.alpha(np.array([axis.low, axis.high]))
-    workspace = BinnedMixture(parts, asimov, amounts_of(mixture, start), asimov=True).workspace(
-        [morphing.signal(each, poi.parameter) for each in parts],
-        {"valid_range": {axis.name: [axis.low, axis.high]}},
-        poi,
-        [channels.setting(poi.parameter, 0, *bounds)],
+    source = BinnedMixture(parts, asimov, amounts_of(mixture, start), asimov=True).specification()
+    channels = []
+    for channel, own_errors in zip(source.channels, errors, strict=True):
+        signal, *backgrounds = channel.templates
+        samples = [
+            replace(each, per_bin={staterror_name(channel.name): PerBin("staterror", error)})
+            for each, error in zip((_quartic(signal, axis), *backgrounds), own_errors, strict=True)
+        ]
+        channels.append(replace(channel, templates=samples))
+    return Workspace.of(replace(source, channels=channels), f"{axis.name}_asimov")
+
+
+def _quartic(signal: Template, axis: Axis) -> Template:
+    """The polynomial that a spline was laid through, which pyhf can follow over the whole range."""
+    assert signal.morphing
+    basis = Basis.polynomial(axis.name, axis.reference, axis.low, axis.high, _DEGREE)
+    nodes = axis.nodes[:, None]
+    return replace(
+        signal, morphing=Morphing.through([basis], nodes, signal.morphing.shifts_at(nodes))
     )
-    for channel, (signal, *backgrounds) in zip(workspace.spec["channels"], errors, strict=True):
-        by_sample = [signal, np.zeros_like(signal), *backgrounds]
-        for sample, error in zip(channel["samples"], by_sample, strict=True):
-            name = channels.staterror_name(channel["name"])
-            sample["modifiers"].append({"name": name, "type": "staterror", "data": error.tolist()})
-    return Workspace(workspace.spec, workspace.binning)
 
 
 def _fill(events: Events, binning: ChannelBinning) -> Floats:

@@ -1,7 +1,6 @@
 """A workspace's likelihood, with the classifier that puts events into its bins."""
 
-import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -16,12 +15,9 @@ from topstat.events.checks import nothing_passes
 from topstat.events.expressions import passes
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
-from topstat.formats.pyhf.workspace import Workspace
-from topstat.histograms.building import with_observations
+from topstat.formats.pyhf.bins_file import Binning
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.learn.perceptron import Perceptron
-from topstat.model.binned.binning import Binning
-from topstat.model.binned.interpolation import interpolation_of
-from topstat.model.binned.model import BinnedModel
 from topstat.unbinned.subsample import ASSIGNED
 
 COLUMN = "discriminant"
@@ -41,7 +37,7 @@ def with_discriminant(events: Events, network: Perceptron) -> Events:
     return events.with_columns({COLUMN: softmax(network.logits(events), axis=1)[:, 0]})
 
 
-class DiscriminantModel(BinnedModel):
+class DiscriminantModel(HistogramModel):
     """A binned likelihood, one of whose axes is a network's output.
 
     `subsamples` names the channels in the analysis's order.
@@ -50,8 +46,7 @@ class DiscriminantModel(BinnedModel):
     prefers_profile = True
 
     def __init__(self, workspace: Workspace, network: Perceptron, subsamples: list[str]) -> None:
-        config = workspace.spec["measurements"][0]["config"]
-        super().__init__(workspace, config, interpolation_of("code4p", "code4"))
+        super().__init__(workspace.specification(), workspace)
         self.network, self.subsamples = network, subsamples
 
     @property
@@ -85,17 +80,6 @@ class DiscriminantModel(BinnedModel):
             raise nothing_passes(events, self.cuts)
         return dataset
 
-    def to_workspace(self, data: TableLike = None) -> Workspace:
-        """The model's own workspace. Without `data`, its observations are Asimov data."""
-        spec = copy.deepcopy(self.workspace.spec)
-        config = spec["measurements"][0]["config"]
-        settings = [*config["parameters"], *self._configuration.settings(self.parameters)]
-        config["parameters"] = list({each["name"]: each for each in settings}.values())
-        workspace = replace(self.workspace, spec=spec)
-        if data is None:
-            return workspace
-        return with_observations(workspace, self, as_events(data))
-
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""
         assert self.workspace.binning is not None
@@ -111,11 +95,14 @@ class DiscriminantModel(BinnedModel):
         write_json(path, content, indent=None)
 
     @classmethod
-    def from_dict(cls, content: Mapping[str, Any]) -> Self:
-        """The model that `save` wrote."""
+    def from_dict(cls, content: Mapping[str, Any], dropped: Collection[str] = ()) -> Self:
         check_format(content)
         saved = _Saved.from_dict(content)
         workspace = Workspace(saved.workspace, Binning.from_dict(saved.binning))
         if sorted(saved.subsamples) != list(workspace.channels):
             raise InputError("subsamples: they must be the workspace's channels")
-        return cls(workspace, Perceptron.from_dict(saved.network), saved.subsamples)
+        return cls(
+            workspace.without_channels(dropped),
+            Perceptron.from_dict(saved.network),
+            saved.subsamples,
+        )

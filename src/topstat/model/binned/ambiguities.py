@@ -19,21 +19,24 @@ _MOST_FLIPPED = 15
 class Ambiguities(NamedTuple):
     """One entry per parameter.
 
-    Yields are `non_linear` in some. `elusive` factors multiply a sample that one systematic can
-    nearly empty, so a large factor on what is left may fit as well as a small one on the whole.
+    Yields are `non_linear` in some, such as those that coefficients are `derived_from`. `elusive`
+    factors multiply a sample that one systematic can nearly empty, so a large factor on what is
+    left may fit as well as a small one on the whole.
     `one_sided` is the size, in σ, of the change that a systematic makes at both of its sides, or
     zero if that matters little.
     """
 
     non_linear: Bools
+    derived_from: Bools
     elusive: Bools
     one_sided: Floats
 
     @classmethod
     def of(cls, layout: Layout, parameters: int) -> Self:
         """Those of a model's nominal templates."""
-        non_linear, elusive = np.zeros((2, parameters), dtype=np.bool_)
-        squares = np.zeros((parameters, 2))
+        non_linear, derived_from, elusive = np.zeros((3, len(layout.column)), dtype=np.bool_)
+        squares = np.zeros((len(layout.column), 2))
+        non_linear[layout.tape.slope_input] = derived_from[layout.tape.slope_input] = True
         for channel in layout.templates:
             whole = np.sum([template.nominal for template in channel], axis=0)
             changes: dict[int, Floats] = {}
@@ -41,18 +44,20 @@ class Ambiguities(NamedTuple):
                 for i, (high, low) in template.normsys.items():
                     parts = np.outer([(high - low) / 2, (high + low) / 2 - 1], template.nominal)
                     changes[i] = changes.get(i, 0.0) + parts
-                for i, parts in template.histosys.items():
+                shapes = {i: parts for i, parts in template.histosys.items() if i < parameters}
+                for i, parts in shapes.items():
                     changes[i] = changes.get(i, 0.0) + parts
-                if template.factors and template.histosys:
-                    odd, even = np.swapaxes([*template.histosys.values()], 0, 1)
+                if template.factors and shapes:
+                    odd, even = np.swapaxes([*shapes.values()], 0, 1)
                     least = np.maximum(_LARGE_LOSS * template.nominal, _SHARE_OF_BIN * whole)
                     elusive[template.factors] |= (np.abs(odd) - even > least).any()
             if changes:
                 non_linear[[*changes]] = True
                 squares[[*changes]] += np.square([*changes.values()]) @ (1 / np.maximum(whole, 1))
-        odd, even = np.sqrt(squares).T
+        odd, even = np.sqrt(squares[:parameters]).T
+        one_sided = even * (even > np.maximum(_LEAST_EVEN, _SHARE_OF_ODD * odd))
         return cls(
-            non_linear, elusive, even * (even > np.maximum(_LEAST_EVEN, _SHARE_OF_ODD * odd))
+            non_linear[:parameters], derived_from[:parameters], elusive[:parameters], one_sided
         )
 
     def sides(self, floating: Bools) -> Floats:

@@ -1,11 +1,11 @@
 """What keeps rates from going negative, and how the minimiser is eased towards it.
 
 A bin with no events would reward a negative ν without limit. Below a floor just above zero it
-therefore adds a steep parabola, the wall; both scale with what can take the bin there.
+therefore adds a steep parabola, the barrier; both scale with what can take the bin there.
 
-While the model is softened, the wall is gentler, and a bin with events continues as a parabola
+While the model is softened, the barrier is gentler, and a bin with events continues as a parabola
 below a knee, so that it stays finite. A count far below 1, as Asimov data have, may then fail to
-pull its rate back above zero. Padding takes the other way: such counts are raised to 1 and
+scale_slope its rate back above zero. Padding takes the other way: such counts are raised to 1 and
 lowered in stages, so that the rate never leaves the positive side.
 
 Data with no empty bin are softened only if a fit starts where a rate is negative.
@@ -24,7 +24,7 @@ _STIFFNESS = 1e9
 _SOFTEST = 1e8
 _LEAST_PADDING = 1e-11
 _SHARPENING = 100.0
-# A rate within this of zero is at the wall, and one further below has gone through it.
+# A rate within this of zero is at the barrier, and one further below has gone through it.
 THICKNESS = 1e-3
 # An empty bin adds 2ν, which reaches 1 at ν = ½, as a parabola of this curvature does.
 _EMPTY_WEIGHT = 8.0
@@ -32,13 +32,13 @@ _EMPTY_WEIGHT = 8.0
 
 @inlined
 def floor_of(model: BinnedKernel, block: int) -> Lanes:
-    """The rates at which a block's walls begin."""
+    """The rates at which a block's barriers begin."""
     return _FLOOR * load(model.limits.sink, block)
 
 
 @inlined
 def stiffness_of(model: BinnedKernel, block: int) -> Lanes:
-    """A block's walls add this times the square of the depth below the floor."""
+    """A block's barriers add this times the square of the depth below the floor."""
     per_sink = load(model.limits.per_sink, block)
     return per_sink * per_sink * (_STIFFNESS / model.softness[0])
 
@@ -52,7 +52,7 @@ def knee_scale(model: BinnedKernel) -> float:
 
 @hooks.implements(hooks.soften, BinnedKernel)
 def _soften(model: BinnedKernel) -> bool:
-    needed = model.dataset.has_walls[0] or _has_corners(model)
+    needed = model.dataset.has_barriers[0] or _has_corners(model)
     model.softness[0] = _SOFTEST if needed else 1.0
     return needed
 
@@ -83,7 +83,7 @@ def _is_allowed(model: BinnedKernel) -> bool:
 @hooks.implements(hooks.release_barriers, BinnedKernel)
 def _release_barriers(model: BinnedKernel) -> bool:
     point, holding = model.point, spread(0.0)
-    for block in range(len(point.rate) if model.dataset.has_walls[0] else 0):
+    for block in range(len(point.rate) if model.dataset.has_barriers[0] else 0):
         near = THICKNESS * load(model.limits.sink, block)
         weight, count = load(point.weight, block), load(model.dataset.counts, block)
         holds = where_less(load(point.rate, block) + count, near, 1.0, 0.0)

@@ -1,21 +1,20 @@
-"""What a workspace cannot say of itself: how events fall into its bins, and the POI's unit."""
+"""How events fall into a channel's bins."""
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Annotated, Any, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from topstat._support.arrays import Floats, Ints
-from topstat._support.errors import InputError, located
-from topstat._support.storage.files import FORMAT, check_format
+from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
 from topstat.events.checks import nothing_passes
 from topstat.events.expressions import columns_in, passes
 from topstat.events.table import Events
-from topstat.formats.pyhf.sizes import MOST_BINS
+from topstat.model.binned.sizes import MOST_BINS
 
 _MOST_BEYOND = 0.9
 
@@ -97,6 +96,17 @@ class ChannelBinning:
             cell = cell * size + np.clip(place, 0, size - 1)
         return np.where(inside, cell if self.cells is None else self.cells[cell], -1)
 
+    def to_dict(self) -> dict[str, Any]:
+        """The form that `StoredBinning` reads."""
+        # A list, since the order matters and tools reorder a JSON object's keys.
+        axes = [
+            {"name": name, "edges": edges.tolist()}
+            | ({"open": list(self.open_ends[name])} if name in self.open_ends else {})
+            for name, edges in self.edges.items()
+        ]
+        cells = None if self.cells is None else self.cells.tolist()
+        return {"axes": axes, "cut": self.cut, "cells": cells, "overflow": self.overflow}
+
 
 def _finite(edges: Floats) -> Floats:
     """An infinite bin is drawn as wide as its neighbour."""
@@ -128,82 +138,22 @@ def check_within(channels: Iterable[ChannelBinning], events: Events) -> None:
         )
 
 
-@dataclass(frozen=True)
-class PhysicalParameter:
-    """The quantity `name` = `reference` + `unit` × α, where α is the workspace's `parameter`."""
-
-    parameter: str
-    name: str
-    reference: float
-    unit: float
-
-    def __post_init__(self) -> None:
-        if not self.unit > 0:
-            raise InputError(f"the unit of {self.name} must be positive, not {self.unit:g}")
-
-
-@dataclass(frozen=True, eq=False)
-class Binning:
-    """The contents of the `.bins.json` file beside a workspace."""
-
-    channels: Mapping[str, ChannelBinning] = field(default_factory=dict)
-    poi: PhysicalParameter | None = None
-    provenance: Mapping[str, Any] = field(default_factory=dict)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The form that is stored as JSON."""
-        channels = {
-            name: {
-                # A list, since the order matters and tools reorder a JSON object's keys.
-                "axes": [
-                    {"name": x, "edges": e.tolist()}
-                    | ({"open": list(channel.open_ends[x])} if x in channel.open_ends else {})
-                    for x, e in channel.edges.items()
-                ],
-                "cut": channel.cut,
-                "cells": None if channel.cells is None else channel.cells.tolist(),
-                "overflow": channel.overflow,
-            }
-            for name, channel in self.channels.items()
-        }
-        poi = asdict(self.poi) if self.poi else None
-        return {
-            "format": FORMAT,
-            "channels": channels,
-            "poi": poi,
-            "provenance": {**self.provenance},
-        }
-
-    @classmethod
-    def from_dict(cls, content: Any) -> Self:
-        """The inverse of `to_dict`."""
-        check_format(content)
-        stored = _StoredBinning.from_dict(content)
-        channels = {}
-        for name, channel in stored.channels.items():
-            edges = {axis.name: np.array(axis.edges) for axis in channel.axes}
-            cells = None if channel.cells is None else np.array(channel.cells)
-            ends = {axis.name: axis.open for axis in channel.axes}
-            with located(f"channel {name!r}"):
-                channels[name] = ChannelBinning(edges, channel.cut, cells, channel.overflow, ends)
-        return cls(channels, stored.poi, stored.provenance)
-
-
 class _StoredAxis(Settings):
     name: str
     edges: list[float]
     open: Ends = CLOSED
 
 
-class _StoredChannel(Settings):
+class StoredBinning(Settings):
+    """A `ChannelBinning` in a file."""
+
     axes: list[_StoredAxis]
     cut: str | None = None
     cells: list[Annotated[int, Field(ge=-1, lt=MOST_BINS)]] | None = None
     overflow: bool = False
 
-
-class _StoredBinning(Settings):
-    format: int
-    channels: dict[str, _StoredChannel]
-    poi: PhysicalParameter | None = None
-    provenance: dict[str, Any]
+    def build(self) -> ChannelBinning:
+        edges = {axis.name: np.array(axis.edges) for axis in self.axes}
+        cells = None if self.cells is None else np.array(self.cells)
+        ends = {axis.name: axis.open for axis in self.axes}
+        return ChannelBinning(edges, self.cut, cells, self.overflow, ends)

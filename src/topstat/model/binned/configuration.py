@@ -1,153 +1,250 @@
-"""A measurement's parameters and constraints, as pyhf configures them."""
+"""A specification's parameters and constraints. Their order and defaults are HistFactory's."""
 
-import re
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import pyhf
+from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
-from topstat.formats.pyhf.checks import Spec, check_settings
-from topstat.model.binned.binning import PhysicalParameter
-from topstat.model.parameters import Parameters
+from topstat.model.binned.specification import Declaration, Specification
+from topstat.model.binned.uses import (
+    MEASURED_FACTOR,
+    SIMULATION_ERRORS,
+    SMOOTH,
+    SYSTEMATIC,
+    Use,
+    uses_of,
+)
+from topstat.model.parameters import FARTHEST, Parameters, check_within
 
-# How the name of a stretched parameter ends, as in mtop_minus_172p5_over_1000.
-_STRETCHED = re.compile(r".+_(minus|plus)_[0-9p]+_over_[0-9p]+")
+_REACH = 5.0
+_LARGEST_FACTOR, _SMALLEST_GAMMA = 10.0, 1e-10
 
 
 class Constraints(NamedTuple):
-    """One entry per auxiliary datum, in pyhf's order.
+    """One entry per auxiliary datum.
 
-    A Gaussian datum has the mean θ and the `width`. A Poisson datum has the mean `factor` × θ,
-    and `width` is 1/√factor. `normalisation` is the Gaussians' constant share of −2 ln L.
+    A datum has the mean `factor` × (x − `origin`). A Gaussian one has the `width`; a Poisson one's
+    is 1/√factor. `normalisation` is the Gaussians' constant share of −2 ln L.
     """
 
     parameter: Ints
     poisson: Bools
     factor: Floats
+    origin: Floats
     width: Floats
     normalisation: float
 
 
 @dataclass(frozen=True, eq=False)
 class Configuration:
-    """pyhf's parameter θ is (x − `origin`)/`unit`, where x is the parameter in `parameters`.
+    """`places` and `kinds` are by name, which for a per-bin factor stands for all its bins.
 
-    `first` gives the position of each modifier's first parameter. `dummies` marks the auxiliary
-    data of stretched parameters: they count in −2 ln L, as in pyhf, and measure nothing.
+    `placeholders` marks the auxiliary data that measure nothing. The model holds only within
+    the bounds of the `confined` parameters, whose widest bounds those are.
     """
 
     parameters: Parameters
-    origin: Floats
-    unit: Floats
-    first: dict[str, int]
+    places: dict[str, slice]
+    kinds: dict[str, str]
     constraints: Constraints
     auxiliary: Floats
-    dummies: Bools
+    placeholders: Bools
+    confined: dict[str, tuple[float, float]]
 
-    def settings(self, changed: Parameters) -> list[Spec]:
-        """A measurement's entries for the modifiers whose parameters differ in `changed`."""
-        own = self.parameters
-        entries: list[Spec] = []
-        now, before = (np.array([p.start, p.lower, p.upper, p.fixed]) for p in (changed, own))
-        start, lower, upper = (now[:3] - self.origin) / self.unit
-        for name, (first, last) in zip(
-            self.first, pairwise([*self.first.values(), len(own)]), strict=True
-        ):
-            part = slice(first, last)
-            if np.array_equal(now[:, part], before[:, part]):
+    def declarations(self, source: Specification, changed: Parameters) -> dict[str, Declaration]:
+        """Those of the parameters that `changed` gives another start, bounds or fixed flag."""
+        now, before = (
+            np.array([p.start, p.lower, p.upper, p.fixed]) for p in (changed, self.parameters)
+        )
+        found = {}
+        for name, place in self.places.items():
+            if np.array_equal(now[:, place], before[:, place]):
                 continue
-            if changed.fixed[part].any() != changed.fixed[part].all():
+            fixed, was_fixed = changed.fixed[place], self.parameters.fixed[place]
+            if fixed.any() != fixed.all() and not np.array_equal(fixed, was_fixed):
                 raise InputError(
                     f"a workspace cannot fix only some bins of {name}; fix all or none"
                 )
-            bounds = np.column_stack([lower[part], upper[part]]).tolist()
-            inits, fixed = start[part].tolist(), bool(changed.fixed[first])
-            entries.append({"name": name, "inits": inits, "bounds": bounds, "fixed": fixed})
-        return entries
+            own = source.declared(name)
+            if self.kinds[name] in (SMOOTH, MEASURED_FACTOR) and own.error is not None:
+                # Its measured value may have been left to follow its start.
+                own = replace(
+                    own, measured=self.auxiliary[self.constraints.parameter == place.start]
+                )
+            own = replace(own, start=changed.start[place])
+            if not np.array_equal(fixed, was_fixed):
+                own = replace(own, fixed=bool(fixed.all()))
+            if not np.array_equal(now[1:3, place], before[1:3, place]):
+                own = replace(own, bounds=now[1:3, place].T)
+            found[name] = own
+        return found
 
 
-def configure(
-    channels: list[Spec], config: Spec, physical: PhysicalParameter | None
-) -> Configuration:
-    """Ask pyhf for the order, starts, bounds and constraints of a measurement's parameters."""
-    check_settings(channels, config["parameters"])
-    source = _pyhf_configuration(channels, config["parameters"])
-    names, poi = list(source.par_names), config["poi"]
-    if poi not in names and poi in source.par_order:
-        if source.param_set(poi).n_parameters > 1:
-            raise InputError(f"the POI {poi!r} has a value per bin; name one, such as '{poi}[0]'")
-        poi = f"{poi}[0]"
-    start = np.array(source.suggested_init(), dtype=np.float64)
-    lower, upper = np.array(source.suggested_bounds(), dtype=np.float64).T
-    fixed = np.array(source.suggested_fixed(), dtype=np.bool_)
-    for i in np.flatnonzero((start < lower) | (start > upper)).tolist():
+class _Entries(NamedTuple):
+    """One name's parameters. `width` is NaN without a constraint."""
+
+    start: Floats
+    lower: Floats
+    upper: Floats
+    fixed: Bools
+    soft_lower: Bools
+    soft_upper: Bools
+    unit: Floats
+    poisson: Bools
+    factor: Floats
+    origin: Floats
+    width: Floats
+    auxiliary: Floats
+    placeholder: Bools
+
+
+def configure(source: Specification) -> Configuration:
+    """Work out the order, starts, bounds and constraints of a model's parameters."""
+    uses = uses_of(source)
+    parts = [_entries(name, use, source.declared(name)) for name, use in uses.items()]
+    names, places = list[str](), {}
+    for (name, use), part in zip(uses.items(), parts, strict=True):
+        places[name] = slice(len(names), len(names) + len(part.start))
+        names += [f"{name}[{i}]" for i in range(len(part.start))] if use.carriers else [name]
+    none = [column[:0] for column in _entries("", Use("normfactor"), Declaration())]
+    whole = _Entries._make(map(np.concatenate, zip(none, *parts, strict=True)))
+    start, lower, upper = whole.start, whole.lower, whole.upper
+    for i in np.flatnonzero(~((lower <= start) & (start <= upper))).tolist():
         raise InputError(
             f"{names[i]} starts at {start[i]:g}, outside its bounds of {lower[i]:g} to "
             f"{upper[i]:g}; change its inits or bounds"
         )
-    constraints = _constraints(source)
-    poi_parameter = physical and physical.parameter
-    stretched = np.array([n == poi_parameter or bool(_STRETCHED.fullmatch(n)) for n in names], bool)
-    dummies = stretched[constraints.parameter] & ~constraints.poisson
-    constrained = np.isin(np.arange(len(names)), constraints.parameter[~dummies])
-    scale = np.maximum(np.abs(start), 1.0)
-    scale[constraints.parameter] = constraints.width
-    scale = np.where(upper > lower, np.minimum(scale, (upper - lower) / 10), scale)
-    first = {name: source.par_slice(name).start for name in source.par_order}
-    stated = stretched.copy()
-    for name in {each["name"] for each in config["parameters"] if "bounds" in each} & first.keys():
-        stated[source.par_slice(name)] = True
-    # A factor's lower bound, at zero, is physics. The rest of pyhf's defaults are not.
-    soft = np.where([~stated & (lower < 0), ~stated], [lower, upper], np.nan)
-    origin, unit = np.zeros(len(names)), np.ones(len(names))
-    if physical is not None and physical.parameter in names:
-        if physical.name in names and physical.name != physical.parameter:
-            raise InputError(f"the POI's physical name, {physical.name!r}, is already a parameter")
-        i = names.index(physical.parameter)
-        names[i], origin[i], unit[i] = physical.name, physical.reference, physical.unit
-        poi = physical.name if poi == physical.parameter else poi
+    measured = ~np.isnan(whole.width)
+    width, poisson = whole.width[measured], whole.poisson[measured]
+    constraints = Constraints(
+        parameter=np.flatnonzero(measured).astype(np.uint32),
+        poisson=poisson,
+        factor=whole.factor[measured],
+        origin=whole.origin[measured],
+        width=width,
+        normalisation=float(np.log(2 * np.pi * width[~poisson] ** 2).sum()),
+    )
+    size = np.maximum(np.abs(start - whole.origin), whole.unit)
+    scale = np.where(measured, whole.width * whole.unit, size)
     parameters = Parameters(
         names=tuple(names),
-        start=origin + unit * start,
-        lower=origin + unit * lower,
-        upper=origin + unit * upper,
-        scale=unit * scale,
-        fixed=fixed | (lower == upper),
-        constrained=constrained,
-        pois=(poi,) if poi in names else (),
-        soft=soft,
+        start=start,
+        lower=lower,
+        upper=upper,
+        scale=np.where(upper > lower, np.minimum(scale, (upper - lower) / 10), scale),
+        fixed=whole.fixed | (lower == upper),
+        constrained=measured & ~whole.placeholder,
+        pois=(),
+        soft=np.where([whole.soft_lower, whole.soft_upper], [lower, upper], np.nan),
     )
-    auxiliary = np.array(source.auxdata, dtype=np.float64)
-    return Configuration(parameters, origin, unit, first, constraints, auxiliary, dummies)
+    confined = {
+        name: use.span if use.bases else (part.lower[0], part.upper[0])
+        for (name, use), part in zip(uses.items(), parts, strict=True)
+        if use.bases or (source.declared(name).confined and not use.carriers)
+    }
+    return Configuration(
+        parameters.with_poi(source.pois),
+        places,
+        {name: use.kind for name, use in uses.items()},
+        constraints,
+        whole.auxiliary[measured],
+        whole.placeholder[measured],
+        confined,
+    )
 
 
-def _pyhf_configuration(channels: list[Spec], settings: list[Spec]) -> Any:
-    spec = {"channels": channels, "parameters": settings}
-    errors = pyhf.exceptions
-    try:
-        return pyhf.Model(spec, poi_name=None, validate=False).config
-    except (errors.InvalidModel, errors.InvalidModifier, errors.InvalidNameReuse) as error:
-        raise InputError(f"pyhf cannot build the model: {error}") from error
+def _entries(name: str, use: Use, given: Declaration) -> _Entries:
+    width, fixed = _own_constraint(name, use)
+    size, poisson = len(width), use.kind == "shapesys"
+
+    def chosen(what: str, value: ArrayLike | None, default: ArrayLike, *inner: int) -> Floats:
+        if value is None:
+            return np.full((size, *inner), default, np.float64)
+        numbers = np.array(value, np.float64)
+        if numbers.size != size * max(inner, default=1) or np.isnan(numbers).any():
+            wanted = f"{size} pair(s) of numbers" if inner else f"{size} number(s)"
+            raise InputError(f"the {what} of {name!r} must be {wanted}")
+        return numbers.reshape(size, *inner)
+
+    usual = 0.0 if use.kind in (SMOOTH, *SYSTEMATIC) else 1.0
+    usual_datum = width if poisson else usual
+    tau = chosen("factors", given.tau, width) if poisson else np.ones(size)
+    width = tau if poisson else chosen("sigmas", given.error, width)
+    if (width <= 0).any() or np.isinf(width).any():
+        raise InputError(f"the sigmas or factors of {name!r} must be above zero")
+    if given.measured is not None and np.isnan(width).any():
+        raise InputError(f"{name!r} has a measured value and no error; give both")
+    is_own = use.kind in (SMOOTH, MEASURED_FACTOR)
+    resting = use.bases[0].reference if use.bases else given.origin + given.unit * usual
+    if is_own and given.measured is not None and not given.is_rescaled:
+        resting = chosen("auxdata", given.measured, 0)[0]
+    start = chosen("inits", given.start, resting)
+    centre = (start - given.origin) / given.unit if is_own else usual_datum
+    auxiliary = chosen("auxdata", given.measured, centre)
+    if poisson and (auxiliary < 0).any():
+        raise InputError(f"the auxdata of {name!r} are counts, and cannot be negative")
+    if not np.isfinite([start, auxiliary]).all():
+        raise InputError(f"the start and the measured value of {name!r} must be finite")
+    bounds = chosen(
+        "bounds", given.bounds, _usual_bounds(use, given, start[0], auxiliary[0], width[0]), 2
+    )
+    if use.bases:
+        check_within(name, bounds[0], use.span)
+    bounds = np.nan_to_num(bounds, neginf=-FARTHEST, posinf=FARTHEST)
+    soft = given.bounds is None and not (use.bases or given.placeholder)
+    return _Entries(
+        start=start,
+        lower=bounds[:, 0],
+        upper=bounds[:, 1],
+        fixed=fixed if given.fixed is None else np.full(size, given.fixed),
+        # A factor's lower bound, at zero, is physics. The other defaults are not.
+        soft_lower=np.full(size, soft and use.kind in (SMOOTH, *SYSTEMATIC)),
+        soft_upper=np.full(size, soft),
+        unit=np.full(size, given.unit),
+        poisson=np.full(size, poisson),
+        factor=tau / given.unit,
+        origin=np.full(size, given.origin),
+        width=width**-0.5 if poisson else width,
+        auxiliary=auxiliary,
+        placeholder=np.full(size, given.placeholder),
+    )
 
 
-def _constraints(source: Any) -> Constraints:
-    rows = []
-    data = iter(source.auxdata)
-    for name in source.auxdata_order:
-        group, first = source.param_set(name), source.par_slice(name).start
-        poisson = group.pdf_type == "poisson"
-        for i, size in enumerate(group.factors if poisson else group.width()):
-            if not size > 0:
-                raise InputError(f"the sigmas or factors of {name!r} must be above zero")
-            if next(data) < 0 and poisson:
-                raise InputError(f"the auxdata of {name!r} are counts, and cannot be negative")
-            rows.append(
-                (first + i, True, size, size**-0.5) if poisson else (first + i, False, 1, size)
-            )
-    parameter, poisson, factor, width = np.array(rows, dtype=np.float64).reshape(-1, 4).T.copy()
-    normalisation = float(np.log(2 * np.pi * width[poisson == 0] ** 2).sum())
-    return Constraints(parameter.astype(np.uint32), poisson == 1, factor, width, normalisation)
+def _own_constraint(name: str, use: Use) -> tuple[Floats, Bools]:
+    """The widths, or a shapesys's τ, that templates give, and which parameters they fix.
+
+    A bin with no yield or no uncertainty keeps a fixed parameter, with a constraint of 1.
+    """
+    if not use.carriers:
+        return np.array([1.0 if use.kind in SYSTEMATIC else np.nan]), np.zeros(1, np.bool_)
+    if use.kind == "shapefactor":
+        bins = next(iter(use.carriers)).bins
+        return np.full(bins, np.nan), np.zeros(bins, np.bool_)
+    groups = use.carriers.values()
+    nominal = np.concatenate([sum(each.nominal for each in group) for group in groups])
+    errors = [np.array([each.per_bin[name].errors for each in group]) for group in groups]
+    error = np.concatenate(
+        [e[0] if use.kind == "shapesys" else np.hypot.reduce(np.abs(e)) for e in errors]
+    )
+    valid = (nominal > 0) & (error > 0)
+    nominal, error = np.where(valid, [nominal, error], 1.0)
+    return nominal**2 / error**2 if use.kind == "shapesys" else error / nominal, ~valid
+
+
+def _usual_bounds(
+    use: Use, given: Declaration, start: float, datum: float, width: float
+) -> ArrayLike:
+    if use.bases:
+        return use.span
+    if use.kind == SMOOTH:
+        if np.isnan(width):
+            return _REACH * max(abs(start), 1.0) * np.array([-1, 1])
+        reach, centre = _REACH * width * given.unit, given.origin + given.unit * datum
+        return min(start, centre - reach), max(start, centre + reach)
+    if use.kind in SYSTEMATIC:
+        return given.origin + given.unit * np.array([-_REACH, _REACH])
+    lowest = _SMALLEST_GAMMA if use.kind in SIMULATION_ERRORS else 0.0
+    return given.origin + given.unit * np.array([lowest, _LARGEST_FACTOR])

@@ -39,12 +39,12 @@ def _factorise(model: BinnedKernel, free: Bools, damping: Floats, exact: bool) -
     work, factor = model.curvature, model.factor
     for i in range(len(free)):
         work.free[i] = free[i]
-        work.diagonal[i] = model.point.constraint_curvature[i] + damping[i] * model.unit[i] ** 2
+        work.diagonal[i] = model.point.constraint_curvature[i] + damping[i]
     if not _assemble(model, exact, True):
         return False
     for column in range(factor.size):
         least = _PIVOT_NOISE * abs(factor.matrix[column, column]) + _LEAST_PIVOT
-        factor.least_pivot[column] = least if free[model.shared[column]] else math.inf
+        factor.least_pivot[column] = least if work.free[model.shared[column]] else math.inf
     locals_ = int(model.blocks.layer_row[-1])
     add_products(factor.matrix, work.coupling, work.coupling, work.schur_weight, locals_)
     return matrices.factorise(factor)
@@ -52,31 +52,14 @@ def _factorise(model: BinnedKernel, free: Bools, damping: Floats, exact: bool) -
 
 @hooks.implements(hooks.hessian, BinnedKernel)
 def _hessian(model: BinnedKernel, out: Floats) -> None:
-    blocks, work, shared = model.blocks, model.curvature, model.shared
-    for i in range(len(out)):
+    """The local parameters' entries stay in `local` and `coupling`."""
+    work, matrix, first = model.curvature, model.factor.matrix, len(model.tape.result)
+    for i in range(len(work.diagonal)):
         work.diagonal[i] = model.point.constraint_curvature[i]
-        for j in range(len(out)):
-            out[i, j] = 0.0
     _assemble(model, True, False)
-    for row in range(len(shared)):
-        for column in range(row, len(shared)):
-            _put(model, out, shared[row], shared[column], model.factor.matrix[row, column])
-    for block in range(len(blocks.first_sample)):
-        first, layers = span(blocks.first_layer, block)
-        for layer in range(first, first + layers):
-            first_row, bins = span(blocks.layer_row, layer)
-            for lane in range(bins):
-                i = blocks.layer_parameter[layer] + lane
-                for column in range(len(shared)):
-                    _put(model, out, i, shared[column], work.coupling[first_row + lane, column])
-                for other in range(first, layer + 1):
-                    j = blocks.layer_parameter[other] + lane
-                    _put(model, out, i, j, work.local[layer, other - first, lane])
-
-
-@inlined
-def _put(model: BinnedKernel, out: Floats, i: int, j: int, entry: float) -> None:
-    out[i, j] = out[j, i] = entry * model.per_unit[i] * model.per_unit[j]
+    for row in range(len(out)):
+        for column in range(row, len(out)):
+            out[row, column] = out[column, row] = matrix[first + row, first + column]
 
 
 @kernel

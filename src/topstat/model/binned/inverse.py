@@ -23,15 +23,14 @@ from topstat.model.binned.state import BinnedKernel
 def _solve(model: BinnedKernel, vector: Floats) -> None:
     work = model.curvature
     for i in range(len(vector)):
-        work.vector[i] = vector[i] * model.unit[i]
+        work.vector[i] = vector[i]
     for column in range(len(model.shared)):
         work.shared_vector[column] = work.vector[model.shared[column]]
     for block in range(len(model.blocks.first_sample)):
         _eliminate_locals(model, block)
     matrices.solve(model.factor, work.shared_vector)
-    for column in range(len(model.shared)):
-        i = model.shared[column]
-        vector[i] = work.shared_vector[column] * model.unit[i]
+    for column in range(len(model.tape.result), len(model.shared)):
+        vector[model.shared[column]] = work.shared_vector[column]
     for block in range(len(model.blocks.first_sample)):
         _restore_locals(model, block, vector)
 
@@ -75,8 +74,7 @@ def _restore_locals(model: BinnedKernel, block: int, out: Floats) -> None:
                 ratio = number(work.local, (later, layer - first, lane))
                 entry -= ratio * number(work.local_vector, (later, lane))
             work.local_vector[layer, lane] = entry
-            i = blocks.layer_parameter[layer] + lane
-            out[i] = entry * model.unit[i]
+            out[blocks.layer_parameter[layer] + lane] = entry
 
 
 @hooks.implements(hooks.variances, BinnedKernel)
@@ -88,7 +86,8 @@ def _variances(model: BinnedKernel, out: Floats) -> None:
         for lane in range(WIDTH):
             vectors[first + lane, lane] = 1.0
         store(forms, 0, matrices.inverse_forms(model.factor, vectors, first))
-        for column in range(first, min(first + WIDTH, len(model.shared))):
+        last = min(first + WIDTH, len(model.shared))
+        for column in range(max(first, len(model.tape.result)), last):
             out[model.shared[column]] = forms[column - first]
     for block in range(len(blocks.first_sample)):
         _, bins = span(blocks.first_bin, block)
@@ -96,8 +95,6 @@ def _variances(model: BinnedKernel, out: Floats) -> None:
             store(forms, 0, _local_variances(model, block, layer))
             for lane in range(bins):
                 out[blocks.layer_parameter[layer] + lane] = forms[lane]
-    for i in range(len(out)):
-        out[i] *= model.unit[i] ** 2
 
 
 @inlined

@@ -1,14 +1,14 @@
-"""A workspace's templates, packed for the kernels.
+"""A model's templates, packed for the kernels.
 
 A *block* is up to eight neighbouring bins of one channel, held as `Lanes`. A *part* is one
 sample's share of one block. *Local* parameters act on a single bin, and a *layer* is the local
-parameters that one modifier has in one block. All other parameters are *shared*, and have a
-*column* each. Lists of varying length are stored end to end: the entries of item i run from
-`first_…[i]` to `first_…[i + 1]`.
+parameters that one modifier has in one block. The derived coefficients and then all the other,
+*shared*, parameters have a *column* each. Lists of varying length are stored end to end: the
+entries of item i run from `first_…[i]` to `first_…[i + 1]`.
 """
 
-from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,8 +16,10 @@ import numpy as np
 
 from topstat._jit.lanes import WIDTH, groups, zeros
 from topstat._support.arrays import Bools, Floats, Ints
-from topstat.formats.pyhf.checks import Spec
+from topstat.model.binned.coefficients import Numbered
 from topstat.model.binned.interpolation import DEGREE, normsys_polynomial
+from topstat.model.formulas.tape import Tape
+from topstat.model.hessian import Local
 
 ODD, EVEN = 0, 1
 FIRST_POWER = 2
@@ -55,109 +57,77 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Template:
-    """One sample of one channel. Modifiers are keyed by their parameter's position."""
-
-    name: str
-    nominal: Floats
-    factors: list[int]
-    normsys: dict[int, tuple[float, float]]
-    histosys: dict[int, Floats]
-    layers: list[int]
-
-    @cached_property
-    def largest_shift(self) -> Floats:
-        """The most that one histosys changes each bin."""
-        shifts = np.reshape(list(self.histosys.values()), (-1, len(self.nominal)))
-        return np.abs(shifts).max(axis=0, initial=0.0)
-
-
-@dataclass(frozen=True, eq=False)
 class Layout:
-    """`shared` is each column's parameter. The first `shaped` columns include every histosys."""
+    """`column` is each coefficient's, and `shared` each column's coefficient.
 
+    The first `shaped` columns include every shape.
+    """
+
+    column: Ints
     shared: Ints
     shaped: int
     samples: Samples
     blocks: Blocks
     parts: Parts
-    templates: list[list[Template]]
+    tape: Tape
+    templates: list[list[Numbered]]
 
     @cached_property
     def in_use(self) -> Bools:
         """[block, lane]: the lanes that hold a bin."""
         return np.arange(WIDTH) < np.diff(self.blocks.first_bin)[:, None]
 
+    @property
+    def derived(self) -> int:
+        """The number of derived coefficients."""
+        return len(self.tape.result)
 
-def lay_out(channels: list[Spec], first: dict[str, int], parameters: int) -> Layout:
-    """Pack channels, given in pyhf's order. `first` locates each modifier's parameters."""
-    templates = _read_templates(channels, first)
+    @cached_property
+    def local_lanes(self) -> tuple[Ints, Ints]:
+        """Each local parameter's layer and lane."""
+        rows = self.blocks.layer_row.astype(np.intp)
+        layer = np.repeat(np.arange(len(rows) - 1), np.diff(rows))
+        return layer, np.arange(len(layer)) - rows[layer]
+
+    @cached_property
+    def local(self) -> Local:
+        blocks, (layer, lane) = self.blocks, self.local_lanes
+        block = np.repeat(np.arange(len(blocks.first_sample)), np.diff(blocks.first_layer))[layer]
+        parameter, first_bin = blocks.layer_parameter[layer], blocks.first_bin[block]
+        return Local(parameter + lane, first_bin + lane, layer - blocks.first_layer[block])
+
+    @cached_property
+    def yield_places(self) -> Ints:
+        """Each lane of each part's place in a list by channel, sample and bin, or −1."""
+        places, first = [], 0
+        for channel in self.templates:
+            bins, names = len(channel[0].nominal), dict[str, int]()
+            rows = np.array([names.setdefault(each.name, len(names)) for each in channel])
+            lanes = np.arange(groups(bins) * WIDTH).reshape(-1, 1, WIDTH)
+            places.append(np.where(lanes < bins, first + bins * rows[:, None] + lanes, -1).ravel())
+            first += bins * len(names)
+        return np.concatenate(places)
+
+
+def lay_out(templates: list[list[Numbered]], tape: Tape, parameters: int) -> Layout:
+    """Pack the channels' templates, given in a dataset's order."""
     is_shared = np.ones(parameters, dtype=np.bool_)
     flat = [template for channel in templates for template in channel]
     for template in flat:
         for parameter in template.layers:
             is_shared[parameter : parameter + len(template.nominal)] = False
-    column = np.cumsum(is_shared) - 1
+    shared = np.append(parameters + np.arange(len(tape.result)), np.flatnonzero(is_shared))
+    column = np.zeros(parameters + len(tape.result), np.intp)
+    column[shared] = np.arange(len(shared))
     blocks, parts = _pack_blocks(templates, column)
     shaped = int(parts.histosys_column.max()) + 1 if len(parts.histosys_column) else 0
-    shared = _indices(np.flatnonzero(is_shared))
-    return Layout(shared, shaped, _pack_samples(flat, column), blocks, parts, templates)
+    samples = _pack_samples(flat, column)
+    return Layout(
+        _indices(column), _indices(shared), shaped, samples, blocks, parts, tape, templates
+    )
 
 
-def _read_templates(channels: list[Spec], first: dict[str, int]) -> list[list[Template]]:
-    shapefactor_uses = Counter(name for c in channels for name in _names(c, "shapefactor"))
-    next_parameter, templates = dict(first), []
-    for channel in channels:
-        found = []
-        for sample in channel["samples"]:
-            template = _read_template(sample, next_parameter)
-            names = (modifier["name"] for modifier in sample["modifiers"])
-            linked = [first[name] for name in names if shapefactor_uses[name] > 1]
-            found += _split_by_bin(template, linked) if linked else [template]
-        templates.append(found)
-        # A staterror's name, used again in a later channel, stands for new parameters.
-        for name in _names(channel, "staterror"):
-            next_parameter[name] += len(found[0].nominal)
-    return templates
-
-
-def _names(channel: Spec, kind: str) -> set[str]:
-    return {m["name"] for s in channel["samples"] for m in s["modifiers"] if m["type"] == kind}
-
-
-def _read_template(sample: Spec, first: dict[str, int]) -> Template:
-    template = Template(sample["name"], np.array(sample["data"], dtype=np.float64), [], {}, {}, [])
-    for modifier in sample["modifiers"]:
-        kind, data, parameter = modifier["type"], modifier["data"], first[modifier["name"]]
-        if kind in ("normfactor", "lumi"):
-            template.factors.append(parameter)
-        elif kind == "normsys":
-            if not data["hi"] == data["lo"] == 1:
-                template.normsys[parameter] = data["hi"], data["lo"]
-        elif kind == "histosys":
-            if not data["hi_data"] == data["lo_data"] == sample["data"]:
-                high, low = np.array([data["hi_data"], data["lo_data"]]) - template.nominal
-                template.histosys[parameter] = np.array([high - low, high + low]) / 2
-        else:
-            template.layers.append(parameter)
-    return template
-
-
-def _split_by_bin(template: Template, linked: list[int]) -> list[Template]:
-    """A shapefactor that links channels is not local: it is a normfactor on each single bin."""
-    return [
-        replace(
-            template,
-            nominal=template.nominal * only,
-            factors=template.factors + [parameter + i for parameter in linked],
-            histosys={parameter: shifts * only for parameter, shifts in template.histosys.items()},
-            layers=[parameter for parameter in template.layers if parameter not in linked],
-        )
-        for i, only in enumerate(np.eye(len(template.nominal)))
-    ]
-
-
-def _pack_samples(templates: list[Template], column: Ints) -> Samples:
+def _pack_samples(templates: list[Numbered], column: Ints) -> Samples:
     columns = []
     factors: list[Floats] = []
     for template in templates:
@@ -181,7 +151,7 @@ def _pack_samples(templates: list[Template], column: Ints) -> Samples:
     )
 
 
-def _pack_blocks(templates: list[list[Template]], column: Ints) -> tuple[Blocks, Parts]:
+def _pack_blocks(templates: list[list[Numbered]], column: Ints) -> tuple[Blocks, Parts]:
     sizes, first_sample, part_counts, layers = [], [], [], []
     nominal, carried, columns, histosys = [], [], [], []
     for channel, sample in zip(templates, _firsts([len(c) for c in templates]), strict=False):

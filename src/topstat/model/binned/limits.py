@@ -4,12 +4,12 @@ import numpy as np
 
 from topstat._jit.lanes import WIDTH, zeros
 from topstat._support.arrays import Bools, Floats
-from topstat.model.binned.configuration import Configuration
-from topstat.model.binned.layout import Layout, Template
+from topstat.model.binned.coefficients import Numbered
+from topstat.model.binned.layout import Layout
 from topstat.model.binned.state import Limits
 from topstat.model.parameters import Parameters
 
-# Shifts below this many events are rounding errors, and get no steeper a wall.
+# Shifts below this many events are rounding errors, and get no steeper a barrier.
 _LEAST_SINK = 1e-6
 
 
@@ -23,14 +23,14 @@ def can_rise(layout: Layout) -> Bools:
     )
 
 
-def limits_of(layout: Layout, configuration: Configuration, parameters: Parameters) -> Limits:
+def limits_of(layout: Layout, parameters: Parameters) -> Limits:
     """The kernel's view of bounds and fixed parameters."""
-    movable = ~parameters.fixed & (configuration.unit == 1) & (configuration.origin == 0)
-    movable[layout.shared] = False
+    movable = ~parameters.fixed
+    movable[layout.shared[layout.derived :]] = False
     movable[[parameters.index(name) for name in parameters.pois]] = False
     lower, upper, flags = np.zeros((3, len(parameters) + WIDTH))
     lower[:-WIDTH], upper[:-WIDTH], flags[:-WIDTH] = parameters.lower, parameters.upper, movable
-    negative = (parameters.lower < configuration.origin).tolist()
+    negative = (parameters.lower < 0).tolist() + [True] * layout.derived
     sink, per_sink = zeros(2, *layout.in_use.shape)
     depths = [np.max([_sink(t, negative) for t in c], axis=0) for c in layout.templates]
     sink[layout.in_use] = np.minimum(np.concatenate(depths), 1.0)
@@ -38,7 +38,7 @@ def limits_of(layout: Layout, configuration: Configuration, parameters: Paramete
     return Limits(lower, upper, flags, sink, per_sink)
 
 
-def _sink(template: Template, negative: list[bool]) -> Floats:
+def _sink(template: Numbered, negative: list[bool]) -> Floats:
     flips = any(negative[i] for i in (*template.factors, *template.layers))
     return np.maximum(
         template.largest_shift, np.abs(template.nominal) if flips else -template.nominal

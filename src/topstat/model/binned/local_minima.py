@@ -15,7 +15,7 @@ from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.binned.interpolation import rounded_modulus
 from topstat.model.binned.layout import EVEN
-from topstat.model.binned.rows import fill_even_pull
+from topstat.model.binned.rows import fill_even_slope
 from topstat.model.binned.state import BinnedKernel
 
 _LANDINGS = (0.3, 0.6, 1.0, 1.6)
@@ -30,67 +30,72 @@ _PROBE = 0.25
 @hooks.implements(hooks.propose_start, BinnedKernel)
 def _propose_start(model: BinnedKernel, attempt: int, x: Floats, fixed: Bools) -> bool:
     if attempt == 1:
-        _find_rivals(model)
-    if 0 < attempt <= model.rivals.found[0]:
+        _find_other_starts(model)
+    if 0 < attempt <= model.others.found[0]:
         for i in range(len(x)):
-            x[i] = model.rivals.starts[attempt - 1, i]
-    return attempt == 0 or attempt <= model.rivals.found[0]
+            x[i] = model.others.starts[attempt - 1, i]
+    return attempt == 0 or attempt <= model.others.found[0]
 
 
 @hooks.implements(hooks.may_have_other_minima, BinnedKernel)
 def _may_have_other_minima(model: BinnedKernel) -> bool:
-    fill_even_pull(model)
+    fill_even_slope(model)
     return _choose_jumps(model)
 
 
 @inlined
-def _find_rivals(model: BinnedKernel) -> None:
-    """Fill `rivals`. The model must be at the first minimum, and keeps its factorisation."""
-    rivals, point = model.rivals, model.point
-    rivals.found[0] = 0
+def _find_other_starts(model: BinnedKernel) -> None:
+    """Fill `others`. The model must be at the first minimum, and keeps its factorisation."""
+    others, point = model.others, model.point
+    others.found[0] = 0
     if not _choose_jumps(model):
         return
     for block in range(len(point.rate)):
-        store(rivals.counts, block, load(model.dataset.counts, block))
-        store(rivals.rate, block, load(point.rate, block))
-        store(rivals.residual, block, load(point.residual, block))
-    for i in range(len(rivals.minimum)):
-        rivals.minimum[i] = model.origin[i] + model.unit[i] * point.theta[i]
-        rivals.leftover[i] = point.gradient[i] * model.per_unit[i]
+        store(others.counts, block, load(model.dataset.counts, block))
+        store(others.rate, block, load(point.rate, block))
+        store(others.residual, block, load(point.residual, block))
+    for i in range(len(others.minimum)):
+        others.minimum[i] = point.theta[i]
+        others.leftover[i] = point.gradient[i]
     for column in range(len(model.shared)):
         i = model.shared[column]
         if (
-            rivals.landing[column]
+            others.landing[column]
             and model.curvature.free[i]
-            and rivals.found[0] < len(rivals.starts)
+            and others.found[0] < len(others.starts)
         ):
-            start = rivals.starts[rivals.found[0]]
+            start = others.starts[others.found[0]]
             for j in range(len(start)):
-                start[j] = rivals.minimum[j]
-            start[i] = model.origin[i] + model.unit[i] * rivals.landing[column]
-            rivals.found[0] += _predict(model, start, i) < _MARGIN
+                start[j] = others.minimum[j]
+            start[i] = others.landing[column]
+            others.found[0] += _predict(model, start, i) < _MARGIN
 
 
 @inlined
 def _choose_jumps(model: BinnedKernel) -> bool:
     """Write each column's α′, or zero if no jump can pay. Returns whether any can."""
-    samples, point, landing = model.samples, model.point, model.rivals.landing
+    samples, point, landing = model.samples, model.point, model.others.landing
     for column in range(0, len(landing), WIDTH):
-        store(landing, column, load(model.curvature.even_pull, column))
+        store(landing, column, load(model.curvature.even_slope, column))
     for sample in range(len(point.scale)):
         for entry in range(samples.first_normsys[sample], samples.first_normsys[sample + 1]):
-            pull = total(load(point.pull, sample)) * load(samples.normsys, (entry, EVEN))
-            add(landing, samples.normsys_column[entry], pull)
+            scale_slope = total(load(point.scale_slope, sample)) * load(
+                samples.normsys, (entry, EVEN)
+            )
+            add(landing, samples.normsys_column[entry], scale_slope)
+    # A derived coefficient cannot jump: its inputs are searched over their range instead.
+    for column in range(len(model.tape.result)):
+        landing[column] = 0.0
     found = spread(0.0)
     for column in range(0, len(landing), WIDTH):
-        pull, alpha = load(landing, column), load(point.alpha, column)
+        scale_slope, alpha = load(landing, column), load(point.alpha, column)
         phi, slope, _ = rounded_modulus(alpha, 1.0)
         # The jump to −α leaves φ as it is.
         side = where_less(alpha, 0.0, 1.0, -1.0)
-        gain = 2.0 * alpha * (pull * slope + 2.0 * alpha)
+        gain = 2.0 * alpha * (scale_slope * slope + 2.0 * alpha)
         for distance in _LANDINGS:
             jump = side * distance - alpha
-            change = pull * (rounded_modulus(spread(distance), 1.0)[0] - phi - slope * jump)
+            change = scale_slope * (rounded_modulus(spread(distance), 1.0)[0] - phi - slope * jump)
             gain = where_less(change + jump * jump, gain, change + jump * jump, gain)
         mirror = side * where_less(
             alpha * alpha, _SHORTEST_JUMP**2, _SHORTEST_JUMP, 0.0 - side * alpha
@@ -108,25 +113,25 @@ def _predict(model: BinnedKernel, x: Floats, held: int) -> float:
     b = ∇νᵀ W Δ is the gradient at the minimum for counts that are moved the opposite way.
     """
     stay_separate()
-    rivals, counts = model.rivals, model.dataset.counts
-    push, step, valley = rivals.gradient, rivals.step, rivals.valley
+    others, counts = model.others, model.dataset.counts
+    push, step, valley = others.gradient, others.step, others.valley
     hooks.evaluate(model, x, push, False)
     rise, terms = _constraint(model, held), spread(0.0)
     for block in range(len(counts)):
-        old, new = load(rivals.rate, block), load(model.point.rate, block)
-        count = load(rivals.counts, block)
+        old, new = load(others.rate, block), load(model.point.rate, block)
+        count = load(others.counts, block)
         # Nearly ln(new/old), which is what factors on the bin have to undo.
         relative = where_less(
             0.0, count, 2.0 * (new - old) / (old + where_less(new, 0.0, 0.0, new)), 0.0
         )
-        terms += load(rivals.residual, block) * (new - old) + count * relative * relative
+        terms += load(others.residual, block) * (new - old) + count * relative * relative
         store(counts, block, count * (1.0 - _PROBE * relative))
-    hooks.evaluate(model, rivals.minimum, push, False)
+    hooks.evaluate(model, others.minimum, push, False)
     for block in range(len(counts)):
-        store(counts, block, load(rivals.counts, block))
+        store(counts, block, load(others.counts, block))
     rise += total(terms) - _constraint(model, held)
     for i in range(len(x)):
-        push[i] -= rivals.leftover[i]
+        push[i] -= others.leftover[i]
         step[i], valley[i] = -push[i] / _PROBE, i == held
     hooks.solve(model, step)
     hooks.solve(model, valley)

@@ -1,6 +1,6 @@
 """Each bin's expected count: ν = Σ over samples of F × Π γ × (nominal + Σ histosys shifts).
 
-F is the product of a sample's normfactors, lumi and normsys factors; γ are local parameters.
+F is the product of a sample's factors and rates, and γ are local parameters.
 """
 
 import math
@@ -19,6 +19,7 @@ from topstat._jit.lanes import (
     where_less,
 )
 from topstat._support.arrays import Floats, Ints
+from topstat.model.binned.derived import derive
 from topstat.model.binned.interpolation import extended_square, rounded_modulus
 from topstat.model.binned.layout import EVEN, FIRST_POWER, ODD
 from topstat.model.binned.state import BinnedKernel
@@ -27,7 +28,7 @@ from topstat.model.binned.state import BinnedKernel
 _TINY_FACTOR = 1e-50
 # A rate below this is zero, or comes from such a factor.
 ZERO_RATE = 1e-35
-# Below this a bin may be near a wall: see `walls`.
+# Below this a bin may be near a barrier: see `barriers`.
 FEW_EVENTS = 1e-2
 # code0 and code1 have a corner at α = 0, which is rounded within this distance.
 _CORNER = 1e-5
@@ -38,8 +39,10 @@ def set_point(model: BinnedKernel, x: Floats) -> None:
     """Take new parameter values, and compute what does not depend on the bin."""
     point = model.point
     for i in range(len(x)):
-        point.theta[i] = (x[i] - model.origin[i]) * model.per_unit[i]
-    for column in range(len(model.shared)):
+        point.theta[i] = x[i]
+    if len(model.tape.result):
+        derive(model)
+    for column in range(len(model.tape.result), len(model.shared)):
         point.alpha[column] = point.theta[model.shared[column]]
     width = _corner(model) if model.interpolation.linear_histosys else 1.0
     for column in range(0, model.shaped, WIDTH):
@@ -78,7 +81,7 @@ def _scale(model: BinnedKernel, sample: int) -> float:
         scale = product(factors) * (math.exp(exponent) if exponent else 1.0)
     for entry in range(samples.first_factor[sample], samples.first_factor[sample + 1]):
         column = samples.factor_column[entry]
-        value = point.alpha[column] if abs(point.alpha[column]) > _TINY_FACTOR else _TINY_FACTOR
+        value = _TINY_FACTOR if abs(point.alpha[column]) <= _TINY_FACTOR else point.alpha[column]
         scale *= value
         point.log_slope[sample, column] = 1.0 / value
     return scale

@@ -26,7 +26,7 @@ def relax_block(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
         new = _optimum(model, i, rest, slope, count)
         lower, upper = load(limits.lower, i), load(limits.upper, i)
         new = where_less(new, lower, lower, where_less(upper, new, upper, new))
-        # Near zero the walls come in, which the quadratic leaves out.
+        # Near zero the barriers come in, which the quadratic leaves out.
         moves = head(load(limits.movable, i), bins, 0.0)
         moves = where_less(0.0, count, where_less(FEW_EVENTS, carried, moves, 0.0), 0.0)
         moves = where_less(FEW_EVENTS, slope * new, where_less(rest, -1e-9, 0.0, moves), 0.0)

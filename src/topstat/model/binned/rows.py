@@ -3,6 +3,7 @@
 from topstat._jit.compiled import inlined
 from topstat._jit.lanes import WIDTH, add, load, number, put, store, total
 from topstat._support.arrays import Floats
+from topstat.model.binned.derived import fold_matrix, fold_rows
 from topstat.model.binned.layout import EVEN
 from topstat.model.binned.matrices import add_products, add_tile
 from topstat.model.binned.rates import shift_slope, span
@@ -70,6 +71,7 @@ def _fill_rows(
             put(out, (row + lane, column), number(shapes, (column, lane)))
     for column in range(0, out.shape[1], WIDTH):
         add_tile(out, (row, column), amounts, (0, 0), model.point.log_slope, sample, ones, count)
+    fold_rows(model, out, row, bins)
 
 
 @inlined
@@ -82,16 +84,16 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     point, work, matrix = model.point, model.curvature, model.factor.matrix
     diagonal, samples = work.shared_vector, len(point.scale)
     _fill_cross(model)
-    fill_even_pull(model)
+    fill_even_slope(model)
     for column in range(0, len(diagonal), WIDTH):
         store(diagonal, column, 0.0)
     for sample in range(samples):
-        pull = total(load(point.pull, sample))
+        scale_slope = total(load(point.scale_slope, sample))
         for column in range(0, len(diagonal), WIDTH):
             place = sample, column
             slope, shape = load(point.log_slope, place), load(work.cross, place)
-            add(diagonal, column, pull * load(point.bend, place) + 2.0 * slope * shape)
-            store(work.cross, place, shape + 0.5 * pull * slope)
+            add(diagonal, column, scale_slope * load(point.bend, place) + 2.0 * slope * shape)
+            store(work.cross, place, shape + 0.5 * scale_slope * slope)
     if model.shaped:
         add_products(matrix, work.cross, point.log_slope, work.ones, samples)
         add_products(matrix, point.log_slope, work.cross, work.ones, samples)
@@ -100,8 +102,10 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     for column in range(len(model.shared)):
         entry = diagonal[column]
         if column < model.shaped:
-            entry += point.even[2, column] * work.even_pull[column]
+            entry += point.even[2, column] * work.even_slope[column]
         matrix[column, column] = entry
+    if len(model.tape.result):
+        fold_matrix(model)
 
 
 @inlined
@@ -123,8 +127,8 @@ def _fill_cross(model: BinnedKernel) -> None:
 
 
 @inlined
-def fill_even_pull(model: BinnedKernel) -> None:
-    """Σ r × the even parts of each column's histosys, into `even_pull`."""
+def fill_even_slope(model: BinnedKernel) -> None:
+    """Σ r × the even parts of each column's histosys, into `even_slope`."""
     blocks, parts, point = model.blocks, model.parts, model.point
     for column in range(model.shaped):
         store(point.by_column, column, 0.0)
@@ -135,4 +139,4 @@ def fill_even_pull(model: BinnedKernel) -> None:
                 even = load(parts.histosys, (entry, EVEN))
                 add(point.by_column, parts.histosys_column[entry], reach * even)
     for column in range(model.shaped):
-        model.curvature.even_pull[column] = total(load(point.by_column, column))
+        model.curvature.even_slope[column] = total(load(point.by_column, column))

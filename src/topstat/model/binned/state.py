@@ -13,8 +13,9 @@ from topstat.model.binned.configuration import Configuration, Constraints
 from topstat.model.binned.interpolation import Interpolation
 from topstat.model.binned.layout import Blocks, Layout, Parts, Samples
 from topstat.model.binned.matrices import Factor, new_factor
+from topstat.model.formulas.tape import Tape
 
-_MOST_RIVALS = 6
+_MOST_OTHER_STARTS = 6
 
 
 class Limits(NamedTuple):
@@ -31,10 +32,10 @@ class Dataset(NamedTuple):
     """The current dataset."""
 
     counts: Floats  # [block, lane]
-    knee: Floats  # [block, lane]: see `walls`
+    knee: Floats  # [block, lane]: see `barriers`
     padding: Floats  # one entry: what small `counts` are raised to, or zero
     unpadded: Floats  # [block, lane]
-    has_walls: Bools  # one entry
+    has_barriers: Bools  # one entry
     centre: Floats  # by parameter: the θ at which its constraint peaks
     saturated: Floats  # one entry
 
@@ -42,7 +43,9 @@ class Dataset(NamedTuple):
 class Point(NamedTuple):
     """What `evaluate` leaves for the derivatives. L stands for −2 ln L, and ν for a bin's rate."""
 
-    theta: Floats  # by parameter, in pyhf's units
+    theta: Floats  # by parameter
+    steps: Floats  # the tape's
+    derived_gradient: Floats  # by derived coefficient
     gradient: Floats  # by parameter
     constraint_curvature: Floats  # by parameter
     alpha: Floats  # by column
@@ -57,7 +60,7 @@ class Point(NamedTuple):
     weight: Floats  # [block, lane]: ∂²L/∂ν²
     information: Floats  # [block, lane]: the expectation of `weight`
     shape_slope: Floats  # [block, column, lane]: ∂ν/∂α through histosys shifts
-    pull: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
+    scale_slope: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
     by_column: Floats  # [column, lane]: sums in the making
 
 
@@ -78,16 +81,16 @@ class Curvature(NamedTuple):
     coupling_weight: Floats  # by local parameter
     schur_weight: Floats  # the same, or zero where `bin_weight` includes it
     cross: Floats  # [sample, column]
-    even_pull: Floats  # by column: ∂L/∂φ of its histosys
+    even_slope: Floats  # by column: ∂L/∂φ of its histosys
     ones: Floats  # by sample
     twos: Floats  # by sample
 
 
-class Rivals(NamedTuple):
+class OtherStarts(NamedTuple):
     """Further starts for the minimiser, and the scratch arrays that find them."""
 
     found: Ints  # one entry
-    starts: Floats  # [rival, parameter]
+    starts: Floats  # [start, parameter]
     landing: Floats  # by column
     counts: Floats  # [block, lane]
     rate: Floats  # [block, lane], at the first minimum
@@ -100,29 +103,28 @@ class Rivals(NamedTuple):
 
 
 class BinnedKernel(NamedTuple):
-    """See `likelihood.hooks`."""
+    """See `model.hooks`."""
 
+    column: Ints
     shared: Ints
     shaped: int
     samples: Samples
     blocks: Blocks
     parts: Parts
     interpolation: Interpolation
-    origin: Floats
-    unit: Floats
-    per_unit: Floats
+    tape: Tape
     constraints: Constraints
     precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
     tau: Floats  # by parameter: the factor of its Poisson constraint, or zero
     counted: Ints  # the parameters with a Poisson constraint
     limits: Limits
-    softness: Floats  # one entry: how much walls and corners are rounded, 1 being the least
+    softness: Floats  # one entry: how much barriers and corners are rounded, 1 being the least
     datasets: Floats
     dataset: Dataset
     point: Point
     curvature: Curvature
     factor: Factor
-    rivals: Rivals
+    others: OtherStarts
 
 
 def new_kernel(
@@ -133,21 +135,22 @@ def new_kernel(
     datasets: Floats,
 ) -> BinnedKernel:
     """A kernel with fresh scratch arrays."""
-    constraints, count = configuration.constraints, len(configuration.unit)
+    constraints, count = configuration.constraints, len(configuration.parameters)
     precision, tau, bins = zeros(count + WIDTH), zeros(count + WIDTH), limits.sink.shape
     counted = constraints.parameter[constraints.poisson]
     tau[counted] = constraints.factor[constraints.poisson]
-    precision[constraints.parameter] = np.where(constraints.poisson, 0.0, constraints.width**-2)
+    inverse_width = constraints.factor / constraints.width
+    precision[constraints.parameter] = np.where(constraints.poisson, 0.0, inverse_width**2)
+    padded = len(layout.column) + WIDTH
     return BinnedKernel(
+        column=layout.column,
         shared=layout.shared,
         shaped=layout.shaped,
         samples=layout.samples,
         blocks=layout.blocks,
         parts=layout.parts,
         interpolation=interpolation,
-        origin=configuration.origin,
-        unit=configuration.unit,
-        per_unit=1 / configuration.unit,
+        tape=layout.tape,
         constraints=constraints,
         precision=precision,
         tau=tau,
@@ -160,16 +163,16 @@ def new_kernel(
             knee=zeros(*bins),
             padding=np.zeros(1),
             unpadded=zeros(*bins),
-            has_walls=np.zeros(1, np.bool_),
+            has_barriers=np.zeros(1, np.bool_),
             centre=zeros(count + WIDTH),
             saturated=np.zeros(1),
         ),
-        point=_new_point(layout, count + WIDTH),
-        curvature=_new_curvature(layout, count + WIDTH),
+        point=_new_point(layout, padded),
+        curvature=_new_curvature(layout, padded),
         factor=new_factor(len(layout.shared)),
-        rivals=Rivals(
+        others=OtherStarts(
             np.zeros(1, np.int64),
-            np.zeros((_MOST_RIVALS, count)),
+            np.zeros((_MOST_OTHER_STARTS, count)),
             zeros(groups(len(layout.shared)) * WIDTH),
             *zeros(3, *bins),
             *np.zeros((5, count)),
@@ -182,6 +185,8 @@ def _new_point(layout: Layout, parameters: int) -> Point:
     samples, blocks = len(layout.samples.first_factor) - 1, len(layout.blocks.first_sample)
     return Point(
         theta=zeros(parameters),
+        steps=np.zeros(len(layout.tape.operation)),
+        derived_gradient=np.zeros(layout.derived),
         gradient=zeros(parameters),
         constraint_curvature=zeros(parameters),
         alpha=zeros(columns),
@@ -196,7 +201,7 @@ def _new_point(layout: Layout, parameters: int) -> Point:
         weight=zeros(blocks, WIDTH),
         information=zeros(blocks, WIDTH),
         shape_slope=zeros(blocks, layout.shaped, WIDTH),
-        pull=zeros(samples, WIDTH),
+        scale_slope=zeros(samples, WIDTH),
         by_column=zeros(columns, WIDTH),
     )
 
@@ -221,7 +226,7 @@ def _new_curvature(layout: Layout, parameters: int) -> Curvature:
         coupling_weight=zeros(locals_),
         schur_weight=zeros(locals_),
         cross=zeros(samples, columns),
-        even_pull=zeros(columns),
+        even_slope=zeros(columns),
         ones=np.ones(samples),
         twos=np.full(samples, 2.0),
     )

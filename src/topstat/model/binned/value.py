@@ -2,12 +2,12 @@
 
 It is summed as the saturated model's value plus each term's excess over that, which keeps
 differences precise however large the counts. A bin adds 2 (ν − n − n ln(ν/n)).
-Near ν = 0 it adds more: see `walls`.
+Near ν = 0 it adds more: see `barriers`.
 """
 
 import math
 
-from topstat._jit.compiled import entry_point, inlined, kernel
+from topstat._jit.compiled import entry_point, inlined, is_finite, kernel
 from topstat._jit.lanes import (
     WIDTH,
     Lanes,
@@ -23,6 +23,7 @@ from topstat._jit.lanes import (
 from topstat._support.arrays import Floats
 from topstat.model import hooks
 from topstat.model.binned.barriers import floor_of, knee_scale, stiffness_of
+from topstat.model.binned.derived import fold_gradient
 from topstat.model.binned.rates import (
     FEW_EVENTS,
     ZERO_RATE,
@@ -57,7 +58,7 @@ def _select(model: BinnedKernel, dataset: int) -> None:
 @inlined
 def _take_dataset(model: BinnedKernel, dataset: int) -> None:
     data, constraints, current = model.datasets[dataset], model.constraints, model.dataset
-    saturated, has_walls = constraints.normalisation, False
+    saturated, has_barriers = constraints.normalisation, False
     for block in range(len(current.counts)):
         first, bins = span(model.blocks.first_bin, block)
         for lane in range(bins):
@@ -65,13 +66,14 @@ def _take_dataset(model: BinnedKernel, dataset: int) -> None:
             saturated += _saturated_poisson(count)
             if model.limits.sink[block, lane]:
                 current.knee[block, lane] = math.sqrt(min(count, FEW_EVENTS**2))
-                has_walls |= count < 1.0
+                has_barriers |= count < 1.0
     first = len(data) - len(constraints.parameter)
     for i in range(len(constraints.parameter)):
-        current.centre[constraints.parameter[i]] = data[first + i] / constraints.factor[i]
+        centre = constraints.origin[i] + data[first + i] / constraints.factor[i]
+        current.centre[constraints.parameter[i]] = centre
         if constraints.poisson[i]:
             saturated += _saturated_poisson(data[first + i])
-    current.saturated[0], current.has_walls[0] = saturated, has_walls
+    current.saturated[0], current.has_barriers[0] = saturated, has_barriers
 
 
 @hooks.implements(hooks.evaluate, BinnedKernel)
@@ -80,8 +82,8 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats, relax: bool) -> 
     set_point(model, x)
     for i in range(0, len(x), WIDTH):
         store(point.gradient, i, 0.0)
-    for sample in range(len(point.pull)):
-        store(point.pull, sample, 0.0)
+    for sample in range(len(point.scale_slope)):
+        store(point.scale_slope, sample, 0.0)
     for column in range(model.shaped):
         store(point.by_column, column, 0.0)
     terms, bend = spread(0.0), knee_scale(model)
@@ -93,9 +95,9 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats, relax: bool) -> 
     _add_shared_gradient(model)
     for i in range(len(x)):
         x[i] = point.theta[i] if model.limits.movable[i] else x[i]
-        gradient[i] = point.gradient[i] * model.per_unit[i]
+        gradient[i] = point.gradient[i]
     value += total(terms) + model.dataset.saturated[0]
-    return value if math.isfinite(value) else math.inf
+    return value if is_finite(value) else math.inf
 
 
 @inlined
@@ -132,8 +134,8 @@ def _bin_terms(model: BinnedKernel, block: int, rate: Lanes, bend: float) -> Lan
     ratio = count * inverse
     seen = where_less(0.0, count, where_less(ZERO_RATE, place, count * log(ratio), math.inf), 0.0)
     depth = where_less(0.0, count, place, floor_of(model, block)) - rate
-    wall = where_less(0.0, depth, stiffness_of(model, block), 0.0)
-    steepness = where_less(0.0, count, ratio * inverse, wall)
+    barrier = where_less(0.0, depth, stiffness_of(model, block), 0.0)
+    steepness = where_less(0.0, count, ratio * inverse, barrier)
     store(point.residual, block, 2.0 * (1.0 - ratio - steepness * depth))
     store(point.weight, block, 2.0 * steepness)
     store(point.information, block, 2.0 * where_less(FEW_EVENTS, rate, 1.0 / rate, steepness))
@@ -149,7 +151,11 @@ def _add_block_gradient(model: BinnedKernel, block: int) -> None:
         store(point.shape_slope, (block, column), 0.0)
     for i in range(count):
         part = first_part + i
-        add(point.pull, blocks.first_sample[block] + i, residual * load(point.part_rate, part))
+        add(
+            point.scale_slope,
+            blocks.first_sample[block] + i,
+            residual * load(point.part_rate, part),
+        )
         multiplier = load(point.multiplier, part)
         for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
             place = block, parts.histosys_column[entry]
@@ -171,13 +177,18 @@ def _add_shared_gradient(model: BinnedKernel) -> None:
     point, sums = model.point, model.curvature.shared_vector
     for column in range(0, len(sums), WIDTH):
         store(sums, column, 0.0)
-    for sample in range(len(point.pull)):
-        pull = total(load(point.pull, sample))
+    for sample in range(len(point.scale_slope)):
+        scale_slope = total(load(point.scale_slope, sample))
         for column in range(0, len(sums), WIDTH):
-            add(sums, column, load(point.log_slope, (sample, column)) * pull)
+            add(sums, column, load(point.log_slope, (sample, column)) * scale_slope)
     for column in range(len(model.shared)):
         shape = total(load(point.by_column, column)) if column < model.shaped else 0.0
-        point.gradient[model.shared[column]] += sums[column] + shape
+        if column < len(model.tape.result):
+            point.derived_gradient[column] = sums[column] + shape
+        else:
+            point.gradient[model.shared[column]] += sums[column] + shape
+    if len(model.tape.result):
+        fold_gradient(model)
 
 
 @entry_point("model")

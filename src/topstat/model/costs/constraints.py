@@ -8,7 +8,7 @@ from scipy.special import gammaln, kl_div, xlogy
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.model.base import Likelihood
-from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.datasets import BinnedLikelihood
 
 
 class Constraints(NamedTuple):
@@ -25,22 +25,17 @@ class Constraints(NamedTuple):
 
     @classmethod
     def of(cls, model: Likelihood, dataset: Sized) -> Self:
-        """Those of one dataset, with the dummy terms of a workspace's stretched parameters."""
+        """Those of one dataset, placeholders included."""
         parameters, centres, widths = model.parameters, model.centres(dataset), model.prefit()[1]
-        if not isinstance(model, BinnedModel):
+        if not isinstance(model, BinnedLikelihood):
             own = np.flatnonzero(parameters.constrained)
             return cls(own, centres[own], widths[own], np.zeros(len(own), bool), np.zeros(len(own)))
-        own = model.auxiliary_parameters.astype(np.intp)
-        data = np.asarray(dataset)[0, model.bins : model.bins + len(own)]
-        poisson = np.isin(own, model.counted_parameters)
-        # A datum's mean is linear in its parameter, and a dummy's width is 1.
-        mean, above = (model.auxiliary(parameters.start + step, 1, None)[0] for step in (0, 1))
-        slope, real = above - mean, parameters.constrained[own]
-        centre = np.where(real, centres[own], parameters.start[own] + (data - mean) / slope)
-        width = np.where(real, widths[own], 1 / slope)
-        least, counts = np.log(2 * np.pi * (width * slope) ** 2), data[poisson]
+        places, poisson, factor, origin, width, _ = model.configuration.constraints
+        data = np.asarray(dataset)[0, model.bins : model.bins + len(places)]
+        least, counts = np.log(2 * np.pi * width**2), data[poisson]
+        centre, width = origin + data / factor, np.where(poisson, width, width / factor)
         least[poisson] = 2 * (counts + gammaln(counts + 1) - xlogy(counts, counts))
-        return cls(own, centre, width, poisson, least)
+        return cls(places.astype(np.intp), centre, width, poisson, least)
 
     def take(self, chosen: Bools) -> Self:
         """Some of the terms."""

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.costs.sharing import Limits
 
 # Both are in units of a parameter's rough error.
@@ -14,7 +14,7 @@ _FLAT = 1e-6
 
 
 def general_point(
-    models: Sequence[BinnedModel], limits: Mapping[str, Limits]
+    models: Sequence[BinnedLikelihood], limits: Mapping[str, Limits]
 ) -> dict[str, tuple[float, float]]:
     """A value near the start, and a small step, for each parameter that is free in all models.
 
@@ -34,7 +34,7 @@ def general_point(
     return point
 
 
-def filled_bins(model: BinnedModel, counts: Floats, limits: Mapping[str, Limits]) -> int:
+def filled_bins(model: BinnedLikelihood, counts: Floats, limits: Mapping[str, Limits]) -> int:
     """How many bins can hold events. The others test nothing."""
     point = {name: value for name, (value, _) in general_point([model], limits).items()}
     start, nearby = (_rates(model, limits, at) for at in ({}, point))
@@ -42,7 +42,7 @@ def filled_bins(model: BinnedModel, counts: Floats, limits: Mapping[str, Limits]
 
 
 def flat_directions(
-    models: Sequence[BinnedModel], limits: Mapping[str, Limits], measured: Collection[str]
+    models: Sequence[BinnedLikelihood], limits: Mapping[str, Limits], measured: Collection[str]
 ) -> int:
     """How many combinations of free parameters change no bin. Other costs have `measured` some."""
     point = general_point(models, limits)
@@ -63,12 +63,14 @@ def flat_directions(
     return len(slopes) - int(np.linalg.matrix_rank(slopes, tol=_FLAT)) if slopes else 0
 
 
-def start_within(model: BinnedModel, limits: Mapping[str, Limits]) -> Floats:
+def start_within(model: BinnedLikelihood, limits: Mapping[str, Limits]) -> Floats:
     """The model's starting values, moved inside a sum's limits."""
     lower, upper = np.array([limits[name] for name in model.parameters.names]).T
     return np.clip(model.parameters.start, lower, upper)
 
 
-def _rates(model: BinnedModel, limits: Mapping[str, Limits], point: Mapping[str, float]) -> Floats:
+def _rates(
+    model: BinnedLikelihood, limits: Mapping[str, Limits], point: Mapping[str, float]
+) -> Floats:
     pairs = zip(model.parameters.names, start_within(model, limits), strict=True)
     return model.expected([point.get(name, start) for name, start in pairs])[: model.bins]

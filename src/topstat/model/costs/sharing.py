@@ -9,8 +9,9 @@ import numpy as np
 from topstat._support.arrays import Bools
 from topstat._support.errors import InputError
 from topstat.model.base import Likelihood
+from topstat.model.binned.datasets import BinnedLikelihood
+from topstat.model.binned.uses import SIMULATION_ERRORS, SMOOTH, Use, uses_of
 from topstat.model.costs.constraints import Constraints
-from topstat.model.costs.modifiers import SIMULATION_ERRORS, Modifier, modifiers_of
 from topstat.model.parameters import FARTHEST
 
 Limits: TypeAlias = tuple[float, float]
@@ -23,13 +24,12 @@ class Part(NamedTuple):
 
     model: Likelihood
     dataset: Sized
-    modifiers: dict[str, Modifier]
     constraints: Constraints
 
     @classmethod
     def of(cls, model: Likelihood, dataset: Sized) -> Self:
         """The part that a model and one dataset make."""
-        return cls(model, dataset, modifiers_of(model), Constraints.of(model, dataset))
+        return cls(model, dataset, Constraints.of(model, dataset))
 
     @property
     def limits(self) -> dict[str, Limits]:
@@ -48,20 +48,35 @@ class Part(NamedTuple):
 
 
 def check_modifiers(parts: Sequence[Part]) -> None:
-    """Refuse workspaces in which one name stands for two things."""
-    seen: dict[str, Modifier] = {}
-    for part in parts:
-        for name, own in {each.name: each for each in part.modifiers.values()}.items():
+    """Refuse binned models in which one name stands for two things."""
+    seen: dict[str, Use] = {}
+    for source in (p.model.specification for p in parts if isinstance(p.model, BinnedLikelihood)):
+        for name, own in uses_of(source).items():
+            # A physical quantity is the same one, however each model depends on it.
+            if own.kind == SMOOTH or source.declared(name).is_rescaled:
+                continue
             first = seen.setdefault(name, own)
-            if first.kind != own.kind:
-                clash = f"is a {first.kind} in one cost and a {own.kind} in another"
-            elif first.bins != own.bins:
-                clash = f"has {first.bins} bins in one cost and {own.bins} in another"
-            elif own.kind in SIMULATION_ERRORS and first.templates != own.templates:
+            kinds = [use.kind.replace("histosys", "normsys") for use in (first, own)]
+            bins = [
+                max((channel.bins for channel in use.carriers), default=0) for use in (first, own)
+            ]
+            if kinds[0] != kinds[1]:
+                clash = f"is a {kinds[0]} in one cost and a {kinds[1]} in another"
+            elif own.kind == "shapefactor" and bins[0] != bins[1]:
+                clash = f"has {bins[0]} bins in one cost and {bins[1]} in another"
+            elif own.kind in SIMULATION_ERRORS and _errors(name, first) != _errors(name, own):
                 clash = f"is the {own.kind} of other templates in each cost"
             else:
                 continue
             raise InputError(f"{name} {clash}, so their sum cannot share it; {_RENAME}")
+
+
+def _errors(name: str, use: Use) -> dict[tuple[str, str], list[list[float]]]:
+    return {
+        (channel.name, each.name): np.array([each.nominal, each.per_bin[name].errors]).tolist()
+        for channel, templates in use.carriers.items()
+        for each in templates
+    }
 
 
 def common_limits(
@@ -99,7 +114,7 @@ def repeated_constraints(parts: Sequence[Part]) -> list[Bools]:
             if (first := seen.setdefault((name, real), own)) is own:
                 continue
             repeated[-1][place] = math.dist(first, own) < 1e-9 * own[1]
-            # A stretched parameter's dummy terms measure nothing, so they may differ.
+            # Placeholders measure nothing, so they may differ.
             if real and not repeated[-1][place]:
                 raise InputError(
                     f"one cost constrains {name} to {first[0]:.10g} ± {first[1]:.10g} and another "

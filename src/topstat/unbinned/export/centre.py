@@ -1,20 +1,16 @@
 """Where the data put a mixture's parameters, so that its workspace can be built there."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from iminuit import Minuit
 
 from topstat._support.arrays import Floats
 from topstat.events.table import Events
-
-if TYPE_CHECKING:
-    from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.base import UnbinnedLikelihood
 
 _LEAST_SIGNAL = 0.05
 
 
-def best_fit(mixture: "Mixture", data: Events) -> Floats:
+def best_fit(mixture: UnbinnedLikelihood, data: Events) -> Floats:
     """The starting values, with the signal's parameters and the free amounts near their fit.
 
     The signal's are rounded, since they go into names. No amount is left with nothing to scale.

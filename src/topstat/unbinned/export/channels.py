@@ -1,19 +1,16 @@
-"""One subsample as a pyhf channel, with its fractions or yields as modifiers."""
+"""One subsample as a channel, with its fractions or yields as parameters that pyhf can have."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.model.binned.amounts import normfactor_name, total_name
-from topstat.unbinned.export.morphing import Morphing
+from topstat.formats.pyhf.names import normfactor_name, total_name
+from topstat.model.binned.specification import Declaration, Template
 from topstat.unbinned.export.templates import Templates
 from topstat.unbinned.subsample import SIGNAL, Amount
-
-Spec: TypeAlias = dict[str, Any]
 
 _LARGEST_PULL = 5.0
 _LARGEST_NORMFACTOR = 20.0
@@ -21,62 +18,60 @@ _SMALLEST_NORMSYS = 0.05
 
 
 @dataclass(eq=False)
-class Channel:
-    """Builds a channel's samples, and collects the `settings` of the parameters they use.
+class ChannelBuilder:
+    """Builds a channel's samples, and collects the `parameters` that they use.
 
-    `amounts` holds the mixture's fractions and yields by parameter name, and `bounds` theirs.
+    `amounts` holds the mixture's parameters by name, and `bounds` theirs.
     """
 
     templates: Templates
     amounts: Mapping[str, Amount]
     bounds: Mapping[str, tuple[float, float]]
-    settings: list[Spec] = field(default_factory=list)
+    parameters: dict[str, Declaration] = field(default_factory=dict)
 
-    def spec(self, signals: Sequence[Spec]) -> Spec:
-        """The channel with these signal samples, and the subsample's backgrounds."""
+    def samples(self) -> list[Template]:
+        """The morphed signal, and the subsample's backgrounds."""
         subsample, yields = self.templates.subsample, self.templates.yields
-        on_signal = self._signal_yield() if subsample.extended else self._signal_fraction()
-        samples = [sample(s["name"], s["data"], *s["modifiers"], *on_signal) for s in signals]
+        signal = self.templates.morphed([self.amounts[a.name].value for a in subsample.signal.axes])
+        samples = [self._signal_yield(signal) if self._extended else self._signal_fraction(signal)]
         shapes = self.templates.background_shapes
         samples += map(self._background, subsample.backgrounds, yields[1:], shapes)
-        if not subsample.extended:
-            # A free total leaves the shape alone to be fitted, as in the mixture.
-            total = normfactor(total_name(self.templates.name))
-            self.settings.append(setting(total["name"], 1.0, 0.0, _LARGEST_NORMFACTOR))
-            for each in samples:
-                each["modifiers"].append(total)
-        return {"name": self.templates.name, "samples": samples}
+        if self._extended:
+            return samples
+        # A free total leaves the shape alone to be fitted, as in the mixture.
+        total = total_name(self.templates.name)
+        self.parameters[total] = Declaration(1.0, (0.0, _LARGEST_NORMFACTOR))
+        return [replace(each, factors=[*each.factors, total]) for each in samples]
 
-    def _background(self, process: str, events: float, shape: Floats) -> Spec:
+    def _background(self, process: str, events: float, shape: Floats) -> Template:
         """A histosys that only scales is exactly linear, and so keeps a Gaussian constraint."""
         name, (_, error) = self._amount(process)
         if error is None:
             nominal = events or 1.0
-            return sample(process, nominal * shape, self._free(process, events, nominal))
+            return Template(process, nominal * shape, [self._free(process, events, nominal)])
         if not error:
-            return sample(process, events * shape)
+            return Template(process, events * shape)
         self._bound(name)
         shift = error * (1 if self._extended else self.templates.yields.sum()) * shape
-        return sample(process, events * shape, histosys(name, events * shape, shift, 0))
+        return Template(process, events * shape, shapes={name: np.array([shift, 0 * shift])})
 
-    def _signal_yield(self) -> list[Spec]:
+    def _signal_yield(self, signal: Template) -> Template:
         name, (value, error) = self._amount(SIGNAL)
         if error is None:
-            return [self._free(SIGNAL, value or 1.0, value or 1.0)]
+            return replace(signal, factors=[self._free(SIGNAL, value or 1.0, value or 1.0)])
         if not (error and value):
-            return []
+            return signal
         self._bound(name)
-        return [_scaling(name, error / value)]
+        return replace(signal, rates={name: _scaling(error / value)})
 
-    def _signal_fraction(self) -> list[Spec]:
+    def _signal_fraction(self, signal: Template) -> Template:
         """What a background's fraction gains, the signal's loses."""
         yields = self.templates.yields
         amounts = map(self._amount, self.templates.subsample.backgrounds)
-        return [
-            _scaling(name, -error * yields.sum() / yields[0])
-            for name, (_, error) in amounts
-            if error
-        ]
+        rates = {
+            n: _scaling(-error * yields.sum() / yields[0]) for n, (_, error) in amounts if error
+        }
+        return replace(signal, rates=rates)
 
     def _amount(self, process: str) -> tuple[str, Amount]:
         name = self.templates.subsample.parameter_name(process)
@@ -89,7 +84,7 @@ class Channel:
     def _limits(self, name: str) -> tuple[float, float]:
         return self.bounds.get(name, (0.0, np.inf if self._extended else 1.0))
 
-    def _free(self, process: str, events: float, nominal: float) -> Spec:
+    def _free(self, process: str, events: float, nominal: float) -> str:
         """The factor on a process's `nominal` events, which may grow far beyond the channel's."""
         subsample, total = self.templates.subsample, self.templates.yields.sum()
         name = subsample.parameter_name(process)
@@ -107,8 +102,8 @@ class Channel:
         if np.isinf(high):
             high = _LARGEST_NORMFACTOR * max(total / nominal, 1.0)
         factor = normfactor_name(self.templates.name, process)
-        self.settings.append(setting(factor, np.clip(events / nominal, low, high), low, high))
-        return normfactor(factor)
+        self.parameters[factor] = Declaration(np.clip(events / nominal, low, high), (low, high))
+        return factor
 
     def _bound(self, name: str) -> None:
         """A constrained amount's bounds, as pulls."""
@@ -116,54 +111,9 @@ class Channel:
         low, high = (np.array(self._limits(name)) - value) / error
         start = np.clip(0, low, high)
         low, high = max(low, start - _LARGEST_PULL), min(high, start + _LARGEST_PULL)
-        self.settings.append(setting(name, start, low, high))
+        self.parameters[name] = Declaration(start, (low, high))
 
 
-def morphing_signal(templates: Templates, morphing: Morphing, poi: str) -> list[Spec]:
-    """The two halves of a signal that is cubic in `poi`."""
-    nominal, odd, even, cubic = morphing.coefficients(templates) / 2
-    return [
-        sample(
-            f"{SIGNAL}_{half}",
-            nominal,
-            histosys(poi, nominal, odd, even + sign * cubic),
-            normsys(poi, morphing.normsys**sign, morphing.normsys**-sign),
-        )
-        for half, sign in ((1, 1), (2, -1))
-    ]
-
-
-def sample(name: str, events: Floats, *modifiers: Spec) -> Spec:
-    """A sample."""
-    return {"name": name, "data": np.asarray(events).tolist(), "modifiers": list(modifiers)}
-
-
-def histosys(name: str, nominal: Floats, odd: Floats, even: Floats | float) -> Spec:
-    """The modifier that adds `odd` × α + `even` × φ(α)."""
-    data = {"hi_data": (nominal + even + odd).tolist(), "lo_data": (nominal + even - odd).tolist()}
-    return {"name": name, "type": "histosys", "data": data}
-
-
-def setting(name: str, start: float, low: float, high: float) -> Spec:
-    """A parameter's entry in a measurement."""
-    return {"name": name, "inits": [float(start)], "bounds": [[float(low), float(high)]]}
-
-
-def _scaling(name: str, change: float) -> Spec:
-    """The normsys that is nearest to 1 + `change` × α."""
-    return normsys(name, max(1 + change, _SMALLEST_NORMSYS), max(1 - change, _SMALLEST_NORMSYS))
-
-
-def staterror_name(channel: str) -> str:
-    """The name of a channel's staterror, without the slash that pyhf cannot read."""
-    return f"staterror_{channel}".replace("/", "|")
-
-
-def normfactor(name: str) -> Spec:
-    """A free factor."""
-    return {"name": name, "type": "normfactor", "data": None}
-
-
-def normsys(name: str, high: float, low: float) -> Spec:
-    """The modifier with these factors at ±1σ."""
-    return {"name": name, "type": "normsys", "data": {"hi": float(high), "lo": float(low)}}
+def _scaling(change: float) -> tuple[float, float]:
+    """The rate that is nearest to 1 + `change` × α."""
+    return max(1 + change, _SMALLEST_NORMSYS), max(1 - change, _SMALLEST_NORMSYS)

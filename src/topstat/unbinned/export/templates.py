@@ -1,19 +1,23 @@
 """A subsample's expected events in bins, under any hypothesis."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Floats
 from topstat.binning.boxes import binning_of_boxes, merge_cells
 from topstat.binning.edges import closed
 from topstat.binning.rules import MostInformation
 from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.morphing import Basis, Morphing
+from topstat.model.binned.specification import Template
 from topstat.unbinned import splines
+from topstat.unbinned.density import Axis
 from topstat.unbinned.export.cells import Cells
-from topstat.unbinned.subsample import Subsample
+from topstat.unbinned.subsample import SIGNAL, Subsample
 
 _FEWEST_EVENTS = 0.2
 # Bins are chosen for the reference and for hypotheses this share of the grid away from it.
@@ -64,15 +68,13 @@ class Templates:
         weights = splines.interpolation_weights(self.subsample.signal.axes, hypothesis)
         return self.yields[0] * self.table[:, : len(weights)] @ weights
 
-    def signals(self, first: ArrayLike, second: ArrayLike) -> Floats:
-        """The expected signal on a grid of both its parameters, with the bins last."""
-        across, down = (
-            np.array([splines.interpolation_weights((axis,), at) for at in np.c_[values]])
-            for axis, values in zip(self.subsample.signal.axes, (first, second), strict=True)
-        )
-        table = self.table[:, : down.shape[1] * across.shape[1]]
-        grids = down @ table.reshape(len(table), down.shape[1], -1) @ across.T
-        return self.yields[0] * grids.T
+    def morphed(self, reference: Sequence[float]) -> Template:
+        """The signal under every hypothesis: the mixture's own splines, summed over each bin."""
+        bases = tuple(map(_basis, self.subsample.signal.axes, reference))
+        sizes = [basis.size for basis in reversed(bases)]
+        table = self.yields[0] * self.table[:, : math.prod(sizes)]
+        nominal = replace(self, hypothesis=np.array(reference)).signal(reference[0])
+        return Template(SIGNAL, nominal, morphing=Morphing(bases, table.reshape(-1, *sizes).T))
 
     def slope(self, value: float, axis: int = 0) -> Floats:
         """The derivative of `signal`."""
@@ -98,9 +100,15 @@ class Templates:
         probes = np.clip(centre + _PROBES * (axis.high - axis.low), axis.low, axis.high)
         signal = self.signal(centre)
         slopes = [self.slope(value) for value in probes]
-        slopes += [self.slope(value, 1) for value in self.hypothesis[1:]]
+        slopes += [self.slope(value, axis) for axis, value in enumerate(self.hypothesis) if axis]
         slopes += [shape * signal.sum() - signal for shape in self.background_shapes]
         values = [*probes, *[centre] * (len(slopes) - len(probes))]
         rates = np.array([self.signal(value) + self.background for value in values])
         information = np.sum(np.square(slopes) / rates, axis=1, keepdims=True)
         return rates, slopes / np.sqrt(np.where(information > 0, information, 1))
+
+
+def _basis(axis: Axis, reference: float) -> Basis:
+    beyond = axis.spacing * np.arange(1, 4)
+    knots = np.concatenate([axis.low - beyond[::-1], axis.nodes, axis.high + beyond])
+    return Basis(axis.name, reference, tuple(knots.tolist()), 3)

@@ -1,8 +1,8 @@
 """A mixture as one pyhf workspace that fits its parameter, or as one for each value."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import xlogy
@@ -10,19 +10,13 @@ from scipy.special import xlogy
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.events.table import Events
-from topstat.formats.pyhf.provenance import described
 from topstat.formats.pyhf.workspace import Workspace
-from topstat.model.binned.binning import Binning, PhysicalParameter
-from topstat.unbinned.export import channels
+from topstat.model.binned.specification import Channel, Declaration, Specification
+from topstat.unbinned.base import UnbinnedLikelihood
 from topstat.unbinned.export.centre import best_fit
-from topstat.unbinned.export.channels import Channel, Spec
-from topstat.unbinned.export.joint import JointMorphing, Span
-from topstat.unbinned.export.morphing import Morphing, expected_error, stretched
+from topstat.unbinned.export.channels import ChannelBuilder
 from topstat.unbinned.export.templates import Templates
-from topstat.unbinned.subsample import SIGNAL, Amount
-
-if TYPE_CHECKING:
-    from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import Amount
 
 BINS = 40
 
@@ -30,7 +24,7 @@ _SCAN_POINTS = 201
 
 
 def to_workspace(
-    mixture: "Mixture",
+    mixture: UnbinnedLikelihood,
     data: Events | None = None,
     *,
     reference: float | None = None,
@@ -40,9 +34,9 @@ def to_workspace(
 
     Its POI is (parameter − `reference`)/unit, as its name says, and is bounded to the range
     in which the workspace follows the mixture. `reference` is by default the parameter's
-    starting value, or near the data's best value if that lies far from it or a second
-    parameter is fitted too. Each subsample is a channel of at most `bins` bins. Without
-    `data`, the observations are Asimov data.
+    starting value, or near the data's best value if that lies far from it or other
+    parameters of the signal are fitted too. A subsample is a channel of at most `bins` bins.
+    Without `data`, the observations are Asimov data.
     """
     parameters, name = mixture.parameters, mixture.axes[0].name
     if parameters.fixed[0] or parameters.constrained[0]:
@@ -51,29 +45,16 @@ def to_workspace(
             "free it, or use to_workspaces"
         )
     values, best = _centre(mixture, data, reference)
-    binned = BinnedMixture.of(mixture, data, values, bins)
-    limits = binned.bounds[name]
-    if _has_second(mixture):
-        expected_error(binned.templates)  # It refuses a signal that says nothing of the POI.
-        first = Span(name, float(values[0]), float(values[0]), *limits)
-        joint = JointMorphing.widest(binned.templates, first, binned.second_span(float(values[1])))
-        sides = joint.first, joint.second
-        notes = {"valid_range": {s.span.name: [s.span.low, s.span.high] for s in sides}}
-        settings = [side.setting for side in sides]
-        return binned.workspace(joint.signals(), notes, joint.first.parameter, settings)
-    morphing = Morphing.widest(binned.templates, *limits)
-    if reference is None and abs(best[0] - values[0]) > (morphing.high - morphing.low) / 4:
-        binned = BinnedMixture.of(mixture, data, best, bins)
-        morphing = Morphing.widest(binned.templates, *limits)
-    poi = stretched(name, morphing.reference, morphing.unit)
-    signals = [channels.morphing_signal(each, morphing, poi.parameter) for each in binned.templates]
-    bounds = morphing.alpha(np.array([morphing.low, morphing.high]))
-    notes = {"valid_range": {name: [morphing.low, morphing.high]}}
-    return binned.workspace(signals, notes, poi, [channels.setting(poi.parameter, 0, *bounds)])
+    workspace = BinnedMixture.of(mixture, data, values, bins).workspace()
+    assert workspace.binning
+    low, high = workspace.binning.provenance["valid_range"][name]
+    if reference is None and abs(best[0] - values[0]) > (high - low) / 4:
+        return BinnedMixture.of(mixture, data, best, bins).workspace()
+    return workspace
 
 
 def to_workspaces(
-    mixture: "Mixture",
+    mixture: UnbinnedLikelihood,
     data: Events | None = None,
     *,
     values: Iterable[float] | None = None,
@@ -93,31 +74,18 @@ def to_workspaces(
     workspaces = {}
     for value in map(float, values):
         mixture.parameters.values({axis.name: value})
-        notes = {"hypothesis": {axis.name: value}}
-        if _has_second(mixture):
-            held = Span(axis.name, value, value, value, value)
-            second = binned.second_span(binned.best_second(value))
-            joint = JointMorphing.widest(binned.templates, held, second)
-            made = binned.workspace(joint.signals(), notes, None, [joint.second.setting])
-        else:
-            signals = [[channels.sample(SIGNAL, each.signal(value))] for each in binned.templates]
-            made = binned.workspace(signals, notes)
-        workspaces[value] = made
+        workspaces[value] = binned.held_at(value).workspace({"hypothesis": {axis.name: value}})
     return workspaces
 
 
-def _has_second(mixture: "Mixture") -> bool:
-    return len(mixture.axes) == 2 and not mixture.parameters.fixed[1]
-
-
 def _centre(
-    mixture: "Mixture", data: Events | None, reference: float | None
+    mixture: UnbinnedLikelihood, data: Events | None, reference: float | None
 ) -> tuple[Floats, Floats]:
     """The values at which the bins are chosen, and the data's best ones."""
     parameters = mixture.parameters
     best = parameters.start if data is None else best_fit(mixture, data)
     if reference is None:
-        reference = (best if _has_second(mixture) else parameters.start)[0]
+        reference = (parameters.start if parameters.fixed[1 : len(mixture.axes)].all() else best)[0]
     return parameters.values({parameters.names[0]: reference}, base=best), best
 
 
@@ -131,14 +99,17 @@ class BinnedMixture:
     asimov: bool
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     squares: dict[str, Floats] = field(default_factory=dict)
+    centre: Floats | None = None
 
     @classmethod
-    def of(cls, mixture: "Mixture", data: Events | None, values: Floats, bins: int) -> Self:
+    def of(
+        cls, mixture: UnbinnedLikelihood, data: Events | None, values: Floats, bins: int
+    ) -> Self:
         """With the bins and the templates that suit these values of the parameters."""
         if bins < 2:
             raise InputError(f"bins must be at least 2, not {bins}")
         parameters = mixture.parameters
-        # The signal's second parameter is counted from its own start, wherever the data put it.
+        # The signal's other parameters are counted from their starts, wherever the data put them.
         origins = values.copy()
         origins[1 : len(mixture.axes)] = parameters.start[1 : len(mixture.axes)]
         origins = np.where(parameters.constrained & ~parameters.fixed, mixture.prefit()[0], origins)
@@ -169,57 +140,80 @@ class BinnedMixture:
         amounts = amounts_of(mixture, origins)
         return cls(templates, observations, amounts, data is None, bounds, squares)
 
-    def second_span(self, centre: float) -> Span:
-        """The signal's second parameter, to be followed around `centre`."""
-        name = self.templates[0].subsample.signal.axes[1].name
-        value, prior = self.amounts[name]
-        return Span(name, value, centre, *self.bounds[name], prior)
+    def held_at(self, value: float) -> Self:
+        """With the first parameter fixed, and the others roughly where they are then likeliest."""
+        axes, hypothesis = (
+            self.templates[0].subsample.signal.axes,
+            self.templates[0].hypothesis.copy(),
+        )
+        hypothesis[0] = value
+        for place, axis in enumerate(axes[1:], start=1):
+            origin, prior = self.amounts[axis.name]
+            values = np.linspace(*self.bounds[axis.name], _SCAN_POINTS) if prior != 0 else [origin]
+            log_likelihood = -0.5 * ((np.array(values) - origin) / (prior or np.inf)) ** 2
+            for each, counts in zip(self.templates, self.observations, strict=True):
+                signal, points = (
+                    each.morphed(hypothesis.tolist()),
+                    np.tile(hypothesis, (len(values), 1)),
+                )
+                assert signal.morphing
+                points[:, place] = values
+                rates = signal.nominal + signal.morphing.shifts_at(points) + each.background
+                log_likelihood += xlogy(counts, rates / rates.sum(axis=1)[:, None]).sum(axis=1)
+            hypothesis[place] = values[log_likelihood.argmax()]
+        amounts = self.amounts | {axes[0].name: Amount(value, 0.0)}
+        return replace(self, amounts=amounts, centre=hypothesis)
 
-    def best_second(self, value: float) -> float:
-        """Roughly where the second parameter is likeliest, with the first at `value`."""
-        span = self.second_span(0.0)
-        values = np.linspace(span.low, span.high, _SCAN_POINTS)
-        log_likelihood = -0.5 * ((values - span.origin) / (span.prior or np.inf)) ** 2
+    def specification(self, notes: Mapping[str, Any] | None = None) -> Specification:
+        """The binned model, whose signal is morphed in all of its parameters."""
+        axes, parameters, channels = self.templates[0].subsample.signal.axes, {}, []
+        for axis in axes:
+            value, error = self.amounts[axis.name]
+            low, high = self.bounds.get(axis.name, (axis.low, axis.high))
+            prior: dict[str, Any] = {"measured": value, "error": error} if error else {}
+            parameters[axis.name] = Declaration(
+                min(max(value, low), high), (low, high), fixed=error == 0, **prior
+            )
         for each, counts in zip(self.templates, self.observations, strict=True):
-            rates = each.signals([value], values)[0] + each.background
-            log_likelihood += xlogy(counts, rates / rates.sum(axis=1)[:, None]).sum(axis=1)
-        return float(values[log_likelihood.argmax()])
+            builder = ChannelBuilder(each, self.amounts, self.bounds)
+            channels.append(
+                Channel(
+                    each.name, builder.samples(), counts, self.squares.get(each.name), each.binning
+                )
+            )
+            parameters |= builder.parameters
+        name, generated = axes[0].name, self.templates[0].hypothesis[0]
+        constraints = {n: amount._asdict() for n, amount in self.amounts.items() if amount.error}
+        if not parameters[name].fixed:
+            _check_sensitive(self.templates)
+        return Specification(
+            channels,
+            parameters,
+            pois=(name,),
+            asimov=f"Asimov data at {name} = {generated:g}" if self.asimov else None,
+            notes={**(notes or {}), "constraints": constraints},
+        )
 
-    def workspace(
-        self,
-        signals: Sequence[list[Spec]],
-        notes: dict[str, Any],
-        poi: PhysicalParameter | None = None,
-        settings: Sequence[Spec] = (),
-    ) -> Workspace:
-        """The workspace with these signal samples in its channels."""
-        builders = [Channel(each, self.amounts, self.bounds) for each in self.templates]
-        specs = [builder.spec(signal) for builder, signal in zip(builders, signals, strict=True)]
-        settings = [*settings, *(setting for each in builders for setting in each.settings)]
-        axis = self.templates[0].subsample.signal.axes[0]
-        config = {"poi": poi.parameter if poi else "", "parameters": settings}
-        observations = [
-            {"name": each.name, "data": counts.tolist()}
-            for each, counts in zip(self.templates, self.observations, strict=True)
-        ]
-        spec = {
-            "version": "1.0.0",
-            "channels": specs,
-            "observations": observations,
-            "measurements": [{"name": axis.name + "_asimov" * self.asimov, "config": config}],
-        }
-        centre = self.templates[0].hypothesis[0]
-        kind = f"Asimov data at {axis.name} = {centre:g}" if self.asimov else None
-        provenance = {
-            **described(observations, kind, self.squares),
-            **notes,
-            "constraints": {n: a._asdict() for n, a in self.amounts.items() if a.error},
-        }
-        binnings = {each.name: each.binning for each in self.templates}
-        return Workspace(spec, Binning(binnings, poi, provenance))
+    def workspace(self, notes: Mapping[str, Any] | None = None) -> Workspace:
+        """That model for stock pyhf, where it holds best around the templates' hypothesis."""
+        names = [axis.name for axis in self.templates[0].subsample.signal.axes]
+        centre = self.templates[0].hypothesis if self.centre is None else self.centre
+        measurement = names[0] + "_asimov" * self.asimov
+        return Workspace.of(
+            self.specification(notes), measurement, dict(zip(names, centre.tolist(), strict=True))
+        )
 
 
-def amounts_of(mixture: "Mixture", values: Floats) -> dict[str, Amount]:
+def _check_sensitive(channels: Sequence[Templates]) -> None:
+    value, axis = channels[0].hypothesis[0], channels[0].subsample.signal.axes[0]
+    information = sum(
+        np.sum(each.slope(value) ** 2 / (each.signal(value) + each.background)) for each in channels
+    )
+    if not information * (axis.high - axis.low) ** 2 > 1e-6:
+        raise InputError(f"the expected events do not depend on {axis.name}; check the yields")
+
+
+def amounts_of(mixture: UnbinnedLikelihood, values: Floats) -> dict[str, Amount]:
     """Each parameter's value and constraint, with any that the user has since fixed."""
     given = dict(mixture.priors)
     for part in mixture.subsamples:

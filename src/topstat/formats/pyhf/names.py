@@ -1,0 +1,50 @@
+"""The names that topstat gives in a workspace, by which its reader knows their meaning again."""
+
+import re
+
+import numpy as np
+
+from topstat.model.binned.specification import SIGNAL
+
+LUMI = "lumi"
+
+_STRETCHED = re.compile(r".+_(minus|plus)_[0-9p]+_over_[0-9p]+")
+
+
+def stretched_name(name: str, reference: float, unit: float) -> str:
+    """The name of (name − reference)/unit, such as mass_minus_172p5_over_1000."""
+    shift, scale = (
+        np.format_float_positional(abs(number), 10, fractional=False, trim="-").replace(".", "p")
+        for number in (reference, unit)
+    )
+    return f"{name}_{'plus' if reference < 0 else 'minus'}_{shift}_over_{scale}"
+
+
+def is_stretched(name: str) -> bool:
+    """Whether a name is of that form."""
+    return bool(_STRETCHED.fullmatch(name))
+
+
+def piece_name(sample: str, index: int) -> str:
+    """The name of one of the pieces that a sample is written as."""
+    return f"{sample}_{index + 1}"
+
+
+def process_of(sample: str) -> str | None:
+    """The signal, if the sample is one of its pieces."""
+    return SIGNAL if sample.rstrip("0123456789") == f"{SIGNAL}_" else None
+
+
+def total_name(channel: str) -> str:
+    """The name of the factor on all of a channel's samples."""
+    return f"{channel}_total"
+
+
+def normfactor_name(channel: str, process: str) -> str:
+    """The name of the factor on one process, which is neither its fraction nor its yield."""
+    return f"{channel}_{process}_normfactor"
+
+
+def staterror_name(channel: str) -> str:
+    """The name of a channel's staterror, without the slash that pyhf cannot read."""
+    return f"staterror_{channel}".replace("/", "|")

@@ -1,0 +1,84 @@
+"""A specification as a workspace that stock pyhf fits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from topstat._support.errors import InputError
+from topstat.formats.pyhf import names, provenance
+from topstat.formats.pyhf.bins_file import Binning, PhysicalParameter
+from topstat.formats.pyhf.stretching import with_pyhf_modifiers
+from topstat.model.binned.configuration import configure
+from topstat.model.binned.specification import Declaration, Specification, Template
+from topstat.model.binned.uses import MEASURED_FACTOR
+
+Json = dict[str, Any]
+
+
+def write(
+    source: Specification, measurement: str, centres: Mapping[str, float] | None = None
+) -> tuple[Json, Binning]:
+    """The workspace's JSON and its bins file. See `with_pyhf_modifiers` for `centres`."""
+    if (source.histosys, source.normsys) != ("code4p", "code4"):
+        raise InputError("a workspace cannot state its interpolation codes; use pyhf's defaults")
+    source = with_pyhf_modifiers(source, centres or {})
+    setup = configure(source)
+    stretched = {
+        name: PhysicalParameter(
+            names.stretched_name(name, own.origin, own.unit), name, own.origin, own.unit
+        )
+        for name, own in source.parameters.items()
+        if own.is_rescaled and own.placeholder
+    }
+    # The bins file has room for the physical name of one parameter.
+    physical = next((stretched[name] for name in source.pois if name in stretched), None)
+    renamed = {name: each.parameter for name, each in stretched.items()}
+    channels = [
+        {"name": c.name, "samples": [_sample(t, renamed, setup.kinds) for t in c.templates]}
+        for c in source.channels
+    ]
+    observations = [{"name": c.name, "data": c.observed.tolist()} for c in source.channels]
+    settings = [
+        {"name": renamed.get(name, name), **setting}
+        for name, own in source.parameters.items()
+        if name in setup.places and (setting := _setting(own))
+    ]
+    poi = renamed.get(source.pois[0], source.pois[0]) if source.pois else ""
+    spec = {
+        "version": "1.0.0",
+        "channels": channels,
+        "observations": observations,
+        "measurements": [{"name": measurement, "config": {"poi": poi, "parameters": settings}}],
+    }
+    squares = {c.name: c.squared_weights for c in source.channels if c.squared_weights is not None}
+    notes = {**provenance.described(observations, source.asimov, squares), **source.notes}
+    return spec, Binning({c.name: c.binning for c in source.channels if c.binning}, physical, notes)
+
+
+def _sample(template: Template, renamed: Mapping[str, str], kinds: Mapping[str, str]) -> Json:
+    nominal, modifiers = template.nominal, list[tuple[str, str, Any]]()
+    for name in template.factors:
+        modifiers.append((name, "lumi" if kinds[name] == MEASURED_FACTOR else "normfactor", None))
+    for name, (kind, errors) in template.per_bin.items():
+        modifiers.append((name, kind, None if errors is None else errors.tolist()))
+    for name, (high, low) in template.rates.items():
+        modifiers.append((name, "normsys", {"hi": float(high), "lo": float(low)}))
+    for name, (odd, even) in template.shapes.items():
+        sides = {"hi_data": nominal + even + odd, "lo_data": nominal + even - odd}
+        modifiers.append((name, "histosys", {key: each.tolist() for key, each in sides.items()}))
+    entries = [
+        {"name": renamed.get(n, n), "type": kind, "data": data} for n, kind, data in modifiers
+    ]
+    return {"name": template.name, "data": nominal.tolist(), "modifiers": entries}
+
+
+def _setting(own: Declaration) -> Json:
+    setting: Json = {}
+    for key, values, shape in (("inits", own.start, -1), ("bounds", own.bounds, (-1, 2))):
+        if values is not None:
+            setting[key] = ((np.reshape(values, shape) - own.origin) / own.unit).tolist()
+    for key, values in (("auxdata", own.measured), ("sigmas", own.error), ("factors", own.tau)):
+        if values is not None:
+            setting[key] = np.ravel(values).astype(np.float64).tolist()
+    return setting if own.fixed is None else setting | {"fixed": bool(own.fixed)}

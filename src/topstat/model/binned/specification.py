@@ -1,0 +1,214 @@
+"""What a binned model is, in arrays. Every file format is a reader and a writer of this.
+
+A bin expects Σ over samples of (nominal + morphing + Σ shapes) × Π factors × Π rates × Π per-bin
+factors. A factor, rate or shape is keyed by the name of the parameter or formula that drives it.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError, unknown_name
+from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.interpolation import HistosysCode, NormsysCode
+from topstat.model.binned.morphing import Morphing
+from topstat.model.formulas.parsing import Formulas
+
+SIGNAL = "signal"
+
+PerBinKind: TypeAlias = Literal["shapefactor", "shapesys", "staterror"]
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A parameter of `build_model`. Whatever is left out follows from how the model uses it.
+
+    A factor starts at 1 and stays at zero or above. A morph's parameter starts at its reference,
+    and stays within the generated values. One that only formulas read starts at 0, and is
+    unbounded. All three are free. A systematic starts at 0, and is measured as 0 ± 1.
+
+    Parameters
+    ----------
+    start
+        Where fits start, and the truth of Asimov data and toys.
+    bounds
+        Its lowest and highest value. Where yields are not linear in it, fits search this range.
+    fixed
+        Whether it is held at `start`.
+    measured, error
+        A Gaussian constraint. `measured` is by default `start`, and `start` by default `measured`.
+    group
+        The row of `breakdown` that it counts in.
+
+    Examples
+    --------
+    >>> import topstat
+    >>> coefficient = topstat.Parameter(0, (-5, 5))
+    >>> efficiency = topstat.Parameter(measured=0.95, error=0.02)
+    """
+
+    start: ArrayLike | None = None
+    bounds: ArrayLike | None = None
+    _: KW_ONLY
+    fixed: bool | None = None
+    measured: ArrayLike | None = None
+    error: ArrayLike | None = None
+    group: str | None = None
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Declaration(Parameter):
+    """What a file may also say of a parameter, or of all the bins of a per-bin factor.
+
+    `tau` is the mean of a Poisson constraint when its parameter is 1. Factors, rates, shapes and
+    the constraint see (x − `origin`)/`unit`. A `placeholder` constraint counts in −2 ln L and
+    measures nothing. The model holds only within the bounds of a `confined` parameter.
+    """
+
+    tau: ArrayLike | None = None
+    origin: float = 0.0
+    unit: float = 1.0
+    placeholder: bool = False
+    confined: bool = False
+
+    @property
+    def is_rescaled(self) -> bool:
+        return (self.origin, self.unit) != (0, 1)
+
+
+class PerBin(NamedTuple):
+    """A factor with one parameter for each bin, and the sample's `errors` if it has a constraint.
+
+    A shapefactor is free, and a shapesys has a Poisson constraint. A staterror has a Gaussian one,
+    from all the samples that carry it, and new parameters in each channel.
+    """
+
+    kind: PerBinKind
+    errors: Floats | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """One sample in one channel. It may be one of several pieces of a `process`.
+
+    `rates` are factors at +1σ and −1σ. `shapes` are the odd and the even part of a shift, a row
+    each: see `interpolation`.
+    """
+
+    name: str
+    nominal: Floats
+    factors: Sequence[str] = ()
+    rates: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    shapes: Mapping[str, Floats] = field(default_factory=dict)
+    per_bin: Mapping[str, PerBin] = field(default_factory=dict)
+    morphing: Morphing | None = None
+    process: str | None = None
+
+    def scaled(self, factor: float) -> Self:
+        """With `factor` times the events, and the same relative uncertainties."""
+        morphing = self.morphing
+        return replace(
+            self,
+            nominal=factor * self.nominal,
+            shapes={name: factor * shift for name, shift in self.shapes.items()},
+            per_bin={
+                name: PerBin(kind, None if errors is None else factor * errors)
+                for name, (kind, errors) in self.per_bin.items()
+            },
+            morphing=morphing and replace(morphing, coefficients=factor * morphing.coefficients),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """Samples and observed counts in the same bins. Weighted data have `squared_weights`.
+
+    `amounts` names the free factors that only count a pool's events here, each with its process,
+    or with None if it is on them all.
+    """
+
+    name: str
+    templates: Sequence[Template]
+    observed: Floats
+    squared_weights: Floats | None = None
+    binning: ChannelBinning | None = None
+    amounts: Mapping[str, str | None] = field(default_factory=dict)
+
+    @property
+    def bins(self) -> int:
+        return len(self.observed)
+
+
+@dataclass(frozen=True, eq=False)
+class Specification:
+    """A binned model. `asimov` describes observations that are not real data.
+
+    `notes` are plain JSON on how it was made, which travel with it.
+    """
+
+    channels: Sequence[Channel]
+    parameters: Mapping[str, Declaration] = field(default_factory=dict)
+    formulas: Mapping[str, str] = field(default_factory=dict)
+    pois: tuple[str, ...] = ()
+    histosys: HistosysCode = "code4p"
+    normsys: NormsysCode = "code4"
+    asimov: str | None = None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def ordered(self) -> list[Channel]:
+        """The channels in a dataset's order."""
+        return sorted(self.channels, key=lambda channel: channel.name)
+
+    @cached_property
+    def slices(self) -> dict[str, slice]:
+        """Each channel's bins in a dataset."""
+        ends = np.cumsum([channel.bins for channel in self.ordered]).tolist()
+        return {c.name: slice(end - c.bins, end) for c, end in zip(self.ordered, ends, strict=True)}
+
+    @cached_property
+    def parsed(self) -> Formulas:
+        return Formulas(self.formulas)
+
+    def templates(self) -> Iterator[Template]:
+        """Those of all channels."""
+        return (template for channel in self.ordered for template in channel.templates)
+
+    def declared(self, name: str) -> Declaration:
+        return self.parameters.get(name, _UNDECLARED)
+
+    def scaled(self, factor: float) -> Self:
+        """With `factor` times the expected events, and the same relative uncertainties."""
+        channels = [
+            replace(c, templates=[t.scaled(factor) for t in c.templates]) for c in self.channels
+        ]
+        return replace(self, channels=channels)
+
+    def with_observations(self, counts: Floats, squares: Floats | None = None) -> Self:
+        """With real data, whose bins are in a dataset's order."""
+        bins = self.slices
+        channels = [
+            replace(
+                channel,
+                observed=counts[bins[channel.name]],
+                squared_weights=None if squares is None else squares[bins[channel.name]],
+            )
+            for channel in self.channels
+        ]
+        return replace(self, channels=channels, asimov=None)
+
+
+_UNDECLARED = Declaration()
+
+
+def check_dropped(dropped: Collection[str], channels: Collection[str]) -> None:
+    """Refuse to drop a channel that is not there, or all that are."""
+    if unknown := sorted(set(dropped).difference(channels)):
+        raise unknown_name("channel", unknown[0], channels)
+    if dropped and set(dropped) == set(channels):
+        raise InputError("dropping every channel leaves nothing to fit")

@@ -1,0 +1,121 @@
+"""The part that each name plays in a specification, and the order of its parameters."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from topstat._support.errors import InputError, located, unknown_name
+from topstat.model.binned.morphing import Basis
+from topstat.model.binned.sizes import check_size
+from topstat.model.binned.specification import Channel, Specification, Template
+
+# A smooth parameter is read only by morphs and formulas. A measured factor has a constraint.
+SMOOTH, MEASURED_FACTOR = "smooth parameter", "measured factor"
+SYSTEMATIC = ("histosys", "normsys")
+SIMULATION_ERRORS = ("shapesys", "staterror")
+
+_PER_BIN = ("shapefactor", *SIMULATION_ERRORS)
+_ORDER = (SMOOTH, "histosys", MEASURED_FACTOR, "normfactor", "normsys", *_PER_BIN)
+
+
+@dataclass
+class Use:
+    """`carriers` are a per-bin factor's templates, by channel. `bases` are those of its morphs."""
+
+    kind: str
+    carriers: dict[Channel, list[Template]] = field(default_factory=dict)
+    bases: list[Basis] = field(default_factory=list)
+
+    @property
+    def span(self) -> tuple[float, float]:
+        """The range in which all its morphs hold."""
+        lows, highs = zip(*(basis.span for basis in self.bases), strict=True)
+        return max(lows), min(highs)
+
+
+def uses_of(source: Specification) -> dict[str, Use]:
+    """The parameters by kind, and within a kind in the order of channels, samples and names."""
+    met, uses = dict[tuple[str, str], None](), dict[str, Use]()
+    for channel in source.ordered:
+        for template in sorted(channel.templates, key=lambda each: each.name):
+            for name, kind in _drivers(source, template):
+                met[name, kind], use = None, uses.setdefault(name, Use(kind))
+                use.kind = common_kind(name, use.kind, kind)
+                if kind in _PER_BIN:
+                    use.carriers.setdefault(channel, []).append(template)
+            for basis in template.morphing.bases if template.morphing else ():
+                uses[basis.parameter].bases.append(basis)
+    for name, kind in met:
+        if kind == SMOOTH:
+            _check_smooth(source, name, uses)
+        elif kind in _PER_BIN:
+            _check_per_bin(name, uses[name])
+    names = [name for name, kind in met if kind == uses[name].kind and name not in source.formulas]
+    _check_size(source, [uses[name] for name in names])
+    names.sort(key=lambda n: (_ORDER.index(uses[n].kind), n * (uses[n].kind == "staterror")))
+    return {name: uses[name] for name in names}
+
+
+def _drivers(source: Specification, template: Template) -> Iterator[tuple[str, str]]:
+    """The names that a template reads, each with the kind of its use."""
+    if len(set(template.factors)) < len(template.factors):
+        raise InputError(f"sample {template.name!r} has a factor twice; use a formula for a power")
+    found = [(name, "histosys") for name in template.shapes]
+    found += [(name, "normsys") for name in template.rates]
+    found += [(name, each.kind) for name, each in template.per_bin.items()]
+    for name in template.factors:
+        found.append(
+            (name, "normfactor" if source.declared(name).error is None else MEASURED_FACTOR)
+        )
+    for name, kind in sorted(found):
+        yield name, kind
+        yield from ((each, SMOOTH) for each in source.parsed.inputs.get(name, ()))
+    yield from (
+        (name, SMOOTH) for name in (template.morphing.parameters if template.morphing else ())
+    )
+
+
+def common_kind(name: str, first: str, second: str) -> str:
+    """The kind of a parameter that is used in two ways, if it can be."""
+    if first == second or SMOOTH in (first, second):
+        return second if first == SMOOTH else first
+    if {first, second} == {*SYSTEMATIC}:
+        return "histosys"
+    raise InputError(f"{name!r} is both a {first} and a {second}; rename one")
+
+
+def _check_smooth(source: Specification, name: str, uses: dict[str, Use]) -> None:
+    use = uses[name]
+    if use.carriers or name in source.formulas:
+        raise InputError(f"{name!r} is read by a morph or a formula, but is no single parameter")
+    if use.kind == SMOOTH and not (use.bases or name in source.parameters):
+        known = [*source.parameters, *source.formulas]
+        known += [each for each, own in uses.items() if own.bases or own.kind != SMOOTH]
+        with located("a formula reads a parameter that is not declared"):
+            raise unknown_name("parameter", name, dict.fromkeys(known))
+    if use.bases and not use.span[0] < use.span[1]:
+        raise InputError(f"the morphs in {name} have no range of values in common")
+
+
+def _check_size(source: Specification, uses: list[Use]) -> None:
+    morphs = {each.morphing.bases for each in source.templates() if each.morphing}
+    shared = len(source.formulas) + sum(math.prod(b.size for b in bases) for bases in morphs)
+    local = 0
+    for use in uses:
+        sizes = [channel.bins for channel in use.carriers] or [1]
+        if not use.carriers or (use.kind == "shapefactor" and len(sizes) > 1):
+            shared += sizes[0]
+        else:
+            local += sum(sizes)
+    samples = sum(len(channel.templates) for channel in source.channels)
+    check_size(sum(channel.bins for channel in source.channels), samples, shared, local)
+
+
+def _check_per_bin(name: str, use: Use) -> None:
+    if use.kind == "shapesys" and sum(map(len, use.carriers.values())) > 1:
+        raise InputError(f"the shapesys {name!r} is on several samples; give each its own name")
+    if use.kind == "shapefactor" and len({channel.bins for channel in use.carriers}) > 1:
+        raise InputError(
+            f"the shapefactor {name!r} is in channels with different numbers of bins "
+            f"({', '.join(channel.name for channel in use.carriers)}); give each its own name"
+        )

@@ -1,0 +1,1 @@
+"""Formulas of parameters, with exact derivatives. They are data, so none needs compiling."""
