@@ -5,6 +5,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
+import topstat
 from topstat.cli.main import main
 
 matplotlib.use("agg")
@@ -45,4 +46,15 @@ def own_cache(tmp_path_factory):
     """Tests neither use nor fill the user's cache of results."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOPSTAT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def without_ensemble_plots():
+    with pytest.MonkeyPatch.context() as patch:
+        # The ensembles' plots are the same for every method, and slow to draw.
+        patch.setattr(
+            "topstat.analysis.results.measurement.save_with_report", topstat.Ensemble.save
+        )
+        patch.setattr("topstat.report.analysis.ensemble_sections", lambda *_, **__: [])
         yield

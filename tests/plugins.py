@@ -1,5 +1,13 @@
 """Packages that register methods and densities, installed as pip would leave them."""
 
+import shutil
+import sys
+import tomllib
+
+from pages import ROOT
+
+EXAMPLE = ROOT / "examples/own_method"
+
 
 def install(monkeypatch, folder, package="lab", *, methods=None, densities=None):
     """Put a package's metadata in a folder, and the folder on the import path."""
@@ -11,3 +19,18 @@ def install(monkeypatch, folder, package="lab", *, methods=None, densities=None)
         lines += [f"[topstat.{group}]", *(f"{n} = {t}" for n, t in (entries or {}).items())]
     (metadata / "entry_points.txt").write_text("\n".join(lines))
     monkeypatch.syspath_prepend(folder)
+
+
+def install_example(monkeypatch, folder):
+    """A copy of examples/own_method, with the entry points that its pyproject.toml declares."""
+    shutil.copytree(EXAMPLE, folder, dirs_exist_ok=True)
+    project = tomllib.loads((folder / "pyproject.toml").read_text())["project"]
+    groups = {name.removeprefix("topstat."): each for name, each in project["entry-points"].items()}
+    install(monkeypatch, folder, project["name"].replace("-", "_"), **groups)
+    forget(monkeypatch, "sliding_template")
+
+
+def forget(monkeypatch, module):
+    """Have a module imported afresh, now and after the test."""
+    monkeypatch.setitem(sys.modules, module, None)
+    del sys.modules[module]

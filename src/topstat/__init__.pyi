@@ -1,5 +1,6 @@
 from . import events as events
 from . import matrix_element as matrix_element
+from . import methods as methods
 from . import reconstruct as reconstruct
 from . import samples as samples
 from . import tagging as tagging
@@ -11,6 +12,7 @@ from .analysis.rerun import replay as replay
 from .analysis.results.coverage import coverage as coverage
 from .analysis.run import run as run
 from .analysis.samples.classified import classified as classified
+from .conformance.check import check_method as check_method
 from .ensembles.origins import OtherModel as OtherModel
 from .ensembles.origins import pools as pools
 from .ensembles.pool import Component as Component
@@ -60,6 +62,8 @@ from .learn.maps import efficiency_map as efficiency_map
 from .learn.optimisation import optimise_cuts as optimise_cuts
 from .learn.training import train_classifier as train_classifier
 from .loading import load as load
+from .methods.base import Method as Method
+from .methods.densities import DensityMethod as DensityMethod
 from .methods.gauss_gamma.template import GaussGamma as GaussGamma
 from .methods.morphing_test import leave_one_out as leave_one_out
 from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood

@@ -11,7 +11,9 @@ from topstat._support.errors import unknown_name
 from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
 from topstat.model.base import Likelihood
-from topstat.plotting.sections import Section
+from topstat.plotting.sections import Plot as Plot
+from topstat.plotting.sections import Section as Section
+from topstat.plotting.tables import Table as Table
 from topstat.unbinned.subsample import Amount
 
 
@@ -19,9 +21,22 @@ from topstat.unbinned.subsample import Amount
 class Needs:
     """What a method wants beyond the observables of the events that pass every cut.
 
-    `rejected` adds the events that fail only the reconstruction's cut or an observable's range.
-    `columns` are read from the files. `whole_events` keeps the jets, and the χ² and mass of
-    every solution of the kinematic fit. `optional` columns are read where the files have them.
+    Parameters
+    ----------
+    rejected : bool
+        Add the events that fail only the reconstruction's cut or an observable's range.
+    columns : frozenset of str
+        Further columns, which the files or `[define]` must provide.
+    whole_events : bool
+        Keep the jets, and every solution of the reconstruction.
+    optional : frozenset of str
+        Columns that are read where the files have them.
+
+    Examples
+    --------
+    >>> from topstat.methods import Needs
+    >>> Needs(columns=frozenset({"score"})).rejected
+    False
     """
 
     rejected: bool = False
@@ -43,9 +58,21 @@ class Needs:
 
 @dataclass(frozen=True)
 class Offer:
-    """What an analysis file has: its observables, a kinematic fit, and a background sample.
+    """What an analysis file has, from which `Method.obstacle` says whether the method suits it.
 
-    `bundled` says that its signal is topstat's own, whose collider is known.
+    Parameters
+    ----------
+    observables : sequence of str
+    reconstruction, background : bool
+        Whether it reconstructs leptons and jets, and whether it has a background sample.
+    bundled : bool
+        Whether its signal is topstat's own, whose collider is known.
+
+    Examples
+    --------
+    >>> from topstat.methods import Offer
+    >>> "x" in Offer(["x"], reconstruction=False, background=True).observables
+    True
     """
 
     observables: Sequence[str]
@@ -58,8 +85,22 @@ class Offer:
 class SubsampleEvents:
     """One subsample's simulation. The backgrounds are merged, each weighted to its share.
 
-    `cut` is the whole selection, and `events` the number expected after it, at the reference.
-    With rejected events, `acceptance` is in proportion to the signal expected at other values.
+    Parameters
+    ----------
+    name, cut : str
+        Its name in the analysis file, and its whole selection.
+    signal, background : Events
+        Weighted events. The signal holds every generated value, and the background may be None.
+    events : float
+        The number expected after the selection, at the reference.
+    background_fraction : (value, error)
+    acceptance : function of the parameter, or None
+        With rejected events, it is in proportion to the signal expected at each value.
+
+    Examples
+    --------
+    >>> def expected_signal(part: SubsampleEvents) -> float:
+    ...     return part.events * (1 - part.background_fraction.value)
     """
 
     name: str
@@ -75,9 +116,27 @@ class SubsampleEvents:
 class Simulation:
     """The training half, or the test half, of an analysis's samples.
 
-    The signal's column `parameter` holds each event's generated value. `ranges` has every
-    observable of the analysis, and `labels` their axis labels and the parameter's.
-    `points` are the true values at which the method will be tested.
+    Parameters
+    ----------
+    parameter : str
+        What is measured. The signal's column of this name holds each event's generated value.
+    reference : float
+        The value at which fits start.
+    ranges, labels : mapping
+        Every observable's range; and their axis labels, and the parameter's.
+    subsamples : sequence of SubsampleEvents
+    extended : bool
+        Whether the likelihood has yields, and not fractions.
+    has_rejected : bool
+        Whether it holds the events that `Needs.rejected` asks for.
+    points : sequence of float
+        The true values at which the method will be tested.
+
+    Examples
+    --------
+    >>> def signal_at_reference(training: Simulation) -> list[Events]:
+    ...     value = training.parameter, training.reference
+    ...     return [part.signal.at(*value) for part in training.subsamples]
     """
 
     parameter: str
@@ -91,7 +150,36 @@ class Simulation:
 
 
 class Method(Settings, ABC):
-    """A way to turn samples into a likelihood. Its fields are its table in the analysis file."""
+    """A way to turn simulated samples into a likelihood.
+
+    A subclass defines `train`, and its annotated fields are its table in the analysis file.
+    Registered in the entry-point group `topstat.methods`, it gets ensembles, systematic shifts, a
+    report, a saved model and a workspace. `DensityMethod` is the shorter way, where the signal
+    and the background are learned one at a time. `check_method` tests the result.
+
+    Parameters
+    ----------
+    observables : list of str, optional
+        Those of the analysis's observables that it uses; by default, all.
+
+    Examples
+    --------
+    >>> import topstat
+    >>> class SignalOnly(topstat.Method):
+    ...     networks: int = 1
+    ...
+    ...     def obstacle(self, offer):
+    ...         return "it ignores backgrounds" if offer.background else None
+    ...
+    ...     def train(self, training, *, workers, label):
+    ...         ranges, pairs, own = self.ranges(training), [], {"networks": self.networks}
+    ...         for part in training.subsamples:
+    ...             shape = topstat.NeuralSurface(list(ranges), ranges=ranges, **own)
+    ...             pairs.append((shape.fit(part.signal, training.parameter), None))
+    ...         return topstat.methods.mixture_of(training, pairs)
+    >>> SignalOnly.from_dict({"networks": 3})
+    SignalOnly(observables=None, networks=3)
+    """
 
     observables: list[str] | None = None
     # Whether its workspace is binned in a variable that it learns, and not in observables.
@@ -133,11 +221,15 @@ class Method(Settings, ABC):
 
     @abstractmethod
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Likelihood:
-        """The likelihood. `label` names its progress bar."""
+        """The likelihood: usually `mixture_of` some densities.
 
-    @abstractmethod
+        It may use `workers` threads, and `label` names its progress bar. The result must follow
+        from the settings, `files` and `training` alone, since it is cached under those.
+        """
+
     def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
         """The report's view of the trained model, against events that it has not seen."""
+        return []
 
     def comparisons(
         self, model: Likelihood, training: Simulation, test: Simulation

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import located
+from topstat._support.errors import InputError, located
 from topstat._support.parallel import map_blocks
 from topstat.events.table import Events
 from topstat.methods.base import Method, Simulation, SubsampleEvents
@@ -19,7 +19,22 @@ from topstat.unbinned.mixture import Mixture
 
 
 class DensityMethod(Method):
-    """Subclasses say how one density is learned; the mixture and the plots follow."""
+    """A method that learns each subsample's signal and background separately.
+
+    A subclass defines `density`. The mixture, and the report's plots of its densities, follow.
+    To be saved, the class of those densities is registered in the group `topstat.densities`.
+
+    Examples
+    --------
+    >>> import topstat
+    >>> class Classic(topstat.DensityMethod):
+    ...     def density(self, events, training, *, signal):
+    ...         ((name, limits),) = self.ranges(training).items()
+    ...         parameter = training.parameter if signal else None
+    ...         return topstat.GaussGamma.fit(events, name, limits, parameter=parameter)
+    >>> Classic(observables=["x"])
+    Classic(observables=['x'])
+    """
 
     @abstractmethod
     def density(self, events: Events, training: Simulation, *, signal: bool) -> Density:
@@ -33,7 +48,13 @@ class DensityMethod(Method):
         def learn(job: tuple[SubsampleEvents, Events, bool]) -> Density:
             part, events, signal = job
             with located(f"the {'signal' if signal else 'background'} of {part.name!r}"):
-                return self.density(events, training, signal=signal)
+                found = self.density(events, training, signal=signal)
+                if not isinstance(found, Density):
+                    raise InputError(
+                        f"{type(self).__name__}.density must return a topstat.Density, "
+                        f"not a {type(found).__name__}"
+                    )
+                return found
 
         learned = map_blocks(learn, jobs, workers=workers, label=label)
         found = {(job[0].name, job[2]): each for job, each in zip(jobs, learned, strict=True)}
@@ -48,7 +69,29 @@ class DensityMethod(Method):
 def mixture_of(
     training: Simulation, densities: Sequence[tuple[Density, Density | None]]
 ) -> Mixture:
-    """The likelihood of each subsample's signal and background density."""
+    """The likelihood of some densities, with the analysis's cuts, sizes and constraints.
+
+    Parameters
+    ----------
+    training : Simulation
+    densities : sequence of (Density, Density or None)
+        Each subsample's signal and background, in order. None stands for no background.
+
+    Returns
+    -------
+    Mixture
+
+    Examples
+    --------
+    >>> def train(training, signal, background):  # the same shapes in every subsample
+    ...     pairs = [(signal, part.background and background) for part in training.subsamples]
+    ...     return mixture_of(training, pairs)
+    """
+    if len(densities) != len(training.subsamples):
+        raise InputError(
+            f"{len(training.subsamples)} subsamples need as many pairs of densities, "
+            f"not {len(densities)}"
+        )
     mixture = Mixture.combine(
         Mixture(
             signal,

@@ -24,7 +24,24 @@ _SHOWN_QUANTILES = (0.15, 0.5, 0.85)
 
 
 def density_sections(model: Mixture, test: Simulation) -> list[Section]:
-    """The templates with their fits and, for two observables, the surfaces."""
+    """The report's plots of a mixture's densities over held-out events, and their χ².
+
+    Parameters
+    ----------
+    model : Mixture
+    test : Simulation
+        The events that training did not see.
+
+    Returns
+    -------
+    list of Section
+        The templates and, for two observables, the surfaces.
+
+    Examples
+    --------
+    >>> def sections(self, model, test):  # of a Method
+    ...     return [*density_sections(model, test), Section("Notes", "It converged.")]
+    """
     if model.is_ratio:
         return density_sections(model.projected(), _summarised(model, test))
     generated = np.unique(test.subsamples[0].signal.numbers(test.parameter))
@@ -41,10 +58,9 @@ def density_sections(model: Mixture, test: Simulation) -> list[Section]:
     ]
     caption = "Held-out events (points) and the fitted densities (lines), each of unit area."
     columns = min(max(len(model.subsamples), 2), 4)
-    items: list[Table | Plot] = [
-        Plot.grid("templates", caption, panels, columns),
-        _goodness_table(model, test),
-    ]
+    items: list[Table | Plot] = [Plot.grid("templates", caption, panels, columns)]
+    if (goodness := _goodness_table(model, test)).rows:
+        items.append(goodness)
     sections = [Section("Templates", "The densities never saw these events.", items)]
     if len(model.observables) == 2:
         largest = max(model.subsamples, key=lambda part: part.events or 0)

@@ -14,7 +14,22 @@ PANEL_SIZE = (3.9, 3.0)
 
 @dataclass(frozen=True)
 class Plot:
-    """A figure of `panels` (columns, rows), saved under `name`, a plain file name of ours."""
+    """A figure in a report, which is drawn when the report is written.
+
+    Parameters
+    ----------
+    name : str
+        A plain file name, which no other plot of the same method has.
+    caption : str
+    draw : function of a matplotlib Figure
+    panels : (int, int)
+        The columns and rows of panels, which set its size.
+
+    Examples
+    --------
+    >>> Plot.single("loss", "The loss by epoch.", lambda ax: ax.plot([3, 2, 1])).panels
+    (1, 1)
+    """
 
     name: str
     caption: str
@@ -43,7 +58,13 @@ class Plot:
 
 @dataclass(frozen=True)
 class Section:
-    """A heading, a paragraph, and tables and plots."""
+    """A part of a report: a heading, a paragraph of plain text, and tables and plots.
+
+    Examples
+    --------
+    >>> Section("Training", "It took 3 epochs.", [Table("Loss", ["epoch", "loss"], [])]).title
+    'Training'
+    """
 
     title: str
     text: str = ""

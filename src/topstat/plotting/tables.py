@@ -19,7 +19,13 @@ _WIDEST = 200
 
 @dataclass(frozen=True)
 class Table:
-    """A title, column headings, rows and a note, all plain text."""
+    """A title, column headings, rows and a note, all plain text.
+
+    Examples
+    --------
+    >>> Table("Loss", ["epoch", "loss"], [["1", "0.69"], ["2", "0.52"]]).rows[-1]
+    ['2', '0.52']
+    """
 
     title: str
     headings: Sequence[str]

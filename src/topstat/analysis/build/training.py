@@ -38,6 +38,11 @@ def trained(preparer: Preparer, method: Method, training: Simulation, label: str
         with suppress(InputError):
             return _loaded(record)
     model = method.train(training, workers=preparer.workers, label=label)
+    if not isinstance(model, Likelihood):
+        raise InputError(
+            f"{type(method).__name__}.train must return a topstat model, not a "
+            f"{type(model).__name__}; topstat.methods.mixture_of makes one of densities"
+        )
     preparer.inputs.check_unchanged(files)
     if cache.enabled:
         with suppress(InputError):

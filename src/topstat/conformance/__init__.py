@@ -1,0 +1,1 @@
+"""The check that every method must pass, for its author to run."""

@@ -1,0 +1,10 @@
+from .base import Needs as Needs
+from .base import Offer as Offer
+from .base import Plot as Plot
+from .base import Section as Section
+from .base import Simulation as Simulation
+from .base import SubsampleEvents as SubsampleEvents
+from .base import Table as Table
+from .densities import mixture_of as mixture_of
+from .exhibits import density_sections as density_sections
+from .registry import Preset as Preset
