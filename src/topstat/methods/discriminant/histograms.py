@@ -59,20 +59,31 @@ def background_shares(events: Events, binning: ChannelBinning) -> Shares:
 
 
 def signal_shares(events: Events, binning: ChannelBinning, axis: Axis) -> Shares:
-    """The signal's histograms at its generated values, joined by a quartic in each bin."""
+    """The signal's histograms at its generated values, joined in each bin by a polynomial."""
     groups = by_value(events, axis.name)
     values = np.array([np.average(g.numbers(axis.name), weights=g.weights) for g in groups])
     shares, variances = np.transpose([_fill(group, binning) for group in groups], (1, 0, 2))
     # One weight for each sample: a bin's own variance would bias it low.
     roots = np.sqrt([effective_size(group) for group in groups])
 
-    def terms(at: Floats) -> Floats:
-        return np.vander(
-            (at - axis.reference) / (axis.high - axis.low), min(len(groups), _DEGREE + 1)
-        )
+    def terms(at: Floats, degree: int) -> Floats:
+        return np.vander((at - axis.reference) / (axis.high - axis.low), degree + 1)
 
-    projection = np.linalg.pinv(terms(values) * roots[:, None]) * roots
-    at_nodes = (terms(axis.nodes) @ projection @ shares).T
+    def projection_for(degree: int) -> Floats:
+        return np.linalg.pinv(terms(values, degree) * roots[:, None]) * roots
+
+    def akaike(degree: int) -> float:
+        """χ² + 2 × coefficients. A power that only follows the noise would bias the fit."""
+        residuals = (shares - terms(values, degree) @ projection_for(degree) @ shares) * roots[
+            :, None
+        ]
+        mean = np.maximum(shares.mean(axis=0), _FLOOR / binning.bins)
+        return float(np.sum(residuals**2 / mean)) + 2 * (degree + 1) * (binning.bins - 1)
+
+    highest = min(len(groups) - 1, _DEGREE)
+    degree = min(range(min(highest, 2), highest + 1), key=akaike)
+    projection = projection_for(degree)
+    at_nodes = (terms(axis.nodes, degree) @ projection @ shares).T
     at_nodes += np.maximum(-at_nodes.min(axis=1, keepdims=True), 0) + _FLOOR / binning.bins
     errors = np.sqrt(projection[-1] ** 2 @ variances)
     return Shares(binning, axis, at_nodes / at_nodes.sum(axis=0), errors)
