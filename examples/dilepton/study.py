@@ -64,7 +64,11 @@ def yields_table(found, signal, backgrounds):
         weights = 2 * factor * held_out.weights
         cuts = ("true", PUBLISHED, matched, "nn_passes", str(purest))
         rows.append(
-            [label, *(str(Measured.sum_of(weights[passes(c, held_out)])) for c in cuts), *theirs]
+            [
+                label,
+                *(str(Measured.sum_of(weights[passes(c, held_out)])) for c in cuts),
+                *theirs,
+            ]
         )
     headings = [
         "",

@@ -347,13 +347,13 @@ def test_dask_gives_the_same_matrix_elements(cluster, monkeypatch, tmp_path):
     monkeypatch.setattr(tables, "_WORK_IN_A_BLOCK", 10 * 4 * 128)
     monkeypatch.setattr("topstat.top.matrix_element.signal.integrate", None)
     with topstat.on_cluster(cluster.client):
-        np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
+        np.testing.assert_array_equal(tables.ProbabilityTable(model, grid)(events), expected)
     lost, *kept = (tmp_path / "results").iterdir()
     assert len(kept) == 4
-    np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
+    np.testing.assert_array_equal(tables.ProbabilityTable(model, grid)(events), expected)
     lost.write_bytes(b"PK")
     with topstat.on_cluster(cluster.client):
-        np.testing.assert_array_equal(tables.Table(model, grid)(events), expected)
+        np.testing.assert_array_equal(tables.ProbabilityTable(model, grid)(events), expected)
 
 
 def test_a_worker_with_other_code_is_refused(command, cluster, monkeypatch):

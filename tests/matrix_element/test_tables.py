@@ -36,7 +36,7 @@ def integrated(monkeypatch, tmp_path):
 
 
 def test_each_event_is_integrated_once(events, integrated):
-    table = tables.Table(MODEL, GRID)
+    table = tables.ProbabilityTable(MODEL, GRID)
     table.fill([events.take(slice(55)), events.take(slice(30, 80))], workers=2)
     rows = np.random.default_rng(0).integers(100, size=500)
     expected = np.log(MODEL.probabilities(events, GRID).values).astype(np.float32)
@@ -55,16 +55,16 @@ def test_an_interrupted_table_resumes(events, integrated, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(tables, "_integrate", interrupted)
         with pytest.raises(KeyboardInterrupt):
-            tables.Table(MODEL, GRID).fill([events], workers=1)
-    tables.Table(MODEL, GRID).fill([events])
+            tables.ProbabilityTable(MODEL, GRID).fill([events], workers=1)
+    tables.ProbabilityTable(MODEL, GRID).fill([events])
     assert sum(integrated) == 100
 
 
 def test_other_settings_or_events_are_not_taken_from_the_cache(events, integrated):
-    tables.Table(MODEL, GRID).fill([events])
-    tables.Table(changed(points=128, tags=False), GRID).fill([events])
-    tables.Table(MODEL, Grid(GRID.mtop, jes=1.01)).fill([events])
-    tables.Table(MODEL, GRID).fill([events._replace(tagged=1 - events.tagged)])
+    tables.ProbabilityTable(MODEL, GRID).fill([events])
+    tables.ProbabilityTable(changed(points=128, tags=False), GRID).fill([events])
+    tables.ProbabilityTable(MODEL, Grid(GRID.mtop, jes=1.01)).fill([events])
+    tables.ProbabilityTable(MODEL, GRID).fill([events._replace(tagged=1 - events.tagged)])
     assert sum(integrated) == 400
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from topstat.top.simulation import jets, leptons
-from topstat.top.simulation.collisions import Collisions, distances, flat, four_vectors
+from topstat.top.simulation.collisions import GeneratedEvents, distances, flat, four_vectors
 from topstat.top.simulation.settings import RUN1, Detector
 
 DETECTOR = Detector.from_file(RUN1)
@@ -143,7 +143,7 @@ def test_a_whole_event(random):
     quarks = [(5, 70, 0, 0), (-5, 80, 0, np.pi), (2, 60, 1, 1), (-1, 60, -1, 1 - np.pi)]
     event = [*quarks, (-11, 90, 0.5, np.pi / 2), (12, 90, 0, -np.pi / 2), (2, 10, 6, 0)]
     size = 2000
-    collisions = Collisions(
+    collisions = GeneratedEvents(
         np.arange(2 * size),
         np.ones(2 * size),
         particles(event, event[1:], repeat=size),

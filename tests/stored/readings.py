@@ -10,7 +10,7 @@ from stored.classifier_files import reading_of as classifiers_reading
 import topstat
 from topstat._support.storage.records import RunRecord
 from topstat.loading import dataset_for
-from topstat.top.reconstruction.output import Output, merge_parts
+from topstat.top.reconstruction.output import ReconstructedFile, merge_parts
 
 
 def reading_of(path, scratch):
@@ -34,7 +34,7 @@ def reading_of(path, scratch):
     if path.name.startswith("reconstructed"):
         if "-of-" in path.name:
             path = merge_parts(sorted(path.parent.glob("*-of-*")), scratch / "whole.parquet").path
-        return [Output.of(path).good, *topstat.read(path)["mrec"].tolist()]
+        return [ReconstructedFile.of(path).good, *topstat.read(path)["mrec"].tolist()]
     if path.suffix == ".parquet":
         return [float(topstat.read(path)["raw"].mean())]
     # A workspace alone is fitted to its own observations; events need its bins.

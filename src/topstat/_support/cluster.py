@@ -35,7 +35,7 @@ _unpacking = threading.Lock()
 
 @contextmanager
 def on_cluster(cluster: Any) -> Iterator[None]:
-    """Within this context, toys, kinematic fits and matrix elements are computed on Dask.
+    """Within this context, toys and other long work on events are computed on Dask.
 
     `cluster` is a scheduler's address, a Dask cluster or a Dask client; None stays here.
     """

@@ -31,7 +31,7 @@ from topstat.model.base import Likelihood
 from topstat.report.gluon import gluon_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.top.methods.gluon.content import MATCHING, gluon_fraction, with_gluon_fraction
-from topstat.top.methods.gluon.findings import Content, Effect, GluonStudy
+from topstat.top.methods.gluon.findings import Content, GluonEffect, GluonStudy
 from topstat.top.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
 from topstat.top.methods.gluon.network import GluonNetwork
 from topstat.unbinned.subsample import ASSIGNED
@@ -161,7 +161,7 @@ class _Study:
         ]
         return mixture_of(self.training, pairs)
 
-    def _effects(self, nominal: float, fractions: Sequence[float]) -> dict[float, Effect]:
+    def _effects(self, nominal: float, fractions: Sequence[float]) -> dict[float, GluonEffect]:
         """Every fraction's toys are paired with the default ones, so that noise cancels."""
         plan, reference = self.analysis.ensemble, self.analysis.parameter.reference
         pools = {value: self.samples.pool(value) for value in self.samples.points}
@@ -188,7 +188,7 @@ class _Study:
                 error = summary.expected_error or summary.points[0].width
                 centres = [Centre.of(base), Centre.of(side)]
                 figures += [measure_shift(Systematic("gluon", after), centres, Slope(slope)), error]
-            effects[fraction] = Effect(*figures)
+            effects[fraction] = GluonEffect(*figures)
         return effects
 
     def _matched(self, fraction: float) -> Likelihood:

@@ -101,7 +101,7 @@ class Layout(Settings):
     leptons: list[Leptons] = pydantic.Field(min_length=1)
     jets: Jets
     met: MissingEnergy
-    # Defaults of the kinematic fit for this detector, which the fit's own schema checks.
+    # Defaults of the reconstruction for this detector, which its own schema checks.
     fit: dict[str, Any] = pydantic.Field(default_factory=dict)
 
     @property

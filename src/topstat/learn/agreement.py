@@ -28,7 +28,7 @@ _FALSE_ALARMS = 0.05
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Agreement(ShownAsTables):
+class DataAgreement(ShownAsTables):
     """Each column's histograms, and the p-value of the difference of their shapes."""
 
     comparisons: Mapping[str, Comparison]
@@ -66,7 +66,7 @@ def compare_with_data(
     bins: int = 20,
     label: str = "data",
     seed: int = 0,
-) -> Agreement:
+) -> DataAgreement:
     """Compare data with samples whose weights are expected events. End bins hold the overflow."""
     check_whole("bins", bins, 2, _MOST_BINS)
     check_whole("seed", seed, 0, LARGEST_SEED)
@@ -95,7 +95,7 @@ def compare_with_data(
             error=np.sqrt(filled(everything[column], edges, everything.weights**2)),
             data_label=label,
         )
-    return Agreement(comparisons, {n: _p_value(each, rng) for n, each in comparisons.items()})
+    return DataAgreement(comparisons, {n: _p_value(each, rng) for n, each in comparisons.items()})
 
 
 def shown_edges(values: Floats, bins: int) -> Floats:

@@ -17,7 +17,7 @@ from topstat.learn.columns import name_list
 from topstat.learn.cuts import Cuts, Measured
 from topstat.learn.options import check_whole
 from topstat.learn.samples import read_samples
-from topstat.learn.search import Search, Sums, cut_tables, scaled_samples
+from topstat.learn.search import CutSearch, Sums, cut_tables, scaled_samples
 from topstat.plotting.classifiers import plot_frontiers
 from topstat.plotting.tables import ShownAsTables, Table
 
@@ -152,7 +152,7 @@ def frontier(
 
     def choose(half: bool) -> list[Cuts]:
         own = (each.take(mask == half) for each, mask in zip(samples, halves, strict=True))
-        search = Search(
+        search = CutSearch(
             scaled_samples(own, 2),
             columns,
             two_sided=two_sided,
@@ -179,7 +179,7 @@ def _thinned(found: Frontier) -> Frontier:
     return Frontier(found.events, found.passed[kept])
 
 
-def _walk(search: Search, softenings: Floats, kicks: int) -> list[Ints]:
+def _walk(search: CutSearch, softenings: Floats, kicks: int) -> list[Ints]:
     """Tighten the cuts step by step, and then loosen them: each point may improve on its next."""
     merits = [partial(_purity, softening) for softening in softenings]
     found = [search.no_cuts]

@@ -33,7 +33,7 @@ _RANKING_BINS = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class InputSetResult:
     """One set of inputs. `curve` is the held-out χ² after so many CPU `seconds` of training.
 
     `scores` are the signal's and the background's, at the stage that early stopping keeps.
@@ -54,29 +54,29 @@ class Trial:
         """The area under the ROC curve."""
         return Measured(*roc_area(*self.scores))
 
-    def change_from(self, other: "Trial") -> Measured:
-        """χ² less another trial's. The same events judge both, so most of their noise cancels."""
+    def change_from(self, other: "InputSetResult") -> Measured:
+        """χ² less another set's. The same events judge both, so most of their noise cancels."""
         return Measured(*squared_error_change(self.scores, other.scores))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class InputComparison(ShownAsTables):
-    """A trial for each set of inputs."""
+    """A result for each set of inputs."""
 
-    trials: Mapping[str, Trial]
+    trials: Mapping[str, InputSetResult]
 
     def tables(self) -> list[Table]:
         (reference, first), *_ = self.trials.items()
         rows = [
             [
                 name,
-                str(len(trial.inputs)),
-                str(trial.chi2),
-                MISSING if trial is first else with_error(*trial.change_from(first), signed=True),
-                str(trial.area),
-                f"{trial.seconds[-1]:.2f}",
+                str(len(result.inputs)),
+                str(result.chi2),
+                MISSING if result is first else with_error(*result.change_from(first), signed=True),
+                str(result.area),
+                f"{result.seconds[-1]:.2f}",
             ]
-            for name, trial in self.trials.items()
+            for name, result in self.trials.items()
         ]
         headings = ["set", "inputs", "χ²", f"less that of {reference}", "ROC area", "CPU seconds"]
         return [Table("Sets of inputs", headings, rows, "All figures are from held-out events.")]
@@ -118,7 +118,7 @@ def compare_inputs(
         check_estimator(estimator)
     training, test = _halves(signal, background, all_inputs(sets.values()), test_fraction)
 
-    def trial(name: str) -> Trial:
+    def trained(name: str) -> InputSetResult:
         inputs = list(sets[name])
         with located(name):
             examples, layers = balanced(*training, inputs), hidden_layers(hidden, inputs)
@@ -135,10 +135,10 @@ def compare_inputs(
             for each in scorers
         ]
         curve = np.array([squared_error(*pair)[0] for pair in scores])
-        return Trial(inputs, np.array(seconds), curve, scores[int(np.argmin(losses))])
+        return InputSetResult(inputs, np.array(seconds), curve, scores[int(np.argmin(losses))])
 
-    trials = map_blocks(trial, list(sets), workers=workers, label="sets of inputs")
-    return InputComparison(dict(zip(sets, trials, strict=True)))
+    results = map_blocks(trained, list(sets), workers=workers, label="sets of inputs")
+    return InputComparison(dict(zip(sets, results, strict=True)))
 
 
 def rank_inputs(
@@ -186,7 +186,7 @@ def _timed_stages(
     estimator: Any,
     seed: int,
 ) -> Iterator[tuple[float, float, Scorer]]:
-    """The CPU time so far, the judges' loss and the model. An estimator has only one stage."""
+    """The CPU time so far, the validation loss and the model. An estimator has only one stage."""
     # The time of this slow import must not count as the first set's.
     import sklearn.neural_network  # noqa: F401
 

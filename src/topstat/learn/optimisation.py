@@ -11,7 +11,7 @@ from topstat._support.errors import InputError, located, unknown_name
 from topstat.events.identity import split
 from topstat.events.table import TableLike
 from topstat.learn.cuts import Cuts, Measured
-from topstat.learn.search import Search, Sums, cut_tables, scaled_samples
+from topstat.learn.search import CutSearch, Sums, cut_tables, scaled_samples
 from topstat.plotting.tables import ShownAsTables, Table
 
 Figure = Literal["asimov", "s/sigma_b"]
@@ -93,7 +93,9 @@ def optimise_cuts(
         variance = sums.variance + relative**2 @ sums.backgrounds**2
         return FIGURES[figure](sums.signal, sums.background, variance)
 
-    search = Search(training, columns, two_sided=two_sided, fewest_events=fewest_events, seed=seed)
+    search = CutSearch(
+        training, columns, two_sided=two_sided, fewest_events=fewest_events, seed=seed
+    )
     cuts = search.cuts(search.best(merit, [search.no_cuts], _KICKS))
     found = [Measured.sum_of(each.weights[cuts.passes(each)]) for each in test]
     values, errors = np.array(found).T

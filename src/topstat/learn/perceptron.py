@@ -116,7 +116,7 @@ def effective_size(events: Events) -> float:
 
 
 class Stage(NamedTuple):
-    """A network's layers part-way through training, and the cross-entropy of the judges."""
+    """A network's layers part-way through training, and the cross-entropy of the validation set."""
 
     layers: list[Floats]
     loss: float
@@ -139,11 +139,11 @@ def coordinates_of(events: Events, inputs: Sequence[str]) -> dict[str, Coordinat
 def best_layers(
     examples: Examples, inputs: Mapping[str, Coordinate], hidden: Sequence[int], seed: int
 ) -> list[Floats]:
-    """The layers at the stage at which the judges' cross-entropy is lowest."""
+    """The layers at the stage at which the validation set's cross-entropy is lowest."""
     return min(stages(examples, inputs, hidden, seed), key=lambda stage: stage.loss).layers
 
 
-def judges_among(events: Events) -> Bools:
+def validation_rows(events: Events) -> Bools:
     """The fifth of the events, by identifier, that decides when training stops."""
     return uniform(events.identifiers, _STOPPING_STREAM) < _STOPPING_SHARE
 
@@ -151,15 +151,15 @@ def judges_among(events: Events) -> Bools:
 def stages(
     examples: Examples, inputs: Mapping[str, Coordinate], hidden: Sequence[int], seed: int
 ) -> Iterator[Stage]:
-    """Minimise the cross-entropy with L-BFGS, until that of the judges stops falling."""
+    """Minimise the cross-entropy with L-BFGS, until the validation set's stops falling."""
     # scikit-learn is slow to import, and a saved network does not need it.
     from sklearn.neural_network import MLPClassifier
 
     from topstat.learn.convergence import limited_iterations
 
     events, classes, weights = examples
-    points, judges = scaled(events, inputs), judges_among(events)
-    if not judges.any() or len(np.unique(classes[~judges])) <= classes.max():
+    points, validation = scaled(events, inputs), validation_rows(events)
+    if not validation.any() or len(np.unique(classes[~validation])) <= classes.max():
         raise InputError(f"{len(events)} events are too few to train a network; give more")
     network = MLPClassifier(
         tuple(hidden),
@@ -176,18 +176,18 @@ def stages(
             network.set_params(max_iter=steps)
             network.fit(points[rows], classes[rows], sample_weight=weights[rows])
 
-    rows, least_gain = np.flatnonzero(~judges), 0.0
+    rows, least_gain = np.flatnonzero(~validation), 0.0
     if len(rows) > _MANY_EVENTS:
         one_of_each = rows[np.unique(classes[rows], return_index=True)[1]]
         few = np.union1d(rows[:: len(rows) // _FEW_EVENTS], one_of_each)
         improve(few, _STEPS_IN_A_STAGE * _MOST_STAGES)
-        least_gain = _LEAST_GAIN * weights[judges].sum()
+        least_gain = _LEAST_GAIN * weights[validation].sum()
     losses: list[float] = []
     while len(losses) < _MOST_STAGES and not _has_turned(losses, least_gain):
         improve(rows, _STEPS_IN_A_STAGE)
         layers = _layers(network)
-        logs = log_softmax(_features(points[judges], layers) @ layers[-1], axis=1)
-        losses.append(-weights[judges] @ logs[np.arange(len(logs)), classes[judges]])
+        logs = log_softmax(_features(points[validation], layers) @ layers[-1], axis=1)
+        losses.append(-weights[validation] @ logs[np.arange(len(logs)), classes[validation]])
         yield Stage(layers, losses[-1])
 
 

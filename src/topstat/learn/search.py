@@ -69,7 +69,7 @@ def cut_tables(
     return tables
 
 
-class Search:
+class CutSearch:
     """Lower, and perhaps upper, cuts at quantiles of the signal, which is the first sample.
 
     Each cut in turn moves to its best place given the others, until none moves. That is

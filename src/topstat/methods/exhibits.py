@@ -10,7 +10,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.events.table import Events
 from topstat.methods.base import Simulation
-from topstat.plotting.densities import Template, plot_surface, plot_templates
+from topstat.plotting.densities import FittedHistogram, plot_surface, plot_templates
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table
 from topstat.unbinned.mixture import Mixture
@@ -85,7 +85,7 @@ def _summarised(model: Mixture, test: Simulation) -> Simulation:
 
 def _templates(
     model: Mixture, test: Simulation, index: int, observable: str, shown: list[float]
-) -> list[Template]:
+) -> list[FittedHistogram]:
     part, start = test.subsamples[index], model.parameters.start
     edges = np.linspace(*model.subsamples[index].ranges[observable], _BINS + 1)
     generated = part.signal.numbers(test.parameter)
@@ -107,7 +107,7 @@ def _templates(
         points = model.lattice.of(process, np.append(value, start[1:]))
         fine = np.linspace(edges[0], edges[-1], _CURVE_BINS + 1)
         curve, _ = _shape(points.take(points[ASSIGNED] == index), observable, fine)
-        templates.append(Template(label, edges, *_shape(events, observable, edges), curve))
+        templates.append(FittedHistogram(label, edges, *_shape(events, observable, edges), curve))
     return templates
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _CONTOUR_SHARES = (0.865, 0.393)
 
 
-class Template(NamedTuple):
+class FittedHistogram(NamedTuple):
     """A histogram with errors, and the fitted density in finer, even bins of its range."""
 
     label: str
@@ -27,7 +27,7 @@ class Template(NamedTuple):
 
 
 def plot_templates(
-    templates: Sequence[Template], label: str, *, title: str = "", ax: "Axes | None" = None
+    templates: Sequence[FittedHistogram], label: str, *, title: str = "", ax: "Axes | None" = None
 ) -> list["Artist"]:
     """Each template as points, with its fit as a line."""
     ax = axes_or_current(ax)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topstat.events.table import Events
-from topstat.learn.agreement import Agreement, filled, shown_edges
+from topstat.learn.agreement import DataAgreement, filled, shown_edges
 from topstat.learn.classifier import Classifier
 from topstat.learn.frontier import Frontier, Gain
 from topstat.learn.separation import OUTPUT_EDGES, Separation
@@ -75,7 +75,7 @@ def shapes_plot(signal: Events, background: Events, columns: Sequence[str], key:
     return Plot.grid(f"{key}-shapes", caption, panels, _PANELS_IN_A_ROW)
 
 
-def agreement_items(agreement: Agreement, key: str) -> list[Table | Plot]:
+def agreement_items(agreement: DataAgreement, key: str) -> list[Table | Plot]:
     """Every column's data beside the simulation, and the table of their p-values."""
 
     def draw(comparison: Comparison, legend: bool, *, ax: "Axes") -> None:

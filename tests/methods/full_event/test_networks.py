@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from topstat.top.methods.full_event.candidates import PEAKS, Candidates
-from topstat.top.methods.full_event.network import Network
-from topstat.top.methods.full_event.training import Examples, train
+from topstat.top.methods.full_event.network import RatioNetwork
+from topstat.top.methods.full_event.training import CandidateExamples, train
 
 VALUES = np.linspace(-1, 1, 9)
 
@@ -14,8 +14,8 @@ def test_the_gradient_matches_finite_differences():
     counts = rng.integers(1, 5, 20)
     rows = counts.sum()
     candidates = Candidates(rng.normal(size=(rows, 3)), rng.normal(size=(rows, PEAKS)), counts)
-    layers = [rng.normal(0, 0.4, m.shape) for m in Network.random([3, 6, 5], 4.0, rng).layers]
-    network = Network(layers, 4.0)
+    layers = [rng.normal(0, 0.4, m.shape) for m in RatioNetwork.random([3, 6, 5], 4.0, rng).layers]
+    network = RatioNetwork(layers, 4.0)
     classes, priors = rng.integers(0, 10, 20), rng.uniform(0.1, 1, (20, 10))
 
     def loss():
@@ -41,7 +41,7 @@ def test_it_learns_a_sum_over_candidates():
     column = x.reshape(-1, 1).astype(np.float32)
     candidates = Candidates(column, np.tile(column, PEAKS), np.full(len(x), 3))
     values = VALUES.astype(np.float32)
-    examples = Examples(candidates, values, classes, 0 * classes, np.ones(len(x)))
+    examples = CandidateExamples(candidates, values, classes, 0 * classes, np.ones(len(x)))
     network = train(examples, np.arange(20_000), hidden=[16], sharpest=4.0, epochs=6, rng=rng)
 
     unseen = np.flatnonzero(classes[20_000:] < 9) + 20_000

@@ -39,7 +39,7 @@ class _SavedSurface(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedSurface:
     """A table of the log-density in the observables' coordinates, normalised over `ranges`."""
 
     ranges: Ranges

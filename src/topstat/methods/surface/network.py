@@ -37,7 +37,7 @@ def default_regressor() -> MLPRegressor:
 
 
 @dataclass(frozen=True, eq=False)
-class Trend:
+class SlidingTrend:
     """A bell that moves linearly with the parameter: the shape that the networks correct.
 
     They see the observables relative to the bell. So a network with small weights
@@ -79,7 +79,7 @@ def _log_bell(features: Floats) -> Floats:
 class Networks:
     """Fitted regressors, whose logarithms are averaged."""
 
-    trend: Trend
+    trend: SlidingTrend
     members: Sequence[Any]
 
     def log_shape(self, points: Floats, values: Floats) -> Floats:
@@ -116,7 +116,7 @@ def train(
     values = np.array([part.value for part in parts])
     counts = np.column_stack([part.counts(edges) for part in parts])
     rows = _pairs(centres, values)
-    trend = Trend.through(*rows, counts.ravel(), _pairs(widths, values)[0])
+    trend = SlidingTrend.through(*rows, counts.ravel(), _pairs(widths, values)[0])
     features = trend.features(*rows)
     exposure = np.exp(_log_bell(features)).reshape(counts.shape) * widths.prod(axis=1)[:, None]
     exposure *= counts.sum(axis=0) / exposure.sum(axis=0).mean()

@@ -18,7 +18,7 @@ from topstat.events.table import Events, TableLike
 from topstat.learn.columns import check_columns
 from topstat.learn.coordinate import Coordinate
 from topstat.methods.slices import Slice, slices
-from topstat.methods.surface.fitted import MOST_POINTS, Fitted, points
+from topstat.methods.surface.fitted import MOST_POINTS, FittedSurface, points
 from topstat.methods.surface.goodness import ShapeTest, chi_square
 from topstat.methods.surface.resolution import resolved
 from topstat.methods.surface.tabulation import nodes_needed, tabulate
@@ -94,7 +94,7 @@ class NeuralSurface(Density):
         self.bins = bins
         self.nodes = nodes
         self.random_state = random_state
-        self._result: Fitted | None = None
+        self._result: FittedSurface | None = None
 
     def __repr__(self) -> str:
         names = " × ".join(self.observables)
@@ -155,7 +155,7 @@ class NeuralSurface(Density):
                     f"set nodes to {needed} or more, or narrow the span",
                     stacklevel=2,
                 )
-        self._result = Fitted(ranges, coordinates, axes, table)
+        self._result = FittedSurface(ranges, coordinates, axes, table)
         self.trained_on = Fingerprints.of(events, self.observables)
         return self
 
@@ -204,14 +204,14 @@ class NeuralSurface(Density):
     @classmethod
     def from_dict(cls, content: Mapping[str, Any]) -> Self:
         """The surface that `to_dict` saved."""
-        fitted = Fitted.from_dict(content)
+        fitted = FittedSurface.from_dict(content)
         reference = fitted.axes[0].reference if fitted.axes else None
         surface = cls(list(fitted.ranges), ranges=fitted.ranges, reference=reference)
         surface._result = fitted
         return surface
 
     @property
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> FittedSurface:
         if self._result is None:
             raise InputError("the surface has not been fitted; call its fit method first")
         return self._result

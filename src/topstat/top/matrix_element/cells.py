@@ -16,9 +16,9 @@ from topstat._support.arrays import Floats, Ints
 from topstat.top.matrix_element.integrand import (
     Assignment,
     Hypothesis,
+    IntegrandScratch,
     Jet,
     Physics,
-    Scratch,
     add_block,
     dot,
 )
@@ -35,7 +35,7 @@ _LEAST_SINH = 2e-3
 _LEAST_SEPARATION = 1e-6
 
 
-class Batch(NamedTuple):
+class EventArrays(NamedTuple):
     """Events, with the lepton at η = φ = 0 in `directions` (event, jet, component).
 
     `quark` holds the mean and variance of each jet's ln pT as a light quark. `weights` are the
@@ -53,7 +53,7 @@ class Batch(NamedTuple):
     sets: Ints
 
 
-class Plan(NamedTuple):
+class IntegrationPlan(NamedTuple):
     """A row of `Hypothesis` fields for each hypothesis; its factor at each jet scale; the points.
 
     Without `prune`, every cell gets all the points.
@@ -67,7 +67,12 @@ class Plan(NamedTuple):
 
 @entry_point("top.matrix_element")
 def integrate(
-    batch: Batch, plan: Plan, physics: Physics, scratch: Scratch, cells: Floats, errors: Floats
+    batch: EventArrays,
+    plan: IntegrationPlan,
+    physics: Physics,
+    scratch: IntegrandScratch,
+    cells: Floats,
+    errors: Floats,
 ) -> None:
     """Fill `cells` (event, assignment, hypothesis, jet scale), and the `errors` of their sums.
 
@@ -140,11 +145,11 @@ def _fill(
     lanes: Floats,
     blocks: Ints,
     points: Floats,
-    batch: Batch,
+    batch: EventArrays,
     event: int,
-    plan: Plan,
+    plan: IntegrationPlan,
     physics: Physics,
-    scratch: Scratch,
+    scratch: IntegrandScratch,
 ) -> None:
     stay_separate()
     for a in range(len(ASSIGNMENTS)):
@@ -170,7 +175,7 @@ def _fill(
 
 
 @inlined
-def _jet(batch: Batch, event: int, jet: int, least_sinh: float, extra_energy: float) -> Jet:
+def _jet(batch: EventArrays, event: int, jet: int, least_sinh: float, extra_energy: float) -> Jet:
     n = batch.directions[event, jet]
     z = math.copysign(max(abs(n[3]), least_sinh), n[3])
     direction = Direction(math.sqrt(1 + z * z) + extra_energy, n[1], n[2], z)
@@ -178,7 +183,7 @@ def _jet(batch: Batch, event: int, jet: int, least_sinh: float, extra_energy: fl
 
 
 @inlined
-def _assignment(batch: Batch, event: int, roles: Ints, w_mass: float) -> Assignment:
+def _assignment(batch: EventArrays, event: int, roles: Ints, w_mass: float) -> Assignment:
     """The points' y is centred where two log-normal quarks would meet the W's mass."""
     first = _jet(batch, event, roles[2], 0.0, _LEAST_SEPARATION)
     second = _jet(batch, event, roles[3], 0.0, 0.0)

@@ -87,7 +87,7 @@ class Physics(NamedTuple):
     luminosities: Floats
 
 
-class Scratch(NamedTuple):
+class IntegrandScratch(NamedTuple):
     """Rows of 32: the sums and the hadronic side for each jet scale, and the table's answers."""
 
     sums: Floats
@@ -114,7 +114,7 @@ def dot(a: Direction, b: Direction) -> float:
 
 @inlined
 def add_block(
-    block: Floats, event: Assignment, truth: Hypothesis, physics: Physics, scratch: Scratch
+    block: Floats, event: Assignment, truth: Hypothesis, physics: Physics, scratch: IntegrandScratch
 ) -> None:
     """Add the integrand at a block's points to `scratch.sums`."""
     n1, n2, n3, n4 = event.first.n, event.second.n, event.hadronic_b.n, event.leptonic_b.n
@@ -195,7 +195,7 @@ def _set_hadronic(
     p3: Lanes,
     event: Assignment,
     physics: Physics,
-    scratch: Scratch,
+    scratch: IntegrandScratch,
 ) -> None:
     """The weight times the three hadronic jets' transfer functions, at each jet scale."""
     first = _response(physics.light, p1 * event.first.stretch)
@@ -210,7 +210,9 @@ def _set_hadronic(
 
 
 @inlined
-def _add_root(weight: Lanes, pt: Lanes, jet: Jet, physics: Physics, scratch: Scratch) -> None:
+def _add_root(
+    weight: Lanes, pt: Lanes, jet: Jet, physics: Physics, scratch: IntegrandScratch
+) -> None:
     response = _response(physics.b, where_less(0.0, weight, pt, 1.0) * jet.stretch)
     weight /= response.area
     for place in range(len(physics.inverse_scales)):
@@ -224,7 +226,7 @@ def _production(
     other: tuple[Lanes, Lanes, Lanes],
     event: Assignment,
     physics: Physics,
-    scratch: Scratch,
+    scratch: IntegrandScratch,
 ) -> Lanes:
     """Σ L·P/(x₁x₂)², from each top's E + pz, E − pz and m². θ is the Collins-Soper angle."""
     plus, minus = one[0] + other[0], one[1] + other[1]

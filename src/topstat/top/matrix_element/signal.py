@@ -15,9 +15,9 @@ from topstat._support.storage.settings import Settings
 from topstat.events.reading import as_events
 from topstat.events.table import TableLike
 from topstat.top.matrix_element import amplitudes
-from topstat.top.matrix_element.cells import Batch, Plan, integrate
+from topstat.top.matrix_element.cells import EventArrays, IntegrationPlan, integrate
 from topstat.top.matrix_element.grid import Grid
-from topstat.top.matrix_element.integrand import LUMINOSITY_STEPS, Physics, Scratch
+from topstat.top.matrix_element.integrand import LUMINOSITY_STEPS, IntegrandScratch, Physics
 from topstat.top.matrix_element.measured import Measured
 from topstat.top.matrix_element.partons import Collider
 from topstat.top.matrix_element.points import point_sets
@@ -104,18 +104,20 @@ class Integrator:
         shape = (len(values), *self.grid.shape)
         return Probabilities(values.reshape(shape), errors.reshape(shape), shares)
 
-    def _integrate(self, measured: Measured, plan: Plan) -> tuple[Floats, Floats, Floats]:
+    def _integrate(
+        self, measured: Measured, plan: IntegrationPlan
+    ) -> tuple[Floats, Floats, Floats]:
         size, (hypotheses, scales) = len(measured.pt), plan.factors.shape
         values, errors = np.empty((2, size, hypotheses * scales))
         shares = np.empty((size, len(ASSIGNMENTS)))
-        scratch = Scratch(
+        scratch = IntegrandScratch(
             *(zeros(rows, SINGLE_WIDTH, dtype=np.float32) for rows in (scales, scales, 3))
         )
         step = max(_CELLS_AT_ONCE // (hypotheses * scales * len(ASSIGNMENTS)), 1)
         whole = self._batch(measured)
         for first in range(0, size, step):
             rows = slice(first, first + step)
-            batch = Batch._make(each[rows] for each in whole)
+            batch = EventArrays._make(each[rows] for each in whole)
             cells = np.zeros((*batch.weights.shape, hypotheses, scales))
             spreads = errors[rows].reshape(-1, hypotheses, scales)
             integrate(batch, plan, self._physics, scratch, cells, spreads)
@@ -131,7 +133,7 @@ class Integrator:
         return values, errors, shares
 
     @cached_property
-    def _plan(self) -> Plan:
+    def _plan(self) -> IntegrationPlan:
         model, (*others, scales) = self.model, self.grid.values
         mtop, mw, f0 = (each.ravel() for each in np.meshgrid(*others, indexing="ij"))
         rows = [mtop, amplitudes.top_width(mtop, mw), mw, amplitudes.w_width(mw), f0]
@@ -142,7 +144,9 @@ class Integrator:
         constant *= 2 * amplitudes.LEPTON_JETS_CHANNELS * amplitudes.PICOBARN_GEV2
         factors = constant * amplitudes.couplings(mtop, mw, model.collider.partons.alpha_s)
         points = point_sets(model.points, model.seed)
-        return Plan(np.column_stack(rows), np.outer(factors, scales**-4), points, model.prune)
+        return IntegrationPlan(
+            np.column_stack(rows), np.outer(factors, scales**-4), points, model.prune
+        )
 
     @cached_property
     def _physics(self) -> Physics:
@@ -152,7 +156,7 @@ class Integrator:
         arrays = (transfer.light.lines, transfer.b.lines, 1 / self.grid.values[-1])
         return Physics(*(each.astype(np.float32) for each in (*arrays, table.reshape(-1, 2))))
 
-    def _batch(self, measured: Measured) -> Batch:
+    def _batch(self, measured: Measured) -> EventArrays:
         model = self.model
         pt, eta, phi = (each.astype(np.float64) for each in measured[:3])
         # A badly measured muon can exceed it, so only the jets are held to the beams' energy.
@@ -181,4 +185,4 @@ class Integrator:
             tags**model.tags * stretches.prod(axis=1, keepdims=True),
             (measured.chances() * len(self._plan.points)).astype(np.int64),
         )
-        return Batch(*(np.array(each, order="C") for each in arrays))
+        return EventArrays(*(np.array(each, order="C") for each in arrays))

@@ -17,7 +17,7 @@ from topstat.top.matrix_element.signal import Integrator, MatrixElement
 _WORK_IN_A_BLOCK = 10**8
 
 
-class Table:
+class ProbabilityTable:
     """The events that have been integrated so far. An event is known by its measured numbers.
 
     So it is integrated once, however many pools and variations hold it.
@@ -72,11 +72,11 @@ def _integrate(integrator: Integrator, events: Measured) -> dict[str, np.ndarray
     return {"logs": np.log(integrator(events).values).astype(np.float32)}
 
 
-def table_of(model: MatrixElement, grid: Grid) -> Table:
+def table_of(model: MatrixElement, grid: Grid) -> ProbabilityTable:
     """The table that all of this process's densities with these settings share."""
     return _shared(model.model_dump_json(), grid)
 
 
 @lru_cache(maxsize=4)
-def _shared(settings: str, grid: Grid) -> Table:
-    return Table(MatrixElement.model_validate_json(settings), grid)
+def _shared(settings: str, grid: Grid) -> ProbabilityTable:
+    return ProbabilityTable(MatrixElement.model_validate_json(settings), grid)

@@ -24,9 +24,9 @@ from topstat.top.reconstruction.states import (
     NEUTRINO_Z,
     PARAMETERS,
     RESONANCES,
-    Constraints,
     E,
     FitStates,
+    MassConstraints,
     X,
     Y,
     Z,
@@ -37,7 +37,7 @@ _TINY = 1e-6
 
 
 @kernel
-def evaluate(lanes: FitStates, constraints: Constraints) -> None:
+def evaluate(lanes: FitStates, constraints: MassConstraints) -> None:
     """χ², its gradient and its Hessian at every lane's point."""
     _neutrino_tangents(lanes)
     _masses(lanes)
@@ -79,7 +79,7 @@ def _masses(lanes: FitStates) -> None:
 
 
 @inlined
-def _value(lanes: FitStates, constraints: Constraints) -> None:
+def _value(lanes: FitStates, constraints: MassConstraints) -> None:
     mass, force, p = lanes.mass, lanes.force, lanes.momentum
     for k in range(LANES):
         hadronic = mass[HADRONIC_W, k] - constraints.w_mass
@@ -119,7 +119,7 @@ def _gradient(lanes: FitStates) -> None:
 
 
 @inlined
-def _hessian(lanes: FitStates, constraints: Constraints) -> None:
+def _hessian(lanes: FitStates, constraints: MassConstraints) -> None:
     """The lower triangle, with ∂²m/∂x∂x' = (t·t' + P·∂²P/∂x∂x' − ∂m/∂x ∂m/∂x')/m.
 
     Each mass's curvature is weighted by the force that the last step expected to reach.

@@ -18,7 +18,7 @@ from topstat.events.reading import layout_of, read_chunks
 from topstat.events.sources import expand_sources
 from topstat.events.table import Events
 from topstat.events.writing import row_groups, to_arrow
-from topstat.top.reconstruction.output import Output, Record, check_output
+from topstat.top.reconstruction.output import ReconstructedFile, Record, check_output
 from topstat.top.reconstruction.reconstruction import blocks_of, reconstruct_block
 from topstat.top.reconstruction.settings import FitSettings, settings_for
 
@@ -35,7 +35,7 @@ def reconstruct_files(
     solutions: bool = True,
     shard: Shard | None = None,
     overwrite: bool = False,
-) -> Output:
+) -> ReconstructedFile:
     """Fit the events of files and globs, and write them to one Parquet file.
 
     With `shard`, only its share is read and written; `output.merge_parts` joins the shares.
@@ -77,7 +77,7 @@ def reconstruct_files(
         )
         with located(files[0] if len(files) == 1 else f"{files[0]} and the others"):
             record.store(groups)
-    return Output.of(out)
+    return ReconstructedFile.of(out)
 
 
 def _digest_of_ends(path: Path) -> str:

@@ -9,8 +9,8 @@ from topstat.top.reconstruction.states import (
     MEASURED,
     NEUTRINO_Z,
     PARAMETERS,
-    Constraints,
     FitStates,
+    MassConstraints,
 )
 
 # A fit ends when the next step would lower χ² by less than this.
@@ -27,7 +27,7 @@ _STIFF = 1e12
 
 
 @kernel
-def advance(lanes: FitStates, constraints: Constraints) -> None:
+def advance(lanes: FitStates, constraints: MassConstraints) -> None:
     """Step on from a point that lowered χ², or go half the way back from one that did not."""
     _hold_at_bounds(lanes)
     _factorise(lanes)
@@ -97,7 +97,7 @@ def _limit_step(lanes: FitStates) -> None:
 
 
 @inlined
-def _expect_forces(lanes: FitStates, constraints: Constraints) -> None:
+def _expect_forces(lanes: FitStates, constraints: MassConstraints) -> None:
     """The forces after a whole step, were the masses linear."""
     force = lanes.force
     for i in range(PARAMETERS):

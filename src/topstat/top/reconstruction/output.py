@@ -53,7 +53,7 @@ class Record(Settings):
 
 
 @dataclass(frozen=True)
-class Output:
+class ReconstructedFile:
     """A written file: how many events were fitted, and how many of those are `good`."""
 
     path: Path
@@ -92,7 +92,9 @@ def check_output(out: AnyPath, inputs: Iterable[AnyPath], overwrite: bool) -> No
     check_replaceable(out, inputs, written_by="reconstruct", is_ours=Record.load, force=overwrite)
 
 
-def merge_parts(parts: Sequence[AnyPath], out: AnyPath, *, overwrite: bool = False) -> Output:
+def merge_parts(
+    parts: Sequence[AnyPath], out: AnyPath, *, overwrite: bool = False
+) -> ReconstructedFile:
     """Join the files of all a run's shards, in any order, into the file of the whole run."""
     if not parts:
         raise InputError("name the shards' files")
@@ -119,4 +121,4 @@ def merge_parts(parts: Sequence[AnyPath], out: AnyPath, *, overwrite: bool = Fal
                     groups.append(table.replace_schema_metadata())
         with located(out):
             records[0].model_copy(update={"shard": None, "left_out": left_out}).store(groups)
-    return Output.of(out)
+    return ReconstructedFile.of(out)

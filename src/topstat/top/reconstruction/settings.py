@@ -34,7 +34,7 @@ class Resolution(Settings):
         return self.noise**2 + self.stochastic**2 * pt + proportional * pt**2
 
 
-class Correction(Settings):
+class JetCorrection(Settings):
     """A jet's parton has on average pT = scale·pT(jet) + offset."""
 
     scale: PositiveFloat = 1.0
@@ -56,8 +56,8 @@ class FitSettings(Settings):
     # From the median and the central 68% of a matched jet's pT at each parton pT.
     light_jet_resolution: Resolution = Resolution(stochastic=1.22, constant=0.073)
     b_jet_resolution: Resolution = Resolution(stochastic=1.09, constant=0.145)
-    light_jet_correction: Correction = Correction(scale=1.014, offset=4.2)
-    b_jet_correction: Correction = Correction(scale=1.044, offset=3.2)
+    light_jet_correction: JetCorrection = JetCorrection(scale=1.014, offset=4.2)
+    b_jet_correction: JetCorrection = JetCorrection(scale=1.044, offset=3.2)
     unclustered_resolution: PositiveFloat = 6.0
 
     def updated(self, changes: Mapping[str, Any]) -> Self:

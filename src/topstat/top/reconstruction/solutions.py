@@ -24,9 +24,9 @@ from topstat.top.reconstruction.states import (
     QUARK_1,
     QUARK_2,
     RESONANCES,
-    Constraints,
     E,
     FitStates,
+    MassConstraints,
     X,
     Y,
     Z,
@@ -43,7 +43,7 @@ def fit_solutions(
 ) -> tuple[Floats, Floats]:
     """The χ² and top mass of each event's solutions: infinity and NaN where not allowed."""
     chi2, mass = np.full(allowed.size, np.inf), np.full(allowed.size, np.nan)
-    constraints = Constraints(settings.w_mass, settings.w_width**-2, settings.top_width**-2 / 2)
+    constraints = MassConstraints(settings.w_mass, settings.w_width**-2, settings.top_width**-2 / 2)
     lanes = new_states()
     lanes["tangent"][0, [NEUTRINO_X, NEUTRINO_Y, NEUTRINO_Z], [X, Y, Z]] = 1
     _fit_tasks(lanes, measurements, constraints, np.flatnonzero(allowed), chi2, mass)
@@ -54,7 +54,7 @@ def fit_solutions(
 def _fit_tasks(
     memory: np.ndarray,
     measurements: Measurements,
-    constraints: Constraints,
+    constraints: MassConstraints,
     tasks: Ints,
     chi2: Floats,
     mass: Floats,

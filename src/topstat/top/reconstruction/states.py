@@ -26,7 +26,7 @@ END = (LEPTONIC_B, LEPTONIC_B, PARAMETERS, PARAMETERS)
 IDLE = -1
 
 
-class Constraints(NamedTuple):
+class MassConstraints(NamedTuple):
     """MW, 1/σW², and 1/(2σt²), the precision of the two top masses' difference."""
 
     w_mass: float

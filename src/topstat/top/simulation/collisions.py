@@ -36,7 +36,7 @@ class Normalisation:
 
 
 @dataclass(frozen=True)
-class Collisions:
+class GeneratedEvents:
     """A batch of generated events, from any generator."""
 
     identifiers: Ints

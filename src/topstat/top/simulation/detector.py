@@ -9,7 +9,14 @@ import numpy as np
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.events.table import Events
 from topstat.top.simulation import clustering, jets, leptons
-from topstat.top.simulation.collisions import ELECTRON, MUON, NEUTRINOS, Collisions, flat, per_event
+from topstat.top.simulation.collisions import (
+    ELECTRON,
+    MUON,
+    NEUTRINOS,
+    GeneratedEvents,
+    flat,
+    per_event,
+)
 from topstat.top.simulation.selections import FOUR_JETS, Selection
 from topstat.top.simulation.settings import Calorimeter, Detector, Stored
 from topstat.top.simulation.tagged_jets import tagged_jets
@@ -33,7 +40,7 @@ class _Measured:
 
 
 def detect(
-    collisions: Collisions,
+    collisions: GeneratedEvents,
     detector: Detector,
     random: np.random.Generator,
     *,
@@ -71,7 +78,7 @@ def detect(
 
 
 def _measure(
-    collisions: Collisions,
+    collisions: GeneratedEvents,
     detector: Detector,
     random: np.random.Generator,
     selection: Selection,
@@ -153,7 +160,7 @@ def _tags(measured: ak.Array, detector: Detector, random: np.random.Generator) -
 
 
 def _partons(
-    found: _Measured, collisions: Collisions, detector: Detector, fake_lepton: bool
+    found: _Measured, collisions: GeneratedEvents, detector: Detector, fake_lepton: bool
 ) -> dict[str, Any]:
     radius = detector.jets.radius
     if collisions.top_quarks is None:

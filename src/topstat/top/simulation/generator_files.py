@@ -20,7 +20,7 @@ from topstat._support.errors import InputError, located
 from topstat.top.simulation.collisions import (
     GLUON,
     HEAVY_HADRONS,
-    Collisions,
+    GeneratedEvents,
     Normalisation,
     Row,
     from_rows,
@@ -80,7 +80,7 @@ class GeneratorFile:
         known = self._cross_section if (self._cross_section or 0) > 0 else None
         return Normalisation(known, self._total_weight / self._read)
 
-    def generate(self, indices: range) -> Collisions:
+    def generate(self, indices: range) -> GeneratedEvents:
         """The next events, one per index."""
         with located(self._path):
             events = self._next(len(indices))
@@ -91,7 +91,7 @@ class GeneratorFile:
                 name = _MUST_DECAY[int(undecayed)]
                 raise InputError(f"its final state has a {name}; let the generator decay it")
         hadrons = None if kinds & _PARTONS else from_rows([event.heavy_hadrons for event in events])
-        return Collisions(
+        return GeneratedEvents(
             identifiers=(self._seed << 32) + np.array(indices),
             weights=np.array([event.weight for event in events]),
             particles=from_rows([event.final_state for event in events]),

@@ -14,7 +14,7 @@ from topstat.top.simulation.collisions import (
     four_vectors,
     per_event,
 )
-from topstat.top.simulation.settings import Jets, Leptons, Tagger
+from topstat.top.simulation.settings import JetSettings, LeptonSettings, Tagger
 
 UNTAGGED, REAL_TAG, FAKE_TAG = 0, 1, 2
 _HEAVY = {CHARM: CHARM, BOTTOM: BOTTOM, **HEAVY_HADRONS}
@@ -34,7 +34,7 @@ def flavours(jets: ak.Array, particles: ak.Array, radius: float) -> ak.Array:
 
 
 def measure(
-    jets: ak.Array, flavour: ak.Array, settings: Jets, random: np.random.Generator
+    jets: ak.Array, flavour: ak.Array, settings: JetSettings, random: np.random.Generator
 ) -> ak.Array:
     """Take out the neutrinos of heavy-flavour decays, then smear momenta and directions."""
     pt, kind = flat(jets.pt), flat(flavour)
@@ -84,7 +84,7 @@ def widths(jets: ak.Array, particles: ak.Array, radius: float) -> ak.Array:
 
 
 def tagging_muons(
-    jets: ak.Array, particles: ak.Array, settings: Leptons, random: np.random.Generator
+    jets: ak.Array, particles: ak.Array, settings: LeptonSettings, random: np.random.Generator
 ) -> ak.Array:
     """The measured pT of the hardest muon near each jet, or 0. A muon tags its nearest jet."""
     muons = leptons.measure(particles[abs(particles.pdg_id) == MUON], settings, random)

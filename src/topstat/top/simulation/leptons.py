@@ -13,7 +13,7 @@ from topstat.top.simulation.collisions import (
     four_vectors,
     per_event,
 )
-from topstat.top.simulation.settings import Detector, Leptons
+from topstat.top.simulation.settings import Detector, LeptonSettings
 
 MUON_CHAMBERS_ETA = 1.2
 
@@ -43,7 +43,7 @@ def isolate(particles: ak.Array, detector: Detector) -> tuple[ak.Array, ak.Array
     return leptons[is_isolated], particles[per_event(is_left, like=particles)]
 
 
-def measure(leptons: ak.Array, settings: Leptons, random: np.random.Generator) -> ak.Array:
+def measure(leptons: ak.Array, settings: LeptonSettings, random: np.random.Generator) -> ak.Array:
     """Smear an electron's pT and a muon's curvature. Directions are exact."""
     pt, pdg_id = flat(leptons.pt), flat(leptons.pdg_id)
     error = random.standard_normal(len(pt))
@@ -56,7 +56,7 @@ def measure(leptons: ak.Array, settings: Leptons, random: np.random.Generator) -
     return _leptons(per_event(measured, like=leptons), leptons, per_event(pdg_id, like=leptons))
 
 
-def is_primary(leptons: ak.Array, settings: Leptons) -> ak.Array:
+def is_primary(leptons: ak.Array, settings: LeptonSettings) -> ak.Array:
     """Which measured leptons an event can be selected on."""
     return (leptons.pt > settings.min_pt) & (abs(leptons.eta) < settings.max_eta)
 

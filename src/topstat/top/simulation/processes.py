@@ -31,7 +31,7 @@ class Process:
 
 
 @dataclass(frozen=True)
-class Variation:
+class GeneratorVariation:
     """A change to the generator."""
 
     description: str
@@ -156,17 +156,17 @@ PROCESSES = {
 }
 
 VARIATIONS = {
-    "nominal": Variation("simple shower, NNPDF2.3 LO"),
-    "isr_off": Variation("no initial-state radiation", ("PartonLevel:ISR = off",)),
+    "nominal": GeneratorVariation("simple shower, NNPDF2.3 LO"),
+    "isr_off": GeneratorVariation("no initial-state radiation", ("PartonLevel:ISR = off",)),
     # The factor multiplies pT², so 1/4 halves the scale of αs.
-    "fsr_up": Variation(
+    "fsr_up": GeneratorVariation(
         "more final-state radiation: αs at half the scale", ("TimeShower:renormMultFac = 0.25",)
     ),
-    "fsr_down": Variation(
+    "fsr_down": GeneratorVariation(
         "less final-state radiation: αs at twice the scale", ("TimeShower:renormMultFac = 4",)
     ),
-    "pdf": Variation("CTEQ6L1 parton densities", ("PDF:pSet = 8",)),
-    "vincia": Variation(
+    "pdf": GeneratorVariation("CTEQ6L1 parton densities", ("PDF:pSet = 8",)),
+    "vincia": GeneratorVariation(
         "Vincia shower, standing in for a second generator",
         ("PartonShowers:model = 2", "Print:verbosity = 0"),
     ),

@@ -10,7 +10,7 @@ from topstat._support.errors import InputError
 from topstat.top.simulation.collisions import (
     BOTTOM,
     HEAVY_HADRONS,
-    Collisions,
+    GeneratedEvents,
     Normalisation,
     Row,
     from_rows,
@@ -67,7 +67,7 @@ class Generator:
         unforced = [command for command in self._commands if command not in process.decays]
         return Normalisation(cross_section, mean_weight, _integrate(unforced, self._seed)[0])
 
-    def generate(self, indices: range) -> Collisions | None:
+    def generate(self, indices: range) -> GeneratedEvents | None:
         """Make one collision per index. None if none was kept."""
         pythia, process, selection = self._pythia, self._process, self._selection
         labelled = process.labels_quarks and not selection.hadrons
@@ -93,7 +93,7 @@ class Generator:
         truth = {"mtop": np.full(len(kept), pythia.particleData.m0(6))} if process.has_tops else {}
         if labelled:
             truth["cos_theta_lepton"], truth["cos_theta_hadron"] = np.transpose(angles)
-        return Collisions(
+        return GeneratedEvents(
             identifiers=(self._seed << 32) + np.array(kept),
             weights=np.array(weights),
             particles=from_rows(final_states, signs),

@@ -35,7 +35,7 @@ _FROM_FILE = Process(())
 
 
 @dataclass(frozen=True)
-class Sample:
+class SimulatedSample:
     """The events, before rounding, and the record that is stored with them."""
 
     events: Events
@@ -64,7 +64,7 @@ def simulate(
     selection: str | None = None,
     detector: AnyPath | None = None,
     overwrite: bool = False,
-) -> Sample:
+) -> SimulatedSample:
     """Pass collisions through the detector, and write those that it stores to a Parquet file.
 
     `source` is a process for Pythia to generate, or a HepMC3 or Les Houches file. `collisions`
@@ -111,7 +111,7 @@ def simulate(
             "detector": settings.model_dump(),
         }
         write_sample(draft, events, provenance)
-    return Sample(events, provenance)
+    return SimulatedSample(events, provenance)
 
 
 def _is_simulated(path: Path) -> bool:

@@ -27,7 +27,7 @@ Count: TypeAlias = Annotated[int, Field(ge=0, strict=True)]
 Edges: TypeAlias = Annotated[tuple[Positive, ...], AfterValidator(_increasing)]
 
 
-class Resolution(Settings):
+class Smearing(Settings):
     """σ(pT) = noise ⊕ stochastic × √pT ⊕ constant × pT."""
 
     noise: NonNegative
@@ -45,14 +45,14 @@ class Calorimeter(Settings):
     underlying_event: NonNegative
 
 
-class Leptons(Settings):
+class LeptonSettings(Settings):
     max_eta: Positive
     min_pt: Positive
     efficiency: Share
     photon_radius: NonNegative
     isolation_radius: NonNegative
     max_isolation: NonNegative
-    electron_resolution: Resolution
+    electron_resolution: Smearing
     muon_curvature_resolution: NonNegative
 
 
@@ -62,9 +62,9 @@ class Vetoes(Settings):
     z_window: Annotated[tuple[Positive, Positive], AfterValidator(_increasing)]
 
 
-class Jets(Settings):
+class JetSettings(Settings):
     radius: Annotated[Positive, Field(le=2)]
-    resolution: Resolution
+    resolution: Smearing
     angular_resolution: NonNegative
     semileptonic_b: Fraction
     semileptonic_c: Fraction
@@ -108,9 +108,9 @@ class Detector(Settings):
     """Resolutions, acceptance, tag rates, and the thresholds for storing an event."""
 
     calorimeter: Calorimeter
-    leptons: Leptons
+    leptons: LeptonSettings
     vetoes: Vetoes
-    jets: Jets
+    jets: JetSettings
     svx: Tagger
     slt: Tagger
     fakes: Fakes

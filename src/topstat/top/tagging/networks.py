@@ -38,7 +38,13 @@ def by_flavour(table: TableLike) -> dict[str, Events]:
 def train_tagger(jets: TableLike, *, seed: int = 0, workers: int | None = None) -> Classifier:
     """Networks of 10 and 12 hidden units on the 16 VARIABLES. `apply` adds the OUTPUTS."""
     flavours = by_flavour(jets)
-    rivals = {name: flavours[name] for name in _HIDDEN}
+    backgrounds = {name: flavours[name] for name in _HIDDEN}
     return train_classifier(
-        flavours["b"], rivals, VARIABLES, hidden=_HIDDEN, seed=seed, name="tag", workers=workers
+        flavours["b"],
+        backgrounds,
+        VARIABLES,
+        hidden=_HIDDEN,
+        seed=seed,
+        name="tag",
+        workers=workers,
     )

@@ -11,9 +11,9 @@ from topstat._support.parallel import map_blocks
 from topstat.events.table import Events
 from topstat.methods.base import Simulation
 from topstat.top.methods.full_event.candidates import Candidates
-from topstat.top.methods.full_event.network import Network
+from topstat.top.methods.full_event.network import RatioNetwork
 from topstat.top.methods.full_event.ratio import Reader, Scaling, chunks
-from topstat.top.methods.full_event.training import Examples
+from topstat.top.methods.full_event.training import CandidateExamples
 
 # In an epoch, a subsample's background is shown at most this often for each signal event.
 _MOST_BACKGROUND = 0.4
@@ -22,7 +22,7 @@ _FEWEST_EVENTS = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Process:
+class ProcessEvents:
     """The signal or the background of one subsample, and its rows among the examples."""
 
     subsample: int
@@ -35,8 +35,8 @@ class Process:
 class TrainingSet:
     """The examples, whose last inputs say which subsample each belongs to."""
 
-    examples: Examples
-    processes: list[Process]
+    examples: CandidateExamples
+    processes: list[ProcessEvents]
     generated: Floats
     scaling: Scaling
 
@@ -55,7 +55,7 @@ class TrainingSet:
             read[place] = Candidates(flagged, scaled.anchors, scaled.counts)
 
         classes = [_classes(each, training.parameter, generated) for each in processes]
-        examples = Examples(
+        examples = CandidateExamples(
             candidates=Candidates.concatenate(read),
             values=reader.scaled(generated),
             classes=np.concatenate(classes),
@@ -66,11 +66,11 @@ class TrainingSet:
         )
         return cls(examples, processes, generated, scaling)
 
-    def specialised(self, network: Network, subsample: int) -> Network:
+    def specialised(self, network: RatioNetwork, subsample: int) -> RatioNetwork:
         """The network for one subsample, whose flag has become part of the first bias."""
         first, inputs = network.layers[0], len(self.scaling.centres)
         first = np.column_stack([first[:, :inputs], first[:, inputs + subsample] + first[:, -1]])
-        return Network([first, *network.layers[1:]], network.sharpest)
+        return RatioNetwork([first, *network.layers[1:]], network.sharpest)
 
 
 def generated_values(training: Simulation) -> Floats:
@@ -95,7 +95,7 @@ def usable_events(events: Events, where: str) -> Events:
     return events
 
 
-def _processes(training: Simulation) -> list[Process]:
+def _processes(training: Simulation) -> list[ProcessEvents]:
     processes, first = [], 0
     for index, part in enumerate(training.subsamples):
         for name, events in (("signal", part.signal), ("background", part.background)):
@@ -103,18 +103,18 @@ def _processes(training: Simulation) -> list[Process]:
                 continue
             events = usable_events(events, f"the {name} of {part.name!r}")
             rows = slice(first, first + len(events))
-            processes.append(Process(index, name == "signal", events, rows))
+            processes.append(ProcessEvents(index, name == "signal", events, rows))
             first = rows.stop
     return processes
 
 
-def _classes(process: Process, parameter: str, generated: Floats) -> Ints:
+def _classes(process: ProcessEvents, parameter: str, generated: Floats) -> Ints:
     if process.signal:
         return np.searchsorted(generated, process.events.numbers(parameter))
     return np.full(len(process.events), len(generated))
 
 
-def _shown(process: Process, classes: Ints, training: Simulation) -> Floats:
+def _shown(process: ProcessEvents, classes: Ints, training: Simulation) -> Floats:
     """In proportion to the weights within each class, and about once an event."""
     weights, sizes = process.events.weights, np.bincount(classes).astype(np.float64)
     if not process.signal:

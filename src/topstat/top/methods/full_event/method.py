@@ -19,8 +19,8 @@ from topstat.methods.limits import Hidden, Networks, Nodes
 from topstat.methods.ratios import Ratio, calibrate_subsample
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
-from topstat.top.methods.full_event.examples import Process, TrainingSet, generated_values
-from topstat.top.methods.full_event.network import Network
+from topstat.top.methods.full_event.examples import ProcessEvents, TrainingSet, generated_values
+from topstat.top.methods.full_event.network import RatioNetwork
 from topstat.top.methods.full_event.ratio import EventRatio, Reader
 from topstat.top.methods.full_event.training import train
 from topstat.unbinned.density import Axis
@@ -68,7 +68,7 @@ class FullEvent(Method):
             for index in range(len(training.subsamples))
         ]
 
-        def summarise(process: Process) -> Ratio:
+        def summarise(process: ProcessEvents) -> Ratio:
             ratio = ratios[process.subsample]
             logs = ratio.correction(held_out[process.rows])
             with located(f"subsample {training.subsamples[process.subsample].name!r}"):
@@ -105,7 +105,7 @@ class FullEvent(Method):
 
     def _cross_fit(
         self, data: TrainingSet, reader: Reader, workers: int | None, label: str
-    ) -> tuple[list[Network], Floats]:
+    ) -> tuple[list[RatioNetwork], Floats]:
         """The networks, and each example's curve from the one that did not see it."""
         examples, nodes = data.examples, reader.scaled(reader.axis.nodes)
         identifiers = np.concatenate([process.events.identifiers for process in data.processes])
@@ -113,7 +113,7 @@ class FullEvent(Method):
         step = max(np.diff(nodes).max(), np.diff(examples.values).max())
         held_out = np.empty((len(folds), len(nodes)), dtype=np.float32)
 
-        def learn(fold: int) -> Network:
+        def learn(fold: int) -> RatioNetwork:
             network = train(
                 examples,
                 np.flatnonzero(folds != fold),

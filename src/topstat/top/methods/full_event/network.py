@@ -39,7 +39,7 @@ class _Pass(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class RatioNetwork:
     """Each of `layers` is a matrix whose last column is its bias. λ is below `sharpest`."""
 
     layers: Sequence[Floats]

@@ -16,7 +16,7 @@ from topstat.events.table import Events
 from topstat.learn.calibration import Correction
 from topstat.top.methods.full_event.assignments import of_assignments
 from topstat.top.methods.full_event.candidates import Candidates, of_columns
-from topstat.top.methods.full_event.network import OUTPUTS, Network
+from topstat.top.methods.full_event.network import OUTPUTS, RatioNetwork
 from topstat.unbinned.density import Axis, Density
 
 _CHUNK = 2048
@@ -91,7 +91,7 @@ class EventRatio(Density):
 
     reader: Reader
     scaling: Scaling
-    networks: Sequence[Network]
+    networks: Sequence[RatioNetwork]
     correction: Correction
 
     @property
@@ -154,7 +154,9 @@ class EventRatio(Density):
             saved.reader,
             Scaling(np.array(saved.centres), np.array(saved.widths)),
             [
-                Network([np.array(matrix, dtype=np.float32) for matrix in layers], saved.sharpest)
+                RatioNetwork(
+                    [np.array(matrix, dtype=np.float32) for matrix in layers], saved.sharpest
+                )
                 for layers in saved.networks
             ],
             Correction(saved.power, np.array(saved.offsets)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from topstat._support.arrays import Floats, Ints
 from topstat.top.methods.full_event.candidates import Candidates
-from topstat.top.methods.full_event.network import Network
+from topstat.top.methods.full_event.network import RatioNetwork
 
 _BATCH = 256
 _FEWEST_BATCHES = 40
@@ -18,7 +18,7 @@ _MOMENTUM, _MEMORY = 0.9, 0.99
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class CandidateExamples:
     """Labelled events. An epoch shows each one `shown` times on average.
 
     `classes` index `values`, and the one after them is the background. `priors` has each
@@ -40,16 +40,16 @@ class Examples:
 
 
 def train(
-    examples: Examples,
+    examples: CandidateExamples,
     rows: Ints,
     *,
     hidden: Sequence[int],
     sharpest: float,
     epochs: int,
     rng: np.random.Generator,
-) -> Network:
+) -> RatioNetwork:
     """Fit a network to some of the examples, by Adam with weight decay and a falling rate."""
-    network = Network.random([examples.candidates.inputs.shape[1], *hidden], sharpest, rng)
+    network = RatioNetwork.random([examples.candidates.inputs.shape[1], *hidden], sharpest, rng)
     means, squares = ([np.zeros_like(matrix) for matrix in network.layers] for _ in range(2))
     priors, shown = examples.priors, examples.shown[rows]
     per_epoch = min(max(int(shown.sum() / _BATCH), _FEWEST_BATCHES), int(shown.sum()))

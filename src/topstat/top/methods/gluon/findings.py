@@ -49,7 +49,7 @@ class Content:
 
 
 @dataclass(frozen=True)
-class Effect:
+class GluonEffect:
     """The measurement on toys with one gluon fraction.
 
     `shift` and `error` are those of the default templates, and the `matched` ones those of
@@ -76,7 +76,7 @@ class GluonStudy(ShownAsTables):
     more_data: Mapping[float, PointSummary]
     measured: FitResult | None
     pseudo: bool
-    effects: Mapping[float, Effect]
+    effects: Mapping[float, GluonEffect]
     folder: Path
 
     def tables(self) -> list[Table]:
