@@ -64,7 +64,7 @@ def test_perfect_events_give_the_true_mass_and_assignment():
 
 
 def test_the_minimum_is_iminuits():
-    baseline = runpy.run_path(Path(__file__).parents[2] / "benchmarks/kinematic_fit.py")
+    baseline = runpy.run_path(Path(__file__).parents[3] / "benchmarks/kinematic_fit.py")
     events = top_pairs(30, smearing=0.15)
     fifth = {name: np.full((30, 1), 1.0) for name in events.columns if name.startswith("jet_")}
     fifth["jet_pt"] = ak.min(events["jet_pt"], axis=1, keepdims=True, mask_identity=False) / 2

@@ -11,7 +11,7 @@ from topstat.top.methods.gluon.content import gluon_fraction, has_gluon, with_gl
 from topstat.top.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
 from topstat.top.methods.gluon.network import gluon_inputs
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 EVENTS = Events(
     {
         "jet_pt": ak.Array([[80, 60, 40, 20, 9], [70, 50, 30, 20], [90, 50, 40, 30]]) * 1.0,

@@ -10,7 +10,7 @@ import pytest
 
 import topstat
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 FILES = sorted(EXAMPLES.glob("*/samples/*.parquet"))
 
 
