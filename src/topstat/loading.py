@@ -58,7 +58,7 @@ def load(
     else:
         from topstat.formats.pyhf.workspace import Workspace
 
-        workspace = Workspace.load(path)
+        workspace = Workspace.from_file(content, path)
         for patch in patches:
             workspace = workspace.patched(*file_and_part(patch))
         opened = partial(_open_workspace, workspace, measurement)

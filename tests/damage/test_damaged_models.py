@@ -127,6 +127,19 @@ def test_a_damaged_gzip_never_changes_the_result(topstat_command, tmp_path):
     for_every_seed(trial)
 
 
+def test_a_saved_binned_model(topstat_command, tmp_path):
+    content = read_json(STORED.with_name("format-2") / "binned.json.gz")
+
+    def trial(rng):
+        (tmp_path / "a.json").write_bytes(damaged(content, as_json, rng))
+        is_refusal(topstat_command("inspect", "a.json"))
+        if result := fitted(topstat_command("fit", "a.json", "--json")):
+            for name, (low, high) in result["intervals"].items():
+                assert low <= result["parameters"][name]["value"] <= high
+
+    for_every_seed(trial)
+
+
 @pytest.mark.parametrize(
     "name", ["workspace.bins.json", *sorted(path.name for path in STORED.glob("*.json.gz"))]
 )

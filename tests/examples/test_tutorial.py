@@ -93,9 +93,12 @@ def test_one_command_gives_a_workspace_its_verdict(follow):
     shutil.copytree(ROOT / "workspaces", "workspaces")
     (command,) = blocks(WORKSPACE, "sh")
     assert "Verdict: pass" in follow(command, ROOT).out
-    (point,) = json.loads(Path("mtop_template-ensemble/summary.json").read_text())["points"]
-    for figure, truth in ("median", 172.5), ("pull_width", 1), ("coverage", 0.6827):
-        assert point[figure]["value"] == pytest.approx(truth, abs=4 * point[figure]["error"])
+    morphed = command.replace("cross_section", "mtop_template").replace("--strict", "")
+    assert "Verdict: inconclusive" in follow(morphed, ROOT).out
+    for name, generated in ("cross_section", 1), ("mtop_template", 172.5):
+        (point,) = json.loads(Path(f"{name}-ensemble/summary.json").read_text())["points"]
+        for figure, truth in ("median", generated), ("pull_width", 1), ("coverage", 0.6827):
+            assert point[figure]["value"] == pytest.approx(truth, abs=4 * point[figure]["error"])
 
 
 def edit(path, diff):

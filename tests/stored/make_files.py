@@ -2,7 +2,8 @@
 
 In tests/: python -m stored.make_files NEW_FOLDER
 
-Run it once for each new format. The folders of earlier formats never change.
+Run it once for each new format, and keep the kinds of file that have that format. The folders of
+earlier formats never change.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import formula_model
 import numpy as np
 from stored import classifier_files, matrix_element_files
 from stored.readings import reading_of
@@ -114,6 +116,7 @@ def main(out, work):
         part = out / f"reconstructed-{number}-of-2.parquet"
         reconstruct_files(work / "events-*", part, shard=Shard(number, 2))
 
+    formula_model.build(formula_model.counts(1)).save(out / "binned.json.gz")
     write_runs(out)
     matrix_element_files.write(out / "matrix-element", work)
     readings = {path.name: reading_of(path, work) for path in sorted(out.iterdir())}

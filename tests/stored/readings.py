@@ -39,6 +39,10 @@ def reading_of(path, scratch):
         return [float(topstat.read(path)["raw"].mean())]
     # A workspace alone is fitted to its own observations; events need its bins.
     model = topstat.load(path.with_name(path.name.replace(".bins", "")))
-    data = None if path.name == "workspace.json" else path.with_name("data.parquet")
+    data = (
+        None
+        if path.name in ("workspace.json", "binned.json.gz")
+        else path.with_name("data.parquet")
+    )
     result = topstat.fit(model, dataset_for(model, data))
     return [result[result.poi].value, *result.interval, result.twice_nll]

@@ -7,6 +7,7 @@ from itertools import product
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import nnls
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
@@ -104,13 +105,14 @@ class Morph:
 
     @property
     def spare_values(self) -> list[Any]:
-        """The generated values without which the others still give the morphing there."""
-        others = (np.delete(self._points, i, axis=0) for i in range(len(self._points)))
-        return [
-            value
-            for value, rest in zip(self.values, others, strict=True)
-            if np.array_equal(_box(rest), _box(self._points)) and self._determines(rest)
-        ]
+        """The generated values that lie between others, which still give the morphing."""
+        points, found = self._terms(self._points)[:, : 1 + len(self.parameters)], []
+        for i, value in enumerate(self.values):
+            # It is a mixture of the others if their constant and linear terms add up to its own.
+            inside = nnls(np.delete(points, i, axis=0).T, points[i])[1] < 1e-9
+            if inside and self._determines(np.delete(self._points, i, axis=0)):
+                found.append(value)
+        return found
 
     @cached_property
     def nodes(self) -> dict[Any, dict[str, Histogram]]:

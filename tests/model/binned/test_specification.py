@@ -68,6 +68,17 @@ def test_the_fit_is_iminuits_of_the_plain_likelihood(model):
     assert own.fval == pytest.approx(plain.fval, abs=0.01)
 
 
+def test_an_ensemble_gives_pulls_for_both_parameters(model):
+    toys = 2000
+    summary = topstat.ensemble(model, toys=toys, workers=1).summary
+    for name in ("mass", "scale"):
+        point = summary.of_poi(name).points[0]
+        assert point.pull_mean.value == pytest.approx(0, abs=4 / np.sqrt(toys))
+        assert point.pull_width.value == pytest.approx(1, abs=4 / np.sqrt(toys))
+    # Toys from the model itself say nothing of its morphing, until samples have been left out.
+    assert summary.verdict == "inconclusive"
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_formulas_on_every_kind_of_modifier(seed):
     """Each free factor and some systematics of a random workspace become formulas."""

@@ -58,7 +58,12 @@ class Workspace:
     @classmethod
     def load(cls, path: AnyPath) -> Self:
         """Read a workspace, and the `.bins.json` file beside it if there is one."""
-        spec, binning = read_json(path), None
+        return cls.from_file(read_json(path), path)
+
+    @classmethod
+    def from_file(cls, spec: Any, path: AnyPath) -> Self:
+        """`load`, for a file whose contents have been read already."""
+        binning = None
         if beside := next(filter(os.path.exists, binning_paths(path)), None):
             content = read_json(beside)
             with located(beside):

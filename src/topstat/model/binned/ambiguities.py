@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from topstat._support.arrays import Bools, Floats
+from topstat.model.binned.coefficients import Numbered
 from topstat.model.binned.layout import Layout
 
 # A systematic nearly empties a sample if it takes this share of it, and that of the whole bin.
@@ -39,21 +40,15 @@ class Ambiguities(NamedTuple):
         non_linear[layout.tape.slope_input] = derived_from[layout.tape.slope_input] = True
         for channel in layout.templates:
             whole = np.sum([template.nominal for template in channel], axis=0)
-            changes: dict[int, Floats] = {}
+            numbers, sizes = _squared_changes(channel, parameters, 1 / np.maximum(whole, 1))
+            non_linear[numbers] = True
+            squares[numbers] += sizes
             for template in channel:
-                for i, (high, low) in template.normsys.items():
-                    parts = np.outer([(high - low) / 2, (high + low) / 2 - 1], template.nominal)
-                    changes[i] = changes.get(i, 0.0) + parts
-                shapes = {i: parts for i, parts in template.histosys.items() if i < parameters}
-                for i, parts in shapes.items():
-                    changes[i] = changes.get(i, 0.0) + parts
+                shapes = [parts for i, parts in template.histosys.items() if i < parameters]
                 if template.factors and shapes:
-                    odd, even = np.swapaxes([*shapes.values()], 0, 1)
+                    odd, even = np.swapaxes(shapes, 0, 1)
                     least = np.maximum(_LARGE_LOSS * template.nominal, _SHARE_OF_BIN * whole)
                     elusive[template.factors] |= (np.abs(odd) - even > least).any()
-            if changes:
-                non_linear[[*changes]] = True
-                squares[[*changes]] += np.square([*changes.values()]) @ (1 / np.maximum(whole, 1))
         odd, even = np.sqrt(squares[:parameters]).T
         one_sided = even * (even > np.maximum(_LEAST_EVEN, _SHARE_OF_ODD * odd))
         return cls(
@@ -75,3 +70,26 @@ class Ambiguities(NamedTuple):
         rows = np.zeros((len(signs), len(sizes)))
         rows[:, chosen] = signs.reshape(len(signs), len(chosen))
         return rows
+
+
+def _squared_changes(
+    channel: list[Numbered], parameters: int, weights: Floats
+) -> tuple[list[int], Floats]:
+    """A channel's systematics, and the χ² of the odd and of the even part of each one's change."""
+    numbers = sorted({i for t in channel for i in (*t.normsys, *t.histosys) if i < parameters})
+    rows, nominal = (
+        {i: row for row, i in enumerate(numbers)},
+        np.array([t.nominal for t in channel]),
+    )
+    rates, shapes = np.zeros((len(numbers), 2, len(channel))), dict[int, Floats]()
+    for place, template in enumerate(channel):
+        for i in rows.keys() & template.normsys:
+            high, low = template.normsys[i]
+            rates[rows[i], :, place] = (high - low) / 2, (high + low) / 2 - 1
+        for i in rows.keys() & template.histosys:
+            shapes[rows[i]] = shapes.get(rows[i], 0.0) + template.histosys[i]
+    # A rate needs no array of bins, of which a large model would have hundreds.
+    squares = np.sum(rates @ (nominal * weights @ nominal.T) * rates, axis=-1).clip(0)
+    if shapes:
+        squares[[*shapes]] = (rates[[*shapes]] @ nominal + [*shapes.values()]) ** 2 @ weights
+    return numbers, squares
