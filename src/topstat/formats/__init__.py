@@ -1,1 +1,1 @@
-"""Other programs' model files, read into topstat's specification and written from it."""
+"""Model files: each format is a reader and a writer of the specification."""

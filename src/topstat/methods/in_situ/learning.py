@@ -20,7 +20,7 @@ from topstat._support.errors import InputError, located
 from topstat.events.identity import uniform
 from topstat.events.table import Events
 from topstat.methods.base import Simulation, SubsampleEvents
-from topstat.methods.in_situ.tilted import LOG_LIMIT, Basis, Tilted
+from topstat.methods.in_situ.tilted import LOG_LIMIT, TiltBasis, Tilted
 from topstat.model.base import Likelihood
 from topstat.unbinned.density import Axis
 from topstat.unbinned.mixture import Mixture
@@ -66,7 +66,7 @@ class _Process:
     log_ratios: Floats
     signal: bool
 
-    def at(self, basis: Basis, value: float) -> tuple[Events, Floats, Floats]:
+    def at(self, basis: TiltBasis, value: float) -> tuple[Events, Floats, Floats]:
         """Those that a dataset generated at `value` draws from, their ratios there, and φ."""
         axis = basis.axis
         rows = self.events.numbers(axis.name) == value if self.signal else slice(None)
@@ -97,7 +97,7 @@ def _tilted(
     part: Subsample, axis: Axis, nominal: SubsampleEvents, sides: Mapping[float, SubsampleEvents]
 ) -> Tilted:
     (first,) = part.signal.axes
-    basis = Basis.around(nominal.signal, first, list(part.ranges))
+    basis = TiltBasis.around(nominal.signal, first, list(part.ranges))
     fraction = nominal.background_fraction.value if part.backgrounds else 0.0
     (low, down), (high, up) = sides.items()
     processes = [_processes(part, each) for each in (nominal, up, down)]

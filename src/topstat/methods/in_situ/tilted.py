@@ -42,7 +42,7 @@ class Trend(Settings):
 
 
 @dataclass(frozen=True)
-class Basis:
+class TiltBasis:
     """Bumps that follow the observables' means, and u × each."""
 
     axis: Axis
@@ -117,7 +117,7 @@ class Tilted(Density):
 
     base: Density
     axis: Axis
-    basis: Basis
+    basis: TiltBasis
     coefficients: Floats
     mimicry: Floats
 
@@ -173,7 +173,7 @@ class Tilted(Density):
         if math.prod(axis.size for axis in (*base.axes, saved.axis)) > _MOST_HYPOTHESES:
             raise InputError(f"a tilted density may have up to {_MOST_HYPOTHESES:,} hypotheses")
         if len(base.axes) == 1 and {trend.name for trend in saved.trends} == set(base.ranges):
-            basis = Basis(base.axes[0], saved.trends)
+            basis = TiltBasis(base.axes[0], saved.trends)
             if 0 < basis.size == len(saved.coefficients):
                 return cls(
                     base, saved.axis, basis, np.array(saved.coefficients), np.array(saved.mimicry)

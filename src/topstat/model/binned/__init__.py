@@ -1,1 +1,1 @@
-"""The binned likelihood of a pyhf workspace."""
+"""A binned model: its specification, and the kernel that evaluates it."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from topstat._support.arrays import Bools, Floats
 from topstat.model.binned.coefficients import Numbered
-from topstat.model.binned.layout import Layout
+from topstat.model.binned.layout import PackedModel
 
 # A systematic nearly empties a sample if it takes this share of it, and that of the whole bin.
 _LARGE_LOSS, _SHARE_OF_BIN = 0.75, 0.1
@@ -33,7 +33,7 @@ class Ambiguities(NamedTuple):
     one_sided: Floats
 
     @classmethod
-    def of(cls, layout: Layout, parameters: int) -> Self:
+    def of(cls, layout: PackedModel, parameters: int) -> Self:
         """Those of a model's nominal templates."""
         non_linear, derived_from, elusive = np.zeros((3, len(layout.column)), dtype=np.bool_)
         squares = np.zeros((len(layout.column), 2))

@@ -25,7 +25,7 @@ ODD, EVEN = 0, 1
 FIRST_POWER = 2
 
 
-class Samples(NamedTuple):
+class SampleFactors(NamedTuple):
     """What multiplies each sample as a whole."""
 
     first_factor: Ints
@@ -57,7 +57,7 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class PackedModel:
     """`column` is each coefficient's, and `shared` each column's coefficient.
 
     The first `shaped` columns include every shape.
@@ -66,7 +66,7 @@ class Layout:
     column: Ints
     shared: Ints
     shaped: int
-    samples: Samples
+    samples: SampleFactors
     blocks: Blocks
     parts: Parts
     tape: Tape
@@ -109,7 +109,7 @@ class Layout:
         return np.concatenate(places)
 
 
-def lay_out(templates: list[list[Numbered]], tape: Tape, parameters: int) -> Layout:
+def lay_out(templates: list[list[Numbered]], tape: Tape, parameters: int) -> PackedModel:
     """Pack the channels' templates, given in a dataset's order."""
     is_shared = np.ones(parameters, dtype=np.bool_)
     flat = [template for channel in templates for template in channel]
@@ -122,12 +122,12 @@ def lay_out(templates: list[list[Numbered]], tape: Tape, parameters: int) -> Lay
     blocks, parts = _pack_blocks(templates, column)
     shaped = int(parts.histosys_column.max()) + 1 if len(parts.histosys_column) else 0
     samples = _pack_samples(flat, column)
-    return Layout(
+    return PackedModel(
         _indices(column), _indices(shared), shaped, samples, blocks, parts, tape, templates
     )
 
 
-def _pack_samples(templates: list[Numbered], column: Ints) -> Samples:
+def _pack_samples(templates: list[Numbered], column: Ints) -> SampleFactors:
     columns = []
     factors: list[Floats] = []
     for template in templates:
@@ -142,7 +142,7 @@ def _pack_samples(templates: list[Numbered], column: Ints) -> Samples:
     normsys[:, ODD], normsys[:, EVEN] = (high - low) / 2, (high + low) / 2
     polynomial = normsys_polynomial(high.ravel(), low.ravel())
     normsys[:, FIRST_POWER:] = polynomial.reshape(DEGREE, -1, WIDTH).swapaxes(0, 1)
-    return Samples(
+    return SampleFactors(
         first_factor=_firsts([len(template.factors) for template in templates]),
         factor_column=_indices([column[p] for template in templates for p in template.factors]),
         first_normsys=_firsts([len(entries) for entries in columns]),

@@ -5,7 +5,7 @@ import numpy as np
 from topstat._jit.lanes import WIDTH, zeros
 from topstat._support.arrays import Bools, Floats
 from topstat.model.binned.coefficients import Numbered
-from topstat.model.binned.layout import Layout
+from topstat.model.binned.layout import PackedModel
 from topstat.model.binned.state import Limits
 from topstat.model.parameters import Parameters
 
@@ -13,7 +13,7 @@ from topstat.model.parameters import Parameters
 _LEAST_SINK = 1e-6
 
 
-def can_rise(layout: Layout) -> Bools:
+def can_rise(layout: PackedModel) -> Bools:
     """The bins whose rate can be above zero."""
     return np.concatenate(
         [
@@ -23,7 +23,7 @@ def can_rise(layout: Layout) -> Bools:
     )
 
 
-def limits_of(layout: Layout, parameters: Parameters) -> Limits:
+def limits_of(layout: PackedModel, parameters: Parameters) -> Limits:
     """The kernel's view of bounds and fixed parameters."""
     movable = ~parameters.fixed
     movable[layout.shared[layout.derived :]] = False

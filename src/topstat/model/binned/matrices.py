@@ -98,11 +98,11 @@ def add_products(out: Floats, left: Floats, right: Floats, weights: Floats, rows
 def factorise(factor: Factor) -> bool:
     """Turn the matrix into U, and return whether it was positive definite."""
     matrix, size = factor.matrix, factor.size
-    for top in range(0, size, WIDTH):
-        for column in range(top, size if top else 0, WIDTH):
-            add_tile(matrix, (top, column), matrix, (0, top), matrix, 0, factor.minus_pivot, top)
-        bottom = min(top + WIDTH, size)
-        for i in range(top, bottom):
+    for tile in range(0, size, WIDTH):
+        for column in range(tile, size if tile else 0, WIDTH):
+            add_tile(matrix, (tile, column), matrix, (0, tile), matrix, 0, factor.minus_pivot, tile)
+        end = min(tile + WIDTH, size)
+        for i in range(tile, end):
             pivot, inverse = 0.0, 0.0
             if factor.least_pivot[i] < np.inf:
                 pivot = number(matrix, (i, i))
@@ -110,9 +110,9 @@ def factorise(factor: Factor) -> bool:
                     return False
                 inverse = 1.0 / pivot
             factor.minus_pivot[i], factor.inverse_pivot[i] = -pivot, inverse
-            for column in range(size - 1 - (size - 1) % WIDTH, top - 1, -WIDTH):
+            for column in range(size - 1 - (size - 1) % WIDTH, tile - 1, -WIDTH):
                 row = load(matrix, (i, column)) * inverse
-                for j in range(i + 1, bottom):
+                for j in range(i + 1, end):
                     add(matrix, (j, column), row * -number(matrix, (i, j)))
                 store(matrix, (i, column), head(spread(0.0), i + 1 - column, row))
     return True
@@ -144,15 +144,15 @@ def inverse_forms(factor: Factor, vectors: Floats, first: int) -> Lanes:
     The vectors are overwritten.
     """
     matrix, forms = factor.matrix, spread(0.0)
-    for top in range(first, factor.size, WIDTH):
-        if top > first:
-            rows = top - first
+    for tile in range(first, factor.size, WIDTH):
+        if tile > first:
+            rows = tile - first
             add_tile(
-                vectors, (top, 0), matrix, (first, top), vectors, first, factor.minus_ones, rows
+                vectors, (tile, 0), matrix, (first, tile), vectors, first, factor.minus_ones, rows
             )
-        for i in range(top, min(top + WIDTH, factor.size)):
+        for i in range(tile, min(tile + WIDTH, factor.size)):
             entry = load(vectors, i)
-            for j in range(top, i):
+            for j in range(tile, i):
                 entry -= load(vectors, j) * number(matrix, (j, i))
             store(vectors, i, entry)
             forms += entry * entry * number(factor.inverse_pivot, i)

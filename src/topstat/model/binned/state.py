@@ -11,7 +11,7 @@ from topstat._jit.lanes import WIDTH, groups, zeros
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.model.binned.configuration import Configuration, Constraints
 from topstat.model.binned.interpolation import Interpolation
-from topstat.model.binned.layout import Blocks, Layout, Parts, Samples
+from topstat.model.binned.layout import Blocks, PackedModel, Parts, SampleFactors
 from topstat.model.binned.matrices import Factor, new_factor
 from topstat.model.formulas.tape import Tape
 
@@ -28,7 +28,7 @@ class Limits(NamedTuple):
     per_sink: Floats  # [block, lane]: its inverse, or zero
 
 
-class Dataset(NamedTuple):
+class CurrentDataset(NamedTuple):
     """The current dataset."""
 
     counts: Floats  # [block, lane]
@@ -40,7 +40,7 @@ class Dataset(NamedTuple):
     saturated: Floats  # one entry
 
 
-class Point(NamedTuple):
+class Evaluation(NamedTuple):
     """What `evaluate` leaves for the derivatives. L stands for −2 ln L, and ν for a bin's rate."""
 
     theta: Floats  # by parameter
@@ -108,7 +108,7 @@ class BinnedKernel(NamedTuple):
     column: Ints
     shared: Ints
     shaped: int
-    samples: Samples
+    samples: SampleFactors
     blocks: Blocks
     parts: Parts
     interpolation: Interpolation
@@ -120,15 +120,15 @@ class BinnedKernel(NamedTuple):
     limits: Limits
     softness: Floats  # one entry: how much barriers and corners are rounded, 1 being the least
     datasets: Floats
-    dataset: Dataset
-    point: Point
+    dataset: CurrentDataset
+    point: Evaluation
     curvature: Curvature
     factor: Factor
     others: OtherStarts
 
 
 def new_kernel(
-    layout: Layout,
+    layout: PackedModel,
     configuration: Configuration,
     interpolation: Interpolation,
     limits: Limits,
@@ -158,7 +158,7 @@ def new_kernel(
         limits=limits,
         softness=np.ones(1),
         datasets=datasets,
-        dataset=Dataset(
+        dataset=CurrentDataset(
             counts=zeros(*bins),
             knee=zeros(*bins),
             padding=np.zeros(1),
@@ -180,10 +180,10 @@ def new_kernel(
     )
 
 
-def _new_point(layout: Layout, parameters: int) -> Point:
+def _new_point(layout: PackedModel, parameters: int) -> Evaluation:
     columns = groups(len(layout.shared)) * WIDTH
     samples, blocks = len(layout.samples.first_factor) - 1, len(layout.blocks.first_sample)
-    return Point(
+    return Evaluation(
         theta=zeros(parameters),
         steps=np.zeros(len(layout.tape.operation)),
         derived_gradient=np.zeros(layout.derived),
@@ -206,7 +206,7 @@ def _new_point(layout: Layout, parameters: int) -> Point:
     )
 
 
-def _new_curvature(layout: Layout, parameters: int) -> Curvature:
+def _new_curvature(layout: PackedModel, parameters: int) -> Curvature:
     blocks, columns = layout.blocks, groups(len(layout.shared)) * WIDTH
     samples, layers = len(layout.samples.first_factor) - 1, len(blocks.layer_parameter)
     bins, locals_ = int(blocks.first_bin[-1]) + WIDTH, int(blocks.layer_row[-1]) + WIDTH
