@@ -18,7 +18,7 @@ import topstat
 from topstat import Axis, Grid
 from topstat.events.expressions import passes
 from topstat.samples import SAMPLES
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import Integrator
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -105,7 +105,7 @@ def main():
         passes("met > 20 and count(jet_pt > 15 and abs(jet_eta) < 2) >= 4", events)
     )
     transfer, events = topstat.TransferFunctions.fit(events), events.take(slice(EVENTS))
-    found, seconds, error = size_ours(transfer, Measured.of(events))
+    found, seconds, error = size_ours(transfer, LeptonAndJets.of(events))
     model = topstat.MatrixElement(transfer=transfer, tags=False)
     plain = [PlainEvent(model, events, row) for row in range(SIZING_EVENTS)]
     baseline = time_vegas(plain[:BASELINE_EVENTS], found, size_vegas(plain, found))

@@ -48,7 +48,7 @@ def train_classifier(
 
     `inputs` and `hidden`, the hidden units, are for all networks or by background. By default
     there is one more hidden unit than inputs. `estimator`, any scikit-learn classifier, takes
-    the network's place. Rows that share an `event_id`, such as an event's jets, share a fold.
+    the network's place. Rows that share an `event_id`, such as one event's objects, share a fold.
     `by_yields` weights the harmonic mean by the backgrounds' sums of weights.
     """
     if len(by_name("backgrounds", backgrounds)) > MOST_PARTS:

@@ -56,7 +56,7 @@ class Assembly:
     parameters: Parameters
     centres: Floats
     widths: Floats
-    grid: layout.Grid
+    grid: layout.SplineGrid
     terms: layout.Terms
     columns: int
 
@@ -166,7 +166,7 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         constrained=widths > 0,
         pois=(names[0],),
     )
-    grid = layout.Grid(
+    grid = layout.SplineGrid(
         low=np.array([float(axis.low) for axis in axes]),
         spacing=np.array([axis.spacing for axis in axes]),
         size=np.array([axis.size for axis in axes]),

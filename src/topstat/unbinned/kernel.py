@@ -16,7 +16,7 @@ from topstat._jit.compiled import inlined, is_finite, kernel
 from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.cholesky import factorise_dense, inverse_diagonal, solve_dense
-from topstat.unbinned.layout import CHUNK, Current, Grid, Terms, UnbinnedKernel
+from topstat.unbinned.layout import CHUNK, Current, SplineGrid, Terms, UnbinnedKernel
 from topstat.unbinned.splines import blend, curvature_row, slope_row
 
 _SAFE_PRODUCT = 1e280
@@ -132,7 +132,7 @@ def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -
 
 
 @inlined
-def _cell(grid: Grid, axis: int, value: float) -> tuple[int, float]:
+def _cell(grid: SplineGrid, axis: int, value: float) -> tuple[int, float]:
     position = (value - grid.low[axis]) / grid.spacing[axis]
     cell = int(min(position, grid.size[axis] - 2.0)) if position > 0.0 else 0
     return cell, position - cell

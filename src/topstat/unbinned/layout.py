@@ -8,7 +8,7 @@ from topstat._support.arrays import Bools, Floats, Ints
 CHUNK = 256
 
 
-class Grid(NamedTuple):
+class SplineGrid(NamedTuple):
     """The hypothesis axes, whose parameters come first. A table row starts with `width`
     spline coefficients, and the backgrounds' densities follow.
 
@@ -98,7 +98,7 @@ class GridScan(NamedTuple):
 class UnbinnedKernel(NamedTuple):
     """Everything that the minimiser's hooks need. `precision` is 1/σ² of each constraint."""
 
-    grid: Grid
+    grid: SplineGrid
     terms: Terms
     precision: Floats
     batch: Batch

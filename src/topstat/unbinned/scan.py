@@ -12,7 +12,7 @@ from topstat._jit.compiled import inlined
 from topstat._jit.lanes import WIDTH, add, load, load_single, store, where_less
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.unbinned.kernel import signal_share
-from topstat.unbinned.layout import CHUNK, Grid, UnbinnedKernel
+from topstat.unbinned.layout import CHUNK, SplineGrid, UnbinnedKernel
 
 # Rates lie between about 1e-12 and 1, so twelve cannot take a product from 1e-150 to zero.
 _RUN = 12
@@ -104,7 +104,7 @@ def _multiply(model: UnbinnedKernel, rows: Ints, signal: float, background: Floa
 
 
 @inlined
-def _list_minima(grid: Grid, values: Floats, minima: Ints) -> None:
+def _list_minima(grid: SplineGrid, values: Floats, minima: Ints) -> None:
     """Write the nodes of the lowest local minima, in rising order."""
     count, most = 0, len(minima) - 1
     for node in range(1, grid.width - 1):
@@ -120,7 +120,7 @@ def _list_minima(grid: Grid, values: Floats, minima: Ints) -> None:
 
 
 @inlined
-def _is_lowest(grid: Grid, values: Floats, node: int) -> bool:
+def _is_lowest(grid: SplineGrid, values: Floats, node: int) -> bool:
     """Whether no neighbour is lower, along the other axes or a diagonal, as in a valley."""
     value = values[node]
     for axis in range(1, len(grid.size)):

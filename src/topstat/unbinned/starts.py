@@ -11,7 +11,7 @@ from topstat._jit.compiled import inlined, kernel, stay_separate
 from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.cholesky import inverse_diagonal
-from topstat.unbinned.layout import Grid, UnbinnedKernel
+from topstat.unbinned.layout import SplineGrid, UnbinnedKernel
 from topstat.unbinned.scan import scan_grid
 
 # Of a variance, when the amounts are set free.
@@ -125,6 +125,6 @@ def _scan_follows_parabola(model: UnbinnedKernel, axis: int) -> bool:
 
 
 @inlined
-def _index(grid: Grid, node: int, axis: int) -> int:
+def _index(grid: SplineGrid, node: int, axis: int) -> int:
     """Which of an axis's hypotheses a coefficient belongs to."""
     return node // grid.stride[axis] % (grid.size[axis] + 2) - 1

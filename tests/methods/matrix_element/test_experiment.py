@@ -11,7 +11,7 @@ from topstat.events.expressions import passes
 from topstat.events.selection import keep_jets
 from topstat.samples import SAMPLES
 from topstat.top.matrix_element.drawing import draw
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.methods.matrix_element.closure import jet_masses
 from topstat.top.methods.matrix_element.joint import JointLikelihood
 
@@ -126,23 +126,35 @@ def test_a_saved_plane_keeps_its_cut_and_agrees_with_the_joint_likelihood(
     fitted = topstat.fit(model, data)
     assert topstat.fit(topstat.load(tmp_path / "model.json"), data).twice_nll == fitted.twice_nll
     profiled = pure.joint(data, grid).profiled("mtop", {"jes": 0.03})
-    # The curve is ragged, so an interval's end can jump; compare the rise there instead. The two
-    # interpolate differently, which scatters it by 0.1 over the training's seeds.
     for end in (profiled.low, profiled.high):
         held = topstat.fit(model.with_parameters(model.parameters.with_fixed({"mtop": end})), data)
-        assert held.twice_nll - fitted.twice_nll == pytest.approx(1, abs=0.45)
+        assert held.twice_nll - fitted.twice_nll == pytest.approx(1, abs=0.05)
+
+
+class Correlated(topstat.Density):
+    """A thousand events together make a Gaussian likelihood, so that each one's curve is smooth."""
+
+    axes, ranges = tuple(Axis(name, -6, 6, 7, 0) for name in ("k", "m", "w")), {}
+    precision = np.linalg.inv([[1.0, -0.7, 0.4], [-0.7, 1.0, 0.1], [0.4, 0.1, 1.0]])
+
+    def log_density(self, events):
+        points = np.stack(np.meshgrid(*(axis.nodes for axis in self.axes), indexing="ij"), axis=-1)
+        logs = -0.5 * np.einsum("...i,ij,...j", points, self.precision, points)
+        return np.broadcast_to(logs / 1000, (len(events), *logs.shape))
+
+
+@pytest.fixture(scope="module")
+def gaussian():
+    return JointLikelihood(topstat.Mixture(Correlated()), Events({"x": np.zeros(1000)}))
 
 
 @pytest.mark.parametrize("way", ["profiled", "integrated"])
 @pytest.mark.parametrize("priors", [{}, {"k": 0.0}, {"k": 0.5, "w": 0.01}, {"k": 2.0, "w": 1.0}])
-def test_priors_on_a_gaussian_likelihood(way, priors):
-    axes = [Axis(name, -6, 6, 7, 0) for name in ("k", "m", "w")]
-    precision = np.linalg.inv([[1.0, -0.7, 0.4], [-0.7, 1.0, 0.1], [0.4, 0.1, 1.0]])
-    points = np.stack(np.meshgrid(*(axis.nodes for axis in axes), indexing="ij"), axis=-1)
-    logs = -0.5 * np.einsum("...i,ij,...j", points, precision, points)
+def test_priors_on_a_gaussian_likelihood(gaussian, way, priors):
+    axes, precision = Correlated.axes, Correlated.precision
     widths = np.array([priors.get(axis.name, np.inf) for axis in axes]) + 1e-6
     expected = np.linalg.inv(precision + np.diag(widths**-2))[1, 1] ** 0.5
-    found = getattr(JointLikelihood.of(axes, logs[None], None), way)("m", priors)
+    found = getattr(gaussian, way)("m", priors)
     assert found.error == pytest.approx(expected, rel=0.03)
     assert not found.at_bound
 
@@ -170,4 +182,4 @@ def test_mistakes_are_named(experiment, signal, wjets):
         Experiment(changed(tags=False), "any(jet_btag > 0)")
     with pytest.raises(InputError, match="negative"):
         experiment.with_purity_cut(signal.with_columns({"weight": signal["lepton_eta"]}), wjets[0])
-    assert np.isfinite(experiment.background.probability(Measured.of(signal))).all()
+    assert np.isfinite(experiment.background.probability(LeptonAndJets.of(signal))).all()

@@ -8,7 +8,7 @@ from plain_integrand import PlainEvent
 
 from topstat import Axis, Collider, Grid, InputError, MatrixElement
 from topstat.top.matrix_element.drawing import draw
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.reconstruction.assignments import ASSIGNMENTS
 
 MASSES = Grid(Axis("mtop", 155, 195, 9, 175))
@@ -95,7 +95,7 @@ def test_an_event_does_not_depend_on_its_neighbours(events):
 
 
 def test_degenerate_directions_give_finite_probabilities(events):
-    measured = Measured.of(events.take(slice(40)))
+    measured = LeptonAndJets.of(events.take(slice(40)))
     eta, phi = measured.eta.copy(), measured.phi.copy()
     eta[:, 1] = eta[:, 0]
     phi[10:20, 1] = phi[10:20, 0]

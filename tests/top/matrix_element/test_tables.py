@@ -9,7 +9,7 @@ from drawn_events import CUT, changed
 from topstat import Axis, Grid
 from topstat.top.matrix_element import tables
 from topstat.top.matrix_element.drawing import draw
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import Integrator
 
 MODEL, GRID = changed(points=128), Grid(Axis("mtop", 160, 190, 4, 175))
@@ -17,7 +17,7 @@ MODEL, GRID = changed(points=128), Grid(Axis("mtop", 160, 190, 4, 175))
 
 @pytest.fixture(scope="module")
 def events():
-    return Measured.of(draw(MODEL, Grid(), 100, cut=CUT))
+    return LeptonAndJets.of(draw(MODEL, Grid(), 100, cut=CUT))
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ from scipy.interpolate import BarycentricInterpolator
 from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError
 from topstat.events.table import Events
-from topstat.top.matrix_element.drawing import COLLISION_NUMBERS, DETECTOR_NUMBERS, Collisions
+from topstat.top.matrix_element.drawing import COLLISION_NUMBERS, DETECTOR_NUMBERS, PartonEvents
 from topstat.top.matrix_element.grid import Grid
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.points import sobol
 from topstat.top.matrix_element.signal import MatrixElement
 
@@ -41,7 +41,7 @@ def accepted_cross_sections(
     numbers = sobol(COLLISION_NUMBERS + DETECTOR_NUMBERS, points, model.seed)
     for batch in np.array_split(numbers, max(points // _BATCH, 1), axis=1):
         for row, hypothesis in enumerate(product(*others)):
-            collisions = Collisions.at(batch[:COLLISION_NUMBERS], model.collider, *hypothesis)
+            collisions = PartonEvents.at(batch[:COLLISION_NUMBERS], model.collider, *hypothesis)
             for column, scale in enumerate(scales):
                 events = collisions.detected(batch[COLLISION_NUMBERS:], model.transfer, scale)
                 sums[row, column] += [events.weights @ cut(events) for cut in cuts]
@@ -62,7 +62,7 @@ def envelope(events: Events) -> str:
 
     It recovers the thresholds that were applied before the events were stored.
     """
-    measured = Measured.of(events)
+    measured = LeptonAndJets.of(events)
     pt, eta = measured.pt.min(axis=0), np.abs(measured.eta).max(axis=0)
     jets = f"jet_pt >= {pt[-1]:.3g} and abs(jet_eta) <= {eta[1:].max():.3g}"
     return f"lepton_pt >= {pt[0]:.3g} and abs(lepton_eta) <= {eta[0]:.3g} and all({jets})"

@@ -30,7 +30,7 @@ _LEAST_EFFICIENCY = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
-class Collisions:
+class PartonEvents:
     """Leptons and quarks before the detector. The mean weight is the cross-section in pb.
 
     The `quarks` are the leptonic b, the hadronic b, and the W's up- and down-type quarks.
@@ -153,7 +153,7 @@ def _single(truth: Grid) -> list[float]:
 
 def cross_section(collider: Collider, truth: Grid, *, points: int = 2**17) -> float:
     """The leading-order tt̄ cross-section in pb, for all decays together."""
-    collisions = Collisions.at(sobol(COLLISION_NUMBERS, points, 0), collider, *_single(truth)[:3])
+    collisions = PartonEvents.at(sobol(COLLISION_NUMBERS, points, 0), collider, *_single(truth)[:3])
     share = amplitudes.LEPTON_JETS_CHANNELS / amplitudes.ALL_CHANNELS
     return float(collisions.weights.mean() / share)
 
@@ -167,7 +167,7 @@ def draw(
     ceiling, kept = 0.0, 0
     while kept < size or not found:
         numbers = rng.uniform(size=(COLLISION_NUMBERS, _BATCH))
-        collisions = Collisions.at(numbers, model.collider, mtop, mw, f0)
+        collisions = PartonEvents.at(numbers, model.collider, mtop, mw, f0)
         # A weight above the ceiling, one in thousands, gives copies that are smeared apart.
         ceiling = ceiling or float(np.quantile(collisions.weights, 0.999)) or math.inf
         copies = (collisions.weights / ceiling + rng.uniform(size=_BATCH)).astype(np.int64)

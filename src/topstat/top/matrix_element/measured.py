@@ -17,7 +17,7 @@ _LARGEST_ETA = 6
 _JET_COLUMNS = ("jet_pt", "jet_eta", "jet_phi", "jet_btag")
 
 
-class Measured(NamedTuple):
+class LeptonAndJets(NamedTuple):
     """`pt`, `eta` and `phi` have the lepton first, then the jets in falling order of pT.
 
     `further` is the x and y of the other jets' summed momentum. All are single precision.

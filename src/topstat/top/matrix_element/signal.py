@@ -18,7 +18,7 @@ from topstat.top.matrix_element import amplitudes
 from topstat.top.matrix_element.cells import EventArrays, IntegrationPlan, integrate
 from topstat.top.matrix_element.grid import Grid
 from topstat.top.matrix_element.integrand import LUMINOSITY_STEPS, IntegrandScratch, Physics
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.partons import Collider
 from topstat.top.matrix_element.points import point_sets
 from topstat.top.matrix_element.transfer import TransferFunctions
@@ -73,9 +73,11 @@ class MatrixElement(Settings):
     tolerance: PositiveFloat | None = 0.1
     seed: NonNegativeInt = 0
 
-    def probabilities(self, events: TableLike | Measured, grid: Grid) -> Probabilities:
+    def probabilities(self, events: TableLike | LeptonAndJets, grid: Grid) -> Probabilities:
         """Integrate on this thread. An event's result does not depend on the other events."""
-        measured = events if isinstance(events, Measured) else Measured.of(as_events(events))
+        measured = (
+            events if isinstance(events, LeptonAndJets) else LeptonAndJets.of(as_events(events))
+        )
         return Integrator(self, grid)(measured)
 
 
@@ -90,7 +92,7 @@ class Integrator:
         # The tables are quicker to make again than to send.
         return {"model": self.model, "grid": self.grid}
 
-    def __call__(self, measured: Measured) -> Probabilities:
+    def __call__(self, measured: LeptonAndJets) -> Probabilities:
         """The events' probabilities."""
         model = self.model
         values, errors, shares = self._integrate(measured, self._plan)
@@ -105,7 +107,7 @@ class Integrator:
         return Probabilities(values.reshape(shape), errors.reshape(shape), shares)
 
     def _integrate(
-        self, measured: Measured, plan: IntegrationPlan
+        self, measured: LeptonAndJets, plan: IntegrationPlan
     ) -> tuple[Floats, Floats, Floats]:
         size, (hypotheses, scales) = len(measured.pt), plan.factors.shape
         values, errors = np.empty((2, size, hypotheses * scales))
@@ -156,7 +158,7 @@ class Integrator:
         arrays = (transfer.light.lines, transfer.b.lines, 1 / self.grid.values[-1])
         return Physics(*(each.astype(np.float32) for each in (*arrays, table.reshape(-1, 2))))
 
-    def _batch(self, measured: Measured) -> EventArrays:
+    def _batch(self, measured: LeptonAndJets) -> EventArrays:
         model = self.model
         pt, eta, phi = (each.astype(np.float64) for each in measured[:3])
         # A badly measured muon can exceed it, so only the jets are held to the beams' energy.

@@ -10,7 +10,7 @@ from topstat._support.arrays import Floats, Ints, among
 from topstat._support.storage.blocks import cached_blocks
 from topstat._support.storage.cache import key_of
 from topstat.top.matrix_element.grid import Grid
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import Integrator, MatrixElement
 
 # A block takes a second or two: this is its events, times their hypotheses and points.
@@ -33,7 +33,11 @@ class ProbabilityTable:
         self._lock = threading.Lock()
 
     def fill(
-        self, samples: Iterable[Measured], *, workers: int | None = None, label: str | None = None
+        self,
+        samples: Iterable[LeptonAndJets],
+        *,
+        workers: int | None = None,
+        label: str | None = None,
     ) -> None:
         """Integrate the events that are new. A sample's blocks do not depend on later samples."""
         with self._lock:
@@ -59,7 +63,7 @@ class ProbabilityTable:
                 logs[known.searchsorted(block.fingerprints())] = arrays["logs"]
             self._known, self._logs = known, logs
 
-    def __call__(self, events: Measured) -> Floats:
+    def __call__(self, events: LeptonAndJets) -> Floats:
         """ln Ps, with the shape (events, *grid)."""
         prints = events.fingerprints()
         if not among(prints, self._known).all():
@@ -68,7 +72,7 @@ class ProbabilityTable:
             return self._logs[self._known.searchsorted(prints)].astype(np.float64)
 
 
-def _integrate(integrator: Integrator, events: Measured) -> dict[str, np.ndarray]:
+def _integrate(integrator: Integrator, events: LeptonAndJets) -> dict[str, np.ndarray]:
     return {"logs": np.log(integrator(events).values).astype(np.float32)}
 
 

@@ -20,7 +20,7 @@ from topstat.events.identity import uniform
 from topstat.events.table import Events
 from topstat.learn.calibration import log_mean_ratio
 from topstat.learn.perceptron import Examples, Perceptron, effective_size, train
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.reconstruction.assignments import JETS
 
 _COORDINATES, _BINS = 14, 32
@@ -42,7 +42,7 @@ def thinned(events: Events, most: int) -> Events:
     return events.take(kept).with_columns({"weight": weights[kept] / chances[kept]})
 
 
-def _coordinates(events: Measured) -> Floats:
+def _coordinates(events: LeptonAndJets) -> Floats:
     """ln pT of the lepton and the last jet, the steps up to the other jets, η, and φ − φℓ."""
     logs = np.log(events.pt.astype(np.float64))
     around = (events.phi[:, 1:] - events.phi[:, :1]) % (2 * np.pi)
@@ -126,7 +126,7 @@ class BackgroundProbability:
                 f"a background has {fewest} events, and its probability needs {_FEWEST_EVENTS}; "
                 "simulate more, or merge subsamples"
             )
-        rng, measured = np.random.default_rng(seed), [Measured.of(each) for each in samples]
+        rng, measured = np.random.default_rng(seed), [LeptonAndJets.of(each) for each in samples]
         sizes, points = (
             [effective_size(each) for each in samples],
             list(map(_coordinates, measured)),
@@ -152,7 +152,7 @@ class BackgroundProbability:
             found.append(cls(histograms, network, float(rate) if tags else None))
         return found
 
-    def __call__(self, events: Measured) -> Floats:
+    def __call__(self, events: LeptonAndJets) -> Floats:
         """ln Pb, in GeV⁻⁵."""
         coordinates = _coordinates(events)
         logs = self.network.logits(_inputs(coordinates))[:, 0]

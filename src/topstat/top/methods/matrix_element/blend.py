@@ -53,7 +53,7 @@ class Evidence(NamedTuple):
         return cls(np.array(shapes, dtype=np.float32), np.column_stack(traits).astype(np.float32))
 
 
-class Examples(NamedTuple):
+class LabelledEvidence(NamedTuple):
     """One subsample's events. A class is a generated value or, after those, the background."""
 
     evidence: Evidence
@@ -84,7 +84,7 @@ def _powers(nodes: int) -> Floats:
     return np.vander(np.linspace(-1, 1, nodes, dtype=np.float32), POWERS, True).T.astype(np.float32)
 
 
-def fit_blends(subsamples: Sequence[Examples], to_values: Floats) -> list[Blend]:
+def fit_blends(subsamples: Sequence[LabelledEvidence], to_values: Floats) -> list[Blend]:
     """The blends that best tell each class from the others. Only their constants differ.
 
     `to_values` (node, generated value) interpolates from the grid to the classes.
@@ -114,7 +114,9 @@ def fit_blends(subsamples: Sequence[Examples], to_values: Floats) -> list[Blend]
     return [blend(best.x, index) for index in range(len(subsamples))]
 
 
-def _cross_entropy(blend: Blend, examples: Examples, to_values: Floats) -> tuple[float, Floats]:
+def _cross_entropy(
+    blend: Blend, examples: LabelledEvidence, to_values: Floats
+) -> tuple[float, Floats]:
     """−Σ w ln(π_c r_c / Σ π r), where the background's r is 1; and its gradient, by term."""
     evidence, classes, weights = examples
     priors = np.bincount(classes, weights, to_values.shape[1] + 1) / weights.sum()

@@ -13,7 +13,7 @@ from topstat._support.storage.settings import Settings
 from topstat.events.checks import check_units
 from topstat.events.table import Events
 from topstat.top.matrix_element.grid import Grid
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import MatrixElement
 from topstat.top.matrix_element.tables import table_of
 from topstat.top.methods.matrix_element.background import BackgroundProbability
@@ -43,12 +43,12 @@ class BackgroundDensity(Density):
         return {}
 
     def log_density(self, events: Events) -> Floats:
-        return self.probability(Measured.of(events)) - np.log(self.efficiency)
+        return self.probability(LeptonAndJets.of(events)) - np.log(self.efficiency)
 
     def keeps(self, events: Events) -> Bools:
         if self.limit is None:
             return super().keeps(events)
-        return self.probability(Measured.of(events)) < self.limit
+        return self.probability(LeptonAndJets.of(events)) < self.limit
 
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "probability": self.probability.to_dict()}
@@ -84,9 +84,9 @@ class SignalDensity(Density):
         return {}
 
     def log_density(self, events: Events) -> Floats:
-        return self.at(Measured.of(events))
+        return self.at(LeptonAndJets.of(events))
 
-    def at(self, events: Measured) -> Floats:
+    def at(self, events: LeptonAndJets) -> Floats:
         """ln Ps/Is, from the table that is computed once."""
         return table_of(self.model, self.grid)(events) - np.log(self.accepted)
 

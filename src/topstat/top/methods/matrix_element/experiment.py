@@ -14,7 +14,7 @@ from topstat.events.table import Events, TableLike
 from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.top.matrix_element.acceptance import accepted_cross_sections
 from topstat.top.matrix_element.grid import Grid
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import MatrixElement
 from topstat.top.methods.full_event.examples import usable_events
 from topstat.top.methods.matrix_element.background import BackgroundProbability
@@ -65,9 +65,11 @@ class Experiment:
         probability = self._background.probability
         signal = self._simulated(signal, "the signal")
         background = self._simulated(background, "the background")
-        logs = probability(Measured.of(signal))
+        logs = probability(LeptonAndJets.of(signal))
         limit = np.quantile(logs, efficiency, weights=signal.weights, method="inverted_cdf")
-        kept = np.average(probability(Measured.of(background)) < limit, weights=background.weights)
+        kept = np.average(
+            probability(LeptonAndJets.of(background)) < limit, weights=background.weights
+        )
         if not kept > 0:
             raise InputError("no background event passes the purity cut; raise its efficiency")
         return replace(self, background=BackgroundDensity(probability, float(limit), float(kept)))
@@ -162,7 +164,7 @@ class Experiment:
         )
 
     def mixture(self, grid: Grid, **options: Any) -> Mixture:
-        """The plain likelihood of a grid's one or two axes. The options are those of a `Mixture`.
+        """The plain likelihood of a grid's axes. The options are those of a `Mixture`.
 
         Unless they say otherwise, the background's fraction is fitted freely. Its errors are right
         for events that follow the matrix element; for others, see `calibrated`.
@@ -180,8 +182,7 @@ class Experiment:
         events = events.take(self.selects(events))
         if not len(events) or np.any(events.weights != 1):
             raise InputError("the likelihood needs events that pass the cuts, without weights")
-        background = self.background.log_density(events) if self.background else None
-        return JointLikelihood.of(grid.axes, self.signal(grid).log_density(events), background)
+        return JointLikelihood(self.mixture(grid), events)
 
     def _simulated(self, table: TableLike, name: str) -> Events:
         events = as_events(table)

@@ -1,8 +1,10 @@
-"""A likelihood tabulated in several parameters, and one parameter's result under priors."""
+"""One parameter's result from a mixture of several axes, under priors on the others."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -11,14 +13,18 @@ from scipy.special import logsumexp
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.estimates import ONE_SIGMA
-from topstat.unbinned.density import Axis
+from topstat.events.table import Events
+from topstat.fitting.batch import fit_batch
+from topstat.inference.fit import fit
+from topstat.inference.profile import FitError
+from topstat.unbinned.mixture import Mixture
+from topstat.unbinned.subsample import Amount
 
 _POI_POINTS, _NUISANCE_POINTS = 601, 41
 _PRIOR_REACH = 5.0
-_BISECTIONS = 30
 
 
-class Interval(NamedTuple):
+class JointResult(NamedTuple):
     """The likeliest value, and its 68% interval. `at_bound` says that the grid cuts it short."""
 
     value: float
@@ -34,60 +40,59 @@ class Interval(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class JointLikelihood:
-    """ln L at each hypothesis, and the signal's fraction that was fitted there.
+    """A mixture and its data.
 
     `priors` give each other axis the width of a Gaussian around its reference. A width of 0
     holds it there, and an axis that is not named is flat over its range.
     """
 
-    axes: tuple[Axis, ...]
-    logs: Floats
-    signal_fractions: Floats
+    mixture: Mixture
+    events: Events
 
-    @classmethod
-    def of(cls, axes: Sequence[Axis], signal: Floats, background: Floats | None) -> Self:
-        """From each event's log-densities: L = Π [f·signal + (1 − f)·background]."""
-        if background is None:
-            return cls(tuple(axes), signal.sum(axis=0), np.ones(signal.shape[1:]))
-        excess = np.expm1(np.minimum(signal.T - background, 500).T)
-        # ln L is concave in f, so its slope tells on which side the maximum lies.
-        fractions = np.full(signal.shape[1:], 0.5)
-        for step in 0.5 ** np.arange(2, _BISECTIONS):
-            fractions += step * np.sign(np.sum(excess / (1 + fractions * excess), axis=0))
-        logs = np.log1p(fractions * excess).sum(axis=0) + background.sum()
-        return cls(tuple(axes), logs, fractions)
-
-    def profiled(self, name: str, priors: Mapping[str, float] | None = None) -> Interval:
+    def profiled(self, name: str, priors: Mapping[str, float] | None = None) -> JointResult:
         """With the others fitted at each value. The interval is where ln L falls by ½."""
-        values, logs = self._with_priors(name, priors or {})
-        curve = logs.max(axis=1)
-        inside = np.flatnonzero(curve >= curve.max() - 0.5)
-        ends = []
-        for last, step in ((inside[0], -1), (inside[-1], 1)):
-            pair = np.clip([last + step, last], 0, len(values) - 1)
-            ends.append(float(np.interp(curve.max() - 0.5, curve[pair], values[pair])))
-        at_bound = inside[0] == 0 or inside[-1] == len(values) - 1
-        return Interval(float(values[curve.argmax()]), ends[0], ends[1], bool(at_bound))
+        model = Mixture.of(list(self.mixture.subsamples), self._constraints(name, priors or {}))
+        result = fit(model.with_parameters(model.parameters.with_poi(name)), self.events)
+        if not result.valid or result.interval is None:
+            raise FitError(f"the fit failed: {result.reason}")
+        axis, (low, high) = model.axes[model.parameters.index(name)], result.interval
+        return JointResult(result[name].value, low, high, low <= axis.low or high >= axis.high)
 
-    def integrated(self, name: str, priors: Mapping[str, float] | None = None) -> Interval:
+    def integrated(self, name: str, priors: Mapping[str, float] | None = None) -> JointResult:
         """With the others integrated out. The interval is the posterior's central 68%."""
-        values, logs = self._with_priors(name, priors or {})
+        values, logs = self._log_posterior(name, self._constraints(name, priors or {}))
         density = np.exp(logsumexp(logs - logs.max(), axis=1))
         below = (np.cumsum(density) - density / 2) / density.sum()
         low, high = np.interp([(1 - ONE_SIGMA) / 2, (1 + ONE_SIGMA) / 2], below, values).tolist()
         at_bound = density[[0, -1]].max() > np.exp(-2) * density.max()
-        return Interval(float(values[density.argmax()]), low, high, bool(at_bound))
+        return JointResult(float(values[density.argmax()]), low, high, bool(at_bound))
 
-    def _with_priors(self, name: str, priors: Mapping[str, float]) -> tuple[Floats, Floats]:
-        """Fine values of one parameter, and for each a row of ln(L × priors) over the others."""
-        names = [axis.name for axis in self.axes]
-        for unknown in {name, *priors} - set(names):
-            raise unknown_name("axis", unknown, names)
+    @cached_property
+    def logs(self) -> Floats:
+        """ln L at each node, up to a constant, with the background's fraction fitted there."""
+        model, axes = self.mixture, self.mixture.axes
+        dataset, names, logs = model.observed(self.events), [axis.name for axis in axes], []
+        for node in product(*(axis.nodes for axis in axes)):
+            held = model.parameters.with_fixed(dict(zip(names, node, strict=True)))
+            fits = fit_batch(model.with_parameters(held), dataset, errors="none")
+            if not fits.valid[0]:
+                raise FitError(f"the fit at a node failed: {fits.reason(0, held.names)}")
+            logs.append(-0.5 * fits.twice_nll[0])
+        return np.reshape(logs, [axis.size for axis in axes])
+
+    def _constraints(self, name: str, priors: Mapping[str, float]) -> dict[str, Amount]:
+        references = {axis.name: axis.reference for axis in self.mixture.axes}
+        for unknown in {name, *priors} - set(references):
+            raise unknown_name("axis", unknown, list(references))
         if name in priors or not all(0 <= width < np.inf for width in priors.values()):
             raise InputError(f"priors are finite widths, 0 or more, for axes other than {name}")
-        logs = self.logs
-        for place, axis in enumerate(self.axes):
-            width = priors.get(axis.name, np.inf)
+        return {other: Amount(references[other], width) for other, width in priors.items()}
+
+    def _log_posterior(self, name: str, priors: Mapping[str, Amount]) -> tuple[Floats, Floats]:
+        """Fine values of one parameter, and for each a row of ln(L × priors) over the others."""
+        logs, axes = self.logs, self.mixture.axes
+        for place, axis in enumerate(axes):
+            width = (priors[axis.name].error or 0.0) if axis.name in priors else np.inf
             low, high = np.clip(
                 axis.reference + _PRIOR_REACH * np.array([-width, width]), axis.low, axis.high
             )
@@ -96,6 +101,6 @@ class JointLikelihood:
             penalty = 0.5 * ((fine - axis.reference) / (width or 1)) ** 2
             logs = CubicSpline(axis.nodes, np.moveaxis(logs, place, -1), axis=-1)(fine) - penalty
             logs = np.moveaxis(logs, -1, place)
-        axis = self.axes[names.index(name)]
-        rows = np.moveaxis(logs, names.index(name), 0).reshape(_POI_POINTS, -1)
-        return np.linspace(axis.low, axis.high, _POI_POINTS), rows
+        place = self.mixture.parameters.index(name)
+        rows = np.moveaxis(logs, place, 0).reshape(_POI_POINTS, -1)
+        return np.linspace(axes[place].low, axes[place].high, _POI_POINTS), rows

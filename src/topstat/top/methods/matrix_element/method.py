@@ -24,13 +24,13 @@ from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.top.matrix_element.acceptance import accepted_cross_sections, envelope
 from topstat.top.matrix_element.grid import Grid
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import MatrixElement
 from topstat.top.matrix_element.tables import table_of
 from topstat.top.matrix_element.transfer import MATCHING_COLUMNS
 from topstat.top.methods.full_event.examples import generated_values, usable_events
 from topstat.top.methods.matrix_element.background import BackgroundProbability, thinned
-from topstat.top.methods.matrix_element.blend import Evidence, Examples, fit_blends
+from topstat.top.methods.matrix_element.blend import Evidence, LabelledEvidence, fit_blends
 from topstat.top.methods.matrix_element.closure import transfer_section
 from topstat.top.methods.matrix_element.densities import SignalDensity
 from topstat.top.methods.matrix_element.options import SignalOptions
@@ -80,7 +80,7 @@ class MatrixElementMethod(SignalOptions, Method):
     ) -> None:
         own = [events for part in self._thinned(training) for events in _samples(part)]
         table = table_of(self.model(training), self._grid(training))
-        table.fill(map(Measured.of, [*own, *upcoming]), workers=workers, label=label)
+        table.fill(map(LeptonAndJets.of, [*own, *upcoming]), workers=workers, label=label)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
         model, grid = self.model(training), self._grid(training)
@@ -97,14 +97,14 @@ class MatrixElementMethod(SignalOptions, Method):
     ) -> Mixture:
         """The likelihood of this matrix element's top masses, calibrated on the simulation."""
         parts = self._thinned(training)
-        own = [Measured.of(events) for part in parts for events in _samples(part)]
+        own = [LeptonAndJets.of(events) for part in parts for events in _samples(part)]
         table_of(model, grid).fill(own, workers=workers, label=label)
         cuts = [partial(passes, _drawn_cut(part)) for part in parts]
         accepted = accepted_cross_sections(model, grid, cuts)
         signals = [SignalDensity(model, grid, each) for each in accepted]
         backgrounds = self._backgrounds(parts)
         evidence = [
-            [evidence_of(Measured.of(events), signal, background) for events in _samples(part)]
+            [evidence_of(LeptonAndJets.of(events), signal, background) for events in _samples(part)]
             for part, signal, background in zip(parts, signals, backgrounds, strict=True)
         ]
         values, (axis,) = generated_values(training), grid.axes
@@ -205,11 +205,11 @@ def _drawn_cut(part: SubsampleEvents) -> str:
 
 def _examples(
     part: SubsampleEvents, evidence: Sequence[Evidence], axis: Axis, values: Floats
-) -> Examples:
+) -> LabelledEvidence:
     """Each class is weighted to its number of events."""
     classes = np.searchsorted(values, part.signal.numbers(axis.name))
     classes = np.append(classes, np.full(len(part.background or ()), len(values)))
     weights = np.hstack([events.weights for events in _samples(part)])
     weights = weights * np.bincount(classes)[classes] / np.bincount(classes, weights)[classes]
     shapes, traits = zip(*evidence, strict=True)
-    return Examples(Evidence(np.hstack(shapes), np.vstack(traits)), classes, weights)
+    return LabelledEvidence(Evidence(np.hstack(shapes), np.vstack(traits)), classes, weights)

@@ -11,7 +11,7 @@ from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings
 from topstat.events.table import Events
 from topstat.learn.calibration import Correction
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.methods.matrix_element.background import BackgroundProbability
 from topstat.top.methods.matrix_element.blend import BLURS, POWERS, TERMS, TRAITS, Blend, Evidence
 from topstat.top.methods.matrix_element.densities import SignalDensity
@@ -19,7 +19,7 @@ from topstat.unbinned.density import Axis, Density
 
 
 def evidence_of(
-    events: Measured, signal: SignalDensity, background: BackgroundProbability
+    events: LeptonAndJets, signal: SignalDensity, background: BackgroundProbability
 ) -> Evidence:
     """What the two probabilities say of each event."""
     further = np.hypot(*events.further.T)
@@ -53,7 +53,7 @@ class MatrixElementRatio(Density):
         return {}
 
     def log_density(self, events: Events) -> Floats:
-        evidence = evidence_of(Measured.of(events), self.signal, self.background)
+        evidence = evidence_of(LeptonAndJets.of(events), self.signal, self.background)
         return self.correction(self.blend(evidence))
 
     def check_data(self, events: Events) -> None:
