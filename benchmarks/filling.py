@@ -11,12 +11,15 @@ import re
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import cabinetry
 import numpy as np
 
-from topstat.analysis.build.binnings import choose_binnings
+from topstat.analysis.build.from_histograms import TemplateBuilder
+from topstat.analysis.config.methods import chosen_methods
+from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.samples.cache import Cache
 from topstat.analysis.samples.files import Inputs
@@ -93,7 +96,10 @@ def main(path, every):
     preparer = Preparer(
         analysis, Inputs(path.parent, analysis.parameter.name), workers=1, cache=Cache(False)
     )
-    binnings = choose_binnings(preparer, analysis.chosen_methods(None)["template"])
+    methods = chosen_methods(analysis)
+    nominal = replace(preparer, analysis=analysis.model_copy(update={"systematics": {}}))
+    builder = TemplateBuilder(nominal, Plan.of(analysis, methods), methods["template"], None)
+    binnings = builder.filler.binnings
     filled, ours = timed(lambda: Filler(preparer, binnings).fill(names))
     with tempfile.TemporaryDirectory() as out:
         configuration, files = cabinetry_configuration(analysis, binnings, names, path.parent, out)

@@ -3,7 +3,7 @@
 import numpy as np
 import uproot
 
-from topstat.analysis.build.plan import study_for
+from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.check.analysis_file import checked
 from topstat.analysis.samples.cache import Cache
 from topstat.analysis.samples.files import Inputs
@@ -27,12 +27,12 @@ def study_of(path):
     analysis, methods = checked(path, None, {})
     inputs = Inputs(path.parent, analysis.parameter.name)
     preparer = Preparer(analysis, inputs, 1, cache=Cache(False))
-    return study_for(preparer, methods, blind=False), methods
+    return Pipeline(preparer, methods, blind=False), methods
 
 
 def trained(path):
-    study, methods = study_of(path)
-    return study.train("template", methods["template"])
+    study, _ = study_of(path)
+    return study.ready("template").built
 
 
 def contents(result):

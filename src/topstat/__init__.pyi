@@ -7,11 +7,10 @@ from . import tagging as tagging
 from ._support.cluster import on_cluster as on_cluster
 from ._support.errors import InputError as InputError
 from .analysis.check.analysis_file import check as check
-from .analysis.gluon import gluon_study as gluon_study
+from .analysis.classified import classified as classified
 from .analysis.rerun import replay as replay
 from .analysis.results.coverage import coverage as coverage
 from .analysis.run import run as run
-from .analysis.samples.classified import classified as classified
 from .conformance.check import check_method as check_method
 from .ensembles.origins import OtherModel as OtherModel
 from .ensembles.origins import pools as pools
@@ -76,6 +75,7 @@ from .top.matrix_element.partons import Collider as Collider
 from .top.matrix_element.partons import Partons as Partons
 from .top.matrix_element.signal import MatrixElement as MatrixElement
 from .top.matrix_element.transfer import TransferFunctions as TransferFunctions
+from .top.methods.gluon.study import gluon_study as gluon_study
 from .top.methods.matrix_element.experiment import Experiment as Experiment
 from .top.tagging.networks import train_tagger as train_tagger
 from .top.tagging.scale_factor import FlavourFit as FlavourFit

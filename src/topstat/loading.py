@@ -130,10 +130,10 @@ def events_for(model: Likelihood, file: AnyPath, role: Role = "data") -> Events:
 
 def take_steps(model: Likelihood, table: TableLike, role: Role) -> Events:
     """Raw events, through the recipe that the model holds."""
-    from topstat.prepare.preparation import Recipe
+    from topstat.prepare import stored
 
     with located("the model's preparation"):
-        recipe = Recipe.from_dict(model.preparation)
+        recipe = stored.from_dict(model.preparation)
     return recipe.apply(table, role, model)
 
 

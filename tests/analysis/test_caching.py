@@ -8,7 +8,7 @@ import pytest
 
 import topstat
 from topstat._support.storage import cache
-from topstat.analysis.build.plan import study_for
+from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.check.analysis_file import checked
 from topstat.analysis.samples import filling
 from topstat.analysis.samples import selection as selecting
@@ -16,7 +16,7 @@ from topstat.analysis.samples.cache import Cache
 from topstat.analysis.samples.files import Inputs
 from topstat.analysis.samples.preparer import Preparer
 from topstat.methods.registry import METHODS
-from topstat.methods.template import Template
+from topstat.methods.surface.method import Surface
 from topstat.plotting.tables import Table
 
 TEXT = """
@@ -57,6 +57,7 @@ all = { events = 100, background_fraction = [0.3, 0.05] }
 mrec = { range = [50, 105] }
 ht = { range = [50, 105] }
 """
+TO_SURFACE = "[methods.template]\nedges = { x = 6 }", "[methods.surface]\nnetworks = 1\nnodes = 7"
 MORE = '[systematics.more]\nsamples = "signal"\nup = { replace = { raw = "raw + shift" } }\n'
 REWEIGHTED = '[systematics.sf]\nup = { weight = "1 + shift / 10" }\n'
 
@@ -91,7 +92,7 @@ def work(monkeypatch):
 
     counting(selecting, "_from_file", "files")
     counting(filling.Filler, "_run", "files", lambda _, job: len(job.tasks))
-    counting(Template, "train", "trainings")
+    counting(Surface, "train", "trainings")
     return done
 
 
@@ -101,10 +102,10 @@ def outcome(folder, text, *, cached=True):
     path.write_text(text)
     analysis, methods = checked(path, None, {})
     preparer = Preparer(analysis, Inputs(folder, "mw"), 1, cache=Cache(cached))
-    trained = study_for(preparer, methods, blind=False).train("template", methods["template"])
-    sources = [*trained.sources, *(each.up for each in trained.systematics)]
+    trained, toys, _ = Pipeline(preparer, methods, blind=False).ready(next(iter(methods)))
+    sources = [*toys.sources, *(each.up for each in toys.systematics)]
     data = [source.supply(trained.model).asimov().tolist() for source in sources]
-    return trained.model.workspace.spec, data
+    return trained.files["workspace.json"].spec, data
 
 
 def test_a_new_systematic_is_the_only_new_work(tmp_path, text, work):
@@ -113,8 +114,15 @@ def test_a_new_systematic_is_the_only_new_work(tmp_path, text, work):
     for added, files in (("", 0), (MORE, 2), (MORE + REWEIGHTED, 3 * ('"bins"' in text))):
         work.clear()
         found = outcome(tmp_path, text + added)
-        assert (work["files"], work["trainings"]) == (files, 0)
+        assert work["files"] == files
         assert found == outcome(tmp_path, text + added, cached=False)
+
+
+@pytest.mark.parametrize("text", ["events"], indirect=True)
+def test_a_new_systematic_trains_nothing_again(tmp_path, text, work):
+    for added in ("", MORE + REWEIGHTED):
+        outcome(tmp_path, text.replace(*TO_SURFACE) + added)
+        assert work["trainings"] == 1
 
 
 CHANGES = [
@@ -189,15 +197,17 @@ def test_every_method_s_cached_model_is_the_fresh_one(name, tmp_path, monkeypatc
         pytest.skip("it needs more than a flat table")
     analysis, methods = checked(path, None, {})
     preparer = Preparer(analysis, Inputs(tmp_path, "mw"), 1, methods[name].needs)
-    study = study_for(preparer, methods, blind=False)
-    fresh = study.train(name, methods[name])
+    study = Pipeline(preparer, methods, blind=False)
+    fresh, toys, _ = study.ready(name)
     monkeypatch.setattr(METHODS[name].method, "train", None)
-    again = study.train(name, methods[name])
-    one, other = (topstat.ensemble(each.model, each.pool, toys=30).toys for each in (fresh, again))
+    again = study.ready(name).built
+    one, other = (
+        topstat.ensemble(each.model, toys.reference, toys=30).toys for each in (fresh, again)
+    )
     assert one["value"].equals(other["value"])
     assert fresh.files["workspace.json"].spec == again.files["workspace.json"].spec
     one, other = (
-        [i for s in each.sections for i in s.items if isinstance(i, Table)]
+        [i for s in each.exhibits for i in s.items if isinstance(i, Table)]
         for each in (fresh, again)
     )
     assert one == other
@@ -205,8 +215,8 @@ def test_every_method_s_cached_model_is_the_fresh_one(name, tmp_path, monkeypatc
 
 def test_a_model_depends_on_the_files_that_its_method_reads(tmp_path, text, work, monkeypatch):
     table = tmp_path / "table.txt"
-    monkeypatch.setattr(Template, "files", [str(table)])
+    monkeypatch.setattr(Surface, "files", [str(table)])
     for content, trainings in (("a", 1), ("a", 1), ("b", 2)):
         table.write_text(content)
-        outcome(tmp_path, text.replace('"bins"', '"events"'))
+        outcome(tmp_path, text.replace('"bins"', '"events"').replace(*TO_SURFACE))
         assert work["trainings"] == trainings

@@ -8,6 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import topstat
+from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.starter.demo import DEMO
 from topstat.methods.registry import METHODS
@@ -35,12 +36,12 @@ def analysis(tmp_path):
 
 def test_the_demo_compares_three_methods_and_suits_all():
     demo = Analysis.from_file(DEMO)
-    assert list(demo.chosen_methods(None)) == ["gauss-gamma", "neural-mrec", "surface"]
-    assert list(demo.chosen_methods(["all"])) == list(METHODS)
+    assert list(chosen_methods(demo, None)) == ["gauss-gamma", "neural-mrec", "surface"]
+    assert list(chosen_methods(demo, ["all"])) == list(METHODS)
 
 
 def test_all_means_the_methods_that_suit_the_file(analysis):
-    chosen = Analysis.from_file(analysis).chosen_methods(["all"])
+    chosen = chosen_methods(Analysis.from_file(analysis), ["all"])
     assert {"gauss-gamma", "surface", "multiclass"} <= set(chosen)
     assert not {"neural-mrec", "neural-ht", "discriminant"} & set(chosen)
 

@@ -6,7 +6,7 @@ import uproot
 
 import topstat
 from topstat import InputError
-from topstat.analysis.build.plan import study_for
+from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.check.analysis_file import checked
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import Variation
@@ -74,8 +74,9 @@ def files(tmp_path_factory):
 def study(folder, text, chunk=1000):
     (path := folder / "analysis.toml").write_text(text)
     analysis, methods = checked(path, None, {})
-    found = study_for(Preparer(analysis, Inputs(folder, "mw", chunk), 1), methods, blind=False)
-    return found, found.train("template", methods["template"])
+    found = Pipeline(Preparer(analysis, Inputs(folder, "mw", chunk), 1), methods, blind=False)
+    built, toys, _ = found.ready("template")
+    return toys, built
 
 
 def efficiency(tables, mass):
@@ -91,7 +92,7 @@ def totals(model, source):
 @pytest.mark.parametrize("draw", ["bins", "events"])
 def test_yields_are_cross_section_times_luminosity_times_efficiency(files, draw):
     folder, tables = files
-    _, trained = study(folder, TEXT.replace('"bins"', f'"{draw}"'))
+    toys, trained = study(folder, TEXT.replace('"bins"', f'"{draw}"'))
     signal = [tables["signal_1"], tables["more/signal_2"]]
     expected = 20 * 50 * 0.9 * efficiency(signal, 80)
     noise = 20 * 7 * (tables["noise"]["gen"] @ (tables["noise"]["q"] > 0.5)) / 40_000
@@ -100,7 +101,7 @@ def test_yields_are_cross_section_times_luminosity_times_efficiency(files, draw)
     varied = 20 * 55 * 0.9 * efficiency([tables["other"]], 80)
     # With toys of events, the rate is that of the test halves, and has their noise.
     tolerance = 1e-3 if draw == "bins" else 0.15
-    assert totals(trained.model, trained.systematics[0].up) == pytest.approx(
+    assert totals(trained.model, toys.systematics[0].up) == pytest.approx(
         varied + noise, rel=tolerance
     )
 
@@ -118,12 +119,10 @@ def test_renormalise_reads_defined_columns(files):
     folder, tables = files
     text = TEXT.replace('sum_of_weights = "runs/sumw"', "")
     text += '[systematics.tilt]\nsamples = "noise"\nup = { weight = "tilt" }\nrenormalise = true'
-    _, trained = study(folder, text)
+    toys, trained = study(folder, text)
     gen, x, passed = tables["noise"]["gen"], tables["noise"]["x"], tables["noise"]["q"] > 0.5
     change = 20 * 7 / gen.sum() * ((gen * x) @ passed * gen.sum() / (gen @ x) - gen @ passed)
-    before, after = (
-        totals(trained.model, s) for s in (trained.sources[0], trained.systematics[1].up)
-    )
+    before, after = (totals(trained.model, s) for s in (toys.sources[0], toys.systematics[1].up))
     assert after - before == pytest.approx(change, rel=1e-3)
 
 

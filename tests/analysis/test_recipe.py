@@ -125,7 +125,13 @@ def test_prepared_events_that_change_are_prepared_again(folder, model, change):
 
 
 def test_a_definition_is_never_applied_twice(folder, model):
-    steps = model.preparation | {"define": {"met": "1.1 * met", "half": "mrec / 2"}}
+    kept = model.preparation
+    scaling, place = (
+        {"step": "definition", "name": "met", "expression": "1.1 * met"},
+        len(kept["steps"]),
+    )
+    data = [kept["data"][0], place, *kept["data"][1:]]
+    steps = kept | {"steps": [*kept["steps"], scaling], "data": data}
     replacing = model.with_preparation(steps, take_steps)
     data = replacing.prepared(folder / "data.parquet")
     assert replacing.prepared(data) is data

@@ -14,6 +14,7 @@ import typer
 from pages import PAGES, blocks
 
 import topstat
+from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.schema import Analysis
 from topstat.cli.main import app
 from topstat.events.layouts import Layout
@@ -82,7 +83,7 @@ def test_a_page_uses_keys_that_exist(page):
         if schema := SCHEMAS.get(page.name):
             schema.from_dict(content)
         else:
-            Analysis.from_dict(whole | content)
+            chosen_methods(Analysis.from_dict(whole | content))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

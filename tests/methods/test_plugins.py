@@ -14,6 +14,7 @@ from plugins import EXAMPLE, forget, install, install_example
 import topstat
 from topstat import InputError
 from topstat._support import plugins
+from topstat.analysis.config.methods import chosen_methods, unsuited_methods
 from topstat.analysis.config.schema import Analysis
 from topstat.methods.registry import METHODS
 from topstat.unbinned.stored import DENSITIES
@@ -115,10 +116,10 @@ def test_a_broken_plug_in_harms_only_what_asks_for_it(
         with pytest.raises(InputError, match=f"'mine' of the package lab cannot be.*({cause})"):
             registry["mine"]
     file = Analysis.from_file(analysis)
-    assert "surface" in file.chosen_methods(["all"])
-    assert "package lab" in file.unsuited_methods()["mine"]
+    assert "surface" in chosen_methods(file, ["all"])
+    assert "package lab" in unsuited_methods(file)["mine"]
     with pytest.raises(InputError, match=r"methods\.mine: .*package lab"):
-        file.chosen_methods(["mine"])
+        chosen_methods(file, ["mine"])
     topstat.load(STORED / "gauss-gamma.json.gz").save(tmp_path / "again.json")
     assert plugins.plugin_key()
 

@@ -15,6 +15,21 @@ class InputError(ValueError):
         return "\n".join(map(printable, super().__str__().split("\n")))
 
 
+class UnknownNameError(InputError):
+    """There is no `kind` of thing called `name`. `nearest` is the one that was probably meant."""
+
+    kind: str
+    name: str
+    nearest: str | None
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """An error, and those from which it was raised."""
+    while error is not None:
+        yield error
+        error = error.__cause__
+
+
 def printable(text: str) -> str:
     """Text that cannot steer a terminal."""
     return "".join(letter if letter.isprintable() else "?" for letter in text)
@@ -22,14 +37,16 @@ def printable(text: str) -> str:
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that does not exist, with the nearest one that does."""
-    name, names = str(name)[:_LONGEST_NAME], [str(each)[:_LONGEST_NAME] for each in known]
+    shown, names = str(name)[:_LONGEST_NAME], [str(each)[:_LONGEST_NAME] for each in known]
     # "MET" is far from "met" for difflib, which counts case.
-    same_letters = [each for each in names if each.casefold() == name.strip().casefold()]
-    if nearest := same_letters or get_close_matches(name, names, n=1):
-        return InputError(f"there is no {kind} {name!r}; did you mean {nearest[0]!r}?")
+    same_letters = [each for each in names if each.casefold() == shown.strip().casefold()]
+    nearest = next(iter(same_letters or get_close_matches(shown, names, n=1)), None)
     listed = ", ".join(names[:_MOST_NAMES_LISTED]) or "none"
     more = ", ..." if len(names) > _MOST_NAMES_LISTED else ""
-    return InputError(f"there is no {kind} {name!r}; the choices are: {listed}{more}")
+    remedy = f"the choices are: {listed}{more}" if nearest is None else f"did you mean {nearest!r}?"
+    error = UnknownNameError(f"there is no {kind} {shown!r}; {remedy}")
+    error.kind, error.name, error.nearest = kind, str(name), nearest
+    return error
 
 
 @contextmanager

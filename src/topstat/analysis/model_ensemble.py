@@ -28,8 +28,8 @@ from topstat.formats.pyhf.workspace import binning_paths
 from topstat.inference.fit import fit
 from topstat.loading import ModelFile, dataset_for, events_for, load
 from topstat.model.base import Likelihood
-from topstat.report.ensemble import ensemble_contents
-from topstat.report.page import REPORT_ENTRIES, write_page
+from topstat.report.folder import save_with_report
+from topstat.report.page import REPORT_ENTRIES
 
 
 class Truth(Settings):
@@ -183,9 +183,3 @@ class ModelTest(Settings):
                 "truth": truth.model_copy(update=events),
             }
         )
-
-
-def save_with_report(result: Ensemble, folder: Path) -> None:
-    """Write an ensemble's folder."""
-    result.save(folder)
-    write_page(ensemble_contents(result, folder), folder)

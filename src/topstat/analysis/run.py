@@ -14,9 +14,9 @@ from topstat._support.storage.folders import Output, ResultFolder
 from topstat._support.storage.records import Job
 from topstat._support.storage.settings import Settings
 from topstat._support.storage.shards import ShardDone
-from topstat.analysis.build.base import Study
-from topstat.analysis.build.plan import study_for
+from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.check.analysis_file import checked
+from topstat.analysis.config.methods import unsuited_methods
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.results.classifiers import CLASSIFIERS, classifier_sections
 from topstat.analysis.results.measurement import measure
@@ -95,8 +95,8 @@ class AnalysisRun(Settings):
             raise unknown_name("method", method, chosen)
         with located(self.path):
             preparer = Classified.of(preparer).preparer
-            trained = study_for(preparer, chosen, blind=True).train(method, chosen[method])
-        return Design(trained.model, trained.sources, trained.systematics)
+            built, toys, _ = Pipeline(preparer, chosen, blind=True).ready(method)
+        return Design(built.model, toys.sources, toys.systematics)
 
     def run(
         self, output: Output, workers: int | None = None, *, unblind: bool = False
@@ -116,17 +116,17 @@ class AnalysisRun(Settings):
             with located(path):
                 classified = Classified.of(preparer)
                 preparer = classified.preparer
-                study, results = study_for(preparer, chosen, blind=not unblind), {}
-                for name, method in chosen.items():
+                pipeline, results = Pipeline(preparer, chosen, blind=not unblind), {}
+                for name in chosen:
                     with located(f"methods.{name}"), suppress(ShardDone):
-                        trained, out = study.train(name, method), Destination(folder, name)
+                        ready, out = pipeline.ready(name), Destination(folder, name)
                         # Toys outlive a run that fails, under the hashes in its record.
                         preparer.inputs.check_unchanged()
-                        results[name] = measure(preparer, name, trained, out, blind=study.blind)
+                        results[name] = measure(pipeline, name, ready, out)
             if output.shard:
                 return None, folder.path
             with located(path):
-                classifiers = classifier_sections(classified, study, draft)
+                classifiers = classifier_sections(classified, pipeline, draft)
                 preparer.inputs.check_unchanged()
             checks = [i for each in classifiers for i in each.items if isinstance(i, Table)]
             analysis = preparer.analysis
@@ -136,11 +136,12 @@ class AnalysisRun(Settings):
                 unit=analysis.parameter.unit,
                 labels=analysis.labels,
                 methods=results,
-                selection=[*study.selection(), *checks],
+                selection=[*pipeline.selection(), *checks],
                 folder=folder.path,
-                left_out=analysis.unsuited_methods() if self.methods == ["all"] else {},
+                plan=pipeline.plan_table(),
+                left_out=unsuited_methods(analysis) if self.methods == ["all"] else {},
             )
-            _write(result, analysis, study, classifiers, draft)
+            _write(result, analysis, pipeline, classifiers, draft)
         return result, folder.path
 
     def _prepare(self, workers: int | None) -> tuple[Preparer, dict[str, Method]]:
@@ -168,16 +169,20 @@ class AnalysisRun(Settings):
 
 
 def _write(
-    result: AnalysisResult, analysis: Analysis, study: Study, last: Sequence[Section], folder: Path
+    result: AnalysisResult,
+    analysis: Analysis,
+    pipeline: Pipeline,
+    last: Sequence[Section],
+    folder: Path,
 ) -> None:
     """What the methods share: the data, their comparison and the report."""
-    if (data := study.data) is not None and not study.blind:
+    if (data := pipeline.data) is not None and not pipeline.blind:
         data = next(iter(result.methods.values())).model.marked(data)
         write_parquet(data.keep_columns(n for n in data.columns if n != ASSIGNED), folder / _DATA)
     if len(result.methods) > 1 or analysis.ensemble.luminosities:
         write_json(folder / _COMPARISON, result.comparison.to_dict())
     # In the report, the classifiers' tables stand beside their plots.
-    shown = replace(result, selection=study.selection()) if last else result
+    shown = replace(result, selection=pipeline.selection()) if last else result
     contents = with_sections(analysis_contents(shown, folder), last, folder)
     contents.save(folder)
     write_page(contents, folder)

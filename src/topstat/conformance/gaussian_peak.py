@@ -32,7 +32,7 @@ subsamples.all.cut = "quality > 0.1"
 subsamples.all.events = {EVENTS}
 subsamples.all.background_fraction = [{BACKGROUND_FRACTION}, 0.05]
 observables.x = {{ range = [{LOW}, {HIGH}] }}
-ensemble = {{ toys = 2000, points = [76, 78, 82, 84], luminosities = [20] }}
+ensemble = {{ toys = 2000, points = [76, 78, 82, 84], luminosities = [20], draw = "events" }}
 systematics.offset.up = {{ replace = {{ x = "x + {SHIFT}" }} }}
 data.pseudo = {REFERENCE}
 """

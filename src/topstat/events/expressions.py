@@ -3,9 +3,10 @@
 import ast
 import re
 from functools import cache, lru_cache, reduce
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import AfterValidator
 from simpleeval import SimpleEval
 
 from topstat._support.arrays import Bools
@@ -133,3 +134,12 @@ class _ColumnEvaluator(SimpleEval):
 
     def _eval_subscript(self, node: ast.Subscript) -> Any:
         return subscript(self._eval(node.value), self._eval(node.slice))
+
+
+def _well_formed(expression: str) -> str:
+    columns_in(expression)
+    return expression
+
+
+# A setting that holds an expression, whose syntax is checked when it is read.
+Expression = Annotated[str, AfterValidator(_well_formed)]

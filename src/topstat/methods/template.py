@@ -1,9 +1,9 @@
 """The method `template`: histograms, morphed in the parameter bin by bin."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Annotated, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
@@ -18,18 +18,17 @@ from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphing import Morph
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.base import Method, Simulation
-from topstat.methods.morphing_test import morphing_section
-from topstat.methods.training import span_around_points
-from topstat.model.base import Likelihood
+from topstat.methods.training import span_around
 from topstat.model.binned.binning import CLOSED, ChannelBinning, Ends
-from topstat.plotting.sections import Section
-from topstat.unbinned.subsample import SIGNAL
+from topstat.unbinned.subsample import SIGNAL, Amount
 
 BACKGROUND = "background"
 _LARGEST_RELATIVE_ERROR = 20.0
 _MARGIN = 0.5
 
 Ranges = Mapping[str, tuple[float, float]]
+Binnings = Mapping[str, ChannelBinning]
+Channels = Mapping[str, Histogram]
 Edge = Annotated[float, AllowInfNan()]
 
 
@@ -44,6 +43,56 @@ class Bins(Settings):
     edges: dict[str, Annotated[int, Field(ge=1, le=10_000)] | list[Edge]] = {}
     bins: PositiveInt | None = None
     fewest_events: PositiveFloat | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class BinnedSimulation:
+    """What `template` learns from: the `processes` at the reference, one of which is `signal`.
+
+    `nodes` are the signal's histograms by generated value, which a strength has none of, and
+    `points` are the true values to test. Where the analysis file states the expected events,
+    `fractions` has each subsample's background, which is then one process.
+    """
+
+    parameter: str
+    reference: float
+    signal: str
+    processes: Mapping[str, Sample]
+    nodes: Mapping[float, Mapping[str, Histogram]] | None
+    points: Sequence[float]
+    fractions: Mapping[str, Amount]
+    extended: bool
+
+    @classmethod
+    def of(cls, simulation: Simulation, binnings: Binnings) -> Self:
+        """The histograms of events, each scaled to its expected number."""
+        nodes: dict[float, dict[str, Histogram]] = {}
+        background: dict[str, Histogram] = {}
+        for part in simulation.subsamples:
+            binning, fraction = binnings[part.name], part.background_fraction.value
+            generated = part.signal.numbers(simulation.parameter)
+            parts = [(v, part.signal.take(generated == v)) for v in np.unique(generated).tolist()]
+            if part.background and fraction:
+                parts.append((None, part.background))
+            for value, events in parts:
+                filled = replace(
+                    Histogram.fill(events, replace(binning, cut=None)), binning=binning
+                )
+                expected = part.events * (fraction if value is None else 1 - fraction)
+                # The column of generated values may be single precision.
+                own = background if value is None else nodes.setdefault(float(f"{value:.7g}"), {})
+                own[part.name] = filled * (expected / (events.weights.sum() or 1.0))
+        central = nodes[min(nodes, key=lambda value: abs(value - simulation.reference))]
+        return cls(
+            simulation.parameter,
+            simulation.reference,
+            SIGNAL,
+            {SIGNAL: Sample(central), BACKGROUND: Sample(background)},
+            nodes,
+            simulation.points,
+            {part.name: part.background_fraction for part in simulation.subsamples},
+            simulation.extended,
+        )
 
 
 class Template(Method, Bins):
@@ -120,18 +169,43 @@ class Template(Method, Bins):
         asked = bool(own.bins or own.fewest_events)
         return asked if ready_made else not own.edges.keys() >= grid.edges.keys()
 
-    def merged(
-        self, subsample: str, signal: Histogram, backgrounds: Sequence[Histogram], *, strength: bool
-    ) -> ChannelBinning:
-        """The bins that a grid's cells are merged into."""
-        own = self._bins_of(subsample)
-        return automatic_binning(
-            signal,
-            backgrounds,
-            bins=own.bins or BINS,
-            fewest_events=own.fewest_events or FEWEST_EVENTS,
-            guard_background=strength,
-        )
+    def binnings(
+        self,
+        subsamples: Sequence[str],
+        ranges: Ranges,
+        stored: Mapping[str, Histogram],
+        fill: Callable[[Binnings], tuple[Channels, Sequence[Channels]]],
+        *,
+        strength: bool = False,
+    ) -> dict[str, ChannelBinning]:
+        """Its edges or, where it has none, bins chosen from the signal and backgrounds.
+
+        `fill` gives those at the reference. `stored` has any subsample's ready-made histogram.
+        """
+        found = {}
+        for name in subsamples:
+            with located(f"methods.template, in subsample {name!r}"):
+                first, names = stored.get(name), self.observables_of(name, ranges)
+                if first and len(names) in (0, len(first.axes)):
+                    first = first.named(names or list(first.binning.edges))
+                found[name] = self.grid(name, ranges, first.binning if first else None)
+        with located("methods.template"):
+            self.check_names(subsamples, list(found.values()))
+        automatic = [n for n, g in found.items() if self.is_automatic(n, g, ready_made=n in stored)]
+        if not automatic:
+            return found
+        signal, backgrounds = fill(dict(found))
+        for name in automatic:
+            own = self._bins_of(name)
+            with located(f"methods.template, in subsample {name!r}"):
+                found[name] = automatic_binning(
+                    signal[name],
+                    [each[name] for each in backgrounds if name in each],
+                    bins=own.bins or BINS,
+                    fewest_events=own.fewest_events or FEWEST_EVENTS,
+                    guard_background=strength,
+                )
+        return found
 
     def check_names(self, subsamples: Sequence[str], grids: Sequence[ChannelBinning]) -> None:
         """Refuse settings for a subsample or an observable that is not there."""
@@ -150,88 +224,70 @@ class Template(Method, Bins):
         degree = {"linear": 1, "quadratic": 2, None: 2 if len(nodes) > 2 else 1}[self.morphing]
         return Morph(parameter, reference, nodes, degree=degree, rate=self.rate, smooth=self.smooth)
 
-    def train(self, training: Simulation, *, workers: int | None, label: str) -> HistogramModel:
-        if self.rate:
-            raise InputError('rate needs yields from the weights: set ensemble.draw = "bins"')
-        grids = {p.name: self.grid(p.name, training.ranges, None) for p in training.subsamples}
-        self.check_names(list(grids), list(grids.values()))
-        binnings = {}
-        for part in training.subsamples:
-            binning = grids[part.name]
-            if self.is_automatic(part.name, binning, ready_made=False):
-                alone = replace(training, subsamples=[part])
-                nodes, background = _histograms(alone, {part.name: binning})
-                central = nodes[min(nodes, key=lambda value: abs(value - training.reference))]
-                others = list(background.values())
-                binning = self.merged(part.name, central[part.name], others, strength=False)
-            binnings[part.name] = replace(binning, cut=part.cut)
-        samples, constraints = self._samples(training, binnings)
-        return build_workspace(samples, None, constraints).model()
+    def learn(self, simulation: BinnedSimulation) -> tuple[dict[str, Sample], list[Uncertainty]]:
+        """The samples of its workspace, and the constraints on their fractions."""
+        samples, signal, method = dict(simulation.processes), simulation.signal, self
+        constraints: list[Uncertainty] = []
+        if simulation.fractions:
+            samples, constraints = _with_fractions(simulation)
+            # Few events give a wide error, but a quadratic holds over about one width of a peak.
+            method = self.model_copy(update={"span": self.span or _around_points(simulation)})
+        if simulation.nodes is not None:
+            morph = method.morph(simulation.parameter, simulation.reference, simulation.nodes)
+            samples[signal] = replace(samples[signal], histograms=morph)
+        return samples, constraints
 
-    def sections(self, model: Likelihood, test: Simulation) -> list[Section]:
-        assert isinstance(model, HistogramModel)
-        assert model.workspace.binning
-        samples, _ = self._samples(test, model.workspace.binning.channels)
-        return [morphing_section(samples, test.labels)]
+    def train(self, training: Simulation, *, workers: int | None, label: str) -> HistogramModel:
+        """`learn`, for a caller that holds events. An analysis fills the histograms itself."""
+        if self.rate:
+            raise InputError("rate needs yields from the weights, which these events have lost")
+
+        def at_reference(binnings: Binnings) -> tuple[Channels, list[Channels]]:
+            given = BinnedSimulation.of(training, binnings).processes
+            return _channels(given[SIGNAL]), [_channels(given[BACKGROUND])]
+
+        cuts = {part.name: part.cut for part in training.subsamples}
+        found = self.binnings(list(cuts), training.ranges, {}, at_reference)
+        binnings = {name: replace(each, cut=cuts[name]) for name, each in found.items()}
+        samples, constraints = self.learn(BinnedSimulation.of(training, binnings))
+        return build_workspace(samples, None, constraints).model()
 
     def _bins_of(self, subsample: str) -> Bins:
         changes = self.subsamples.get(subsample, Bins()).model_dump(exclude_unset=True)
         common = self.model_dump(include=set(Bins.model_fields))
         return Bins(**common | changes | {"edges": self.edges | changes.get("edges", {})})
 
-    def _samples(
-        self, simulation: Simulation, binnings: Mapping[str, ChannelBinning]
-    ) -> tuple[dict[str, Sample], list[Uncertainty]]:
-        """A free total leaves each shape alone to be fitted, unless the likelihood is extended."""
-        nodes, background = _histograms(simulation, binnings)
-        on_signal, on_background, constraints = {}, {}, []
-        for part in simulation.subsamples:
-            name, (fraction, error) = part.name, part.background_fraction
-            on_signal[name] = [f"{name}_{SIGNAL if simulation.extended else 'total'}"]
-            on_background[name] = [] if simulation.extended else list(on_signal[name])
-            if name in background and error is None:
-                on_background[name].append(f"{name}_{BACKGROUND}")
-            elif name in background and error:
-                # Beside a free total, the factor acts on the ratio f/(1 − f).
-                relative = error / fraction / (1 if simulation.extended else 1 - fraction)
-                if relative > _LARGEST_RELATIVE_ERROR:
-                    raise InputError(
-                        f"the background fraction of {name!r}, {fraction:g} ± {error:g}, is all "
-                        'but unconstrained; give its error as "free"'
-                    )
-                factor = math.exp(relative)
-                sides = ({BACKGROUND: {name: background[name] * f}} for f in (factor, 1 / factor))
-                constraints.append(Uncertainty(f"{name}_{BACKGROUND}", *sides))
-        # A quadratic holds only while the peak moves by about its own width.
-        span = tuple(map(_rounded, span_around_points(simulation, self.span, _MARGIN)))
-        narrowed = self.model_copy(update={"span": self.span or span})
-        morph = narrowed.morph(simulation.parameter, simulation.reference, nodes)
-        samples = {SIGNAL: Sample(morph, on_signal), BACKGROUND: Sample(background, on_background)}
-        return samples, constraints
+
+def _with_fractions(simulation: BinnedSimulation) -> tuple[dict[str, Sample], list[Uncertainty]]:
+    """A free total leaves each shape alone to be fitted, unless the likelihood is extended."""
+    given = _channels(simulation.processes.get(BACKGROUND, Sample({})))
+    background = {name: given[name] for name, each in simulation.fractions.items() if each.value}
+    on_signal, on_background, constraints = {}, {}, []
+    for name, (fraction, error) in simulation.fractions.items():
+        on_signal[name] = [f"{name}_{SIGNAL if simulation.extended else 'total'}"]
+        on_background[name] = [] if simulation.extended else list(on_signal[name])
+        if name in background and error is None:
+            on_background[name].append(f"{name}_{BACKGROUND}")
+        elif name in background and error:
+            # Beside a free total, the factor acts on the ratio f/(1 − f).
+            relative = error / fraction / (1 if simulation.extended else 1 - fraction)
+            if relative > _LARGEST_RELATIVE_ERROR:
+                raise InputError(
+                    f"the background fraction of {name!r}, {fraction:g} ± {error:g}, is all "
+                    'but unconstrained; give its error as "free"'
+                )
+            factor = math.exp(relative)
+            sides = ({BACKGROUND: {name: background[name] * f}} for f in (factor, 1 / factor))
+            constraints.append(Uncertainty(f"{name}_{BACKGROUND}", *sides))
+    signal = replace(simulation.processes[simulation.signal], normfactors=on_signal)
+    return {simulation.signal: signal, BACKGROUND: Sample(background, on_background)}, constraints
 
 
-def _rounded(value: float) -> float:
-    """A generated value as it was typed, though its column may be single precision."""
-    return float(f"{value:.7g}")
+def _channels(sample: Sample) -> Channels:
+    assert isinstance(sample.histograms, Mapping)
+    return sample.histograms
 
 
-def _histograms(
-    simulation: Simulation, binnings: Mapping[str, ChannelBinning]
-) -> tuple[dict[float, dict[str, Histogram]], dict[str, Histogram]]:
-    """The signal by generated value, and the background, each scaled to its expected events."""
-    nodes: dict[float, dict[str, Histogram]] = {}
-    background: dict[str, Histogram] = {}
-    for part in simulation.subsamples:
-        binning, fraction = binnings[part.name], part.background_fraction.value
-        generated = part.signal.numbers(simulation.parameter)
-        parts = [(v, part.signal.take(generated == v)) for v in np.unique(generated).tolist()]
-        if part.background is not None and fraction:
-            parts.append((None, part.background))
-        for value, events in parts:
-            with located(f"subsample {part.name!r}"):
-                filled = Histogram.fill(events, replace(binning, cut=None))
-            expected = part.events * (fraction if value is None else 1 - fraction)
-            factor = expected / (events.weights.sum() or 1.0)
-            target = background if value is None else nodes.setdefault(_rounded(value), {})
-            target[part.name] = replace(filled, binning=binning) * factor
-    return nodes, background
+def _around_points(simulation: BinnedSimulation) -> tuple[float, float]:
+    generated = np.array(list(simulation.nodes or ()))
+    return span_around(generated, simulation.points, None, _MARGIN)

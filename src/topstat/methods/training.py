@@ -94,14 +94,23 @@ def span_around_points(
 
     It is widened to the next generated values, since those are the histograms that are fitted.
     """
-    first, last = generated_span(simulation)
-    tested = np.array(simulation.points)
+    values = simulation.subsamples[0].signal.numbers(simulation.parameter)
+    return span_around(
+        np.append(values, generated_span(simulation)), simulation.points, span, margin
+    )
+
+
+def span_around(
+    generated: np.ndarray, points: Sequence[float], span: tuple[float, float] | None, margin: float
+) -> tuple[float, float]:
+    """`span_around_points`, for these generated values and test points."""
+    first, last, tested = float(generated.min()), float(generated.max()), np.array(points)
     if span is None and len(tested) < 2:
         return first, last
     reach = margin * np.ptp(tested) if len(tested) else 0.0
     low, high = (tested.min() - reach, tested.max() + reach) if span is None else span
-    values = simulation.subsamples[0].signal.numbers(simulation.parameter)
-    return values[values <= low].max(initial=first), values[values >= high].min(initial=last)
+    below, above = generated[generated <= low], generated[generated >= high]
+    return float(below.max(initial=first)), float(above.min(initial=last))
 
 
 def pool_at(simulation: Simulation, value: float) -> Pool:

@@ -75,8 +75,10 @@ class Original(NamedTuple):
     parameters: Parameters
 
 
-def _mark_of(preparation: Any) -> int:
+def mark_of(preparation: Any) -> int:
     """A number for the steps that decide the events. It is never 0, which means changed since."""
+    if isinstance(preparation, dict) and isinstance(mark := preparation.get("mark"), int):
+        return mark
     steps = [preparation.get(name) for name in _STEPS] if isinstance(preparation, dict) else None
     return zlib.crc32(json.dumps(steps).encode()) + 1
 
@@ -186,13 +188,13 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     def marked(self, events: Events) -> Events:
         """The events, marked as having been through this model's steps."""
-        return events.with_columns({PREPARED: np.full(len(events), _mark_of(self.preparation))})
+        return events.with_columns({PREPARED: np.full(len(events), mark_of(self.preparation))})
 
     def has_prepared(self, events: Events) -> bool:
         """Whether the events bear this model's mark. Another analysis's is refused."""
         if PREPARED not in events or not np.all(events[PREPARED]):
             return False
-        if np.any(events[PREPARED] != _mark_of(self.preparation)):
+        if np.any(events[PREPARED] != mark_of(self.preparation)):
             raise InputError(
                 "these events were prepared by an analysis with other steps than the model's; "
                 "give the raw events"

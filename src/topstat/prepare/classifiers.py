@@ -1,15 +1,16 @@
-"""An analysis's trained classifiers, as one step of the events' preparation."""
+"""An analysis's classifiers, as one step of the events' preparation."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 from topstat._support.errors import located
 from topstat._support.storage.settings import Settings
-from topstat.analysis.config.fields import Expression
-from topstat.events.expressions import passes
+from topstat.events.expressions import Expression, passes
+from topstat.events.identity import uniform
 from topstat.events.table import Events
 from topstat.learn.classifier import Classifier, all_inputs
+from topstat.prepare.step import PlainStep, Step
 
 
 class _Saved(Settings):
@@ -18,42 +19,75 @@ class _Saved(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class Scoring:
-    """`cuts` are the optimised ones, by their columns. `key` stands for all of it in the cache."""
+class Scoring(Step):
+    """`cuts` are the optimised ones, by their columns. A `digest` stands for it in the cache."""
 
-    classifiers: Mapping[str, Classifier] = field(default_factory=dict)
-    cuts: Mapping[str, str] = field(default_factory=dict)
-    key: str = ""
+    kind = "classifiers"
 
-    @property
-    def variables(self) -> list[str]:
-        """The columns that it reads."""
-        return all_inputs(each.variables for each in self.classifiers.values())
+    classifiers: Mapping[str, Classifier]
+    cuts: Mapping[str, str]
+    digest: str = ""
 
     @property
-    def columns(self) -> list[str]:
-        """The columns that it adds."""
-        return [*(name for each in self.classifiers.values() for name in each.columns), *self.cuts]
+    def title(self) -> str:
+        return "a classifier"
 
-    def apply(self, events: Events) -> Events:
-        """The events, with those columns added or replaced."""
+    @property
+    def reads(self) -> set[str]:
+        return {*all_inputs(each.variables for each in self.classifiers.values()), "event_id"}
+
+    @property
+    def makes(self) -> set[str]:
+        return {name for each in self.classifiers.values() for name in each.columns} | {*self.cuts}
+
+    @property
+    def key(self) -> object:
+        return self.digest or super().key
+
+    def apply(self, events: Events, workers: int | None = None) -> Events:
         for name, classifier in self.classifiers.items():
             with located(f"the classifier {name}"):
                 events = classifier.apply(events)
         return events.with_columns({name: passes(cut, events) for name, cut in self.cuts.items()})
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain JSON."""
         classifiers = [each.to_dict() for each in self.classifiers.values()]
         return {"classifiers": classifiers, "cuts": dict(self.cuts)}
 
     @classmethod
     def from_dict(cls, content: Any) -> Self:
-        """The inverse of `to_dict`."""
         saved = _Saved.from_dict(content)
         classifiers = map(Classifier.from_dict, saved.classifiers)
         return cls({each.name: each for each in classifiers}, saved.cuts)
 
 
-# Before training, outputs are stand-ins, and the cuts that read them are tried but not applied.
-UNTRAINED = Scoring()
+class StandIns(PlainStep):
+    """Random `outputs` and `decisions`, before training. `inputs` are each classifier's."""
+
+    kind = "untrained-classifiers"
+
+    inputs: dict[str, list[str]]
+    outputs: list[str]
+    decisions: list[str]
+
+    @property
+    def title(self) -> str:
+        return "a classifier"
+
+    @property
+    def reads(self) -> set[str]:
+        return {*all_inputs(self.inputs.values()), "event_id"}
+
+    @property
+    def makes(self) -> set[str]:
+        return {*self.outputs, *self.decisions}
+
+    def apply(self, events: Events, workers: int | None = None) -> Events:
+        for name, variables in self.inputs.items():
+            with located(f"classifiers.{name}"):
+                for variable in variables:
+                    events.numbers(variable)
+        output = uniform(events.identifiers, 0)
+        return events.with_columns(
+            {**dict.fromkeys(self.outputs, output), **dict.fromkeys(self.decisions, output > 0.5)}
+        )

@@ -29,6 +29,7 @@ class AnalysisResult(ShownAsTables):
     methods: Mapping[str, MethodResult]
     selection: Sequence[Table]
     folder: Path
+    plan: Table
     left_out: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
@@ -43,7 +44,7 @@ class AnalysisResult(ShownAsTables):
             own = [*method.ensemble.tables(), *method.tables]
             tables += [replace(table, title=f"{name}: {table.title}") for table in own]
         tables += self.comparison.tables()
-        return [*tables, self.closing_table()]
+        return [*tables, self.plan, self.closing_table()]
 
     def closing_table(self) -> Table:
         """Each method's result, expected error and verdict."""
@@ -96,6 +97,7 @@ def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
         if name == leader:
             sections += result.comparison.sections()
     sections.append(Section("Selection", "", result.selection))
+    sections.append(Section("Plan", "", [result.plan]))
     return Contents(
         title=result.title,
         subtitle=result.description,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+from topstat._support.plugins import built_in
 from topstat._support.storage.files import FORMAT
 from topstat.ensembles.comparison import FITTED, Calibrated, Combination, can_compare, correlations
 from topstat.ensembles.estimates import Estimate
@@ -15,8 +16,8 @@ from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 from topstat.report.method import MethodResult
 
-_BASELINE = "gauss-gamma"
-_PAIR = ("neural-mrec", "neural-ht")
+_BASELINE = built_in("comparison")["baseline"]
+_PAIR = tuple(built_in("comparison")["pair"].split(" + "))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,7 +41,7 @@ class MethodComparison(ShownAsTables):
 
     @cached_property
     def combinations(self) -> dict[str, Combination]:
-        """The best linear combination of all the methods, and that of Mrec and HT."""
+        """The best linear combination of all the methods, and that of the built-in pair."""
         groups = {"all combined": tuple(self.fits)} if len(self.fits) > 1 else {}
         if set(_PAIR) < set(self.fits):
             groups = {" + ".join(_PAIR): _PAIR} | groups

@@ -18,3 +18,9 @@ def write_report(folder: AnyPath) -> Path:
     if (folder / CONTENTS).is_file():
         return write_page(Contents.load(folder), folder)
     raise InputError(f"{folder}: holds no results; give a folder that `ensemble` or `run` wrote")
+
+
+def save_with_report(result: Ensemble, folder: Path) -> None:
+    """Write an ensemble's folder."""
+    result.save(folder)
+    write_page(ensemble_contents(result, folder), folder)

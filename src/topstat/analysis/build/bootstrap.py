@@ -7,14 +7,17 @@ from dataclasses import replace
 import numpy as np
 from scipy.stats import poisson
 
+from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.tables import EnsembleSpec
+from topstat.analysis.samples.histograms import Filled
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Shift, quadrature_sum
+from topstat.ensembles.sources import Source
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point, run_points
 from topstat.events.identity import uniform
 from topstat.events.table import Events
+from topstat.histograms.histogram import Histogram
 from topstat.methods.base import Simulation
 from topstat.model.base import Likelihood
 
@@ -23,6 +26,8 @@ ROW = "template_statistics"
 _FIRST_STREAM = 1 << 32
 _TOYS = 1000
 _LARGEST_COUNT = 20
+# numpy draws no Poisson number far above this.
+_LARGEST_MEAN = 1e18
 
 
 def resampled(events: Events, stream: int) -> Events:
@@ -46,16 +51,41 @@ def replica(simulation: Simulation, number: int) -> Simulation:
     return replace(simulation, subsamples=parts)
 
 
+def resampled_histograms(analysis: Analysis, filled: Filled, number: int) -> Filled:
+    """The nominal histograms, with a Poisson number of effective events in each bin."""
+    rng, again = np.random.default_rng([_FIRST_STREAM, number]), Filled()
+    for key, channels in filled.histograms.items():
+        if key.systematic is None:
+            statistics = analysis.samples[key.sample].statistics
+            drawn = {name: _fluctuated(each, statistics, rng) for name, each in channels.items()}
+            changes = [drawn[name].total - channels[name].total for name in analysis.subsamples]
+            again.histograms[key], again.selected[key] = drawn, filled.selected[key] + changes
+    return again
+
+
+def _fluctuated(
+    histogram: Histogram, statistics: bool | str, rng: np.random.Generator
+) -> Histogram:
+    known = histogram.unweighted() if statistics == "unweighted" else histogram
+    if not statistics or known.variances is None:
+        return histogram
+    values, noisy = known.values.copy(), (known.variances > 0) & (known.values != 0)
+    noisy &= values**2 < _LARGEST_MEAN * known.variances
+    weights = known.variances[noisy] / values[noisy]
+    values[noisy] = weights * rng.poisson(values[noisy] / weights)
+    return replace(histogram, values=values)
+
+
 def template_spread(
     trained_replica: Callable[[int], Likelihood],
-    pool: Pool,
+    source: Source,
     spec: EnsembleSpec,
     workers: int | None,
 ) -> Estimate:
     """The standard deviation, over replicas, of the mean fit to one set of toys."""
     plan, replicas, values = Plan(_TOYS, spec.seed, "none", workers), spec.bootstrap or 0, []
     for number in range(replicas):
-        (toys,) = run_points([Point(trained_replica(number), pool)], plan, "")
+        (toys,) = run_points([Point(trained_replica(number), source)], plan, "")
         values.append(toys.values)
     fitted = np.array(values)
     spread = float(fitted[:, np.isfinite(fitted).all(axis=0)].mean(axis=1).std(ddof=1))

@@ -1,230 +1,271 @@
-"""Samples kept as histograms: all the simulation is in the templates, and toys are per bin."""
+"""The model of `template`, which learns from histograms, whatever its toys are drawn from."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 
 import numpy as np
 
 from topstat._support.errors import InputError, located
-from topstat.analysis.build.base import Saved, Study, Trained, data_input, prepare_data
-from topstat.analysis.build.binnings import choose_binnings, holds_out
+from topstat.analysis.build.bootstrap import resampled_histograms
+from topstat.analysis.build.built import Built, Saved, for_prepared_events
+from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
-from topstat.analysis.samples.cutflow import cutflow_table, yields_table
 from topstat.analysis.samples.filling import Filler
-from topstat.analysis.samples.histograms import Channels
-from topstat.analysis.samples.preparer import Prepared, Preparer
-from topstat.analysis.samples.processes import Processes, central_key
-from topstat.analysis.samples.ready_made import check_inputs, read_binned
-from topstat.ensembles.counts import ExpectedCounts
-from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import OwnModel
-from topstat.ensembles.template_noise import TemplateNoise
+from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.histograms import Channels, Filled, Key
+from topstat.analysis.samples.preparer import Half, Preparer
+from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
+from topstat.analysis.samples.ready_made import read_binned, stored_histograms
+from topstat.analysis.samples.yields import Expectation, expectations
+from topstat.events.table import Events
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.building import Sample, build_workspace, build_workspaces
-from topstat.histograms.changes import Change, expected_by_channel, transferred
-from topstat.histograms.histogram import GROUPS, Histogram
+from topstat.histograms.changes import expected_by_channel
+from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphing import Morph
-from topstat.histograms.noise import Noise, noise_of
-from topstat.histograms.nuisances import nuisances_of
-from topstat.methods.base import Method
+from topstat.histograms.nuisances import Nuisance, nuisances_of
+from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.morphing_test import morphing_section
-from topstat.methods.template import Template
-from topstat.model.binned.model import BinnedModel
-from topstat.plotting.tables import Table
+from topstat.methods.template import BinnedSimulation, Template
+from topstat.model.binned.binning import ChannelBinning
+from topstat.prepare.preparation import check_cutflow
+from topstat.unbinned.subsample import SIGNAL
 
 
-class HistogramStudy(Study):
-    """Memory and the toys' time depend on the bins, and not on the number of events."""
+class TemplateBuilder:
+    """Fills the simulation's histograms, and has the method make its samples of them.
 
-    def __init__(self, preparer: Preparer, method: Template, *, blind: bool = False) -> None:
-        self._preparer, self._analysis, self.blind = preparer, preparer.analysis, blind
-        analysis, self._method = self._analysis, method
-        check_inputs(analysis)
-        binnings, held_out = choose_binnings(preparer, method), holds_out(analysis, method)
-        self._filler = Filler(preparer, binnings, "test" if held_out else None)
-        share = analysis.ensemble.test_fraction if held_out else 1.0
-        self._filled = filled = self._filler.fill(analysis.systematics)
-        self._cutflows = {
-            n: dict(filled.cutflows[n]) for n in analysis.samples if n in filled.cutflows
-        }
-        members: dict[str, dict[str, dict[str, float]]] = {}
-        problems = Problems()
-        for name, spec in analysis.samples.items():
-            with problems.at(f"samples.{name}"):
-                Prepared.check_cutflow(self._cutflows.get(name, {}))
-                if central_key(analysis, name) not in filled.histograms:
-                    raise InputError(f"it has no event at {analysis.parameter.reference:g}")
-            factors = dict.fromkeys(analysis.subsamples, spec.scale / share)
-            members.setdefault(spec.merge or name, {})[name] = factors
-        problems.raise_any()
-        self._processes = Processes(analysis, filled, members, rates=True)
+    Where toys are drawn from events, `halves` holds those, and only the training half is filled.
+    Otherwise no event is kept, and memory depends on the bins alone.
+    """
+
+    def __init__(
+        self, preparer: Preparer, plan: Plan, method: Template, halves: Samples | None
+    ) -> None:
+        self._preparer, self._analysis = preparer, preparer.analysis
+        self._plan, self._method, self._halves = plan, method, halves
+        analysis, held_out = self._analysis, not halves and self._chooses_on_outputs()
+        choosing: Half | None = "training" if halves or held_out else None
+        self.half: Half | None = "test" if held_out else choosing
+        binnings = self._binnings(choosing)
+        self.filler = Filler(preparer, binnings, self.half)
+        # Toys of events shift by their own events, and need no histograms of the variations.
+        names = analysis.treated("profiled") if halves else list(analysis.systematics)
+        self.filled = self._fill(self.filler, names, every_value=True)
+        self.processes, problems = self._processes(self.filled), Problems()
         for name in analysis.subsamples:
-            if not any(each[name].values.any() for each in self._processes.nominal.values()):
+            if not any(each[name].values.any() for each in self.processes.nominal.values()):
                 problems.add(f"subsamples.{name}: is empty in every sample; loosen or remove it")
         problems.raise_any()
-        self._signal = analysis.samples[analysis.signal].merge or analysis.signal
-        self._samples = {name: self._sample(name) for name in members}
-        with located("data"):
-            self._observed = self._observations()
+        own = analysis.samples[analysis.signal].merge or analysis.signal
+        self._signal = SIGNAL if plan.typed_yields else own
+        self.samples, self._constraints = self._learn(self.filled)
 
-    def check(self) -> None:
-        with located("methods.template"):
-            self.train("template", self._method)
+    @property
+    def morph(self) -> Morph | None:
+        """The signal's, unless the parameter is a strength."""
+        histograms = self.samples[self._signal].histograms
+        return histograms if isinstance(histograms, Morph) else None
 
-    def train(self, name: str, method: Method) -> Trained:
-        analysis, parameter, nominal = (
-            self._analysis,
-            self._analysis.parameter,
-            self._processes.nominal,
-        )
-        profiled = self._processes.uncertainties(analysis.treated("profiled"))
-        nuisances = nuisances_of(profiled, nominal)
-        inputs = self._samples, None if self.blind else self._observed, nuisances
-        build = partial(
-            build_workspace,
-            poi=parameter.name,
-            start=parameter.reference,
-            bounds=parameter.bounds,
-            weighted=self.data is not None or None,
-        )
-        workspace = build(*inputs)
-        model = with_data = workspace.model()
-        if self.blind:
-            with_data = build(self._samples, self._observed, nuisances).model()
+    def build(self, observed: Channels | None, *, of_events: bool, blind: bool) -> Built:
+        """The likelihood. If it is `blind`, the data enter `Built.dataset` and nothing else."""
+        terms: list[Uncertainty | Nuisance] = [*self._constraints, *self._nuisances]
+        shown = None if blind else observed
+        workspace = self._workspace(self.samples, shown, terms, of_events)
+        model = with_data = self._model(workspace)
+        if blind:
+            with_data = self._workspace(self.samples, observed, terms, of_events).model()
+        dataset = None if observed is None else with_data.observed()
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
-        morph, spreads = (
-            self._samples[self._signal].histograms,
-            {n.name: n.spread for n in nuisances},
-        )
-        spreads |= {parameter.name: morph.slope_spread} if isinstance(morph, Morph) else {}
-        template_noise = TemplateNoise.of(model, spreads)
-        external = list(self._external(model, template_noise))
-        trained = Trained(
-            model=model,
-            sources=[OwnModel({parameter.name: value}) for value in self._points(model)],
-            systematics=[systematic for _, systematic, _ in external],
-            dataset=None if self._observed is None else with_data.observed(),
-            files=files,
-            sections=[],
-            calibrate=False,
-            template_noise=template_noise,
-            nuisances=nuisances,
-            owners={systematic.name: owner for owner, systematic, _ in external},
-            noises={each.name: each.noise for each in nuisances}
-            | {systematic.name: noise for _, systematic, noise in external},
-        )
-        if parameter.strength:
-            return trained
-        for value, each in build_workspaces(*inputs).items():
+        built = Built(model, dataset, files, [], self._nuisances, self._replica)
+        if not self.morph:
+            return built
+        for value, each in build_workspaces(self.samples, shown, terms).items():
             files[f"workspaces/{value:g}.json"] = each
-        section = morphing_section(self._samples, analysis.labels)
-        return replace(trained, sections=[section], tables=section.test.tables())
+        section = morphing_section(self.samples, self._analysis.labels)
+        return replace(built, exhibits=[section], morphing=section.test)
 
-    def selection(self) -> list[Table]:
-        nominal, data = self._processes.nominal, self._analysis.data
-        expected = {
-            channel: {name: each[channel].total for name, each in nominal.items()}
-            for channel in self._analysis.subsamples
-        }
-        shown = None if self.blind else self._observed
-        seen = None if shown is None else {c: h.total for c, h in shown.items()}
-        cutflow = [cutflow_table(self._cutflows)] if self._cutflows else []
-        if self._filler.half:
-            note = "Cuts or bins are chosen on other simulated events than these held-out ones."
-            cutflow = [replace(table, note=f"{table.note} {note}".strip()) for table in cutflow]
-        return [*cutflow, yields_table(expected, seen, bool(data and data.pseudo is not None))]
-
-    def _sample(self, process: str) -> Sample:
-        analysis, parameter = self._analysis, self._analysis.parameter
-        specs = [analysis.samples[name] for name in self._processes.members[process]]
-        if any((s.role, s.normfactors) != (specs[0].role, specs[0].normfactors) for s in specs):
-            raise InputError(
-                f"the samples merged into {process} need the same role and normfactors"
-            )
-        factors, histograms = list(specs[0].normfactors), self._processes.nominal[process]
-        statistics = any(spec.statistics for spec in specs)
-        if process != self._signal or parameter.strength:
-            factors += [parameter.name] * (process == self._signal)
-            return Sample(histograms, factors, statistics=statistics)
-        if not self._method.rate and "normfactors" not in specs[0].model_fields_set:
-            factors = [f"{process}_norm"]
-        nodes = {
-            key.value: self._processes.merged(process, {key.sample: channels})
-            for key, channels in self._filled.histograms.items()
-            if key.sample == analysis.signal and key.value is not None
-        }
-        with located(f"samples.{analysis.signal}"):
-            morph = self._method.morph(parameter.name, parameter.reference, nodes)
-        return Sample(morph, factors, statistics=statistics)
-
-    def _observations(self) -> Channels | None:
-        analysis, spec, binnings = self._analysis, self._analysis.data, self._filler.binnings
-        if spec is None:
-            return None
-        if spec.pseudo is not None:
-            return self._pseudo_data(spec.pseudo)
-        if analysis.has_histograms(spec):
+    def observations(self, events: Events | None) -> Channels | None:
+        """The data's histograms: of these selected events, ready-made, or else a pseudo-dataset."""
+        analysis, binnings = self._analysis, self.filler.binnings
+        if events is not None:
+            places = self.filler.place(events)
+            return {name: place.histogram(with_variances=True) for name, place in places.items()}
+        if files := analysis.real_data:
             total: Channels = {}
-            files = data_input(analysis)
             for source in self._preparer.sources(files):
                 found = read_binned(self._preparer, source, files, "data", None, binnings)
                 total = {c: total[c] + each if total else each for c, each in found.items()}
             return total
-        prepared = prepare_data(self._preparer, list(self._cutflows.values()))
-        self.data = prepared.events
-        self._cutflows |= {} if self.blind else {"data": prepared.cutflow}
-        places = self._filler.place(prepared.events)
-        return {name: place.histogram(with_variances=True) for name, place in places.items()}
+        truth = analysis.data.pseudo if analysis.data else None
+        return None if truth is None else self._pseudo_data(truth)
+
+    @cached_property
+    def _nuisances(self) -> list[Nuisance]:
+        profiled = self.processes.uncertainties(self._analysis.treated("profiled"))
+        return nuisances_of(profiled, self.processes.nominal)
+
+    def _chooses_on_outputs(self) -> bool:
+        """Whether a cut or bins in an output are chosen, on events that templates must avoid."""
+        analysis, method = self._analysis, self._method
+        if not analysis.classifiers:
+            return False
+        ranges = {name: spec.range for name, spec in analysis.observables.items()}
+        grids = {name: method.grid(name, ranges, None) for name in analysis.subsamples}
+        return any(each.cut for each in analysis.classifiers.values()) or any(
+            method.is_automatic(name, grid, ready_made=False)
+            for name, grid in grids.items()
+            if grid.edges.keys() & analysis.derived_from_outputs
+        )
+
+    def _fill(self, filler: Filler, systematics: Sequence[str], *, every_value: bool) -> Filled:
+        analysis, problems = self._analysis, Problems()
+        if self._halves:
+            filled = filler.fill(systematics, every_value=False) if systematics else Filled()
+            held = filler.of_selected(self._halves.training)
+            filled.histograms = held.histograms | filled.histograms
+            filled.selected.update(held.selected)
+        else:
+            filled = filler.fill(systematics, every_value=every_value)
+        for name in analysis.samples:
+            with problems.at(f"samples.{name}"):
+                check_cutflow(filled.cutflows.get(name, {}) if every_value else {})
+                if central_key(analysis, name) not in filled.histograms:
+                    raise InputError(f"it has no event at {analysis.parameter.reference:g}")
+        problems.raise_any()
+        return filled
+
+    def _binnings(self, half: Half | None) -> dict[str, ChannelBinning]:
+        """Automatic bins are chosen on this half, or on all the simulation."""
+        analysis, stored = self._analysis, stored_histograms(self._preparer)
+
+        def fill(grids: Mapping[str, ChannelBinning]) -> tuple[Channels, list[Channels]]:
+            filled = self._fill(Filler(self._preparer, grids, half), [], every_value=False)
+            factors = self._central_factors(filled)
+            members = {name: {name: factors[name]} for name in analysis.backgrounds}
+            signal = {analysis.signal: {name: factors[name] for name in analysis.signals}}
+            nominal = Processes(analysis, filled, members | signal, rates=True).nominal
+            return nominal[analysis.signal], [nominal[name] for name in members]
+
+        ranges = {name: spec.range for name, spec in analysis.observables.items()}
+        found = self._method.binnings(
+            list(analysis.subsamples), ranges, stored, fill, strength=analysis.parameter.strength
+        )
+        if stored:
+            return found
+        return {name: replace(each, cut=analysis.cut_of(name)) for name, each in found.items()}
+
+    def _expectations(self, filled: Filled) -> Mapping[str, Expectation]:
+        analysis = self._analysis
+        if self._halves:
+            return self._halves.expectations
+        sums = {
+            s: filled.selected[central_key(analysis, s)] / self._share for s in analysis.samples
+        }
+        return expectations(analysis, sums)
+
+    @property
+    def _share(self) -> float:
+        return self._analysis.ensemble.test_fraction if self.half == "test" else 1.0
+
+    def _factors(self, filled: Filled, key: Key) -> dict[str, float]:
+        """What takes a sample's histograms to its expected events, in each subsample."""
+        analysis = self._analysis
+        if self._halves:
+            value = analysis.parameter.reference if key.value is None else key.value
+            return filled.factors_to(key, self._halves.yields(value)[key.sample])
+        if self._plan.typed_yields:
+            expected = self._expectations(filled).items()
+            return filled.factors_to(key, {n: each.yields[key.sample] for n, each in expected})
+        return dict.fromkeys(analysis.subsamples, analysis.samples[key.sample].scale / self._share)
+
+    def _central_factors(self, filled: Filled) -> dict[str, dict[str, float]]:
+        analysis = self._analysis
+        return {
+            name: self._factors(filled, central_key(analysis, name)) for name in analysis.samples
+        }
+
+    def _processes(self, filled: Filled) -> Processes:
+        analysis, factors = self._analysis, self._central_factors(filled)
+        if self._plan.typed_yields:
+            return Processes(analysis, filled, signal_and_background(analysis, factors), False)
+        members: dict[str, dict[str, dict[str, float]]] = {}
+        for name, spec in analysis.samples.items():
+            members.setdefault(spec.merge or name, {})[name] = factors[name]
+        return Processes(analysis, filled, members, rates=True)
+
+    def _learn(self, filled: Filled) -> tuple[dict[str, Sample], list[Uncertainty]]:
+        analysis, processes, nodes = self._analysis, self._processes(filled), {}
+        for key, channels in filled.histograms.items():
+            if key.sample == analysis.signal and key.value is not None:
+                members = {self._signal: {key.sample: self._factors(filled, key)}}
+                own = replace(processes, members=members)
+                nodes[key.value] = own.merged(self._signal, {key.sample: channels})
+        expected = self._expectations(filled) if self._plan.typed_yields else {}
+        simulation = BinnedSimulation(
+            parameter=analysis.parameter.name,
+            reference=analysis.parameter.reference,
+            signal=self._signal,
+            processes={name: self._sample(processes, name) for name in processes.members},
+            nodes=None if analysis.parameter.strength else nodes,
+            points=analysis.points_among(sorted(nodes)),
+            fractions={name: each.background_fraction for name, each in expected.items()},
+            extended=analysis.extended,
+        )
+        with located(f"samples.{analysis.signal}"):
+            return self._method.learn(simulation)
+
+    def _sample(self, processes: Processes, name: str) -> Sample:
+        """A process at the reference, with the factors that the file gives it."""
+        analysis = self._analysis
+        first, *_ = specs = [analysis.samples[sample] for sample in processes.members[name]]
+        if any((s.role, s.normfactors) != (first.role, first.normfactors) for s in specs):
+            raise InputError(f"the samples merged into {name} need the same role and normfactors")
+        factors = list(first.normfactors)
+        if name == self._signal and analysis.parameter.strength:
+            factors.append(analysis.parameter.name)
+        elif name == self._signal and not self._method.rate:
+            factors = factors if "normfactors" in first.model_fields_set else [f"{name}_norm"]
+        return Sample(processes.nominal[name], factors, statistics=any(s.statistics for s in specs))
+
+    def _workspace(
+        self,
+        samples: Mapping[str, Sample],
+        observed: Channels | None,
+        terms: Sequence[Uncertainty | Nuisance],
+        of_events: bool = False,
+    ) -> Workspace:
+        parameter = self._analysis.parameter
+        return build_workspace(
+            samples,
+            observed,
+            terms,
+            poi=parameter.name,
+            start=parameter.reference,
+            bounds=parameter.bounds,
+            weighted=of_events or None,
+        )
+
+    def _model(self, workspace: Workspace) -> HistogramModel:
+        return for_prepared_events(self._analysis, workspace) if self._halves else workspace.model()
+
+    def _replica(self, number: int) -> HistogramModel:
+        samples, constraints = self._learn(
+            resampled_histograms(self._analysis, self.filled, number)
+        )
+        return self._model(self._workspace(samples, None, constraints))
 
     def _pseudo_data(self, truth: float) -> Channels:
-        morph, nominal = self._samples[self._signal].histograms, self._processes.nominal
-        if isinstance(morph, Morph) and truth not in morph.nodes:
+        morph, nominal = self.morph, self.processes.nominal
+        if morph and truth not in morph.nodes:
             listed = ", ".join(f"{value:g}" for value in morph.values)
             raise InputError(f"pseudo: no sample has {truth:g}; the choices are {listed}")
-        signal = (
-            morph.nodes[truth]
-            if isinstance(morph, Morph)
-            else {c: h * truth for c, h in morph.items()}
-        )
+        own = nominal[self._signal]
+        signal = morph.nodes[truth] if morph else {c: h * truth for c, h in own.items()}
         rng = np.random.default_rng(self._analysis.ensemble.seed)
         expected = expected_by_channel(nominal | {self._signal: signal})
         return {
             name: Histogram(binning, rng.poisson(np.maximum(expected[name], 0)).astype(np.float64))
-            for name, binning in self._filler.binnings.items()
+            for name, binning in self.filler.binnings.items()
         }
-
-    def _points(self, model: BinnedModel) -> list[float]:
-        morph, analysis = self._samples[self._signal].histograms, self._analysis
-        inner = morph.values[1:-1] if isinstance(morph, Morph) else []
-        points = sorted({*(analysis.ensemble.points or inner), analysis.parameter.reference})
-        with located("ensemble.points"):
-            for value in points:
-                model.parameters.values({analysis.parameter.name: value})
-        return points
-
-    def _external(
-        self, model: BinnedModel, templates: TemplateNoise | None
-    ) -> Iterator[tuple[str, Systematic, Noise]]:
-        """Each piece of each external systematic: the model's expectation, changed by it."""
-        analysis, nominal = self._analysis, self._processes.nominal
-        yields = model.yields(model.parameters.start)
-        for uncertainty in self._processes.uncertainties(analysis.treated("external")):
-            spec = analysis.systematics[uncertainty.name]
-            for name, changes in uncertainty.components(nominal).items():
-                sources = [
-                    replace(self._source(yields, change), templates=templates) for change in changes
-                ]
-                shift = spec.shift(name, sources, self._source(yields, {}))
-                yield uncertainty.name, shift, noise_of(changes, nominal)
-
-    def _source(
-        self, yields: Mapping[str, Mapping[str, np.ndarray]], change: Change
-    ) -> ExpectedCounts:
-        counts = {channel: np.sum(list(each.values()), axis=0) for channel, each in yields.items()}
-        spread = {channel: np.zeros((GROUPS, len(each))) for channel, each in counts.items()}
-        for (process, channel), rows in change.items():
-            own = self._processes.nominal[process][channel].values
-            moved = transferred(rows, own, yields[channel][process])
-            counts[channel] += moved[0]
-            spread[channel] += moved[1:]
-        return ExpectedCounts(counts, spread=spread if change else None)

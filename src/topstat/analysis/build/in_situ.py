@@ -45,6 +45,12 @@ class InSitu:
         prior = analysis.in_situ.prior
         self._prior = None if isinstance(prior, str) else prior or self._step
 
+    @classmethod
+    def of(cls, analysis: Analysis, samples: Samples, method: str) -> "InSitu | None":
+        """The analysis's, if it is one that this method fits."""
+        spec = analysis.in_situ
+        return cls(analysis, samples) if spec and method in spec.methods else None
+
     def extend(
         self, model: Likelihood, training: Simulation, needs: Needs, number: int | None = None
     ) -> Mixture:

@@ -7,17 +7,18 @@ from typing import Any
 
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import AnyPath, read_toml
-from topstat.analysis.build.base import data_input
-from topstat.analysis.build.plan import study_for
+from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.check.first_events import Trial, check_weighted_alike
 from topstat.analysis.check.repeated_files import check_not_in_nominal, check_samples_apart
 from topstat.analysis.check.variations import check_reach
+from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.placeholders import check_chosen
-from topstat.analysis.config.problems import Problems, ProblemsError
+from topstat.analysis.config.plan import Plan, key_needing_bins
+from topstat.analysis.config.problems import Problem, Problems, ProblemsError
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import SampleSpec
-from topstat.analysis.config.validation import Salvage, salvage
+from topstat.analysis.config.validation import Validated, validated
 from topstat.analysis.samples.cache import Cache
 from topstat.analysis.samples.files import Inputs
 from topstat.analysis.samples.generated import (
@@ -34,7 +35,6 @@ from topstat.analysis.samples.renormalising import renormalisation
 from topstat.methods.base import Method, Needs
 from topstat.methods.template import Template
 from topstat.plotting.tables import printable
-from topstat.prepare.classifiers import UNTRAINED
 
 # The events that are selected in a few seconds, without and with the kinematic fit.
 _QUICK_EVENTS = (3_000_000, 60_000)
@@ -82,9 +82,9 @@ def check(path: AnyPath, *, methods: Sequence[str] | None = None, cache: bool = 
         complete = found.events <= _QUICK_EVENTS[bool(found.analysis.reconstruction)]
     if complete:
         with found.problems.at():
-            study_for(found.preparer(Cache(cache)), found.methods, blind=True).check()
+            Pipeline(found.preparer(Cache(cache)), found.methods, blind=True).check()
     doubts = () if complete else tuple(found.doubts)
-    return Check(Path(path), tuple(found.reported()), doubts, complete)
+    return Check(Path(path), tuple(each.text for each in found.reported()), doubts, complete)
 
 
 def checked(
@@ -92,7 +92,7 @@ def checked(
 ) -> tuple[Analysis, dict[str, Method]]:
     """An analysis, with changes to its [ensemble], and its methods; or else all its problems.
 
-    What only all the events can show is left to the study, which comes next.
+    What only all the events can show is left to the pipeline, which comes next.
     """
     found = _Examination(path)
     found.examine(methods, ensemble)
@@ -114,7 +114,7 @@ class _Examination:
     methods: dict[str, Method] = field(default_factory=dict)
     events: int = 0
     sound: bool = False
-    _salvage: Salvage | None = None
+    _validated: Validated | None = None
     _in_schema: int = 0
     _in_bins: bool = False
 
@@ -123,6 +123,7 @@ class _Examination:
         try:
             content = read_toml(self.path)
         except InputError as error:
+            # Every problem is shown after the file's name, which this one already has.
             problems.add(str(error).removeprefix(f"{self.path}: "))
             return
         with problems.at():
@@ -131,9 +132,9 @@ class _Examination:
             return
         if ensemble and isinstance(content.setdefault("ensemble", {}), dict):
             content["ensemble"] |= ensemble
-        self._salvage = salvage(content, problems)
+        self._validated = validated(content, problems)
         self._in_schema = len(problems)
-        if (analysis := self._salvage.analysis) is None:
+        if (analysis := self._validated.analysis) is None:
             return
         with problems.at():
             analysis.check_consistency()
@@ -153,48 +154,48 @@ class _Examination:
                 check_samples_apart(trial.preparer)
         self._try_data(trial)
         self._try_reach(trial.preparer)
-        self.sound = len(problems) == self._in_schema and not self._salvage.removed
+        self.sound = len(problems) == self._in_schema and not self._validated.removed
 
     def _try_reach(self, preparer: Preparer) -> None:
         analysis, problems = preparer.analysis, self.problems
         # What was removed from a faulty file may be all that a variation reaches.
-        if self._salvage and self._salvage.removed:
+        if self._validated and self._validated.removed:
             return
         for name, systematic in analysis.systematics.items():
             # A misspelt column reaches nothing too, and has been reported.
-            reported = any(each.startswith(f"systematics.{name}.") for each in problems.found)
+            reported = any(each.place.startswith(f"systematics.{name}.") for each in problems)
             if not reported or any(side.jet_scale for side in systematic.variations):
                 with problems.at(f"systematics.{name}"):
                     check_reach(preparer, name, self.methods)
 
-    def reported(self) -> list[str]:
+    def reported(self) -> list[Problem]:
         """The problems, without those that only follow from an earlier one."""
-        found, salvaged = self.problems.found, self._salvage
-        if salvaged is None:
+        found, tables = list(self.problems), self._validated
+        if tables is None:
             return found
         later = found[self._in_schema :]
-        return found[: self._in_schema] + [each for each in later if not salvaged.explains(each)]
+        return found[: self._in_schema] + [each for each in later if not tables.explains(each)]
 
     def preparer(self, cache: Cache) -> Preparer:
         assert self.analysis
         inputs = Inputs(self.path.parent, self.analysis.parameter.name)
         needs = Needs.of(self.methods.values())
-        return Preparer(self.analysis, inputs, needs=needs, cache=cache, scoring=UNTRAINED)
+        return Preparer(self.analysis, inputs, needs=needs, cache=cache)
 
     def _choose_methods(self, analysis: Analysis, names: Sequence[str] | None) -> None:
-        problems, self._in_bins = self.problems, bool(analysis.key_needing_bins())
+        problems, self._in_bins = self.problems, bool(key_needing_bins(analysis))
         with problems.at():
-            analysis.chosen_methods(None)
+            chosen_methods(analysis)
         with problems.at():
-            chosen = analysis.chosen_methods(list(names) if names else None)
+            chosen = chosen_methods(analysis, names)
             self.methods = {name: each.beside(self.path.parent) for name, each in chosen.items()}
-            self._in_bins = analysis.draws_bins(list(self.methods))
+            self._in_bins = Plan.of(analysis, self.methods).draw == "bins"
         if self._in_bins:
             with problems.at():
                 check_inputs(analysis)
         for name, method in self.methods.items():
             with problems.at(f"methods.{name}"):
-                _check_method(analysis, name, method, in_bins=self._in_bins)
+                _check_method(analysis, name, method)
 
     def _try_sample(self, trial: Trial, name: str) -> None:
         preparer, analysis, problems = trial.preparer, trial.preparer.analysis, self.problems
@@ -223,7 +224,7 @@ class _Examination:
         if head and prepared and name == analysis.signal and not self._in_bins:
             trial.subsamples(head, prepared)
         # A fault of the selection itself would show again in every variation.
-        sound = prepared and not _mentions(problems, name, "expression ")
+        sound = prepared and place not in trial.faulty
         if head and sound:
             trial.variations(spec, head, own)
         for at, side in sides.items():
@@ -254,20 +255,19 @@ class _Examination:
         if preparer.has_values(spec):
             values = sorted(value for value in spec.files if value is not None)
             if None in spec.files:
-                if events > _QUICK_COLUMN or _mentions(self.problems, name):
+                if events > _QUICK_COLUMN or self.problems.has(f"samples.{name}"):
                     return
                 values = survey(preparer, spec).values
             with self.problems.at():
-                check_grid(analysis, values, self.methods)
-        if spec.cross_section and not _mentions(self.problems, name):
+                check_grid(analysis, values, self.methods, in_bins=self._in_bins)
+        if spec.cross_section and not self.problems.has(f"samples.{name}"):
             _check_normalisation(preparer, name, spec, values)
 
     def _try_data(self, trial: Trial) -> None:
         analysis = trial.preparer.analysis
-        if not (analysis.data and analysis.data.files):
+        if (spec := analysis.real_data) is None:
             return
         with self.problems.at("data"):
-            spec = data_input(analysis)
             if analysis.has_histograms(spec):
                 trial.histograms("data", "data", spec, None)
             elif head := trial.head("data", spec, {}, nominal=True):
@@ -278,10 +278,6 @@ class _Examination:
                         "the weight under [define] would apply to the data too; move it to each "
                         "sample's weight. Data that are truly weighted have their own column"
                     )
-
-
-def _mentions(problems: Problems, sample: str, cause: str = "") -> bool:
-    return any(each.startswith(f"samples.{sample}: {cause}") for each in problems.found)
 
 
 def _sides(analysis: Analysis, sample: str) -> dict[str, Variation]:
@@ -308,7 +304,7 @@ def _check_normalisation(
         given_at(spec.cross_section or 1.0, value, "cross_section")
 
 
-def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: bool) -> None:
+def _check_method(analysis: Analysis, name: str, method: Method) -> None:
     """What a method would refuse only after it has been trained, or its samples read."""
     if method.learns_bins and (profiled := analysis.treated("profiled")):
         raise InputError(
@@ -322,8 +318,6 @@ def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: boo
         map(analysis.has_histograms, analysis.samples.values())
     ):
         return
-    if method.rate and not in_bins:
-        raise InputError('rate needs yields from the weights: set ensemble.draw = "bins"')
     ranges = {each: spec.range for each, spec in analysis.observables.items()}
     grids = [method.grid(subsample, ranges, None) for subsample in analysis.subsamples]
     method.check_names(list(analysis.subsamples), grids)

@@ -8,19 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from topstat._support.errors import InputError, unknown_name
+from topstat._support.errors import InputError, causes, located, unknown_name
 from topstat.analysis.check.repeated_histograms import Counted
+from topstat.analysis.config.fields import FILE_KEY
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import Input, SampleSpec
-from topstat.analysis.samples.files import FILE_KEY, ROW, Source, check_named_once
-from topstat.analysis.samples.preparer import Prepared, Preparer, reweigh
+from topstat.analysis.samples.files import ROW, Source, check_named_once
+from topstat.analysis.samples.preparer import Preparer, reweigh
 from topstat.analysis.samples.ranges import lost_at
 from topstat.analysis.samples.ready_made import histogram_names, read_channels
 from topstat.analysis.samples.selection import check_duplicates, fingerprints_of
-from topstat.events.expressions import columns_in, describe
+from topstat.events.expressions import columns_in
 from topstat.events.formats import open_events
 from topstat.events.table import Events, same_value
+from topstat.prepare.preparation import Prepared, StepError
 from topstat.unbinned.subsample import ASSIGNED
 
 # The events that are tried of each sample, and of each variation, without and with the fit.
@@ -54,6 +56,8 @@ class Trial:
     preparer: Preparer
     problems: Problems
     doubts: list[str] = field(default_factory=list)
+    # The places of the inputs to which the selection could not be applied whole.
+    faulty: set[str] = field(default_factory=set)
     _seen: set[str] = field(default_factory=set)
     simulated: Counted = field(default_factory=Counted)
 
@@ -85,7 +89,7 @@ class Trial:
                     for part, each in found.items():
                         counted.add(each, source, paths[part], name, part, is_data=is_data)
         # One mistake repeats many histograms.
-        for problem in repeats.found[:1]:
+        for problem in list(repeats)[:1]:
             self.problems.add(problem)
 
     def head(
@@ -127,8 +131,8 @@ class Trial:
                 for at, names in readers.items() if at_reference else [(place, own)]:
                     for name in sorted(names - set(events.columns) - missing):
                         missing.add(name)
-                        error = unknown_name("column", name, known)
-                        self.problems.add(f"{at}: {source.name}: {error}")
+                        with self.problems.at(at), located(source.name):
+                            raise unknown_name("column", name, known)
         if not tables:
             return None
         with self.problems.at(place):
@@ -161,8 +165,10 @@ class Trial:
                 prepared.events.numbers("weight")
                 break
             except InputError as error:
-                self.problems.add(f"{place}: {error}")
-                sound = [cut for cut in cuts if not str(error).startswith(describe(cut))]
+                self.problems.add(error, place)
+                self.faulty.add(place)
+                step = error.step if isinstance(error, StepError) else None
+                sound = [cut for cut in cuts if not (step and step.cutflow_row == cut)]
                 if sound == cuts:
                     return None
                 cuts = sound
@@ -172,7 +178,7 @@ class Trial:
             if problem := self._unit_problem(trying, spec, head, prepared) or (
                 head.complete and error
             ):
-                self.problems.add(f"{place}: {problem}")
+                self.problems.add(problem, place)
             else:
                 self.doubts.append(f"{place}: among its first {len(head.events):,} events, {error}")
         return prepared
@@ -248,9 +254,10 @@ class Trial:
             yield
         except InputError as error:
             kind = f"{place} {str(error).replace(source.name, '')}"
-            if kind not in self._seen or "cannot be read" in kind:
+            # A library's failure means a damaged file, and each of those must be replaced.
+            if kind not in self._seen or not all(isinstance(e, InputError) for e in causes(error)):
                 self._seen.add(kind)
-                self.problems.add(f"{place}: {error}")
+                self.problems.add(error, place)
 
 
 def check_weighted_alike(weighted: Mapping[str, bool]) -> None:

@@ -2,26 +2,16 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from itertools import product
-
-import numpy as np
 
 from topstat._support.errors import InputError
 from topstat.analysis.config.classifiers import PASSES
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import SCALED, SystematicSpec, Variation
-from topstat.analysis.samples.generated import varied_spec
-from topstat.analysis.samples.histograms import Filled, Key
-from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
-from topstat.analysis.samples.processes import central_key
-from topstat.analysis.samples.selection import Part, select
+from topstat.analysis.samples.preparer import Preparer
 from topstat.events.checks import KINEMATICS
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import VARIABLES
-from topstat.events.table import Events
 from topstat.methods.base import Method
-from topstat.top.reconstruction.reconstruction import OUTPUTS
-from topstat.unbinned.subsample import ASSIGNED
 
 # Columns that were measured, and not computed from others.
 _MEASURED = re.compile(r"lepton2?_(pt|eta|phi|mass|charge|flavour|count)|met|met_phi")
@@ -31,8 +21,6 @@ _OF_JETS = re.compile(
     r"((.*_)?(m?ht|st|met|n_?\w*jets|m_?b?jj+)(_.*|\d*)|.*jet.*(pt|_e|energy|_m|mass)\d*)",
     re.IGNORECASE,
 )
-# Weights that were normalised apart differ by this much.
-_ROUNDING = 1e-12
 
 
 def check_reach(preparer: Preparer, systematic: str, methods: Mapping[str, Method]) -> None:
@@ -51,59 +39,6 @@ def check_reach(preparer: Preparer, systematic: str, methods: Mapping[str, Metho
             if side.jet_scale:
                 _check_stored(spec, side, read - _weights(analysis, sample), inputs)
             _check_read(sample, side, read)
-
-
-def check_changes(preparer: Preparer, systematic: str, filled: Filled) -> None:
-    """Refuse a systematic that changes no histogram, unless it moves events within their bins."""
-    analysis, spec = preparer.analysis, preparer.analysis.systematics[systematic]
-    if any(side.scale for side in spec.variations):
-        return
-    samples = analysis.varied_samples(systematic)
-    for sample, place in product(samples, range(len(spec.variations))):
-        varied = filled.histograms.get(Key(sample, None, systematic, place))
-        nominal = filled.histograms.get(central_key(analysis, sample))
-        if not (varied and nominal) or not all(
-            np.allclose(varied[name].values, nominal[name].values, _ROUNDING, 0)
-            for name in analysis.subsamples_of(spec)
-        ):
-            return
-    for sample, side in product(samples, spec.variations):
-        own = analysis.samples[sample]
-        if side.needs_selection and not analysis.has_histograms(own):
-            part = Part(central_key(analysis, sample).value)
-            before = select(preparer, own, None, part).events
-            after = select(preparer, varied_spec(preparer, sample, side), side, part).events
-            after = with_others_nominal(analysis, side, reweigh(after, side), before)
-            if changes_events(preparer, after, before):
-                return
-    raise changes_nothing()
-
-
-def changes_events(preparer: Preparer, varied: Events, nominal: Events) -> bool:
-    """Whether selected events differ in their weights or in anything that may be fitted."""
-    if len(varied) != len(nominal):
-        return True
-    needs = preparer.needs
-    objects = KINEMATICS if needs.whole_events else ()
-    wanted = (ASSIGNED, *preparer.analysis.observables, *needs.columns, *objects)
-    names = [name for name in wanted if name in varied and name in nominal]
-    orders = [np.argsort(each.identifiers, kind="stable") for each in (varied, nominal)]
-    if not np.allclose(varied.weights[orders[0]], nominal.weights[orders[1]], _ROUNDING, 0):
-        return True
-    return not all(
-        np.array_equal(varied[name][orders[0]], nominal[name][orders[1]])
-        for name in names
-        if varied[name].ndim == 1
-    )
-
-
-def changes_nothing() -> InputError:
-    """The refusal of a systematic whose every side is the nominal."""
-    return InputError(
-        "it changes no fitted observable and no weight, in any selected event or bin, so it would "
-        "pass for a small uncertainty; check the branches, files or histograms that it names, or "
-        "remove it"
-    )
 
 
 def _check_observables(
@@ -158,8 +93,8 @@ def _read(analysis: Analysis, sample: str, methods: Mapping[str, Method]) -> set
     formulas += [*spec.tag_rates.values(), *(part.cut for part in analysis.subsamples.values())]
     read = _weights(analysis, sample).union(*(columns_in(each) for each in formulas if each))
     read = read.union(*(_fitted(analysis, method) for method in methods.values()))
-    # The kinematic fit drops the events that it cannot solve.
-    return read | ({"chi2"} if analysis.reconstruction else set())
+    # A reconstruction drops the events that it cannot solve.
+    return read | analysis.reconstructed
 
 
 def _weights(analysis: Analysis, sample: str) -> set[str]:
@@ -183,7 +118,7 @@ def _inputs(preparer: Preparer, sample: str) -> dict[str, set[str]]:
     # A layout's own columns are made as the file is read, before any variation.
     layout = preparer.layout(spec)
     made = {name: objects for name in VARIABLES if layout and name not in layout.extra}
-    made |= dict.fromkeys(OUTPUTS if analysis.reconstruction else (), objects)
+    made |= dict.fromkeys(analysis.reconstructed, objects)
     made |= {name: columns_in(formula) for name, formula in spec.tag_rates.items()}
     # Classifiers read definitions, and later definitions read their outputs.
     late = analysis.derived_from_outputs

@@ -1,9 +1,8 @@
 """The analysis file's [classifiers] tables."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     Field,
@@ -16,19 +15,13 @@ from pydantic import (
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import MOST_PARTS, WIDEST_LAYER, Settings
-from topstat.analysis.config.fields import Expression, Names
-from topstat.analysis.config.problems import Problems
+from topstat.analysis.config.fields import Names
 from topstat.analysis.config.tables import SampleSpec
-from topstat.events.expressions import columns_in
-from topstat.events.kinematics import VARIABLES
+from topstat.events.expressions import Expression, columns_in
 from topstat.learn.classifier import all_inputs, output_columns
 from topstat.learn.columns import check_measured, name_list
 from topstat.learn.optimisation import Figure
 from topstat.learn.options import LARGEST_SEED
-from topstat.top.reconstruction.reconstruction import OUTPUTS
-
-if TYPE_CHECKING:
-    from topstat.analysis.config.schema import Analysis
 
 # A file may name only these, so that it cannot have anything else imported or called.
 ESTIMATORS: dict[str, tuple[str, str, dict[str, Any]]] = {
@@ -146,28 +139,3 @@ def derived_from(columns: Iterable[str], definitions: Mapping[str, str]) -> set[
     for name, expression in definitions.items():
         derived |= {name} if columns_in(expression) & derived else set()
     return derived
-
-
-def check_classifiers(analysis: "Analysis", problems: Problems) -> None:
-    """Note each classifier that contradicts the file's other tables."""
-    others = ["weight", "event_id", analysis.parameter.name, *analysis.define, *VARIABLES, *OUTPUTS]
-    uses = Counter([*analysis.outputs, *others])
-    by_hand = any(each.share for each in analysis.samples.values()) or any(
-        part.events or part.background_fraction for part in analysis.subsamples.values()
-    )
-    for name, spec in analysis.classifiers.items():
-        with problems.at(f"classifiers.{name}"):
-            for column in spec.columns(name, analysis.samples):
-                if uses[column] > 1:
-                    raise InputError(f"its column {column} has another meaning; rename it")
-            spec.check(name, analysis.samples, analysis.derived_from_outputs)
-            inputs: list[Any] = [*analysis.samples.values(), *filter(None, [analysis.data])]
-            if any(map(analysis.has_histograms, inputs)):
-                raise InputError("it needs events, and ready-made histograms have none")
-            if derived_from([analysis.parameter.name], analysis.define) & set(spec.variables):
-                raise InputError(f"data have no {analysis.parameter.name}, so no input may read it")
-            if spec.cut and by_hand:
-                raise InputError(
-                    "cut: it needs yields from the weights; remove share, events and "
-                    "background_fraction, or type the cut"
-                )

@@ -6,15 +6,13 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat
 
 from topstat._support.errors import InputError
-from topstat.events.expressions import columns_in
 
 # In the name of a file or a histogram, this stands for each subsample's key.
 SUBSAMPLE = "{subsample}"
-
-
-def _well_formed(expression: str) -> str:
-    columns_in(expression)
-    return expression
+# A file's name starts with this if it is one of the bundled samples.
+BUNDLED = "topstat:"
+# The column that numbers the key in the name of each event's file, or is -1 if that has none.
+FILE_KEY = "topstat_key"
 
 
 def as_list(given: Any) -> Any:
@@ -38,7 +36,6 @@ def _in_a_tree(place: str) -> str:
     return place
 
 
-Expression = Annotated[str, AfterValidator(_well_formed)]
 Names = Annotated[list[str], BeforeValidator(as_list), Field(min_length=1)]
 # Files by their generated value; under None, those that have a column for it or need none.
 Files = Annotated[dict[float | None, Names], BeforeValidator(_by_value), Field(min_length=1)]

@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from typing import Any
 
-from topstat.analysis.config.problems import ProblemsError
+from topstat.analysis.config.problems import Problems
 
 CHOOSE = "CHOOSE:"
 
 
 def check_chosen(content: Any) -> None:
     """Refuse every text that starts with `CHOOSE:`, by its place in the file."""
-    if found := [f"{place}: replace this with your choice: {t}" for place, t in _marked(content)]:
-        raise ProblemsError(found)
+    problems = Problems()
+    for place, text in _marked(content):
+        problems.add(f"replace this with your choice: {text}", place)
+    problems.raise_any()
 
 
 def _marked(content: Any, *place: object) -> Iterator[tuple[str, str]]:

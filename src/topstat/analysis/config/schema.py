@@ -1,6 +1,7 @@
 """The analysis file."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -16,11 +17,11 @@ from pydantic import (
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
-from topstat.analysis.config.classifiers import ClassifierSpec, check_classifiers, derived_from
-from topstat.analysis.config.fields import SUBSAMPLE, Expression
+from topstat.analysis.config.classifiers import ClassifierSpec, derived_from
+from topstat.analysis.config.fields import FILE_KEY, SUBSAMPLE
 from topstat.analysis.config.placeholders import check_chosen
-from topstat.analysis.config.problems import Problems
-from topstat.analysis.config.systematics import SystematicSpec, Variation
+from topstat.analysis.config.problems import Problem, Problems
+from topstat.analysis.config.systematics import ANY_SIDE, SystematicSpec, Variation
 from topstat.analysis.config.tables import (
     DataSpec,
     EnsembleSpec,
@@ -34,15 +35,12 @@ from topstat.analysis.config.tables import (
     SelectionSpec,
     SubsampleSpec,
 )
-from topstat.analysis.samples.files import BUNDLED, FILE_KEY
-from topstat.events.expressions import columns_in
+from topstat.events.expressions import Expression, columns_in
 from topstat.events.formats import file_of
+from topstat.events.kinematics import VARIABLES
 from topstat.events.layouts import BUILT_IN, Layout
-from topstat.methods.base import Method, Offer
-from topstat.methods.registry import METHODS
+from topstat.events.table import same_value
 from topstat.methods.template import Template
-from topstat.top.reconstruction.reconstruction import OUTPUTS
-from topstat.top.reconstruction.settings import FitSettings
 
 # In a validation context, this leaves `check_consistency` to the caller.
 TABLES_ONLY = "tables only"
@@ -88,7 +86,7 @@ class Analysis(Settings):
         if not (isinstance(defaults, dict) and isinstance(given, dict)):
             return content
         with located("systematic_defaults"):
-            SystematicSpec.from_dict({"up": {"weight": "1"}} | defaults)
+            SystematicSpec.from_dict(ANY_SIDE | defaults)
         merged = {name: defaults | s if isinstance(s, dict) else s for name, s in given.items()}
         return content | {"systematics": merged}
 
@@ -96,34 +94,34 @@ class Analysis(Settings):
     def _consistent(self, info: ValidationInfo) -> Self:
         if info.context != TABLES_ONLY:
             self.check_consistency()
-            self.chosen_methods(None)
         return self
 
     def check_consistency(self) -> None:
         """Refuse tables that contradict each other, with every contradiction."""
         problems = Problems()
         if not self.has_one_signal:
-            raise InputError(
-                'samples: exactly one must have role = "signal"; or, for a strength, several '
-                "that merge into one"
-            )
-        check_classifiers(self, problems)
+            remedy = 'exactly one must have role = "signal"; or, for a strength, several that merge'
+            problems.add(f"{remedy} into one", "samples")
+            problems.raise_any()
+        self._check_classifiers(problems)
         for name in (n for n in self.define if n != "weight" and n.casefold() == "weight"):
             problems.add(f"define.{name}: it would not change the weight; set the samples' weight")
         if self.inference and not self.parameter.strength:
-            problems.add("inference: it is for a strength; set strength = true under [parameter]")
+            problems.add("it is for a strength; set strength = true under [parameter]", "inference")
         if len({self.samples[name].share is None for name in self.backgrounds}) > 1:
-            problems.add("samples: give every background a share, or none")
+            problems.add("give every background a share, or none", "samples")
         for name, sample in self.samples.items():
             with problems.at(f"samples.{name}"):
                 self._check_normalisation(sample)
                 self._check_subsamples(sample.subsamples)
         self._check_layouts(problems)
         if self.luminosity and not any(each.cross_section for each in self.samples.values()):
-            problems.add("luminosity: no sample has a cross_section for it to scale; give one")
+            remedy = "no sample has a cross_section for it to scale; give one"
+            problems.add(Problem(remedy, about="samples"), "luminosity")
         for name, part in self.subsamples.items():
             if part.background_fraction and part.background_fraction[0] and not self.backgrounds:
-                problems.add(f"subsamples.{name} has a background, but no sample is one")
+                text = f"subsamples.{name} has a background, but no sample is one"
+                problems.add(Problem(text, about="samples"))
         for name, systematic in self.systematics.items():
             with problems.at(f"systematics.{name}"):
                 self._check_subsamples(systematic.subsamples)
@@ -139,8 +137,30 @@ class Analysis(Settings):
         if self.extended and self.ensemble.counts not in (None, "poisson"):
             problems.add('ensemble.counts: an extended likelihood needs "poisson" counts')
         if not self.observables and not all(map(self.has_histograms, self.samples.values())):
-            problems.add("observables: give at least one, with its range")
+            problems.add("give at least one, with its range", "observables")
         problems.raise_any()
+
+    def _check_classifiers(self, problems: Problems) -> None:
+        """Note each classifier that contradicts the file's other tables."""
+        others = ["weight", "event_id", self.parameter.name, *self.define, *VARIABLES]
+        others += ReconstructionSpec().step.outputs
+        uses = Counter([*self.outputs, *others])
+        for name, spec in self.classifiers.items():
+            with problems.at(f"classifiers.{name}"):
+                for column in spec.columns(name, self.samples):
+                    if uses[column] > 1:
+                        raise InputError(f"its column {column} has another meaning; rename it")
+                spec.check(name, self.samples, self.derived_from_outputs)
+                inputs: list[Any] = [*self.samples.values(), *filter(None, [self.data])]
+                if any(map(self.has_histograms, inputs)):
+                    raise InputError("it needs events, and ready-made histograms have none")
+                if derived_from([self.parameter.name], self.define) & set(spec.variables):
+                    raise InputError(f"data have no {self.parameter.name}, so no input may read it")
+                if spec.cut and self.key_typing_yields():
+                    raise InputError(
+                        "cut: it needs yields from the weights; remove share, events and "
+                        "background_fraction, or type the cut"
+                    )
 
     def _check_subsamples(self, names: list[str] | None) -> None:
         for name in names or ():
@@ -149,13 +169,13 @@ class Analysis(Settings):
 
     def _check_layouts(self, problems: Problems) -> None:
         for name, layout in self.layouts.items():
-            with problems.at(f"layouts.{name}.fit"):
-                FitSettings.from_dict(layout.fit)
+            with problems.at(f"layouts.{name}"):
+                (self.reconstruction or ReconstructionSpec()).step.of(layout, {}, whole=False)
         known = [*self.layouts, *BUILT_IN]
         inputs = {f"samples.{name}": each for name, each in self.samples.items()}
         for place, spec in {**inputs, "data": self.data}.items():
             if spec and spec.layout and spec.layout not in known and not Path(spec.layout).suffix:
-                problems.add(f"{place}: {unknown_name('layout', spec.layout, known)}")
+                problems.add(unknown_name("layout", spec.layout, known), place)
 
     def _check_normalisation(self, sample: SampleSpec, variation: Variation | None = None) -> None:
         typed = isinstance(sample.sum_of_weights, float | dict)
@@ -194,6 +214,20 @@ class Analysis(Settings):
         return [
             c for name, each in self.classifiers.items() for c in each.columns(name, self.samples)
         ]
+
+    @property
+    def reconstructed(self) -> frozenset[str]:
+        """The columns that the reconstruction adds."""
+        return self.reconstruction.step.outputs if self.reconstruction else frozenset()
+
+    @property
+    def real_data(self) -> Input | None:
+        """The real data's files, and how they are read, if there are any."""
+        if not (spec := self.data) or not spec.files:
+            return None
+        layout = spec.layout or self.samples[self.signal].layout
+        files: dict[float | None, list[str]] = {None: spec.files}
+        return Input(files=files, layout=layout, cut=spec.cut, histogram=spec.histogram)
 
     @property
     def derived_from_outputs(self) -> set[str]:
@@ -248,7 +282,7 @@ class Analysis(Settings):
         weights = (self.samples[name].weight for name in self.varied_samples(systematic))
         formulas = [*self.define.items(), *(("weight", each) for each in weights if each)]
         afresh = {name for name, formula in formulas if name not in columns_in(formula)}
-        afresh |= {*self.outputs, *(OUTPUTS if self.reconstruction else ())}
+        afresh |= {*self.outputs, *self.reconstructed}
         for variation in self.systematics[systematic].variations:
             for name in sorted(variation.replace.keys() & afresh):
                 raise InputError(f"{name} is computed afterwards; replace a column that it reads")
@@ -279,59 +313,6 @@ class Analysis(Settings):
             }
         return files
 
-    def chosen_methods(self, names: list[str] | None) -> dict[str, Method]:
-        """The named methods, or ["all"] that suit the file, or else its own, with its settings."""
-        chosen = {}
-        unnamed = names == ["all"] or not (names or "methods" in self.model_fields_set)
-        if unnamed and (self.key_needing_bins() or self._unbounded()):
-            names = ["template"]
-        if names == ["all"]:
-            names = [name for name in METHODS if name not in self.unsuited_methods()]
-        problems = Problems()
-        for name in names or self.methods:
-            with problems.at(f"methods.{name}" if name in METHODS else "methods"):
-                if name not in METHODS:
-                    raise METHODS.unknown(name)
-                chosen[name] = self._method(name)
-                for observable in set(chosen[name].observables or ()) - set(self.observables):
-                    raise unknown_name("observable", observable, self.observables)
-                if obstacle := self._obstacle(chosen[name]):
-                    raise InputError(obstacle)
-        problems.raise_any()
-        if not chosen:
-            raise InputError(f"methods: name at least one of {', '.join(METHODS)}")
-        return chosen
-
-    def unsuited_methods(self) -> dict[str, str]:
-        """The methods that cannot run on this file, and why."""
-        reasons = {}
-        for name in METHODS:
-            try:
-                reasons[name] = self._obstacle(self._method(name))
-            except InputError as error:
-                # Another package's method may be broken, or need settings that the file lacks.
-                if name in self.methods:
-                    raise
-                reasons[name] = str(error)
-        return {name: why for name, why in reasons.items() if why}
-
-    def _method(self, name: str) -> Method:
-        method = METHODS[name].from_dict(self.methods.get(name, {}))
-        if not isinstance(method, Template):
-            return method
-        if method.folded:
-            raise InputError("folded: set overflow or underflow under [observables] instead")
-        folded = {n: each.open_ends for n, each in self.observables.items() if any(each.open_ends)}
-        return method.model_copy(update={"folded": folded})
-
-    def _obstacle(self, method: Method) -> str | None:
-        if not isinstance(method, Template) and (names := self._unbounded()):
-            return f"it needs a closed range, and {names[0]} has an open bin; use template alone"
-        return method.obstacle(self._offer())
-
-    def _unbounded(self) -> list[str]:
-        return [n for n in self.observables if not all(map(math.isfinite, self.limits(n)))]
-
     def limits(self, observable: str) -> tuple[float, float]:
         """An observable's range, with ±inf where a bin takes in the events beyond it."""
         spec, template = self.observables[observable], Template()
@@ -341,46 +322,18 @@ class Analysis(Settings):
         low, high = map(max, spec.open_ends, template.infinite_ends(observable))
         return -math.inf if low else spec.range[0], math.inf if high else spec.range[1]
 
-    def _offer(self) -> Offer:
-        files = self.samples[self.signal].files.values()
-        bundled = all(name.startswith(BUNDLED) for names in files for name in names)
-        has = bool(self.reconstruction), bool(self.backgrounds)
-        return Offer(list(self.observables), *has, bundled)
+    def points_among(self, generated: Sequence[float]) -> list[float]:
+        """The true values to test: the reference, and by default all but the outermost samples'."""
+        reference, chosen = self.parameter.reference, self.ensemble.points or generated[1:-1]
+        return sorted({*(v for v in chosen if not same_value(v, reference)), reference})
 
-    def draws_bins(self, methods: Sequence[str]) -> bool:
-        """Whether samples are kept as histograms and toys drawn bin by bin, or else as events."""
-        plan = self.ensemble
-        keys = {f"the method {name}": name != "template" for name in methods}
-        keys["ensemble.draw"] = plan.draw == "events"
-        keys["in_situ"] = self.in_situ is not None
-        keys["ensemble.counts"] = plan.counts not in (None, "poisson")
-        keys["ensemble.luminosities"] = bool(plan.luminosities)
-        keys["ensemble.bootstrap"] = bool(plan.bootstrap)
+    def key_typing_yields(self) -> str | None:
+        """A key, if any, that states expected events, which otherwise follow from the weights."""
+        keys = {f"samples.{name}.share": sample.share for name, sample in self.samples.items()}
         for name, part in self.subsamples.items():
-            keys[f"subsamples.{name}.events"] = part.events is not None
-            keys[f"subsamples.{name}.background_fraction"] = part.background_fraction is not None
-        keys |= {f"samples.{name}.share": bool(s.share) for name, s in self.samples.items()}
-        for_events = next((key for key, is_set in keys.items() if is_set), None)
-        if for_events and (for_bins := self.key_needing_bins()):
-            raise InputError(
-                f"{for_events} needs toys drawn from events, and {for_bins} needs them drawn in "
-                "bins, with yields from the weights; remove one of the two"
-            )
-        return for_events is None
-
-    def key_needing_bins(self) -> str | None:
-        """A key, if any, that can be honoured only where toys are drawn in bins."""
-        keys = {"ensemble.draw": self.ensemble.draw == "bins"}
-        keys["parameter.strength"] = self.parameter.strength
-        for name, sample in self.samples.items():
-            keys[f"the histogram of samples.{name}"] = self.has_histograms(sample)
-            for key in ("scale", "expected", "normfactors", "statistics", "merge"):
-                keys[f"samples.{name}.{key}"] = key in sample.model_fields_set
-        keys["data.histogram"] = bool(self.data and self.data.histogram)
-        for name in self.treated("external"):
-            if found := self.systematics[name].needs_templates:
-                keys[f"{found} in the external systematics.{name}"] = True
-        return next((key for key, is_set in keys.items() if is_set), None)
+            keys[f"subsamples.{name}.events"] = part.events
+            keys[f"subsamples.{name}.background_fraction"] = part.background_fraction and 1.0
+        return next((key for key, given in keys.items() if given), None)
 
     @property
     def labels(self) -> dict[str, str]:

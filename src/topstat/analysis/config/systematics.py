@@ -17,16 +17,18 @@ from pydantic import (
 
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import IfUsed, Settings
-from topstat.analysis.config.fields import Expression, Files, Names, TreeAndBranch, as_list
+from topstat.analysis.config.fields import Files, Names, TreeAndBranch, as_list
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import Source
-from topstat.events.expressions import columns_in
+from topstat.events.expressions import Expression, columns_in
 from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.histograms.changes import Varied
 from topstat.histograms.uncertainty import Part, Uncertainty
 
 _INDEX = "{i}"
 _MOST_MEMBERS = 2000
+# Completes the defaults, so that they can be checked as a systematic.
+ANY_SIDE: dict[str, Any] = {"up": {"weight": "1"}}
 # The columns that `jet_scale` changes.
 SCALED = frozenset({"jet_pt", "jet_mass", "met", "met_phi"})
 

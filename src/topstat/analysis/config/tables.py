@@ -17,13 +17,14 @@ from pydantic import (
 
 from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.settings import IfUsed, Settings
-from topstat.analysis.config.fields import ByValue, Expression, Files, Names, TreeAndBranch, as_list
+from topstat.analysis.config.fields import ByValue, Files, Names, TreeAndBranch, as_list
 from topstat.analysis.config.systematics import SystematicSpec
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
-from topstat.events.expressions import columns_in
+from topstat.events.expressions import Expression, columns_in
 from topstat.methods.registry import METHODS
 from topstat.methods.template import Edge
+from topstat.prepare.step import ReconstructionStep, step_named
 from topstat.unbinned.lattice import MOST_TOY_EVENTS
 
 
@@ -142,6 +143,12 @@ class ReconstructionSpec(Settings):
 
     cut: Expression | None = None
     settings: dict[str, Any] = {}
+
+    @property
+    def step(self) -> type[ReconstructionStep]:
+        """The kind of step that it asks for."""
+        kind: type[ReconstructionStep] = step_named("kinematic-fit")
+        return kind
 
 
 class SubsampleSpec(Settings):

@@ -1,70 +1,64 @@
 """Reading an analysis file past its mistakes, so that all of them are found in one go."""
 
 import copy
-import re
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import pydantic
 
-from topstat.analysis.config.problems import Problems
+from topstat._support.errors import UnknownNameError
+from topstat.analysis.config.problems import Problem, Problems
 from topstat.analysis.config.schema import TABLES_ONLY, Analysis
+from topstat.analysis.config.systematics import ANY_SIDE, SystematicSpec
 
 Place: TypeAlias = tuple[str | int, ...]
 
-_MISSPELT = re.compile(r"there is no setting '(?P<key>.*?)';( did you mean '(?P<meant>.*)'\?)?")
 _MOST_ROUNDS = 200
 
 
 @dataclass
-class Salvage:
+class Validated:
     """An analysis without its faulty settings, which were at `removed`. It may be too faulty."""
 
     analysis: Analysis | None = None
     removed: list[Place] = field(default_factory=list)
 
-    def explains(self, problem: str) -> bool:
+    def explains(self, problem: Problem) -> bool:
         """Whether a later problem may be no more than the lack of something that was removed."""
         entries = [place for place in self.removed if len(place) == 2]
         return any(
-            re.search(rf"there is no [a-z ]+ {re.escape(repr(name))}", problem)
-            or problem.startswith(f"{table}: ")
-            or (table == "samples" and re.search("no sample (is|has a) ", problem))
+            name == problem.unknown or table in (problem.place, problem.about)
             for table, name in entries
         )
 
 
-def salvage(content: dict[str, Any], problems: Problems) -> Salvage:
+def validated(content: dict[str, Any], problems: Problems) -> Validated:
     """Note each faulty setting, and then remove it or, if it is misspelt, rename it."""
-    content, found = copy.deepcopy(content), Salvage()
+    content, found = copy.deepcopy(content), Validated()
     for _ in range(_MOST_ROUNDS):
-        try:
-            found.analysis = Analysis.model_validate(content, context=TABLES_ONLY)
-            break
-        except pydantic.ValidationError as failure:
-            errors = failure.errors()
+        found.analysis, errors = _attempt(content)
         faulty: dict[Place, None] = {}
         renamed = False
         for error in errors:
             message = error["msg"].removeprefix("Value error, ")
             whole: Place = error["loc"]
-            if not whole and message.startswith("systematic_defaults: "):
-                whole, message = ("systematic_defaults",), message.partition(": ")[2]
-            place, misspelt = _existing(content, whole), _MISSPELT.match(message)
+            cause = error.get("ctx", {}).get("error")
+            is_key = isinstance(cause, UnknownNameError) and cause.kind == "setting"
+            place, misspelt = _existing(content, whole), cause if is_key else None
             named = whole if error["type"] == "missing" else place
             follows = any(gone[: len(named)] == named for gone in found.removed)
             if misspelt or not (follows or (place in faulty and named == place)):
-                problems.add(": ".join(filter(None, [".".join(map(str, named)), message])))
+                problems.add(message, ".".join(map(str, named)))
             table = _at(content, place)
-            if not (misspelt and isinstance(table, dict) and misspelt["key"] in table):
+            if not (misspelt and isinstance(table, dict) and misspelt.name in table):
                 # Without its cut, a subsample would seem to overlap the others.
                 faulty[place[:2] if place[:1] == ("subsamples",) else place] = None
                 continue
-            value, renamed = table.pop(misspelt["key"]), True
-            if misspelt["meant"]:
-                table.setdefault(misspelt["meant"], value)
+            value, renamed = table.pop(misspelt.name), True
+            if misspelt.nearest:
+                table.setdefault(misspelt.nearest, value)
             else:
-                found.removed.append((*place, misspelt["key"]))
+                found.removed.append((*place, misspelt.name))
         # From the end, so that the places in a list hold.
         for place in reversed(faulty):
             if place and _existing(content, place) == place:
@@ -73,6 +67,18 @@ def salvage(content: dict[str, Any], problems: Problems) -> Salvage:
         if not (renamed or any(faulty)):
             break
     return found
+
+
+def _attempt(content: dict[str, Any]) -> tuple[Analysis | None, list[Any]]:
+    """The defaults are tried alone first, or a fault of theirs would show in every systematic."""
+    place: Place = ("systematic_defaults",)
+    try:
+        if isinstance(defaults := content.get("systematic_defaults"), dict):
+            SystematicSpec.model_validate(ANY_SIDE | defaults)
+        place = ()
+        return Analysis.model_validate(content, context=TABLES_ONLY), []
+    except pydantic.ValidationError as failure:
+        return None, [{**error, "loc": (*place, *error["loc"])} for error in failure.errors()]
 
 
 def _existing(content: Any, place: Place) -> Place:

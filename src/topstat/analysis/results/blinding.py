@@ -1,6 +1,5 @@
 """What tells one analysis from another, so that no two share a blinding offset."""
 
-from topstat.analysis.build.base import data_input
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.tables import Input
 from topstat.analysis.samples.generated import survey
@@ -33,7 +32,7 @@ def _own_phrase(preparer: Preparer) -> str:
         hashes = zip(inputs.hashes(names), names, strict=True)
         return sorted(f"{digest}:{file_and_tree(name)[1] or ''}" for digest, name in hashes)
 
-    signals, data = [analysis.samples[name] for name in analysis.signals], analysis.data
+    signals, data = [analysis.samples[name] for name in analysis.signals], analysis.real_data
     which = {"cut", "histogram"}
     tables = analysis.model_dump(
         mode="json",
@@ -50,7 +49,7 @@ def _own_phrase(preparer: Preparer) -> str:
     return phrase_of(
         tables,
         _definitions_in_use(analysis),
-        contents(data_input(analysis)) if data and data.files else [],
+        contents(data) if data else [],
         contents(*signals),
         # Ready-made histograms may be found by their sample's name.
         {n: [s.cut, s.histogram] for n, s in zip(analysis.signals, signals, strict=True)},

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from topstat.analysis.build.base import Study
-from topstat.analysis.build.from_events import EventStudy
+from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.samples.classified import Classified
+from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.rejected import accepted
 from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.expressions import passes
@@ -22,7 +22,7 @@ CLASSIFIERS = "classifiers"
 Processes = dict[str, Events]
 
 
-def classifier_sections(found: Classified, study: Study, folder: Path) -> list[Section]:
+def classifier_sections(found: Classified, pipeline: Pipeline, folder: Path) -> list[Section]:
     """Save each classifier in the folder, and give its checks and its inputs' distributions."""
     sections = []
     for number, (name, classifier) in enumerate(found.classifiers.items()):
@@ -31,14 +31,18 @@ def classifier_sections(found: Classified, study: Study, folder: Path) -> list[S
         training = training_section(classifier, key)
         cut = found.cuts[name].tables() if name in found.cuts else []
         sections.append(Section(training.title, training.text, [*training.items, *cut]))
-        sections.append(_distributions(found, study, classifier, key))
+        sections.append(_distributions(found, pipeline, classifier, key))
     return sections
 
 
-def _distributions(found: Classified, study: Study, classifier: Classifier, key: str) -> Section:
+def _distributions(
+    found: Classified, pipeline: Pipeline, classifier: Classifier, key: str
+) -> Section:
     analysis, columns = found.preparer.analysis, [*classifier.columns, *classifier.variables]
-    if isinstance(study, EventStudy):
-        processes, data = _after_all_cuts(study, analysis.parameter.reference)
+    if pipeline.samples:
+        processes, data = _after_all_cuts(
+            pipeline.samples, pipeline.data, analysis.parameter.reference
+        )
         text = "The events pass every cut."
     else:
         (processes, data), text = _before_output_cuts(found), "No cut on an output is applied."
@@ -47,7 +51,7 @@ def _distributions(found: Classified, study: Study, classifier: Classifier, key:
     title, control = f"Inputs and outputs of {classifier.name}", None
     if data is None or analysis.data is None:
         return Section(title, text, items)
-    if study.blind and not (control := analysis.classifiers[classifier.name].control):
+    if pipeline.blind and not (control := analysis.classifiers[classifier.name].control):
         return Section(title, f"{text} The data are blind: give a control region.", items)
     if control:
         text += f" The data are blind, and are shown only where {control}."
@@ -56,14 +60,15 @@ def _distributions(found: Classified, study: Study, classifier: Classifier, key:
     label = "data" if analysis.data.files else "pseudo-data"
     if not analysis.data.files:
         text += " The pseudo-data are drawn from the simulation, so they cannot test it."
-        text += " They are not the fit's." * (not isinstance(study, EventStudy))
+        text += " They are not the fit's." * (not pipeline.samples)
     agreement = compare_with_data(data, processes, columns, label=label)
     return Section(title, text, [*items, *agreement_items(agreement, key)])
 
 
-def _after_all_cuts(study: EventStudy, reference: float) -> tuple[Processes, Events | None]:
+def _after_all_cuts(
+    samples: Samples, data: Events | None, reference: float
+) -> tuple[Processes, Events | None]:
     """Toys of events may take their yields from the file, and not from the weights."""
-    samples = study.samples
     parts: dict[str, list[Events]] = {}
     for part in sorted(
         samples.pool(reference, whole_events=True).components, key=lambda c: bool(c.process)
@@ -71,7 +76,7 @@ def _after_all_cuts(study: EventStudy, reference: float) -> tuple[Processes, Eve
         if part.expected and not part.rejected:
             weights = part.events.weights * part.expected / part.events.weights.sum()
             parts.setdefault(part.sample, []).append(part.events.with_columns({"weight": weights}))
-    data = None if study.data is None else accepted(study.data, len(samples.expectations))
+    data = None if data is None else accepted(data, len(samples.expectations))
     return {name: Events.concatenate(each) for name, each in parts.items()}, data
 
 

@@ -1,11 +1,12 @@
 """The same analysis with more data."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from topstat.analysis.config.tables import EnsembleSpec
 from topstat.ensembles.points import PointSummary
-from topstat.ensembles.pool import Pool
 from topstat.ensembles.run import ensemble
+from topstat.ensembles.sources import Source
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
@@ -16,13 +17,13 @@ _MOST_TOYS = 2000
 
 
 def at_luminosities(
-    model: Likelihood, pool: Pool, plan: EnsembleSpec, workers: int | None
+    model: Likelihood, source: Callable[[float], Source], plan: EnsembleSpec, workers: int | None
 ) -> dict[float, PointSummary]:
-    """The pool's toys at each of the plan's factors on the data."""
+    """The source's toys at each of the plan's factors on the data."""
     return {
         factor: ensemble(
             scaled_model(model, factor),
-            scaled_pool(pool, factor),
+            source(factor),
             toys=min(plan.toys, _MOST_TOYS),
             seed=plan.seed,
             workers=workers,
@@ -30,12 +31,6 @@ def at_luminosities(
         ).summary.points[0]
         for factor in plan.luminosities
     }
-
-
-def scaled_pool(pool: Pool, factor: float) -> Pool:
-    """The pool whose toys hold `factor` times the events."""
-    parts = [replace(part, expected=part.expected * factor) for part in pool.components]
-    return replace(pool, components=parts)
 
 
 def scaled_model(model: Likelihood, factor: float) -> Likelihood:

@@ -5,17 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 
 from topstat._support.storage.files import write_json
-from topstat.analysis.build.base import Trained, data_input
 from topstat.analysis.build.bootstrap import ROW, template_spread, with_template_row
-from topstat.analysis.config.schema import Analysis
-from topstat.analysis.model_ensemble import save_with_report
+from topstat.analysis.build.pipeline import Pipeline, Ready
 from topstat.analysis.results.blinding import blinding_of
 from topstat.analysis.results.goodness_of_fit import Agreement, agreement
 from topstat.analysis.results.inference import Inference, infer, strength_sections
 from topstat.analysis.results.luminosity import at_luminosities
 from topstat.analysis.results.template_noise import NoiseFindings, noise_findings
 from topstat.analysis.results.uncertainties import budget_sections
-from topstat.analysis.samples.preparer import Preparer
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.morphing_checks import UNTESTED, with_morphing_checks
 from topstat.ensembles.recording import Destination
@@ -29,10 +26,12 @@ from topstat.inference.blind import blind_scan
 from topstat.inference.fit import fit
 from topstat.inference.profile import FitError
 from topstat.loading import take_steps
-from topstat.methods.morphing_test import MorphingSection
+from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
+from topstat.prepare import stored
+from topstat.report.folder import save_with_report
 from topstat.report.method import MethodResult
 
 _BLIND_UNIFIED = (
@@ -45,19 +44,18 @@ _NO_UNIFIED = (
 )
 
 
-def measure(
-    preparer: Preparer, name: str, trained: Trained, out: Destination, *, blind: bool
-) -> MethodResult:
+def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> MethodResult:
     """Test one method's likelihood, fit the data with it, and write its folder."""
-    analysis, plan, model = preparer.analysis, preparer.analysis.ensemble, trained.model
+    preparer, blind, (built, toys, training) = pipeline.preparer, pipeline.blind, ready
+    analysis, plan, model = preparer.analysis, preparer.analysis.ensemble, built.model
     folder, began = out.draft, time.perf_counter()
     tolerances = Tolerances.with_changes(plan.tolerances)
     result = ensemble(
         model,
-        trained.sources,
+        toys.sources,
         toys=plan.toys,
         seed=plan.seed,
-        systematics=trained.systematics,
+        systematics=toys.systematics,
         reference=analysis.parameter.reference,
         asimov=plan.asimov,
         tolerances=tolerances,
@@ -65,39 +63,38 @@ def measure(
         label=f"{name}: toys",
         out=out,
     )
-    seconds = {"training": trained.seconds, "toys": time.perf_counter() - began}
-    larger = at_luminosities(model, trained.pool, plan, preparer.workers) if trained.pool else {}
-    uncounted = [each.name for each in trained.systematics if not each.in_total]
-    if plan.bootstrap and trained.replica and trained.pool:
-        spread = template_spread(trained.replica, trained.pool, plan, preparer.workers)
+    seconds = {"training": training, "toys": time.perf_counter() - began}
+    larger = at_luminosities(model, toys.with_more_data, plan, preparer.workers)
+    uncounted = [each.name for each in toys.systematics if not each.in_total]
+    if plan.bootstrap:
+        spread = template_spread(built.replica, toys.reference, plan, preparer.workers)
         # A workspace's staterror already puts this uncertainty into the fit's own error.
         in_total = not isinstance(model, BinnedModel)
         uncounted += [] if in_total else [ROW]
         summary = with_template_row(result.summary, spread, in_total=in_total)
         result = replace(result, summary=summary)
-    dataset = None if blind else trained.dataset
-    inference, morphing = infer(preparer, model, dataset), _morphing_checks(trained)
+    dataset = None if blind else built.dataset
+    inference = infer(preparer, model, dataset)
+    morphing = built.morphing.checks if built.morphing else []
     summary = inference.judged(_with_morphing(result.summary, morphing), tolerances)
     result = replace(result, summary=summary)
     save_with_report(result, folder)
-    blinding, seen = blinding_of(preparer), [each.to_dict() for each in trained.trained_on]
-    data = data_input(analysis) if analysis.data and analysis.data.files else None
-    recipe = preparer.recipe(data).model_copy(update={"blinding": blinding, "trained_on": seen})
-    steps = recipe.model_dump(mode="json")
+    blinding, seen = blinding_of(preparer), [each.to_dict() for each in toys.unusable]
+    steps = stored.to_dict(preparer.recipe(), preparer.mark(), blinding, seen)
     model = model.with_preparation(steps, take_steps)
-    for file, content in trained.files.items():
+    for file, content in built.files.items():
         if isinstance(content, Workspace):
             with_morphing_checks(content, morphing).with_preparation(steps).save(folder / file)
         else:
             content.with_preparation(steps, take_steps).save(folder / file)
-    noise = noise_findings(trained, summary.systematics or {})
+    noise = noise_findings(built, toys, summary.systematics or {})
     measurement = shift = curve = None
     goodness = Agreement()
-    if trained.dataset is not None and analysis.data is not None:
-        fitted, hidden = fit(model, trained.dataset), blinding if blind else None
-        measurement = _measured(analysis, trained, fitted, summary, inference, noise, hidden)
+    if built.dataset is not None and analysis.data is not None:
+        fitted, hidden = fit(model, built.dataset), blinding if blind else None
+        measurement = _measured(pipeline, model, fitted, summary, inference, noise, hidden)
         if measurement.fit.valid:
-            goodness = agreement(model, trained.dataset, fitted.values)
+            goodness = agreement(model, built.dataset, fitted.values)
         measurement = replace(measurement, goodness_of_fit=goodness.p_value)
         failed = [check.reason for check in morphing]
         remarks = [measurement.poor_fit, measurement.warning, *dict.fromkeys(failed)]
@@ -106,26 +103,28 @@ def measure(
         if blind:
             shift = measurement.value - fitted[result.summary.poi].value
             with suppress(FitError):
-                curve = blind_scan(model, trained.dataset, shift)
+                curve = blind_scan(model, built.dataset, shift)
     budget, diagnostics = budget_sections(
-        analysis, trained, summary, measurement, folder, shift, goodness.full
+        analysis,
+        built,
+        toys,
+        summary,
+        measurement,
+        folder,
+        shift,
+        goodness.full,
+        calibrated=pipeline.plan.calibrates,
     )
     errors = [*budget, *noise.tables]
     first = [Section("Uncertainties", "", errors)] if errors else []
-    sections = [*first, *trained.sections, *diagnostics]
-    tables = [*trained.tables, *noise.tables, *budget]
+    sections = [*first, *built.exhibits, *diagnostics]
+    tables = [*(built.morphing.tables() if built.morphing else ()), *noise.tables, *budget]
     for section in strength_sections(analysis, inference, dataset, folder):
         sections.insert(0, section)
         tables += [item for item in section.items if isinstance(item, Table)]
     return MethodResult(
         model, result, sections, dataset, measurement, tables, seconds, larger, curve, uncounted
     )
-
-
-def _morphing_checks(trained: Trained) -> list[Check]:
-    """Those of the leave-one-out test that the report shows, if there is one."""
-    tests = [each.test for each in trained.sections if isinstance(each, MorphingSection)]
-    return [check for test in tests for check in test.checks]
 
 
 def _with_morphing(summary: Summary, morphing: list[Check]) -> Summary:
@@ -135,8 +134,8 @@ def _with_morphing(summary: Summary, morphing: list[Check]) -> Summary:
 
 
 def _measured(
-    analysis: Analysis,
-    trained: Trained,
+    pipeline: Pipeline,
+    model: Likelihood,
     fitted: FitResult,
     summary: Summary,
     inference: Inference,
@@ -144,15 +143,16 @@ def _measured(
     blinding: Blinding | None,
 ) -> Measurement:
     """The result that is quoted, with the interval that the analysis asks for."""
+    analysis = pipeline.preparer.analysis
     assert analysis.data
-    parameters, poi = trained.model.parameters.widened, trained.model.parameters.poi_index
+    parameters, poi = model.parameters.widened, model.parameters.poi_index
     unified = None if blinding else inference.results.get("feldman_cousins")
     found = Measurement.of(
         fitted,
         summary,
         analysis.data.pseudo,
-        calibrate=trained.calibrate,
-        profiled=isinstance(trained.model, BinnedModel),
+        calibrate=pipeline.plan.calibrates,
+        profiled=isinstance(model, BinnedModel),
         noise_share=noise.share,
         blinding=blinding,
         unified=unified and (unified.lower, unified.upper),

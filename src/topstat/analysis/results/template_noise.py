@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from topstat.analysis.build.base import Trained
+from topstat.analysis.build.built import Built
+from topstat.analysis.build.toys import Toys
 from topstat.ensembles.shifts import Shift
 from topstat.plotting.tables import MISSING, Table
 
@@ -22,11 +23,13 @@ class NoiseFindings(NamedTuple):
     warning: str
 
 
-def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> NoiseFindings:
+def noise_findings(built: Built, toys: Toys, shifts: Mapping[str, Shift]) -> NoiseFindings:
     """Find what rests on the templates' simulation noise."""
-    shares = trained.template_noise.shares() if trained.template_noise else {}
+    shares = toys.template_noise.shares() if toys.template_noise else {}
+    noises = {each.name: each.noise for each in built.nuisances}
+    noises |= {name: noise for name, (_, noise) in toys.pieces.items()}
     rows = []
-    for name, noise in trained.noises.items():
+    for name, noise in noises.items():
         error, share = shares.get(name, (1.0, 0.0))
         constrained = error < _CONSTRAINED and share > _MOSTLY * (1 - error**2)
         # A noisy shape does no harm to an external shift that stands clear of its own error.
@@ -34,7 +37,7 @@ def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> NoiseFindin
         if constrained or (noise.dominates and not clear):
             figures = [f"{noise.size:.3g}", f"{noise.expected:.3g}", f"{noise.p_value:.2g}"]
             rows.append([name, *figures, f"{error:.2f}" if name in shares else MISSING])
-    poi, note, warning = str(trained.model.parameters.poi), "", ""
+    poi, note, warning = str(built.model.parameters.poi), "", ""
     if poi in shares:
         note = f"Template noise makes about {shares[poi].share:z.0%} of the information on {poi}."
         if shares[poi].share > _NOISY:
@@ -46,6 +49,6 @@ def noise_findings(trained: Trained, shifts: Mapping[str, Shift]) -> NoiseFindin
         )
     headings = ["variation", "χ² of its shape", "from noise alone", "p", "error after the fit"]
     title = "Variations that are noise" + ": none" * (not rows)
-    tested = shares or any(noise.expected for noise in trained.noises.values())
+    tested = shares or any(noise.expected for noise in noises.values())
     tables = [Table(title, headings if rows else [], rows, note)] if tested else []
     return NoiseFindings(tables, shares[poi].share if poi in shares else 0.0, warning)

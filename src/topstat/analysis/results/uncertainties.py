@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from topstat._support.storage.files import FORMAT, write_json
-from topstat.analysis.build.base import Trained
+from topstat.analysis.build.built import Built
+from topstat.analysis.build.toys import Toys
 from topstat.analysis.config.schema import Analysis
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
@@ -92,26 +93,29 @@ class Budget(Result):
 
 def budget_sections(
     analysis: Analysis,
-    trained: Trained,
+    built: Built,
+    toys: Toys,
     summary: Summary,
     measurement: Measurement | None,
     folder: Path,
     shift: float | None,
     goodness: GoodnessOfFit | None,
+    *,
+    calibrated: bool,
 ) -> tuple[list[Table], list[Section]]:
     """The table and the fit's diagnostics, unless the table of shifts says it all.
 
     `shift` is what a blind fit's POI was moved by.
     """
     grouped = any(spec.group for spec in analysis.systematics.values())
-    if trained.calibrate and not (trained.nuisances or grouped):
+    if calibrated and not (built.nuisances or grouped):
         return [], []
-    model = trained.model
-    dataset = model.asimov(model.parameters.start) if trained.dataset is None else trained.dataset
+    model = built.model
+    dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
     try:
-        budget = _budget(analysis, trained, summary, measurement)
+        budget = _budget(analysis, built, toys, summary, measurement)
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
-        return budget.tables(), _diagnostics(trained, dataset, folder, shift, goodness)
+        return budget.tables(), _diagnostics(built, dataset, folder, shift, goodness)
     except FitError as error:
         reason = error if shift is None else WITHHELD
         return [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
@@ -119,7 +123,8 @@ def budget_sections(
 
 def _budget(
     analysis: Analysis,
-    trained: Trained,
+    built: Built,
+    toys: Toys,
     summary: Summary,
     measurement: Measurement | None,
 ) -> Budget:
@@ -128,17 +133,19 @@ def _budget(
         return (spec and spec.group) or systematic
 
     members, shifts = defaultdict(list), defaultdict(list)
-    for nuisance in trained.nuisances:
+    for nuisance in built.nuisances:
         if nuisance.effects:
             members[group_of(nuisance.source)].append(nuisance.name)
-    left_out = {each.name for each in trained.systematics if not each.in_total}
+    left_out = {each.name for each in toys.systematics if not each.in_total}
     for name, shift in (summary.systematics or {}).items():
         if name not in left_out:
-            shifts[group_of(trained.owners.get(name, name))].append(shift.counted)
+            shifts[group_of(toys.pieces[name][0] if name in toys.pieces else name)].append(
+                shift.counted
+            )
     if measurement and measurement.calibration:
         shifts["calibration"].append(Estimate(measurement.calibration, 0.0))
     # The data's own Hessian can be far from its interval where templates have kinks.
-    model, valid = trained.model, measurement if measurement and measurement.fit.valid else None
+    model, valid = built.model, measurement if measurement and measurement.fit.valid else None
     at = valid.fit.values if valid and not valid.blind else model.parameters.start
     parts = breakdown(model, model.asimov(at), groups=members)
     error = (valid.upper - valid.lower) / 2 if valid else None
@@ -162,13 +169,13 @@ def _budget(
 
 
 def _diagnostics(
-    trained: Trained,
+    built: Built,
     dataset: Sized,
     folder: Path,
     shift: float | None,
     goodness: GoodnessOfFit | None,
 ) -> list[Section]:
-    model, sections = trained.model, []
+    model, sections = built.model, []
     if not isinstance(model, BinnedModel):
         return []
     blind = shift is not None
@@ -194,7 +201,7 @@ def _diagnostics(
     tables = goodness.tables() if goodness else []
     if blind:
         sections += [Section("After the fit", "", tables)] if tables else []
-    elif trained.dataset is not None:
+    elif built.dataset is not None:
         fitted = yields(model, dataset)
         columns = min(len(fitted.channels), 4)
         panels = (max(columns, 2), -(-len(fitted.channels) // columns) + 1)

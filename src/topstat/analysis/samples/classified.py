@@ -3,17 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 from topstat._support.errors import InputError, located, unknown_name
-from topstat._support.storage.files import AnyPath
-from topstat.analysis.build.base import data_input
-from topstat.analysis.check.analysis_file import checked
 from topstat.analysis.config.classifiers import PASSES, ClassifierSpec, NetworkSpec
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import Input
-from topstat.analysis.samples.cache import Cache, Record
-from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.cache import Record
 from topstat.analysis.samples.generated import normalisation, normalised, varied_spec
 from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
 from topstat.analysis.samples.selection import select
@@ -23,19 +18,8 @@ from topstat.learn.classifier import Classifier
 from topstat.learn.optimisation import OptimisedCuts, optimise_cuts
 from topstat.learn.training import train_classifier, training_table
 from topstat.methods.base import Needs
-from topstat.prepare.classifiers import UNTRAINED, Scoring
+from topstat.prepare.classifiers import Scoring
 from topstat.unbinned.subsample import ASSIGNED
-
-
-def classified(path: AnyPath, *, workers: int | None = None, cache: bool = True) -> "Classified":
-    """An analysis file's classifiers and selected events, for studies in Python.
-
-    They come from the cache if `topstat.run` has made them, and the other way round.
-    """
-    analysis, _ = checked(Path(path), None, {})
-    inputs = Inputs(Path(path).parent, analysis.parameter.name)
-    with located(path):
-        return Classified.of(Preparer(analysis, inputs, workers, cache=Cache(cache)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +53,7 @@ class Classified:
     @property
     def classifiers(self) -> Mapping[str, Classifier]:
         """The trained classifiers, by name."""
-        return (self.preparer.scoring or UNTRAINED).classifiers
+        return self.preparer.scoring.classifiers if self.preparer.scoring else {}
 
     @cached_property
     def samples(self) -> dict[str, Events]:
@@ -110,17 +94,14 @@ class Classified:
 
     def real_data(self) -> Events:
         """The events in the data's files. To look at them is to unblind."""
-        analysis = self.preparer.analysis
-        if not (analysis.data and analysis.data.files):
+        if (data := self.preparer.analysis.real_data) is None:
             raise InputError("data: it names no files")
         with located("data"):
-            return self._scored(_before_outputs(self.preparer, data_input(analysis)))
+            return self._scored(_before_outputs(self.preparer, data))
 
     def _scored(self, events: Events) -> Events:
-        analysis, events = (
-            self.preparer.analysis,
-            (self.preparer.scoring or UNTRAINED).apply(events),
-        )
+        analysis, scoring = self.preparer.analysis, self.preparer.scoring
+        events = scoring.apply(events) if scoring else events
         for name, expression in analysis.define.items():
             if name in analysis.derived_from_outputs:
                 events = events.with_columns({name: evaluate(expression, events)})
@@ -154,7 +135,7 @@ def _sample(preparer: Preparer, name: str, variation: Variation | None = None) -
 
 
 def _before_outputs(preparer: Preparer, spec: Input, variation: Variation | None = None) -> Events:
-    untrained = replace(preparer, scoring=UNTRAINED, needs=Needs())
+    untrained = replace(preparer, scoring=None, needs=Needs())
     selected = select(untrained, spec, variation)
     selected.check_survivors()
     stand_ins, events = preparer.analysis.derived_from_outputs, selected.events

@@ -13,7 +13,7 @@ import numpy as np
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath
 from topstat._support.storage.records import file_hashes
-from topstat.analysis.config.fields import SUBSAMPLE
+from topstat.analysis.config.fields import BUNDLED, SUBSAMPLE
 from topstat.events.fingerprints import OWN_BITS
 from topstat.events.formats import file_and_tree, file_of, open_events
 from topstat.events.layouts import Layout
@@ -24,11 +24,7 @@ from topstat.samples import SAMPLES
 
 # The column that gives each event's row in its file.
 ROW = "topstat_row"
-# The column that numbers the key in the name of each event's file, or is -1 if that has none.
-FILE_KEY = "topstat_key"
 CHUNK = 250_000
-
-BUNDLED = "topstat:"
 
 Found = TypeVar("Found")
 

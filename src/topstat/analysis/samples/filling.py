@@ -10,24 +10,26 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.parallel import map_blocks
-from topstat.analysis.check.variations import check_changes
+from topstat.analysis.config.fields import FILE_KEY
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import SampleSpec
-from topstat.analysis.samples.files import FILE_KEY, ROW, Source
+from topstat.analysis.samples.changes import check_changes
+from topstat.analysis.samples.files import ROW, Source
 from topstat.analysis.samples.generated import by_value, normalisation, survey, varied_spec
 from topstat.analysis.samples.histograms import Channels, Filled, Key
-from topstat.analysis.samples.preparer import Preparer, vary
+from topstat.analysis.samples.preparer import Half, Preparer, vary
 from topstat.analysis.samples.ready_made import read_binned, stored_histograms
 from topstat.analysis.samples.renormalising import renormalisation
-from topstat.analysis.samples.selection import Half, check_duplicates, fingerprints_of
+from topstat.analysis.samples.selection import check_duplicates, fingerprints_of
 from topstat.events.expressions import columns_in, describe, evaluate
 from topstat.events.fingerprints import Fingerprints
-from topstat.events.identity import split
 from topstat.events.table import Events
 from topstat.histograms.histogram import Placement
 from topstat.model.binned.binning import ChannelBinning
-from topstat.prepare.expressions import checked_passes
+from topstat.prepare.preparation import Prepared
+from topstat.prepare.steps import checked_passes
+from topstat.prepare.variations import Variations
 from topstat.unbinned.subsample import ASSIGNED
 
 _ALWAYS = (ROW, "weight", "event_id", FILE_KEY)
@@ -107,6 +109,26 @@ class Filler:
             found = Placement.of(events.keep_columns(kept).take(rows), replace(binning, cut=None))
             placements[name] = replace(found, binning=binning, rows=rows[found.rows])
         return placements
+
+    def sums(self, events: Events) -> Floats:
+        """The sum of prepared events' weights in each subsample."""
+        count = len(self.preparer.analysis.subsamples)
+        return np.bincount(events[ASSIGNED], events.weights, count)[:count].astype(np.float64)
+
+    def of_selected(self, samples: Mapping[str, Events]) -> Filled:
+        """The nominal histograms of samples that are already prepared and normalised."""
+        preparer, filled = self.preparer, Filled()
+        for sample, events in samples.items():
+            parts = {Key(sample): events}
+            if preparer.has_values(preparer.analysis.samples[sample]):
+                values = by_value(preparer, events.numbers(preparer.inputs.parameter))
+                flat = events.keep_columns(n for n in events.columns if events[n].ndim == 1)
+                parts = {Key(sample, value): flat.take(rows) for value, rows in values.items()}
+            for key, own in parts.items():
+                places = self.place(own).items()
+                filled.histograms[key] = {c: p.histogram(with_variances=True) for c, p in places}
+                filled.selected[key] = self.sums(own)
+        return filled
 
     def _tasks(self, sample: str, systematics: list[str], every_value: bool) -> Iterator[_Task]:
         preparer, analysis = self.preparer, self.preparer.analysis
@@ -190,7 +212,7 @@ class Filler:
             for chunk in preparer.chunks(job.source, spec, variations):
                 marks = [Fingerprints.joined([*marks, fingerprints_of(preparer, spec, chunk)])]
                 if self.half:
-                    chunk = split(chunk, analysis.ensemble.test_fraction)[self.half == "test"]
+                    chunk = preparer.in_half(chunk, spec, self.half)
                 if not (preparer.has_values(spec) and len(chunk)):
                     self._from_events(chunk, spec, job.source.value, parts)
                     continue
@@ -208,6 +230,7 @@ class Filler:
             found = read_binned(self.preparer, source, spec, key.sample, variation, self.binnings)
         key = key if variation else key._replace(value=source.value)
         filled.add(key, found, sum(each.total for each in found.values()))
+        filled.selected[key] = np.array([found[name].total for name in analysis.subsamples])
 
     def _from_events(
         self, raw: Events, spec: SampleSpec, value: float | None, parts: Mapping[_Task, Filled]
@@ -221,27 +244,31 @@ class Filler:
         plain = not (spec.layout or analysis.selection.jets)
         raw = raw.with_columns({ROW: np.arange(len(raw), dtype=np.int32)})
         kept = {*preparer.needed(spec), *preparer.optional, *_ALWAYS} if plain else None
+        lean = _only(raw, kept)
+        variations = Variations(preparer.preparation(spec), lean, ROW, preparer.workers)
         nominal = None
         for task in tasks:
             variation, filled = task.variation, parts[task]
             own_events = variation and (variation.replace or variation.jet_scale)
             if not own_events and nominal is None:
-                nominal = self._selected(raw, spec, kept)
+                nominal = self._selected(preparer.prepare(lean, spec))
             if variation:
                 with located(task.key.where):
-                    events = vary(raw, variation) if own_events else raw
-                    selected = self._selected(events, spec, kept) if own_events else nominal
+                    events, selected = raw, nominal
+                    if own_events:
+                        events = vary(raw, variation)
+                        prepared = variations.prepared(_only(events, kept))
+                        selected = self._selected(preparer.assigned(prepared, spec))
                     assert selected
                     filled.add(task.key, *self._varied(events, spec, task, selected, plain))
             elif nominal:
                 channels = {c: p.histogram(with_variances=True) for c, p in nominal.places.items()}
                 totals = _weights(raw, spec).sum(axis=1)
-                filled.add(task.key._replace(value=value), channels, totals)
+                filled.add(key := task.key._replace(value=value), channels, totals)
+                filled.selected[key] = filled.selected[key] + self.sums(nominal.events)
                 filled.cutflows[task.key.sample].update(nominal.cutflow)
 
-    def _selected(self, raw: Events, spec: SampleSpec, kept: set[str] | None) -> "_Selected":
-        lean = raw.keep_columns(name for name in raw.columns if kept is None or name in kept)
-        prepared = self.preparer.prepare(lean, spec)
+    def _selected(self, prepared: Prepared) -> "_Selected":
         return _Selected(prepared.events, self.place(prepared.events), prepared.cutflow)
 
     def _varied(
@@ -271,7 +298,12 @@ class Filler:
                 )
         if self._adds_up(task.key, variation):
             weighing = variation.model_copy(update={"cut": None})
-            uncut = self.preparer.uncut(raw, spec, columns_in(variation.weight or "1"))
+            uncut, lacking = self.preparer.uncut(raw, spec, columns_in(variation.weight or "1"))
+            for name in sorted(lacking):
+                raise InputError(
+                    f"renormalise sums its weight before any cut, where {name} does not exist "
+                    'yet; keep part = "shape" instead'
+                )
             weights = _weights(raw, spec, uncut.weights)
             totals = weights @ _factors(weighing, uncut)
         places = selected.places.items()
@@ -282,6 +314,10 @@ class _Selected(NamedTuple):
     events: Events
     places: dict[str, Placement]
     cutflow: dict[str, int]
+
+
+def _only(events: Events, names: set[str] | None) -> Events:
+    return events.keep_columns(name for name in events.columns if names is None or name in names)
 
 
 def _weights(events: Events, spec: SampleSpec, whole: Floats | None = None) -> Floats:

@@ -113,20 +113,37 @@ def _check_not_skimmed(preparer: Preparer, spec: SampleSpec, sources: Sequence[S
     """The events' own sum normalises them only if it is the one that their files record."""
     if not (place := usual_place(preparer.inputs, sources[0])):
         return
-    with open_events(sources[0].name) as file:
-        weight = next((name for name in GENERATOR_WEIGHTS if name in file.branches), None)
-    # A file's record is of all its events, whatever their generated values.
-    sums = (
-        sums_in(preparer, spec, each, weight or generator_weight(preparer, spec, each))
-        for each in sources
-    )
-    held = sum(sum(each.values()) for each in sums)
     recorded = recorded_sum(preparer.inputs, place, sources, weight_branches(preparer, spec))
-    if not np.isclose(held, recorded, rtol=_SMALLEST_SKIM, atol=0):
+    # A file's record is of all its events, whatever their generated values.
+    if (held := skimmed_sum(preparer, spec, sources, None, recorded)) is not None:
         raise InputError(
             f"its files seem skimmed: their events' weights add up to {held:.6g}, but {place} "
             f'records {recorded:.6g}; give sum_of_weights = "{place}", or the right number'
         )
+
+
+def skimmed_sum(
+    preparer: Preparer,
+    spec: SampleSpec,
+    sources: Sequence[Source],
+    value: Value,
+    generated: float,
+    tolerance: float = _SMALLEST_SKIM,
+) -> float | None:
+    """What the files' events add up to, if no weight of theirs gives the `generated` sum."""
+    with open_events(sources[0].name) as file:
+        known = dict.fromkeys([*GENERATOR_WEIGHTS, *sorted(weight_branches(preparer, spec))])
+        names = [name for name in known if name in file.branches]
+        weights = [n for n in names if next(file.chunks([n], range(1)))[n].ndim == 1]
+    if spec.generator_weight and columns_in(spec.generator_weight) <= set(names):
+        weights.append(spec.generator_weight)
+    totals = []
+    for weight in weights or ["1"]:
+        sums = (sums_in(preparer, spec, source, weight) for source in sources)
+        totals.append(sum(x for each in sums for v, x in each.items() if value in (None, v)))
+        if np.isclose(totals[-1], generated, rtol=tolerance, atol=0):
+            return None
+    return totals[0]
 
 
 def given_sum(

@@ -1,15 +1,15 @@
 """An analysis's simulation, split for training and testing, and the pools that it gives."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
-from topstat._support.arrays import Floats, among
-from topstat._support.errors import InputError, located
-from topstat.analysis.check.variations import changes_events, changes_nothing
+from topstat._support.arrays import among
+from topstat._support.errors import located
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.config.systematics import Variation
+from topstat.analysis.samples.changes import changes_events, changes_nothing
 from topstat.analysis.samples.generated import (
     normalisation,
     normalised,
@@ -26,27 +26,24 @@ from topstat.analysis.samples.rejected import (
     widened,
 )
 from topstat.analysis.samples.selection import Part, Selected, select, with_columns_for
+from topstat.analysis.samples.yields import Expectation, expectations
 from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
+from topstat.events.fingerprints import Fingerprints
 from topstat.events.identity import split
 from topstat.events.table import Events, same_value
 from topstat.methods.base import Needs, Simulation, SubsampleEvents
-from topstat.unbinned.subsample import ASSIGNED, Amount
-
-
-@dataclass(frozen=True)
-class Expectation:
-    """A subsample's expected events of each sample, and its constraint on their background."""
-
-    yields: Mapping[str, float]
-    background_fraction: Amount
-    acceptance: Callable[[Floats], Floats] | None = None
+from topstat.unbinned.subsample import ASSIGNED
 
 
 class Samples:
-    """Reads, selects and splits every sample. Toys are drawn from the test half only."""
+    """Reads, selects and splits every sample. Toys are drawn from the test half only.
 
-    def __init__(self, preparer: Preparer) -> None:
+    With `shares_follow`, each subsample's share of the signal is its own at each generated value.
+    """
+
+    def __init__(self, preparer: Preparer, *, shares_follow: bool = False) -> None:
+        self._shares_follow = shares_follow
         self._preparer, self._analysis = preparer, preparer.analysis
         analysis, problems = self._analysis, Problems()
         self.prepared: dict[str, Selected] = {}
@@ -60,13 +57,11 @@ class Samples:
         problems.raise_any()
         self.points = self._points()
         halves = {name: self._split(each.events) for name, each in self.prepared.items()}
-        self._training = {name: training for name, (training, _) in halves.items()}
+        self.training = {name: training for name, (training, _) in halves.items()}
         self._test = {name: test for name, (_, test) in halves.items()}
-        self.expectations = {}
-        for index, name in enumerate(analysis.subsamples):
-            with problems.at(f"subsamples.{name}"):
-                self.expectations[name] = self._expectation(index, name)
-        problems.raise_any()
+        reference = analysis.parameter.reference
+        sums = {n: self._sums(self._at(n, e.events, reference)) for n, e in self.prepared.items()}
+        self.expectations = expectations(analysis, sums)
         for value in self.points:
             with problems.at("samples"):
                 check_pool(self.pool(value), problems)
@@ -74,11 +69,11 @@ class Samples:
 
     def simulation(self, *, test: bool, needs: Needs | None = None) -> Simulation:
         """The test half, or the training half, as a method with these needs takes it."""
-        return self._simulation(self._test if test else self._training, needs or Needs())
+        return self._simulation(self._test if test else self.training, needs or Needs())
 
     def varied_training(self, systematic: str, variation: Variation, needs: Needs) -> Simulation:
         """The training half's own events, under one side of a systematic."""
-        half = dict(self._training)
+        half = dict(self.training)
         for name in self._analysis.varied_samples(systematic):
             varied = self._varied(name, variation, Part(half="training"))
             half[name] = with_others_nominal(self._analysis, variation, varied, half[name])
@@ -143,6 +138,32 @@ class Samples:
         )
         yields = {analysis.signal: float(signal), **backgrounds}
         return Expectation(yields, fraction, lambda values: np.exp(growth(values)))
+
+    def yields(self, value: float) -> dict[str, dict[str, float]]:
+        """Each sample's expected events in each subsample, at a true value."""
+        signal, parts = self._analysis.signal, self.expectations
+        samples = next(iter(parts.values())).yields
+        yields = {s: {name: each.yields[s] for name, each in parts.items()} for s in samples}
+        if self._shares_follow and not same_value(value, self._analysis.parameter.reference):
+            events = self.prepared[signal].events
+            own = same_value(events.numbers(self._analysis.parameter.name), value)
+            sums = np.bincount(events[ASSIGNED][own], events.weights[own], len(parts))
+            sums = np.maximum(sums[: len(parts)], 0)
+            shared = sum(yields[signal].values()) * sums / (sums.sum() or 1.0)
+            yields[signal] = dict(zip(parts, shared.tolist(), strict=True))
+        return yields
+
+    def fingerprints(self, fitted: Collection[str], needs: Needs) -> list[Fingerprints]:
+        """Those of the training half's signal and background, by the `fitted` observables."""
+        training = self.simulation(test=False, needs=needs)
+        columns = [name for name in training.ranges if name in fitted] or training.ranges
+        signal = [part.signal for part in training.subsamples]
+        background = [part.background for part in training.subsamples if part.background]
+        return [
+            Fingerprints.joined([Fingerprints.of(events, columns) for events in tables])
+            for tables in (signal, background)
+            if tables
+        ]
 
     def pool(self, value: float, *, whole_events: bool = False) -> Pool:
         """The nominal pool at a true value. With `whole_events`, its jets are kept too."""
@@ -230,15 +251,16 @@ class Samples:
         analysis, needs, count = self._analysis, self._preparer.needs, len(self.expectations)
         if not (whole_events or needs.whole_events):
             samples = {name: _flat(events) for name, events in samples.items()}
+        yields = self.yields(value)
         components = [
             Component(
                 sample=name,
                 events=_in_subsample(events, index),
-                expected=expected.yields[name] * (rates[name][index] if name in rates else 1.0),
+                expected=yields[name][subsample] * (rates[name][index] if name in rates else 1.0),
                 process=int(name != analysis.signal),
                 subsample=subsample,
             )
-            for index, (subsample, expected) in enumerate(self.expectations.items())
+            for index, subsample in enumerate(self.expectations)
             for name, events in samples.items()
         ]
         for part in list(components) if needs.rejected else ():
@@ -249,43 +271,11 @@ class Samples:
         counts = analysis.ensemble.counts or default_counts(extended=analysis.extended)
         return Pool(components, {analysis.parameter.name: value}, counts)
 
-    def _expectation(self, index: int, name: str) -> Expectation:
-        analysis, spec = self._analysis, self._analysis.subsamples[name]
-        reference = analysis.parameter.reference
-        sums = {
-            sample: max(float(self._sums(self._at(sample, each.events, reference))[index]), 0.0)
-            for sample, each in self.prepared.items()
-        }
-        if not sums[analysis.signal]:
-            raise InputError(
-                f"is empty: no signal event at {reference:g} passes its cut; loosen or remove it"
-            )
-        shares = {
-            b: sums[b] and (analysis.samples[b].share or sums[b]) for b in analysis.backgrounds
-        }
-        fraction, error = spec.background_fraction or (
-            1 - sums[analysis.signal] / sum(sums.values()),
-            "free",
-        )
-        if fraction and not any(shares.values()):
-            raise InputError("it has a background fraction, but no background event passes its cut")
-        total = spec.events or sum(sums.values())
-        yields = {b: total * fraction * s / (sum(shares.values()) or 1) for b, s in shares.items()}
-        amount = Amount(fraction, None if error == "free" else float(error))
-        return Expectation({analysis.signal: total * (1 - fraction), **yields}, amount)
-
     def _points(self) -> list[float]:
         analysis = self._analysis
-        parameter = analysis.parameter
         generated = survey(self._preparer, analysis.samples[analysis.signal]).values
         check_grid(analysis, generated, {})
-        chosen = analysis.ensemble.points or generated[1:-1]
-        return sorted(
-            {
-                *(v for v in chosen if not same_value(v, parameter.reference)),
-                parameter.reference,
-            }
-        )
+        return analysis.points_among(generated)
 
     def _reweighings(self, sample: str) -> list[Variation]:
         """The variations whose columns are read together, from all of a sample's files."""

@@ -37,12 +37,14 @@ class Filled:
     """Histograms, their sums of weights before any cut, and each sample's cutflow.
 
     `sums` are pairs: of the whole weights, and of their generator's part.
+    `selected` are a nominal's sums of weights in each subsample, inside its bins or not.
     `renormalisations` are the factors of those variations whose files lack events to add up.
     """
 
     histograms: dict[Key, Channels] = field(default_factory=dict)
     sums: dict[Key, Floats] = field(default_factory=lambda: defaultdict(lambda: np.zeros(2)))
     cutflows: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    selected: dict[Key, Floats] = field(default_factory=lambda: defaultdict(lambda: np.zeros(())))
     renormalisations: dict[Key, float] = field(default_factory=dict)
 
     def add(self, key: Key, channels: Channels, totals: ArrayLike) -> None:
@@ -57,13 +59,20 @@ class Filled:
             factor = factors[key] if factors else 1.0
             scaled = channels if factor == 1 else {c: h * factor for c, h in channels.items()}
             self.add(key, scaled, other.sums[key] * factor)
+            self.selected[key] = self.selected[key] + other.selected[key] * factor
         for sample, cutflow in other.cutflows.items():
             self.cutflows[sample].update(cutflow)
+
+    def factors_to(self, key: Key, yields: Mapping[str, float]) -> dict[str, float]:
+        """What scales a nominal so that it has these events in the subsamples."""
+        pairs = zip(yields.items(), self.selected[key].tolist(), strict=True)
+        return {name: wanted / total if total > 0 else 0.0 for (name, wanted), total in pairs}
 
     def record(self) -> Record:
         """For the cache: one sample's nominal, or one variation, without its name."""
         record: Record = {
             "sums": [[key.value, self.sums[key].tolist()] for key in self.histograms],
+            "selected": [self.selected[key].tolist() for key in self.histograms],
             "cutflows": self.cutflows,
         }
         for index, channels in enumerate(self.histograms.values()):
@@ -81,6 +90,7 @@ class Filled:
                 for name, binning in binnings.items()
             }
             filled.add(key._replace(value=value), channels, totals)
+            filled.selected[key._replace(value=value)] = np.array(record["selected"][index])
         for sample, cutflow in record["cutflows"].items():
             filled.cutflows[sample].update(cutflow)
         return filled

@@ -3,56 +3,46 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from topstat._support.errors import InputError, located
 from topstat.analysis.config.classifiers import PASSES
+from topstat.analysis.config.fields import FILE_KEY
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import Input, SampleSpec
 from topstat.analysis.samples.cache import Cache, Record
-from topstat.analysis.samples.files import FILE_KEY, ROW, Inputs, Source
+from topstat.analysis.samples.files import ROW, Inputs, Source
 from topstat.events.expressions import columns_in, evaluate, passes
-from topstat.events.identity import uniform
-from topstat.events.kinematics import VARIABLES, further_columns, with_variables
+from topstat.events.identity import in_test_part
+from topstat.events.kinematics import VARIABLES, further_columns
 from topstat.events.layouts import Layout, load_layout
-from topstat.events.selection import keep_jets
 from topstat.events.table import Events
-from topstat.events.tagging import expand_tags
 from topstat.events.variations import scale_jets
 from topstat.methods.base import Needs
-from topstat.prepare.classifiers import UNTRAINED, Scoring
-from topstat.prepare.expressions import REJECTED, Steps, checked_passes, rejected
-from topstat.prepare.preparation import Recipe
-from topstat.prepare.reading import Intake
-from topstat.top.reconstruction.reconstruction import OUTPUTS, reconstruct
-from topstat.top.reconstruction.settings import FitSettings, settings_for
+from topstat.model.base import mark_of
+from topstat.prepare.classifiers import Scoring, StandIns
+from topstat.prepare.preparation import Preparation, Prepared
+from topstat.prepare.recipe import Recipe
+from topstat.prepare.step import ReconstructionStep, Step
+from topstat.prepare.steps import (
+    REJECTED,
+    Cut,
+    Definition,
+    JetSelection,
+    Reading,
+    TagRates,
+    Variables,
+    checked_passes,
+    rejected,
+)
 from topstat.unbinned.subsample import ASSIGNED, assign
 
+Half = Literal["training", "test"]
 
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """A sample after every cut, and how many events were left after each."""
-
-    events: Events
-    cutflow: dict[str, int]
-
-    def check_survivors(self) -> None:
-        """Name the step, if any, that left no event."""
-        self.check_cutflow(self.cutflow)
-
-    @staticmethod
-    def check_cutflow(cutflow: dict[str, int]) -> None:
-        """Name the step of a cutflow, if any, that left no event."""
-        for step, count in cutflow.items():
-            if count == 0:
-                raise InputError(
-                    "is empty; check its files"
-                    if step == "read"
-                    else f"no event passes {step}; loosen that, or check the units"
-                )
+_IN_A_SUBSAMPLE = "in a subsample"
 
 
 @dataclass(frozen=True)
@@ -66,6 +56,7 @@ class Preparer:
     # Further columns, which only the signal must have.
     truth: frozenset[str] = frozenset()
     cache: Cache = field(default_factory=Cache)
+    # Without trained classifiers, outputs are stand-ins, and cuts on them are only tried.
     scoring: Scoring | None = None
 
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
@@ -107,7 +98,7 @@ class Preparer:
     def made(self, spec: Input) -> set[str]:
         """The columns that preparation adds or changes."""
         analysis = self.analysis
-        made = {*analysis.define, *analysis.outputs, *(OUTPUTS if analysis.reconstruction else ())}
+        made = {*analysis.define, *analysis.outputs, *analysis.reconstructed}
         return made | ({*spec.tag_rates, "weight"} if isinstance(spec, SampleSpec) else set())
 
     def layout(self, spec: Input) -> Layout | None:
@@ -155,14 +146,9 @@ class Preparer:
         """Everything, besides its files, on which `chunks` and `prepare` of a sample depend."""
         analysis = self.analysis
         return (
-            self.layout(spec),
-            spec.model_dump(include={"cut", "weight", "tag_rates"}),
+            self.preparation(spec).key,
             self.needed(spec, variations),
-            self._variables(spec),
-            (analysis.parameter.name, analysis.define, analysis.selection, analysis.cuts()),
-            (self._members(spec), analysis.keys_of()),
-            (self.fit_settings(spec), self.needs),
-            (analysis.outputs, self.scoring.key if self.scoring else ""),
+            (analysis.parameter.name, self._members(spec), analysis.keys_of()),
         )
 
     def cached(
@@ -179,70 +165,30 @@ class Preparer:
         identity = self.cache.enabled and self.inputs.identity(source)
         return self.cache.get(self.cache.key(kind, identity, settings), from_same_file)
 
-    def in_own_subsamples(self, events: Events, spec: Input) -> Events:
-        """Raw events, without those that the cuts of their file's subsamples are sure to reject."""
-        if FILE_KEY not in events:
-            return events
-        steps = Steps(dict(self.analysis.define), _in_any(self._members(spec)), set())
-        late = self.made(spec) - {"weight", *self.analysis.define} | self._variables(spec)
-        kept = steps.run(self._weighted_with_jets(events, spec), late)
-        return events.take(np.isin(events[ROW], kept[ROW]))
+    def preparation(self, spec: Input) -> Preparation:
+        """Every step from a sample's files to its selected events."""
+        if (name := repr(spec)) not in self._preparations:
+            sample = spec if isinstance(spec, SampleSpec) else None
+            first: list[Step] = []
+            if sample and sample.weight:
+                first.append(Definition(name="weight", expression=sample.weight))
+            tags = [TagRates(taggers=sample.tag_rates)] if sample and sample.tag_rates else []
+            stages = [*tags, *self._stages(spec, whole=self.needs.whole_events)]
+            self._preparations[name] = self._ordered(spec, first, self._cuts(spec), stages)
+        return self._preparations[name]
 
-    def uncut(self, events: Events, spec: Input, wanted: set[str]) -> Events:
-        """Every event, with its weight, its jets, and the `wanted` columns that need no fit."""
-        analysis, events = self.analysis, self._weighted_with_jets(events, spec)
-        late = self.made(spec) - {"weight", *analysis.define}
-        steps = Steps(dict(analysis.define), {}, set())
-        variables = self._variables(spec)
-        events = steps.run(events, late | variables)
-        if wanted & {*variables, *steps.definitions}:
-            events = steps.run(with_variables(events, sorted(variables)), late)
-        for name in sorted(wanted & {*late, *steps.definitions}):
-            raise InputError(
-                f"renormalise sums its weight before any cut, where {name} does not exist yet; "
-                'keep part = "shape" instead'
-            )
-        return events
+    @cached_property
+    def _preparations(self) -> dict[str, Preparation]:
+        return {}
 
-    def _weighted_with_jets(self, events: Events, spec: Input) -> Events:
-        if isinstance(spec, SampleSpec) and spec.weight:
-            events = events.with_columns({"weight": evaluate(spec.weight, events)})
-        jets = self.analysis.selection.jets
-        return keep_jets(events, jets) if jets else events
-
-    def prepare(
-        self,
-        events: Events,
-        spec: Input,
-        variation: Variation | None = None,
-    ) -> Prepared:
+    def prepare(self, events: Events, spec: Input, variation: Variation | None = None) -> Prepared:
         """Select and reconstruct a sample's events, after a variation's changes to them."""
-        analysis = self.analysis
-        tag_rates = spec.tag_rates if isinstance(spec, SampleSpec) else {}
-        if variation is not None:
-            events = vary(events, variation)
-        events = self._weighted_with_jets(events, spec)
+        events = vary(events, variation) if variation else events
+        return self.assigned(self.preparation(spec).apply(events, self.workers), spec)
 
-        lenient = set(analysis.optional_cuts() if self.needs.rejected else ())
-        steps = Steps(dict(analysis.define), self._cuts(spec), lenient - {*analysis.selection.cuts})
-        steps.count("read", events)
-        variables = self._variables(spec)
-        outputs = set(analysis.outputs)
-        fitted = variables | outputs | (OUTPUTS if analysis.reconstruction else set())
-        if tag_rates:
-            events = expand_tags(steps.run(events, {*tag_rates, "jet_btag", *fitted}), tag_rates)
-        if settings := self.fit_settings(spec):
-            events = steps.run(events, fitted)
-            events = reconstruct(
-                events,
-                settings,
-                workers=self.workers,
-                solutions=self.needs.whole_events,
-            ).events
-            steps.count("kinematic fit", events)
-        events = with_variables(steps.run(events, variables | outputs), sorted(variables))
-        events = steps.run(events, outputs)
-        events = self._scored(events, steps) if outputs else events
+    def assigned(self, prepared: Prepared, spec: Input) -> Prepared:
+        """Events that have been through the steps, with the number of each one's subsample."""
+        analysis, events = self.analysis, prepared.events
         members = {n: passes(cut or "true", events) for n, cut in self._members(spec).items()}
         assigned = assign(members)
         if analysis.has_keyed_files:
@@ -250,60 +196,122 @@ class Preparer:
             events = events.with_columns({FILE_KEY: np.array(keys, dtype=np.int16)[assigned]})
         assigned = assigned + len(members) * rejected(events).astype(np.int16)
         events = events.keep_columns(name for name in events.columns if name != REJECTED)
-        return Prepared(events.with_columns({ASSIGNED: assigned}), steps.cutflow)
+        return replace(prepared, events=events.with_columns({ASSIGNED: assigned}))
 
-    def _scored(self, events: Events, steps: Steps) -> Events:
-        """The events with the classifiers' outputs, after the steps that read them."""
-        assert self.scoring, "the classifiers must be trained first"
-        if self.scoring is not UNTRAINED:
-            return steps.run(self.scoring.apply(events))
-        stand_in, cuts = uniform(events.identifiers, 0), steps.cuts
-        columns: dict[str, Any] = dict.fromkeys(self.analysis.outputs, stand_in)
-        for name, spec in self.analysis.classifiers.items():
-            columns |= {f"{name}_{PASSES}": stand_in > 0.5} if spec.cut else {}
-            with located(f"classifiers.{name}"):
-                for variable in spec.variables:
-                    events.numbers(variable)
-        events = replace(steps, cuts={}).run(events.with_columns(columns))
-        for cut in cuts.values():
-            checked_passes(cut, events)
-        return events
+    def in_half(self, events: Events, spec: Input, half: Half) -> Events:
+        """The raw events of one half, by the identifiers that they have once they are prepared."""
+        named = events
+        if "event_id" in self.analysis.define:
+            named, lacking = self.uncut(events, spec, {"event_id"})
+            if lacking:
+                raise InputError(
+                    "define.event_id: events are split by it before any cut, so it can read no "
+                    "reconstructed column, tag or classifier's output; use the files' branches"
+                )
+        is_test = in_test_part(named, self.analysis.ensemble.test_fraction)
+        return events.take(is_test if half == "test" else ~is_test)
 
-    def recipe(self, data: Input | None) -> Recipe:
-        """What saved models need to take raw events. `data` are the real data, if there are any."""
-        analysis, signal = self.analysis, self.analysis.samples[self.analysis.signal]
-        own = {name: part.cut for name, part in analysis.subsamples.items()}
-        cuts = [*analysis.selection.cuts, *_in_any(own).values()]
-        return Recipe(
-            **dict(self._intake(signal)),
-            backgrounds=[self._intake(analysis.samples[name]) for name in analysis.backgrounds],
-            data=self._intake(data) if data else None,
-            data_cut=data.cut if data else None,
-            jets=analysis.selection.jets,
-            define=analysis.define,
-            cuts=[c for c in cuts if not columns_in(c) & analysis.derived_from_outputs],
-            scoring=self.scoring.to_dict() if self.scoring else None,
+    def in_own_subsamples(self, events: Events, spec: Input) -> Events:
+        """Raw events, without those that the cuts of their file's subsamples are sure to reject."""
+        if FILE_KEY not in events:
+            return events
+        quick, _ = self.preparation(spec).without(
+            lambda step: not (_is_quick(step) or step.cutflow_row == _IN_A_SUBSAMPLE)
+        )
+        return events.take(np.isin(events[ROW], quick.apply(events).events[ROW]))
+
+    def uncut(self, events: Events, spec: Input, wanted: set[str]) -> tuple[Events, set[str]]:
+        """Every event, with its weight, jets and `wanted` columns; and those that need a cut."""
+        whole = self.preparation(spec)
+        quick, lacking = whole.without(lambda step: not _is_quick(step))
+        if wanted & lacking:
+            quick, lacking = whole.without(lambda s: not (_is_quick(s) or isinstance(s, Variables)))
+        return quick.apply(events).events, wanted & lacking
+
+    def recipe(self) -> Recipe:
+        """What saved models need to take raw events, which come with their own weights and tags.
+
+        The cuts on the fit's quality, on ranges and on outputs are a model's own.
+        """
+        analysis, data = self.analysis, self.analysis.real_data
+        cuts = [Cut(expression=data.cut, data_only=True)] if data and data.cut else []
+        cuts += self._saved_cuts()
+
+        def saved(spec: Input) -> Preparation:
+            return self._ordered(spec, [], cuts, self._stages(spec, whole=True))
+
+        backgrounds = [saved(analysis.samples[name]) for name in analysis.backgrounds]
+        signal = saved(analysis.samples[analysis.signal])
+        return Recipe(signal, backgrounds, saved(data) if data else None)
+
+    def mark(self) -> int:
+        """What prepared events bear. It follows the tables, and no method or release."""
+        analysis, data = self.analysis, self.analysis.real_data
+        signal = analysis.samples[analysis.signal]
+        layout, fit = self.layout(signal), self._reconstruction(signal, whole=True)
+        return mark_of(
+            {
+                "layout": layout and layout.model_dump(mode="json"),
+                "reconstruction": fit and fit.settings.model_dump(mode="json"),
+                "jets": analysis.selection.jets,
+                "define": analysis.define,
+                "cuts": [cut.expression for cut in self._saved_cuts()],
+                "data_cut": data and data.cut,
+                "scoring": self.scoring and self.scoring.to_dict(),
+            }
         )
 
-    def _intake(self, spec: Input) -> Intake:
-        return Intake(
-            layout=self.layout(spec),
-            branches=sorted({*self.needed(spec), *self.optional}),
-            reconstruction=self.fit_settings(spec),
-            variables=sorted(self._variables(spec)),
-        )
+    def _ordered(
+        self, spec: Input, first: list[Step], cuts: list[Cut], stages: list[Step]
+    ) -> Preparation:
+        jets = self.analysis.selection.jets
+        first = [*first, JetSelection(expression=jets)] if jets else first
+        branches = sorted({*self.needed(spec), *self.optional})
+        reading = Reading(layout=self.layout(spec), branches=branches)
+        return Preparation.ordered(reading, first, self.analysis.define, cuts, stages)
 
-    def fit_settings(self, spec: Input) -> FitSettings | None:
-        """The kinematic fit's settings for a sample, if there is a fit."""
-        if self.analysis.reconstruction is None:
+    def _stages(self, spec: Input, *, whole: bool) -> list[Step]:
+        """The steps that definitions and cuts may have to wait for, in their order."""
+        variables = sorted(self._variables(spec))
+        stages = [
+            self._reconstruction(spec, whole=whole),
+            Variables(names=variables) if variables else None,
+            (self.scoring or self._stand_ins()) if self.analysis.classifiers else None,
+        ]
+        return [stage for stage in stages if stage]
+
+    def _reconstruction(self, spec: Input, *, whole: bool) -> ReconstructionStep | None:
+        if (table := self.analysis.reconstruction) is None:
             return None
         with located("reconstruction.settings"):
-            defaults = settings_for(self._named_layout(spec) or "topstat")
-            return defaults.updated(self.analysis.reconstruction.settings)
+            return table.step.of(self._named_layout(spec), table.settings, whole=whole)
 
-    def _cuts(self, spec: Input) -> dict[str, str]:
-        cuts = {"the sample's own cut": spec.cut} if spec.cut else {}
-        return cuts | {cut: cut for cut in self.analysis.cuts()} | _in_any(self._members(spec))
+    def _stand_ins(self) -> StandIns:
+        tables = self.analysis.classifiers
+        return StandIns(
+            inputs={name: table.variables for name, table in tables.items()},
+            outputs=self.analysis.outputs,
+            decisions=[f"{name}_{PASSES}" for name, table in tables.items() if table.cut],
+        )
+
+    def _cuts(self, spec: Input) -> list[Cut]:
+        analysis = self.analysis
+        lenient = set(analysis.optional_cuts() if self.needs.rejected else ())
+        lenient -= set(analysis.selection.cuts)
+        cuts = [Cut(expression=spec.cut, name="the sample's own cut")] if spec.cut else []
+        for cut in dict.fromkeys(analysis.cuts()):
+            cuts.append(Cut(expression=cut, effect="mark" if cut in lenient else "drop"))
+        untrained = set() if self.scoring else analysis.derived_from_outputs
+        return [
+            cut.model_copy(update={"effect": "try"}) if cut.reads & untrained else cut
+            for cut in (*cuts, *_in_any(self._members(spec)))
+        ]
+
+    def _saved_cuts(self) -> list[Cut]:
+        analysis = self.analysis
+        cuts = [Cut(expression=cut) for cut in analysis.selection.cuts]
+        cuts += _in_any({name: part.cut for name, part in analysis.subsamples.items()})
+        return [cut for cut in cuts if not cut.reads & analysis.derived_from_outputs]
 
     def _members(self, spec: Input) -> dict[str, str | None]:
         """The cut that an input's events pass to be in each subsample."""
@@ -317,9 +325,14 @@ class Preparer:
         return members
 
 
-def _in_any(cuts: dict[str, str | None]) -> dict[str, str]:
+def _is_quick(step: Step) -> bool:
+    """Whether it can be taken on any event, at little cost, and keeps them all."""
+    return isinstance(step, Definition | JetSelection)
+
+
+def _in_any(cuts: dict[str, str | None]) -> list[Cut]:
     either = " or ".join(f"({cut})" for cut in cuts.values())
-    return {"in a subsample": either} if all(cuts.values()) else {}
+    return [Cut(expression=either, name=_IN_A_SUBSAMPLE)] if all(cuts.values()) else []
 
 
 def with_others_nominal(

@@ -11,6 +11,8 @@ from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.events.expressions import columns_in
 from topstat.histograms.uncertainty import Uncertainty
+from topstat.methods.template import BACKGROUND
+from topstat.unbinned.subsample import SIGNAL
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,3 +94,12 @@ def central_key(analysis: Analysis, sample: str) -> Key:
     """The key of a sample's nominal histograms at the reference."""
     generated = sample == analysis.signal and not analysis.parameter.strength
     return Key(sample, analysis.parameter.reference if generated else None)
+
+
+def signal_and_background(
+    analysis: Analysis, factors: Mapping[str, Mapping[str, float]]
+) -> dict[str, dict[str, Mapping[str, float]]]:
+    """The `members` of a model that fits fractions, in which the backgrounds are one process."""
+    members = {SIGNAL: {analysis.signal: factors[analysis.signal]}}
+    backgrounds = {name: factors[name] for name in analysis.backgrounds}
+    return members | ({BACKGROUND: backgrounds} if backgrounds else {})

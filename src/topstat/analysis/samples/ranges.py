@@ -46,14 +46,19 @@ def lost_at(cutflow: Cutflow, step: str) -> tuple[int, int]:
 
 
 def check_grid(
-    analysis: Analysis, generated: Sequence[float], methods: Mapping[str, Method]
+    analysis: Analysis,
+    generated: Sequence[float],
+    methods: Mapping[str, Method],
+    *,
+    in_bins: bool = False,
 ) -> None:
     """Refuse true values that no sample has, or that lie outside a method's grid."""
     problems, parameter, plan = Problems(), analysis.parameter, analysis.ensemble
     if len(generated) < 2:
         problems.add(
-            f"samples.{analysis.signal}: it needs two or more values of {parameter.name}, but "
-            f"has {len(generated)}; add samples, or set strength = true under [parameter]"
+            f"it needs two or more values of {parameter.name}, but has {len(generated)}; "
+            "add samples, or set strength = true under [parameter]",
+            f"samples.{analysis.signal}",
         )
         problems.raise_any()
     pseudo = analysis.data.pseudo if analysis.data else None
@@ -62,7 +67,7 @@ def check_grid(
     wanted += [("data.pseudo", pseudo)] if pseudo is not None else []
     listed = ", ".join(f"{each:g}" for each in generated)
     # Toys drawn in bins come from the morphing, which holds between the samples too.
-    between = {"ensemble.points"} if methods and analysis.draws_bins(list(methods)) else set()
+    between = {"ensemble.points"} if in_bins else set()
     for key, value in wanted:
         inside = key in between and generated[0] <= value <= generated[-1]
         if not (inside or same_value(generated, value).any()):

@@ -1,6 +1,7 @@
 """The factor that takes a variation to the nominal's sum of weights, where files were skimmed."""
 
 import re
+from functools import partial
 
 import numpy as np
 
@@ -11,14 +12,13 @@ from topstat.analysis.samples.files import Source
 from topstat.analysis.samples.generated import (
     given_sum,
     normalisation,
-    sums_in,
+    skimmed_sum,
     survey,
     varied_spec,
     weight_branches,
 )
 from topstat.analysis.samples.preparer import Preparer
-from topstat.analysis.samples.sums_of_weights import GENERATOR_WEIGHTS, branches_of, usual_place
-from topstat.events.formats import open_events
+from topstat.analysis.samples.sums_of_weights import branches_of, usual_place
 
 # NanoAOD's Runs tree has, for each of these lists, Σ genWeight × entry / genEventSumw.
 _NANOAOD = {
@@ -129,15 +129,5 @@ def _is_skimmed(
         whole = spec.cross_section and not variation.subsamples
         return not whole and any(source.key for source in sources)
 
-    def adds_up(weight: str) -> bool:
-        sums = (sums_in(preparer, spec, source, weight) for source in sources)
-        total = sum(x for each in sums for v, x in each.items() if value in (None, v))
-        return bool(np.isclose(total, generated, rtol=_SAME_SUM, atol=0))
-
-    def find() -> bool:
-        with open_events(sources[0].name) as file:
-            names = {*GENERATOR_WEIGHTS, *weight_branches(preparer, spec)} & {*file.branches}
-            flat = sorted(n for n in names if next(file.chunks([n], range(1)))[n].ndim == 1)
-        return not any(map(adds_up, flat or ["1"]))
-
-    return preparer.inputs.once(("skimmed", repr(spec), value), find)
+    find = partial(skimmed_sum, preparer, spec, sources, value, generated, _SAME_SUM)
+    return preparer.inputs.once(("skimmed", repr(spec), value), find) is not None

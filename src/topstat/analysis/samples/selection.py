@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,11 @@ from topstat.analysis.config.tables import Input
 from topstat.analysis.samples.cache import Record
 from topstat.analysis.samples.files import ROW, Source
 from topstat.analysis.samples.generated import survey
-from topstat.analysis.samples.preparer import Prepared, Preparer
+from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.events.fingerprints import Fingerprints, sharing_events
-from topstat.events.identity import split
 from topstat.events.selection import keep_jets, pick_jets
 from topstat.events.table import Events, same_value
-
-Half = Literal["training", "test"]
+from topstat.prepare.preparation import Prepared
 
 
 class Part(NamedTuple):
@@ -156,5 +154,5 @@ def _chunks_of(
         if part.value is not None:
             events = events.at(preparer.inputs.parameter, part.value)
         if part.half:
-            events = split(events, preparer.analysis.ensemble.test_fraction)[part.half == "test"]
+            events = preparer.in_half(events, spec, part.half)
         yield events

@@ -1,7 +1,8 @@
 """The sums of weights that skimmed files keep of all their generated events."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -50,8 +51,15 @@ def recorded_sum(inputs: Inputs, place: str, sources: Sequence[Source], weights:
 def usual_place(inputs: Inputs, source: Source) -> str | None:
     """The "TREE/BRANCH" in which an experiment's file keeps its sum, if this one does."""
     tree, branches = file_and_tree(source.name)[1] or "events", _branches(inputs, source.name)
+    return place_among(tree, branches, partial(branches_of, inputs, source))
+
+
+def place_among(
+    tree: str, branches: Collection[str], branches_in: Callable[[str], Collection[str]]
+) -> str | None:
+    """`usual_place`, from the events' tree and a way to list the branches of the file's others."""
     places = [f"{tree}/{name}" for name in PROCESS_SUMS if name in branches]
-    places += [f"{t}/{name}" for t, name in USUAL_SUMS if name in branches_of(inputs, source, t)]
+    places += [f"{other}/{name}" for other, name in USUAL_SUMS if name in branches_in(other)]
     return places[0] if places else None
 
 

@@ -17,7 +17,7 @@ from topstat.analysis.starter.samples import Group, Samples
 from topstat.analysis.starter.tables import Table
 from topstat.analysis.starter.theory import is_generator_variation, theory_systematics
 from topstat.analysis.starter.variations import WEIGHT_LIKE, Found, paired_systematics, pairs_in
-from topstat.analysis.starter.weights import Weighting, recorded_sum
+from topstat.analysis.starter.weights import Weighting, place_of_sum
 from topstat.events.formats import open_events
 from topstat.inspection.histograms import is_data
 from topstat.inspection.tables import Column, is_identifier, is_weight
@@ -57,7 +57,7 @@ class _Sample:
         vectors = [name for name in titles if WEIGHT_LIKE.search(name)]
         vectors = [name for name in vectors if name not in varied_among(vectors)]
         table.load(vectors)
-        found += theory_systematics(table, vectors, recorded=bool(recorded_sum(table)))
+        found += theory_systematics(table, vectors, recorded=bool(place_of_sum(table)))
         return cls(table, weighting, found, maybe, unused + more)
 
 

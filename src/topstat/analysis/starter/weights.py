@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from topstat.analysis.samples.sums_of_weights import GENERATOR_WEIGHTS, USUAL_SUMS
+from topstat.analysis.samples.sums_of_weights import GENERATOR_WEIGHTS, place_among
 from topstat.analysis.starter.draft import choice
 from topstat.analysis.starter.layout import NAME
 from topstat.analysis.starter.names import varied_among
@@ -81,7 +81,7 @@ class Weighting:
         sizes = {table.constant("XSection") for table in tables}
         size = sizes.pop() if len(sizes) == 1 else None
         keys: dict[str, Any] = {"cross_section": size or choice("its cross-section in pb")}
-        if place := recorded_sum(tables[0]):
+        if place := place_of_sum(tables[0]):
             return keys | {"sum_of_weights": place}
         question = (
             f"{self.main}, if the files hold every generated event; if they were skimmed, give "
@@ -98,10 +98,7 @@ def _possible_weights(table: Table) -> list[str]:
     return [name for name in names if (column := table.column(name)) and column.counts is None]
 
 
-def recorded_sum(table: Table) -> str | None:
+def place_of_sum(table: Table) -> str | None:
     """The "TREE/BRANCH" in which a file keeps the sum of weights of all its generated events."""
-    if "SumWeights" in table.titles and (tree := file_and_tree(table.source)[1]):
-        return f"{tree}/SumWeights"
-    return next(
-        (f"{t}/{branch}" for t, branch in USUAL_SUMS if branch in table.trees.get(t, ())), None
-    )
+    tree = file_and_tree(table.source)[1] or "events"
+    return place_among(tree, table.titles, lambda name: table.trees.get(name, ()))

@@ -10,9 +10,11 @@ import numpy as np
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import AnyPath
 from topstat._support.storage.folders import Output, ResultFolder
-from topstat.analysis.build.from_events import EventStudy
+from topstat.analysis.build.pipeline import Pipeline
+from topstat.analysis.build.toys import scaled_pool
+from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.schema import Analysis
-from topstat.analysis.results.luminosity import scaled_model, scaled_pool
+from topstat.analysis.results.luminosity import scaled_model
 from topstat.analysis.samples.classified import Classified
 from topstat.analysis.samples.files import Inputs
 from topstat.analysis.samples.halves import Samples
@@ -28,12 +30,12 @@ from topstat.inference.fit import fit
 from topstat.methods.base import Needs, Simulation
 from topstat.methods.densities import DensityMethod, mixture_of
 from topstat.model.base import Likelihood
-from topstat.report.gluon import gluon_contents
 from topstat.report.page import REPORT_ENTRIES, write_page
 from topstat.top.methods.gluon.content import MATCHING, gluon_fraction, with_gluon_fraction
 from topstat.top.methods.gluon.findings import Content, GluonEffect, GluonStudy
 from topstat.top.methods.gluon.fraction import FRACTION, OUTPUT, GluonBlend, output_template
 from topstat.top.methods.gluon.network import GluonNetwork
+from topstat.top.methods.gluon.report import gluon_contents
 from topstat.unbinned.subsample import ASSIGNED
 
 _ENSEMBLE = "fraction"
@@ -95,13 +97,15 @@ class _Study:
     def of(
         cls, analysis: Analysis, path: Path, tag: str, workers: int | None, unblind: bool
     ) -> "_Study":
-        method, *others = analysis.chosen_methods(None).values()
+        chosen = chosen_methods(analysis)
+        method, *others = chosen.values()
         if others or not isinstance(method, DensityMethod) or not analysis.reconstruction:
             raise InputError("a gluon study needs [reconstruction], and one method with templates")
         needs = Needs(columns=frozenset({tag}), whole_events=True)
         inputs = Inputs(path.parent, analysis.parameter.name)
         preparer = Preparer(analysis, inputs, workers, needs, truth=frozenset({MATCHING}))
-        events = EventStudy(Classified.of(preparer).preparer)
+        events = Pipeline(Classified.of(preparer).preparer, chosen, blind=False)
+        assert events.samples
         training, networks = events.samples.simulation(test=False, needs=needs), []
         for part in training.subsamples:
             with located(f"subsamples.{part.name}"):

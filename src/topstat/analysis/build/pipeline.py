@@ -1,0 +1,154 @@
+"""From an analysis's files to each method's model and toys, as the plan says."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from topstat._support.errors import located
+from topstat.analysis.build import toys
+from topstat.analysis.build.built import Built
+from topstat.analysis.build.from_events import EventBuilder
+from topstat.analysis.build.from_histograms import TemplateBuilder
+from topstat.analysis.build.in_situ import InSitu
+from topstat.analysis.config.plan import Plan
+from topstat.analysis.config.problems import Problems
+from topstat.analysis.samples.cutflow import cutflow_table, yields_table
+from topstat.analysis.samples.data import prepare_data
+from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.ready_made import check_inputs
+from topstat.ensembles.shifts import Systematic
+from topstat.events.table import Events
+from topstat.methods.base import Method
+from topstat.methods.template import Template
+from topstat.plotting.tables import Table
+from topstat.unbinned.subsample import ASSIGNED
+
+
+class Ready(NamedTuple):
+    """A method's model, its toys, and the seconds that its training took."""
+
+    built: Built
+    toys: toys.Toys
+    seconds: float
+
+
+class Pipeline:
+    """Selects every sample and the data, once for all the methods.
+
+    `samples` holds the simulated events, if toys are drawn from them, and `data` any selected
+    data. If it is `blind`, real data stay out of all that is saved or shown.
+    """
+
+    def __init__(self, preparer: Preparer, methods: Mapping[str, Method], *, blind: bool) -> None:
+        self.preparer, self.methods, analysis = preparer, methods, preparer.analysis
+        self.plan, self.blind = Plan.of(analysis, methods), blind and bool(analysis.real_data)
+        self.samples: Samples | None = None
+        self.data: Events | None = None
+        self._templates: dict[str, TemplateBuilder] = {}
+        self._systematics: list[Systematic] = []
+        if self.plan.draw == "events":
+            # Where the weights give a template's yields, they share its signal out at each value.
+            shares = "histograms" in self.plan.learns.values() and not self.plan.typed_yields
+            self.samples = Samples(preparer, shares_follow=shares)
+            self._cutflows = {name: each.cutflow for name, each in self.samples.prepared.items()}
+        else:
+            check_inputs(analysis)
+            cutflows = self._first_template.filled.cutflows
+            self._cutflows = {n: dict(cutflows[n]) for n in analysis.samples if n in cutflows}
+        problems = Problems()
+        with problems.at("data"):
+            self._select_data()
+            if not self.samples:
+                self._observed = self._first_template.observations(self.data)
+        with problems.at():
+            self._systematics = self.samples.systematics() if self.samples else []
+        problems.raise_any()
+
+    def check(self) -> None:
+        """Refuse now whatever `ready` would refuse, if that is quick to find."""
+        problems = Problems()
+        for name in self.preparer.analysis.treated("profiled"):
+            with problems.at(f"systematics.{name}"):
+                if self.samples:
+                    self.samples.check_changes(name)
+        problems.raise_any()
+        for name in (name for name, kind in self.plan.learns.items() if kind == "histograms"):
+            with located(f"methods.{name}"):
+                self.ready(name)
+
+    def ready(self, name: str) -> Ready:
+        """Build a method's model, and then choose its toys."""
+        analysis, (built, seconds) = self.preparer.analysis, self._build(name)
+        if not self.samples:
+            template = self._template(name)
+            drawn = toys.in_bins(analysis, built, template.processes, template.morph)
+            return Ready(built, drawn, seconds)
+        in_situ = InSitu.of(analysis, self.samples, name)
+        shifts = in_situ.counted_once(self._systematics) if in_situ else self._systematics
+        drawn = toys.from_events(analysis, built, self.samples, shifts, self.methods[name].needs)
+        return Ready(built, drawn, seconds)
+
+    def plan_table(self) -> Table:
+        """What the models and the toys are made from."""
+        whole = "held-out simulation" if self._held_out else "all the simulation"
+        return self.plan.table("the training half" if self.samples else whole)
+
+    def selection(self) -> list[Table]:
+        """The cutflow and the yields."""
+        analysis, names, seen = self.preparer.analysis, self.preparer.analysis.subsamples, None
+        if self.samples:
+            expected = {name: each.yields for name, each in self.samples.expectations.items()}
+            if self.data is not None:
+                counts = np.bincount(self.data[ASSIGNED], self.data.weights, len(names))
+                seen = dict(zip(names, counts.tolist(), strict=False))
+        else:
+            nominal = self._first_template.processes.nominal
+            expected = {c: {name: each[c].total for name, each in nominal.items()} for c in names}
+            if self._observed:
+                seen = {name: each.total for name, each in self._observed.items()}
+        cutflow = [cutflow_table(self._cutflows)] if self._cutflows else []
+        if self._held_out:
+            note = "Cuts or bins are chosen on other simulated events than these held-out ones."
+            cutflow = [replace(table, note=f"{table.note} {note}".strip()) for table in cutflow]
+        pseudo = bool(analysis.data and analysis.data.pseudo is not None)
+        return [*cutflow, yields_table(expected, None if self.blind else seen, pseudo)]
+
+    def _build(self, name: str) -> tuple[Built, float]:
+        if self.plan.learns[name] == "events":
+            assert self.samples
+            inputs = self.preparer, self.samples, self._systematics, self.data, self.blind
+            return EventBuilder(*inputs).build(name, self.methods[name])
+        began, template = time.perf_counter(), self._template(name)
+        observed = template.observations(self.data) if self.samples else self._observed
+        built = template.build(observed, of_events=self.data is not None, blind=self.blind)
+        return built, time.perf_counter() - began
+
+    def _template(self, name: str) -> TemplateBuilder:
+        if name not in self._templates:
+            method = self.methods[name]
+            assert isinstance(method, Template)
+            self._templates[name] = TemplateBuilder(self.preparer, self.plan, method, self.samples)
+        return self._templates[name]
+
+    @property
+    def _first_template(self) -> TemplateBuilder:
+        return self._template(next(iter(self.methods)))
+
+    @property
+    def _held_out(self) -> bool:
+        return not self.samples and self._first_template.half == "test"
+
+    def _select_data(self) -> None:
+        analysis = self.preparer.analysis
+        if (files := analysis.real_data) and not analysis.has_histograms(files):
+            prepared = prepare_data(self.preparer, files, list(self._cutflows.values()))
+            self.data = prepared.events
+            self._cutflows |= {} if self.blind else {"data": prepared.cutflow}
+        elif self.samples and analysis.data and analysis.data.pseudo is not None:
+            rng = np.random.default_rng(analysis.ensemble.seed)
+            pool = self.samples.pool(analysis.data.pseudo, whole_events=True)
+            self.data = pool.pseudo_data(list(analysis.observables), rng)

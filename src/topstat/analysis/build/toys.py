@@ -1,0 +1,122 @@
+"""What a model's toys are drawn from: held-out events, or its own bins."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from topstat._support.errors import located
+from topstat.analysis.build.built import Built
+from topstat.analysis.config.schema import Analysis
+from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.processes import Processes
+from topstat.ensembles.counts import ExpectedCounts
+from topstat.ensembles.fixed_totals import FixedTotals
+from topstat.ensembles.pool import Pool
+from topstat.ensembles.shifts import Systematic
+from topstat.ensembles.sources import OwnModel, Source
+from topstat.ensembles.template_noise import TemplateNoise
+from topstat.events.fingerprints import Fingerprints
+from topstat.events.table import same_value
+from topstat.histograms.changes import Change, transferred
+from topstat.histograms.histogram import GROUPS
+from topstat.histograms.morphing import Morph
+from topstat.histograms.noise import Noise, noise_of
+from topstat.methods.base import Needs
+from topstat.model.binned.model import BinnedModel
+
+
+@dataclass(frozen=True, eq=False)
+class Toys:
+    """`sources` are one for each true value. `reference` gives any model the same toys, at the
+    reference, and `with_more_data` is the source for a factor on the luminosity.
+
+    `pieces` has, for each external shift made of histograms, its systematic and its noise.
+    `template_noise` is the noise of the model's templates that these toys cannot show.
+    `unusable` are the fingerprints of events that the model has learned from.
+    """
+
+    sources: Sequence[Source]
+    systematics: Sequence[Systematic]
+    reference: Source
+    with_more_data: Callable[[float], Source]
+    template_noise: TemplateNoise | None
+    pieces: Mapping[str, tuple[str, Noise]] = field(default_factory=dict)
+    unusable: Sequence[Fingerprints] = ()
+
+
+def from_events(
+    analysis: Analysis,
+    built: Built,
+    samples: Samples,
+    systematics: Sequence[Systematic],
+    needs: Needs,
+) -> Toys:
+    """Toys of the test half. Every method gets the same ones."""
+    model, points, noise = built.model, samples.points, None
+    if isinstance(model, BinnedModel):
+        noise = TemplateNoise.of(model, {each.name: each.spread for each in built.nuisances})
+    # A binned form may hold over less than all the generated values.
+    if built.nuisances or built.morphing:
+        poi = model.parameters.poi_index
+        low, high = model.parameters.lower[poi], model.parameters.upper[poi]
+        points = [v for v in points if low <= v <= high or same_value([low, high], v).any()]
+    pool = samples.pool(analysis.parameter.reference)
+    return Toys(
+        sources=[samples.pool(value) for value in points],
+        systematics=systematics,
+        reference=pool,
+        with_more_data=lambda factor: scaled_pool(pool, factor),
+        template_noise=noise,
+        unusable=samples.fingerprints(model.observables, needs),
+    )
+
+
+def scaled_pool(pool: Pool, factor: float) -> Pool:
+    """The pool whose toys hold `factor` times the events."""
+    parts = [replace(part, expected=part.expected * factor) for part in pool.components]
+    return replace(pool, components=parts)
+
+
+def in_bins(analysis: Analysis, built: Built, processes: Processes, morph: Morph | None) -> Toys:
+    """Toys of the model itself. An external systematic changes its expectation."""
+    model, parameter, counts = built.model, analysis.parameter, analysis.ensemble.counts
+    assert isinstance(model, BinnedModel)
+    spreads = {each.name: each.spread for each in built.nuisances}
+    noise = TemplateNoise.of(
+        model, spreads | ({parameter.name: morph.slope_spread} if morph else {})
+    )
+    yields, nominal = model.yields(model.parameters.start), processes.nominal
+
+    def own(value: float) -> Source:
+        at = {parameter.name: value}
+        with located("ensemble.points"):
+            model.parameters.values(at)
+        if counts in (None, "poisson"):
+            return OwnModel(at)
+        return FixedTotals(at, by_sample=counts == "fixed")
+
+    def changed(change: Change) -> ExpectedCounts:
+        means = {channel: np.sum(list(each.values()), axis=0) for channel, each in yields.items()}
+        spread = {channel: np.zeros((GROUPS, len(each))) for channel, each in means.items()}
+        for (process, channel), rows in change.items():
+            # A process that a channel does not expect is not in it.
+            if process in yields[channel]:
+                origin = nominal[process][channel].values
+                moved = transferred(rows, origin, yields[channel][process])
+                means[channel] += moved[0]
+                spread[channel] += moved[1:]
+        return ExpectedCounts(means, spread=spread if change else None)
+
+    systematics, pieces = [], {}
+    for uncertainty in processes.uncertainties(analysis.treated("external")):
+        for name, changes in uncertainty.components(nominal).items():
+            sides = [replace(changed(change), templates=noise) for change in changes]
+            systematics.append(
+                analysis.systematics[uncertainty.name].shift(name, sides, changed({}))
+            )
+            pieces[name] = uncertainty.name, noise_of(changes, nominal)
+    sources = [own(value) for value in analysis.points_among(morph.values if morph else [])]
+    return Toys(
+        sources, systematics, changed({}), lambda _: own(parameter.reference), noise, pieces
+    )

@@ -1,0 +1,88 @@
+"""A run's two decisions, which are made apart: each method's model, and the source of the toys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from topstat._support.errors import InputError
+from topstat.analysis.config.schema import Analysis
+from topstat.methods.base import Method
+from topstat.methods.template import Template
+from topstat.plotting.tables import Table
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`learns` says what each method's model is made from, and `draw` what toys are drawn from.
+
+    With `typed_yields`, the file states the expected events, which otherwise the weights give.
+    """
+
+    learns: Mapping[str, Literal["events", "histograms"]]
+    typed_yields: bool
+    draw: Literal["events", "bins"]
+
+    @classmethod
+    def of(cls, analysis: Analysis, methods: Mapping[str, Method]) -> Self:
+        """The plan, unless keys ask for what cannot go together."""
+        learns: dict[str, Literal["events", "histograms"]] = {
+            name: "histograms" if isinstance(each, Template) else "events"
+            for name, each in methods.items()
+        }
+        rates = [
+            f"methods.{name}.rate"
+            for name, each in methods.items()
+            if isinstance(each, Template) and each.rate
+        ]
+        typed = analysis.key_typing_yields()
+        if typed and (weighed := _key_needing_weights(analysis) or next(iter(rates), None)):
+            raise InputError(
+                f"{typed} states expected events, and {weighed} needs them from the weights; "
+                "remove one of the two"
+            )
+        for_events = [f"the method {name}" for name, kind in learns.items() if kind == "events"]
+        for_events += ["ensemble.draw"] * (analysis.ensemble.draw == "events")
+        if for_events and (for_bins := key_needing_bins(analysis) or next(iter(rates), None)):
+            raise InputError(
+                f"{for_events[0]} needs toys drawn from events, and {for_bins} needs them drawn "
+                "in bins; remove one of the two"
+            )
+        return cls(learns, bool(typed), "events" if for_events else "bins")
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether results are corrected: toys from a model itself cannot show its bias."""
+        return self.draw == "events"
+
+    def table(self, simulated: str) -> Table:
+        """Both decisions, in words. `simulated` is the part that the models learn from."""
+        yields = "as typed" if self.typed_yields else "from the weights"
+        toys = "held-out events" if self.draw == "events" else "the model, bin by bin"
+        result = "the fit, calibrated" if self.calibrates else "the fit"
+        rows = [
+            [name, f"{kind} of {simulated}", yields, toys, result]
+            for name, kind in self.learns.items()
+        ]
+        return Table("Plan", ["method", "model from", "yields", "toys from", "result"], rows)
+
+
+def key_needing_bins(analysis: Analysis) -> str | None:
+    """A key, if any, that can be honoured only where toys are drawn in bins."""
+    keys = {"ensemble.draw": analysis.ensemble.draw == "bins"}
+    keys[_key_needing_weights(analysis) or ""] = True
+    for name, sample in analysis.samples.items():
+        keys[f"the histogram of samples.{name}"] = analysis.has_histograms(sample)
+    keys["data.histogram"] = bool(analysis.data and analysis.data.histogram)
+    for name in analysis.treated("external"):
+        if found := analysis.systematics[name].needs_templates:
+            keys[f"{found} in the external systematics.{name}"] = True
+    return next((key for key, is_set in keys.items() if key and is_set), None)
+
+
+def _key_needing_weights(analysis: Analysis) -> str | None:
+    """A key, if any, that is about each sample's own yield."""
+    keys = ["parameter.strength"] * analysis.parameter.strength
+    for name, sample in analysis.samples.items():
+        own = ("scale", "expected", "normfactors", "statistics", "merge")
+        keys += [f"samples.{name}.{key}" for key in own if key in sample.model_fields_set]
+    return next(iter(keys), None)
