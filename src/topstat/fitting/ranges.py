@@ -130,7 +130,7 @@ def _walk(
     stride = max(room, min(search.usual_upper[i] - search.usual_lower[i], 2.0 * room))
     stride /= _LEAST_STEPS
     copy_into(behind, search.origin)
-    # The first step is judged against the parabola's point at one error.
+    # The first step is compared with the parabola's point at one error.
     distance, rise, slope, started = error, 1.0, 2.0 / error, False
     longest = ratio = min(_LONGEST, math.sqrt(search.ceiling[i]))
     for _ in range(_MOST_STEPS if room > 0.0 else 0):

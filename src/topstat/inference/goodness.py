@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import chdtrc, chdtri, kl_div
+from scipy.special import chdtrc, chdtri
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
@@ -25,7 +25,6 @@ from topstat.inference.toys import (
 )
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
-from topstat.model.sandwich import Sandwich
 from topstat.plotting.hypotheses import Tails, plot_tails
 from topstat.plotting.tables import Table
 
@@ -106,11 +105,11 @@ def goodness_of_fit(
     )
     best, parameters = profile.best, model.parameters
     deviance = max(best.twice_nll - float(model.saturated(profile.dataset)[0]), 0.0)
-    if profile.sandwich:
-        deviance = _weighted_deviance(model, profile, profile.sandwich)
     expected, at_start = (
         model.expected(at)[: model.bins] for at in (best.values, parameters.start)
     )
+    if profile.sandwich:
+        deviance = profile.sandwich.deviance(expected, model.centres(profile.dataset))
     # A bin that no sample fills tests nothing, and a flat direction fits nothing.
     filled = (expected > 0) | (at_start > 0)
     free = np.count_nonzero(~(parameters.fixed | parameters.constrained))
@@ -153,24 +152,6 @@ def goodness_of_fit(
     return replace(
         result, p_value=p.value, p_value_error=p.error, toys=count_toys(plan, sample), tails=both
     )
-
-
-def _weighted_deviance(model: BinnedModel, profile: Profile, sandwich: Sandwich) -> float:
-    """The deviance of each bin's effective events, after the linear step that minimises it."""
-    rows, values = sandwich.rows, profile.best.values
-    rates = np.maximum(model.expected(values)[: model.bins], 0)
-    # An empty bin does not show its events' weight, so it gets the largest.
-    weights = np.divide(rows.squares, rows.weights, out=0 * rates, where=rows.weights > 0)
-    weights[weights == 0] = weights.max()
-    misses = np.sign(rows.weights - rates) * np.sqrt(
-        2 * kl_div(rows.weights, rates).clip(0) / weights
-    )
-    pulls = np.nan_to_num((model.centres(profile.dataset) - values) / model.prefit()[1])
-    slopes = np.vstack(
-        [sandwich.scores * np.sqrt(rates / weights)[:, None], np.diag(np.sqrt(sandwich.precision))]
-    )[:, ~(model.parameters.fixed | profile.on_bound())]
-    residuals = np.append(misses, pulls)
-    return float(np.sum((residuals - slopes @ np.linalg.lstsq(slopes, residuals)[0]) ** 2))
 
 
 class _Toys(OwnModel):

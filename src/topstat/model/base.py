@@ -267,7 +267,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
 
     @abstractmethod
     def cost(self, data: Any = None) -> "iminuit.cost.Cost":
-        """See `cost.cost_of`."""
+        """An iminuit cost, for events, one dataset, or the model's observations."""
 
     def as_dataset(self, data: Any) -> Datasets:
         """One dataset, from events, from the model's observations, or as it is."""

@@ -13,17 +13,10 @@ from iminuit.util import describe
 from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError
 from topstat.model.base import Likelihood
-from topstat.model.binned.datasets import BinnedLikelihood
-from topstat.model.costs.freedom import filled_bins, flat_directions, start_within
-from topstat.model.costs.sharing import (
-    Limits,
-    Part,
-    check_modifiers,
-    common_limits,
-    repeated_constraints,
-)
+from topstat.model.costs.constraints import ConstraintTerms
+from topstat.model.costs.sharing import Limits, Summand, common_limits, repeated_constraints
+from topstat.model.costs.weighting import WeightedEvaluator
 from topstat.model.evaluator import Evaluator
-from topstat.model.sandwich import Sandwich
 from topstat.plotting.comparison import plot_comparison, plot_comparisons
 
 
@@ -37,13 +30,15 @@ class Cost(iminuit.cost.Cost):
     Costs add with `+`, to each other and to iminuit's own. Parameters of one name are shared, and
     a constraint that several models put on one of them counts once.
 
-    With weighted data the cost is scaled, so that Minuit's errors of the POI are the sandwich's.
+    With weighted data the cost is rescaled about its minimum, so that Minuit's errors and
+    correlations are those of the sandwich covariance. Making such a cost therefore takes a fit.
 
     Attributes
     ----------
     offset : float
         The constant that was taken out: `cost(*values) + cost.offset` is pyhf's −2 ln L, and a
-        fit's `twice_nll`. It is zero for an unbinned cost. In a sum, each term has its own.
+        fit's `twice_nll`. It is zero for an unbinned cost. In a sum, each term has its own. With
+        weighted data it gives −2 ln L over the mean weight, and only at the minimum.
 
     Examples
     --------
@@ -61,46 +56,45 @@ class Cost(iminuit.cost.Cost):
     offset: float
 
     def __init__(self, model: Likelihood, dataset: Sized) -> None:
-        self._part, self._evaluator = Part.of(model, dataset), Evaluator(model, dataset)
         super().__init__({}, verbose=0)
-        # Minuit knows no sandwich, so weighted data are scaled to give the POI's errors.
-        self._scale = self._constraint_weight = 1.0
-        if sandwich := Sandwich.of(model, dataset, model.parameters.start):
-            parameters, self._constraint_weight = model.parameters, sandwich.rows.mean_weight
-            has_poi = parameters.poi is not None and not parameters.fixed[parameters.poi_index]
-            inflation = sandwich.inflation([parameters.poi_index]) if has_poi else None
-            self._scale = 1 / (inflation or self._constraint_weight)
-        nothing = np.zeros(len(self._part.constraints.parameter), np.bool_)
-        self._place(self._part.limits, nothing, [self._part], set())
+        self._summand = Summand(model, dataset, self._constraints_of(model, dataset))
+        rows = model.weighted_rows(dataset)
+        self._evaluator = (
+            WeightedEvaluator(model, dataset, rows) if rows else Evaluator(model, dataset)
+        )
+        nothing = np.zeros(len(self._summand.constraints.parameter), np.bool_)
+        self._place(self._summand.limits, nothing, [self._summand], set())
+
+    @staticmethod
+    def _constraints_of(model: Any, dataset: Sized) -> ConstraintTerms:
+        return ConstraintTerms.of(model, dataset)
+
+    @staticmethod
+    def _check_names(summands: Sequence[Summand]) -> None:
+        """Refuse a sum in which one name stands for two things."""
 
     def _place(
-        self, limits: dict[str, Limits], repeated: Bools, parts: list[Part], measured: set[str]
+        self,
+        limits: dict[str, Limits],
+        repeated: Bools,
+        summands: list[Summand],
+        measured: set[str],
     ) -> None:
         """Become a term of a sum, in which other terms count the `repeated` constraints.
 
-        One term counts the flat directions of all the `parts`, and the others are given none.
+        One term counts the flat directions of all the `summands`, and the others are given none.
+        iminuit's own costs have `measured` some parameters.
         """
-        model, dataset, constraints = self._part
+        model, _, constraints = self._summand
         self._parameters = {name: limits[name] for name in model.parameters.names}
-        self._limits, self._parts, self._measured = limits, parts, measured
         self._repeated = constraints.take(repeated) if repeated.any() else None
-        self._points: float | None = None
         self._constant = self.offset = 0.0
-        if isinstance(model, BinnedLikelihood):
-            free = np.array([low < high for low, high in map(limits.__getitem__, model.start)])
-            # The constraint of a fixed or stretched parameter is no part of the χ².
-            tested = (free & model.parameters.constrained)[constraints.parameter]
-            idle = constraints.take(~tested & ~repeated).chi2(start_within(model, limits))
-            saturated = float(model.saturated(np.asarray(dataset))[0])
-            self._constant = saturated + self._constraint_weight * idle
-            self.offset = self._constant - float(constraints.least[repeated].sum())
-            self._tested = int(np.count_nonzero(tested & ~repeated))
 
     def visualize(self, args: Sequence[float]) -> None:
         """Draw the data and the model at these values, in the current figure."""
         from matplotlib import pyplot
 
-        comparisons = self._part.model.compare(self._part.dataset, np.array(args))
+        comparisons = self._summand.model.compare(self._summand.dataset, np.array(args))
         if len(comparisons) == 1:
             plot_comparison(comparisons[0])
             return
@@ -113,32 +107,21 @@ class Cost(iminuit.cost.Cost):
     def _value(self, args: Sequence[float]) -> float:
         value = self._evaluator.value(args) - self._constant
         if self._repeated and math.isfinite(value):
-            value -= self._constraint_weight * self._repeated.chi2(np.array(args, dtype=float))
-        return self._scale * value
+            value -= self._repeated.chi2(np.array(args, dtype=float))
+        return value
 
     def _grad(self, args: Sequence[float]) -> Floats:
         gradient = self._evaluator.gradient(args)
         if repeated := self._repeated:
             slopes = repeated.slopes(np.array(args, dtype=np.float64))
-            gradient[repeated.parameter] -= self._constraint_weight * slopes
-        return self._scale * gradient
+            gradient[repeated.parameter] -= slopes
+        return gradient
 
     def _has_grad(self) -> bool:
         return True
 
     def _ndata(self) -> float:
-        model, dataset, *_ = self._part
-        if not isinstance(model, BinnedLikelihood):
-            return math.inf
-        if self._points is None:
-            bins = filled_bins(model, np.asarray(dataset)[0, : model.bins], self._limits)
-            binned = [
-                each.model for each in self._parts if isinstance(each.model, BinnedLikelihood)
-            ]
-            # Minuit takes a degree of freedom for each parameter, even one that fits nothing.
-            flat = flat_directions(binned, self._limits, self._measured)
-            self._points = bins + self._tested + flat
-        return self._points
+        return math.inf
 
     @property
     def _items(self) -> "_Terms":
@@ -146,10 +129,7 @@ class Cost(iminuit.cost.Cost):
 
 
 def cost_of(model: Likelihood, data: Any = None) -> Cost:
-    """An iminuit cost, for events, one dataset, or the model's observations.
-
-    It is −2 ln L, less the constant that makes a binned one a χ².
-    """
+    """An iminuit cost, for events or one dataset. It is −2 ln L."""
     return Cost(model.widened(), model.as_dataset(data))
 
 
@@ -177,11 +157,12 @@ def _merged(terms: list[Any]) -> list[Any]:
     terms = [copy.copy(term) if isinstance(term, Cost) else term for term in terms]
     own = [term for term in terms if isinstance(term, Cost)]
     others = [describe(term, annotations=True) for term in terms if not isinstance(term, Cost)]
-    parts, measured = [term._part for term in own], {name for each in others for name in each}
-    check_modifiers(parts)
-    limits = common_limits(parts, others)
-    for term, repeated in zip(own, repeated_constraints(parts), strict=True):
-        term._place(limits, repeated, parts if term is own[0] else [], measured)
+    summands, measured = [term._summand for term in own], {name for each in others for name in each}
+    for kind in dict.fromkeys(type(term) for term in own):
+        kind._check_names(summands)
+    limits = common_limits(summands, others)
+    for term, repeated in zip(own, repeated_constraints(summands), strict=True):
+        term._place(limits, repeated, summands if term is own[0] else [], measured)
     # iminuit keeps the first limits that it meets, and those of its own costs are not ours to set.
     met: dict[str, Limits] = {}
     for term in terms:

@@ -86,6 +86,12 @@ class Parameters:
         return self if same else replace(self, lower=widest[0], upper=widest[1])
 
     @property
+    def limits(self) -> Floats:
+        """The lower and the upper bounds as iminuit takes them: they coincide where fixed."""
+        bounds = np.where(self.fixed, self.start, [self.lower, self.upper])
+        return np.where(np.abs(bounds) == FARTHEST, np.copysign(np.inf, bounds), bounds)
+
+    @property
     def poi(self) -> str | None:
         """The first parameter of interest, if there is any."""
         return self.pois[0] if self.pois else None

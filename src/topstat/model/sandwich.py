@@ -12,6 +12,7 @@ from collections.abc import Sequence, Sized
 from typing import Self
 
 import numpy as np
+from scipy.special import kl_div
 
 from topstat._support.arrays import Bools, Floats
 from topstat.model.base import Likelihood, WeightedRows
@@ -21,23 +22,27 @@ _STEP = 1e-3
 
 
 class Sandwich:
-    """The inflation of a weighted dataset's errors, at some parameter values."""
+    """The inflation of a weighted dataset's errors, at some parameter values.
+
+    `information` is F and `scatter` is J, with each parameter in units of its scale.
+    """
 
     def __init__(self, model: Likelihood, rows: WeightedRows, values: Floats) -> None:
         parameters, self.rows, self._scale = model.parameters.widened, rows, model.parameters.scale
-        self._floating = ~parameters.fixed
+        self._floating, self._values = ~parameters.fixed, values
         self._inside = (parameters.lower < values) & (values < parameters.upper)
         # Scores and constraints are in units of the scale, which keeps the matrices balanced.
-        self.scores = np.zeros((len(rows.weights), len(values)))
+        self._scores = np.zeros((len(rows.weights), len(values)))
         for i in np.flatnonzero(self._floating):
             ends = np.array([values, values])
             steps = values[i] + _STEP * self._scale[i] * np.array([-1, 1])
             ends[:, i] = np.clip(steps, parameters.lower[i], parameters.upper[i])
             below, above = (model.log_rates(rows.encoded, each) for each in ends)
-            self.scores[:, i] = (above - below) * self._scale[i] / np.ptp(ends[:, i])
-        self.precision = np.nan_to_num((self._scale / model.prefit()[1]) ** 2)
-        self._information, self._scatter = (
-            (self.scores.T * sums) @ self.scores + np.diag(self.precision * rows.mean_weight**power)
+            self._scores[:, i] = (above - below) * self._scale[i] / np.ptp(ends[:, i])
+        self._precision = np.nan_to_num((self._scale / model.prefit()[1]) ** 2)
+        self.information, self.scatter = (
+            (self._scores.T * sums) @ self._scores
+            + np.diag(self._precision * rows.mean_weight**power)
             for sums, power in ((rows.weights, 1), (rows.squares, 2))
         )
 
@@ -71,10 +76,27 @@ class Sandwich:
         ratios = np.divide(np.diag(covariance), variances, out=0 * variances, where=variances > 0)
         return true * np.sqrt(np.outer(ratios, ratios))
 
+    def deviance(self, rates: Floats, centres: Floats) -> float:
+        """That of each bin's effective events, after the linear step that minimises it.
+
+        `rates` are the bins' expected counts, and `centres` those of the constraints.
+        """
+        rows, rates, roots = self.rows, np.maximum(rates, 0), np.sqrt(self._precision)
+        # An empty bin does not show its events' weight, so it gets the largest.
+        weights = np.divide(rows.squares, rows.weights, out=0 * rates, where=rows.weights > 0)
+        weights[weights == 0] = weights.max()
+        misses = np.sign(rows.weights - rates) * np.sqrt(
+            2 * kl_div(rows.weights, rates).clip(0) / weights
+        )
+        pulls = np.nan_to_num(centres - self._values) / self._scale * roots * self._floating
+        slopes = np.vstack([self._scores * np.sqrt(rates / weights)[:, None], np.diag(roots)])
+        slopes, residuals = slopes[:, self._floating & self._inside], np.append(misses, pulls)
+        return float(np.sum((residuals - slopes @ np.linalg.lstsq(slopes, residuals)[0]) ** 2))
+
     def _covariances(self, free: Bools) -> tuple[Floats, Floats]:
         """F⁻¹ and F⁻¹ J F⁻¹ over the free parameters, with zeros for the rest."""
-        diagonal = np.abs(np.diag(self._information))
+        diagonal = np.abs(np.diag(self.information))
         unit = np.divide(1, np.sqrt(diagonal), out=0 * diagonal, where=free & (diagonal > 0))
         units = np.outer(unit, unit)
-        plain = np.linalg.pinv(self._information * units, 1e-10, hermitian=True) * units
-        return plain, plain @ self._scatter @ plain
+        plain = np.linalg.pinv(self.information * units, 1e-10, hermitian=True) * units
+        return plain, plain @ self.scatter @ plain

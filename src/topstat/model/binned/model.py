@@ -16,6 +16,7 @@ from topstat.model.binned.ambiguities import Ambiguities
 from topstat.model.binned.amounts import true_amounts
 from topstat.model.binned.barriers import THICKNESS
 from topstat.model.binned.coefficients import numbered
+from topstat.model.binned.cost import binned_cost_of
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.binned.interpolation import interpolation_of
 from topstat.model.binned.layout import lay_out
@@ -25,7 +26,6 @@ from topstat.model.binned.specification import Specification
 from topstat.model.binned.state import BinnedKernel, new_kernel
 from topstat.model.binned.uses import SIMULATION_ERRORS
 from topstat.model.binned.value import fill_rates, fill_saturated
-from topstat.model.cost import cost_of
 from topstat.model.hessian import Local
 from topstat.model.parameters import Parameters, Values, check_within
 from topstat.plotting.comparison import Comparison
@@ -42,7 +42,7 @@ class BinnedModel(BinnedLikelihood):
     # With millions of events the Hessian changes by 1% within 0.01σ of the minimum.
     tolerance = 1e-5
     costly_hessian = True
-    cost = cost_of
+    cost = binned_cost_of
 
     def __init__(
         self,

@@ -1,1 +1,1 @@
-"""What an iminuit cost needs beyond its value: constraints, shared parameters and `ndata`."""
+"""What an iminuit cost needs beyond its value: constraints, shared parameters and weights."""

@@ -4,14 +4,13 @@ from collections.abc import Sized
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from scipy.special import gammaln, kl_div, xlogy
+from scipy.special import kl_div
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.model.base import Likelihood
-from topstat.model.binned.datasets import BinnedLikelihood
 
 
-class Constraints(NamedTuple):
+class ConstraintTerms(NamedTuple):
     """One entry per term, in the units of its `parameter` x.
 
     A term adds `least` to −2 ln L, and (x − c)²/σ² or, if `poisson`, 2 [x − c + c ln(c/x)]/σ².
@@ -25,17 +24,10 @@ class Constraints(NamedTuple):
 
     @classmethod
     def of(cls, model: Likelihood, dataset: Sized) -> Self:
-        """Those of one dataset, placeholders included."""
-        parameters, centres, widths = model.parameters, model.centres(dataset), model.prefit()[1]
-        if not isinstance(model, BinnedLikelihood):
-            own = np.flatnonzero(parameters.constrained)
-            return cls(own, centres[own], widths[own], np.zeros(len(own), bool), np.zeros(len(own)))
-        places, poisson, factor, origin, width, _ = model.configuration.constraints
-        data = np.asarray(dataset)[0, model.bins : model.bins + len(places)]
-        least, counts = np.log(2 * np.pi * width**2), data[poisson]
-        centre, width = origin + data / factor, np.where(poisson, width, width / factor)
-        least[poisson] = 2 * (counts + gammaln(counts + 1) - xlogy(counts, counts))
-        return cls(places.astype(np.intp), centre, width, poisson, least)
+        """The Gaussian constraints of one dataset, whose least values are zero."""
+        own = np.flatnonzero(model.parameters.constrained)
+        centres, widths = model.centres(dataset), model.prefit()[1]
+        return cls(own, centres[own], widths[own], np.zeros(len(own), bool), np.zeros(len(own)))
 
     def take(self, chosen: Bools) -> Self:
         """Some of the terms."""
