@@ -25,8 +25,9 @@ _TIE = 1e-3
 _POINTS_OF_A_TAIL = 200
 # Counts that recur less often than this cannot move a p-value by as much as its noise.
 _RARE_COUNTS = 0.01
-# In σ. With few events, one more moves a significance by about twice this.
-_WIDEST_TIE = 0.5
+# The narrowest ties, in σ, with which no test of one bin rejects a true hypothesis too often: see
+# benchmarks/ties.py. The second is for a Poisson constraint of one event.
+_LEAST_TIE, _COUNTED_TIE = 0.2, 1.5
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ class ToySet:
         if self._counts is None or toys.data is None:
             return statistics
         same = np.all(toys.data[:, : len(self._counts)] == self._counts, axis=1)
-        near = np.sqrt(np.maximum(statistics, 0.0)) > math.sqrt(observed) - _WIDEST_TIE
+        near = np.sqrt(np.maximum(statistics, 0.0)) > math.sqrt(observed) - self._tie_width
         return np.where(same & near, np.maximum(statistics, observed), statistics)
 
     def _reaching(self, truths: Sequence[Floats]) -> Likelihood:
@@ -172,6 +173,22 @@ class ToySet:
             return None
         counts = self.data.dataset[0, : self.data.model.bins]
         return counts if chance_of_repeating(counts) * self.plan.toys > _RARE_COUNTS else None
+
+    @cached_property
+    def _tie_width(self) -> float:
+        model = self.data.model
+        counted = model.counted_parameters[~model.parameters.fixed[model.counted_parameters]]
+        return tie_width((model.centres(self.data.dataset) / model.prefit()[1] ** 2)[counted])
+
+
+def tie_width(auxiliary_counts: Floats) -> float:
+    """How many σ below the data a toy with the data's counts still ties with them.
+
+    A Poisson constraint of n events moves in steps of 1/√n, which the tie must span.
+    """
+    return float(
+        np.max(_COUNTED_TIE / np.sqrt(np.maximum(auxiliary_counts, 1)), initial=_LEAST_TIE)
+    )
 
 
 def chance_of_repeating(counts: Floats) -> float:
