@@ -87,7 +87,7 @@ class Combination:
     def of(cls, members: Mapping[str, Calibrated]) -> Self:
         """w ∝ C⁻¹·1, with the covariance C from the points other than the reference.
 
-        So the events that judge the combination did not choose its weights. The pool's effect
+        So the events that test the combination did not choose its weights. The pool's effect
         on its error is taken as the weighted mean of the members'.
         """
         fits = list(members.values())

@@ -85,7 +85,7 @@ class Measurement:
             warning = "The value is outside the tested points, so its calibration is extrapolated."
         if cut := [name for name, shift in (summary.systematics or {}).items() if shift.at_bound]:
             warning += f" A bound cuts {', '.join(cut)} short: the systematic is a lower limit."
-        judged_at = line.reference if line and blinding else value
+        taken_at = line.reference if line and blinding else value
         lower, upper = (value + (end - value) * width for end in (lower, upper))
         if unified:
             lower, upper = max(lower, limits[0]), min(upper, limits[1])
@@ -95,7 +95,7 @@ class Measurement:
             value=value,
             lower=lower,
             upper=upper,
-            calibration=line.error_at(judged_at) / abs(line.slope.value) if line else None,
+            calibration=line.error_at(taken_at) / abs(line.slope.value) if line else None,
             systematic=summary.systematic_total.value if summary.systematic_total else None,
             warning=warning.strip(),
             profiled=profiled,

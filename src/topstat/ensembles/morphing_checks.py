@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.verdict import Check
+from topstat.ensembles.verdict import VerdictCheck
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
@@ -24,7 +24,7 @@ _NO_TEST = (
 )
 
 
-def with_morphing_checks(workspace: Workspace, checks: Sequence[Check]) -> Workspace:
+def with_morphing_checks(workspace: Workspace, checks: Sequence[VerdictCheck]) -> Workspace:
     """A morphed workspace that remembers its test, beside its bins. Any other stays as it is."""
     if not workspace.binning:
         return workspace
@@ -32,18 +32,20 @@ def with_morphing_checks(workspace: Workspace, checks: Sequence[Check]) -> Works
     return replace(workspace, binning=replace(workspace.binning, provenance=provenance))
 
 
-def model_with_morphing_checks(model: HistogramModel, checks: Sequence[Check]) -> HistogramModel:
+def model_with_morphing_checks(
+    model: HistogramModel, checks: Sequence[VerdictCheck]
+) -> HistogramModel:
     """The same for a model, which keeps the test when it is saved or written as a workspace."""
     source = model.as_set()
     return HistogramModel(replace(source, notes=_recorded(source.notes, checks)))
 
 
-def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[Check]:
+def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[VerdictCheck]:
     """Those that a model remembers. With none, its `own_toys` are inconclusive."""
     if not (isinstance(model, BinnedModel) and _is_morphed(model.specification.notes)):
         return []
     try:
-        checks = TypeAdapter(list[Check]).validate_python(
+        checks = TypeAdapter(list[VerdictCheck]).validate_python(
             model.specification.notes.get(_RECORD, [])
         )
     except ValidationError as error:
@@ -56,11 +58,13 @@ def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[Check]:
         or model.configuration.confined.keys().isdisjoint(model.parameters.pois)
     ):
         return checks
-    return [Check(UNTESTED, Estimate(), math.nan, math.nan, "inconclusive", reason=_NO_TEST)]
+    return [VerdictCheck(UNTESTED, Estimate(), math.nan, math.nan, "inconclusive", reason=_NO_TEST)]
 
 
-def _recorded(notes: Mapping[str, Any], checks: Sequence[Check]) -> Mapping[str, Any]:
-    record = TypeAdapter(list[Check]).dump_python(list(checks), mode="json", exclude_none=True)
+def _recorded(notes: Mapping[str, Any], checks: Sequence[VerdictCheck]) -> Mapping[str, Any]:
+    record = TypeAdapter(list[VerdictCheck]).dump_python(
+        list(checks), mode="json", exclude_none=True
+    )
     return {**notes, _RECORD: record} if _is_morphed(notes) else notes
 
 

@@ -27,7 +27,7 @@ _ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
-class Sensitivity:
+class RowSensitivity:
     """How often a toy holds each event or bin, and how far one more copy `moves` its fitted POI."""
 
     keys: Ints

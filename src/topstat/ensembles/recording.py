@@ -20,7 +20,7 @@ from topstat.ensembles.influence import Influence
 from topstat.ensembles.rows import Rows, column_name, toy_table
 from topstat.ensembles.sources import Supply
 from topstat.ensembles.toys import (
-    Fitted,
+    FittedBlock,
     Maker,
     Plan,
     Point,
@@ -188,7 +188,7 @@ class _Series:
         # On another processor a toy now and then takes another path to its minimum.
         return bool(np.all(same, axis=0).mean() >= 0.75)
 
-    def add(self, first: int, blocks: Sequence[Fitted]) -> None:
+    def add(self, first: int, blocks: Sequence[FittedBlock]) -> None:
         """Record consecutive blocks."""
         table = toy_table(Toys.joined(self.maker, self.supply, blocks), self.name, first)
         self.parts[first] = self.dataset.add(self.number, first, table) if self.dataset else table
@@ -209,7 +209,7 @@ class _Gatherer:
         self._recording: Future[None] | None = None
         self._series: _Series | None = None
         self._toys, self._values = range(0), 0
-        self._blocks: list[Fitted] = []
+        self._blocks: list[FittedBlock] = []
         self._began = self._flushed = time.monotonic()
 
     def __enter__(self) -> "_Gatherer":
@@ -221,7 +221,7 @@ class _Gatherer:
             self._flush()
             self._wait()
 
-    def add(self, series: _Series, toys: range, fitted: Fitted) -> None:
+    def add(self, series: _Series, toys: range, fitted: FittedBlock) -> None:
         if series is not self._series or toys.start != self._toys.stop:
             self._flush()
             self._series, self._toys = series, range(toys.start, toys.start)

@@ -61,7 +61,7 @@ def ensemble(
     out: AnyPath | Destination | None = None,
     overwrite: bool = False,
 ) -> Ensemble:
-    """Fit `toys` pseudo-experiments from each source, and judge the fit by them.
+    """Fit `toys` pseudo-experiments from each source, and test the fit with them.
 
     A source is a `Pool`, events (see `pools`), another model, or by default the model itself at
     its starting values. Sources at several truths give the linearity line.

@@ -15,7 +15,7 @@ from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
 from topstat.ensembles.half_samples import HalfSamples, paired_noise
 from topstat.ensembles.influence import Effects
-from topstat.ensembles.rare_changes import Sensitivity, median_gap
+from topstat.ensembles.rare_changes import RowSensitivity, median_gap
 from topstat.ensembles.recording import Recorded
 from topstat.ensembles.sources import Source
 from topstat.ensembles.toys import Point, Toys
@@ -110,7 +110,7 @@ class Centre:
     halves: HalfSamples | None = None
     toys: int = 0
     gap: float = 0.0
-    sensitivity: Callable[[], Sensitivity | None] = lambda: None
+    sensitivity: Callable[[], RowSensitivity | None] = lambda: None
 
     @classmethod
     def of(cls, toys: Toys | Recorded, step: float | None = None) -> Self:

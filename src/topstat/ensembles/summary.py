@@ -16,7 +16,7 @@ from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.points import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
-from topstat.ensembles.verdict import Check, Closure, Outcome, overall
+from topstat.ensembles.verdict import Closure, Outcome, VerdictCheck, overall
 from topstat.fitting.bounds import advice, shortened
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 
@@ -41,7 +41,7 @@ class Summary(ShownAsTables):
     seed: int
     reference_point: int
     points: list[PointSummary]
-    checks: list[Check]
+    checks: list[VerdictCheck]
     calibration: Calibration | None = None
     expected_error: Estimate | None = None
     closure: Closure | None = None
@@ -84,7 +84,7 @@ class Summary(ShownAsTables):
         return " ".join(dict.fromkeys(check.reason for check in checks if check.reason))
 
     @property
-    def _other_checks(self) -> list[Check]:
+    def _other_checks(self) -> list[VerdictCheck]:
         return [check for each in (self.other_pois or {}).values() for check in each.checks]
 
     @property
@@ -92,7 +92,7 @@ class Summary(ShownAsTables):
         """The mean over the points, or the reference's if they give no line."""
         return (self.closure or self.points[self.reference_point]).pull_width
 
-    def with_checks(self, checks: Sequence[Check]) -> Self:
+    def with_checks(self, checks: Sequence[VerdictCheck]) -> Self:
         """This summary, with these checks of its first POI instead."""
         return replace(self, checks=list(checks), verdict=overall([*checks, *self._other_checks]))
 

@@ -12,16 +12,16 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks, spread_blocks
 from topstat.ensembles.influence import Influence
-from topstat.ensembles.rare_changes import Sensitivity
+from topstat.ensembles.rare_changes import RowSensitivity
 from topstat.ensembles.sources import Source, Supply
 from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.model.base import Likelihood
 from topstat.model.parameters import Parameters
 
 # A block's fits, and its datasets if they are kept.
-Fitted: TypeAlias = tuple[Fits, Floats | None]
+FittedBlock: TypeAlias = tuple[Fits, Floats | None]
 # Works out the sensitivity of the POI at a position, should a shift need it.
-Sensing: TypeAlias = Callable[[int], Sensitivity | None]
+Sensing: TypeAlias = Callable[[int], RowSensitivity | None]
 
 MOST_TOYS = 10**8
 _WORK_IN_A_BLOCK = 2**18
@@ -44,7 +44,7 @@ class Toys:
     sensitivity: Sensing | None = None
 
     @classmethod
-    def joined(cls, maker: "Maker", supply: Supply, blocks: Sequence[Fitted]) -> Self:
+    def joined(cls, maker: "Maker", supply: Supply, blocks: Sequence[FittedBlock]) -> Self:
         """From one point's consecutive blocks."""
         fits, data = zip(*blocks, strict=True)
         kept = np.concatenate(data) if maker.plan.keep_data else None
@@ -151,7 +151,7 @@ class Maker:
         rng = np.random.default_rng(np.random.SeedSequence(self.plan.seed, spawn_key=key))
         return self.draw(self.size, rng)
 
-    def fit(self, toys: range) -> Fitted:
+    def fit(self, toys: range) -> FittedBlock:
         """The fits of some toys of one block."""
         block, skipped = divmod(toys.start, self.size)
         datasets = self.datasets(block)[skipped : skipped + len(toys)]
@@ -172,7 +172,9 @@ class Maker:
 
     def sensing(self, supply: Supply) -> Sensing | None:
         """Only toys without errors serve shifts. Others let go of their source's events."""
-        return partial(Sensitivity.of, self.model, supply) if self.plan.errors == "none" else None
+        return (
+            partial(RowSensitivity.of, self.model, supply) if self.plan.errors == "none" else None
+        )
 
     def blocks(self, toys: range) -> list[range]:
         """These toys, cut at the ends of blocks."""
@@ -205,7 +207,7 @@ def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], li
 
 def fit_blocks(
     makers: Sequence[Maker], blocks: Sequence[tuple[int, range]], label: str
-) -> Iterator[Fitted]:
+) -> Iterator[FittedBlock]:
     """The fits of each block, which is a maker's place and some of its toys, on all workers."""
     return spread_blocks(_fit_block, makers, blocks, workers=makers[0].plan.workers, label=label)
 
@@ -216,13 +218,13 @@ def run_points(points: Sequence[Point], plan: Plan, label: str) -> list[Toys]:
     blocks = [
         (i, toys) for i, maker in enumerate(makers) for toys in maker.blocks(range(plan.toys))
     ]
-    done: list[list[Fitted]] = [[] for _ in points]
+    done: list[list[FittedBlock]] = [[] for _ in points]
     for (index, _), fitted in zip(blocks, fit_blocks(makers, blocks, label), strict=True):
         done[index].append(fitted)
     return [Toys.joined(*each) for each in zip(makers, supplies, done, strict=True)]
 
 
-def _fit_block(makers: Sequence[Maker], block: tuple[int, range]) -> Fitted:
+def _fit_block(makers: Sequence[Maker], block: tuple[int, range]) -> FittedBlock:
     return makers[block[0]].fit(block[1])
 
 

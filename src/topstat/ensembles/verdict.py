@@ -51,7 +51,7 @@ class Tolerances:
 
 
 @dataclass(frozen=True)
-class Check:
+class VerdictCheck:
     """A figure passes if its 90% interval is inside the allowed range.
 
     It fails if that interval is outside, and its `deviation` from what a right model would give,
@@ -71,7 +71,7 @@ class Check:
 
     @property
     def is_of_coverage(self) -> bool:
-        """Whether it judges an interval."""
+        """Whether it tests an interval."""
         return _COVERAGE in self.name.split()
 
 
@@ -109,13 +109,16 @@ class _Figure:
     slack: float = 0.0
     ends: tuple[float, float] = (-math.inf, math.inf)
 
-    def tested(self, sigmas: float) -> Check:
+    def tested(self, sigmas: float) -> VerdictCheck:
         """To fail, it must deviate by `sigmas`."""
         found, low, high, ideal = self.found, self.low, self.high, self.ideal
         margins = [found.value - low] * (low > self.ends[0])
         margins += [high - found.value] * (high < self.ends[1])
         margin = min(margins, default=math.inf)
-        check, demands = Check(self.name, found, low, high, "fail"), [(margin, _REACH, found)]
+        check, demands = (
+            VerdictCheck(self.name, found, low, high, "fail"),
+            [(margin, _REACH, found)],
+        )
         if ideal is not None and ideal.error > 0:
             miss = found.value - ideal.value
             miss = math.copysign(max(abs(miss) - self.slack, 0.0), miss)
@@ -181,8 +184,8 @@ def _coverages(
 
 def unified_checks(
     shares: Mapping[float, Estimate], experiments: int, allowed: Tolerances, others: int
-) -> list[Check]:
-    """Judge Feldman-Cousins intervals, by how often they cover each truth, beside `others`.
+) -> list[VerdictCheck]:
+    """Test Feldman-Cousins intervals, by how often they cover each truth, beside `others`.
 
     With discrete counts they cover too often by construction, so only too little counts.
     """
@@ -250,7 +253,7 @@ def run_checks(
     line: Calibration | None,
     allowed: Tolerances,
     among: int,
-) -> list[Check]:
+) -> list[VerdictCheck]:
     """Check one POI's bias and coverage, and failed fits, `among` so many checks of all the POIs.
 
     Finite pools limit each point's precision, so where they give a line, the line and the mean
@@ -283,7 +286,7 @@ def run_checks(
     ]
 
 
-def overall(checks: Sequence[Check]) -> Outcome:
+def overall(checks: Sequence[VerdictCheck]) -> Outcome:
     """The worst of the checks' outcomes."""
     return max((check.outcome for check in checks), key=("pass", "inconclusive", "fail").index)
 

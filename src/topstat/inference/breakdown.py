@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Component:
+class GroupError:
     """`up` and `down` are what the profile errors lose, in quadrature, when `parameters` are held.
 
     `additive` is the POI's scatter due to their constraints' centres, from the Hessian. Unlike
@@ -42,12 +42,12 @@ class Breakdown(Result):
     poi: str
     value: float
     at_bound: bool
-    groups: dict[str, Component]
-    systematic: Component
-    statistical: Component
-    total: Component
+    groups: dict[str, GroupError]
+    systematic: GroupError
+    statistical: GroupError
+    total: GroupError
 
-    def __getitem__(self, group: str) -> Component:
+    def __getitem__(self, group: str) -> GroupError:
         return self.groups[group]
 
     def bare_tables(self) -> list[Table]:
@@ -78,7 +78,7 @@ class Breakdown(Result):
         down, up = np.array([[part.down, part.up] for part in parts]).T
         return plot_breakdown(names, down, up, self.poi, ax=ax)
 
-    def _rows(self) -> list[tuple[str, Component]]:
+    def _rows(self) -> list[tuple[str, GroupError]]:
         sums = {"systematic": self.systematic, "statistical": self.statistical, "total": self.total}
         return [*self.groups.items(), *sums.items()]
 
@@ -105,11 +105,11 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
         lower, upper = profile.span(poi, held=values)
         return np.array([upper - value, value - lower])
 
-    def component(held: Sequence[int]) -> Component:
+    def component(held: Sequence[int]) -> GroupError:
         up, down = np.sqrt(np.maximum(total**2 - errors(held) ** 2, 0.0)).tolist()
         shares = [variances[i] for i in held if parameters.constrained[i]]
         additive = math.sqrt(sum(shares)) if shares or not held else math.nan
-        return Component(up, down, additive, tuple(parameters.names[i] for i in held))
+        return GroupError(up, down, additive, tuple(parameters.names[i] for i in held))
 
     total, everything = errors([]), [i for group in members.values() for i in group]
     groups = {name: component(group) for name, group in members.items()}
@@ -125,8 +125,8 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
     )
 
 
-def _whole(errors: Floats, additive: float) -> Component:
-    return Component(float(errors[0]), float(errors[1]), additive)
+def _whole(errors: Floats, additive: float) -> GroupError:
+    return GroupError(float(errors[0]), float(errors[1]), additive)
 
 
 def _additive_variances(profile: Profile) -> tuple[float, Floats]:

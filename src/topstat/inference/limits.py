@@ -86,8 +86,8 @@ def upper_limit(
     limits = test.profile.settled(lambda: _asymptotic_limits(test, scale / 10, bound, 1 - cl))
     errors = np.full(_CURVES, math.nan)
     reached = np.minimum(limits, min(bound, scale * 2.0**_MOST_DOUBLINGS))
-    count, judged = None, reached[[0, _MEDIAN]].tolist()
-    if (plan := choice.plan(model, lambda: all(map(test.formulae_hold, judged)))) is None:
+    count, strengths = None, reached[[0, _MEDIAN]].tolist()
+    if (plan := choice.plan(model, lambda: all(map(test.formulae_hold, strengths)))) is None:
         values = np.linspace(0, min(1.2 * reached.max(), bound), _POINTS_DRAWN + 1)[1:]
         tests = [test.asymptotic(value) for value in values.tolist()]
     else:

@@ -17,7 +17,7 @@ from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.influence import Responses
 from topstat.ensembles.morphing_checks import model_with_morphing_checks, with_morphing_checks
 from topstat.ensembles.toys import Point
-from topstat.ensembles.verdict import Check, Outcome, overall, sigmas_among
+from topstat.ensembles.verdict import Outcome, VerdictCheck, overall, sigmas_among
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.building import Sample, Samples, build_model
 from topstat.histograms.changes import spread_of
@@ -93,10 +93,10 @@ class MorphingTest(ShownAsTables):
         return {"pass": True, "fail": False}.get(overall(self.checks)) if self.points else None
 
     @property
-    def checks(self) -> list[Check]:
+    def checks(self) -> list[VerdictCheck]:
         """Each point, as a part of the verdict."""
         return [
-            Check(
+            VerdictCheck(
                 f"morphing without {point.label}",
                 point.bias,
                 -point.allowed,

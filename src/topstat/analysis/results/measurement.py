@@ -18,7 +18,7 @@ from topstat.ensembles.morphing_checks import UNTESTED, with_morphing_checks
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.verdict import Check, Tolerances
+from topstat.ensembles.verdict import Tolerances, VerdictCheck
 from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult
 from topstat.formats.pyhf.workspace import Workspace
@@ -127,7 +127,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
     )
 
 
-def _with_morphing(summary: Summary, morphing: list[Check]) -> Summary:
+def _with_morphing(summary: Summary, morphing: list[VerdictCheck]) -> Summary:
     """The summary of a morphing that was tested, if it was."""
     others = [check for check in summary.checks if check.name != UNTESTED]
     return summary.with_checks([*others, *morphing]) if morphing else summary
