@@ -20,7 +20,7 @@ from topstat.ensembles.replay import Design
 from topstat.ensembles.result import ENSEMBLE_ENTRIES, Ensemble
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import OwnModel, Source
+from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.verdict import Tolerances
 from topstat.events.sources import expand_sources
 from topstat.fitting.batch import Errors
@@ -42,7 +42,7 @@ class Truth(Settings):
     source: str | None = None
     counts: Counts | None = None
 
-    def sources(self, model: Likelihood) -> list[Source]:
+    def sources(self, model: Likelihood) -> list[ToySource]:
         """One source for each point."""
         pois = model.parameters.pois
         from_events = self.source is not None and not self.source.endswith((".json", ".json.gz"))

@@ -9,14 +9,14 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.influence import Effects, Influence, Responses
-from topstat.ensembles.sources import Source, Supply
+from topstat.ensembles.sources import Supply, ToySource
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
 
 
 @dataclass(frozen=True, eq=False)
-class ExpectedCounts(Source):
+class ExpectedCounts(ToySource):
     """Poisson counts around `counts`, by channel, at the true values `truth`.
 
     `spread` is their simulation noise, with a row for each group of events: see `Histogram`.
@@ -33,7 +33,7 @@ class ExpectedCounts(Source):
     def kind(self) -> str:
         return "simulated histograms, bin by bin"
 
-    def paired_with(self, sources: Sequence[Source]) -> Self:
+    def paired_with(self, sources: Sequence[ToySource]) -> Self:
         return replace(self, partners=[s for s in sources if isinstance(s, ExpectedCounts)])
 
     def supply(self, model: Likelihood) -> Supply:

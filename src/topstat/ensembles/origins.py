@@ -11,7 +11,7 @@ from topstat._support.errors import InputError
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.pool import Component, Counts, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import Source, Supply
+from topstat.ensembles.sources import Supply, ToySource
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
@@ -161,7 +161,7 @@ def _weighted_pool(
 
 
 @dataclass(frozen=True, eq=False)
-class OtherModel(Source):
+class OtherModel(ToySource):
     """Toys from `generator`, at its starting values changed by `at`.
 
     Channels are matched by name. The fitted model's constraints are drawn around `nominal`, by

@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats, Ints, distinct
 from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
-from topstat.ensembles.sources import ExpectedRows, Source, Supply
+from topstat.ensembles.sources import ExpectedRows, Supply, ToySource
 from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.table import Events
 from topstat.model.base import Draws, Likelihood
@@ -57,7 +57,7 @@ class Component:
 
 
 @dataclass(frozen=True, eq=False)
-class Pool(Source):
+class Pool(ToySource):
     """Events to draw toys from, in proportion to their weights.
 
     `truth` holds the generated values; fractions and yields follow from the components.
@@ -92,11 +92,11 @@ class Pool(Source):
             origin += " that stand for all processes together"
         return f"{origin}, with {self.counts.replace('poisson', 'Poisson')} counts"
 
-    def paired_with(self, sources: Sequence[Source]) -> Self:
+    def paired_with(self, sources: Sequence[ToySource]) -> Self:
         """This pool, drawing the same events as the others wherever their weights allow."""
         return replace(self, partners=[each for each in sources if isinstance(each, Pool)])
 
-    def varied_from(self, nominal: Source) -> Self:
+    def varied_from(self, nominal: ToySource) -> Self:
         return replace(self, nominal=nominal) if isinstance(nominal, Pool) else self
 
     def supply(self, model: Likelihood) -> Supply:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import Source
+from topstat.ensembles.sources import ToySource
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point, prepare_points
 from topstat.model.base import Likelihood
@@ -20,7 +20,7 @@ class Design:
     """What an ensemble was run on, from which any of its toys can be made again."""
 
     model: Likelihood
-    sources: Sequence[Source]
+    sources: Sequence[ToySource]
     systematics: Sequence[Systematic] = ()
 
     def replay(self, summary: Summary, toy: int, point: int | str) -> "Minuit":

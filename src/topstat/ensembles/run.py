@@ -31,7 +31,7 @@ from topstat.ensembles.shifts import (
     measure_shift,
     quadrature_sum,
 )
-from topstat.ensembles.sources import OwnModel, Source
+from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
@@ -46,7 +46,7 @@ _RECORDED = ("names", "start", "lower", "upper", "scale", "fixed", "constrained"
 
 def ensemble(
     model: Likelihood,
-    source: Source | Sequence[Source] | Likelihood | TableLike | None = None,
+    source: ToySource | Sequence[ToySource] | Likelihood | TableLike | None = None,
     *,
     toys: int = 2000,
     seed: int = 0,
@@ -261,19 +261,19 @@ def _test(
 
 
 def _as_sources(
-    model: Likelihood, source: Source | Sequence[Source] | Likelihood | TableLike | None
-) -> list[Source]:
+    model: Likelihood, source: ToySource | Sequence[ToySource] | Likelihood | TableLike | None
+) -> list[ToySource]:
     if isinstance(source, Likelihood):
         return [OtherModel(source)]
     if is_table(source):
         return list(pools(model, source))
     sources = list(source) if isinstance(source, list | tuple) else [source or OwnModel()]
-    if not sources or not all(isinstance(each, Source) for each in sources):
+    if not sources or not all(isinstance(each, ToySource) for each in sources):
         raise InputError(
-            "the source must be a table of events, a model, a Source or a list of Sources; "
+            "the source must be a table of events, a model, a ToySource or a list of Sources; "
             "read several files with topstat.read, and make pools with topstat.pools"
         )
-    return cast(list[Source], sources)
+    return cast(list[ToySource], sources)
 
 
 def _labelled(points: list[PointSummary], results: Sequence[Recorded]) -> list[PointSummary]:
@@ -297,7 +297,7 @@ def _nearest(truths: ArrayLike, wanted: Sequence[float]) -> int:
 def _add_asimov_shifts(
     findings: Sequence[_Findings],
     design: Design,
-    reference: Source,
+    reference: ToySource,
     workers: int | None,
     label: str,
 ) -> None:

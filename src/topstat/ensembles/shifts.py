@@ -17,7 +17,7 @@ from topstat.ensembles.half_samples import HalfSamples, paired_noise
 from topstat.ensembles.influence import Effects
 from topstat.ensembles.rare_changes import RowSensitivity, median_gap
 from topstat.ensembles.recording import Recorded
-from topstat.ensembles.sources import Source
+from topstat.ensembles.sources import ToySource
 from topstat.ensembles.toys import Point, Toys
 from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.model.base import Likelihood
@@ -37,12 +37,12 @@ class Systematic:
     """
 
     name: str
-    up: Source | None = None
-    down: Source | None = None
-    nominal: Source | None = None
+    up: ToySource | None = None
+    down: ToySource | None = None
+    nominal: ToySource | None = None
     model: Likelihood | None = None
     in_total: bool = True
-    members: Sequence[Source] = ()
+    members: Sequence[ToySource] = ()
     combine: Combination | None = None
     confidence: float | None = None
     at_least_error: bool = False
@@ -59,7 +59,9 @@ class Systematic:
         names = ["nominal", *sides][: 1 + len(self._varied)]
         return [f"{self.name}:{name}" for name in names]
 
-    def points(self, model: Likelihood, reference: Source, *, paired: bool = True) -> list[Point]:
+    def points(
+        self, model: Likelihood, reference: ToySource, *, paired: bool = True
+    ) -> list[Point]:
         """The nominal point and the varied ones, which draw paired toys."""
         nominal = self.nominal or reference
         sources = [nominal, *(source.varied_from(nominal) for source in self._varied)]
@@ -71,7 +73,7 @@ class Systematic:
         return [Point(fitted, source, stream=self.name) for source in sources]
 
     @property
-    def _varied(self) -> Sequence[Source]:
+    def _varied(self) -> Sequence[ToySource]:
         return self.members or [side for side in (self.up, self.down) if side is not None]
 
 

@@ -38,7 +38,7 @@ class Supply:
     rows: Callable[[], ExpectedRows] | None = None
 
 
-class Source(ABC):
+class ToySource(ABC):
     """A way to make toys at one truth."""
 
     @property
@@ -46,7 +46,7 @@ class Source(ABC):
     def kind(self) -> str:
         """What the toys are drawn from, in words that follow "drawn from"."""
 
-    def varied_from(self, nominal: "Source") -> "Source":
+    def varied_from(self, nominal: "ToySource") -> "ToySource":
         """This source as a variation, of which the fit's constraints know nothing."""
         return self
 
@@ -54,13 +54,13 @@ class Source(ABC):
     def supply(self, model: Likelihood) -> Supply:
         """Get ready to make datasets for `model`."""
 
-    def paired_with(self, sources: Sequence["Source"]) -> Self:
+    def paired_with(self, sources: Sequence["ToySource"]) -> Self:
         """This source, drawing the same toys as the others as far as it can."""
         return self
 
 
 @dataclass(frozen=True)
-class OwnModel(Source):
+class OwnModel(ToySource):
     """Toys from the fitted model itself, at its starting values changed by `at`.
 
     They test the minimiser and the intervals, and say nothing of how true the model is.

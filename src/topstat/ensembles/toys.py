@@ -13,7 +13,7 @@ from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks, spread_blocks
 from topstat.ensembles.influence import Influence
 from topstat.ensembles.rare_changes import RowSensitivity
-from topstat.ensembles.sources import Source, Supply
+from topstat.ensembles.sources import Supply, ToySource
 from topstat.fitting.batch import Errors, Fits, fit_batch
 from topstat.model.base import Likelihood
 from topstat.model.parameters import Parameters
@@ -127,7 +127,7 @@ class Point:
     """A source and the model that fits its toys. Points with one `stream` draw paired toys."""
 
     model: Likelihood
-    source: Source
+    source: ToySource
     stream: str = ""
 
     def __post_init__(self) -> None:

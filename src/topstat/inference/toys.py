@@ -13,7 +13,7 @@ from scipy.special import gammaln, softmax, xlogy
 from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.sources import OwnModel, Source, Supply
+from topstat.ensembles.sources import OwnModel, Supply, ToySource
 from topstat.ensembles.toys import Plan, Point, Toys, run_points
 from topstat.inference.profile import FitError, Profile
 from topstat.model.base import Likelihood
@@ -125,7 +125,7 @@ class ToySet:
     def fit(
         self,
         *holds: Mapping[str, float],
-        source: Source | None = None,
+        source: ToySource | None = None,
         model: Likelihood | None = None,
     ) -> list[Toys]:
         """Fit the toys as the data were, once for each mapping, with those parameters held."""

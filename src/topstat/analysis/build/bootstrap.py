@@ -12,7 +12,7 @@ from topstat.analysis.config.tables import EnsembleSpec
 from topstat.analysis.samples.histograms import Filled
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.shifts import Shift, quadrature_sum
-from topstat.ensembles.sources import Source
+from topstat.ensembles.sources import ToySource
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point, run_points
 from topstat.events.identity import uniform
@@ -78,7 +78,7 @@ def _fluctuated(
 
 def template_spread(
     trained_replica: Callable[[int], Likelihood],
-    source: Source,
+    source: ToySource,
     spec: EnsembleSpec,
     workers: int | None,
 ) -> Estimate:

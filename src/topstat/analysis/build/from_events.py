@@ -17,7 +17,7 @@ from topstat.analysis.samples.processes import Processes, central_key, signal_an
 from topstat.analysis.samples.rejected import accepted
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import Source
+from topstat.ensembles.sources import ToySource
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
@@ -72,7 +72,7 @@ class EventBuilder:
 
     def _upcoming(self, needs: Needs) -> Iterator[Events]:
         """Every test event that a method with these needs will meet."""
-        pools: list[Source | None] = [self.samples.pool(value) for value in self.samples.points]
+        pools: list[ToySource | None] = [self.samples.pool(value) for value in self.samples.points]
         for each in self.systematics:
             pools += [each.up, each.down, each.nominal, *each.members]
         for pool in pools:

@@ -14,7 +14,7 @@ from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.fixed_totals import FixedTotals
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import OwnModel, Source
+from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import same_value
@@ -36,10 +36,10 @@ class Toys:
     `unusable` are the fingerprints of events that the model has learned from.
     """
 
-    sources: Sequence[Source]
+    sources: Sequence[ToySource]
     systematics: Sequence[Systematic]
-    reference: Source
-    with_more_data: Callable[[float], Source]
+    reference: ToySource
+    with_more_data: Callable[[float], ToySource]
     template_noise: TemplateNoise | None
     pieces: Mapping[str, tuple[str, Noise]] = field(default_factory=dict)
     unusable: Sequence[Fingerprints] = ()
@@ -88,7 +88,7 @@ def in_bins(analysis: Analysis, built: Built, processes: Processes, morph: Morph
     )
     yields, nominal = model.yields(model.parameters.start), processes.nominal
 
-    def own(value: float) -> Source:
+    def own(value: float) -> ToySource:
         at = {parameter.name: value}
         with located("ensemble.points"):
             model.parameters.values(at)

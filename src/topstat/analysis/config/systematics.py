@@ -19,7 +19,7 @@ from topstat._support.errors import InputError
 from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.config.fields import Files, Names, TreeAndBranch, as_list
 from topstat.ensembles.shifts import Systematic
-from topstat.ensembles.sources import Source
+from topstat.ensembles.sources import ToySource
 from topstat.events.expressions import Expression, columns_in
 from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.histograms.changes import Varied
@@ -199,7 +199,9 @@ class SystematicSpec(Settings):
         }
         return next((key for key, is_set in used.items() if is_set), None)
 
-    def shift(self, name: str, sources: Sequence[Source], nominal: Source | None) -> Systematic:
+    def shift(
+        self, name: str, sources: Sequence[ToySource], nominal: ToySource | None
+    ) -> Systematic:
         """The external systematic whose sides, or members, are these sources."""
         up, down, *_ = (None, None) if self.members else (*sources, None)
         return Systematic(

@@ -6,7 +6,7 @@ from dataclasses import replace
 from topstat.analysis.config.tables import EnsembleSpec
 from topstat.ensembles.points import PointSummary
 from topstat.ensembles.run import ensemble
-from topstat.ensembles.sources import Source
+from topstat.ensembles.sources import ToySource
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
@@ -17,7 +17,7 @@ _MOST_TOYS = 2000
 
 
 def at_luminosities(
-    model: Likelihood, source: Callable[[float], Source], plan: EnsembleSpec, workers: int | None
+    model: Likelihood, source: Callable[[float], ToySource], plan: EnsembleSpec, workers: int | None
 ) -> dict[float, PointSummary]:
     """The source's toys at each of the plan's factors on the data."""
     return {
