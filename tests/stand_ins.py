@@ -19,6 +19,7 @@ import pyarrow.csv
 import pyhf
 import uproot
 from pages import ROOT
+from two_strengths import full_spec
 from workspace_examples import normfactor, normsys, sample, workspace_spec
 
 import topstat
@@ -103,6 +104,7 @@ def _copy_results(method, stored):
 
 def _workspace():
     _write_json("workspace.json", _spec())
+    _write_json("two.json", full_spec())
 
 
 blinding = coming_from = _workspace

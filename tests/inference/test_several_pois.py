@@ -181,6 +181,18 @@ def test_each_poi_has_its_own_offset_whatever_the_others(tmp_path):
         hidden_offsets(topstat.load(path, poi=POIS, fix={"nu": 1}))
 
 
+def test_the_poi_of_another_measurement_is_never_shown(topstat_command, tmp_path):
+    spec = full_spec()
+    spec["measurements"].append({"name": "second", "config": {"poi": "nu", "parameters": []}})
+    run = ("fit", write(tmp_path / "model.json", spec), "--blind")
+    for options, other in (((), "nu"), (("--measurement", "second"), "mu")):
+        outcome = topstat_command(*run, *options)
+        assert (outcome.status, outcome.out) == (2, "")
+        assert f"would show the true {other}" in outcome.err
+    assert topstat_command(*run, *BOTH).status == 0
+    assert topstat_command(*run, "--fix", "nu=1").status == 0
+
+
 BLIND_COMMANDS = [
     ["fit"],
     ["interval"],

@@ -134,14 +134,15 @@ def prescaled_counts(rng):
     return model, np.hstack([data, weights * data[:, :4]])
 
 
+MIXTURE = Mixture(Peak(), Falling(), yields={"signal": (300, None), "background": (300, None)})
+
+
 def prescaled_events(rng):
     """One event in five is kept above 190, with a weight of five."""
-    model = Mixture(Peak(), Falling(), yields={"signal": (300, None), "background": (300, None)})
     events = mixed_events(rng, *rng.poisson(300, 2))
     weights = np.where(events["x"] > 190, 5.0, 1.0)
-    return model, events.with_columns({"weight": weights}).take(
-        rng.random(len(events)) < 1 / weights
-    )
+    kept = rng.random(len(events)) < 1 / weights
+    return MIXTURE, events.with_columns({"weight": weights}).take(kept)
 
 
 @pytest.mark.parametrize("draw", [prescaled_counts, prescaled_events])

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import formula_model
 import numpy as np
+import two_strengths
 from stored import classifier_files, matrix_element_files
 from stored.readings import reading_of
 
@@ -60,21 +61,40 @@ def table(rng, x, shape, **more):
 
 
 def write_runs(out):
-    """An ensemble's folder, a shard's, and neither's pictures, lock or working directory."""
+    """An ensemble's folder, and a shard's."""
     test = ModelTest(
         model=ModelFile(path="workspace.json"), toys=20, seed=1, shift=["all_background"]
     )
     with contextlib.chdir(out):
         test.run(Output("ensemble"))
         test.run(Output("shard", shard=Shard(1, 2)))
-    for folder in (out / "ensemble", out / "shard"):
+    strip(out / "ensemble", out / "shard")
+
+
+def write_two_pois(out):
+    """A folder with a workspace, an ensemble of its two POIs, and a shard of that."""
+    out.mkdir()
+    two_strengths.write(out / "workspace.json", two_strengths.full_spec())
+    model = ModelFile(path="workspace.json", poi=two_strengths.POIS)
+    test = ModelTest(model=model, toys=20, seed=1, shift=["tilt"])
+    shards = {"ensemble": None, "shard": Shard(1, 2)}
+    with contextlib.chdir(out):
+        for name, shard in shards.items():
+            test.run(Output(name, shard=shard))
+    strip(*(out / name for name in shards))
+
+
+def strip(*folders):
+    """Leave runs without their pictures, lock and working directory."""
+    for folder in folders:
         record = read_json(folder / "run.json")
         for name in [".lock", *(n for n in record["files"] if n.startswith(("plots", "report")))]:
             (folder / name).unlink()
         record["files"] = [name for name in record["files"] if (folder / name).exists()]
         record["job"]["directory"] = "."
         write_json(folder / "run.json", record)
-    (out / "ensemble/plots").rmdir()
+        if (folder / "plots").exists():
+            (folder / "plots").rmdir()
 
 
 def main(out, work):
@@ -118,6 +138,7 @@ def main(out, work):
 
     formula_model.build(formula_model.counts(1)).save(out / "binned.json.gz")
     write_runs(out)
+    write_two_pois(out / "two-pois")
     matrix_element_files.write(out / "matrix-element", work)
     readings = {path.name: reading_of(path, work) for path in sorted(out.iterdir())}
     (out / "readings.json").write_text(json.dumps(readings, indent=1) + "\n")

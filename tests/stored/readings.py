@@ -21,6 +21,17 @@ def reading_of(path, scratch):
         topstat.write_report(shutil.copytree(path, scratch / "copy"))
         figures = [result.summary.points[0].median.value, len(result.varied_toys), replayed]
         return [*figures, *result.column("twice_nll")]
+    if path.name == "two-pois":
+        result = topstat.Ensemble.load(path / "ensemble")
+        figures = [
+            number for run in ("ensemble", "shard") for number in reading_of(path / run, scratch)
+        ]
+        for poi in ("mu", "nu"):
+            own = result.summary.of_poi(poi)
+            figures += [own.points[0].median.value, own.points[0].pull_width.value]
+            figures += [shift.value for shift in own.systematics.values()]
+            figures += result.column("pull", poi=poi).tolist()
+        return figures
     if path.name == "matrix-element":
         return matrix_element_files.reading_of(path)
     if path.name == "shard":

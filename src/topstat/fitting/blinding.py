@@ -62,15 +62,19 @@ def hidden_offsets(model: Likelihood) -> dict[str, float]:
     Its phrase is that of the analysis which saved the model, or else made of the model's contents.
     It does not depend on which other POIs there are, nor on their order.
     """
-    parameters, (contents, own) = model.parameters, original_of(model)
+    parameters, (contents, own, measured) = model.parameters, original_of(model)
     first = parameters.names[parameters.poi_index]
     for poi in parameters.pois:
         if parameters.fixed[parameters.index(poi)]:
             raise InputError(f"{poi} is fixed, so there is no result to blind")
-    for poi in own.pois:
+    floating = {
+        name for name, held in zip(parameters.names, parameters.fixed, strict=True) if not held
+    }
+    for poi in (*own.pois, *(name for name in measured if name in floating)):
         if poi not in parameters.pois:
             raise InputError(
-                f"a blind result for {first} would show the true {poi}; keep {poi} as a POI"
+                f"a blind result for {first} would show the true {poi}, which the file measures "
+                f"too; blind both, with --poi {first} --poi {poi}"
             )
     stored = None
     if isinstance(model.preparation, Mapping) and model.preparation.get("blinding"):

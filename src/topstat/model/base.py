@@ -68,11 +68,13 @@ class WeightedRows(NamedTuple):
 class Original(NamedTuple):
     """A model's contents and parameters before any option changed them: what blinding rests on.
 
-    `contents` is a binned model's specification, or a mixture's subsamples.
+    `contents` is a binned model's specification, or a mixture's subsamples. `measured` has the
+    POIs of all of a workspace's measurements.
     """
 
     contents: Any
     parameters: Parameters
+    measured: tuple[str, ...] = ()
 
 
 def mark_of(preparation: Any) -> int:

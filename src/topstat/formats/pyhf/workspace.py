@@ -19,6 +19,7 @@ from topstat.formats.pyhf.patches import apply_patch
 from topstat.formats.pyhf.reading import read_channels, read_measurement
 from topstat.formats.pyhf.writing import write
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
+from topstat.model.base import Original
 from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Specification, check_dropped
 from topstat.model.binned.uses import uses_of
@@ -145,6 +146,8 @@ class Workspace:
         source = replace(self.specification(measurement), histosys=histosys, normsys=normsys)
         with self.named():
             model = HistogramModel(source, self)
+            measured = tuple(each["config"]["poi"] for each in self.spec["measurements"])
+            model.original = Original(source, model.parameters, measured)
             return model if poi is None else model.with_parameters(model.parameters.with_poi(poi))
 
     def named(self) -> AbstractContextManager[None]:
