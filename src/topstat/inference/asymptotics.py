@@ -78,6 +78,16 @@ def formulae_error(profile: Profile, first: Floats, second: Floats) -> float:
     return float(weights**3 @ rates / width**3 / 3 + steps)
 
 
+def is_search(profile: Profile, poi: str, strength: float) -> bool:
+    """Whether a free parameter, such as the signal's mass, has no effect without signal.
+
+    The fit then picks the best of many places for a signal, which the formulae do not allow for:
+    the look-elsewhere effect.
+    """
+    flat = profile.required({poi: 0.0}, or_impossible=True).undetermined
+    return bool(flat.any() and (flat & ~profile.required({poi: strength}).undetermined).any())
+
+
 def deviance_is_chi2(means: Floats, degrees_of_freedom: int) -> bool:
     """Whether Poisson counts with these means give a deviance that follows χ².
 

@@ -14,7 +14,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.toys import Plan, Toys
 from topstat.fitting.bounds import BoundNotes
-from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
+from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error, is_search
 from topstat.inference.profile import FitError, Noted, Profile
 from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
@@ -153,6 +153,8 @@ class Exclusion:
 
     def formulae_hold(self, strength: float) -> bool:
         """Whether enough events tell this strength from none for the asymptotic formulae."""
+        if is_search(self.asimov, self.poi, strength):
+            return False
         with_signal = self.asimov.required({self.poi: strength}).values
         return formulae_error(self.profile, self._null, with_signal) <= WORST_ERROR
 

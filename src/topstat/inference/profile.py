@@ -117,7 +117,9 @@ class Profile:
             if released.reason:
                 raise FitError(f"the fit failed, on its way to a lower minimum: {released.reason}")
             self.best = released if released.twice_nll < found.twice_nll else found
-        self.notes |= BoundNotes.of(model.parameters, found.values)
+        # A bound does not hold a parameter that has no effect, such as a mass without signal.
+        flat = [self.parameters.names[i] for i in np.flatnonzero(found.undetermined)]
+        self.notes |= BoundNotes.of(model.parameters, found.values).apart_from(*flat)
         if self.sandwich and not found.reason:
             moved = [self.parameters.index(name) for name in values]
             moves = (found.values - self.best.values)[moved]

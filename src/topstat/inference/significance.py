@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from topstat._support.arrays import Floats
 from topstat.fitting.newton import Status
-from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error
+from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error, is_search
 from topstat.inference.profile import Profile
 from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
@@ -113,6 +113,7 @@ def significance(
 
     It uses the asymptotic formulae where there are enough events for them, and else toys. Give
     `toys`, a number for each hypothesis, or `asymptotic` to choose for yourself.
+    If the signal's mass is free, toys give the p-value of an excess anywhere in its range.
     Each hypothesis takes its nuisance parameters from the fit to the data under it.
     """
     return discovery(model, data, signal, Choice(toys, asymptotic, seed, workers))
@@ -126,13 +127,15 @@ def discovery(model: Likelihood, data: Any, signal: float | None, choice: Choice
     q0, names = _q0(profile, poi), (f"{poi} = 0", f"{poi} = {strength:g}")
     asimov = cache(lambda: asimov_profile(profile, with_signal))
 
-    def has_enough_events(fitted: Profile) -> bool:
+    def formulae_hold(fitted: Profile) -> bool:
         if not _LEAST_STATISTIC < _q0(fitted, poi) < _BEYOND_DOUBT:
             return True
+        if is_search(fitted, poi, fitted.value(poi)):
+            return False
         without = null_hypothesis(fitted, poi)
         return formulae_error(fitted, fitted.best.values, without) <= WORST_ERROR
 
-    plan = choice.plan(model, lambda: has_enough_events(profile) and has_enough_events(asimov()))
+    plan = choice.plan(model, lambda: formulae_hold(profile) and formulae_hold(asimov()))
     if plan is None:
         median = math.sqrt(_q0(asimov(), poi))
         sigmas = [math.sqrt(q0), *np.maximum(median + BAND_SIGMAS, 0.0).tolist()]
