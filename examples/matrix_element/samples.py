@@ -42,7 +42,7 @@ class Study:
         transfer = topstat.TransferFunctions.fit(ttbar)
         # An event that is hard to integrate counts as background, so it needs no second try.
         model = topstat.MatrixElement(transfer=transfer, tags=False, points=points, tolerance=None)
-        plain = Experiment(model, CUT).with_background(wjets)
+        plain = Experiment(model, CUT, uncalibrated=True).with_background(wjets)
         # The reference has more events, since most checks rest on it alone.
         sizes = {mass: events * (2 if mass == 175 else 1) for mass in MASSES}
         signal = {m: halves(f"ttbar_{m}")[1].take(slice(size)) for m, size in sizes.items()}

@@ -28,7 +28,7 @@ size = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
 simulation = topstat.read(SAMPLES / "ttbar_175.parquet", layout="topstat")
 transfer = topstat.TransferFunctions.fit(simulation)
 model = topstat.MatrixElement(transfer=transfer, points=16384, tolerance=0.05)
-experiment, rows = topstat.Experiment(model, CUT), []
+experiment, rows = topstat.Experiment(model, CUT, uncalibrated=True), []
 for seed, (truth, axis, count) in enumerate(TESTS):
     events = draw(model, Grid(**{axis.name: truth}), size, cut=CUT, seed=seed)
     pool = topstat.Pool([topstat.Component("drawn", events, count)], {axis.name: truth}, "fixed")

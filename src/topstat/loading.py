@@ -12,11 +12,11 @@ from pydantic import ConfigDict
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import AnyPath, file_and_part, read_json
 from topstat._support.storage.settings import IfUsed, Settings
+from topstat.blinding import original_of
 from topstat.events.checks import KINEMATICS, check_inputs
 from topstat.events.repeated_rows import check_rows
 from topstat.events.sources import expand_sources
 from topstat.events.table import Events, TableLike
-from topstat.fitting.blinding import original_of
 from topstat.model.base import Likelihood, Role
 
 if TYPE_CHECKING:

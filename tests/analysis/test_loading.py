@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import topstat
-from topstat.fitting.blinding import Blinding
+from topstat.blinding import Blinding
 
 WORKSPACES = Path(__file__).parents[2] / "workspaces"
 MASS, RATE = WORKSPACES / "mtop_template.json", WORKSPACES / "cross_section.json"

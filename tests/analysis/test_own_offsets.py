@@ -10,7 +10,7 @@ from analytic import Peak
 from matplotlib.figure import Figure
 
 import topstat
-from topstat.fitting.blinding import Blinding, hidden_offset
+from topstat.blinding import Blinding, hidden_offset
 
 WORKSPACE = Path(__file__).parents[2] / "workspaces" / "cross_section.json"
 ANALYSIS = """

@@ -14,8 +14,8 @@ from workspace_examples import normfactor, sample
 
 import topstat
 from topstat import InputError
+from topstat.blinding import hidden_offset, hidden_offsets
 from topstat.fitting.batch import fit_batch
-from topstat.fitting.blinding import hidden_offset, hidden_offsets
 
 BOTH = ("--poi", "mu", "--poi", "nu")
 EVENTS = mixed_events(np.random.default_rng(3), 140, 270)

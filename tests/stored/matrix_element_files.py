@@ -42,7 +42,11 @@ def write(out, work):
     transfer.save(out / "transfer.json")
     # With no choice that rests on a sum, another processor's rounding changes only last digits.
     model = topstat.MatrixElement(transfer=transfer, points=256, prune=False, tolerance=None)
-    pure = topstat.Experiment(model, CUT).with_background(wjets).with_purity_cut(ttbar, wjets, 0.9)
+    pure = (
+        topstat.Experiment(model, CUT, uncalibrated=True)
+        .with_background(wjets)
+        .with_purity_cut(ttbar, wjets, 0.9)
+    )
     pure.mixture(Grid(Axis("mtop", 145, 205, 9, 175))).save(out / "experiment.json.gz")
     content = read_json(folder / "matrix-element/model.json")
     signal = content["subsamples"][0]["signal"]["content"]

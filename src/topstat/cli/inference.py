@@ -99,7 +99,8 @@ def show(
 
     `blinded`, which takes the hidden offsets too, replaces it for real data, and adds its `note`.
     """
-    from topstat.fitting.blinding import blind_note, hidden_offsets
+    from topstat.blinding import hidden_offsets
+    from topstat.fitting.single import blind_note
     from topstat.inference.profile import FitError
     from topstat.loading import dataset_for
 

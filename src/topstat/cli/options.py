@@ -85,7 +85,7 @@ class ModelOptions:
 
 def is_real(model: "Likelihood", data: str | None, *, asimov: bool, blind: bool) -> bool:
     """Whether the dataset may be real. Say so if it is a workspace's Asimov data."""
-    from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations
+    from topstat.blinding import ASIMOV_NOTE, has_asimov_observations
 
     stand_in = data is None and not asimov and has_asimov_observations(model)
     notes = [ASIMOV_NOTE] * stand_in + ["Asimov data are not blinded."] * (

@@ -23,6 +23,8 @@ _GENERATED = (72.0, 76.0, 78.0, 80.0, 82.0, 84.0, 88.0)
 _SHAPE_OFFSET = 0.3
 # The awkward samples' unit, and how far above their true values they are drawn.
 _UNIT, _DRAWN_ABOVE = 1e-3, 2.0
+# Their `x` lies this far above the parameter, so the response must be learned.
+_OFFSET, _NEGATIVE = 3.0, 0.15
 
 ANALYSIS = f"""
 parameter = {{ name = "{PARAMETER}", reference = {REFERENCE} }}
@@ -59,15 +61,18 @@ def awkward_simulation(rng: np.random.Generator, *, signed: bool) -> Simulation:
     """Tiny units, uneven values, yields, a pure subsample, and weights that matter."""
 
     def table(columns: dict[str, Floats], factors: Floats | float = 1.0) -> Events:
-        choices, size = [1.0, 2.0, -1.0 if signed else 0.1], len(columns["x"])
-        weights = 1e-4 * factors * rng.choice(choices, size, p=[0.6, 0.3, 0.1])
+        # Only events above the reference can be negative, so dropping the signs moves the peak.
+        chance = _NEGATIVE * signed * (columns["x"] > REFERENCE)
+        signs = np.where(rng.random(len(chance)) < chance, -1, 1) / (1 - 2 * chance)
+        weights = 1e-4 * factors * signs * rng.choice([0.1, 1, 2], len(chance), p=[0.1, 0.6, 0.3])
         scaled = {name: _UNIT * columns[name] for name in ("x", PARAMETER) if name in columns}
         return Events({**columns, **scaled, "weight": weights})
 
     def part(name: str, cut: str, background: Events | None, fraction: Amount) -> SubsampleEvents:
         values = rng.choice([71.0, 75.5, 80.0, 82.25, 89.0], 30_000)
-        drawn = _signal(rng, values + _DRAWN_ABOVE)
-        true, used = (stats.norm.pdf(drawn["x"], at, WIDTH) for at in (values, drawn[PARAMETER]))
+        peaks = values + _OFFSET
+        drawn = _signal(rng, peaks + _DRAWN_ABOVE)
+        true, used = (stats.norm.pdf(drawn["x"], at, WIDTH) for at in (peaks, drawn[PARAMETER]))
         events = table(drawn | {PARAMETER: values}, true / used)
         return SubsampleEvents(name, cut, events, background, 200.0, fraction)
 
@@ -81,7 +86,7 @@ def awkward_simulation(rng: np.random.Generator, *, signed: bool) -> Simulation:
 
 def awkward_pool(rng: np.random.Generator) -> Pool:
     """Fresh events for those two subsamples, at a value that was not generated."""
-    peak, flat = _signal(rng, np.full(20_000, 83.0)), _noise(rng, 10_000)
+    peak, flat = _signal(rng, np.full(20_000, 83.0 + _OFFSET)), _noise(rng, 10_000)
     flat["quality"] = np.ones(10_000)
     signal, noise = (Events({**columns, "x": _UNIT * columns["x"]}) for columns in (peak, flat))
     components = [

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from topstat._support.storage.files import FORMAT
+from topstat.blinding import Blinding
 from topstat.ensembles.summary import Summary, without_nan
-from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult, poor_fit_remark
 from topstat.plotting.tables import decimals, with_interval
 

@@ -69,7 +69,7 @@ class BoundNotes:
         return " ".join(parts)
 
     def __str__(self) -> str:
-        widened = "Widened pyhf's default bound, which the file never states, of "
+        widened = "Widened the default bound, which the model never states, of "
         return f"{self.warning} {f'{widened}{_listed(self.widened)}.' * bool(self.widened)}".strip()
 
     def to_dict(self) -> dict[str, Any]:

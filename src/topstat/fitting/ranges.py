@@ -4,6 +4,9 @@ It walks along the profile, outwards from the best fit, and fits every dip that 
 are long while the profile's rise follows a power of the distance, and short where it does not.
 A second minimum shows long before it is reached: for yields quadratic in t with minima at 0 and
 D, the rise goes as t² (D − t)², and the power falls from 2 to 0 on the way to D/2.
+
+A walk follows one valley. With several coefficients another valley may lie beyond a ridge, so fits
+also start from points that are scattered over their ranges.
 """
 
 import math
@@ -25,7 +28,11 @@ _SHORTEST, _LONGEST = 1.2, 6.0
 # Where the profile is irregular, the range is crossed in no fewer steps than this.
 _LEAST_STEPS = 20
 # How far a walk goes where there is no bound, in errors.
-_FARTHEST = 1e3
+_FARTHEST, _FARTHEST_OPEN_ENDED = 1e3, 1e6
+# The least ratio beyond the usual range of an open-ended parameter.
+_SHORTEST_BEYOND = 1.4
+# Scattered starts reach this many times as far as the best fit has moved, and so many errors.
+_BEYOND_BEST, _BEYOND_ERROR = 3.0, 30.0
 # A factor whose relative error is above the first is tried that many errors higher.
 _POORLY_KNOWN, _PROBE = 0.3, 3.0
 
@@ -42,6 +49,8 @@ def search_ranges(
     floating = 0
     for i in search.searched:
         floating += not search.fixed[i]
+    if floating > 1 and len(search.scattered) and is_minimum(status):
+        minimum, status = _try_scattered(model, search, best, minimum)
     unchanged = 0
     for turn in range(_MOST_ROUNDS * len(search.searched)):
         i = search.searched[turn % len(search.searched)]
@@ -54,12 +63,36 @@ def search_ranges(
         if not search.thorough and search.free[i] and hooks.has_covered(model, i, error * error):
             unchanged += 1
             continue
-        error = min(error, (search.usual_upper[i] - search.usual_lower[i]) / 4.0)
         for side in (-1.0, 1.0):
             lowest = _walk(model, search, i, side, error, minimum, best, lowest)
         unchanged = 1 if lowest < minimum else unchanged + 1
         minimum, status = _settle(model, search, best, lowest < minimum)
     return minimum, status
+
+
+@kernel
+def _try_scattered(
+    model: Any, search: Search, best: Floats, minimum: float
+) -> tuple[float, Status]:
+    """Move `best` to the lowest minimum that one of the scattered starts leads to."""
+    stay_separate()
+    x, lowest, first = search.dip, minimum, search.searched[0]
+    low, high = search.behind, search.ahead
+    for i in search.searched:
+        if search.open_ended[i] and not search.fixed[i]:
+            centre, error = search.default[i], _error(model, search, i)
+            reach = _BEYOND_BEST * abs(best[i] - centre) + _BEYOND_ERROR * error
+            low[i] = max(min(search.usual_lower[i], centre - reach), search.lower[i])
+            high[i] = min(max(search.usual_upper[i], centre + reach), search.upper[i])
+    for shares in search.scattered:
+        copy_into(x, best)
+        for i in search.searched:
+            if search.open_ended[i] and not search.fixed[i]:
+                x[i] = low[i] + shares[i] * (high[i] - low[i])
+        lowest = _fit_dip(
+            model, search, first, search.lower[first], search.upper[first], best, lowest
+        )
+    return _settle(model, search, best, lowest < minimum)
 
 
 @kernel
@@ -123,12 +156,16 @@ def _walk(
     stay_separate()
     centre, behind, ahead = search.origin[i], search.behind, search.ahead
     end = search.usual_upper[i] if side > 0.0 else search.usual_lower[i]
+    bound = search.upper[i] if side > 0.0 else search.lower[i]
+    width = search.usual_upper[i] - search.usual_lower[i]
+    farthest = min(_FARTHEST_OPEN_ENDED * error, side * (bound - centre))
+    error = min(error, width / 4.0)
     if not is_finite(end) or side * (end - centre) <= 0.0:
-        bound = search.upper[i] if side > 0.0 else search.lower[i]
         end = centre + side * min(_FARTHEST * error, side * (bound - centre))
-    room = side * (end - centre)
-    stride = max(room, min(search.usual_upper[i] - search.usual_lower[i], 2.0 * room))
-    stride /= _LEAST_STEPS
+    room = usual_room = side * (end - centre)
+    stride = max(room, min(width, 2.0 * room)) / _LEAST_STEPS
+    if search.open_ended[i] and farthest > room:
+        room, end = farthest, min(max(centre + side * farthest, search.lower[i]), search.upper[i])
     copy_into(behind, search.origin)
     # The first step is compared with the parabola's point at one error.
     distance, rise, slope, started = error, 1.0, 2.0 / error, False
@@ -138,6 +175,8 @@ def _walk(
         further = min(distance * _SHORTEST, distance + stride) if short else distance * ratio
         if short and not started:
             further = min(0.4 * error, stride)
+        elif short and distance > usual_room:
+            further = distance * _SHORTEST_BEYOND
         if room < further * (1.0 if short else 1.5):
             further = room
         copy_into(ahead, behind)
@@ -160,6 +199,8 @@ def _walk(
                 lowest = _fit_dip(model, search, i, search.lower[i], search.upper[i], best, lowest)
             break
         if new_rise > search.ceiling[i] and new_slope > 0.0:
+            break
+        if further > usual_room and not is_finite(new_rise):
             break
         ratio = min(max(ratio, _SHORTEST) ** 2, longest) if regular else 1.0
         distance, rise, slope, started = further, new_rise, new_slope, True

@@ -10,13 +10,15 @@ from topstat._support.arrays import Bools, Floats, Ints
 from topstat.model.base import Likelihood
 
 MOST_MINIMA = 8
+_STARTS_PER_PARAMETER, _MOST_STARTS = 16, 128
 
 
 class Search(NamedTuple):
     """The parameters' default start and bounds, and scratch arrays.
 
     `free` marks the parameters of the model's current factorisation. The `searched` parameters
-    are tried over their whole range, which for a bound that gives way ends at its usual value.
+    are tried over their whole range. For a bound that gives way that ends at its usual value,
+    unless the parameter is `open_ended`.
     """
 
     default: Floats
@@ -36,6 +38,8 @@ class Search(NamedTuple):
     focus: Ints  # one entry: which of the `pois` is being worked on, and has the `valley`
     searched: Ints
     ceiling: Floats  # by parameter: the rise of −2 ln L at which its search turns back
+    open_ended: Bools
+    scattered: Floats  # [start, parameter]: shares of the open-ended parameters' ranges
     probed: Ints  # factors that are also tried at a much larger value
     sides: Floats  # [start, parameter]: see `Likelihood.sides`
     minima: Floats  # [POI, minimum, its value or −2 ln L]: the lowest that the free fit has met
@@ -68,11 +72,21 @@ class Search(NamedTuple):
         given = np.array([parameters.start, *bounds, *parameters.usual, parameters.scale], float)
         flags = [np.zeros(n, dtype=np.bool_) for n in (size, 1, 1, 1, 1)]
         of_pois = np.array(pois, np.intp), np.zeros(len(pois)), np.zeros(1, np.intp)
-        ranges = np.flatnonzero(ceiling), ceiling, np.flatnonzero(model.elusive_factors())
+        inputs, elusive = model.formula_inputs(), np.flatnonzero(model.elusive_factors())
+        ranges = np.flatnonzero(ceiling), ceiling, inputs, _scattered(inputs), elusive
         options = thorough, model.tolerance, model.costly_hessian
         entries = [*given, parameters.fixed.copy(), *flags, *of_pois, *ranges]
         entries += [model.sides(), np.empty((len(pois), MOST_MINIMA, 2)), *options]
         return cls._make([*entries, *np.zeros((len(cls._fields) - len(entries), size))])
+
+
+def _scattered(inputs: Bools) -> Floats:
+    """A Latin hypercube. One parameter needs none, since the walk along it passes every minimum."""
+    size = int(inputs.sum())
+    count = min(_STARTS_PER_PARAMETER * max(size - 1, 0), _MOST_STARTS)
+    shares, levels = np.zeros((count, len(inputs))), (np.arange(count) + 0.5) / count
+    shares[:, inputs] = np.random.default_rng(0).permuted(np.tile(levels, (size, 1)), axis=1).T
+    return shares
 
 
 @inlined

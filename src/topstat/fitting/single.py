@@ -9,7 +9,6 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import unknown_name
-from topstat.fitting.blinding import blind_note
 from topstat.fitting.bounds import BoundNotes
 from topstat.plotting.tables import ShownAsTables, Table, decimals, with_error, with_interval
 
@@ -226,3 +225,10 @@ def _remark(fitted: Fitted) -> str:
     if fitted.fixed or fitted.at_bound:
         return "fixed" if fitted.fixed else "at a bound"
     return "undetermined" if fitted.error is None else ""
+
+
+def blind_note(*pois: str | None) -> str:
+    """What every blind output says of itself."""
+    if len(pois) > 1:
+        return f"BLIND: {', '.join(map(str, pois))} each have a hidden offset."
+    return f"BLIND: {pois[0]} has a hidden offset."

@@ -13,6 +13,7 @@ from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphing import Morph
 from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
+from topstat.histograms.staterrors import with_own_staterrors
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.nominal import NominalYields
@@ -25,12 +26,12 @@ from topstat.model.binned.specification import (
     Template,
 )
 from topstat.model.binned.uses import uses_of
+from topstat.model.formulas.parsing import PI
 from topstat.model.parameters import stem
 
 Spectra: TypeAlias = Mapping[str, Any]
 
 STRENGTH_BOUNDS = (0.0, 10.0)
-_START_TO_BOUND = 100
 _ROUNDING = 1e-12
 # In standard deviations of a bin.
 _NO_CHANGE = 1e-4
@@ -41,7 +42,8 @@ class Sample:
     """A process: its expected events as a histogram per channel, or a `Morph` of them.
 
     `normfactors` names the parameters or formulas that multiply it, everywhere or by channel. With
-    `statistics`, its variances enter each channel's staterror.
+    `statistics`, its variances enter each channel's staterror, or one of its own if a formula
+    multiplies it or a factor does not start at 1.
     """
 
     histograms: Spectra | Morph
@@ -147,9 +149,7 @@ def build_workspace(
         raise InputError(f"with a morphed sample, the POI is {builder.morphed[0]}, not {poi}")
     parameters = {}
     if poi and not builder.morphed:
-        # pyhf's default bounds must hold the start. Left unstated, they give way in topstat.
-        wide = None if start <= STRENGTH_BOUNDS[1] else (0, _START_TO_BOUND * start)
-        parameters[poi] = Parameter(start, wide if bounds is None else bounds)
+        parameters[poi] = Parameter(start, bounds)
     pois = [poi] if poi else builder.morphed[:1]
     return Workspace.of(builder.specification(data, pois, parameters, {}))
 
@@ -178,6 +178,7 @@ def build_workspaces(
         ]
         notes = {"hypothesis": dict(zip(morph.parameters, np.ravel(value).tolist(), strict=True))}
         source = with_nuisances(replace(common, channels=channels, notes=notes), builder.nuisances)
+        _checked_at_start(source)
         workspaces[value] = Workspace.of(source, "fit")
     return workspaces
 
@@ -237,10 +238,9 @@ class _Builder:
             formulas=formulas,
             notes={"morphing_degree": max(degrees)} if degrees else {},
         )
-        source = with_nuisances(source, self.nuisances)
+        source = with_nuisances(with_own_staterrors(source), self.nuisances)
         _check_names(source, pois)
-        source = replace(source, pois=tuple(pois))
-        return source if data is not None else _with_asimov_data(source)
+        return _checked_at_start(replace(source, pois=tuple(pois)))
 
     def channels(
         self,
@@ -254,14 +254,7 @@ class _Builder:
             templates = [
                 self._template(n, channel, h, (morphs or {}).get(n)) for n, h in present.items()
             ]
-            # A fit would move its parameters far, only to lift such a bin to zero.
             totals = np.sum([each.nominal for each in templates], axis=0)
-            if totals.min() < -_ROUNDING * np.abs(totals).max():
-                raise InputError(
-                    f"bin {totals.argmin()} of channel {channel!r} expects {totals.min():.3g} "
-                    "events from all samples together, through negative weights; merge it with a "
-                    "neighbour"
-                )
             channels.append(
                 Channel(channel, templates, np.maximum(totals, 0), binning=first.binning)
             )
@@ -342,6 +335,8 @@ def _check_names(source: Specification, pois: Sequence[str]) -> None:
     for name in (*pois, *source.parameters):
         if name not in uses and stem(name) not in uses:
             raise unknown_name("normfactor" if name in pois else "parameter", name, sorted(uses))
+    if source.formulas and PI in {*uses, *source.parameters, *source.formulas}:
+        raise InputError(f"formulas read {PI} as 3.14159; give {PI!r} another name")
     used = source.parsed.needed_by({name for each in source.templates() for name in each.factors})
     for name in source.formulas:
         if name not in used:
@@ -358,11 +353,23 @@ def _check_names(source: Specification, pois: Sequence[str]) -> None:
             raise InputError(f"the expected events do not depend on {name}; check the inputs")
 
 
-def _with_asimov_data(source: Specification) -> Specification:
-    at_start = NominalYields(source, configure(source))
-    counts = np.hstack([sum(map(at_start.of, each.templates)) for each in source.ordered])[0]
-    if not (counts >= -_ROUNDING * np.abs(counts).max()).all():
-        raise InputError(
-            "a bin has a negative or undefined yield at the parameters' starts; change those"
-        )
-    return replace(source.with_observations(np.maximum(counts, 0)), asimov=source.asimov)
+def _checked_at_start(source: Specification) -> Specification:
+    """Refuse negative yields at the starts. Without real data, those yields become the data."""
+    at_start, counts = NominalYields(source, configure(source)), []
+    for channel in source.ordered:
+        totals = np.sum([at_start.of(each)[0] for each in channel.templates], axis=0)
+        if not np.isfinite(totals).all():
+            raise InputError("a formula is undefined at the parameters' starts; change those")
+        # A fit would move its parameters far, only to lift such a bin to zero.
+        if totals.min() < -_ROUNDING * np.abs(totals).max():
+            cause = "through negative weights; merge it with a neighbour"
+            if source.formulas or all(each.nominal.min() >= 0 for each in channel.templates):
+                cause = "at the parameters' starts; change those"
+            raise InputError(
+                f"bin {totals.argmin()} of channel {channel.name!r} expects {totals.min():.3g} "
+                f"events from all samples together, {cause}"
+            )
+        counts.append(np.maximum(totals, 0))
+    if not source.asimov:
+        return source
+    return replace(source.with_observations(np.concatenate(counts)), asimov=source.asimov)

@@ -20,7 +20,6 @@ from topstat.histograms.changes import (
 from topstat.histograms.noise import Noise, noise_of
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.specification import Specification, Template
-from topstat.model.binned.uses import uses_of
 
 # What principal components may leave out, as a χ² on the expected data. It moves no parameter
 # by over 0.1 of its statistical error, and so no total error by over 0.5%.
@@ -88,7 +87,11 @@ def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list
 
 def with_nuisances(source: Specification, nuisances: Sequence[Nuisance]) -> Specification:
     """A model with more systematics. The pieces of a process each take that process's effects."""
-    for name in sorted({*uses_of(source), *source.formulas} & {each.name for each in nuisances}):
+    taken = set(source.formulas)
+    for each in source.templates():
+        morphed = each.morphing.parameters if each.morphing else ()
+        taken.update(each.factors, each.rates, each.shapes, each.per_bin, morphed)
+    for name in sorted(taken.intersection(each.name for each in nuisances)):
         raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
 
     def varied(template: Template, channel: str) -> Template:

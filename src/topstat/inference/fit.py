@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from topstat._support.errors import InputError
+from topstat.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offsets
 from topstat.fitting.batch import Fits, fit_batch
-from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offsets
 from topstat.fitting.bounds import BoundNotes
 from topstat.fitting.single import WITHHELD, FitResult, Fitted, Region, poor_fit_remark
 from topstat.inference.pieces import minima_within, pieces_of

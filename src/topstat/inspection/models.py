@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import read_json
-from topstat.fitting.blinding import ASIMOV_NOTE, has_asimov_observations
+from topstat.blinding import ASIMOV_NOTE, has_asimov_observations
 from topstat.formats import stored
 from topstat.formats.pyhf.checks import Spec, check_schema
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace

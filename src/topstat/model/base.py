@@ -163,6 +163,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         Zero is no search, and infinity the parameter's whole range.
         """
 
+    def formula_inputs(self) -> Bools:
+        """The free parameters that formulas or morphs read, of which nothing tells the scale."""
+        return np.zeros(len(self.parameters), dtype=np.bool_)
+
     def elusive_factors(self) -> Bools:
         """The free factors that can have a second minimum, at a much larger value."""
         return np.zeros(len(self.parameters), dtype=np.bool_)

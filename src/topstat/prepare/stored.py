@@ -8,9 +8,9 @@ from pydantic import Field, NonNegativeInt
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import check_format
 from topstat._support.storage.settings import Settings
+from topstat.blinding import Blinding
 from topstat.events.expressions import Expression
 from topstat.events.layouts import Layout
-from topstat.fitting.blinding import Blinding
 from topstat.prepare.classifiers import Scoring
 from topstat.prepare.preparation import Preparation
 from topstat.prepare.recipe import Recipe

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from topstat.ensembles.measurement import Measurement
-from topstat.fitting.blinding import blind_note
+from topstat.fitting.single import blind_note
 from topstat.inference.scan import scan, scan_2d
 from topstat.plotting.comparison import plot_comparison
 from topstat.plotting.sections import Plot, Section

@@ -27,7 +27,7 @@ def wjets():
 
 @pytest.fixture(scope="module")
 def experiment(wjets):
-    return Experiment(changed(points=512), CUT).with_background(wjets[0])
+    return Experiment(changed(points=512), CUT, uncalibrated=True).with_background(wjets[0])
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def signal():
 )
 def test_it_is_unbiased_with_no_calibration(axis, truth, count):
     events = draw(MODEL, Grid(**{axis.name: truth}), 3000, cut=CUT, seed=4)
-    model = Experiment(MODEL, CUT).mixture(Grid(**{axis.name: axis}))
+    model = Experiment(MODEL, CUT, uncalibrated=True).mixture(Grid(**{axis.name: axis}))
     whole = topstat.fit(model, events)[axis.name]
     assert abs(whole.value - truth) < 3 * whole.error < abs(axis.reference - truth) / 2
     pool = Pool([Component("drawn", events, count)], {axis.name: truth}, "fixed")

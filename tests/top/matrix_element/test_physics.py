@@ -122,7 +122,9 @@ def test_generator_events_prefer_their_own_top_mass(public_data):
     transfer = TransferFunctions(light=sharp, b=sharp)
     model = MatrixElement(transfer=transfer, collider=Collider(energy=1960), points=2**14)
     grid = Grid(Axis("mtop", 150, 200, 51, 160))
-    mass = Experiment(model, "true").joint(Events(columns), grid).profiled("mtop")
+    mass = (
+        Experiment(model, "true", uncalibrated=True).joint(Events(columns), grid).profiled("mtop")
+    )
     print(f"{len(rows)} events: {mass.value:.2f} ± {mass.error:.2f}; file {np.median(tops):.2f}")
     assert len(rows) == 31
     assert mass.error < 1

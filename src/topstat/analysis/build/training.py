@@ -13,15 +13,14 @@ from topstat._support.storage.files import read_text, write_text
 from topstat.analysis.samples.cache import Cache, Record
 from topstat.analysis.samples.preparer import Preparer
 from topstat.events.table import Events
-from topstat.formats.pyhf.workspace import Workspace
+from topstat.formats.pyhf.bins_file import Binning
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.loading import load
 from topstat.methods.base import Method, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.registry import code_of
 from topstat.methods.training import generated_span
 from topstat.model.base import Likelihood
-from topstat.formats.pyhf.bins_file import Binning
-from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.unbinned.mixture import Mixture
 
 _MODEL = "model.json"

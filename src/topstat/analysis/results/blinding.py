@@ -4,9 +4,9 @@ from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.tables import Input
 from topstat.analysis.samples.generated import survey
 from topstat.analysis.samples.preparer import Preparer
+from topstat.blinding import Blinding, phrase_of
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_and_tree
-from topstat.fitting.blinding import Blinding, phrase_of
 from topstat.histograms.building import STRENGTH_BOUNDS
 
 

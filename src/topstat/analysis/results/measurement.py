@@ -13,13 +13,13 @@ from topstat.analysis.results.inference import Inference, infer, strength_sectio
 from topstat.analysis.results.luminosity import at_luminosities
 from topstat.analysis.results.template_noise import NoiseFindings, noise_findings
 from topstat.analysis.results.uncertainties import budget_sections
+from topstat.blinding import Blinding
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.morphing_checks import UNTESTED, with_morphing_checks
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Tolerances, VerdictCheck
-from topstat.fitting.blinding import Blinding
 from topstat.fitting.single import FitResult
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.inference.blind import blind_scan

@@ -14,8 +14,7 @@ from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.shifts import quadrature_sum
 from topstat.ensembles.summary import Summary
-from topstat.fitting.blinding import blind_note
-from topstat.fitting.single import WITHHELD
+from topstat.fitting.single import WITHHELD, blind_note
 from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
 from topstat.inference.breakdown import breakdown
 from topstat.inference.goodness import GoodnessOfFit

@@ -45,6 +45,6 @@ def normfactor_name(channel: str, process: str) -> str:
     return f"{channel}_{process}_normfactor"
 
 
-def staterror_name(channel: str) -> str:
-    """The name of a channel's staterror, without the slash that pyhf cannot read."""
-    return f"staterror_{channel}".replace("/", "|")
+def staterror_name(channel: str, sample: str | None = None) -> str:
+    """The name of a channel's staterror, or of one sample's, with no slash: pyhf refuses it."""
+    return f"staterror_{channel}{'' if sample is None else f':{sample}'}".replace("/", "|")

@@ -15,6 +15,7 @@ from topstat._support.errors import InputError
 from topstat.formats.pyhf.approximation import Approximation, Exact
 from topstat.formats.pyhf.names import LUMI
 from topstat.formats.pyhf.sides import Side, Span
+from topstat.formats.pyhf.widths import with_widths_of
 from topstat.model.binned.configuration import Configuration, configure
 from topstat.model.binned.specification import Declaration, Specification, Template
 from topstat.model.binned.uses import MEASURED_FACTOR, SYSTEMATIC
@@ -68,7 +69,7 @@ def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> 
     ]
     sides = {side.span.name: side for side in found.sides} if found else {}
     ranges = {name: [side.span.low, side.span.high] for name, side in sides.items()}
-    return replace(
+    written = replace(
         source,
         channels=channels,
         parameters={n: own for n, own in source.parameters.items() if n not in exact.absorbed}
@@ -77,6 +78,7 @@ def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> 
         pois=tuple(name for name in source.pois if name in sides or name not in exact.absorbed),
         notes={**source.notes, **({"valid_range": ranges} if ranges else {})},
     )
+    return with_widths_of(written, setup)
 
 
 def _exact_samples(source: Specification, setup: Configuration) -> Exact:
@@ -130,7 +132,8 @@ def _span(setup: Configuration, name: str, centres: Mapping[str, float]) -> Span
     for term in np.flatnonzero(terms.parameter == i):
         if name == parameters.poi:
             raise InputError(
-                f"{name} has a constraint, and a workspace's POI in a morph or formula is free"
+                f"pyhf cannot hold the constraint of the POI, {name}; remove it, or share the "
+                "model itself, with `save`"
             )
         origin, prior = float(setup.auxiliary[term]), float(terms.width[term])
     return Span(name, origin, centre, low, high, prior)
@@ -158,7 +161,8 @@ def _widest(exact: Exact, spans: Sequence[Span]) -> Approximation:
             return found
     raise InputError(
         f"pyhf's modifiers cannot follow the signal in {names} over {_LEAST:g} errors to either "
-        f"side; fix {spans[-1].name}, narrow its prior or its bounds, or fit the model itself"
+        f"side of the start and the best fit; fix {spans[-1].name}, change its start, prior or "
+        "bounds, or fit the model itself"
     )
 
 

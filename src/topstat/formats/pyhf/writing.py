@@ -1,6 +1,7 @@
 """A specification as a workspace that stock pyhf fits."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,9 @@ from topstat._support.errors import InputError
 from topstat.formats.pyhf import names, provenance
 from topstat.formats.pyhf.bins_file import Binning, PhysicalParameter
 from topstat.formats.pyhf.stretching import with_pyhf_modifiers
-from topstat.model.binned.configuration import configure
+from topstat.model.binned.configuration import LARGEST_FACTOR, Configuration, configure
 from topstat.model.binned.specification import Declaration, Specification, Template
-from topstat.model.binned.uses import MEASURED_FACTOR
+from topstat.model.binned.uses import MEASURED_FACTOR, SYSTEMATIC
 
 Json = dict[str, Any]
 
@@ -42,7 +43,7 @@ def write(
     settings = [
         {"name": renamed.get(name, name), **setting}
         for name, own in source.parameters.items()
-        if name in setup.places and (setting := _setting(own))
+        if name in setup.places and (setting := _setting(name, own, setup))
     ]
     poi = renamed.get(source.pois[0], source.pois[0]) if source.pois else ""
     spec = {
@@ -73,8 +74,19 @@ def _sample(template: Template, renamed: Mapping[str, str], kinds: Mapping[str, 
     return {"name": template.name, "data": nominal.tolist(), "modifiers": entries}
 
 
-def _setting(own: Declaration) -> Json:
-    setting: Json = {}
+def _setting(name: str, own: Declaration, setup: Configuration) -> Json:
+    setting, place = dict[str, Any](), setup.places[name]
+    if setup.kinds[name] in SYSTEMATIC and own.error is not None:
+        if not np.all(np.equal(own.error, 1)):
+            raise InputError(
+                f"pyhf's systematics all have an error of 1; scale the variations of {name} "
+                "instead, or share the model itself, with `save`"
+            )
+        own = replace(own, error=None)
+    # pyhf's default bounds must hold the start.
+    bounds = setup.parameters.usual[:, place].T
+    if own.bounds is None and not own.is_rescaled and bounds.max() > LARGEST_FACTOR:
+        own = replace(own, bounds=bounds)
     for key, values, shape in (("inits", own.start, -1), ("bounds", own.bounds, (-1, 2))):
         if values is not None:
             setting[key] = ((np.reshape(values, shape) - own.origin) / own.unit).tolist()

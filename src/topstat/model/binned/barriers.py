@@ -5,7 +5,7 @@ therefore adds a steep parabola, the barrier; both scale with what can take the 
 
 While the model is softened, the barrier is gentler, and a bin with events continues as a parabola
 below a knee, so that it stays finite. A count far below 1, as Asimov data have, may then fail to
-scale_slope its rate back above zero. Padding takes the other way: such counts are raised to 1 and
+pull its rate back above zero. Padding takes the other way: such counts are raised to 1 and
 lowered in stages, so that the rate never leaves the positive side.
 
 Data with no empty bin are softened only if a fit starts where a rate is negative.

@@ -20,7 +20,8 @@ from topstat.model.binned.uses import (
 from topstat.model.parameters import FARTHEST, Parameters, check_within
 
 _REACH = 5.0
-_LARGEST_FACTOR, _SMALLEST_GAMMA = 10.0, 1e-10
+LARGEST_FACTOR, _SMALLEST_GAMMA = 10.0, 1e-10
+_ROOM_ABOVE = 100
 
 
 class Constraints(NamedTuple):
@@ -247,4 +248,5 @@ def _usual_bounds(
     if use.kind in SYSTEMATIC:
         return given.origin + given.unit * np.array([-_REACH, _REACH])
     lowest = _SMALLEST_GAMMA if use.kind in SIMULATION_ERRORS else 0.0
-    return given.origin + given.unit * np.array([lowest, _LARGEST_FACTOR])
+    highest = given.origin + given.unit * LARGEST_FACTOR
+    return given.origin + given.unit * lowest, highest if start <= highest else _ROOM_ABOVE * start

@@ -116,6 +116,10 @@ class BinnedModel(BinnedLikelihood):
         chosen[[parameters.index(name) for name in parameters.pois]] = True
         return np.where(chosen & self._ambiguities.non_linear & ~parameters.fixed, np.inf, 0.0)
 
+    def formula_inputs(self) -> Bools:
+        parameters = self.parameters
+        return self._ambiguities.derived_from & ~(parameters.fixed | parameters.constrained)
+
     def elusive_factors(self) -> Bools:
         return self._ambiguities.elusive & ~(self.parameters.fixed | self.parameters.constrained)
 

@@ -11,7 +11,7 @@ from topstat.model.formulas.tape import Operation
 
 LONGEST_FORMULA = 4000
 
-_PI = "pi"
+PI = "pi"
 _OPERATORS: dict[type, Callable[..., int]] = {
     ast.Add: Graph.add,
     ast.Sub: Graph.subtract,
@@ -85,12 +85,16 @@ def _parse(text: str) -> list[ast.expr]:
         raise InputError(f"it must be text of at most {LONGEST_FORMULA} characters")
     if "#" in text:
         raise InputError("it cannot hold a comment")
+    text = " ".join(text.split())
     try:
-        terms = [ast.parse(" ".join(text.split()), mode="eval").body]
+        terms = [ast.parse(text, mode="eval").body]
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise InputError("it is not valid; check its brackets, and multiply with *") from error
     for term in terms:
         terms += _operands(term)
+        # Python folds look-alikes such as µ and μ into one, and parameters' names keep them apart.
+        if isinstance(term, ast.Name) and not text.isascii():
+            term.id = ast.get_source_segment(text, term) or term.id
     return terms[::-1]
 
 
@@ -117,7 +121,7 @@ def _operands(term: ast.expr) -> list[ast.expr]:
 
 def _name_of(term: ast.expr) -> str | None:
     match term:
-        case ast.Name(id=name) if name != _PI:
+        case ast.Name(id=name) if name != PI:
             return name
         case ast.Constant(value=str(name)):
             return name

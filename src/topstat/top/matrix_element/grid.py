@@ -49,8 +49,12 @@ class Grid:
     @property
     def axes(self) -> tuple[Axis, ...]:
         """The parameters that vary."""
-        each = (getattr(self, name) for name in PARAMETERS)
-        return tuple(axis for axis in each if isinstance(axis, Axis))
+        return tuple(getattr(self, name) for name in self.varied)
+
+    @property
+    def varied(self) -> tuple[str, ...]:
+        """Which of the four each axis is, whatever its own name."""
+        return tuple(name for name in PARAMETERS if isinstance(getattr(self, name), Axis))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,10 +1,10 @@
 """Where the data put a mixture's parameters, so that its workspace can be built there."""
 
 import numpy as np
-from iminuit import Minuit
 
 from topstat._support.arrays import Floats
 from topstat.events.table import Events
+from topstat.fitting.batch import fit_batch
 from topstat.unbinned.base import UnbinnedLikelihood
 
 _LEAST_SIGNAL = 0.05
@@ -15,27 +15,14 @@ def best_fit(mixture: UnbinnedLikelihood, data: Events) -> Floats:
 
     The signal's are rounded, since they go into names. No amount is left with nothing to scale.
     """
-    parameters, cost = mixture.parameters, mixture.cost(data)
+    parameters = mixture.parameters
     if parameters.fixed.all():
         return parameters.start.copy()
-
-    def minimum(start: Floats) -> Minuit:
-        minuit = Minuit(cost, *start)
-        minuit.limits = list(zip(parameters.lower, parameters.upper, strict=True))
-        minuit.fixed, minuit.errors = parameters.fixed, parameters.scale
-        return minuit.migrad()
-
-    best = minimum(parameters.start)
-    if not parameters.fixed[0]:
-        # Few events can have several minima.
-        nodes = np.clip(mixture.axes[0].nodes, parameters.lower[0], parameters.upper[0])
-        start = min(([node, *best.values[1:]] for node in nodes), key=lambda at: cost(*at))
-        if cost(*start) < best.fval:
-            best = minimum(np.array(start))
-    fitted, values = np.array(best.values), parameters.start.copy()
+    fits = fit_batch(mixture, mixture.observed(data), errors="hessian")
+    fitted, values = fits.values[0], parameters.start.copy()
     for i, axis in enumerate(mixture.axes):
         if not parameters.fixed[i]:
-            error = np.fmax(np.fmin(best.errors[i], axis.spacing), 1e-4 * axis.spacing)
+            error = np.fmax(np.fmin(fits.errors[0, i], axis.spacing), 1e-4 * axis.spacing)
             values[i] = fitted[i].round(-int(np.floor(np.log10(error))))
     free = ~(parameters.fixed | parameters.constrained)
     for part in mixture.subsamples:

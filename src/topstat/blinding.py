@@ -121,13 +121,6 @@ def _density_identity(density: Density) -> Any:
         return type(density).__qualname__, density.ranges, fields
 
 
-def blind_note(*pois: str | None) -> str:
-    """What every blind output says of itself."""
-    if len(pois) > 1:
-        return f"BLIND: {', '.join(map(str, pois))} each have a hidden offset."
-    return f"BLIND: {pois[0]} has a hidden offset."
-
-
 def has_asimov_observations(model: Likelihood) -> bool:
     """Whether the model is a workspace that topstat wrote without real data."""
     return isinstance(model, BinnedModel) and model.specification.asimov is not None
