@@ -9,7 +9,7 @@ from topstat.events.expressions import passes
 from topstat.events.writing import write_parquet
 from topstat.samples import SAMPLES
 
-MODELS = ("method.json.gz", "experiment.json.gz")
+MODELS = ("method.json.gz", "experiment.json.gz", "three-axes.json.gz")
 CUT = "lepton_pt > 20 and met > 20 and count(jet_pt > 15 and abs(jet_eta) < 2) >= 4"
 ANALYSIS = f"""
 parameter = {{ name = "mtop", reference = 175 }}
@@ -48,6 +48,10 @@ def write(out, work):
         .with_purity_cut(ttbar, wjets, 0.9)
     )
     pure.mixture(Grid(Axis("mtop", 145, 205, 9, 175))).save(out / "experiment.json.gz")
+    grid = Grid(
+        Axis("mtop", 145, 205, 5, 175), Axis("mw", 70, 90, 4, 80), jes=Axis("jes", 0.9, 1.1, 4, 1)
+    )
+    pure.mixture(grid, priors={"mw": (80, 2), "jes": (1, 0.02)}).save(out / "three-axes.json.gz")
     content = read_json(folder / "matrix-element/model.json")
     signal = content["subsamples"][0]["signal"]["content"]
     signal["ratio"]["content"]["signal"]["model"]["prune"] = False
@@ -63,7 +67,7 @@ def reading_of(folder):
     jets, data = np.array([30.0, 45.0, 60.0]), topstat.read(folder / "data.parquet")
     numbers = np.log([each.density(jets, 50.0) for each in (transfer.light, transfer.b)])
     numbers = numbers.ravel().tolist()
-    for name in MODELS:
+    for name in (each for each in MODELS if (folder / each).exists()):
         result = topstat.fit(topstat.load(folder / name), data)
         numbers += [result["mtop"].value, *result.interval, result.twice_nll]
     return numbers

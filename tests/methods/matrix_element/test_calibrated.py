@@ -1,5 +1,7 @@
 """The calibrated likelihood in Python, on simulated events that the plain one does not describe."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -39,7 +41,7 @@ def test_its_errors_are_right_where_the_plain_ones_are_too_small(experiment, ttb
     parts = [Component("tt", halves("ttbar_175", 4000)[1], 24), Component("w", wjets[1], 40, 1)]
     models = (
         experiment.calibrated(MTOP, ttbar, wjets[0], points=512, workers=1),
-        experiment.with_background(wjets[0]).mixture(Grid(MTOP)),
+        replace(experiment, uncalibrated=True).with_background(wjets[0]).mixture(Grid(MTOP)),
     )
     (calibrated,), (plain,) = (
         topstat.ensemble(model, Pool(parts, {"mtop": 175}), toys=3000, workers=1).summary.points
@@ -49,6 +51,13 @@ def test_its_errors_are_right_where_the_plain_ones_are_too_small(experiment, ttb
     assert abs(calibrated.pull_width.value - 1) < 3 * 3**0.5 * calibrated.pull_width.error < 0.2
     assert abs(calibrated.median.value - 175) < 3 * 3**0.5 * calibrated.median.error
     assert plain.pull_width.value > 1.2
+
+
+def test_the_plain_likelihood_must_be_asked_for(experiment, ttbar):
+    with pytest.raises(InputError, match="use `calibrated`"):
+        experiment.mixture(Grid(MTOP))
+    with pytest.raises(InputError, match="use `calibrated`"):
+        experiment.joint(ttbar.with_columns({"weight": np.ones(len(ttbar))}), Grid(MTOP))
 
 
 def test_mistakes_are_named(experiment, ttbar, wjets):

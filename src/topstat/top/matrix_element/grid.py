@@ -49,12 +49,8 @@ class Grid:
     @property
     def axes(self) -> tuple[Axis, ...]:
         """The parameters that vary."""
-        return tuple(getattr(self, name) for name in self.varied)
-
-    @property
-    def varied(self) -> tuple[str, ...]:
-        """Which of the four each axis is, whatever its own name."""
-        return tuple(name for name in PARAMETERS if isinstance(getattr(self, name), Axis))
+        each = (getattr(self, name) for name in PARAMETERS)
+        return tuple(axis for axis in each if isinstance(axis, Axis))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -19,17 +19,12 @@ from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
 
 from topstat._support.arrays import Floats, Ints
-from topstat.top.matrix_element.grid import Grid
+from topstat.unbinned.density import Axis
 
 TERMS, BLURS, TRAITS, POWERS = 3, 2, 3, 3
-# Each blur's width and shift. The first also irons out the integration's noise, and the second
-# allows for energy that has left the four jets. Ps is smooth in F0 as it is.
-_BLURS = {
-    "mtop": ((4.5, 0.0), (20.0, 10.0)),
-    "mw": ((2.5, 0.0), (10.0, 5.0)),
-    "jes": ((0.03, 0.0), (0.12, 0.06)),
-    "f0": ((0.01, 0.0), (0.3, 0.0)),
-}
+# Each blur's width and shift in GeV. The first also irons out the integration's noise, and the
+# second allows for energy that has left the four jets.
+_BLURS = ((4.5, 0.0), (20.0, 10.0))
 _FLAT_SHARE = 1e-4
 # ln(Ps/Is) in GeV⁻⁵ is typically −33. Far below that, it only says that nothing fits.
 _LOWEST_LEVEL, _USUAL_LEVEL, _LEVEL_UNIT = -48.0, -33.0, 4.0
@@ -45,13 +40,12 @@ class Evidence(NamedTuple):
     traits: Floats
 
     @classmethod
-    def of(cls, grid: Grid, signal: Floats, background: Floats, further_pt: Floats) -> Self:
-        """From ln Ps/Is at the nodes of the grid's one axis, and ln Pb."""
-        (axis,), (varied,) = grid.axes, grid.varied
+    def of(cls, axis: Axis, signal: Floats, background: Floats, further_pt: Floats) -> Self:
+        """From ln Ps/Is at the axis's nodes, and ln Pb."""
         level = logsumexp(signal, axis=1) - np.log(axis.size)
         curves, apart = np.exp(signal - level[:, None]), axis.nodes[:, None] - axis.nodes
         shapes = []
-        for width, shift in _BLURS[varied]:
+        for width, shift in _BLURS:
             blur = softmax(-0.5 * ((apart - shift) / width) ** 2, axis=1)
             shapes.append(np.log(curves @ blur.T + _FLAT_SHARE))
         levels = np.logaddexp([level, background], _LOWEST_LEVEL) - _USUAL_LEVEL

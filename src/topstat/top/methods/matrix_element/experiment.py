@@ -1,4 +1,4 @@
-"""The matrix-element likelihood in Python: calibrated on simulation, or as it stands."""
+"""The matrix-element likelihood in Python: calibrated for the top mass, or as it stands."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, cast
@@ -13,7 +13,7 @@ from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.methods.base import Simulation, SubsampleEvents
 from topstat.top.matrix_element.acceptance import accepted_cross_sections
-from topstat.top.matrix_element.grid import PARAMETERS, Grid
+from topstat.top.matrix_element.grid import Grid
 from topstat.top.matrix_element.measured import LeptonAndJets
 from topstat.top.matrix_element.signal import MatrixElement
 from topstat.top.methods.full_event.examples import usable_events
@@ -25,8 +25,8 @@ from topstat.unbinned.density import Axis
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.subsample import AmountLike, as_amount
 
-# The correction is a quartic in the parameter.
-_FEWEST_VALUES = 5
+# The correction is a quartic in the mass.
+_FEWEST_MASSES = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Experiment:
 
     `cut` must hold every cut on the lepton, the jets and the missing ET that the events have
     passed, since it is applied to drawn events to normalise the signal. Only an
-    `uncalibrated` experiment gives the plain likelihood, `mixture` and `joint`.
+    `uncalibrated` experiment gives the plain likelihood, in `mixture` and `joint`.
     """
 
     model: MatrixElement
@@ -97,7 +97,7 @@ class Experiment:
 
     def calibrated(
         self,
-        grid: Grid | Axis,
+        mtop: Axis,
         signal: TableLike,
         background: TableLike,
         *,
@@ -107,18 +107,17 @@ class Experiment:
         seed: int = 0,
         workers: int | None = None,
     ) -> Mixture:
-        """One parameter's likelihood, calibrated as the method `matrix-element` calibrates it.
+        """The top mass's likelihood, calibrated as the method `matrix-element` calibrates it.
 
         Use it for real or fully simulated events. In half of those, some jet is not one of the
         four quarks, so the errors of the plain `mixture` are too small.
 
         Parameters
         ----------
-        grid : Grid or Axis
-            A grid with one axis, which the signal's generated values span. An axis alone is the
-            top mass's, unless its name is `mw`, `f0` or `jes`.
+        mtop : Axis
+            The masses to fit. The signal's generated masses must span them.
         signal : table of events
-            Simulated tt̄ events at five values or more, in a column with the axis's name.
+            Simulated tt̄ events at five masses or more, in a column with the axis's name.
         background : table of events
             Simulated background. Pb is learned from it.
         background_fraction : number or (value, error)
@@ -142,31 +141,29 @@ class Experiment:
                 "the calibration weighs each event by its Pb, so it takes no purity cut; "
                 "calibrate the experiment that has none"
             )
-        if isinstance(grid, Axis):
-            grid = Grid(**{grid.name if grid.name in PARAMETERS else "mtop": grid})
-        if len(grid.axes) != 1:
-            raise InputError("the calibration takes one axis; give the others one value each")
-        (axis,), signal = grid.axes, self._simulated(signal, "the signal")
-        values = signal.numbers(axis.name)
-        signal = signal.take((axis.low <= values) & (values <= axis.high))
-        generated = np.unique(signal.numbers(axis.name))
+        signal = self._simulated(signal, "the signal")
+        masses = signal.numbers(mtop.name)
+        signal = signal.take((mtop.low <= masses) & (masses <= mtop.high))
+        generated = np.unique(signal.numbers(mtop.name))
         if (
-            len(generated) < _FEWEST_VALUES
-            or np.ptp(generated) < axis.high - axis.low - 2 * axis.spacing
+            len(generated) < _FEWEST_MASSES
+            or np.ptp(generated) < mtop.high - mtop.low - 2 * mtop.spacing
         ):
             raise InputError(
-                f"the calibration needs signal at five values of {axis.name} or more, which "
-                f"span {axis.low:g} to {axis.high:g}, but got {generated.tolist()}; add samples, "
+                f"the calibration needs signal at five values of {mtop.name} or more, which "
+                f"span {mtop.low:g} to {mtop.high:g}, but got {generated.tolist()}; add samples, "
                 "or narrow the axis"
             )
         background = self._simulated(background, "the background")
         size, fraction = cast(float, events), as_amount(background_fraction)
         part = SubsampleEvents("", self.cut, signal, background, size, fraction)
-        simulation = Simulation(axis.name, axis.reference, {}, {}, [part])
+        simulation = Simulation(mtop.name, mtop.reference, {}, {}, [part])
         settings = {"points": points, "tags": self.model.tags, "random_state": seed}
         method = MatrixElementMethod.from_dict(settings)
         model = self.model.model_copy(update=method.model_dump(include={"points", "tolerance"}))
-        return method.calibrated(model, grid, simulation, workers=workers, label="calibration")
+        return method.calibrated(
+            model, Grid(mtop), simulation, workers=workers, label="calibration"
+        )
 
     def mixture(self, grid: Grid, **options: Any) -> Mixture:
         """The plain likelihood of a grid's axes. The options are those of a `Mixture`.

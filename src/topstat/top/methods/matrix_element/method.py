@@ -95,7 +95,7 @@ class MatrixElementMethod(SignalOptions, Method):
         workers: int | None,
         label: str,
     ) -> Mixture:
-        """The likelihood of the grid's one axis, calibrated on the simulation."""
+        """The likelihood of this matrix element's top masses, calibrated on the simulation."""
         parts = self._thinned(training)
         own = [LeptonAndJets.of(events) for part in parts for events in _samples(part)]
         table_of(model, grid).fill(own, workers=workers, label=label)

@@ -23,7 +23,7 @@ def evidence_of(
 ) -> Evidence:
     """What the two probabilities say of each event."""
     further = np.hypot(*events.further.T)
-    return Evidence.of(signal.grid, signal.at(events), background(events), further)
+    return Evidence.of(signal.axes[0], signal.at(events), background(events), further)
 
 
 class _Saved(Settings):
