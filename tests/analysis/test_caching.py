@@ -97,14 +97,18 @@ def work(monkeypatch):
 
 
 def outcome(folder, text, *, cached=True):
-    """The workspace, and the Asimov data of every source of toys."""
+    """The workspace, and the Asimov data of every source of toys, or else their −2 ln L."""
     path = folder / "analysis.toml"
     path.write_text(text)
     analysis, methods = checked(path, None, {})
     preparer = Preparer(analysis, Inputs(folder, "mw"), 1, cache=Cache(cached))
     trained, toys, _ = Pipeline(preparer, methods, blind=False).ready(next(iter(methods)))
     sources = [*toys.sources, *(each.up for each in toys.systematics)]
-    data = [source.supply(trained.model).asimov().tolist() for source in sources]
+    at_start = trained.model.parameters.start
+    data = [source.supply(trained.model).asimov() for source in sources]
+    data = [
+        d.tolist() if isinstance(d, np.ndarray) else trained.model.cost(d)(*at_start) for d in data
+    ]
     return trained.files["workspace.json"].spec, data
 
 

@@ -26,7 +26,7 @@ from topstat.ensembles import recording, toys
 from topstat.samples import SAMPLES
 from topstat.top.matrix_element import tables
 from topstat.top.matrix_element.drawing import draw
-from topstat.top.matrix_element.measured import Measured
+from topstat.top.matrix_element.measured import LeptonAndJets
 
 RUN = ("ensemble", "model.json", "--scan", "mu=0.5,1", "--shift", "bkg", "--seed", 3)
 TOYS = 40_000
@@ -340,7 +340,7 @@ def test_dask_gives_the_same_reconstruction(topstat_command, cluster):
 
 def test_dask_gives_the_same_matrix_elements(cluster, monkeypatch, tmp_path):
     model, grid = changed(points=128), topstat.Grid(topstat.Axis("mtop", 160, 190, 4, 175))
-    events = Measured.of(draw(model, topstat.Grid(), 50, cut=CUT))
+    events = LeptonAndJets.of(draw(model, topstat.Grid(), 50, cut=CUT))
     expected = np.log(model.probabilities(events, grid).values).astype(np.float32)
     # The workers know nothing of this cache, and this process can no longer integrate.
     monkeypatch.setenv("TOPSTAT_CACHE", str(tmp_path))

@@ -152,7 +152,7 @@ def test_a_folder_is_not_resumed_with_other_pois(tmp_path):
 
 
 def test_shards_resuming_merge_and_replay(topstat_command, tmp_path, monkeypatch):
-    monkeypatch.setattr("topstat.ensembles.toys._BLOCK_SIZES", (8, 64))
+    monkeypatch.setattr("topstat.ensembles.toys._MOST_IN_A_BLOCK", 64)
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
     monkeypatch.setattr("matplotlib.figure.Figure.tight_layout", lambda _: None)
     write(tmp_path / "model.json", full_spec())

@@ -66,7 +66,9 @@ def test_errors_of_yields(fitted):
 def test_more_parameters_than_a_matrix_could_hold():
     model = topstat.Workspace(many_bins(30_000)).model()
     found, result = topstat.correlations(model), topstat.fit(model)
-    assert found.errors[[0, -1]] == pytest.approx(result.errors[[0, -1]], rel=1e-3)
+    assert found.errors[[0, -1]] == pytest.approx(
+        [result[found.names[i]].error for i in (0, -1)], rel=1e-3
+    )
     assert found.to_dict()["names"] == ["mu", "n"]
     assert abs(found["mu", "n"]) > 0.5
     with pytest.raises(topstat.InputError, match="one pair at a time"):

@@ -80,7 +80,7 @@ def check_typical(name: str, values: np.ndarray, centre: float, width: float) ->
 
 def check_units(events: Events) -> None:
     """Refuse momenta that are not in GeV."""
-    for name in MOMENTA:
+    for name in (each for each in MOMENTA if each in events):
         values = jet_column(events, name).values if name in _PER_JET else events.numbers(name)
         _check_unit(name, values[values > 0])
 

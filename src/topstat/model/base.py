@@ -80,9 +80,14 @@ class Original(NamedTuple):
 def mark_of(preparation: Any) -> int:
     """A number for the steps that decide the events. It is never 0, which means changed since."""
     if isinstance(preparation, dict) and isinstance(mark := preparation.get("mark"), int):
-        return mark
+        return masked(mark, preparation.get("steps"))
     steps = [preparation.get(name) for name in _STEPS] if isinstance(preparation, dict) else None
-    return zlib.crc32(json.dumps(steps).encode()) + 1
+    return masked(0, steps) + 1
+
+
+def masked(mark: int, steps: Any) -> int:
+    """A mark as a file keeps it, and back again. Editing the file's steps then changes it."""
+    return mark ^ zlib.crc32(json.dumps(steps).encode())
 
 
 class Likelihood(ABC, Generic[Datasets, Encoded]):

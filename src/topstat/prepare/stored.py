@@ -11,6 +11,7 @@ from topstat._support.storage.settings import Settings
 from topstat.blinding import Blinding
 from topstat.events.expressions import Expression
 from topstat.events.layouts import Layout
+from topstat.model.base import masked
 from topstat.prepare.classifiers import Scoring
 from topstat.prepare.preparation import Preparation
 from topstat.prepare.recipe import Recipe
@@ -56,9 +57,9 @@ def to_dict(
             found.append(keys.index(key))
         return found
 
-    return _Stored(
+    content = _Stored(
         format=_FORMAT,
-        mark=mark,
+        mark=0,
         signal=places(recipe.signal),
         backgrounds=list(map(places, recipe.backgrounds)),
         data=places(recipe.data) if recipe.data else None,
@@ -66,6 +67,7 @@ def to_dict(
         blinding=blinding,
         trained_on=list(trained_on),
     ).model_dump(mode="json")
+    return content | {"mark": masked(mark, content["steps"])}
 
 
 def from_dict(content: Any) -> Recipe:

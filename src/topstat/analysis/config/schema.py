@@ -169,8 +169,8 @@ class Analysis(Settings):
 
     def _check_layouts(self, problems: Problems) -> None:
         for name, layout in self.layouts.items():
-            with problems.at(f"layouts.{name}"):
-                (self.reconstruction or ReconstructionSpec()).step.of(layout, {}, whole=False)
+            with problems.at(f"layouts.{name}.fit"):
+                (self.reconstruction or ReconstructionSpec()).step.of(None, layout.fit, whole=False)
         known = [*self.layouts, *BUILT_IN]
         inputs = {f"samples.{name}": each for name, each in self.samples.items()}
         for place, spec in {**inputs, "data": self.data}.items():
