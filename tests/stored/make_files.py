@@ -140,7 +140,10 @@ def main(out, work):
     write_runs(out)
     write_two_pois(out / "two-pois")
     matrix_element_files.write(out / "matrix-element", work)
-    readings = {path.name: reading_of(path, work) for path in sorted(out.iterdir())}
+    readings = {
+        path.name: reading_of(path, Path(tempfile.mkdtemp(dir=work)))
+        for path in sorted(out.iterdir())
+    }
     (out / "readings.json").write_text(json.dumps(readings, indent=1) + "\n")
 
 
