@@ -11,8 +11,8 @@ from scipy import stats
 import topstat
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.samples.files import Inputs
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.methods.base import Method, Needs
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections

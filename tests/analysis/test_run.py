@@ -9,8 +9,8 @@ from flat_analysis import TEXT, WIDTH, write_analysis
 import topstat
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.samples.files import Inputs
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.train_and_test import Samples
 
 
 @pytest.fixture(scope="module")

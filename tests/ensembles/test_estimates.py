@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from topstat.ensembles.estimates import Quantiles, share
-from topstat.events.cancellation import cancel_negative_weights
+from topstat.events.negative_weights import cancel_negative_weights
 
 
 @pytest.mark.parametrize("figure", ["median", "width", "mean"])

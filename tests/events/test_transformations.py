@@ -7,7 +7,7 @@ from topstat import Events, InputError
 from topstat.events.expressions import passes
 from topstat.events.identity import split, uniform
 from topstat.events.selection import keep_jets
-from topstat.events.tagging import expand_tags
+from topstat.events.tag_rates import expand_tags
 from topstat.events.variations import scale_jets
 
 TAGGERS = {"jet_svx": "p_svx", "jet_slt": "p_slt"}

@@ -9,7 +9,7 @@ from scipy import stats
 import topstat
 from topstat import Mixture, Parameter, Sample
 from topstat.inference.asymptotics import Choice
-from topstat.inference.exclusion import exclusion
+from topstat.inference.cls import exclusion
 from topstat.inference.significance import discovery
 
 EDGES, BACKGROUND = np.linspace(0, 20, 21), 2000.0

@@ -7,8 +7,8 @@ from scipy.stats import norm, poisson
 from topstat import InputError, efficiency_map, frontier, optimise_cuts, split
 from topstat.events.expressions import passes
 from topstat.events.identity import in_test_part
+from topstat.learn.cut_optimisation import asimov_significance
 from topstat.learn.frontier import Frontier
-from topstat.learn.optimisation import asimov_significance
 
 
 def samples(size, seed=0):

@@ -8,7 +8,7 @@ from workspace_examples import counting_spec, normsys
 
 import topstat
 from topstat import InputError, Mixture
-from topstat.ensembles.origins import nuisance_shifts
+from topstat.ensembles.user_sources import nuisance_shifts
 
 SPEC = counting_spec([60, 45], [10, 5], [50, 40], normsys("rate", 0.9, 1.1))
 DATA = {"x": np.append(peak(175).rvs(70, random_state=1), falling().rvs(30, random_state=2))}

@@ -13,7 +13,6 @@ from topstat._support.storage.folders import Output, ResultFolder
 from topstat._support.storage.records import Job, file_hashes
 from topstat._support.storage.settings import Settings
 from topstat._support.storage.shards import ShardDone
-from topstat.ensembles.origins import OtherModel, nuisance_shifts, pools
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
@@ -21,6 +20,7 @@ from topstat.ensembles.result import ENSEMBLE_ENTRIES, Ensemble
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel, ToySource
+from topstat.ensembles.user_sources import OtherModel, nuisance_shifts, pools
 from topstat.ensembles.verdict import Tolerances
 from topstat.events.sources import expand_sources
 from topstat.fitting.batch import Errors

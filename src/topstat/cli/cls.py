@@ -9,7 +9,7 @@ from topstat.cli.options import with_options
 @with_options
 def cls(options: TestOptions, signal: Signal = None) -> None:
     """Find CLs for one signal strength."""
-    from topstat.inference.exclusion import cls
+    from topstat.inference.cls import cls
 
     compute = partial(cls, signal=signal, **options.choice)
     show(compute, options)

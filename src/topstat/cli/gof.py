@@ -9,7 +9,7 @@ from topstat.cli.options import with_options
 @with_options
 def gof(options: TestOptions) -> None:
     """Test the goodness of fit against the saturated model."""
-    from topstat.inference.goodness import goodness_of_fit
+    from topstat.inference.goodness_of_fit import goodness_of_fit
 
     compute = partial(goodness_of_fit, **options.choice)
     show(compute, options)

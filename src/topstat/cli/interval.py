@@ -30,8 +30,8 @@ def interval(
 ) -> None:
     """Find profile-likelihood or Feldman-Cousins intervals."""
     from topstat.inference.blind import blind_interval
+    from topstat.inference.feldman_cousins import feldman_cousins
     from topstat.inference.intervals import interval
-    from topstat.inference.unified import feldman_cousins
 
     names = parameter or []
     given: dict[str, Any] = {k: v for k, v in (("cl", cl), ("toys", toys)) if v is not None}

@@ -12,6 +12,6 @@ def pulls(
 ) -> None:
     """List each parameter's fit beside its constraint."""
     from topstat.inference.blind import blind_pulls
-    from topstat.inference.nuisances import pulls
+    from topstat.inference.pulls import pulls
 
     show(pulls, options, blind_pulls if blind else None, top=top)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks
 from topstat.ensembles.estimates import Estimate, Number
-from topstat.ensembles.influence import Effects
+from topstat.ensembles.pool_errors import Effects
 from topstat.ensembles.toys import Point
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.newton import Status

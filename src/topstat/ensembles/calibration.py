@@ -9,8 +9,8 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.estimates import Estimate, Number
-from topstat.ensembles.influence import Effects
-from topstat.ensembles.points import PointSummary
+from topstat.ensembles.point_statistics import PointSummary
+from topstat.ensembles.pool_errors import Effects
 
 
 @dataclass(frozen=True)

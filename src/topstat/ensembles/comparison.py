@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate, Quantiles
-from topstat.ensembles.influence import Effects
+from topstat.ensembles.pool_errors import Effects
 from topstat.ensembles.result import Ensemble
 
 # The row of a systematic that a method fits in situ.

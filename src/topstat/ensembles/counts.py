@@ -8,7 +8,7 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.ensembles.influence import Effects, Influence, Responses
+from topstat.ensembles.pool_errors import Effects, Influence, Responses
 from topstat.ensembles.sources import Supply, ToySource
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.model.base import Likelihood

@@ -9,9 +9,9 @@ import numpy as np
 
 from topstat._support.arrays import Floats, Ints, distinct
 from topstat._support.errors import InputError, unknown_name
-from topstat.ensembles.influence import Effects, Influence, PoolRows, pool_influence
+from topstat.ensembles.pool_errors import Effects, Influence, PoolRows, pool_influence
 from topstat.ensembles.sources import ExpectedRows, Supply, ToySource
-from topstat.events.cancellation import cancel_negative_weights
+from topstat.events.negative_weights import cancel_negative_weights
 from topstat.events.table import Events
 from topstat.model.base import Draws, Likelihood
 from topstat.model.sampling import Sampler, Urn

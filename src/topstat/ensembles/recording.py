@@ -16,7 +16,7 @@ from topstat._support.errors import InputError
 from topstat._support.storage.folders import DRAFT, ResultFolder
 from topstat._support.storage.pieces import Dataset, Piece, gaps
 from topstat._support.storage.shards import Shard
-from topstat.ensembles.influence import Influence
+from topstat.ensembles.pool_errors import Influence
 from topstat.ensembles.rows import Rows, column_name, toy_table
 from topstat.ensembles.sources import Supply
 from topstat.ensembles.toys import (

@@ -15,7 +15,7 @@ from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath, read_json, write_json
 from topstat._support.storage.folders import check_unrecorded
 from topstat._support.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
-from topstat.ensembles.influence import Influence
+from topstat.ensembles.pool_errors import Influence
 from topstat.ensembles.replay import Design
 from topstat.ensembles.rows import Rows, column_name
 from topstat.ensembles.summary import Summary

@@ -16,10 +16,9 @@ from topstat._support.storage.shards import ShardDone
 from topstat.ensembles.asimov import AsimovFit, asimov_fits_by_poi
 from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.influence import Effects, Influence
 from topstat.ensembles.morphing_checks import morphing_checks
-from topstat.ensembles.origins import OtherModel, pools
-from topstat.ensembles.points import PointSummary, summarise
+from topstat.ensembles.point_statistics import PointSummary, summarise
+from topstat.ensembles.pool_errors import Effects, Influence
 from topstat.ensembles.recording import Destination, Recorded, Recorder
 from topstat.ensembles.replay import Design
 from topstat.ensembles.result import ENSEMBLE_ENTRIES, TOYS, VARIED_TOYS, Ensemble
@@ -34,6 +33,7 @@ from topstat.ensembles.shifts import (
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.toys import Plan, Point
+from topstat.ensembles.user_sources import OtherModel, pools
 from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
 from topstat.events.table import TableLike, is_table
 from topstat.fitting.batch import Errors

@@ -14,7 +14,7 @@ from topstat.ensembles.calibration import Slope
 from topstat.ensembles.discreteness import spread_over, step_of
 from topstat.ensembles.estimates import Estimate, Number, Quantiles
 from topstat.ensembles.half_samples import HalfSamples, paired_noise
-from topstat.ensembles.influence import Effects
+from topstat.ensembles.pool_errors import Effects
 from topstat.ensembles.rare_changes import RowSensitivity, median_gap
 from topstat.ensembles.recording import Recorded
 from topstat.ensembles.sources import ToySource

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from topstat._support.arrays import Floats, Ints
-from topstat.ensembles.influence import Influence
+from topstat.ensembles.pool_errors import Influence
 from topstat.model.base import Likelihood
 
 

@@ -14,7 +14,7 @@ from topstat._support.storage.records import SEVERAL_POIS_FORMAT
 from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.points import NuisancePull, PointSummary
+from topstat.ensembles.point_statistics import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
 from topstat.ensembles.verdict import Closure, Outcome, VerdictCheck, overall
 from topstat.fitting.bounds import advice, shortened

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat.ensembles.influence import Responses
+from topstat.ensembles.pool_errors import Responses
 from topstat.model.binned.model import BinnedModel
 
 # In units of a parameter's error.

@@ -11,7 +11,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks, spread_blocks
-from topstat.ensembles.influence import Influence
+from topstat.ensembles.pool_errors import Influence
 from topstat.ensembles.rare_changes import RowSensitivity
 from topstat.ensembles.sources import Supply, ToySource
 from topstat.fitting.batch import Errors, Fits, fit_batch

@@ -11,8 +11,8 @@ import numpy as np
 from topstat._support.errors import InputError, unknown_name
 from topstat.ensembles.calibration import Calibration, combined, toy_error
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate, Number, share
-from topstat.ensembles.influence import Influence
-from topstat.ensembles.points import SIGMAS_95, PointSummary
+from topstat.ensembles.point_statistics import SIGMAS_95, PointSummary
+from topstat.ensembles.pool_errors import Influence
 
 Outcome = Literal["pass", "fail", "inconclusive"]
 

@@ -16,8 +16,8 @@ from topstat.fitting.single import WITHHELD, FitResult
 from topstat.inference.breakdown import Breakdown, breakdown
 from topstat.inference.fit import fit
 from topstat.inference.intervals import Intervals, interval
-from topstat.inference.nuisances import Pulls, pulls
 from topstat.inference.profile import FitError, Noted, floating
+from topstat.inference.pulls import Pulls, pulls
 from topstat.inference.ranking import Ranking, ranking
 from topstat.inference.scan import Scan, scan
 from topstat.model.base import Likelihood

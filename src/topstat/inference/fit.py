@@ -102,7 +102,7 @@ def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:
     from scipy.special import chdtrc
 
     from topstat.inference.asymptotics import mean_deviances
-    from topstat.inference.goodness import goodness_of_fit
+    from topstat.inference.goodness_of_fit import goodness_of_fit
 
     with suppress(FitError):
         # Toys could take minutes. Sparse bins raise the deviance's mean, and that is allowed for.

@@ -11,7 +11,7 @@ from scipy.optimize import brentq, isotonic_regression
 
 from topstat._support.arrays import Floats
 from topstat.inference.asymptotics import Choice
-from topstat.inference.exclusion import Banded, CLs, Exclusion, banded
+from topstat.inference.cls import Banded, CLs, Exclusion, banded
 from topstat.inference.results import check_level, sentences
 from topstat.inference.toys import ToyCount
 from topstat.model.base import Likelihood

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat.inference.nuisances import Pull, pulls_of
 from topstat.inference.profile import Profile, among_pois, floating
+from topstat.inference.pulls import Pull, pulls_of
 from topstat.inference.results import Result, sentences
 from topstat.model.base import Likelihood
 from topstat.plotting.parameters import plot_ranking

@@ -14,10 +14,10 @@ from topstat.events.expressions import passes
 from topstat.events.identity import in_test_part
 from topstat.events.table import Events, TableLike
 from topstat.learn.columns import name_list
+from topstat.learn.cut_search import CutSearch, Sums, cut_tables, scaled_samples
 from topstat.learn.cuts import Cuts, Measured
 from topstat.learn.options import check_whole
 from topstat.learn.samples import read_samples
-from topstat.learn.search import CutSearch, Sums, cut_tables, scaled_samples
 from topstat.plotting.classifiers import plot_frontiers
 from topstat.plotting.tables import ShownAsTables, Table
 

@@ -17,11 +17,11 @@ from topstat.learn.classifier import all_inputs
 from topstat.learn.columns import name_list
 from topstat.learn.coordinate import Coordinate
 from topstat.learn.cuts import Measured
+from topstat.learn.folds import Hidden, balanced, fit_scorer, hidden_layers, training_table
 from topstat.learn.options import LARGEST_SEED, check_whole
 from topstat.learn.perceptron import Examples, coordinates_of, scaled, stages
 from topstat.learn.scorers import Network, Scorer, check_estimator
 from topstat.learn.separation import Scores, roc_area, squared_error, squared_error_change
-from topstat.learn.training import Hidden, balanced, fit_scorer, hidden_layers, training_table
 from topstat.plotting.classifiers import plot_learning
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
 

@@ -11,10 +11,10 @@ from scipy.special import log_softmax
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import Settings, StoredLayers
-from topstat.events.cancellation import cancel_negative_weights
 from topstat.events.checks import check_typical
 from topstat.events.identity import uniform
 from topstat.events.kinematics import with_variables
+from topstat.events.negative_weights import cancel_negative_weights
 from topstat.events.table import Events
 from topstat.learn.columns import check_columns
 from topstat.learn.coordinate import Coordinate

@@ -14,8 +14,8 @@ from topstat._support.errors import InputError
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.influence import Responses
 from topstat.ensembles.morphing_checks import model_with_morphing_checks, with_morphing_checks
+from topstat.ensembles.pool_errors import Responses
 from topstat.ensembles.toys import Point
 from topstat.ensembles.verdict import Outcome, VerdictCheck, overall, sigmas_among
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace

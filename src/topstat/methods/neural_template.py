@@ -7,8 +7,8 @@ from topstat._support.errors import InputError
 from topstat.events.table import Events
 from topstat.methods.base import Needs, Simulation
 from topstat.methods.gauss_gamma.method import GaussGammaMethod
+from topstat.methods.observable_ranking import rank_observables
 from topstat.methods.one_observable import OneObservable
-from topstat.methods.ranking import rank_observables
 from topstat.methods.surface.goodness import ChiSquare
 from topstat.methods.surface.method import Surface
 from topstat.methods.surface.neural import NeuralSurface

@@ -8,7 +8,7 @@ import numpy as np
 from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat.binning.edges import grid_points
-from topstat.events.cancellation import cancel_negative_weights
+from topstat.events.negative_weights import cancel_negative_weights
 
 _MOST_SLICES = 32
 

@@ -12,7 +12,7 @@ from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
 from topstat.binning.edges import closed
 from topstat.formats.pyhf.workspace import HistogramModel
-from topstat.histograms.binning import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
+from topstat.histograms.automatic_bins import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
 from topstat.histograms.building import Sample, build_workspace
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphing import Morph

@@ -12,7 +12,7 @@ from topstat.events.layouts import Layout
 from topstat.events.reading import read
 from topstat.events.selection import keep_jets
 from topstat.events.table import Events, TableLike
-from topstat.events.tagging import expand_tags
+from topstat.events.tag_rates import expand_tags
 from topstat.prepare.step import Origin, PlainStep
 
 REJECTED = "topstat_rejected"

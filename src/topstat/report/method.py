@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
-from topstat.ensembles.points import PointSummary
+from topstat.ensembles.point_statistics import PointSummary
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.shifts import Shift
 from topstat.inference.scan import Scan

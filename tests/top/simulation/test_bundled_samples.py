@@ -12,7 +12,7 @@ import vector
 from scipy.optimize import minimize_scalar
 
 from topstat.samples import SAMPLES
-from topstat.top.simulation.settings import RUN1, Detector
+from topstat.top.simulation.response import RUN1, Detector
 
 MASSES = range(120, 231, 5)
 VARIATIONS = ("isr_off", "fsr_up", "fsr_down", "pdf", "vincia")

@@ -6,7 +6,7 @@ import pytest
 
 from topstat.top.simulation import jets, leptons
 from topstat.top.simulation.collisions import GeneratedEvents, distances, flat, four_vectors
-from topstat.top.simulation.settings import RUN1, Detector
+from topstat.top.simulation.response import RUN1, Detector
 
 DETECTOR = Detector.from_file(RUN1)
 MANY = 20_000

@@ -11,7 +11,7 @@ import pytest
 
 from topstat.samples import SAMPLES
 from topstat.top.simulation.processes import PROCESSES, VARIATIONS
-from topstat.top.simulation.settings import RUN1
+from topstat.top.simulation.response import RUN1
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")

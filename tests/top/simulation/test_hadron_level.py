@@ -9,8 +9,8 @@ import pytest
 from topstat.top.simulation import jets
 from topstat.top.simulation.collisions import four_vectors
 from topstat.top.simulation.processes import PROCESSES
+from topstat.top.simulation.response import RUN1, Detector
 from topstat.top.simulation.selections import SELECTIONS
-from topstat.top.simulation.settings import RUN1, Detector
 
 pytest.importorskip("pythia8mc")
 pytest.importorskip("fastjet")

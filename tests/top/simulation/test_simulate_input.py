@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from topstat.top.simulation.settings import RUN1
+from topstat.top.simulation.response import RUN1
 
 
 @pytest.mark.parametrize(

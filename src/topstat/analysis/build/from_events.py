@@ -11,10 +11,10 @@ from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.build.in_situ import InSitu
 from topstat.analysis.build.training import exported, trained
 from topstat.analysis.samples.filling import Filler
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
 from topstat.analysis.samples.rejected import accepted
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource

@@ -12,11 +12,11 @@ from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.filling import Filler
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
 from topstat.analysis.samples.ready_made import read_binned, stored_histograms
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.analysis.samples.yields import Expectation, expectations
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace

@@ -7,7 +7,7 @@ from functools import partial
 from topstat._support.errors import located
 from topstat.analysis.build.bootstrap import replica
 from topstat.analysis.config.schema import Analysis
-from topstat.analysis.samples.halves import Samples
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.calibration import Slope
 from topstat.ensembles.comparison import FITTED
 from topstat.ensembles.estimates import Estimate

@@ -17,9 +17,9 @@ from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.cutflow import cutflow_table, yields_table
 from topstat.analysis.samples.data import prepare_data
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.ready_made import check_inputs
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.shifts import Systematic
 from topstat.events.table import Events
 from topstat.methods.base import Method

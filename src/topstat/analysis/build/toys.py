@@ -8,8 +8,8 @@ import numpy as np
 from topstat._support.errors import located
 from topstat.analysis.build.built import Built
 from topstat.analysis.config.schema import Analysis
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.processes import Processes
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.fixed_totals import FixedTotals
 from topstat.ensembles.pool import Pool

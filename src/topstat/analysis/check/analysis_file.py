@@ -15,13 +15,13 @@ from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.placeholders import check_chosen
 from topstat.analysis.config.plan import Plan, key_needing_bins
 from topstat.analysis.config.problems import Problem, Problems, ProblemsError
+from topstat.analysis.config.recovery import Validated, validated
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import SampleSpec
-from topstat.analysis.config.validation import Validated, validated
 from topstat.analysis.samples.cache import Cache
 from topstat.analysis.samples.files import Inputs
-from topstat.analysis.samples.generated import (
+from topstat.analysis.samples.normalisation import (
     generator_weight,
     given_at,
     normalisation,

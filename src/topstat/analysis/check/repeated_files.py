@@ -8,7 +8,7 @@ from pathlib import Path
 from topstat._support.errors import InputError
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.files import Source
-from topstat.analysis.samples.generated import varied_spec
+from topstat.analysis.samples.normalisation import varied_spec
 from topstat.analysis.samples.preparer import Preparer
 from topstat.events.formats import file_and_tree
 

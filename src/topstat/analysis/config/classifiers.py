@@ -20,7 +20,7 @@ from topstat.analysis.config.tables import SampleSpec
 from topstat.events.expressions import Expression, columns_in
 from topstat.learn.classifier import all_inputs, output_columns
 from topstat.learn.columns import check_measured, name_list
-from topstat.learn.optimisation import Figure
+from topstat.learn.cut_optimisation import Figure
 from topstat.learn.options import LARGEST_SEED
 
 # A file may name only these, so that it cannot have anything else imported or called.

@@ -2,7 +2,7 @@
 
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.tables import Input
-from topstat.analysis.samples.generated import survey
+from topstat.analysis.samples.normalisation import survey
 from topstat.analysis.samples.preparer import Preparer
 from topstat.blinding import Blinding, phrase_of
 from topstat.events.expressions import columns_in

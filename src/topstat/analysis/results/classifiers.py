@@ -7,10 +7,10 @@ import numpy as np
 
 from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.samples.classified import Classified
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.rejected import accepted
-from topstat.events.cancellation import cancel_negative_weights
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.events.expressions import passes
+from topstat.events.negative_weights import cancel_negative_weights
 from topstat.events.table import Events
 from topstat.learn.agreement import compare_with_data
 from topstat.learn.classifier import Classifier

@@ -10,11 +10,11 @@ from topstat._support.errors import InputError, unknown_name
 from topstat._support.parallel import map_blocks
 from topstat.ensembles.estimates import Estimate, share
 from topstat.inference.asymptotics import Choice
-from topstat.inference.exclusion import exclusion
+from topstat.inference.cls import exclusion
+from topstat.inference.feldman_cousins import unified_toys
 from topstat.inference.profile import FitError, Profile, floating
 from topstat.inference.results import Result, check_level
 from topstat.inference.significance import discovery
-from topstat.inference.unified import unified_toys
 from topstat.model.base import Likelihood
 from topstat.plotting.tables import Table
 

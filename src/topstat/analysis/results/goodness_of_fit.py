@@ -9,7 +9,7 @@ from scipy.special import chdtrc, kl_div
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.inference.goodness import GoodnessOfFit, goodness_of_fit
+from topstat.inference.goodness_of_fit import GoodnessOfFit, goodness_of_fit
 from topstat.inference.profile import FitError
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel

@@ -15,12 +15,12 @@ from topstat.analysis.samples.preparer import Preparer
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Tolerances, unified_checks
+from topstat.inference.feldman_cousins import feldman_cousins
 from topstat.inference.intervals import interval
 from topstat.inference.limits import upper_limit
 from topstat.inference.profile import FitError
 from topstat.inference.results import number
 from topstat.inference.significance import significance
-from topstat.inference.unified import feldman_cousins
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table, with_interval

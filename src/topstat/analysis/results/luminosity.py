@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from topstat.analysis.config.tables import EnsembleSpec
-from topstat.ensembles.points import PointSummary
+from topstat.ensembles.point_statistics import PointSummary
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.sources import ToySource
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace

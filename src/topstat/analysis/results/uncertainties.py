@@ -17,7 +17,7 @@ from topstat.ensembles.summary import Summary
 from topstat.fitting.single import WITHHELD, blind_note
 from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
 from topstat.inference.breakdown import breakdown
-from topstat.inference.goodness import GoodnessOfFit
+from topstat.inference.goodness_of_fit import GoodnessOfFit
 from topstat.inference.profile import FitError
 from topstat.inference.ranking import ranking
 from topstat.inference.results import Result

@@ -5,8 +5,8 @@ from itertools import product
 import numpy as np
 
 from topstat._support.errors import InputError
-from topstat.analysis.samples.generated import varied_spec
 from topstat.analysis.samples.histograms import Filled, Key
+from topstat.analysis.samples.normalisation import varied_spec
 from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
 from topstat.analysis.samples.processes import central_key
 from topstat.analysis.samples.selection import Part, select

@@ -9,14 +9,14 @@ from topstat.analysis.config.classifiers import PASSES, ClassifierSpec, NetworkS
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import Input
 from topstat.analysis.samples.cache import Record
-from topstat.analysis.samples.generated import normalisation, normalised, varied_spec
+from topstat.analysis.samples.normalisation import normalisation, normalised, varied_spec
 from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
 from topstat.analysis.samples.selection import select
 from topstat.events.expressions import columns_in, evaluate
 from topstat.events.table import Events
 from topstat.learn.classifier import Classifier
-from topstat.learn.optimisation import OptimisedCuts, optimise_cuts
-from topstat.learn.training import train_classifier, training_table
+from topstat.learn.cut_optimisation import OptimisedCuts, optimise_cuts
+from topstat.learn.folds import train_classifier, training_table
 from topstat.methods.base import Needs
 from topstat.prepare.classifiers import Scoring
 from topstat.unbinned.subsample import ASSIGNED

@@ -16,8 +16,8 @@ from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import SampleSpec
 from topstat.analysis.samples.changes import check_changes
 from topstat.analysis.samples.files import ROW, Source
-from topstat.analysis.samples.generated import by_value, normalisation, survey, varied_spec
 from topstat.analysis.samples.histograms import Channels, Filled, Key
+from topstat.analysis.samples.normalisation import by_value, normalisation, survey, varied_spec
 from topstat.analysis.samples.preparer import Half, Preparer, vary
 from topstat.analysis.samples.ready_made import read_binned, stored_histograms
 from topstat.analysis.samples.renormalising import renormalisation

@@ -9,7 +9,7 @@ from topstat._support.errors import InputError
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import SampleSpec
 from topstat.analysis.samples.files import Source
-from topstat.analysis.samples.generated import (
+from topstat.analysis.samples.normalisation import (
     given_sum,
     normalisation,
     skimmed_sum,
@@ -18,7 +18,7 @@ from topstat.analysis.samples.generated import (
     weight_branches,
 )
 from topstat.analysis.samples.preparer import Preparer
-from topstat.analysis.samples.sums_of_weights import branches_of, usual_place
+from topstat.analysis.samples.recorded_sums import branches_of, usual_place
 
 # NanoAOD's Runs tree has, for each of these lists, Σ genWeight × entry / genEventSumw.
 _NANOAOD = {

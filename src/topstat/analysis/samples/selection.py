@@ -15,7 +15,7 @@ from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import Input
 from topstat.analysis.samples.cache import Record
 from topstat.analysis.samples.files import ROW, Source
-from topstat.analysis.samples.generated import survey
+from topstat.analysis.samples.normalisation import survey
 from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.events.fingerprints import Fingerprints, sharing_events
 from topstat.events.selection import keep_jets, pick_jets

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from topstat.analysis.samples.sums_of_weights import GENERATOR_WEIGHTS, place_among
+from topstat.analysis.samples.recorded_sums import GENERATOR_WEIGHTS, place_among
 from topstat.analysis.starter.draft import choice
 from topstat.analysis.starter.layout import NAME
 from topstat.analysis.starter.names import varied_among

@@ -19,8 +19,8 @@ from topstat.methods.densities import mixture_of
 from topstat.methods.discriminant.histograms import background_shares, signal_shares, workspace_of
 from topstat.methods.discriminant.model import COLUMN, DiscriminantModel, with_discriminant
 from topstat.methods.limits import BinCount
+from topstat.methods.observable_ranking import rank_observables
 from topstat.methods.one_observable import OneObservable
-from topstat.methods.ranking import rank_observables
 from topstat.methods.training import hypotheses, span_around_points, usable
 from topstat.model.base import Likelihood
 from topstat.model.binned.binning import ChannelBinning

@@ -20,7 +20,7 @@ from topstat.model.binned.cost import binned_cost_of
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.binned.interpolation import interpolation_of
 from topstat.model.binned.layout import lay_out
-from topstat.model.binned.limits import can_rise, limits_of
+from topstat.model.binned.rate_ranges import can_rise, limits_of
 from topstat.model.binned.rates import ZERO_RATE
 from topstat.model.binned.specification import Specification
 from topstat.model.binned.state import BinnedKernel, new_kernel

@@ -17,8 +17,8 @@ from topstat.top.simulation.collisions import (
     flat,
     per_event,
 )
+from topstat.top.simulation.response import Calorimeter, Detector, Stored
 from topstat.top.simulation.selections import FOUR_JETS, Selection
-from topstat.top.simulation.settings import Calorimeter, Detector, Stored
 from topstat.top.simulation.tagged_jets import tagged_jets
 
 # `jet_parton` of a jet that matches a parton in an event without top quarks.

@@ -14,7 +14,7 @@ from topstat.top.simulation.collisions import (
     four_vectors,
     per_event,
 )
-from topstat.top.simulation.settings import JetSettings, LeptonSettings, Tagger
+from topstat.top.simulation.response import JetSettings, LeptonSettings, Tagger
 
 UNTAGGED, REAL_TAG, FAKE_TAG = 0, 1, 2
 _HEAVY = {CHARM: CHARM, BOTTOM: BOTTOM, **HEAVY_HADRONS}

@@ -13,7 +13,7 @@ from topstat.top.simulation.collisions import (
     four_vectors,
     per_event,
 )
-from topstat.top.simulation.settings import Detector, LeptonSettings
+from topstat.top.simulation.response import Detector, LeptonSettings
 
 MUON_CHAMBERS_ETA = 1.2
 

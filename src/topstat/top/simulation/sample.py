@@ -16,8 +16,8 @@ from topstat._support.storage.outputs import check_replaceable
 from topstat.events.formats import open_parquet
 from topstat.events.table import Events
 from topstat.top.simulation.processes import PROCESSES, VARIATIONS, Process
+from topstat.top.simulation.response import RUN1, Detector
 from topstat.top.simulation.selections import SELECTIONS, Selection
-from topstat.top.simulation.settings import RUN1, Detector
 from topstat.top.simulation.writing import METADATA_KEY, write_sample
 
 if TYPE_CHECKING:

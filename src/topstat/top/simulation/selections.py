@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from topstat.top.simulation.settings import Detector, Stored
+from topstat.top.simulation.response import Detector, Stored
 
 
 @dataclass(frozen=True)

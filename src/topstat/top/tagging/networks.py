@@ -6,7 +6,7 @@ from topstat._support.errors import InputError
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.learn.classifier import Classifier
-from topstat.learn.training import train_classifier
+from topstat.learn.folds import train_classifier
 
 FLAVOURS = {"b": 5, "charm": 4, "light": 0}
 VARIABLES = (

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Self
 
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.points import PointSummary
+from topstat.ensembles.point_statistics import PointSummary
 from topstat.ensembles.result import Ensemble
 from topstat.events.table import Events, same_value
 from topstat.fitting.single import FitResult
 from topstat.learn.perceptron import effective_size
-from topstat.methods.ranking import rank_observables
+from topstat.methods.observable_ranking import rank_observables
 from topstat.plotting.tables import ShownAsTables, Table, with_error
 from topstat.top.methods.gluon.content import gluon_fraction, has_gluon
 from topstat.top.methods.gluon.fraction import FRACTION, OUTPUT

@@ -17,8 +17,8 @@ from topstat.analysis.config.schema import Analysis
 from topstat.analysis.results.luminosity import scaled_model
 from topstat.analysis.samples.classified import Classified
 from topstat.analysis.samples.files import Inputs
-from topstat.analysis.samples.halves import Samples
 from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.calibration import Slope
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.result import Ensemble

@@ -10,7 +10,7 @@ from topstat._support.errors import located
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.changes import changes_events, changes_nothing
-from topstat.analysis.samples.generated import (
+from topstat.analysis.samples.normalisation import (
     normalisation,
     normalised,
     survey,

@@ -10,8 +10,8 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located, unknown_name
 from topstat.events.identity import split
 from topstat.events.table import TableLike
+from topstat.learn.cut_search import CutSearch, Sums, cut_tables, scaled_samples
 from topstat.learn.cuts import Cuts, Measured
-from topstat.learn.search import CutSearch, Sums, cut_tables, scaled_samples
 from topstat.plotting.tables import ShownAsTables, Table
 
 Figure = Literal["asimov", "s/sigma_b"]

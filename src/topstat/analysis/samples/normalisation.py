@@ -13,7 +13,7 @@ from topstat.analysis.config.tables import Input, SampleSpec
 from topstat.analysis.samples.cache import Record
 from topstat.analysis.samples.files import Source, check_named_once
 from topstat.analysis.samples.preparer import Preparer
-from topstat.analysis.samples.sums_of_weights import GENERATOR_WEIGHTS, recorded_sum, usual_place
+from topstat.analysis.samples.recorded_sums import GENERATOR_WEIGHTS, recorded_sum, usual_place
 from topstat.events.expressions import columns_in, evaluate
 from topstat.events.formats import open_events
 from topstat.events.layouts import choose
