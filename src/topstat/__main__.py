@@ -1,3 +1,5 @@
+"""`python -m topstat`."""
+
 from topstat.cli.main import main
 
 main()

@@ -135,7 +135,7 @@ def test_an_interrupt_does_not_wait_for_a_busy_thread():
 def test_an_interrupt_ends_a_command_that_python_cannot_stop():
     program = (
         "import hashlib, os, signal, threading\n"
-        "from topstat.cli.process import end_on_interrupt\n"
+        "from topstat.cli.interrupts import end_on_interrupt\n"
         "end_on_interrupt()\n"
         "threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
         # One call into C that would take many minutes, as a call into LLVM can.

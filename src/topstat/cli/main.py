@@ -16,9 +16,9 @@ from topstat.cli.ensemble import ensemble
 from topstat.cli.fit import fit
 from topstat.cli.gof import gof
 from topstat.cli.inspect import inspect
+from topstat.cli.interrupts import checked_output, end_on_interrupt
 from topstat.cli.interval import interval
 from topstat.cli.limit import limit
-from topstat.cli.process import checked_output, end_on_interrupt
 from topstat.cli.pulls import pulls
 from topstat.cli.ranking import ranking
 from topstat.cli.reconstruct import reconstruct

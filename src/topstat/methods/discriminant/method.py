@@ -18,9 +18,9 @@ from topstat.methods.base import Needs, Offer, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
 from topstat.methods.discriminant.histograms import background_shares, signal_shares, workspace_of
 from topstat.methods.discriminant.model import COLUMN, DiscriminantModel, with_discriminant
-from topstat.methods.limits import BinCount
 from topstat.methods.observable_ranking import rank_observables
 from topstat.methods.one_observable import OneObservable
+from topstat.methods.sizes import BinCount
 from topstat.methods.training import hypotheses, span_around_points, usable
 from topstat.model.base import Likelihood
 from topstat.model.binned.binning import ChannelBinning

@@ -9,8 +9,8 @@ from topstat.methods.base import Simulation
 from topstat.methods.densities import DensityMethod
 from topstat.methods.gauss_gamma.form import NAMES
 from topstat.methods.gauss_gamma.template import GaussGamma
-from topstat.methods.limits import Nodes
 from topstat.methods.one_observable import OneObservable
+from topstat.methods.sizes import Nodes
 from topstat.methods.training import generated_span
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section

@@ -8,10 +8,10 @@ from topstat.events.table import Events
 from topstat.learn.columns import check_columns
 from topstat.methods.base import Method, Needs, Simulation, SubsampleEvents
 from topstat.methods.densities import mixture_of
-from topstat.methods.limits import Hidden, Nodes
 from topstat.methods.multiclass.exhibits import discrete_section, outputs_section
 from topstat.methods.multiclass.outputs import ClassRatios
 from topstat.methods.ratios import Ratio
+from topstat.methods.sizes import Hidden, Nodes
 from topstat.methods.training import by_value, generated_span, hypotheses, usable
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section

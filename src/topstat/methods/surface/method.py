@@ -5,7 +5,7 @@ from pydantic import NonNegativeInt
 from topstat.events.table import Events
 from topstat.methods.base import Simulation
 from topstat.methods.densities import DensityMethod
-from topstat.methods.limits import BinCount, Networks, Nodes
+from topstat.methods.sizes import BinCount, Networks, Nodes
 from topstat.methods.surface.neural import NeuralSurface
 
 

@@ -15,8 +15,8 @@ from topstat.learn.columns import check_measured
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.densities import mixture_of
 from topstat.methods.exhibits import density_sections
-from topstat.methods.limits import Hidden, Networks, Nodes
 from topstat.methods.ratios import Ratio, calibrate_subsample
+from topstat.methods.sizes import Hidden, Networks, Nodes
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.top.methods.full_event.examples import ProcessEvents, TrainingSet, generated_values
