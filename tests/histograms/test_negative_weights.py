@@ -53,3 +53,21 @@ def test_one_samples_negative_bin_is_kept_as_pyhf_keeps_it():
 def test_a_bin_whose_weights_add_up_to_less_than_nothing_is_refused(observed):
     with pytest.raises(topstat.InputError, match=r"bin 7 of channel 'a'.*negative weights"):
         topstat.fit(with_last_bin(0.1, -0.5, observed).model())
+
+
+@pytest.mark.parametrize("part", ["both", "rate"])
+@pytest.mark.parametrize("term", [[-3, -2, -1], [-3, 1, 2], [-1, 4, 4]])
+def test_a_rate_scales_negative_bins_like_the_others(term, part):
+    binning = Histogram.fill({"x": [0.5]}, {"x": np.arange(4.0)}).binning
+    base, term = np.full(3, 1e6), 1e5 * np.array(term)
+    samples = {
+        "base": Sample({"a": Histogram(binning, base)}, statistics=False),
+        "term": Sample({"a": Histogram(binning, term)}, "mu", statistics=False),
+    }
+    rate = Uncertainty("rate", {"term": 1.1}, {"term": 1 / 1.1}, part=part)
+    model = topstat.build_model(samples, None, [rate], poi="mu")
+    assert model.expected({"mu": 1, "rate": 1})[:3] == pytest.approx(base + 1.1 * term)
+    statistical = np.sum(term**2 / (base + term)) ** -0.5
+    assert topstat.fit(model)["mu"].error == pytest.approx(
+        np.hypot(statistical, np.log(1.1)), rel=0.02
+    )

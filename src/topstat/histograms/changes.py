@@ -18,6 +18,8 @@ Varied: TypeAlias = Mapping[str, float | Mapping[str, Any]]
 # Whatever is done to a change is linear, so that its noise is carried along.
 Change: TypeAlias = dict[tuple[str, str], Floats]
 
+_CANCELLING = 0.5
+
 
 def change_of(
     varied: Varied, nominal: Nominal, reference: Varied | None = None, *, independent: str = ""
@@ -46,8 +48,19 @@ def change_of(
 
 def transferred(rows: Floats, origin: Floats, target: Floats) -> Floats:
     """Changes of `origin`, as the same relative changes of `target`."""
-    overall = target.sum() / origin.sum() if origin.sum() > 0 else 1.0
-    return rows * np.divide(target, origin, out=np.full(len(origin), overall), where=origin > 0)
+    overall = np.abs(target).sum() / np.abs(origin).sum() if origin.any() else 1.0
+    known = (origin > 0) | (origin * target > 0)
+    return rows * np.divide(target, origin, out=np.full(len(origin), overall), where=known)
+
+
+def relative_rate(changes: Floats, nominal: Floats) -> Floats:
+    """By what share each row of changes scales a sample.
+
+    An interference term's total may be zero or below, so its bins count by their sizes.
+    """
+    cancels = nominal.sum() < _CANCELLING * np.abs(nominal).sum()
+    signs = np.where(cancels & (nominal < 0), -1.0, 1.0)
+    return changes @ signs / (nominal @ signs or np.inf)
 
 
 def weighted_sum(terms: Iterable[tuple[float, Change]]) -> Change:
@@ -63,20 +76,17 @@ def rate_of(change: Change, nominal: Nominal) -> Change:
     """The part of a change that only scales each sample in each channel."""
     parts = {}
     for (sample, channel), rows in change.items():
-        own = nominal[sample][channel]
-        shares = own.values / own.total if own.total > 0 else 0 * own.values
-        parts[sample, channel] = np.outer(rows.sum(axis=1), shares)
+        own = nominal[sample][channel].values
+        parts[sample, channel] = np.outer(relative_rate(rows, own), own)
     return parts
 
 
 def shape_of(change: Change, nominal: Nominal) -> Change:
     """The change once each varied histogram is scaled back to its nominal total."""
-    parts = {}
+    parts: Change = {}
     for (sample, channel), rate in rate_of(change, nominal).items():
-        total = nominal[sample][channel].total
-        varied = total + rate[0].sum()
-        factor = total / varied if min(total, varied) > 0 else 1.0
-        parts[sample, channel] = (change[sample, channel] - rate) * factor
+        factor = 1 + relative_rate(rate[0], nominal[sample][channel].values)
+        parts[sample, channel] = (change[sample, channel] - rate) / (factor if factor > 0 else 1.0)
     return parts
 
 
@@ -117,7 +127,7 @@ def _difference(varied: Histogram, base: Histogram, seed: str) -> Floats:
     rows = np.zeros((1 + GROUPS, len(base.values)))
     rows[0] = varied.values - base.values
     if seed or (varied.spread is not None and base.spread is not None):
-        ratio = np.divide(varied.values, base.values, out=1 + rows[1], where=base.values > 0)
+        ratio = np.divide(varied.values, base.values, out=1 + rows[1], where=base.values != 0)
         # Both sides of a variation are compared with one base, which keeps its seed.
         rows[1:] = spread_of(varied, seed) - ratio * spread_of(base, f"{base.total!r}")
     return rows

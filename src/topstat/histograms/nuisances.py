@@ -14,6 +14,7 @@ from topstat.histograms.changes import (
     Nominal,
     expected_by_channel,
     in_data_errors,
+    relative_rate,
     transferred,
     weighted_sum,
 )
@@ -183,17 +184,14 @@ def _effects(
     effects = {}
     up, down = _aligned([up, down])
     for key in up:
-        own = nominal[key[0]][key[1]]
-        varied = np.maximum(
-            own.values + np.array([up[key][0], down[key][0]]), np.minimum(own.values, 0)
-        )
-        factors = np.ones(2)
-        if own.total > 0:
-            factors = np.maximum(varied.sum(axis=1) / own.total, _SMALLEST_FACTOR)
-        shapes = varied / factors[:, None] - own.values
+        own = nominal[key[0]][key[1]].values
+        changes = np.array([up[key][0], down[key][0]])
+        varied = np.maximum(own + changes, np.where(own < 0, -np.inf, 0))
+        factors = np.maximum(1 + relative_rate(varied - own, own), _SMALLEST_FACTOR)
+        shapes = varied / factors[:, None] - own
         has_rate = np.abs(factors - 1).max() >= smallest
-        has_shape = np.any(np.abs(shapes) > smallest * np.abs(own.values))
+        has_shape = np.any(np.abs(shapes) > smallest * np.abs(own))
         if has_rate or has_shape:
             rate = (float(factors[0]), float(factors[1])) if has_rate else None
-            effects[key] = Effect(own.values, rate, shapes if has_shape else None)
+            effects[key] = Effect(own, rate, shapes if has_shape else None)
     return effects
