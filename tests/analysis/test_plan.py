@@ -100,3 +100,15 @@ def test_variations_are_filled_from_the_half_that_a_defined_identifier_gives(fol
     (flat,) = (each for each in channel["samples"] if each["name"] == "flat")
     (modifier,) = (each for each in flat["modifiers"] if each["name"] == "up")
     assert (modifier["type"], modifier["data"]["hi"]) == ("normsys", pytest.approx(1.1))
+
+
+@pytest.mark.parametrize(("yields", "counts"), [("", "poisson"), (TYPED, "binomial")])
+def test_toys_of_events_vary_the_totals_that_a_template_fits(folder, yields, counts):
+    _, (_, toys, _) = ready(folder, f'{TEXT}{yields}ensemble.draw = "events"')
+    assert {each.counts for each in toys.sources} == {counts}
+
+
+def test_the_plan_says_that_no_method_fits_in_situ(folder):
+    text = 'systematics.scale = { up.replace.x = "1.01 * x", down.replace.x = "0.99 * x" }\n'
+    pipeline, _ = study_of(written(folder, TEXT + text + 'in_situ.systematic = "scale"'))
+    assert "scale is not fitted in situ" in str(pipeline.plan_table())

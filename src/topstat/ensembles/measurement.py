@@ -43,6 +43,7 @@ class Measurement:
         pseudo_truth: float | None,
         *,
         calibrate: bool = True,
+        narrow: bool = True,
         profiled: bool = False,
         noise_share: float = 0.0,
         blinding: Blinding | None = None,
@@ -52,6 +53,7 @@ class Measurement:
         """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those.
 
         Nor can they see the templates' noise, so its share of the information is taken out.
+        Leave `narrow` off if the toys lack a fluctuation that data have.
         The ends of a `unified` interval replace the fit's, and stay within its physical `limits`.
 
         With `blinding`, all that depends on the value would give it away. So the line's error is
@@ -64,7 +66,7 @@ class Measurement:
         width = summary.pull_width.value if calibrate else max(1 - noise_share, 0.01) ** -0.5
         # A bound narrows the pulls, which must not narrow the interval.
         bounded = calibrate and all(point.is_bounded for point in summary.points)
-        width = 1.0 if math.isnan(width) else max(width, 1.0) if bounded else width
+        width = 1.0 if math.isnan(width) else max(width, 1.0) if bounded or not narrow else width
         truths, warning = [point.truth for point in summary.medians], ""
         if not fit.valid:
             warning = f"The fit failed: {fit.reason}."

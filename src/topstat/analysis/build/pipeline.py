@@ -51,9 +51,8 @@ class Pipeline:
         self._templates: dict[str, TemplateBuilder] = {}
         self._systematics: list[Systematic] = []
         if self.plan.draw == "events":
-            # Where the weights give a template's yields, they share its signal out at each value.
-            shares = "histograms" in self.plan.learns.values() and not self.plan.typed_yields
-            self.samples = Samples(preparer, shares_follow=shares)
+            totals = any(map(self.plan.fits_totals, methods))
+            self.samples = Samples(preparer, totals_fitted=totals)
             self._cutflows = {name: each.cutflow for name, each in self.samples.prepared.items()}
         else:
             check_inputs(analysis)

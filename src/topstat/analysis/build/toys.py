@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -33,7 +34,8 @@ class Toys:
 
     `pieces` has, for each external shift made of histograms, its systematic and its noise.
     `template_noise` is the noise of the model's templates that these toys cannot show.
-    `unusable` are the fingerprints of events that the model has learned from.
+    `unusable` are the fingerprints of events that the model has learned from. Toys in bins can
+    be had `at` other values of the parameters.
     """
 
     sources: Sequence[ToySource]
@@ -43,6 +45,7 @@ class Toys:
     template_noise: TemplateNoise | None
     pieces: Mapping[str, tuple[str, Noise]] = field(default_factory=dict)
     unusable: Sequence[Fingerprints] = ()
+    at: Callable[[Mapping[str, float]], "Toys"] | None = None
 
 
 def from_events(
@@ -78,15 +81,21 @@ def scaled_pool(pool: Pool, factor: float) -> Pool:
     return replace(pool, components=parts)
 
 
-def in_bins(analysis: Analysis, built: Built, processes: Processes, morph: Morph | None) -> Toys:
-    """Toys of the model itself. An external systematic changes its expectation."""
+def in_bins(
+    analysis: Analysis,
+    built: Built,
+    processes: Processes,
+    morph: Morph | None,
+    truth: Mapping[str, float] | None = None,
+) -> Toys:
+    """Toys of the model itself. An external systematic changes its expectation at `truth`."""
     model, parameter, counts = built.model, analysis.parameter, analysis.ensemble.counts
     assert isinstance(model, BinnedModel)
     spreads = {each.name: each.spread for each in built.nuisances}
     noise = TemplateNoise.of(
         model, spreads | ({parameter.name: morph.slope_spread} if morph else {})
     )
-    yields, nominal = model.yields(model.parameters.start), processes.nominal
+    yields, nominal = model.yields(model.parameters.values(truth or {})), processes.nominal
 
     def own(value: float) -> ToySource:
         at = {parameter.name: value}
@@ -106,7 +115,7 @@ def in_bins(analysis: Analysis, built: Built, processes: Processes, morph: Morph
                 moved = transferred(rows, origin, yields[channel][process])
                 means[channel] += moved[0]
                 spread[channel] += moved[1:]
-        return ExpectedCounts(means, spread=spread if change else None)
+        return ExpectedCounts(means, truth or {}, spread if change else None)
 
     systematics, pieces = [], {}
     for uncertainty in processes.uncertainties(analysis.treated("external")):
@@ -118,5 +127,11 @@ def in_bins(analysis: Analysis, built: Built, processes: Processes, morph: Morph
             pieces[name] = uncertainty.name, noise_of(changes, nominal)
     sources = [own(value) for value in analysis.points_among(morph.values if morph else [])]
     return Toys(
-        sources, systematics, changed({}), lambda _: own(parameter.reference), noise, pieces
+        sources=sources,
+        systematics=systematics,
+        reference=changed({}),
+        with_more_data=lambda _: own(parameter.reference),
+        template_noise=noise,
+        pieces=pieces,
+        at=partial(in_bins, analysis, built, processes, morph),
     )

@@ -21,6 +21,7 @@ class Plan:
     learns: Mapping[str, Literal["events", "histograms"]]
     typed_yields: bool
     draw: Literal["events", "bins"]
+    note: str = ""
 
     @classmethod
     def of(cls, analysis: Analysis, methods: Mapping[str, Method]) -> Self:
@@ -47,12 +48,22 @@ class Plan:
                 f"{for_events[0]} needs toys drawn from events, and {for_bins} needs them drawn "
                 "in bins; remove one of the two"
             )
-        return cls(learns, bool(typed), "events" if for_events else "bins")
+        note = ""
+        if (in_situ := analysis.in_situ) and not learns.keys() & in_situ.methods:
+            note = (
+                f"{in_situ.systematic} is not fitted in situ, since no method of in_situ.methods "
+                f"({', '.join(in_situ.methods)}) is run."
+            )
+        return cls(learns, bool(typed), "events" if for_events else "bins", note)
 
     @property
     def calibrates(self) -> bool:
         """Whether results are corrected: toys from a model itself cannot show its bias."""
         return self.draw == "events"
+
+    def fits_totals(self, method: str) -> bool:
+        """Whether it is a template with yields from the weights, which learns from the totals."""
+        return self.learns[method] == "histograms" and not self.typed_yields
 
     def table(self, simulated: str) -> Table:
         """Both decisions, in words. `simulated` is the part that the models learn from."""
@@ -63,7 +74,8 @@ class Plan:
             [name, f"{kind} of {simulated}", yields, toys, result]
             for name, kind in self.learns.items()
         ]
-        return Table("Plan", ["method", "model from", "yields", "toys from", "result"], rows)
+        headings = ["method", "model from", "yields", "toys from", "result"]
+        return Table("Plan", headings, rows, self.note)
 
 
 def key_needing_bins(analysis: Analysis) -> str | None:

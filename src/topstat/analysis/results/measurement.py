@@ -8,6 +8,7 @@ from topstat._support.storage.files import write_json
 from topstat.analysis.build.bootstrap import ROW, template_spread, with_template_row
 from topstat.analysis.build.pipeline import Pipeline, Ready
 from topstat.analysis.results.blinding import blinding_of
+from topstat.analysis.results.fitted_shifts import with_shifts_at_fit
 from topstat.analysis.results.goodness_of_fit import Agreement, agreement
 from topstat.analysis.results.inference import Inference, infer, strength_sections
 from topstat.analysis.results.luminosity import at_luminosities
@@ -92,7 +93,9 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
     goodness = Agreement()
     if built.dataset is not None and analysis.data is not None:
         fitted, hidden = fit(model, built.dataset), blinding if blind else None
-        measurement = _measured(pipeline, model, fitted, summary, inference, noise, hidden)
+        # Shifts that grow with the strength would give a blind one away.
+        summary = summary if blind else with_shifts_at_fit(summary, preparer, model, toys, fitted)
+        measurement = _measured(pipeline, name, model, fitted, summary, inference, noise, hidden)
         if measurement.fit.valid:
             goodness = agreement(model, built.dataset, fitted.values)
         measurement = replace(measurement, goodness_of_fit=goodness.p_value)
@@ -109,6 +112,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         built,
         toys,
         summary,
+        uncounted,
         measurement,
         folder,
         shift,
@@ -135,6 +139,7 @@ def _with_morphing(summary: Summary, morphing: list[VerdictCheck]) -> Summary:
 
 def _measured(
     pipeline: Pipeline,
+    name: str,
     model: Likelihood,
     fitted: FitResult,
     summary: Summary,
@@ -147,11 +152,13 @@ def _measured(
     assert analysis.data
     parameters, poi = model.parameters.widened, model.parameters.poi_index
     unified = None if blinding else inference.results.get("feldman_cousins")
+    lacking = ("fixed", "binomial") if pipeline.plan.fits_totals(name) else ("fixed",)
     found = Measurement.of(
         fitted,
         summary,
         analysis.data.pseudo,
         calibrate=pipeline.plan.calibrates,
+        narrow=analysis.ensemble.counts not in lacking,
         profiled=isinstance(model, BinnedModel),
         noise_share=noise.share,
         blinding=blinding,

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sized
+from collections.abc import Collection, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,7 +78,8 @@ class Budget(Result):
         ]
         note = (
             "A profiled part is the scatter that its constraints give the "
-            f"{'expected ' * self.expected}fit. An external one is the sum of its shifts."
+            f"{'expected ' * self.expected}fit. An external one is the sum of its shifts. "
+            "An unblinded strength's are taken at its fitted value."
         )
         return [
             Table(
@@ -95,6 +96,7 @@ def budget_sections(
     built: Built,
     toys: Toys,
     summary: Summary,
+    uncounted: Collection[str],
     measurement: Measurement | None,
     folder: Path,
     shift: float | None,
@@ -104,6 +106,7 @@ def budget_sections(
 ) -> tuple[list[Table], list[Section]]:
     """The table and the fit's diagnostics, unless the table of shifts says it all.
 
+    The `uncounted` shifts are in the fit's own error.
     `shift` is what a blind fit's POI was moved by.
     """
     grouped = any(spec.group for spec in analysis.systematics.values())
@@ -112,7 +115,7 @@ def budget_sections(
     model = built.model
     dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
     try:
-        budget = _budget(analysis, built, toys, summary, measurement)
+        budget = _budget(analysis, built, toys, summary, uncounted, measurement)
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
         return budget.tables(), _diagnostics(built, dataset, folder, shift, goodness)
     except FitError as error:
@@ -125,6 +128,7 @@ def _budget(
     built: Built,
     toys: Toys,
     summary: Summary,
+    uncounted: Collection[str],
     measurement: Measurement | None,
 ) -> Budget:
     def group_of(systematic: str) -> str:
@@ -135,9 +139,8 @@ def _budget(
     for nuisance in built.nuisances:
         if nuisance.effects:
             members[group_of(nuisance.source)].append(nuisance.name)
-    left_out = {each.name for each in toys.systematics if not each.in_total}
     for name, shift in (summary.systematics or {}).items():
-        if name not in left_out:
+        if name not in uncounted:
             shifts[group_of(toys.pieces[name][0] if name in toys.pieces else name)].append(
                 shift.counted
             )

@@ -39,11 +39,12 @@ from topstat.unbinned.subsample import ASSIGNED
 class Samples:
     """Reads, selects and splits every sample. Toys are drawn from the test half only.
 
-    With `shares_follow`, each subsample's share of the signal is its own at each generated value.
+    With `totals_fitted`, a model learns from the subsamples' totals. Their shares of the signal
+    are then their own at each generated value, and toys have Poisson counts by default.
     """
 
-    def __init__(self, preparer: Preparer, *, shares_follow: bool = False) -> None:
-        self._shares_follow = shares_follow
+    def __init__(self, preparer: Preparer, *, totals_fitted: bool = False) -> None:
+        self._totals_fitted = totals_fitted
         self._preparer, self._analysis = preparer, preparer.analysis
         analysis, problems = self._analysis, Problems()
         self.prepared: dict[str, Selected] = {}
@@ -144,7 +145,7 @@ class Samples:
         signal, parts = self._analysis.signal, self.expectations
         samples = next(iter(parts.values())).yields
         yields = {s: {name: each.yields[s] for name, each in parts.items()} for s in samples}
-        if self._shares_follow and not same_value(value, self._analysis.parameter.reference):
+        if self._totals_fitted and not same_value(value, self._analysis.parameter.reference):
             events = self.prepared[signal].events
             own = same_value(events.numbers(self._analysis.parameter.name), value)
             sums = np.bincount(events[ASSIGNED][own], events.weights[own], len(parts))
@@ -268,7 +269,8 @@ class Samples:
             failing = _in_subsample(events, count + index)
             size = part.expected * rejected_per_accepted(events, index, count)
             components.append(replace(part, events=failing, expected=size, rejected=True))
-        counts = analysis.ensemble.counts or default_counts(extended=analysis.extended)
+        extended = analysis.extended or self._totals_fitted
+        counts = analysis.ensemble.counts or default_counts(extended=extended)
         return Pool(components, {analysis.parameter.name: value}, counts)
 
     def _points(self) -> list[float]:
