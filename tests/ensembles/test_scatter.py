@@ -1,10 +1,11 @@
 """Quoted errors against the real scatter between independent pools; signed against plain ones."""
 
 import numpy as np
+import pytest
 from analytic import Falling, Peak, background_events, signal_events
 
 import topstat
-from topstat import Events, Mixture, Systematic
+from topstat import Events, Mixture, OtherModel, Systematic
 
 MODEL = Mixture(Peak(), Falling(), background_fraction=(0.4, 0.1), events=76)
 MASSES = (160.0, 175.0, 190.0)
@@ -87,3 +88,15 @@ def test_a_fifth_of_negative_weights_give_the_answer_of_the_positive_equivalent(
         assert abs(one.value - other.value) < 3 * np.hypot(one.error, other.error)
     # Dropping the negative events would move the median by 6 GeV.
     assert with_negative[0].error < 0.3
+
+
+@pytest.mark.parametrize("binned", [False, True])
+def test_toys_of_other_models_are_paired(binned):
+    model = Mixture(Peak(), Falling(), yields={"signal": (400, None), "background": (400, 40)})
+    model, toys = model.to_workspace().model() if binned else model, 400
+    nominal, up = (OtherModel(model, {"mass": mass}) for mass in (175, 175.05))
+    summary = topstat.ensemble(
+        model, toys=toys, systematics=[Systematic("moved", up, nominal=nominal)]
+    ).summary
+    unpaired = summary.points[0].width.value * (np.pi / toys) ** 0.5
+    assert summary.systematics["moved"].error < unpaired / 3

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -171,6 +171,7 @@ class OtherModel(ToySource):
     generator: Likelihood
     at: Mapping[str, float] = field(default_factory=dict)
     nominal: Mapping[str, float] = field(default_factory=dict)
+    partners: Sequence["OtherModel"] = field(default=(), repr=False, kw_only=True)
 
     @property
     def kind(self) -> str:
@@ -191,20 +192,27 @@ class OtherModel(ToySource):
             truths[poi] = float(values[place])
         return values, truths
 
+    def paired_with(self, sources: Sequence[ToySource]) -> Self:
+        return replace(self, partners=[each for each in sources if isinstance(each, OtherModel)])
+
     def supply(self, model: Likelihood) -> Supply:
+        partners = [each._source(model) for each in self.partners]
+        return self._source(model).paired_with(partners).supply(model)
+
+    def _source(self, model: Likelihood) -> ToySource:
         parameters = model.parameters
         values, generated = self.truth([parameters.names[i] for i in parameters.poi_indices])
         truth = parameters.values({**self.nominal, **generated})
         if isinstance(model, BinnedModel) and isinstance(self.generator, BinnedModel):
             expected = self.generator.asimov(values)[0]
             counts = {name: expected[bins] for name, bins in self.generator.channels.items()}
-            return ExpectedCounts(counts, {**self.nominal, **generated}).supply(model)
+            return ExpectedCounts(counts, {**self.nominal, **generated})
         if isinstance(model, Mixture) and isinstance(self.generator, Mixture):
             return _from_densities(model, truth, self.generator, values)
         raise InputError("toys for a workspace come from a workspace, and for a mixture from one")
 
 
-def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: Floats) -> Supply:
+def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: Floats) -> Pool:
     names = [part.name for part in model.subsamples]
     if missing := set(names) - {part.name for part in generator.subsamples}:
         raise InputError(f"the source has no subsample {missing.pop()!r}")
@@ -220,7 +228,7 @@ def _from_densities(model: Mixture, truth: Floats, generator: Mixture, values: F
         if part.subsample in names
     ]
     at = dict(zip(model.parameters.names, truth.tolist(), strict=True))
-    return Pool(components, at, _counts_for(model)).supply(model)
+    return Pool(components, at, _counts_for(model))
 
 
 def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> list[Systematic]:
