@@ -137,3 +137,43 @@ def test_a_run_gives_equal_weights_the_errors_of_their_events(method, tmp_path):
         found = json.loads((tmp_path / str(weight) / method / "result.json").read_text())
         errors.append(np.ptp(found["fit"]["interval"]))
     assert errors[1] == pytest.approx(errors[0], rel=0.1)
+
+
+def test_weights_in_another_channel_leave_a_constraint_alone():
+    (signal,), (background,), (seen,) = (
+        spectrum(np.full(6, n), np.full(6, n)).values() for n in (20.0, 100.0, 130.0)
+    )
+    samples = {
+        "signal": Sample({"a": signal}, "mu", statistics=False),
+        "background": Sample({"a": background}),
+    }
+    rate = [Uncertainty("rate", {"background": 1.1})]
+    alone = topstat.fit(topstat.build_model(samples, {"a": seen}, rate, poi="mu"))["mu"]
+    samples["other"] = Sample({"b": background * 50}, "nu", statistics=False)
+    both = topstat.build_model(samples, {"a": seen, "b": seen * 50}, rate, poi="mu")
+    found = topstat.fit(both)["mu"]
+    assert (found.value, found.error) == pytest.approx((alone.value, alone.error), rel=3e-3)
+
+
+def test_weights_in_another_subsample_leave_a_constraint_alone():
+    rng = np.random.default_rng(1)
+    own, other = (mixed_events(rng, 160, 200) for _ in range(2))
+    parts = [
+        Mixture(
+            Peak(), Falling(), yields=yields, priors={Peak().axes[0].name: 175}, name=n, cut=cut
+        )
+        for n, cut, yields in [
+            ("a", "k == 0", {"signal": (150, None), "background": (150, 15)}),
+            ("b", "k == 1", {"signal": (8000, None), "background": (8000, None)}),
+        ]
+    ]
+    data = Events.concatenate(
+        [
+            weighted(each, weight).with_columns({"k": np.full(len(each), k)})
+            for k, (each, weight) in enumerate([(own, 1), (other, 50)])
+        ]
+    )
+    alone, both = (topstat.fit(model, data) for model in (parts[0], Mixture.combine(parts)))
+    for name in parts[0].parameters.names[1:]:
+        assert both[name].value == pytest.approx(alone[name].value, abs=0.01 * alone[name].error)
+        assert both[name].error == pytest.approx(alone[name].error, rel=0.01)

@@ -8,6 +8,7 @@ import tomllib
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import pyhf
 import pytest
 import stand_ins
 import typer
@@ -25,6 +26,12 @@ ONLY_PARSED = re.compile(
     r"^topstat (demo|run|init|simulate|replay)|--scheduler|\$|shard-|open_data"
 )
 SCHEMAS = {"events.md": Layout, "reconstruction.md": FitSettings}
+
+
+@pytest.fixture(autouse=True)
+def _pyhf_defaults():
+    yield
+    pyhf.set_backend("numpy", "scipy")
 
 
 def with_code(*languages):

@@ -28,7 +28,7 @@ class Covariance:
 
     Parameters that are fixed or on a bound do not move. The `flat` directions are left out, so it
     still propagates to whatever the data determine. `known` marks the parameters that have an
-    error of their own. `plain` is the Hessian's own, times the mean weight of weighted data.
+    error of their own. `plain` is the Hessian's own, times each constraint's weight.
     """
 
     moves: Floats
@@ -94,7 +94,7 @@ def covariance_of(profile: Profile) -> Covariance:
         found,
         moves=moves,
         local_moves=found.local_moves[:0],
-        plain=matrix * sandwich.rows.mean_weight,
+        plain=matrix * sandwich.constraint_weights,
     )
 
 

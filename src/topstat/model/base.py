@@ -64,6 +64,16 @@ class WeightedRows(NamedTuple):
         """Σ w²/Σ w, which is the weight of each of the effective events."""
         return float(self.squares.sum() / self.weights.sum())
 
+    def mean_weights(self, channels: Ints, acts_on: Any) -> Floats:
+        """That of the channels which each row of a matrix marks. `channels` has each row's."""
+        count, inside = acts_on.shape[1], channels >= 0
+        weights, squares = (
+            acts_on @ np.bincount(channels[inside], each[inside], count)
+            for each in (self.weights, self.squares)
+        )
+        overall = np.full(len(weights), self.mean_weight)
+        return np.divide(squares, weights, out=overall, where=(weights > 0) & (squares > 0))
+
 
 class Original(NamedTuple):
     """A model's contents and parameters before any option changed them: what blinding rests on.
@@ -299,6 +309,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @abstractmethod
     def weighted_rows(self, dataset: Datasets) -> WeightedRows | None:
         """The weights of observed data, or None if each event counts once."""
+
+    @abstractmethod
+    def constraint_weights(self, rows: WeightedRows) -> Floats:
+        """For each parameter, the mean weight of the data in the channels that it acts on."""
 
     @abstractmethod
     def with_mean_weight(self, asimov: Datasets, weight: float) -> Datasets:

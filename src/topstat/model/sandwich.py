@@ -4,8 +4,8 @@ With s an event's or a bin's gradient of ln L, the likelihood takes F = Σ w s s
 information, but the gradient scatters by J = Σ w² s sᵀ. So the fit scatters by F⁻¹ J F⁻¹ and not by
 F⁻¹, and their ratio is the inflation of a variance. Equal weights w make it exactly w.
 
-The kernels weigh the constraints by the events' mean weight, Σ w²/Σ w, so that the scale of the
-weights does not decide how much a constraint counts.
+The kernels weigh the constraints by the mean weight, Σ w²/Σ w, of the channels that they act
+on, so that the scale of the weights does not decide how much a constraint counts.
 """
 
 from collections.abc import Sequence, Sized
@@ -40,9 +40,10 @@ class Sandwich:
             below, above = (model.log_rates(rows.encoded, each) for each in ends)
             self._scores[:, i] = (above - below) * self._scale[i] / np.ptp(ends[:, i])
         self._precision = np.nan_to_num((self._scale / model.prefit()[1]) ** 2)
+        self.constraint_weights = model.constraint_weights(rows)
         self.information, self.scatter = (
             (self._scores.T * sums) @ self._scores
-            + np.diag(self._precision * rows.mean_weight**power)
+            + np.diag(self._precision * self.constraint_weights**power)
             for sums, power in ((rows.weights, 1), (rows.squares, 2))
         )
 

@@ -58,6 +58,15 @@ class Assembly:
     widths: Floats
     grid: layout.SplineGrid
     terms: layout.Terms
+
+    def constraint_weights(self, rows: WeightedRows) -> Floats:
+        """The signal's parameters act on every subsample, and an amount on its own."""
+        sizes = np.diff(self.terms.first)
+        acts_on = np.zeros((len(self.parameters), len(sizes)))
+        acts_on[: len(self.grid.size)] = 1.0
+        acts_on[self.terms.parameter, np.repeat(np.arange(len(sizes)), sizes)] = 1.0
+        return rows.mean_weights(rows.encoded.subsample, acts_on)
+
     columns: int
 
     def kernel(self, datasets: UnbinnedDatasets) -> layout.UnbinnedKernel:
@@ -107,7 +116,8 @@ class Assembly:
             variances=np.zeros((2, size)),
         )
         precision = np.divide(1.0, self.widths**2, out=np.zeros(size), where=self.widths > 0)
-        precision *= datasets.weighted_rows.mean_weight if datasets.weighted_rows else 1.0
+        if datasets.weighted_rows:
+            precision *= self.constraint_weights(datasets.weighted_rows)
         return layout.UnbinnedKernel(
             self.grid, self.terms, precision, batch, current, scratch, search
         )

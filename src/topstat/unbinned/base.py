@@ -125,6 +125,9 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
     def weighted_rows(self, dataset: UnbinnedDatasets) -> WeightedRows | None:
         return dataset.weighted_rows
 
+    def constraint_weights(self, rows: WeightedRows) -> Floats:
+        return self._assembly.constraint_weights(rows)
+
     def with_mean_weight(self, asimov: UnbinnedDatasets, weight: float) -> UnbinnedDatasets:
         counts = np.asarray(asimov.draws.weights)
         return replace(asimov, weighted_rows=WeightedRows(asimov.curves, counts, weight * counts))

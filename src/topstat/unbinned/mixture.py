@@ -20,7 +20,7 @@ from topstat.unbinned.assembly import UnbinnedDatasets
 from topstat.unbinned.base import UnbinnedLikelihood
 from topstat.unbinned.density import Density
 from topstat.unbinned.lattice import Lattice
-from topstat.unbinned.soundness import check_densities
+from topstat.unbinned.soundness import Biases, biases_of, check_densities, check_precision
 from topstat.unbinned.stored import to_stored
 from topstat.unbinned.subsample import (
     Amount,
@@ -84,7 +84,7 @@ class Mixture(UnbinnedLikelihood):
             acceptance=None if acceptance is None else np.asarray(acceptance, dtype=np.float64),
         )
         constraints = {name: as_amount(prior) for name, prior in (priors or {}).items()}
-        check_densities(subsample := on_common_ranges(subsample))
+        self._biases = [check_densities(subsample := on_common_ranges(subsample))]
         self._set_up([subsample], constraints)
         if poi is not None:
             self.parameters = self.parameters.with_poi(poi)
@@ -162,13 +162,21 @@ class Mixture(UnbinnedLikelihood):
             self._assembly.centres,
         )
         if np.all(weights == (curves.subsample >= 0)):
-            return self.gather(curves, Draws.whole(len(events)), centres[None])
-        if not weights.sum() > 0:
+            dataset = self.gather(curves, Draws.whole(len(events)), centres[None])
+        elif weights.sum() > 0:
+            whole, rows = (
+                Draws.whole(len(events), weights),
+                WeightedRows(curves, weights, weights**2),
+            )
+            dataset = UnbinnedDatasets(curves, whole, centres[None], rows)
+        else:
             raise InputError(f"the data's weights add up to {weights.sum():g}, not to above zero")
-        whole = Draws.whole(len(events), weights)
-        return UnbinnedDatasets(
-            curves, whole, centres[None], WeightedRows(curves, weights, weights**2)
-        )
+        check_precision(self, dataset, self._biases)
+        return dataset
+
+    @cached_property
+    def _biases(self) -> list[Biases]:
+        return [biases_of(part) for part in self.subsamples]
 
     def as_dataset(self, data: Any) -> UnbinnedDatasets:
         """A plain array is taken as events, with a column for each of `observables`."""

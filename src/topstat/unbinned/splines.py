@@ -19,10 +19,11 @@ def _to_coefficients(size: int) -> Floats:
     """The matrix from `size` node values to the size + 2 coefficients of their spline."""
     points = np.concatenate([[0.0, 0.5], np.arange(1, size - 1), [size - 1.5, size - 1]])
     through_nodes = CubicSpline(np.arange(size), np.eye(size))(points)
-    return np.linalg.solve(_basis(size, points), through_nodes)
+    return np.linalg.solve(basis(size, points), through_nodes)
 
 
-def _basis(size: int, positions: Floats) -> Floats:
+def basis(size: int, positions: Floats) -> Floats:
+    """The coefficients' weights, a row for each position in steps from the first node."""
     knots = np.arange(-3.0, size + 3)
     return BSpline.design_matrix(np.clip(positions, 0, size - 1), knots, 3).toarray()
 
@@ -39,7 +40,7 @@ def interpolation_weights(axes: tuple[Axis, ...], hypothesis: Floats) -> Floats:
     weights = np.ones(1)
     for axis, value in zip(axes, hypothesis, strict=True):
         position = np.array([(value - axis.low) / axis.spacing])
-        weights = np.kron(_basis(axis.size, position)[0], weights)
+        weights = np.kron(basis(axis.size, position)[0], weights)
     return weights
 
 

@@ -101,7 +101,8 @@ def workspace_of(mixture: Mixture) -> Workspace:
         parts.append(Templates(part, binning, table, yields, start[:1]))
         errors.append([each.errors * size for each, size in zip(own, yields, strict=True)])
     asimov = [each.signal(axis.reference) + each.background for each in parts]
-    source = BinnedMixture(parts, asimov, amounts_of(mixture, start), asimov=True).specification()
+    amounts, poi = amounts_of(mixture, start), mixture.axes[0].name
+    source = BinnedMixture(parts, asimov, amounts, asimov=True, poi=poi).specification()
     channels = []
     for channel, own_errors in zip(source.channels, errors, strict=True):
         signal, *backgrounds = channel.templates

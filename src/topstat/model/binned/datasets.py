@@ -3,9 +3,12 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
@@ -15,6 +18,7 @@ from topstat.model.base import Draws, Likelihood, WeightedRows
 from topstat.model.binned.binning import ChannelBinning, check_within
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.specification import Specification
+from topstat.model.binned.uses import uses_of
 from topstat.model.parameters import Values
 
 _MOST_EVENTS = 1e15
@@ -175,6 +179,25 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
             return None
         row = np.asarray(dataset)[0]
         return WeightedRows(np.arange(self.bins)[None], row[: self.bins], row[self._columns :])
+
+    def constraint_weights(self, rows: WeightedRows) -> Floats:
+        sizes = [channel.bins for channel in self.specification.ordered]
+        return rows.mean_weights(np.repeat(np.arange(len(sizes)), sizes), self._acts_on)
+
+    @cached_property
+    def _acts_on(self) -> csr_array:
+        """A row for each parameter, which marks its channels."""
+        pairs: list[tuple[int, int]] = []
+        for name, use in uses_of(self.specification).items():
+            own = range(len(self.parameters))[self.configuration.places[name]]
+            places = sorted(use.channels)
+            if use.kind == "staterror":
+                sizes = [channel.bins for channel in use.carriers]
+                pairs += zip(own, np.repeat(places, sizes).tolist(), strict=True)
+            else:
+                pairs += product(own, places)
+        shape = len(self.parameters), len(self.channels)
+        return csr_array((np.ones(len(pairs)), np.transpose(pairs)), shape)
 
     def with_mean_weight(self, asimov: Floats, weight: float) -> Floats:
         return np.hstack([asimov, weight * asimov[:, : self.bins]])

@@ -131,7 +131,7 @@ class BinnedModel(BinnedLikelihood):
         made = new_kernel(self._layout, self.configuration, self._interpolation, limits, rows)
         if weighted := self.weighted_rows(datasets):
             for strengths in (made.precision, made.tau):
-                strengths *= weighted.mean_weight
+                strengths[: len(self.parameters)] *= self.constraint_weights(weighted)
         return made
 
     def expected(self, values: Values) -> Floats:

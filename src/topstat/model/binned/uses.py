@@ -20,9 +20,13 @@ _ORDER = (SMOOTH, "histosys", MEASURED_FACTOR, "normfactor", "normsys", *_PER_BI
 
 @dataclass
 class Use:
-    """`carriers` are a per-bin factor's templates, by channel. `bases` are those of its morphs."""
+    """`carriers` are a per-bin factor's templates, by channel. `bases` are those of its morphs.
+
+    `channels` are the places of all that it acts on.
+    """
 
     kind: str
+    channels: set[int] = field(default_factory=set)
     carriers: dict[Channel, list[Template]] = field(default_factory=dict)
     bases: list[Basis] = field(default_factory=list)
 
@@ -36,11 +40,12 @@ class Use:
 def uses_of(source: Specification) -> dict[str, Use]:
     """The parameters by kind, and within a kind in the order of channels, samples and names."""
     met, uses = dict[tuple[str, str], None](), dict[str, Use]()
-    for channel in source.ordered:
+    for place, channel in enumerate(source.ordered):
         for template in sorted(channel.templates, key=lambda each: each.name):
             for name, kind in _drivers(source, template):
                 met[name, kind], use = None, uses.setdefault(name, Use(kind))
                 use.kind = common_kind(name, use.kind, kind)
+                use.channels.add(place)
                 if kind in _PER_BIN:
                     use.carriers.setdefault(channel, []).append(template)
             for basis in template.morphing.bases if template.morphing else ():

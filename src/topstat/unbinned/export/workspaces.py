@@ -10,6 +10,7 @@ from scipy.special import xlogy
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.events.table import Events
+from topstat.formats.pyhf.names import normfactor_name
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.model.binned.specification import Channel, Declaration, Specification
 from topstat.unbinned.base import UnbinnedLikelihood
@@ -30,25 +31,27 @@ def to_workspace(
     reference: float | None = None,
     bins: int = BINS,
 ) -> Workspace:
-    """A workspace in which stock pyhf fits the signal's first parameter.
+    """A workspace in which stock pyhf fits the mixture's POI. A yield's is its normfactor.
 
-    Its POI is (parameter − `reference`)/unit, as its name says, and is bounded to the range
-    in which the workspace follows the mixture. `reference` is by default the parameter's
+    The signal's first parameter becomes (parameter − `reference`)/unit, as its name says, and is
+    bounded to the range in which the workspace follows the mixture. `reference` is by default its
     starting value, or near the data's best value if that lies far from it or other
     parameters of the signal are fitted too. A subsample is a channel of at most `bins` bins.
     Without `data`, the observations are Asimov data.
     """
     parameters, name = mixture.parameters, mixture.axes[0].name
-    if parameters.fixed[0] or parameters.constrained[0]:
+    if parameters.fixed[parameters.poi_index] or parameters.constrained[parameters.poi_index]:
         raise InputError(
-            f"{name} is fixed or has a prior, and a workspace's POI is free; "
+            f"{parameters.poi} is fixed or has a prior, and a workspace's POI is free; "
             "free it, or use to_workspaces"
         )
     values, best = _centre(mixture, data, reference)
     workspace = BinnedMixture.of(mixture, data, values, bins).workspace()
+    if reference is not None or parameters.fixed[0]:
+        return workspace
     assert workspace.binning
     low, high = workspace.binning.provenance["valid_range"][name]
-    if reference is None and abs(best[0] - values[0]) > (high - low) / 4:
+    if abs(best[0] - values[0]) > (high - low) / 4:
         return BinnedMixture.of(mixture, data, best, bins).workspace()
     return workspace
 
@@ -97,6 +100,7 @@ class BinnedMixture:
     observations: Sequence[Floats]
     amounts: dict[str, Amount]
     asimov: bool
+    poi: str
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     squares: dict[str, Floats] = field(default_factory=dict)
     centre: Floats | None = None
@@ -138,7 +142,15 @@ class BinnedMixture:
         limits = zip(parameters.lower.tolist(), parameters.upper.tolist(), strict=True)
         bounds = dict(zip(parameters.names, limits, strict=True))
         amounts = amounts_of(mixture, origins)
-        return cls(templates, observations, amounts, data is None, bounds, squares)
+        factors = {
+            each.subsample.parameter_name(process): normfactor_name(each.name, process)
+            for each in templates
+            for process in each.subsample.amounts
+        }
+        poi = parameters.names[parameters.poi_index]
+        return cls(
+            templates, observations, amounts, data is None, factors.get(poi, poi), bounds, squares
+        )
 
     def held_at(self, value: float) -> Self:
         """With the first parameter fixed, and the others roughly where they are then likeliest."""
@@ -162,7 +174,7 @@ class BinnedMixture:
                 log_likelihood += xlogy(counts, rates / rates.sum(axis=1)[:, None]).sum(axis=1)
             hypothesis[place] = values[log_likelihood.argmax()]
         amounts = self.amounts | {axes[0].name: Amount(value, 0.0)}
-        return replace(self, amounts=amounts, centre=hypothesis)
+        return replace(self, amounts=amounts, poi=axes[0].name, centre=hypothesis)
 
     def specification(self, notes: Mapping[str, Any] | None = None) -> Specification:
         """The binned model, whose signal is morphed in all of its parameters."""
@@ -184,12 +196,12 @@ class BinnedMixture:
             parameters |= builder.parameters
         name, generated = axes[0].name, self.templates[0].hypothesis[0]
         constraints = {n: amount._asdict() for n, amount in self.amounts.items() if amount.error}
-        if not parameters[name].fixed:
+        if name == self.poi and not parameters[name].fixed:
             _check_sensitive(self.templates)
         return Specification(
             channels,
             parameters,
-            pois=(name,),
+            pois=(self.poi,),
             asimov=f"Asimov data at {name} = {generated:g}" if self.asimov else None,
             notes={**(notes or {}), "constraints": constraints},
         )
