@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import yaml
 from damage.harm import NUMBERS, TEXTS, as_json, by_bytes, damaged, for_every_seed, is_refusal
-from stored.matrix_element_files import MODELS
 
 import topstat
 from topstat import Axis, Collider, Grid, InputError, MatrixElement, Partons, TransferFunctions
@@ -17,6 +16,7 @@ from topstat.top.matrix_element.lhapdf import LARGEST_GRID, LARGEST_HEADER, memb
 from topstat.top.matrix_element.partons import BUNDLED_SET
 
 STORED = Path(__file__).parent.parent / "stored/format-1/matrix-element"
+MODELS = sorted(STORED.parent.parent.glob("format-*/matrix-element/*.json.gz"))
 COUPLINGS = {"AlphaS_Qs": [50.0, 100.0, 200.0], "AlphaS_Vals": [0.14, 0.13, 0.12]}
 
 
@@ -124,13 +124,13 @@ def test_a_grid_or_a_collider_beyond_the_limits():
         Collider.from_dict({"energy": 13})
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_saved_models(topstat_command, tmp_path, name):
-    content = read_json(STORED / name)
+@pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parts[-3]}-{path.name}")
+def test_saved_models(topstat_command, tmp_path, path):
+    content, data = read_json(path), path.with_name("data.parquet")
 
     def is_fitted(text):
         (tmp_path / "a.json").write_bytes(text)
-        outcome = topstat_command("fit", "a.json", "--data", STORED / "data.parquet", "--json")
+        outcome = topstat_command("fit", "a.json", "--data", data, "--json")
         if is_refusal(outcome):
             return False
         result = json.loads(outcome.out)

@@ -1,4 +1,4 @@
-"""Fitting many datasets in one compiled call."""
+"""Fitting many datasets in one compiled call, with retries where a fit fails."""
 
 import math
 from collections.abc import Sequence, Sized

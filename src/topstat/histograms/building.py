@@ -13,7 +13,7 @@ from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphing import Morph
 from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
-from topstat.histograms.staterrors import with_own_staterrors
+from topstat.histograms.own_staterrors import with_own_staterrors
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.nominal import NominalYields
