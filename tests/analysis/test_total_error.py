@@ -38,18 +38,21 @@ def _no_drawing(monkeypatch):
     monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())
 
 
-@pytest.mark.parametrize(("strength", "taken_at"), [(3, 3), (0.5, 0.5), (0, 0.2)])
-def test_a_strengths_shifts_are_taken_at_its_fit_or_just_inside_a_bound(
-    tmp_path, strength, taken_at
-):
+@pytest.mark.parametrize("strength", [12, 3, 0.1, 0])
+def test_a_strengths_shifts_are_taken_at_its_fit(tmp_path, strength):
     result, budget = measured(tmp_path, strength)
+    assert "lower limit" not in result["warning"]
+    assert budget["statistical"] == pytest.approx(
+        (10_000 + 5000 * strength) ** 0.5 / 5000, rel=0.02
+    )
     shifts = {name: budget["groups"][name]["external"] for name in ("efficiency", "flat")}
-    assert shifts == pytest.approx({"efficiency": 0.1 * taken_at, "flat": 0.04}, abs=0.003)
+    assert shifts == pytest.approx({"efficiency": 0.1 * strength, "flat": 0.04}, abs=0.003)
     assert result["calibrated"]["systematic"] == pytest.approx(np.hypot(*shifts.values()))
 
 
 def test_a_blind_strengths_shifts_do_not_give_it_away(tmp_path):
-    result, _ = measured(tmp_path, 3, unblind=False)
+    result, budget = measured(tmp_path, 3, unblind=False)
+    assert budget["expected"]
     assert result["calibrated"]["systematic"] == pytest.approx(np.hypot(0.1, 0.04), abs=0.003)
 
 

@@ -100,3 +100,14 @@ def test_toys_of_other_models_are_paired(binned):
     ).summary
     unpaired = summary.points[0].width.value * (np.pi / toys) ** 0.5
     assert summary.systematics["moved"].error < unpaired / 3
+
+
+def test_another_models_mass_does_not_stand_for_a_yield():
+    yields = {"signal": (200, None), "background": (300, None)}
+    model = Mixture(Peak(), Falling(), yields=yields, poi="signal_yield")
+    other = Mixture(Peak(), Falling(), background_fraction=0.6, events=500)
+    with pytest.raises(topstat.InputError, match="no signal_yield; state its true value"):
+        topstat.ensemble(model, other, toys=10)
+    summary = topstat.ensemble(model, OtherModel(other, {"signal_yield": 200}), toys=400).summary
+    median = summary.points[0].median
+    assert median.value == pytest.approx(200, abs=4 * median.error)

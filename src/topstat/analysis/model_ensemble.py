@@ -55,7 +55,7 @@ class Truth(Settings):
             with located(self.source):
                 sources = [OtherModel(generator, at) for at in self._points(generator, pois)]
                 for source in sources:
-                    source.truth(pois)
+                    source.truth(model.parameters)
                 return list(sources)
         if self.at_fit:
             raise InputError("--at-fit needs a model to generate from, but --source gives events")

@@ -117,6 +117,12 @@ class Measurement:
         return self.fit.blind
 
     @property
+    def error(self) -> float:
+        """Half the interval or, if a bound may cut it, its longer side."""
+        sides = self.value - self.lower, self.upper - self.value
+        return max(sides) if self.fit.interval_at_bound else sum(sides) / 2
+
+    @property
     def poor_fit(self) -> str:
         """The remark, if any, that the model does not describe the data."""
         return poor_fit_remark(self.goodness_of_fit)

@@ -17,6 +17,7 @@ from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
+from topstat.model.parameters import Parameters
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.subsample import ASSIGNED
 
@@ -177,16 +178,19 @@ class OtherModel(ToySource):
     def kind(self) -> str:
         return "another model"
 
-    def truth(self, pois: Sequence[str]) -> tuple[Floats, dict[str, float]]:
+    def truth(self, fitted: Parameters) -> tuple[Floats, dict[str, float]]:
         """The generator's parameters, and the true values of the fitted model's POIs.
 
-        A single POI that the generator lacks stands for the generator's own.
+        A single POI that the generator lacks stands for the generator's own, unless the fitted
+        model has that one too.
         """
+        pois = [fitted.names[i] for i in fitted.poi_indices]
         source, at = self.generator.parameters, dict(self.at)
         truths = {poi: at.pop(poi) for poi in pois if poi in at and poi not in source.names}
         values = source.values(at)
         for poi in (poi for poi in pois if poi not in truths):
-            if poi not in source.names and not len(pois) == len(source.pois) == 1:
+            stands_in = len(pois) == len(source.pois) == 1 and source.poi not in fitted.names
+            if poi not in source.names and not stands_in:
                 raise InputError(f"the source has no {poi}; state its true value, as --at {poi}=0")
             place = source.index(poi) if poi in source.names else source.poi_index
             truths[poi] = float(values[place])
@@ -201,7 +205,7 @@ class OtherModel(ToySource):
 
     def _source(self, model: Likelihood) -> ToySource:
         parameters = model.parameters
-        values, generated = self.truth([parameters.names[i] for i in parameters.poi_indices])
+        values, generated = self.truth(parameters)
         truth = parameters.values({**self.nominal, **generated})
         if isinstance(model, BinnedModel) and isinstance(self.generator, BinnedModel):
             expected = self.generator.asimov(values)[0]

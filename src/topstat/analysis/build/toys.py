@@ -95,7 +95,7 @@ def in_bins(
     noise = TemplateNoise.of(
         model, spreads | ({parameter.name: morph.slope_spread} if morph else {})
     )
-    yields, nominal = model.yields(model.parameters.values(truth or {})), processes.nominal
+    yields, nominal = model.yields(model.parameters.widened.values(truth or {})), processes.nominal
 
     def own(value: float) -> ToySource:
         at = {parameter.name: value}

@@ -10,9 +10,7 @@ from topstat.ensembles.run import ensemble
 from topstat.ensembles.summary import Summary
 from topstat.fitting.single import FitResult
 from topstat.model.base import Likelihood
-
-# A bound this many shifts away does not cut the toys' medians short.
-_ROOM = 2.0
+from topstat.model.parameters import FARTHEST
 
 
 def with_shifts_at_fit(
@@ -24,16 +22,12 @@ def with_shifts_at_fit(
         return summary
     assert summary.systematics
     parameters = model.parameters
-    shifts = [summary.systematics[each.name] for each in toys.systematics]
-    room = _ROOM * max(abs(each.value) for s in shifts for each in (s, s.up, s.down) if each)
-    lower, upper = parameters.widened.lower.copy(), parameters.widened.upper.copy()
-    poi = parameters.poi_index
-    lower[poi] = min(lower[poi] + room, parameter.reference)
-    upper[poi] = max(upper[poi] - room, parameter.reference)
-    values, free = np.clip(fitted.values, lower, upper), ~parameters.constrained
-    there = toys.at({parameters.names[i]: float(values[i]) for i in np.flatnonzero(free)})
+    free = np.flatnonzero(~parameters.constrained)
+    there = toys.at({parameters.names[i]: float(fitted.values[i]) for i in free})
+    # A bound near the fit would cut the shifts short.
+    unbounded = parameters.widened.with_bounds({parameter.name: (-FARTHEST, FARTHEST)})
     found = ensemble(
-        model,
+        model.with_parameters(unbounded),
         there.reference,
         toys=plan.toys,
         seed=plan.seed,

@@ -48,7 +48,7 @@ class Share:
 
 @dataclass(frozen=True, repr=False)
 class Budget(Result):
-    """Each column adds up in quadrature. `expected` says that no data were fitted."""
+    """Each column adds up in quadrature. `expected` says that it is not the data's."""
 
     poi: str
     expected: bool
@@ -148,9 +148,14 @@ def _budget(
         shifts["calibration"].append(Estimate(measurement.calibration, 0.0))
     # The data's own Hessian can be far from its interval where templates have kinks.
     model, valid = built.model, measurement if measurement and measurement.fit.valid else None
+    # A strength's parts grow with it, so the reference's cannot be scaled to a blind one's error.
+    valid = None if valid and valid.blind and analysis.parameter.strength else valid
     at = valid.fit.values if valid and not valid.blind else model.parameters.start
+    if valid and not valid.blind and valid.fit.interval and valid.fit[summary.poi].at_bound:
+        # On its bound the POI follows no constraint.
+        at = model.parameters.widened.values({summary.poi: sum(valid.fit.interval) / 2}, base=at)
     parts = breakdown(model, model.asimov(at), groups=members)
-    error = (valid.upper - valid.lower) / 2 if valid else None
+    error = valid.error if valid else None
     error = error or (summary.expected_error.value if summary.expected_error else None)
     scale = error / parts.total.additive if error else 1.0
     profiled = {name: scale * part.additive for name, part in parts.groups.items()}

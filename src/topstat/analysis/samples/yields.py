@@ -34,7 +34,8 @@ def _expectation(analysis: Analysis, name: str, sums: Mapping[str, float]) -> Ex
     spec, reference = analysis.subsamples[name], analysis.parameter.reference
     if not sums[analysis.signal]:
         raise InputError(
-            f"is empty: no signal event at {reference:g} passes its cut; loosen or remove it"
+            f"is empty: no signal event at {reference:g} passes its cut; loosen or remove it. "
+            "A control region needs `template` alone, with toys in bins and yields from the weights"
         )
     shares = {b: sums[b] and (analysis.samples[b].share or sums[b]) for b in analysis.backgrounds}
     fraction, error = spec.background_fraction or (
