@@ -10,8 +10,9 @@ from scipy import optimize, special, stats
 from workspace_examples import counting_spec, histosys, normsys, sample, workspace_spec
 
 import topstat
-from topstat import Mixture, Workspace
+from topstat import Histogram, Mixture, Parameter, Sample, Workspace
 from topstat.fitting.batch import fit_batch
+from topstat.model.binned.binning import ChannelBinning
 
 TWO_SIGMA = stats.chi2.cdf(4, 1)
 
@@ -32,6 +33,32 @@ def test_random_models_agree_with_a_brute_force_profile(kind):
             np.testing.assert_allclose(np.array(found) * plain.unit, region, rtol=0, atol=tolerance)
             pieces = max(pieces, len(region))
     assert pieces == (2 if kind == "quadratic" else 1)
+
+
+@pytest.mark.parametrize("degree", [2, 4])
+def test_toys_of_polynomial_yields_end_at_the_lowest_minimum_even_near_a_bound(degree):
+    grid, sizes = np.linspace(-5, 5, 1001), np.array([0, 0.1, 0.03, 0.006, 0.001])[: degree + 1]
+    powers = np.vander(grid, degree + 1, increasing=True)
+    formulas = {f"c{k}": f"c**{k}" for k in range(1, degree + 1)}
+    for seed in range(30):
+        rng = np.random.default_rng(seed)
+        terms = rng.normal(0, 1, (degree + 1, rng.integers(1, 5))) * sizes[:, None]
+        terms[0] = 0.3 - (powers @ terms).min(axis=0)
+        terms *= 10 ** rng.uniform(1, 3.5)
+        binning = ChannelBinning({"x": np.arange(terms.shape[1] + 1.0)})
+        samples = {
+            name: Sample(
+                {"all": Histogram(binning, term)}, [name] * (name in formulas), statistics=False
+            )
+            for name, term in zip(["constant", *formulas], terms, strict=True)
+        }
+        parameters = {"c": Parameter(0, (-5, 5))}
+        model = topstat.build_model(samples, poi="c", parameters=parameters, formulas=formulas)
+        rates = powers @ terms
+        toys = rng.poisson(rng.choice(rates, 50)).astype(float)
+        lowest = 2 * special.kl_div(toys[:, None], rates).sum(axis=2).min(axis=1)
+        found = fit_batch(model, toys, errors="none").twice_nll - model.saturated(toys)
+        assert np.all(found < lowest + 0.01), seed
 
 
 def quadratic(name, nominal, slope, square):

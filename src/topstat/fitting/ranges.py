@@ -170,6 +170,7 @@ def _walk(
     # The first step is compared with the parabola's point at one error.
     distance, rise, slope, started = error, 1.0, 2.0 / error, False
     longest = ratio = min(_LONGEST, math.sqrt(search.ceiling[i]))
+    regular = True
     for _ in range(_MOST_STEPS if room > 0.0 else 0):
         short = ratio <= _SHORTEST
         further = min(distance * _SHORTEST, distance + stride) if short else distance * ratio
@@ -177,7 +178,8 @@ def _walk(
             further = min(0.4 * error, stride)
         elif short and distance > usual_room:
             further = distance * _SHORTEST_BEYOND
-        if room < further * (1.0 if short else 1.5):
+        # A step that was refused must not be stretched to the end again.
+        if room < further * (1.5 if regular and not short else 1.0):
             further = room
         copy_into(ahead, behind)
         ahead[i] = end if further == room else centre + side * further
