@@ -11,7 +11,7 @@ from topstat.analysis.results.blinding import blinding_of
 from topstat.analysis.results.fitted_shifts import with_shifts_at_fit
 from topstat.analysis.results.goodness_of_fit import Agreement, agreement
 from topstat.analysis.results.inference import Inference, infer, strength_sections
-from topstat.analysis.results.luminosity import at_luminosities
+from topstat.analysis.results.more_data import at_luminosities
 from topstat.analysis.results.template_noise import NoiseFindings, noise_findings
 from topstat.analysis.results.uncertainties import budget_sections
 from topstat.blinding import Blinding

@@ -14,7 +14,7 @@ from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.build.toys import scaled_pool
 from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.schema import Analysis
-from topstat.analysis.results.luminosity import scaled_model
+from topstat.analysis.results.more_data import scaled_model
 from topstat.analysis.samples.classified import Classified
 from topstat.analysis.samples.files import Inputs
 from topstat.analysis.samples.preparer import Preparer
