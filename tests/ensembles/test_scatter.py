@@ -5,7 +5,7 @@ import pytest
 from analytic import Falling, Peak, background_events, signal_events
 
 import topstat
-from topstat import Events, Mixture, OtherModel, Systematic
+from topstat import Events, Histogram, Mixture, OtherModel, Sample, Systematic
 
 MODEL = Mixture(Peak(), Falling(), background_fraction=(0.4, 0.1), events=76)
 MASSES = (160.0, 175.0, 190.0)
@@ -100,6 +100,18 @@ def test_toys_of_other_models_are_paired(binned):
     ).summary
     unpaired = summary.points[0].width.value * (np.pi / toys) ** 0.5
     assert summary.systematics["moved"].error < unpaired / 3
+
+
+def test_a_strength_of_another_name_does_not_stand_for_the_fitted_one():
+    def model(poi, events):
+        counts = {"all": Histogram.fill(Events({"x": np.zeros(events)}), {"x": [0, 1]})}
+        return topstat.build_model({"signal": Sample(counts, poi, statistics=False)}, poi=poi)
+
+    fitted, other = model("mu", 100), model("strength", 300)
+    with pytest.raises(topstat.InputError, match="no mu; state its true value"):
+        topstat.ensemble(fitted, other, toys=10)
+    point = topstat.ensemble(fitted, OtherModel(other, {"mu": 3}), toys=1000).summary.points[0]
+    assert point.pull_mean.value == pytest.approx(0, abs=4 * point.pull_mean.error)
 
 
 def test_another_models_mass_does_not_stand_for_a_yield():

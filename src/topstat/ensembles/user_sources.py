@@ -179,21 +179,15 @@ class OtherModel(ToySource):
         return "another model"
 
     def truth(self, fitted: Parameters) -> tuple[Floats, dict[str, float]]:
-        """The generator's parameters, and the true values of the fitted model's POIs.
-
-        A single POI that the generator lacks stands for the generator's own, unless the fitted
-        model has that one too.
-        """
+        """The generator's parameters, and the true values of the fitted model's POIs."""
         pois = [fitted.names[i] for i in fitted.poi_indices]
         source, at = self.generator.parameters, dict(self.at)
         truths = {poi: at.pop(poi) for poi in pois if poi in at and poi not in source.names}
         values = source.values(at)
         for poi in (poi for poi in pois if poi not in truths):
-            stands_in = len(pois) == len(source.pois) == 1 and source.poi not in fitted.names
-            if poi not in source.names and not stands_in:
+            if poi not in source.names:
                 raise InputError(f"the source has no {poi}; state its true value, as --at {poi}=0")
-            place = source.index(poi) if poi in source.names else source.poi_index
-            truths[poi] = float(values[place])
+            truths[poi] = float(values[source.index(poi)])
         return values, truths
 
     def paired_with(self, sources: Sequence[ToySource]) -> Self:
