@@ -238,7 +238,7 @@ class _Builder:
             formulas=formulas,
             notes={"morphing_degree": max(degrees)} if degrees else {},
         )
-        source = with_nuisances(with_own_staterrors(source), self.nuisances)
+        source = with_own_staterrors(with_nuisances(source, self.nuisances), self.nominal)
         _check_names(source, pois)
         return _checked_at_start(replace(source, pois=tuple(pois)))
 

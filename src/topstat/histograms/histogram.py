@@ -1,5 +1,6 @@
 """One channel's histogram, with what is known of its statistical noise."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -39,7 +40,8 @@ class Histogram:
 
     `axes` has the names and labels by which it is matched with others. `flow` has a ready-made
     histogram's values and variances on its grid, with one more cell at both ends of every axis.
-    It is NaN at an end that was not stored.
+    It is NaN at an end that was not stored. `origins` has a checksum of each set of events that
+    `fill` put in it, whatever their weights.
     """
 
     binning: ChannelBinning
@@ -48,6 +50,7 @@ class Histogram:
     spread: Floats | None = None
     axes: Sequence[Axis] = field(default=(), repr=False)
     flow: Floats | None = field(default=None, repr=False)
+    origins: frozenset[int] = field(default=frozenset(), repr=False)
 
     def __post_init__(self) -> None:
         if not self.axes:
@@ -87,9 +90,12 @@ class Histogram:
     def fill(events: TableLike, bins: Bins) -> "Histogram":
         """The events' weights, in bins or on a grid of edges by observable."""
         binning = as_binning(bins)
-        return Placement.of(as_events(events, list(binning.edges)), binning).histogram(
-            with_variances=True
-        )
+        events = as_events(events, list(binning.edges))
+        filled = Placement.of(events, binning).histogram(with_variances=True)
+        # Identifiers alone would not do: unrelated samples often count theirs from the same start.
+        columns = [events.identifiers, *map(events.numbers, sorted(binning.edges))]
+        checksum = zlib.crc32(b"".join(column.tobytes() for column in columns))
+        return replace(filled, origins=frozenset([checksum]))
 
     @property
     def total(self) -> float:
@@ -113,8 +119,8 @@ class Histogram:
                 (self.flow, other.flow),
             )
         )
-        values = self.values + other.values
-        return type(self)(self.binning, values, variances, spread, other.axes, flow)
+        values, origins = self.values + other.values, self.origins | other.origins
+        return type(self)(self.binning, values, variances, spread, other.axes, flow, origins)
 
     def __mul__(self, factor: float) -> Self:
         if not abs(factor) <= LARGEST_NUMBER:
@@ -208,7 +214,7 @@ class Histogram:
                 np.nan_to_num(old.flow).reshape(-1, 2).T, place.ravel(), new.bins
             )
             sums[:2] = sums[0] + values, None if sums[1] is None else sums[1] + variances
-        return type(self)(new, sums[0], sums[1], sums[2], axes)
+        return type(self)(new, sums[0], sums[1], sums[2], axes, None, self.origins)
 
     def _places(self, name: str, new: ChannelBinning) -> Ints:
         """The new cell, or −1, of an axis's underflow, of each of its bins, and of its overflow."""
@@ -263,7 +269,8 @@ class Histogram:
             p if p is None else p[..., cells] for p in (self.variances, self.spread)
         )
         binning = replace(binning, edges=edges)
-        return type(self)(binning, self.values[cells], variances, spread, self.axes, flow)
+        values = self.values[cells]
+        return type(self)(binning, values, variances, spread, self.axes, flow, self.origins)
 
     def to_hist(self) -> "hist.Hist":
         """As a hist.Hist. Bins that are no grid get one axis of bin numbers."""

@@ -5,36 +5,104 @@ error of the bin only while their factors are near 1. A sample's own relative er
 multiplies it.
 """
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from topstat._support.arrays import Floats
-from topstat.formats.pyhf.names import staterror_name
-from topstat.model.binned.specification import Declaration, Specification, Template
+from topstat.formats.pyhf.names import piece_name, staterror_name
+from topstat.histograms.changes import Nominal
+from topstat.histograms.histogram import Histogram
+from topstat.model.binned.specification import Declaration, PerBin, Specification, Template
 
 # In widths. A template that may be negative, as an interference is, may also change its sign.
 _REACH = 20.0
 _LEAST_WIDTH = 1e-4
+# Of a variance. Spreads are stored in single precision.
+_ROUNDING = 1e-10
 
 
-def with_own_staterrors(source: Specification) -> Specification:
-    """With a staterror for each sample that has a formula, or a factor that does not start at 1."""
-    declared = dict[str, Declaration]()
+def with_own_staterrors(source: Specification, histograms: Nominal) -> Specification:
+    """With a staterror for each sample that has a formula, or a factor that does not start at 1.
 
-    def separated(template: Template, channel: str) -> Template:
-        shared = template.per_bin.get(staterror_name(channel))
-        if not shared or all(_starts_at_one(source, name) for name in template.factors):
-            return template
-        name = staterror_name(channel, template.name)
-        if template.nominal.min() < 0:
-            declared[name] = _signed(template.nominal, np.asarray(shared.errors))
-        return replace(template, per_bin={name: shared})
-
-    channels = [
-        replace(c, templates=[separated(t, c.name) for t in c.templates]) for c in source.channels
-    ]
+    Samples that share events with one get theirs too, and move together as those events would.
+    """
+    declared, channels = dict[str, Declaration](), []
+    for channel in source.channels:
+        own = {t: histograms[t.name][channel.name] for t in channel.templates}
+        pieces = dict[Template, list[Template]]()
+        for group in _sharing_events(own, staterror_name(channel.name)):
+            if all(_starts_at_one(source, name) for each in group for name in each.factors):
+                continue
+            names = [staterror_name(channel.name, each.name) for each in group]
+            if len(group) > 1:
+                spreads = np.array([own[each].spread for each in group], np.float64)
+                found, widths = _correlated(group, spreads, names)
+                pieces |= found
+                declared |= widths
+                continue
+            (template,), (name,) = group, names
+            shared = template.per_bin[staterror_name(channel.name)]
+            if template.nominal.min() < 0:
+                declared[name] = _signed(template.nominal, np.asarray(shared.errors))
+            pieces[template] = [replace(template, per_bin={name: shared})]
+        templates = [piece for t in channel.templates for piece in pieces.get(t, [t])]
+        channels.append(replace(channel, templates=templates))
     return replace(source, channels=channels, parameters=declared | dict(source.parameters))
+
+
+def _sharing_events(
+    histograms: Mapping[Template, Histogram], staterror: str
+) -> Iterator[list[Template]]:
+    """The samples that carry the staterror, in groups that have no events in common."""
+    templates = [each for each in histograms if staterror in each.per_bin]
+    origins = [
+        frozenset() if t.morphing or histograms[t].spread is None else histograms[t].origins
+        for t in templates
+    ]
+    linked = np.array([[bool(one & other) for other in origins] for one in origins])
+    count, labels = connected_components(linked.reshape(len(origins), len(origins)))
+    for label in range(count):
+        yield list(compress(templates, labels == label))
+
+
+def _correlated(
+    group: Sequence[Template], spreads: Floats, names: Sequence[str]
+) -> tuple[dict[Template, list[Template]], dict[str, Declaration]]:
+    """Each sample as multiples of independent parts, which have a staterror each.
+
+    In every bin, Gram-Schmidt takes out of a sample what fluctuates with the parts before it.
+    """
+    parts, pieces, declared = list[tuple[Floats, Floats, Floats]](), {}, {}
+    for template, spread, name in zip(group, spreads, names, strict=True):
+        total, rest, multiples = template.nominal, spread, []
+        for _, rows, variances in parts:
+            slope = _ratio(np.sum(rest * rows, axis=0), variances)
+            multiples.append(slope)
+            rest = rest - slope * rows
+        variances = np.sum(rest**2, axis=0)
+        variances *= variances > _ROUNDING * np.sum(spread**2, axis=0)
+        shares = [_ratio(m * part[0], total) for m, part in zip(multiples, parts, strict=True)]
+        shares.append(1 - sum(shares, np.zeros(len(total))))
+        parts.append((shares[-1] * total, rest, variances))
+        declared[name] = _signed(parts[-1][0], np.sqrt(variances))
+        pieces[template] = [
+            replace(
+                template.scaled(share),
+                name=piece_name(template.name, index) if multiples else template.name,
+                per_bin={names[index]: PerBin("staterror", np.sqrt(parts[index][2]))},
+                process=template.name,
+            )
+            for index, share in enumerate(shares)
+        ]
+    return pieces, declared
+
+
+def _ratio(above: Floats, below: Floats) -> Floats:
+    return np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
 
 
 def _starts_at_one(source: Specification, name: str) -> bool:

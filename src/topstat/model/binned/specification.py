@@ -109,8 +109,8 @@ class Template:
     morphing: Morphing | None = None
     process: str | None = None
 
-    def scaled(self, factor: float) -> Self:
-        """With `factor` times the events, and the same relative uncertainties."""
+    def scaled(self, factor: float | Floats) -> Self:
+        """With `factor` times the events, or each bin's, and the same relative uncertainties."""
         morphing = self.morphing
         return replace(
             self,
