@@ -113,7 +113,7 @@ class Fits:
     @property
     def minimised(self) -> Bools:
         """Which fits' −2 ln L is a minimum, even if it leaves the POI undetermined."""
-        return np.isin(self.status, (Status.CONVERGED, Status.FLAT))
+        return self.valid | (self.status == int(Status.FLAT))
 
     def reason(self, row: int | np.integer, names: Sequence[str]) -> str:
         """Why one fit failed and which parameter is at fault, or nothing if it is valid."""

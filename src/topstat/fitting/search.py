@@ -83,7 +83,9 @@ class Search(NamedTuple):
 def _scattered(inputs: Bools) -> Floats:
     """A Latin hypercube. One parameter needs none, since the walk along it passes every minimum."""
     size = int(inputs.sum())
-    count = min(_STARTS_PER_PARAMETER * max(size - 1, 0), _MOST_STARTS)
+    if size < 2:
+        return np.zeros((0, len(inputs)))
+    count = min(_STARTS_PER_PARAMETER * (size - 1), _MOST_STARTS)
     shares, levels = np.zeros((count, len(inputs))), (np.arange(count) + 0.5) / count
     shares[:, inputs] = np.random.default_rng(0).permuted(np.tile(levels, (size, 1)), axis=1).T
     return shares

@@ -26,6 +26,7 @@ _GROUP_STREAM = SPLIT_STREAM + 1
 # Edges that differ by this share of the narrowest bin, or by single precision, are the same.
 _SAME_EDGE = 1e-4
 _SINGLE_PRECISION = 2e-7
+_CHECKSUM_ROWS = 10_000
 
 Bins = ChannelBinning | Mapping[str, ArrayLike]
 
@@ -94,7 +95,8 @@ class Histogram:
         filled = Placement.of(events, binning).histogram(with_variances=True)
         # Identifiers alone would not do: unrelated samples often count theirs from the same start.
         columns = [events.identifiers, *map(events.numbers, sorted(binning.edges))]
-        checksum = zlib.crc32(b"".join(column.tobytes() for column in columns))
+        step = 1 + len(events) // _CHECKSUM_ROWS
+        checksum = zlib.crc32(b"".join(column[::step].tobytes() for column in columns))
         return replace(filled, origins=frozenset([checksum]))
 
     @property
