@@ -91,7 +91,7 @@ def _channel(channel: Channel) -> dict[str, Any]:
 
 
 def _template(template: Template) -> dict[str, Any]:
-    morphing = template.morphing
+    moving = {name: _morphing(each) for name, each in template.shape_morphings.items()}
     return {
         "name": template.name,
         "process": template.process,
@@ -102,6 +102,13 @@ def _template(template: Template) -> dict[str, Any]:
         "per_bin": {
             name: [kind, _listed(errors)] for name, (kind, errors) in template.per_bin.items()
         },
+        **_morphing(template.morphing),
+        **({"shape_morphings": moving} if moving else {}),
+    }
+
+
+def _morphing(morphing: Morphing | None) -> dict[str, Any]:
+    return {
         "bases": [asdict(basis) for basis in morphing.bases] if morphing else [],
         "coefficients": morphing.coefficients.ravel().tolist() if morphing else [],
     }
@@ -144,7 +151,18 @@ class _StoredBasis(Settings):
     degree: int
 
 
-class _StoredSample(Settings):
+class _StoredMorphing(Settings):
+    bases: Annotated[list[_StoredBasis], Field(max_length=30)] = []
+    coefficients: list[_Number] = []
+
+    def morphing(self, columns: int) -> Morphing:
+        bases = tuple(Basis(**dict(basis)) for basis in self.bases)
+        shape = (*(basis.size for basis in bases), columns)
+        coefficients = _array("the coefficients", self.coefficients, math.prod(shape))
+        return Morphing(bases, coefficients.reshape(shape))
+
+
+class _StoredSample(_StoredMorphing):
     name: str
     process: str | None = None
     nominal: list[_Number]
@@ -152,8 +170,7 @@ class _StoredSample(Settings):
     rates: dict[str, tuple[_Factor, _Factor]] = {}
     shapes: dict[str, tuple[list[_Number], list[_Number]]] = {}
     per_bin: dict[str, tuple[PerBinKind, list[_Number] | None]] = {}
-    bases: Annotated[list[_StoredBasis], Field(max_length=30)] = []
-    coefficients: list[_Number] = []
+    shape_morphings: dict[str, _StoredMorphing] = {}
 
     def build(self, bins: int) -> Template:
         shapes = {
@@ -164,15 +181,20 @@ class _StoredSample(Settings):
             name: PerBin(kind, None if kind == "shapefactor" else _array(name, errors, bins))
             for name, (kind, errors) in self.per_bin.items()
         }
-        bases, morphing = tuple(Basis(**dict(basis)) for basis in self.bases), None
-        if bases or self.coefficients:
-            shape = (*(basis.size for basis in bases), bins)
-            coefficients = _array("the coefficients", self.coefficients, math.prod(shape))
-            morphing = Morphing(bases, coefficients.reshape(shape))
+        morphing = self.morphing(bins) if self.bases or self.coefficients else None
+        moving = {name: each.morphing(2 * bins) for name, each in self.shape_morphings.items()}
+        for name, each in moving.items():
+            if name not in shapes or not morphing or _spans(each) != _spans(morphing):
+                raise InputError(
+                    f"the morphing of {name!r} needs its shape, and the sample's range"
+                )
         nominal = _array("the nominal", self.nominal, bins)
-        return Template(
-            self.name, nominal, self.factors, self.rates, shapes, per_bin, morphing, self.process
-        )
+        parts = self.factors, self.rates, shapes, per_bin, morphing, self.process, moving
+        return Template(self.name, nominal, *parts)
+
+
+def _spans(morphing: Morphing) -> list[tuple[str, tuple[float, float]]]:
+    return [(basis.parameter, basis.span) for basis in morphing.bases]
 
 
 class _StoredChannel(Settings):

@@ -4,7 +4,7 @@ Formulas, rescaled parameters and the terms of morphs are all derived in one tap
 knows only factors, rates and shapes.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -80,14 +80,28 @@ class _Numbering:
         for name, (kind, _) in template.per_bin.items():
             linked = kind == "shapefactor" and self._channels[name] > 1
             (links if linked else whole.layers).append(self._first[name])
-        return _split_by_bin(whole, links) if links else [whole]
+        pieces = [whole, *self._moving_shapes(template, whole)]
+        return [each for p in pieces for each in _split_by_bin(p, links)] if links else pieces
+
+    def _moving_shapes(self, template: Template, whole: Numbered) -> list[Numbered]:
+        """A piece for each term of the shapes' morphings: empty, and multiplied by that term."""
+        shifts = defaultdict[int, dict[int, Floats]](dict)
+        for name, morphing in template.shape_morphings.items():
+            for term, shift in self._by_term(morphing).items():
+                shifts[term][self._numbers[name]] = shift.reshape(2, -1)
+        return [
+            replace(whole, nominal=0 * whole.nominal, factors=[*whole.factors, term], histosys=own)
+            for term, own in shifts.items()
+        ]
 
     def _morph(self, morphing: Morphing) -> dict[int, Floats]:
+        return {n: np.array([shift, 0 * shift]) for n, shift in self._by_term(morphing).items()}
+
+    def _by_term(self, morphing: Morphing) -> dict[int, Floats]:
         if morphing.bases not in self._terms:
             steps = morphing.terms(self.graph, [self._input(n) for n in morphing.parameters])
             self._terms[morphing.bases] = [self._derive(step) for step in steps]
-        pairs = zip(self._terms[morphing.bases], morphing.shifts, strict=True)
-        return {number: np.array([shift, 0 * shift]) for number, shift in pairs}
+        return dict(zip(self._terms[morphing.bases], morphing.shifts, strict=True))
 
     def _input(self, name: str) -> int:
         return self.graph.input(self._first[name])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Self
 
@@ -87,6 +87,10 @@ class Morphing:
     @property
     def parameters(self) -> tuple[str, ...]:
         return tuple(basis.parameter for basis in self.bases)
+
+    def scaled(self, factor: float | Floats) -> Self:
+        """With `factor` times the changes, or each bin's."""
+        return replace(self, coefficients=factor * self.coefficients)
 
     def shifts_at(self, points: Floats) -> Floats:
         """The change of each bin, with a row for each row of parameter values."""

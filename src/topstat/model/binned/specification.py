@@ -97,7 +97,8 @@ class Template:
     """One sample in one channel. It may be one of several pieces of a `process`.
 
     `rates` are factors at +1σ and −1σ. `shapes` are the odd and the even part of a shift, a row
-    each: see `interpolation`.
+    each: see `interpolation`. `shape_morphings` make some of them follow the morph's parameters:
+    each changes both rows, end to end.
     """
 
     name: str
@@ -108,10 +109,11 @@ class Template:
     per_bin: Mapping[str, PerBin] = field(default_factory=dict)
     morphing: Morphing | None = None
     process: str | None = None
+    shape_morphings: Mapping[str, Morphing] = field(default_factory=dict)
 
     def scaled(self, factor: float | Floats) -> Self:
         """With `factor` times the events, or each bin's, and the same relative uncertainties."""
-        morphing = self.morphing
+        twice = np.tile(np.broadcast_to(factor, self.nominal.shape), 2)
         return replace(
             self,
             nominal=factor * self.nominal,
@@ -120,7 +122,8 @@ class Template:
                 name: PerBin(kind, None if errors is None else factor * errors)
                 for name, (kind, errors) in self.per_bin.items()
             },
-            morphing=morphing and replace(morphing, coefficients=factor * morphing.coefficients),
+            morphing=self.morphing and self.morphing.scaled(factor),
+            shape_morphings={n: each.scaled(twice) for n, each in self.shape_morphings.items()},
         )
 
 
