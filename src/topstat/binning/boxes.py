@@ -5,13 +5,13 @@ keeps the most information.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from topstat._support.arrays import Floats, Ints
-from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.binning import ChannelBinning, cell_sizes, shares_of
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,28 @@ def merge_cells(shape: tuple[int, ...], rule: Rule, most: int) -> Ints:
     return bins
 
 
-def binning_of_boxes(edges: Mapping[str, Floats], boxes: Ints, cut: str | None) -> ChannelBinning:
-    """The binning that puts each cell in its box, with only the edges that it needs."""
+def binning_of_boxes(
+    edges: Mapping[str, Floats], boxes: Ints, cut: str | None, contents: Floats | None = None
+) -> ChannelBinning:
+    """The binning that puts each cell in its box, with only the edges that it needs.
+
+    `contents`, the cells' expected events in C order, give its `shares`.
+    """
     needed = {}
+    if contents is not None:
+        contents = np.reshape(contents, boxes.shape)
     for axis, (name, all_edges) in enumerate(edges.items()):
         used = np.sort(np.unique(boxes, axis=axis, return_index=True)[1])
         boxes = boxes.take(used, axis=axis)
         needed[name] = np.append(all_edges[used], all_edges[-1])
-    return ChannelBinning(needed, cut, boxes)
+        if contents is not None:
+            contents = np.add.reduceat(contents, used, axis=axis)
+    binning = ChannelBinning(needed, cut, boxes)
+    if contents is None:
+        return binning
+    # Negative weights can leave a cell below zero, and a box that expects nothing goes by size.
+    cells = boxes.ravel()
+    shares = shares_of(np.maximum(contents.ravel(), 0), cells)
+    empty = np.bincount(cells + 1, shares)[cells + 1] == 0
+    by_size = shares_of(cell_sizes(binning.edges), cells)
+    return replace(binning, shares=np.where(empty, by_size, shares))

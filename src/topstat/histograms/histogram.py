@@ -262,7 +262,9 @@ class Histogram:
         cells = np.arange(np.prod(sizes)).reshape(binning.shape).transpose(order)[np.ix_(*picks)]
         cells, edges = cells.ravel(), {names[i]: binning.edges[names[i]] for i in order}
         if binning.cells is not None:
-            return replace(self, binning=replace(binning, edges=edges, cells=binning.cells[cells]))
+            shares = None if binning.shares is None else binning.shares[cells]
+            binning = replace(binning, edges=edges, cells=binning.cells[cells], shares=shares)
+            return replace(self, binning=binning)
         flow = self.flow
         if flow is not None:
             padded = ([0, *(each + 1), len(each) + 1] for each in picks)

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
+from scipy import sparse
 
 from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
@@ -17,10 +18,14 @@ from topstat.events.table import Events
 from topstat.model.binned.sizes import MOST_BINS
 
 _MOST_BEYOND = 0.9
+# Shares in a file may have been rounded.
+_SHARES_TOLERANCE = 1e-3
 
 # Whether an axis's first bin holds its underflow, and its last bin its overflow.
 Ends = tuple[bool, bool]
 CLOSED: Ends = (False, False)
+# An observable's edges, and the matrix from a channel's bins to its intervals.
+Projection = tuple[Floats, sparse.csr_array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,9 @@ class ChannelBinning:
     given, is each cell's bin, or −1 to leave the cell out. With `overflow`, values beyond
     the edges count in the outermost cells. `open_ends` says so for single ends of single axes.
     An edge that is given as ±inf opens its end, and becomes finite, so that the bin can be drawn.
+
+    `shares` gives each cell's expected share of its bin's events, and serves only `projections`.
+    Without `cells` every cell is a whole bin, so they are dropped.
     """
 
     edges: Mapping[str, Floats]
@@ -38,6 +46,7 @@ class ChannelBinning:
     cells: Ints | None = None
     overflow: bool = False
     open_ends: Mapping[str, Ends] = field(default_factory=dict)
+    shares: Floats | None = None
 
     def __post_init__(self) -> None:
         edges, ends = {}, {}
@@ -56,6 +65,7 @@ class ChannelBinning:
                     f"cells must give a bin, or -1, for each of the {math.prod(self.shape)} cells"
                 )
             object.__setattr__(self, "cells", cells)
+        object.__setattr__(self, "shares", _checked_shares(self.shares, self.cells))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -96,6 +106,30 @@ class ChannelBinning:
             cell = cell * size + np.clip(place, 0, size - 1)
         return np.where(inside, cell if self.cells is None else self.cells[cell], -1)
 
+    def projections(self) -> dict[str, Projection]:
+        """For each observable, its edges and a sparse matrix of shape (intervals, bins).
+
+        `matrix @ counts` is the histogram of that observable. It is exact on a grid. A bin that
+        spans several intervals is shared among them by `shares`, or else by its cells' sizes.
+        An observable with one interval shows nothing, and is left out unless there is no other.
+
+        >>> boxes = ChannelBinning({"x": [0, 1, 4], "y": [0, 1, 2]}, cells=[0, 1, 0, 2])
+        >>> edges, matrix = boxes.projections()["x"]
+        >>> matrix @ np.array([8, 1, 3])
+        array([3., 9.])
+        """
+        bins = np.arange(self.bins) if self.cells is None else self.cells
+        weights = cell_sizes(self.edges) if self.shares is None else self.shares
+        shares, kept = shares_of(weights, bins), np.flatnonzero(bins >= 0)
+        shown = [axis for axis, size in enumerate(self.shape) if size > 1] or [0]
+        found = {}
+        for axis, (name, edges) in enumerate(self.edges.items()):
+            if axis in shown:
+                places = np.unravel_index(kept, self.shape)[axis], bins[kept]
+                matrix = sparse.csr_array((shares[kept], places), (len(edges) - 1, self.bins))
+                found[name] = edges, matrix
+        return found
+
     def to_dict(self) -> dict[str, Any]:
         """The form that `StoredBinning` reads."""
         # A list, since the order matters and tools reorder a JSON object's keys.
@@ -105,7 +139,41 @@ class ChannelBinning:
             for name, edges in self.edges.items()
         ]
         cells = None if self.cells is None else self.cells.tolist()
-        return {"axes": axes, "cut": self.cut, "cells": cells, "overflow": self.overflow}
+        shares = {} if self.shares is None else {"shares": self.shares.tolist()}
+        return {"axes": axes, "cut": self.cut, "cells": cells, "overflow": self.overflow} | shares
+
+
+def cell_sizes(edges: Mapping[str, Floats]) -> Floats:
+    """The fraction of a grid's volume that each cell takes, in C order."""
+    sizes = np.ones(1)
+    for each in edges.values():
+        sizes = np.outer(sizes, np.diff(each) / np.ptp(each)).ravel()
+    return sizes
+
+
+def shares_of(weights: Floats, cells: Ints) -> Floats:
+    """Each cell's part of its bin's sum of `weights`: zero if it has no bin, or the sum is zero."""
+    sums = np.bincount(cells + 1, weights)[cells + 1]
+    return np.divide(weights, sums, out=np.zeros(len(cells)), where=(cells >= 0) & (sums > 0))
+
+
+def _checked_shares(given: Floats | None, cells: Ints | None) -> Floats | None:
+    if given is None or cells is None:
+        return None
+    shares = np.asarray(given, dtype=np.float64).ravel()
+    if len(shares) != len(cells):
+        raise InputError(
+            f"shares must have a number for each of {len(cells)} cells, not {len(shares)}"
+        )
+    if not (np.isfinite(shares) & (shares >= 0)).all():
+        raise InputError("shares must be finite, and not negative")
+    sums = np.bincount(cells + 1, shares)[cells + 1]
+    if len(wrong := np.flatnonzero((cells >= 0) & (np.abs(sums - 1) > _SHARES_TOLERANCE))):
+        raise InputError(
+            f"the shares of a bin's cells must add up to 1, but those of bin {cells[wrong[0]]} "
+            f"add up to {sums[wrong[0]]:g}"
+        )
+    return shares
 
 
 def _finite(edges: Floats) -> Floats:
@@ -151,9 +219,11 @@ class StoredBinning(Settings):
     cut: str | None = None
     cells: list[Annotated[int, Field(ge=-1, lt=MOST_BINS)]] | None = None
     overflow: bool = False
+    shares: list[float] | None = None
 
     def build(self) -> ChannelBinning:
         edges = {axis.name: np.array(axis.edges) for axis in self.axes}
         cells = None if self.cells is None else np.array(self.cells)
         ends = {axis.name: axis.open for axis in self.axes}
-        return ChannelBinning(edges, self.cut, cells, self.overflow, ends)
+        shares = None if self.shares is None else np.array(self.shares)
+        return ChannelBinning(edges, self.cut, cells, self.overflow, ends, shares)
