@@ -1,7 +1,7 @@
 """Expected yields before and after the fit, with their errors."""
 
 from collections.abc import Sequence, Sized
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from topstat.inference.covariance import Covariance, covariance_of
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
 from topstat.model.base import Likelihood, check_is_model
-from topstat.plotting.comparison import Comparison, plot_with_ratio, plot_with_ratios
+from topstat.model.binned.model import BinnedModel
+from topstat.plotting.comparison import Comparison, plot_with_ratio, plot_with_ratios, plot_within
 from topstat.plotting.tables import Table
 
 if TYPE_CHECKING:
@@ -37,7 +38,10 @@ class Yield:
 
 @dataclass(frozen=True, eq=False)
 class ChannelYields:
-    """One channel in one observable. `total` is the sum of the `samples`."""
+    """One channel in one observable, or by bin number. `total` is the sum of the `samples`.
+
+    A binned channel of several observables is drawn as its `projections` on them.
+    """
 
     channel: str
     observable: str
@@ -45,16 +49,36 @@ class ChannelYields:
     data: Floats
     samples: dict[str, Yield]
     total: Yield
+    projections: tuple[Comparison, ...] = field(default=(), repr=False)
 
     def comparison(self) -> Comparison:
-        """The form that is drawn."""
+        """The form in which its own bins are drawn."""
         stack = {name: each.bins for name, each in self.samples.items()}
         bare = Comparison(self.channel, self.observable, self.edges, self.data, stack)
         return replace(bare, error=self.total.bin_errors)
 
-    def plot(self, *, ax: "Axes | None" = None, log: bool = False) -> list["Artist"]:
-        """The data on the stacked samples, with the total's error and a ratio panel."""
-        return plot_with_ratio(self.comparison(), ax=ax, log=log)
+    def panels(self) -> list[Comparison]:
+        """What is drawn: its projections, or else its own bins."""
+        return list(self.projections) or [self.comparison()]
+
+    def plot(
+        self, *, ax: "Axes | None" = None, log: bool = False, observable: str | None = None
+    ) -> list["Artist"]:
+        """The data on the stacked samples, with the total's error and a ratio panel.
+
+        Several projections divide `ax`, or get a new figure. `observable` chooses one of them.
+        """
+        panels = self.panels()
+        if observable is not None:
+            names = [each.observable for each in panels]
+            if observable not in names:
+                raise unknown_name("observable", observable, names)
+            panels = [panels[names.index(observable)]]
+        if len(panels) == 1:
+            return plot_with_ratio(panels[0], ax=ax, log=log)
+        if ax is None:
+            return plot_with_ratios(panels, log=log)
+        return plot_within(panels, ax, log=log)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +98,13 @@ class Yields(Result):
             raise unknown_name("channel", channel, names)
         return self.channels[names.index(channel)]
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON, in the likelihood's own bins."""
+        content = super().to_dict()
+        for channel in content["channels"]:
+            del channel["projections"]
+        return content
+
     def bare_tables(self) -> list[Table]:
         tables = []
         for name in dict.fromkeys(each.channel for each in self.channels):
@@ -86,9 +117,13 @@ class Yields(Result):
         note = sentences([len(self.held) and f"On a bound, with no error: {', '.join(self.held)}."])
         return [*tables[:-1], replace(tables[-1], note=note)]
 
+    def panels(self) -> list[Comparison]:
+        """What is drawn, channel by channel."""
+        return [panel for each in self.channels for panel in each.panels()]
+
     def plot(self, *, figure: "FigureBase | None" = None, log: bool = False) -> list["Artist"]:
-        """A panel for each channel, in `figure` or a new one."""
-        return plot_with_ratios([each.comparison() for each in self.channels], figure, log=log)
+        """A panel for each channel and observable, in `figure` or a new one."""
+        return plot_with_ratios(self.panels(), figure, log=log)
 
 
 def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yields:
@@ -111,21 +146,29 @@ def yields(model: Likelihood, data: Any = None, *, prefit: bool = False) -> Yiel
         profile = Profile(model, dataset)
         values, covariance = profile.best.values, covariance_of(profile)
         held = tuple(parameters.names[i] for i in np.flatnonzero(profile.on_bound()))
-    comparisons = model.compare(dataset, values)
+    comparisons = drawn = model.compare(dataset, values)
+    matrices: list[list[sparse.csr_array]] = [[] for _ in drawn]
+    if isinstance(model, BinnedModel):
+        comparisons = model.compare_bins(dataset, values)
+        matrices = [[m for _, m in model.projections(c.channel).values()] for c in comparisons]
     step = 1.0 if prefit else _POSTFIT_STEP
-    errors = _propagated(model, dataset, values, covariance, step, _Sums(comparisons))
+    errors = _propagated(model, dataset, values, covariance, step, _Sums(comparisons, matrices))
     channels, first = [], 0
-    for comparison in comparisons:
+    for comparison, own_matrices in zip(comparisons, matrices, strict=True):
         table = _with_sums(comparison)
         own = errors[first : (first := first + table.size)]
         *samples, total = (
             Yield(row[:-1], spread[:-1], float(row[-1]), float(spread[-1]))
             for row, spread in zip(table, own.reshape(table.shape), strict=True)
         )
-        place = comparison.channel, comparison.observable, comparison.edges, comparison.data
-        channels.append(
-            ChannelYields(*place, dict(zip(comparison.expected, samples, strict=True)), total)
+        projections = tuple(
+            replace(each, error=errors[first : (first := first + len(each.data))])
+            for each in drawn
+            if own_matrices and each.channel == comparison.channel
         )
+        place = comparison.channel, comparison.observable, comparison.edges, comparison.data
+        by_name = dict(zip(comparison.expected, samples, strict=True))
+        channels.append(ChannelYields(*place, by_name, total, projections))
     found = Yields(prefit, tuple(channels), held)
     return found if prefit else profile.noted(found, parameters.poi)
 
@@ -138,24 +181,31 @@ def _with_sums(comparison: Comparison) -> Floats:
 
 
 class _Sums:
-    """Matrices that give the tables of `_with_sums`, end to end.
+    """Matrices that give the tables of `_with_sums`, each followed by its total's projections.
 
-    `bins` takes stacked yields to the tables' bins. `totals` takes those to the rows' sums.
+    `bins` takes stacked yields to the tables' bins. `totals` takes those to the rows' sums, and
+    to the projections' intervals.
     """
 
-    def __init__(self, comparisons: Sequence[Comparison]) -> None:
-        entries, sums, first, stacked = [], [], 0, 0
-        for each in comparisons:
+    def __init__(
+        self, comparisons: Sequence[Comparison], projections: Sequence[Sequence[sparse.csr_array]]
+    ) -> None:
+        entries, sums, weights, first, stacked = [], [], [], 0, 0
+        for each, matrices in zip(comparisons, projections, strict=True):
             samples, bins = len(each.expected), len(each.data)
             places = first + np.arange((samples + 1) * (bins + 1)).reshape(samples + 1, -1)
             own = stacked + np.arange(samples * bins)
             entries += [(places[:-1, :-1].ravel(), own), (np.tile(places[-1, :-1], samples), own)]
             sums.append((np.repeat(places[:, -1], bins), places[:, :-1].ravel()))
             first, stacked = first + places.size, stacked + len(own)
-        self.bins, self.totals = (
-            sparse.csr_array((np.ones(places.shape[1]), tuple(places)), (first, columns))
-            for places, columns in ((np.hstack(entries), stacked), (np.hstack(sums), first))
-        )
+            weights.append(np.ones((samples + 1) * bins))
+            for matrix in map(sparse.coo_array, matrices):
+                sums.append((first + matrix.row, places[-1, matrix.col]))
+                weights.append(matrix.data)
+                first += matrix.shape[0]
+        rows, columns = np.hstack(entries)
+        self.bins = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (first, stacked))
+        self.totals = sparse.csr_array((np.hstack(weights), tuple(np.hstack(sums))), (first, first))
 
 
 def _propagated(
@@ -186,5 +236,5 @@ def _propagated(
     # Yields are linear in a bin's own parameters, and each bin's moves are independent.
     for move in covariance.local_moves:
         squares = slopes(move, step, step) ** 2
-        variances += squares + sums.totals @ squares
+        variances += squares + sums.totals.power(2) @ squares
     return np.sqrt(variances)

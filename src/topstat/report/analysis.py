@@ -8,7 +8,8 @@ from pathlib import Path
 from topstat.ensembles.measurement import Measurement
 from topstat.fitting.single import blind_note
 from topstat.inference.scan import scan, scan_2d
-from topstat.plotting.comparison import plot_comparison
+from topstat.model.binned.model import BinnedModel
+from topstat.plotting.comparison import captioned, panel_grid, plot_comparison
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_interval
 from topstat.report.comparison import MethodComparison
@@ -150,7 +151,11 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
         plots = [Plot.single("likelihood", caption, shown.plot)] if shown else []
         return [Section("Fit to the data", text, [*plots, *fit.tables()])]
     comparisons = method.model.compare(method.dataset, fit.values)
-    comparisons.sort(key=lambda each: each.observable, reverse=True)
+    columns = 4
+    if isinstance(method.model, BinnedModel) and len(comparisons) > len(method.model.channels):
+        _, columns = panel_grid(comparisons)
+    else:
+        comparisons.sort(key=lambda each: each.observable, reverse=True)
     panels = [
         partial(
             plot_comparison,
@@ -176,5 +181,6 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
         caption = "The 68% and 95% regions, with any prior and before calibration."
         items.insert(1, Plot.single("contour", caption, contours.plot))
     if panels:
-        items.insert(0, Plot.grid("fit", f"{kind} and the fitted model.", panels, 4))
+        caption = captioned(f"{kind} and the fitted model.", comparisons)
+        items.insert(0, Plot.grid("fit", caption, panels, columns))
     return [Section("Fit to the data", text, items)]

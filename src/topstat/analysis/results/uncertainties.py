@@ -23,6 +23,7 @@ from topstat.inference.ranking import ranking
 from topstat.inference.results import Result
 from topstat.inference.yields import yields
 from topstat.model.binned.model import BinnedModel
+from topstat.plotting.comparison import captioned, panel_grid
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table, decimals
 
@@ -210,11 +211,13 @@ def _diagnostics(
         sections += [Section("After the fit", "", tables)] if tables else []
     elif built.dataset is not None:
         fitted = yields(model, dataset)
-        columns = min(len(fitted.channels), 4)
-        panels = (max(columns, 2), -(-len(fitted.channels) // columns) + 1)
+        drawn = fitted.panels()
+        rows, columns = panel_grid(drawn)
+        # A panel with a ratio below it is a third taller than a plain one.
+        panels = (max(columns, 2), rows + math.ceil(rows / 3))
         plot = Plot(
             "post-fit",
-            "The data and the fitted model, with its error.",
+            captioned("The data and the fitted model, with its error.", drawn),
             lambda figure: fitted.plot(figure=figure),
             panels,
         )

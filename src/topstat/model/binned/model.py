@@ -15,6 +15,7 @@ from topstat.model.binned import curvature, inverse, local_minima  # noqa: F401 
 from topstat.model.binned.ambiguities import Ambiguities
 from topstat.model.binned.amounts import true_amounts
 from topstat.model.binned.barriers import THICKNESS
+from topstat.model.binned.binning import Projection
 from topstat.model.binned.coefficients import numbered
 from topstat.model.binned.cost import binned_cost_of
 from topstat.model.binned.datasets import BinnedLikelihood
@@ -184,6 +185,25 @@ class BinnedModel(BinnedLikelihood):
         return truth
 
     def compare(self, dataset: Floats, values: Floats) -> list[Comparison]:
+        """A channel that has several observables is projected on each of them."""
+        weighted, panels = self.weighted_rows(dataset), []
+        for whole in self.compare_bins(dataset, values):
+            squares = weighted.squares[self.channels[whole.channel]] if weighted else None
+            panels += [
+                replace(whole, data_variances=squares).projected(name, *projection)
+                for name, projection in self.projections(whole.channel).items()
+            ] or [whole]
+        return panels
+
+    def projections(self, channel: str) -> dict[str, Projection]:
+        """Those that a channel is drawn in: none, unless it has several observables."""
+        binning, bins = self.binnings.get(channel), self.channels[channel]
+        if binning and len(binning.edges) > 1 and binning.bins == bins.stop - bins.start:
+            return binning.projections()
+        return {}
+
+    def compare_bins(self, dataset: Floats, values: Floats) -> list[Comparison]:
+        """Each channel in the likelihood's own bins, which are those of `stacked_yields`."""
         counts, comparisons = self._checked(dataset)[0], []
         for name, samples in self.yields(values).items():
             data, binning = counts[self.channels[name]], self.binnings.get(name)
