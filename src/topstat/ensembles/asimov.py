@@ -8,7 +8,7 @@ from topstat._support.parallel import map_blocks
 from topstat.ensembles.estimates import Estimate, Number
 from topstat.ensembles.pool_errors import Effects
 from topstat.ensembles.toys import Point
-from topstat.fitting.batch import fit_batch
+from topstat.fitting.inflation import fit_inflated
 from topstat.fitting.newton import Status
 
 
@@ -43,7 +43,8 @@ def asimov_fits_by_poi(
 def _fit(point: Point) -> list[tuple[AsimovFit, Effects]]:
     model, pois = point.model, point.model.parameters.poi_indices
     supply = point.source.supply(model)
-    fits, truths = fit_batch(model, supply.asimov(), errors="hessian"), supply.truth[pois].tolist()
+    fits = fit_inflated(model, supply.asimov(), supply.inflation(model), errors="hessian")
+    truths = supply.truth[pois].tolist()
     if not fits.valid[0]:
         at = f"at {', '.join(f'{truth:g}' for truth in truths)}"
         raise InputError(

@@ -40,14 +40,15 @@ class ExpectedCounts(ToySource):
         if not isinstance(model, BinnedModel):
             raise InputError("counts in bins can be fitted only by a workspace")
         truth, means = model.parameters.values(self.truth), self._means(model)
-        shared = np.min([means, *(partner._means(model) for partner in self.partners)], axis=0)
+        own, *others = (each._independent_means(model) for each in (self, *self.partners))
+        shared = np.min([own, *others], axis=0)
         asimov = np.hstack([means[None], model.auxiliary(truth, 1, None)])
 
         def draw(toys: int, rng: np.random.Generator) -> Floats:
             # What partners share is drawn first, so that its noise cancels between them.
-            auxiliary, size = model.auxiliary(truth, toys, rng), (toys, len(means))
-            counts = rng.poisson(shared, size) + rng.poisson(means - shared, size)
-            return np.hstack([counts, auxiliary])
+            auxiliary = model.auxiliary(truth, toys, rng)
+            common, rest = (model.draw_counts(each, toys, rng) for each in (shared, own - shared))
+            return np.hstack([common + rest, auxiliary])
 
         influence = Influence()
         if self.spread is not None:
@@ -78,6 +79,12 @@ class ExpectedCounts(ToySource):
         valley = self.templates.along(responses.covariances(poi))
         bias = self.templates.overlap(valley, noise)
         return np.append(noise @ (error * moves), bias)
+
+    def _independent_means(self, model: BinnedModel) -> Floats:
+        # A partner's truth may name parameters that only its own model has.
+        known = {name: x for name, x in self.truth.items() if name in model.parameters.names}
+        values = model.parameters.values(known) if model.overlap else model.parameters.start
+        return model.independent_means(values, self._means(model))
 
     def _means(self, model: BinnedModel) -> Floats:
         for name, bins in model.channels.items():

@@ -20,6 +20,8 @@ class FixedTotals(OwnModel):
     def supply(self, model: Likelihood) -> Supply:
         if not isinstance(model, BinnedModel):
             raise InputError("counts in bins can be fitted only by a workspace")
+        if model.shares_events:
+            raise InputError("channels that hold the same events cannot have toys of fixed totals")
         own, parts = super().supply(model), []
         for channel, samples in model.yields(own.truth).items():
             means = np.array(list(samples.values()))

@@ -18,6 +18,7 @@ from topstat._support.errors import InputError
 from topstat.fitting.batch import fit_batch
 from topstat.model.base import Draws, Likelihood
 from topstat.model.evaluator import Evaluator
+from topstat.model.sandwich import Sandwich
 
 # In units of a parameter's error.
 _STEP = 0.02
@@ -111,6 +112,7 @@ class Responses:
                 "zero; merge the empty bins, or narrow the range"
             )
         self._covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * scales
+        self._sandwich = Sandwich.of(model, asimov, best) if model.shares_events else None
 
     @classmethod
     def of_bins(cls, model: Likelihood, asimov: Floats, truth: Floats, bins: int) -> Self:
@@ -131,7 +133,9 @@ class Responses:
         step = _STEP * direction / error
         centre = np.clip(self.best, parameters.lower + abs(step), parameters.upper - abs(step))
         below, at, above = (model.log_rates(self._encoded, centre + t * step) for t in (-1, 0, 1))
-        return error, (above - below) / (2 * _STEP), (2 * at - above - below) / _STEP**2
+        wider = np.sqrt(self._sandwich.inflation([index])) if self._sandwich else 1.0
+        moves = (above - below) / (2 * _STEP * wider)
+        return error * wider, moves, (2 * at - above - below) / _STEP**2
 
 
 def pool_influence(

@@ -52,6 +52,8 @@ class RowSensitivity:
             moves = np.nan_to_num(
                 2 * error**2 * (above - below) / (upper - lower), posinf=0, neginf=0
             )
+        if inflation := supply.inflation(model):
+            error *= math.sqrt(inflation.variances[poi])
         return cls(rows.keys, rows.expected, moves, error)
 
     def changes_to(self, other: Self) -> tuple[Floats, Floats]:

@@ -10,7 +10,10 @@ import numpy as np
 
 from topstat._support.arrays import Floats, Ints
 from topstat.ensembles.pool_errors import Influence
+from topstat.fitting.batch import fit_batch
+from topstat.fitting.inflation import Inflation
 from topstat.model.base import Likelihood
+from topstat.model.sandwich import Sandwich
 
 
 class ExpectedRows(NamedTuple):
@@ -36,6 +39,15 @@ class Supply:
     events: float = 0.0
     influence: Influence = field(default_factory=Influence)
     rows: Callable[[], ExpectedRows] | None = None
+
+    def inflation(self, model: Likelihood) -> Inflation | None:
+        """That of the toys' errors if channels share events, from the fit to their expectation."""
+        if not model.shares_events:
+            return None
+        asimov = self.asimov()
+        fits = fit_batch(model, asimov, errors="none", start=self.truth)
+        sandwich = Sandwich.of(model, asimov, fits.values[0] if fits.minimised[0] else self.truth)
+        return Inflation.of(model, sandwich) if sandwich else None
 
 
 class ToySource(ABC):

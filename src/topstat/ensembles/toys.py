@@ -14,7 +14,8 @@ from topstat._support.parallel import map_blocks, spread_blocks
 from topstat.ensembles.pool_errors import Influence
 from topstat.ensembles.rare_changes import RowSensitivity
 from topstat.ensembles.sources import Supply, ToySource
-from topstat.fitting.batch import Errors, Fits, fit_batch
+from topstat.fitting.batch import Errors, Fits
+from topstat.fitting.inflation import Inflation, fit_inflated
 from topstat.model.base import Likelihood
 from topstat.model.parameters import Parameters
 
@@ -144,6 +145,7 @@ class Maker:
     stream: str
     size: int
     plan: Plan
+    inflation: Inflation | None = None
 
     def datasets(self, block: int) -> Any:
         """A whole block, even the last, so that toys do not depend on how many are asked for."""
@@ -158,7 +160,9 @@ class Maker:
         if self.plan.keep_data and not isinstance(datasets, np.ndarray):
             raise InputError("only a workspace's toys can keep their data")
         tested = None if self.plan.errors == "none" else self.true_values
-        fits = fit_batch(self.model, datasets, errors=self.plan.errors, test=tested)
+        fits = fit_inflated(
+            self.model, datasets, self.inflation, errors=self.plan.errors, test=tested
+        )
         # Rows are stored column by column, and that is best arranged here, on the workers.
         fits = replace(
             fits,
@@ -199,7 +203,15 @@ def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], li
     for stream, (point, supply) in zip(streams, pairs, strict=True):
         sizes[stream] = min(sizes.get(stream, _MOST_IN_A_BLOCK), _block_size(point.model, supply))
     makers = [
-        Maker(point.model, supply.draw, truth, stream, sizes[stream], plan)
+        Maker(
+            point.model,
+            supply.draw,
+            truth,
+            stream,
+            sizes[stream],
+            plan,
+            None if plan.errors == "none" else supply.inflation(point.model),
+        )
         for (point, supply), truth, stream in zip(pairs, truths, streams, strict=True)
     ]
     return makers, supplies

@@ -15,6 +15,7 @@ from topstat._support.storage.files import LARGEST_NUMBER, check_format
 from topstat._support.storage.settings import Settings
 from topstat.model.binned.binning import StoredBinning
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
+from topstat.model.binned.joint_counts import StoredJointCounts, stored_entry
 from topstat.model.binned.morphing import Basis, Morphing
 from topstat.model.binned.specification import (
     Channel,
@@ -46,6 +47,7 @@ def to_dict(source: Specification) -> dict[str, Any]:
         "normsys": source.normsys,
         "asimov": source.asimov,
         "notes": dict(source.notes),
+        **stored_entry(source.overlapping),
     }
 
 
@@ -67,6 +69,7 @@ def from_dict(content: Mapping[str, Any]) -> Specification:
         *codes,
         stored.asimov,
         stored.notes,
+        tuple(each.build() for each in stored.same_events),
     )
 
 
@@ -231,3 +234,4 @@ class _StoredModel(Settings):
     normsys: NormsysCode = "code4"
     asimov: str | None = None
     notes: dict[str, Any] = {}
+    same_events: list[StoredJointCounts] = []

@@ -57,7 +57,7 @@ def formulae_error(profile: Profile, first: Floats, second: Floats) -> float:
     It is skewed, by Σ |w|³ ν over its variance^(3/2). And it moves in steps, if one bin or
     several of equal weight outweigh the rest, or if toys often repeat the data's counts.
     """
-    model, weight = profile.model, profile.sandwich.rows.mean_weight if profile.sandwich else 1.0
+    model, weight = profile.model, profile.sandwich.mean_weight if profile.sandwich else 1.0
     one, other = (_poisson_means(model, values) / weight for values in (first, second))
     rates = (one + other) / 2
     weights = np.divide(np.abs(one - other), rates, out=np.zeros(len(rates)), where=rates > 0)

@@ -108,7 +108,7 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
     def component(held: Sequence[int]) -> GroupError:
         up, down = np.sqrt(np.maximum(total**2 - errors(held) ** 2, 0.0)).tolist()
         shares = [variances[i] for i in held if parameters.constrained[i]]
-        additive = math.sqrt(sum(shares)) if shares or not held else math.nan
+        additive = math.sqrt(np.maximum(sum(shares), 0.0)) if shares or not held else math.nan
         return GroupError(up, down, additive, tuple(parameters.names[i] for i in held))
 
     total, everything = errors([]), [i for group in members.values() for i in group]
@@ -137,6 +137,10 @@ def _additive_variances(profile: Profile) -> tuple[float, Floats]:
     poisson = profile.model.counted_parameters[covariance.known[profile.model.counted_parameters]]
     curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2
     error = float(covariance.errors[poi])
-    return error, covariance.responses(poi) ** 2 * curvature * (
-        math.nan if math.isnan(error) else 1
-    )
+    moves = covariance.responses(poi) * np.sqrt(curvature)
+    variances = moves**2
+    if profile.sandwich and (shared := profile.sandwich.shared):
+        # Two constraints that fluctuate together each take half of their common term.
+        centres = slice(len(shared.counts), None)
+        variances += moves * (shared.correlations[centres, centres] @ moves)
+    return error, variances * (math.nan if math.isnan(error) else 1)

@@ -92,9 +92,9 @@ def feldman_cousins(
 def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> Sampled:
     """−2 ln λ in toys drawn at `minimum`, the fit to the data with a parameter held."""
     value = float(minimum.values[profile.parameters.index(name)])
-    toys = ToySet(profile, minimum.values, plan, f"toys at {name} = {value:.8g}")
+    toys = ToySet(profile, minimum.values, plan, f"toys at {name} = {value:.8g}", reweighted=False)
     free, held = toys.fit({}, {name: value})
-    return Sampled(toys.tied(rises(free, held), free, profile.rise(minimum)))
+    return Sampled(toys.tied(rises(free, held) / minimum.inflation, free, profile.rise(minimum)))
 
 
 class _Inversion:

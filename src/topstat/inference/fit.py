@@ -2,7 +2,6 @@
 
 import math
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from topstat._support.errors import InputError
 from topstat.blinding import ASIMOV_NOTE, has_asimov_observations, hidden_offsets
 from topstat.fitting.batch import Fits, fit_batch
 from topstat.fitting.bounds import BoundNotes
+from topstat.fitting.inflation import Inflation, fit_inflated
 from topstat.fitting.single import WITHHELD, FitResult, Fitted, Region, poor_fit_remark
 from topstat.inference.pieces import minima_within, pieces_of
 from topstat.inference.profile import FitError, Profile, notes_of_interval
@@ -22,8 +22,8 @@ from topstat.model.sandwich import Sandwich
 def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResult:
     """Fit events, one dataset, or the model's own observations, exactly as toys are fitted.
 
-    Each parameter of interest gets a profile interval, with the others profiled. Weighted data
-    get the sandwich's errors.
+    Each parameter of interest gets a profile interval, with the others profiled. Weighted data,
+    and channels that hold the same events, get the sandwich's errors.
 
     With `blind`, each POI has a hidden offset. Keep that for real data: a fit whose answer is
     known gives the offset away.
@@ -42,10 +42,8 @@ def fit(model: Likelihood, data: Any = None, *, blind: bool = False) -> FitResul
     dataset = model.as_dataset(data)
     fits, levels = fit_batch(model, dataset), [1.0] * len(parameters.pois)
     if fits.valid[0] and (sandwich := Sandwich.of(model, dataset, fits.values[0])):
-        if not np.isnan(fits.by_poi.lower).all():
-            levels = [math.sqrt(sandwich.inflation([parameters.index(n)])) for n in parameters.pois]
-            fits = fit_batch(model, dataset, level=levels)
-        fits = replace(fits, errors=fits.errors * np.sqrt(sandwich.inflations()))
+        inflation = Inflation.of(model, sandwich)
+        fits, levels = fit_inflated(model, dataset, inflation), inflation.levels
     rows = model.weighted_rows(dataset)
     columns = (fits.values[0], fits.errors[0], fits.at_bound[0], parameters.fixed)
     named = zip(parameters.names, *(column.tolist() for column in columns), strict=True)

@@ -104,7 +104,7 @@ def goodness_of_fit(
         model, _without_idle_constraints(model, np.array(model.as_dataset(data), float))
     )
     best, parameters = profile.best, model.parameters
-    deviance = max(best.twice_nll - float(model.saturated(profile.dataset)[0]), 0.0)
+    deviance = plain = max(best.twice_nll - float(model.saturated(profile.dataset)[0]), 0.0)
     expected, at_start = (
         model.expected(at)[: model.bins] for at in (best.values, parameters.start)
     )
@@ -130,7 +130,7 @@ def goodness_of_fit(
     result = profile.noted(result, parameters.poi)
 
     def chi2_holds() -> bool:
-        if profile.sandwich:
+        if profile.sandwich and not profile.sandwich.shared:
             return True
         # A parameter that a bound holds takes up less than a whole degree of freedom.
         if (profile.at_bound() & ~parameters.constrained).any():
@@ -141,9 +141,12 @@ def goodness_of_fit(
         return result
     plan = replace(plan, keep_data=True)
     source = _Toys(dict(zip(parameters.names, best.values.tolist(), strict=True)))
-    drawn = ToySet(profile, best.values, plan, "toys at the best fit")
+    drawn = ToySet(profile, best.values, plan, "toys at the best fit", reweighted=False)
     (fitted,) = drawn.fit({}, source=source)
-    deviances = minima(fitted) - model.saturated(np.asarray(fitted.data))
+    deviances: Floats = minima(fitted) - model.saturated(np.asarray(fitted.data))
+    if profile.sandwich:
+        deviances = profile.sandwich.as_chi2(deviances)
+        deviance = float(profile.sandwich.as_chi2(np.array(plain)))
     sample = Sampled(drawn.tied(deviances, fitted, deviance))
     p, tails = sample.p_value(deviance), sampled_tails({"toys": sample}, deviance)
     both = Tails(

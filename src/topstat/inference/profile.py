@@ -31,8 +31,8 @@ class FitError(RuntimeError):
 class Minimum:
     """Parameter values and their −2 ln L. If the fit failed they are NaN, and `reason` says why.
 
-    `twice_nll` is infinite where the data are impossible, such as events without any rate. With
-    weighted data, `inflation` divides its rise above the best fit.
+    `twice_nll` is infinite where the data are impossible, such as events without any rate. With a
+    sandwich, `inflation` divides its rise above the best fit.
     """
 
     values: Floats
@@ -46,7 +46,7 @@ class Profile:
     """`best` is the lowest minimum seen so far: a fit with parameters held can improve it.
 
     `notes` gathers what bounds have done in the fits with parameters held. `sandwich` is None
-    unless the data have weights, or stand for data that do.
+    unless the data have weights, or stand for data that do, or channels hold the same events.
     """
 
     def __init__(self, model: Likelihood, data: Any = None, start: Floats | None = None) -> None:
@@ -139,7 +139,7 @@ class Profile:
         return float(np.maximum(minimum.twice_nll - self.best.twice_nll, 0.0)) / minimum.inflation
 
     def inflation(self, name: str, held: Bools | None = None) -> float:
-        """How many times larger the data's weights make a parameter's variance."""
+        """How many times larger weights or shared events make a parameter's variance."""
         chosen = [self.parameters.index(name)]
         return self.sandwich.inflation(chosen, held=held) if self.sandwich else 1.0
 

@@ -68,9 +68,9 @@ def asimov_profile(observed: Profile, truth: Floats) -> Profile:
     if isinstance(model, BinnedModel):
         counts = dataset[:, : model.bins]
         counts[counts < NO_EVENTS] = 0.0
-    if observed.sandwich:
-        dataset = model.with_mean_weight(dataset, observed.sandwich.rows.mean_weight)
-    profile = Profile(model, dataset, truth)
+    if not observed.sandwich or observed.sandwich.shared:
+        return Profile(model, dataset, truth)
+    profile = Profile(model, model.with_mean_weight(dataset, observed.sandwich.mean_weight), truth)
     profile.sandwich = observed.sandwich
     return profile
 

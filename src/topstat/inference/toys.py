@@ -108,15 +108,26 @@ class _Drawn(OwnModel):
 
 @dataclass(frozen=True, eq=False)
 class ToySet:
-    """Toys generated at `truth`, to set beside the `data`. Every fit of them sees the same toys."""
+    """Toys generated at `truth`, to set beside the `data`. Every fit of them sees the same toys.
+
+    `reweighted` toys also stand for other truths: see `pooled`.
+    """
 
     data: Profile
     truth: Floats
     plan: Plan
     label: str
+    reweighted: bool = True
 
     def __post_init__(self) -> None:
-        if self.data.sandwich:
+        sandwich = self.data.sandwich
+        if sandwich and sandwich.shared and self.reweighted:
+            raise InputError(
+                "this test cannot use toys when channels hold the same events; use a "
+                "Feldman-Cousins interval, only one of those channels or, if there are enough "
+                "events for the formulae, --asymptotic"
+            )
+        if sandwich and not sandwich.shared:
             raise InputError(
                 "toys cannot stand for weighted data; use a profile interval or, if there are "
                 "enough effective events for the formulae, --asymptotic"

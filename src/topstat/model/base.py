@@ -75,6 +75,19 @@ class WeightedRows(NamedTuple):
         return np.divide(squares, weights, out=overall, where=(weights > 0) & (squares > 0))
 
 
+class SharedRows(NamedTuple):
+    """Bins that share events: their `expected` contents, and a dataset's `counts`.
+
+    `correlations` is a sparse matrix, with a zero diagonal, over the bins and then the centres of
+    all parameters' constraints. `multiplicity` is the mean number of bins of an entry's event.
+    """
+
+    expected: WeightedRows
+    counts: Floats
+    correlations: Any
+    multiplicity: float
+
+
 class Original(NamedTuple):
     """A model's contents and parameters before any option changed them: what blinding rests on.
 
@@ -120,6 +133,8 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     takes_rejected: bool = False
     # Whether it is meant for so few events that ensembles should take errors from its profile.
     prefers_profile: bool = False
+    # Whether an event can be in several of its terms, which then fluctuate together.
+    shares_events: bool = False
 
     @property
     def start(self) -> dict[str, float]:
@@ -309,6 +324,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @abstractmethod
     def weighted_rows(self, dataset: Datasets) -> WeightedRows | None:
         """The weights of observed data, or None if each event counts once."""
+
+    def shared_rows(self, dataset: Datasets, values: Floats) -> SharedRows | None:
+        """How its terms fluctuate together at these values, or None unless it `shares_events`."""
+        return None
 
     @abstractmethod
     def constraint_weights(self, rows: WeightedRows) -> Floats:

@@ -30,8 +30,9 @@ class Cost(iminuit.cost.Cost):
     Costs add with `+`, to each other and to iminuit's own. Parameters of one name are shared, and
     a constraint that several models put on one of them counts once.
 
-    With weighted data the cost is rescaled about its minimum, so that Minuit's errors and
-    correlations are those of the sandwich covariance. Making such a cost therefore takes a fit.
+    With weighted data, or channels that hold the same events, the cost is rescaled about its
+    minimum, so that Minuit's errors and correlations are those of the sandwich covariance. Making
+    such a cost therefore takes a fit.
 
     Attributes
     ----------
@@ -58,10 +59,8 @@ class Cost(iminuit.cost.Cost):
     def __init__(self, model: Likelihood, dataset: Sized) -> None:
         super().__init__({}, verbose=0)
         self._summand = Summand(model, dataset, self._constraints_of(model, dataset))
-        rows = model.weighted_rows(dataset)
-        self._evaluator = (
-            WeightedEvaluator(model, dataset, rows) if rows else Evaluator(model, dataset)
-        )
+        rescaled = model.shares_events or model.weighted_rows(dataset)
+        self._evaluator = (WeightedEvaluator if rescaled else Evaluator)(model, dataset)
         nothing = np.zeros(len(self._summand.constraints.parameter), np.bool_)
         self._place(self._summand.limits, nothing, [self._summand], set())
 

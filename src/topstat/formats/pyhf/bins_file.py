@@ -8,6 +8,7 @@ from topstat._support.errors import InputError, located
 from topstat._support.storage.files import FORMAT, check_format
 from topstat._support.storage.settings import Settings
 from topstat.model.binned.binning import ChannelBinning, StoredBinning
+from topstat.model.binned.joint_counts import JointCounts, StoredJointCounts, stored_entry
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Binning:
     channels: Mapping[str, ChannelBinning] = field(default_factory=dict)
     poi: PhysicalParameter | None = None
     provenance: Mapping[str, Any] = field(default_factory=dict)
+    same_events: tuple[JointCounts, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The form that is stored as JSON."""
@@ -41,6 +43,7 @@ class Binning:
             "channels": channels,
             "poi": poi,
             "provenance": {**self.provenance},
+            **stored_entry(self.same_events),
         }
 
     @classmethod
@@ -51,7 +54,8 @@ class Binning:
         for name, channel in stored.channels.items():
             with located(f"channel {name!r}"):
                 channels[name] = channel.build()
-        return cls(channels, stored.poi, stored.provenance)
+        same_events = tuple(each.build() for each in stored.same_events)
+        return cls(channels, stored.poi, stored.provenance, same_events)
 
 
 class _StoredFile(Settings):
@@ -59,3 +63,4 @@ class _StoredFile(Settings):
     channels: dict[str, StoredBinning]
     poi: PhysicalParameter | None = None
     provenance: dict[str, Any]
+    same_events: list[StoredJointCounts] = []

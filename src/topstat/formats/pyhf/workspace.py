@@ -18,6 +18,7 @@ from topstat.formats.pyhf.checks import check_workspace
 from topstat.formats.pyhf.patches import apply_patch
 from topstat.formats.pyhf.placing import around_best_fit
 from topstat.formats.pyhf.reading import read_channels, read_measurement
+from topstat.formats.pyhf.same_events import without_correlation_shift
 from topstat.formats.pyhf.writing import write
 from topstat.model.base import Original
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
@@ -126,7 +127,11 @@ class Workspace:
         if binning is not None:
             kept = {name: bins for name, bins in binning.channels.items() if name not in dropped}
             binning = replace(binning, channels=kept)
-        return replace(self, spec=spec, binning=binning)
+        smaller = replace(self, spec=spec, binning=binning)
+        if not (binning and binning.same_events):
+            return smaller
+        # What was added to pyhf's error was sized for all the channels.
+        return replace(self.of(smaller.specification(), self.measurements[0]), path=self.path)
 
     def specification(self, measurement: str | None = None) -> Specification:
         """One measurement in topstat's own terms; by default the first."""
@@ -135,7 +140,11 @@ class Workspace:
                 raise unknown_name("measurement", measurement, self.measurements)
             index = 0 if measurement is None else self.measurements.index(measurement)
             config = self.spec["measurements"][index]["config"]
-            return read_measurement(self.spec, self.binning or Binning(), config)
+            binning = self.binning or Binning()
+            source = read_measurement(self.spec, binning, config)
+        if not binning.same_events:
+            return source
+        return replace(without_correlation_shift(source), same_events=binning.same_events)
 
     def model(
         self,

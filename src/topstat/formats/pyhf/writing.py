@@ -9,6 +9,7 @@ import numpy as np
 from topstat._support.errors import InputError
 from topstat.formats.pyhf import names, provenance
 from topstat.formats.pyhf.bins_file import Binning, PhysicalParameter
+from topstat.formats.pyhf.same_events import with_correlation_shift
 from topstat.formats.pyhf.stretching import with_pyhf_modifiers
 from topstat.model.binned.configuration import LARGEST_FACTOR, Configuration, configure
 from topstat.model.binned.specification import Declaration, Specification, Template
@@ -23,7 +24,7 @@ def write(
     """The workspace's JSON and its bins file. See `with_pyhf_modifiers` for `centres`."""
     if (source.histosys, source.normsys) != ("code4p", "code4"):
         raise InputError("a workspace cannot state its interpolation codes; use pyhf's defaults")
-    source = with_pyhf_modifiers(source, centres or {})
+    source = with_correlation_shift(with_pyhf_modifiers(source, centres or {}))
     setup = configure(source)
     stretched = {
         name: PhysicalParameter(
@@ -54,7 +55,8 @@ def write(
     }
     squares = {c.name: c.squared_weights for c in source.channels if c.squared_weights is not None}
     notes = {**provenance.described(observations, source.asimov, squares), **source.notes}
-    return spec, Binning({c.name: c.binning for c in source.channels if c.binning}, physical, notes)
+    binnings = {c.name: c.binning for c in source.channels if c.binning}
+    return spec, Binning(binnings, physical, notes, source.overlapping)
 
 
 def _sample(template: Template, renamed: Mapping[str, str], kinds: Mapping[str, str]) -> Json:

@@ -8,15 +8,16 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import block_diag, csr_array
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
-from topstat.model.base import Draws, Likelihood, WeightedRows
+from topstat.model.base import Draws, Likelihood, SharedRows, WeightedRows
 from topstat.model.binned.binning import ChannelBinning, check_within
 from topstat.model.binned.configuration import configure
+from topstat.model.binned.overlap import Overlap
 from topstat.model.binned.specification import Specification
 from topstat.model.binned.uses import uses_of
 from topstat.model.parameters import Values
@@ -45,6 +46,14 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         self.channels = specification.slices
         self.bins = sum(channel.bins for channel in specification.channels)
         self._columns = self.bins + len(self.configuration.auxiliary)
+        self.shares_events = bool(specification.overlapping)
+        self.overlap = Overlap(specification, self.configuration) if self.shares_events else None
+        # An ensemble asks for the same cells in every block.
+        self._last_cells: tuple[bytes, Floats] = b"", np.empty(0)
+
+    @abstractmethod
+    def yields(self, values: Values) -> dict[str, dict[str, Floats]]:
+        """The expected counts by channel and sample."""
 
     @abstractmethod
     def expected(self, values: Values) -> Floats:
@@ -78,6 +87,30 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
     @property
     def counted_parameters(self) -> Ints:
         return self.auxiliary_parameters[self.configuration.constraints.poisson]
+
+    @property
+    def toy_work(self) -> float:
+        return super().toy_work + (self.overlap.cells if self.overlap else 0)
+
+    def independent_means(self, values: Values, totals: Floats) -> Floats:
+        """The means of independent counts that add up to the bins' `totals`.
+
+        They are the bins' own, unless channels share events. The samples then share them in the
+        proportions that they have at `values`.
+        """
+        if not self.overlap:
+            return totals
+        x, (key, means) = self.parameters.ordered(values), self._last_cells
+        if key != (wanted := x.tobytes() + totals.tobytes()):
+            means = self.overlap.means(self.yields(x), totals)
+            self._last_cells = wanted, means
+        return means
+
+    def draw_counts(self, means: Floats, toys: int, rng: np.random.Generator) -> Floats:
+        """The bins' counts in toys, from `independent_means`."""
+        if self.overlap:
+            return self.overlap.draw(means, toys, rng)
+        return rng.poisson(means, (toys, self.bins)).astype(np.float64)
 
     def poisson_means(self, values: Values) -> Floats:
         """The expected counts of the bins, and then of the floating Poisson constraints."""
@@ -139,7 +172,7 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         means = self.asimov(truth)[0, : self.bins]
         if not means.max() < _MOST_EVENTS:
             raise InputError(f"toys cannot have over {_MOST_EVENTS:g} events in a bin")
-        counts = rng.poisson(means, (toys, self.bins))
+        counts = self.draw_counts(self.independent_means(truth, means), toys, rng)
         return np.hstack([counts, self.auxiliary(truth, toys, rng)])
 
     def auxiliary(self, truth: Values, toys: int, rng: np.random.Generator | None) -> Floats:
@@ -148,7 +181,10 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         data = np.tile(mean, (toys, 1))
         if rng is not None:
             if not poisson.all():
-                data += width * rng.standard_normal(data.shape)
+                deviates = rng.standard_normal(data.shape)
+                if self.overlap:
+                    self.overlap.correlate_centres(deviates)
+                data += width * deviates
             data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
         return data
 
@@ -179,6 +215,23 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
             return None
         row = np.asarray(dataset)[0]
         return WeightedRows(np.arange(self.bins)[None], row[: self.bins], row[self._columns :])
+
+    def shared_rows(self, dataset: Floats, values: Floats) -> SharedRows | None:
+        if not self.overlap:
+            return None
+        if self.weighted_rows(dataset):
+            raise InputError(
+                "the data have weights, so their correlation between channels that hold the same "
+                "events is not that of the simulation; fit unweighted data, or only one channel"
+            )
+        rates = np.maximum(self.expected(values)[: self.bins], 0.0)
+        between = self.overlap.count_correlations(self.independent_means(values, rates))
+        return SharedRows(
+            WeightedRows(np.arange(self.bins)[None], rates, rates),
+            self._checked(dataset)[0, : self.bins],
+            csr_array(block_diag([between, self.overlap.centre_correlations])),
+            1 + float(np.sqrt(rates) @ between @ np.sqrt(rates) / (rates.sum() or 1.0)),
+        )
 
     def constraint_weights(self, rows: WeightedRows) -> Floats:
         sizes = [channel.bins for channel in self.specification.ordered]

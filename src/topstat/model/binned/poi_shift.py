@@ -115,7 +115,7 @@ def _carriers(
     probed = [
         replace(c, templates=[*c.templates, *map(probe, readers[c.name])]) for c in source.channels
     ]
-    model = BinnedModel(replace(source, channels=probed))
+    model = BinnedModel(replace(source, channels=probed, same_events=()))
     parameters, i = model.parameters, model.parameters.index(poi)
     ends = at.get(poi, parameters.start[i]) + _STEP * parameters.scale[i] * np.array([-1, 1])
     ends = ends.clip(parameters.widened.lower[i], parameters.widened.upper[i])

@@ -16,6 +16,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, unknown_name
 from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
+from topstat.model.binned.joint_counts import JointCounts
 from topstat.model.binned.morphing import Morphing
 from topstat.model.formulas.parsing import Formulas
 
@@ -151,7 +152,8 @@ class Channel:
 class Specification:
     """A binned model. `asimov` describes observations that are not real data.
 
-    `notes` are plain JSON on how it was made, which travel with it.
+    `notes` are plain JSON on how it was made, which travel with it. `same_events` records the
+    events that are in several channels; it may name channels that have since been dropped.
     """
 
     channels: Sequence[Channel]
@@ -162,6 +164,7 @@ class Specification:
     normsys: NormsysCode = "code4"
     asimov: str | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
+    same_events: tuple[JointCounts, ...] = ()
 
     @cached_property
     def ordered(self) -> list[Channel]:
@@ -173,6 +176,12 @@ class Specification:
         """Each channel's bins in a dataset."""
         ends = np.cumsum([channel.bins for channel in self.ordered]).tolist()
         return {c.name: slice(end - c.bins, end) for c, end in zip(self.ordered, ends, strict=True)}
+
+    @cached_property
+    def overlapping(self) -> tuple[JointCounts, ...]:
+        """`same_events`, in the channels that are still there."""
+        present = (each.within(self.slices) for each in self.same_events)
+        return tuple(each for each in present if len(each.channels) > 1)
 
     @cached_property
     def parsed(self) -> Formulas:

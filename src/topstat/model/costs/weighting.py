@@ -1,4 +1,4 @@
-"""−2 ln L of weighted data, rescaled so that its curvature gives the sandwich covariance.
+"""−2 ln L of weighted data or shared events, rescaled so that its curvature gives the sandwich.
 
 With δ the step from the minimum, the rise above it is multiplied by δᵀV⁻¹δ / δᵀHδ, where H is half
 the Hessian and V the sandwich covariance. That factor is positive and depends only on δ's
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Bools, Floats
 from topstat._support.errors import InputError
-from topstat.model.base import Likelihood, WeightedRows
+from topstat.model.base import Likelihood
 from topstat.model.evaluator import Evaluator
 from topstat.model.parameters import Parameters
 from topstat.model.sandwich import Sandwich
@@ -24,20 +24,26 @@ from topstat.model.sandwich import Sandwich
 _AT_MINIMUM = 1e-14
 # The information that a flat direction is given, as a share of its parameters' own.
 _RIDGE = 1e-8
+# Shared events can leave a direction with no scatter at all, which Minuit could not follow. It is
+# given this share of what the likelihood says.
+_LEAST_SCATTER = 1e-3
 _NEWTON_STEPS, _ROUNDING = 4, 1e-6
 # Shares of the range of a parameter that can have several minima.
 _OTHER_STARTS = np.array([1, 3, 5]) / 6
 
 
 class WeightedEvaluator:
-    """An `Evaluator` for weighted data. `best` is the minimum, and `sandwich` is taken there."""
+    """An `Evaluator` for data that need a `sandwich`. That is taken at the minimum, `best`."""
 
-    def __init__(self, model: Likelihood, dataset: Sized, rows: WeightedRows) -> None:
-        self._plain, self._weight = Evaluator(model, dataset), rows.mean_weight
+    def __init__(self, model: Likelihood, dataset: Sized) -> None:
+        rows = model.weighted_rows(dataset)
+        self._plain, self._weight = Evaluator(model, dataset), rows.mean_weight if rows else 1.0
         found = _minimum(self._plain, model, self._weight)
         self.best, self.on_bound = _refined(self._plain, model.parameters, found)
         self._least = self._plain.value(self.best)
-        self.sandwich = Sandwich(model, rows, self.best)
+        sandwich = Sandwich.of(model, dataset, self.best)
+        assert sandwich
+        self.sandwich = sandwich
         self._curvature, self._precision = self._quadratic_forms(model.parameters)
 
     def value(self, values: ArrayLike) -> float:
@@ -72,6 +78,8 @@ class WeightedEvaluator:
         root = np.linalg.cholesky(_power(balanced(self.sandwich.information, _RIDGE), 1))
         whiten = np.linalg.inv(root)
         scatter = whiten @ balanced(self.sandwich.scatter, _RIDGE * self._weight) @ whiten.T
+        if self.sandwich.shared:
+            scatter = _power(scatter, 1, _LEAST_SCATTER)
         # As in a fit, the other parameters' errors hold those on a bound where they are.
         scatter[:n, n:] = scatter[n:, :n] = 0.0
         curvature = whiten[:n, :n] @ balanced(hessian, _RIDGE)[:n, :n] @ whiten[:n, :n].T
@@ -82,10 +90,10 @@ class WeightedEvaluator:
         return coordinates.T @ coordinates, coordinates.T @ np.linalg.solve(scatter, coordinates)
 
 
-def _power(matrix: Floats, exponent: float) -> Floats:
+def _power(matrix: Floats, exponent: float, least: float = _RIDGE) -> Floats:
     """That of a symmetric matrix, made positive first: negative weights can leave it otherwise."""
     values, vectors = np.linalg.eigh(matrix)
-    return (vectors * np.maximum(np.abs(values), _RIDGE) ** exponent) @ vectors.T
+    return (vectors * np.maximum(np.abs(values), least) ** exponent) @ vectors.T
 
 
 def _minimum(plain: Evaluator, model: Likelihood, weight: float) -> Floats:
@@ -100,7 +108,7 @@ def _minimum(plain: Evaluator, model: Likelihood, weight: float) -> Floats:
     minima = [each for each in minima if np.isfinite(plain.value(each))]
     if not minima:
         raise InputError(
-            "the errors of weighted data come from a fit, but the likelihood is zero at the "
+            "the errors of these data come from a fit, but the likelihood is zero at the "
             "starting values: a rate is negative, or events lie where none are expected"
         )
     return min(minima, key=plain.value)
