@@ -21,11 +21,8 @@ class Inflation:
 
     @classmethod
     def of(cls, model: Likelihood, sandwich: Sandwich) -> Self:
-        """A POI's holds even if the sandwich was taken on its bound."""
-        chosen = [model.parameters.index(name) for name in model.parameters.pois]
-        variances = sandwich.inflations()
-        variances[chosen] = [sandwich.inflation([i]) for i in chosen]
-        return cls(variances, variances[chosen])
+        chosen = (model.parameters.index(name) for name in model.parameters.pois)
+        return cls(sandwich.inflations(), np.array([sandwich.inflation([i]) for i in chosen]))
 
     @property
     def levels(self) -> list[float]:

@@ -41,14 +41,11 @@ class SameEvents:
     The same histogram twice tells no more than it does once:
 
     >>> import numpy as np, topstat
-    >>> from topstat.formats.pyhf.workspace import HistogramModel
-    >>> from topstat.histograms.same_events import with_same_events
     >>> events = {"x": np.linspace(0, 1, 100, endpoint=False)}
     >>> once = topstat.Histogram.fill(events, {"x": [0, 0.5, 1]})
     >>> signal = topstat.Sample({"a": once, "b": once}, "mu", statistics=False)
     >>> same = topstat.SameEvents(["a", "b"], {"signal": events})
-    >>> model = topstat.build_model({"signal": signal}, poi="mu")
-    >>> model = HistogramModel(with_same_events(model.specification, same))
+    >>> model = topstat.build_model({"signal": signal}, poi="mu", same_events=same)
     >>> print(f"{topstat.fit(model)['mu'].error:.2f}")
     0.10
     """
@@ -97,7 +94,8 @@ def joint_counts(
     cells, places = distinct_cells(bins[:, inside])
     weights, squares = (_sums(places, table.weights[inside] ** power) for power in (1, 2))
     # Toys are drawn from the cells, so none may be negative. An interference has no net events.
-    positive = cancel_negative_weights(weights, cells.T) if weights.sum() > 0 else np.abs(weights)
+    coordinates = cells.T.astype(np.float64)
+    positive = cancel_negative_weights(weights, coordinates) if weights.sum() > 0 else abs(weights)
     sizes = tuple(each.bins for each in binnings.values())
     return JointCounts(sample, tuple(binnings), sizes, cells, positive, squares)
 

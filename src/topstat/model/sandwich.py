@@ -69,7 +69,11 @@ class Sandwich:
     def inflations(self) -> Floats:
         """Each parameter's, with those on a bound held there."""
         plain, true = map(np.diag, self._covariances(self._floating & self._inside))
-        return np.divide(true, plain, out=np.ones(len(plain)), where=plain > 0)
+        found = np.divide(true, plain, out=np.ones(len(plain)), where=plain > 0)
+        # Toys take theirs from one fit, and may leave a bound that holds a parameter in that one.
+        for i in np.flatnonzero(self._floating & ~self._inside).tolist() if self.shared else ():
+            found[i] = self.inflation([i])
+        return found
 
     def inflation(
         self, chosen: Sequence[int], moves: Floats | None = None, held: Bools | None = None

@@ -61,8 +61,8 @@ class Overlap:
                 else:
                     own[owner, self._source.slices[channel]] += each
         parts = map(_scaled_to, own, self._tables, (each.weights for each in self._records))
-        joint = np.bincount(self._places, np.concatenate(list(parts))).astype(np.float64)
-        joint = _scaled_to(targets, self._joint, joint)
+        summed = np.bincount(self._places, np.concatenate(list(parts))).astype(np.float64)
+        joint = _scaled_to(targets, self._joint, summed)
         # Channels may disagree on the number of events. What one has in excess is its own.
         excess = np.minimum(_ratios(totals, self._members[: self.cells].T @ joint), 1)
         joint *= np.append(excess, 1.0)[self._joint].min(axis=0)

@@ -25,8 +25,8 @@ _AT_MINIMUM = 1e-14
 # The information that a flat direction is given, as a share of its parameters' own.
 _RIDGE = 1e-8
 # Shared events can leave a direction with no scatter at all, which Minuit could not follow. It is
-# given this share of what the likelihood says.
-_LEAST_SCATTER = 1e-3
+# given a share of the variance that the likelihood says, but too little to matter to any POI.
+_LEAST_SCATTER, _SHARE_OF_POI = 0.02, 0.1
 _NEWTON_STEPS, _ROUNDING = 4, 1e-6
 # Shares of the range of a parameter that can have several minima.
 _OTHER_STARTS = np.array([1, 3, 5]) / 6
@@ -79,7 +79,9 @@ class WeightedEvaluator:
         whiten = np.linalg.inv(root)
         scatter = whiten @ balanced(self.sandwich.scatter, _RIDGE * self._weight) @ whiten.T
         if self.sandwich.shared:
-            scatter = _power(scatter, 1, _LEAST_SCATTER)
+            pois = (self.sandwich.inflation([parameters.index(n)]) for n in parameters.pois)
+            least = min([_LEAST_SCATTER, *(_SHARE_OF_POI * each for each in pois)])
+            scatter = _power(scatter, 1, least)
         # As in a fit, the other parameters' errors hold those on a bound where they are.
         scatter[:n, n:] = scatter[n:, :n] = 0.0
         curvature = whiten[:n, :n] @ balanced(hessian, _RIDGE)[:n, :n] @ whiten[:n, :n].T
