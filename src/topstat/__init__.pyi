@@ -32,7 +32,8 @@ from .histograms.building import build_workspace as build_workspace
 from .histograms.building import build_workspaces as build_workspaces
 from .histograms.files import read_histogram as read_histogram
 from .histograms.histogram import Histogram as Histogram
-from .histograms.morphing import Morph as Morph
+from .histograms.morphs.morph import Morph as Morph
+from .histograms.same_events import SameEvents as SameEvents
 from .histograms.uncertainty import Uncertainty as Uncertainty
 from .inference.breakdown import breakdown as breakdown
 from .inference.cls import cls as cls

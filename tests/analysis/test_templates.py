@@ -88,7 +88,7 @@ def test_a_mass_from_ready_made_histograms(histograms, tmp_path):
     assert result.ensemble.summary.systematics["scale"].value == pytest.approx(0.2, abs=0.005)
     written = topstat.Workspace.load(tmp_path / "analysis-results/template/workspace.json")
     assert written.channels == {"e": 8, "mu": 8}
-    _, fakes = written.spec["channels"][0]["samples"]
+    *_, fakes = written.spec["channels"][0]["samples"]
     np.testing.assert_allclose(fakes["data"], 120)
     assert fakes["modifiers"][-1]["data"] == pytest.approx({"hi": 1.1, "lo": 0.9})
     assert (tmp_path / "analysis-results/template/workspaces/79.json").exists()

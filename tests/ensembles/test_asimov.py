@@ -17,7 +17,7 @@ def peak(centre):
 
 
 def model_of(nodes):
-    morph = Morph("m", 0.0, {value: {"a": each} for value, each in nodes.items()})
+    morph = Morph("m", 0.0, {value: {"a": each} for value, each in nodes.items()}, degree=2)
     workspace = topstat.build_workspace({"s": Sample(morph, "norm", statistics=False)})
     return morph, workspace.model()
 
@@ -86,7 +86,8 @@ def test_the_share_of_noise_is_what_noisy_templates_add_to_the_information(model
         samples = {v: Events({"x": rng.normal(v, 1, 1000)}) for v in (-0.2, 0.0, 0.2)}
         bins = {"x": np.linspace(-2, 2, 41)}
         morph, noisy = model_of({v: 10 * Histogram.fill(e, bins) for v, e in samples.items()})
-        found, share = TemplateNoise.of(noisy, {"m": morph.slope_spread}).shares()["m"]
+        spread = {"a": morph.slopes(0.0)["a"][1:]}
+        found, share = TemplateNoise.of(noisy, {"m": spread}).shares()["m"]
         assert found == pytest.approx(error(noisy), rel=0.01)
         predicted.append((1 - share) / found**2)
         information.append(1 / found**2)

@@ -129,10 +129,17 @@ def test_a_range_that_cannot_be_followed_is_narrowed():
         (read := workspace.model()).with_parameters(read.parameters.with_bounds({"c": (-3, 3)}))
 
 
+def test_a_shape_systematic_follows_the_formula_on_its_sample():
+    model = eft(1e4, Uncertainty("shape", up={"s": histogram(1e4 * (2 + 1.1 * X))}))
+    read = model.to_workspace().model()
+    for point in ({"c": 2.5, "shape": 1.5}, {"c": -1, "shape": -0.5}):
+        exact, found = (each.expected(point)[: model.bins] for each in (model, read))
+        assert np.sum((found - exact) ** 2 / exact) < 0.3**2
+
+
 def test_what_pyhf_cannot_hold_is_refused():
-    shape = Uncertainty("shape", up={"s": histogram(100 * (2 + 1.1 * X))})
-    with pytest.raises(InputError, match="cannot multiply the shape systematics of sample 's'"):
-        eft(100, shape).to_workspace()
+    with pytest.raises(InputError, match="both a systematic and in a morph or formula"):
+        eft(100, Uncertainty("rate", up={"b": 1.1}), formula="1 + c + rate").to_workspace()
 
 
 def test_a_morphed_workspace_with_no_record_of_a_test_is_untested():

@@ -174,7 +174,8 @@ def test_leaving_a_mass_out_shows_when_a_line_fails():
     curved = {mass: peak(mass + 0.1 * (mass - 172.5) ** 2) for mass in MASSES}
     assert leave_one_out(mass_samples(curved, degree=1)).holds is False
     assert leave_one_out(mass_samples({mass: peak(mass) for mass in MASSES})).holds
-    assert leave_one_out(mass_samples({mass: peak(mass) for mass in MASSES[1:4]})).holds is None
+    three = {mass: peak(mass) for mass in MASSES[1:4]}
+    assert leave_one_out(mass_samples(three, degree=2)).holds is None
 
 
 def test_left_out_biases_scatter_by_their_errors():

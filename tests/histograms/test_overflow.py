@@ -89,7 +89,7 @@ def test_toys_of_events_fold_the_flow_and_other_methods_refuse(tmp_path):
     )
     text += "[observables]\nx = { range = [1, 3], overflow = true, underflow = true }\n"
     path = written(tmp_path, text + '[ensemble]\ndraw = "events"')
-    assert contents(trained(path))["all"]["s"].sum() == pytest.approx(np.sum(mass == 2))
+    assert sum(contents(trained(path))["all"].values()).sum() == pytest.approx(np.sum(mass == 2))
     assert "needs a closed range" in topstat.check(path, methods=["surface"]).problems[0]
 
 

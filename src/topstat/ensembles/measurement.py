@@ -45,14 +45,12 @@ class Measurement:
         calibrate: bool = True,
         narrow: bool = True,
         profiled: bool = False,
-        noise_share: float = 0.0,
         blinding: Blinding | None = None,
         unified: tuple[float, float] | None = None,
         limits: tuple[float, float] = (-math.inf, math.inf),
     ) -> "Measurement":
         """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those.
 
-        Nor can they see the templates' noise, so its share of the information is taken out.
         Leave `narrow` off if the toys lack a fluctuation that data have.
         The ends of a `unified` interval replace the fit's, and stay within its physical `limits`.
 
@@ -63,7 +61,7 @@ class Measurement:
         fitted, line = fit[summary.poi], summary.calibration if calibrate else None
         ends = unified or fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
-        width = summary.pull_width.value if calibrate else max(1 - noise_share, 0.01) ** -0.5
+        width = summary.pull_width.value if calibrate else 1.0
         # A bound narrows the pulls, which must not narrow the interval.
         bounded = calibrate and all(point.is_bounded for point in summary.points)
         width = 1.0 if math.isnan(width) else max(width, 1.0) if bounded or not narrow else width

@@ -10,9 +10,9 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.binning.boxes import binning_of_boxes, merge_cells
+from topstat.binning.boxes import Rule, binning_of_boxes, merge_cells
 from topstat.binning.edges import closed
-from topstat.binning.rules import EqualShares
+from topstat.binning.rules import EnoughEvents, EqualShares
 from topstat.events.table import TableLike, is_table
 from topstat.histograms.histogram import Histogram
 from topstat.model.binned.binning import ChannelBinning
@@ -56,16 +56,22 @@ def automatic_binning(
         raise InputError("a histogram has no variances, so its bins cannot be chosen; give edges")
     shape = first.binning.shape
     shares = [np.maximum(part.values, 0) for part in parts]
-    rule = EqualShares(
-        np.reshape(sum(each / (each.sum() or 1) for each in shares), shape),
+    guard = EnoughEvents(
         np.stack([part.values for part in guarded], axis=-1).reshape(*shape, -1),
         np.stack([np.asarray(part.variances) for part in guarded], axis=-1).reshape(*shape, -1),
         fewest_events,
     )
-    boxes = merge_cells(shape, rule, bins)
-    merged = binning_of_boxes(first.binning.edges, boxes, first.binning.cut)
-    merged = replace(merged, open_ends=first.binning.open_ends)
-    return replace(merged, cells=None) if len(shape) == 1 else merged
+    population = np.reshape(sum(each / (each.sum() or 1) for each in shares), shape)
+    return merged(first.binning, EqualShares(population, guard), bins, guarded[0].values)
+
+
+def merged(grid: ChannelBinning, rule: Rule, bins: int, contents: Floats) -> ChannelBinning:
+    """A grid's cells, which expect these contents, in at most so many boxes."""
+    boxes = merge_cells(grid.shape, rule, bins)
+    found = replace(
+        binning_of_boxes(grid.edges, boxes, grid.cut, contents), open_ends=grid.open_ends
+    )
+    return replace(found, cells=None) if len(grid.shape) == 1 else found
 
 
 def _on_cells(sample: Simulated, ranges: Mapping[str, tuple[float, float]] | None) -> Histogram:

@@ -8,12 +8,15 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located, unknown_name
-from topstat.formats.pyhf.names import staterror_name
+from topstat.formats.pyhf.names import group_of, staterror_name
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.histogram import Histogram
-from topstat.histograms.morphing import Morph
+from topstat.histograms.morphs.backgrounds import with_expected_variances
+from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
 from topstat.histograms.own_staterrors import with_own_staterrors
+from topstat.histograms.same_events import SameEvents, with_same_events
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.nominal import NominalYields
@@ -76,6 +79,7 @@ def build_model(
     parameters: Mapping[str, Parameter] | None = None,
     formulas: Mapping[str, str] | None = None,
     weighted: bool | None = None,
+    same_events: SameEvents | Iterable[SameEvents] | None = None,
 ) -> HistogramModel:
     """The binned likelihood of these samples, with any formulas, morphs and parameters of interest.
 
@@ -98,6 +102,8 @@ def build_model(
     weighted
         Whether the data get the sandwich's errors; by default, if their variances exceed their
         contents.
+    same_events
+        A `SameEvents`, or several, for channels that are different histograms of the same events.
 
     Examples
     --------
@@ -121,9 +127,26 @@ def build_model(
     >>> print(f"{result['asymmetry'].value:.2f} ± {result['asymmetry'].error:.2f}")
     0.10 ± 0.06
     """
+    pois = [poi] if isinstance(poi, str) else poi
+    parts = pois, parameters or {}, formulas or {}
+    source = specification_of(samples, data, uncertainties, *parts, weighted=weighted)
+    return HistogramModel(with_same_events(source, same_events))
+
+
+def specification_of(
+    samples: Samples,
+    data: Spectra | None,
+    uncertainties: Iterable[Uncertainty | Nuisance],
+    pois: Iterable[str] | None,
+    parameters: Mapping[str, Parameter],
+    formulas: Mapping[str, str] | None = None,
+    *,
+    weighted: bool | None = None,
+) -> Specification:
+    """That of `build_model`."""
     builder = _Builder(samples, uncertainties, weighted)
-    pois = builder.morphed if poi is None else [poi] if isinstance(poi, str) else list(poi)
-    return HistogramModel(builder.specification(data, pois, parameters or {}, formulas or {}))
+    names = builder.morphed if pois is None else list(pois)
+    return builder.specification(data, names, parameters, formulas or {})
 
 
 def build_workspace(
@@ -230,22 +253,25 @@ class _Builder:
                 raise InputError(f"give {name!r} as topstat.Parameter(start, bounds), not {own!r}")
             if name in formulas:
                 raise InputError(f"{name!r} is both a parameter and a formula; rename one")
-        centres = {name: morph.at(morph.reference) for name, morph in self.morphs.items()}
-        degrees = [morph.degree for morph in self.morphs.values()]
+        morphed = {name: MorphedSample(morph) for name, morph in self.morphs.items()}
+        degrees = [None if m.is_horizontal else m.polynomial_degree for m in self.morphs.values()]
         source = replace(
-            self.with_data(self.channels(self.nominal | centres, self.morphs), data),
+            self.with_data(self.channels(self.nominal, morphed), data),
             parameters={name: Declaration(**vars(own)) for name, own in parameters.items()},
             formulas=formulas,
-            notes={"morphing_degree": max(degrees)} if degrees else {},
+            notes={"morphing_degree": max(filter(None, degrees), default=None)} if degrees else {},
         )
-        source = with_own_staterrors(with_nuisances(source, self.nuisances), self.nominal)
+        source = with_nuisances(source, self.nuisances)
+        for name, sample in morphed.items():
+            source = _with_moving_shapes(source, name, sample, self.samples[name].statistics)
+        source = with_own_staterrors(source, self.nominal)
         _check_names(source, pois)
         return _checked_at_start(replace(source, pois=tuple(pois)))
 
     def channels(
         self,
         contents: Mapping[str, Mapping[str, Histogram]],
-        morphs: Mapping[str, Morph] | None = None,
+        morphs: Mapping[str, MorphedSample] | None = None,
     ) -> list[Channel]:
         """With these contents of the samples, and their sum as the observations."""
         channels = []
@@ -281,9 +307,7 @@ class _Builder:
         given = sample.histograms
         if isinstance(given, Morph):
             if self.morphs:
-                given = replace(
-                    given, histograms={v: self._matched(h) for v, h in given.histograms.items()}
-                )
+                given = given.matched(self._matched(given.nominal))
             self.morphs[name], given = given, given.nominal
         if not isinstance(given, Mapping):
             raise InputError('give its histograms by channel, as in {"channel": histogram}')
@@ -299,17 +323,20 @@ class _Builder:
         return found
 
     def _template(
-        self, name: str, channel: str, histogram: Histogram, morph: Morph | None
+        self, name: str, channel: str, histogram: Histogram, morph: MorphedSample | None
     ) -> Template:
         sample, per_bin = self.samples[name], {}
         if sample.statistics:
-            if histogram.variances is None:
+            if histogram.variances is None or (morph and not morph.morph.has_variances):
                 raise InputError(
                     f"sample {name!r} has no variances in {channel!r}, and may be weighted; "
                     "store them (Sumw2), declare it unweighted, or turn its statistics off"
                 )
-            per_bin[staterror_name(channel)] = PerBin("staterror", np.sqrt(histogram.variances))
-        nominal, morphing = morph.morphing(channel) if morph else (histogram.values, None)
+            if self.morphs and not morph:
+                histogram = with_expected_variances(histogram)
+            errors = morph.errors(channel) if morph else np.sqrt(np.asarray(histogram.variances))
+            per_bin[staterror_name(channel)] = PerBin("staterror", errors)
+        nominal, morphing = morph.spline(channel) if morph else (histogram.values, None)
         return Template(
             name, nominal, sample.factors_in(channel), per_bin=per_bin, morphing=morphing
         )
@@ -322,6 +349,21 @@ class _Builder:
             if seen.values.min() < 0:
                 raise InputError(f"bin {seen.values.argmin()} has a negative observed count")
             return seen
+
+
+def _with_moving_shapes(
+    source: Specification, name: str, sample: MorphedSample, statistics: bool
+) -> Specification:
+    """With a morphed sample's shapes following it, and the nuisance parameters of its errors."""
+    own = {c.name: t for c in source.channels for t in c.templates if t.name == name}
+    moved = sample.with_shapes(own, noise=statistics)
+    channels = [
+        replace(c, templates=[moved[c.name] if t.name == name else t for t in c.templates])
+        for c in source.channels
+    ]
+    added = {n: source.declared(n) for t in moved.values() for n in t.shapes if group_of(n)}
+    groups = {n: replace(each, group=each.group or group_of(n)) for n, each in added.items()}
+    return replace(source, channels=channels, parameters={**source.parameters, **groups})
 
 
 def _check_names(source: Specification, pois: Sequence[str]) -> None:

@@ -16,18 +16,22 @@ from topstat._support.arrays import Floats
 from topstat.formats.pyhf.names import piece_name, staterror_name
 from topstat.histograms.changes import Nominal
 from topstat.histograms.histogram import Histogram
-from topstat.model.binned.specification import Declaration, PerBin, Specification, Template
+from topstat.model.binned.morphing import grid_of
+from topstat.model.binned.specification import Channel, Declaration, PerBin, Specification, Template
 
 # In widths. A template that may be negative, as an interference is, may also change its sign.
 _REACH = 20.0
 _LEAST_WIDTH = 1e-4
 # Of a variance. Spreads are stored in single precision.
 _ROUNDING = 1e-10
+# As a share of the variance of a bin's data and simulation together.
+_WRONG_VARIANCE = 0.1
 
 
 def with_own_staterrors(source: Specification, histograms: Nominal) -> Specification:
     """With a staterror for each sample that has a formula, or a factor that does not start at 1.
 
+    A morph gets one if it changes its share of a bin so far that the channel's would be wrong.
     Samples that share events with one get theirs too, and move together as those events would.
     """
     declared, channels = dict[str, Declaration](), []
@@ -35,7 +39,8 @@ def with_own_staterrors(source: Specification, histograms: Nominal) -> Specifica
         own = {t: histograms[t.name][channel.name] for t in channel.templates}
         pieces = dict[Template, list[Template]]()
         for group in _sharing_events(own, staterror_name(channel.name)):
-            if all(_starts_at_one(source, name) for each in group for name in each.factors):
+            plain = all(_starts_at_one(source, name) for each in group for name in each.factors)
+            if plain and not _changes_its_share(group[0], channel):
                 continue
             names = [staterror_name(channel.name, each.name) for each in group]
             if len(group) > 1:
@@ -103,6 +108,21 @@ def _correlated(
 
 def _ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
+
+
+def _changes_its_share(template: Template, channel: Channel) -> bool:
+    """Whether a morph, somewhere in its range, leaves a bin with quite another variance."""
+    name, morphing = staterror_name(channel.name), template.morphing
+    others = [t for t in channel.templates if t is not template and name in t.per_bin]
+    if not (morphing and others):
+        return False
+    corners = grid_of([np.array(basis.span) for basis in morphing.bases])
+    yields = np.vstack([template.nominal, template.nominal + morphing.shifts_at(corners)])
+    own = _ratio(np.asarray(template.per_bin[name].errors), template.nominal) * yields
+    noise = own**2 + sum(np.square(np.asarray(each.per_bin[name].errors)) for each in others)
+    totals = np.abs(yields + sum(each.nominal for each in others))
+    assumed = _ratio(noise[0], totals[0] ** 2) * totals**2
+    return bool((np.abs(assumed - noise) > _WRONG_VARIANCE * (totals + noise)).any())
 
 
 def _starts_at_one(source: Specification, name: str) -> bool:

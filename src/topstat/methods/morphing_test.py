@@ -1,7 +1,8 @@
 """Whether a morphing holds: each generated value, fitted with the morphing of the others."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -20,9 +21,8 @@ from topstat.ensembles.toys import Point
 from topstat.ensembles.verdict import Outcome, VerdictCheck, overall, sigmas_among
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.building import Sample, Samples, build_model
-from topstat.histograms.changes import spread_of
-from topstat.histograms.histogram import GROUPS, Histogram
-from topstat.histograms.morphing import Morph, as_text
+from topstat.histograms.histogram import GROUPS
+from topstat.histograms.morphs.morph import Morph, as_text
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.morphing import plot_morphing
 from topstat.plotting.sections import Plot, Section
@@ -37,6 +37,21 @@ _REASONS = {
     "fail": "The morphing fails its leave-one-out test.",
     "inconclusive": "The templates are too noisy to test the morphing: smooth, or simulate more.",
 }
+_BENT = (
+    "The middle sample is not where the outer two put it. The morphing bends to follow it, and a "
+    "quarter of that bias is in the error, but three samples cannot test the bend: add a fourth."
+)
+_THREE = (
+    "With three samples this tests only that the outer two predict the middle one. A change that "
+    "vanishes at all three cannot be seen."
+)
+_TOO_CLOSE = (
+    "The samples differ by too little beside their noise to show how the parameter changes them: "
+    "generate values that are farther apart, or more events."
+)
+# Of the information in the morph's slope. Beyond it, intervals are far from Gaussian.
+_MOST_NOISE = 0.05
+_FEWEST_EVENTS = 20
 
 
 @dataclass(frozen=True)
@@ -45,7 +60,8 @@ class LeftOut:
 
     `chi2` compares those histograms with the morphing, within their simulation's errors.
     `deviation` is the bias to first order, in units of its error. `which` names the sample and
-    the parameter, where there are several.
+    the parameter, where there are several. `bends` says that the whole morphing has a term that
+    the others alone cannot give, so that a bias here need not be one of the whole.
     """
 
     value: Any
@@ -56,6 +72,7 @@ class LeftOut:
     errors_allowed: float = _ERRORS_ALLOWED
     deviation: float = math.inf
     which: str = ""
+    bends: bool = False
 
     @property
     def label(self) -> str:
@@ -77,15 +94,29 @@ class LeftOut:
         """A fit along noisy templates can stray far beyond its error; the deviation cannot."""
         if self.holds:
             return "pass"
-        return "inconclusive" if abs(self.deviation) <= self.errors_allowed else "fail"
+        return "fail" if self._is_real and not self.bends else "inconclusive"
+
+    @property
+    def reason(self) -> str | None:
+        """Why it is no pass."""
+        bent = self.bends and self._is_real and not self.holds
+        return _BENT if bent else _REASONS.get(self.outcome)
+
+    @property
+    def _is_real(self) -> bool:
+        return abs(self.deviation) > self.errors_allowed
 
 
 @dataclass(frozen=True, repr=False)
 class MorphingTest(ShownAsTables):
-    """`points` is empty if there are too few generated values to leave one out."""
+    """`points` is empty if there are too few generated values to leave one out.
+
+    `noise` is the share of the information in the morph's slope that is its simulation's noise.
+    """
 
     parameter: str
     points: list[LeftOut]
+    noise: float = 0.0
 
     @property
     def holds(self) -> bool | None:
@@ -95,7 +126,7 @@ class MorphingTest(ShownAsTables):
     @property
     def checks(self) -> list[VerdictCheck]:
         """Each point, as a part of the verdict."""
-        return [
+        found = [
             VerdictCheck(
                 f"morphing without {point.label}",
                 point.bias,
@@ -103,10 +134,13 @@ class MorphingTest(ShownAsTables):
                 point.allowed,
                 point.outcome,
                 deviation=point.deviation if math.isfinite(point.deviation) else None,
-                reason=_REASONS.get(point.outcome),
+                reason=point.reason,
             )
             for point in self.points
         ]
+        name, share = "noise in the morphing's slope", Estimate(self.noise, 0.0)
+        noisy = VerdictCheck(name, share, 0.0, _MOST_NOISE, "inconclusive", reason=_TOO_CLOSE)
+        return [*found, noisy] if self.noise > _MOST_NOISE else found
 
     def recorded_in(self, workspace: Tested) -> Tested:
         """The workspace or the model, with this test stored in it.
@@ -139,15 +173,18 @@ class MorphingTest(ShownAsTables):
             ]
             for point in self.points
         ]
+        reasons = " ".join(dict.fromkeys(filter(None, (check.reason for check in self.checks))))
         note = {
             True: "The morphing holds: every bias is insignificant, or negligible.",
-            False: "It does NOT hold: make it quadratic, narrow its span, or use fewer bins.",
-            None: _REASONS["inconclusive"]
+            False: "It does NOT hold: add generated values, narrow its span, or use fewer bins.",
+            None: reasons
             if self.points
-            else "The morphing is untested: it needs one more generated value than it has terms.",
+            else f"The morphing is untested: no generated value can be left out. {reasons}",
         }[self.holds]
+        if self.holds and len(self.points) == 1 and self.points[0].bends:
+            note += f" {_THREE}"
         headings = [self.parameter, "bias", "statistical error", "χ²/bins", "p"]
-        return [Table("Each value left out of the morphing", headings, rows, note)]
+        return [Table("Each value left out of the morphing", headings, rows, note.strip())]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,24 +213,23 @@ def leave_one_out(samples: Samples) -> MorphingTest:
             for n, (low, high) in model.configuration.confined.items()
         ):
             continue
-        expected, predicted = model.expected(model.parameters.values(truth)), others.at(value)
-        misses = {c: each + predicted[c] * -1 for c, each in morph.nodes[value].items()}
+        expected, misses = model.expected(model.parameters.values(truth)), morph.misses[value]
         counts = {c: expected[bins].copy() for c, bins in model.channels.items()}
         spread = {c: np.zeros((GROUPS, len(each))) for c, each in counts.items()}
-        for channel, miss in misses.items():
-            counts[channel] += miss.values
-            if miss.variances is not None:
-                spread[channel] += spread_of(miss, channel)
+        for channel, rows in misses.items():
+            counts[channel] += rows[0]
+            spread[channel] += rows[1:] * morph.has_variances
         ((fit, _),) = asimov_fits([Point(model, ExpectedCounts(counts, truth, spread))])
         bias = fit.median.scaled(1.0, origin=truth[parameter])
         deviation = _deviation(model, truth, counts, spread)
         which = [name] * (len(morphs) > 1) + [f"for {parameter}"] * (len(truth) > 1)
+        chi2, bins = _chi2(misses, morph, value) if morph.has_variances else (0.0, 0)
+        bends = morph.is_horizontal and len(morph.values) == len(morph.parameters) + 2
         points.append(
-            LeftOut(value, bias, fit.error, *_chi2(misses), allowed, deviation, " ".join(which))
+            LeftOut(value, bias, fit.error, chi2, bins, allowed, deviation, " ".join(which), bends)
         )
-    return MorphingTest(
-        ", ".join(dict.fromkeys(n for m in morphs.values() for n in m.parameters)), points
-    )
+    names = ", ".join(dict.fromkeys(n for m in morphs.values() for n in m.parameters))
+    return MorphingTest(names, points, _noise_share(morphs.values()))
 
 
 def morphing_section(samples: Samples, labels: Mapping[str, str]) -> MorphingSection:
@@ -202,19 +238,18 @@ def morphing_section(samples: Samples, labels: Mapping[str, str]) -> MorphingSec
     shown = [value for value in morph.values if value != morph.reference]
     shown, centre = shown[:1] + shown[1:][-1:], morph.at(morph.reference)
     panels = []
+    morphed = {value: morph.at(value) for value in shown}
     for channel, histogram in centre.items():
-        (observable, edges), *more = histogram.binning.edges.items()
-        if more:
-            observable, edges = "bin", np.arange(len(histogram.values) + 1.0)
-        curves = {}
-        for value in shown:
-            node = morph.nodes[value][channel]
-            errors = 0 * node.values if node.variances is None else np.sqrt(node.variances)
-            rows = np.array([node.values, errors, morph.at(value)[channel].values])
-            ratios = rows / np.where(histogram.values > 0, histogram.values, np.nan)
-            curves[f"{morph.parameter} = {value:g}"] = ratios
-        label = labels.get(observable, observable)
-        panels.append(partial(plot_morphing, edges, curves, label, title=channel))
+        for observable, (edges, sums) in histogram.binning.projections().items():
+            base, curves = sums @ histogram.values, {}
+            for value in shown:
+                node = morph.nodes[value][channel]
+                variances = 0 * node.values if node.variances is None else node.variances
+                errors = np.sqrt(sums.power(2) @ variances)
+                rows = np.array([sums @ node.values, errors, sums @ morphed[value][channel].values])
+                curves[f"{morph.parameter} = {value:g}"] = rows / np.where(base > 0, base, np.nan)
+            label = labels.get(observable, observable)
+            panels.append(partial(plot_morphing, edges, curves, label, title=channel))
     caption = "The outermost samples (points) and the morphing (lines), over that at the reference."
     plot = Plot.grid("morphing", caption, panels, min(max(len(panels), 2), 4))
     test = leave_one_out(samples)
@@ -244,10 +279,24 @@ def _morphs(samples: Samples) -> dict[str, Morph]:
     raise InputError("no sample is a Morph")
 
 
-def _chi2(misses: Mapping[str, Histogram]) -> tuple[float, int]:
-    terms = [
-        miss.values[miss.variances > 0] ** 2 / miss.variances[miss.variances > 0]
-        for miss in misses.values()
-        if miss.variances is not None
-    ]
-    return float(sum(map(np.sum, terms))), sum(map(len, terms))
+def _chi2(misses: Mapping[str, Floats], morph: Morph, value: Any) -> tuple[float, int]:
+    """Over the bins in which the sample should have events enough for a χ²."""
+    rows, place = np.hstack([*misses.values()]), morph.values.index(value)
+    nodes = [morph.stacked[channel] for channel in misses]
+    expected = np.hstack([each.values[place] for each in nodes]) - rows[0]
+    per_event = np.hstack([np.full(each.binning.bins, each.per_event[place]) for each in nodes])
+    variances = np.sum(rows[1:] ** 2, axis=0)
+    known = (variances > 0) & (np.abs(expected) * per_event > _FEWEST_EVENTS)
+    return float(np.sum(rows[0, known] ** 2 / variances[known])), int(known.sum())
+
+
+def _noise_share(morphs: Iterable[Morph]) -> float:
+    """The largest among the parameters, at the reference."""
+    sums = defaultdict[str, Floats](lambda: np.zeros(2))
+    for morph in (each for each in morphs if each.has_variances):
+        sizes = np.hstack([np.abs(each.values).mean(axis=0) for each in morph.stacked.values()])
+        for index, name in enumerate(morph.parameters):
+            rows = np.hstack([*morph.slopes(morph.reference, index).values()])
+            squares = rows**2 @ (1 / np.where(sizes > 0, sizes, np.inf))
+            sums[name] += squares[1:].sum(), squares[0]
+    return float(min(max((a / b for a, b in sums.values() if b), default=0.0), 1.0))

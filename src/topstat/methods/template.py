@@ -1,9 +1,9 @@
-"""The method `template`: histograms, morphed in the parameter bin by bin."""
+"""The method `template`: histograms, morphed in the parameter."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Annotated, Literal, Self
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
@@ -11,24 +11,24 @@ from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
 from topstat.binning.edges import closed
+from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.histograms.automatic_bins import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
-from topstat.histograms.building import Sample, build_workspace
+from topstat.histograms.building import Sample, build_model
 from topstat.histograms.histogram import Histogram
-from topstat.histograms.morphing import Morph
+from topstat.histograms.morphs.bins import bins_within
+from topstat.histograms.morphs.cells import narrow_cells, stored_cells
+from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.base import Method, Simulation
+from topstat.methods.binned_simulation import BinnedSimulation, Binnings, by_generated_value
 from topstat.methods.training import span_around
 from topstat.model.binned.binning import CLOSED, ChannelBinning, Ends
-from topstat.unbinned.subsample import SIGNAL, Amount
 
-BACKGROUND = "background"
-_LARGEST_RELATIVE_ERROR = 20.0
 _MARGIN = 0.5
+_DEGREES = {"horizontal": None, "linear": 1, "quadratic": 2}
 
 Ranges = Mapping[str, tuple[float, float]]
-Binnings = Mapping[str, ChannelBinning]
-Channels = Mapping[str, Histogram]
 Edge = Annotated[float, AllowInfNan()]
 
 
@@ -45,56 +45,6 @@ class Bins(Settings):
     fewest_events: PositiveFloat | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class BinnedSimulation:
-    """What `template` learns from: the `processes` at the reference, one of which is `signal`.
-
-    `nodes` are the signal's histograms by generated value, which a strength has none of, and
-    `points` are the true values to test. Where the analysis file states the expected events,
-    `fractions` has each subsample's background, which is then one process.
-    """
-
-    parameter: str
-    reference: float
-    signal: str
-    processes: Mapping[str, Sample]
-    nodes: Mapping[float, Mapping[str, Histogram]] | None
-    points: Sequence[float]
-    fractions: Mapping[str, Amount]
-    extended: bool
-
-    @classmethod
-    def of(cls, simulation: Simulation, binnings: Binnings) -> Self:
-        """The histograms of events, each scaled to its expected number."""
-        nodes: dict[float, dict[str, Histogram]] = {}
-        background: dict[str, Histogram] = {}
-        for part in simulation.subsamples:
-            binning, fraction = binnings[part.name], part.background_fraction.value
-            generated = part.signal.numbers(simulation.parameter)
-            parts = [(v, part.signal.take(generated == v)) for v in np.unique(generated).tolist()]
-            if part.background and fraction:
-                parts.append((None, part.background))
-            for value, events in parts:
-                filled = replace(
-                    Histogram.fill(events, replace(binning, cut=None)), binning=binning
-                )
-                expected = part.events * (fraction if value is None else 1 - fraction)
-                # The column of generated values may be single precision.
-                own = background if value is None else nodes.setdefault(float(f"{value:.7g}"), {})
-                own[part.name] = filled * (expected / (events.weights.sum() or 1.0))
-        central = nodes[min(nodes, key=lambda value: abs(value - simulation.reference))]
-        return cls(
-            simulation.parameter,
-            simulation.reference,
-            SIGNAL,
-            {SIGNAL: Sample(central), BACKGROUND: Sample(background)},
-            nodes,
-            simulation.points,
-            {part.name: part.background_fraction for part in simulation.subsamples},
-            simulation.extended,
-        )
-
-
 class Template(Method, Bins):
     """`subsamples` changes some binnings. With `rate`, the yield measures the parameter too.
 
@@ -102,7 +52,7 @@ class Template(Method, Bins):
     """
 
     subsamples: dict[str, Bins] = {}
-    morphing: Literal["linear", "quadratic"] | None = None
+    morphing: Literal["horizontal", "linear", "quadratic"] = "horizontal"
     span: tuple[float, float] | None = None
     rate: bool = False
     smooth: bool = False
@@ -169,43 +119,65 @@ class Template(Method, Bins):
         asked = bool(own.bins or own.fewest_events)
         return asked if ready_made else not own.edges.keys() >= grid.edges.keys()
 
-    def binnings(
-        self,
-        subsamples: Sequence[str],
-        ranges: Ranges,
-        stored: Mapping[str, Histogram],
-        fill: Callable[[Binnings], tuple[Channels, Sequence[Channels]]],
-        *,
-        strength: bool = False,
+    def grids(
+        self, subsamples: Sequence[str], ranges: Ranges, stored: Mapping[str, Histogram]
     ) -> dict[str, ChannelBinning]:
-        """Its edges or, where it has none, bins chosen from the signal and backgrounds.
-
-        `fill` gives those at the reference. `stored` has any subsample's ready-made histogram.
-        """
+        """Each subsample's `grid`. `stored` has any subsample's ready-made histogram."""
         found = {}
         for name in subsamples:
             with located(f"methods.template, in subsample {name!r}"):
-                first, names = stored.get(name), self.observables_of(name, ranges)
-                if first and len(names) in (0, len(first.axes)):
-                    first = first.named(names or list(first.binning.edges))
-                found[name] = self.grid(name, ranges, first.binning if first else None)
+                found[name] = self.grid(name, ranges, self._stored_bins(name, ranges, stored))
         with located("methods.template"):
             self.check_names(subsamples, list(found.values()))
-        automatic = [n for n, g in found.items() if self.is_automatic(n, g, ready_made=n in stored)]
-        if not automatic:
-            return found
-        signal, backgrounds = fill(dict(found))
-        for name in automatic:
-            own = self._bins_of(name)
-            with located(f"methods.template, in subsample {name!r}"):
-                found[name] = automatic_binning(
-                    signal[name],
-                    [each[name] for each in backgrounds if name in each],
+        return found
+
+    def automatic(self, grids: Binnings, ready_made: Collection[str]) -> list[str]:
+        """The subsamples whose bins are to be chosen."""
+        return [n for n, g in grids.items() if self.is_automatic(n, g, ready_made=n in ready_made)]
+
+    def cells(
+        self,
+        grids: Binnings,
+        ranges: Ranges,
+        stored: Mapping[str, Histogram],
+        some_events: Callable[[str], Sequence[Events]],
+    ) -> dict[str, ChannelBinning]:
+        """The narrow cells in which the signal is morphed.
+
+        `some_events` gives a part of a subsample's signal at a few generated values, rising.
+        """
+        found = dict(grids)
+        for name, grid in grids.items():
+            free = grid.edges.keys() - self._bins_of(name).edges.keys()
+            if self.morphing != "horizontal" and (name in stored or not free):
+                continue
+            if present := self._stored_bins(name, ranges, stored):
+                automatic = self.is_automatic(name, grid, ready_made=True)
+                found[name] = grid if automatic else stored_cells(grid, present)
+            else:
+                found[name] = narrow_cells(grid, free, some_events(name))
+        return found
+
+    def chosen_bins(
+        self, subsamples: Sequence[str], simulation: BinnedSimulation, morph: Morph | None
+    ) -> dict[str, ChannelBinning]:
+        """These subsamples' automatic bins, from histograms in narrow cells."""
+        limits = {n: self._bins_of(n) for n in subsamples}
+        with located("methods.template"):
+            if morph:
+                given = {
+                    n: (own.bins, own.fewest_events or FEWEST_EVENTS) for n, own in limits.items()
+                }
+                return bins_within(morph, simulation.backgrounds, given)
+            return {
+                name: automatic_binning(
+                    simulation.central[name],
+                    [each[name] for each in simulation.backgrounds if name in each],
                     bins=own.bins or BINS,
                     fewest_events=own.fewest_events or FEWEST_EVENTS,
-                    guard_background=strength,
                 )
-        return found
+                for name, own in limits.items()
+            }
 
     def check_names(self, subsamples: Sequence[str], grids: Sequence[ChannelBinning]) -> None:
         """Refuse settings for a subsample or an observable that is not there."""
@@ -215,79 +187,57 @@ class Template(Method, Bins):
         for name in {n for each in (self, *self.subsamples.values()) for n in each.edges} - used:
             raise unknown_name("fitted observable", name, sorted(used))
 
-    def morph(
-        self, parameter: str, reference: float, nodes: Mapping[float, Mapping[str, Histogram]]
-    ) -> Morph:
-        """The morphing: by default quadratic, if the `span` has values enough."""
-        low, high = self.span or (-math.inf, math.inf)
-        nodes = {value: each for value, each in nodes.items() if low <= value <= high}
-        degree = {"linear": 1, "quadratic": 2, None: 2 if len(nodes) > 2 else 1}[self.morphing]
-        return Morph(parameter, reference, nodes, degree=degree, rate=self.rate, smooth=self.smooth)
-
-    def learn(self, simulation: BinnedSimulation) -> tuple[dict[str, Sample], list[Uncertainty]]:
-        """The samples of its workspace, and the constraints on their fractions."""
-        samples, signal, method = dict(simulation.processes), simulation.signal, self
-        constraints: list[Uncertainty] = []
-        if simulation.fractions:
-            samples, constraints = _with_fractions(simulation)
+    def morph(self, simulation: BinnedSimulation) -> Morph:
+        """The signal's, over the `span`."""
+        nodes, degree, span = simulation.nodes or {}, _DEGREES[self.morphing], self.span
+        if degree and simulation.fractions and not span:
             # Few events give a wide error, but a quadratic holds over about one width of a peak.
-            method = self.model_copy(update={"span": self.span or _around_points(simulation)})
-        if simulation.nodes is not None:
-            morph = method.morph(simulation.parameter, simulation.reference, simulation.nodes)
-            samples[signal] = replace(samples[signal], histograms=morph)
+            span = span_around(np.array(list(nodes)), simulation.points, None, _MARGIN)
+        low, high = span or (-math.inf, math.inf)
+        nodes = {value: each for value, each in nodes.items() if low <= value <= high}
+        options: dict[str, Any] = {"degree": degree, "rate": self.rate, "smooth": self.smooth}
+        return Morph(simulation.parameter, simulation.reference, nodes, **options)
+
+    def learn(
+        self, simulation: BinnedSimulation, morph: Morph | None
+    ) -> tuple[dict[str, Sample], list[Uncertainty]]:
+        """The samples of its model, in the simulation's bins, and the constraints on fractions."""
+        (samples, constraints), signal = simulation.samples(), simulation.signal
+        if morph:
+            bins = {name: each.binning for name, each in simulation.central.items()}
+            samples[signal] = replace(samples[signal], histograms=morph.rebinned(bins))
         return samples, constraints
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> HistogramModel:
         """`learn`, for a caller that holds events. An analysis fills the histograms itself."""
+        samples, constraints = self.samples_of(training)
+        return build_model(samples, None, constraints)
+
+    def samples_of(self, training: Simulation) -> tuple[dict[str, Sample], list[Uncertainty]]:
+        """Every step from events to the samples of its model."""
         if self.rate:
             raise InputError("rate needs yields from the weights, which these events have lost")
+        parts = {part.name: part for part in training.subsamples}
+        grids = self.grids(list(parts), training.ranges, {})
+        grids = {name: replace(each, cut=parts[name].cut) for name, each in grids.items()}
 
-        def at_reference(binnings: Binnings) -> tuple[Channels, list[Channels]]:
-            given = BinnedSimulation.of(training, binnings).processes
-            return _channels(given[SIGNAL]), [_channels(given[BACKGROUND])]
+        def some_events(name: str) -> list[Events]:
+            return list(by_generated_value(parts[name].signal, training.parameter).values())
 
-        cuts = {part.name: part.cut for part in training.subsamples}
-        found = self.binnings(list(cuts), training.ranges, {}, at_reference)
-        binnings = {name: replace(each, cut=cuts[name]) for name, each in found.items()}
-        samples, constraints = self.learn(BinnedSimulation.of(training, binnings))
-        return build_workspace(samples, None, constraints).model()
+        narrow = BinnedSimulation.of(training, self.cells(grids, training.ranges, {}, some_events))
+        morph = self.morph(narrow)
+        binnings = grids | self.chosen_bins(self.automatic(grids, ()), narrow, morph)
+        return self.learn(narrow.rebinned(binnings), morph)
+
+    def _stored_bins(
+        self, subsample: str, ranges: Ranges, stored: Mapping[str, Histogram]
+    ) -> ChannelBinning | None:
+        first, names = stored.get(subsample), self.observables_of(subsample, ranges)
+        if first and len(names) in (0, len(first.axes)):
+            first = first.named(names or list(first.binning.edges))
+        return first.binning if first else None
 
     def _bins_of(self, subsample: str) -> Bins:
         changes = self.subsamples.get(subsample, Bins()).model_dump(exclude_unset=True)
         common = self.model_dump(include=set(Bins.model_fields))
         return Bins(**common | changes | {"edges": self.edges | changes.get("edges", {})})
-
-
-def _with_fractions(simulation: BinnedSimulation) -> tuple[dict[str, Sample], list[Uncertainty]]:
-    """A free total leaves each shape alone to be fitted, unless the likelihood is extended."""
-    given = _channels(simulation.processes.get(BACKGROUND, Sample({})))
-    background = {name: given[name] for name, each in simulation.fractions.items() if each.value}
-    on_signal, on_background, constraints = {}, {}, []
-    for name, (fraction, error) in simulation.fractions.items():
-        on_signal[name] = [f"{name}_{SIGNAL if simulation.extended else 'total'}"]
-        on_background[name] = [] if simulation.extended else list(on_signal[name])
-        if name in background and error is None:
-            on_background[name].append(f"{name}_{BACKGROUND}")
-        elif name in background and error:
-            # Beside a free total, the factor acts on the ratio f/(1 − f).
-            relative = error / fraction / (1 if simulation.extended else 1 - fraction)
-            if relative > _LARGEST_RELATIVE_ERROR:
-                raise InputError(
-                    f"the background fraction of {name!r}, {fraction:g} ± {error:g}, is all "
-                    'but unconstrained; give its error as "free"'
-                )
-            factor = math.exp(relative)
-            sides = ({BACKGROUND: {name: background[name] * f}} for f in (factor, 1 / factor))
-            constraints.append(Uncertainty(f"{name}_{BACKGROUND}", *sides))
-    signal = replace(simulation.processes[simulation.signal], normfactors=on_signal)
-    return {simulation.signal: signal, BACKGROUND: Sample(background, on_background)}, constraints
-
-
-def _channels(sample: Sample) -> Channels:
-    assert isinstance(sample.histograms, Mapping)
-    return sample.histograms
-
-
-def _around_points(simulation: BinnedSimulation) -> tuple[float, float]:
-    generated = np.array(list(simulation.nodes or ()))
-    return span_around(generated, simulation.points, None, _MARGIN)

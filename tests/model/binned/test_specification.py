@@ -173,7 +173,7 @@ def test_a_constraint_adds_its_error():
 def test_two_samples_morph_with_one_mass():
     def morph(size, masses):
         nodes = {m: histogram(size * example.signal(m, 1)) for m in masses}
-        return Sample(Morph("mass", 175, nodes, rate=True), statistics=False)
+        return Sample(Morph("mass", 175, nodes, degree=2, rate=True), statistics=False)
 
     model = topstat.build_model({"a": morph(1, [170, 175, 180]), "b": morph(0.1, [172, 175, 190])})
     assert model.expected([179.0]) == pytest.approx(1.1 * example.signal(179, 1))
@@ -218,7 +218,7 @@ STAR = {each: histogram(example.signal(*each)) for each in [(170, 1), (175, 1), 
             lambda: example.build(formulas={"strength": "log(-c)"}),
             "undefined at the parameters' starts",
         ),
-        (lambda: Morph(("mass", "scale"), (175, 1), STAR), "every pair moved together"),
+        (lambda: Morph(("mass", "scale"), (175, 1), STAR, degree=2), "every pair moved together"),
         (lambda: Morph(("mass", "scale"), 175, STAR), "one finite number for each"),
     ],
 )

@@ -10,11 +10,12 @@ from topstat.histograms.nuisances import Nuisance
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.morphing_test import MorphingTest
 from topstat.model.base import Likelihood
+from topstat.model.binned.specification import Specification
 from topstat.plotting.sections import Section
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.subsample import ASSIGNED
 
-Saved: TypeAlias = Mixture | DiscriminantModel | Workspace
+Saved: TypeAlias = Mixture | DiscriminantModel | HistogramModel | Workspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +23,7 @@ class Built:
     """A method's likelihood, the data as it takes them, and what is written and shown of it.
 
     `replica` builds it again from a numbered bootstrap replica of the simulation.
+    `noise_share` of the information on the POI was its variations' noise, and is taken out.
     """
 
     model: Likelihood
@@ -31,13 +33,14 @@ class Built:
     nuisances: Sequence[Nuisance]
     replica: Callable[[int], Likelihood]
     morphing: MorphingTest | None = None
+    noise_share: float = 0.0
 
 
-def for_prepared_events(analysis: Analysis, workspace: Workspace) -> HistogramModel:
+def for_prepared_events(analysis: Analysis, source: Specification) -> HistogramModel:
     """Prepared events know their subsample, and may have lost the columns that chose it."""
-    assert workspace.binning
-    channels = {
-        name: replace(workspace.binning.channels[name], cut=f"{ASSIGNED} == {index}")
-        for index, name in enumerate(analysis.subsamples)
-    }
-    return replace(workspace, binning=replace(workspace.binning, channels=channels)).model()
+    cuts = {name: f"{ASSIGNED} == {index}" for index, name in enumerate(analysis.subsamples)}
+    channels = [
+        replace(c, binning=c.binning and replace(c.binning, cut=cuts[c.name]))
+        for c in source.channels
+    ]
+    return HistogramModel(replace(source, channels=channels))

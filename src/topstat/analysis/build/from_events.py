@@ -65,7 +65,7 @@ class EventBuilder:
         if isinstance(model, _SelfContained):
             files["density.json" if nuisances else "model.json"] = model
         if files["model.json"] is workspace:
-            model = for_prepared_events(analysis, workspace)
+            model = for_prepared_events(analysis, workspace.specification())
         dataset = None if data is None else model.observed(data)
         again = partial(self._replica, name, method, training)
         return Built(model, dataset, files, exhibits, nuisances, again), seconds
@@ -90,7 +90,7 @@ class EventBuilder:
             model = in_situ.extend(model, training, method.needs, number)
         if isinstance(model, _SelfContained):
             return model
-        return for_prepared_events(analysis, self._workspace(model, None))
+        return for_prepared_events(analysis, self._workspace(model, None).specification())
 
     def _workspace(self, model: Likelihood, data: Events | None) -> Workspace:
         if isinstance(model, _SelfContained):
@@ -98,7 +98,7 @@ class EventBuilder:
         assert isinstance(model, HistogramModel)
         if data is None:
             return model.workspace
-        counted = for_prepared_events(self.preparer.analysis, model.workspace).observed(data)
+        counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(data)
         return model.with_observations(counted)
 
     def _profiled(self, workspace: Workspace) -> tuple[Workspace, list[Nuisance]]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -13,24 +13,28 @@ from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.histograms import Channels, Filled, Key
+from topstat.analysis.samples.pilot import pilot_events
 from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
 from topstat.analysis.samples.ready_made import read_binned, stored_histograms
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.analysis.samples.yields import Expectation, expectations
+from topstat.ensembles.template_noise import with_variation_noise
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
-from topstat.histograms.building import Sample, build_workspace, build_workspaces
+from topstat.histograms.building import Sample, build_workspaces, specification_of
 from topstat.histograms.changes import expected_by_channel
 from topstat.histograms.histogram import Histogram
-from topstat.histograms.morphing import Morph
+from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.nuisances import Nuisance, nuisances_of
 from topstat.histograms.uncertainty import Uncertainty
+from topstat.methods.binned_simulation import BinnedSimulation, by_generated_value
 from topstat.methods.morphing_test import morphing_section
-from topstat.methods.template import BinnedSimulation, Template
+from topstat.methods.template import Template
 from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.specification import Parameter, Specification
 from topstat.prepare.preparation import check_cutflow
-from topstat.unbinned.subsample import SIGNAL
+from topstat.unbinned.subsample import ASSIGNED, SIGNAL
 
 
 class TemplateBuilder:
@@ -45,22 +49,25 @@ class TemplateBuilder:
     ) -> None:
         self._preparer, self._analysis = preparer, preparer.analysis
         self._plan, self._method, self._halves = plan, method, halves
+        own = self._analysis.samples[self._analysis.signal].merge or self._analysis.signal
+        self._signal = SIGNAL if plan.typed_yields else own
+        # The signal at every generated value, in narrow cells, and its morph there.
+        self._narrow: Filled | None = None
+        self._narrow_morph: Morph | None = None
         analysis, held_out = self._analysis, not halves and self._chooses_on_outputs()
         choosing: Half | None = "training" if halves or held_out else None
         self.half: Half | None = "test" if held_out else choosing
-        binnings = self._binnings(choosing)
+        binnings = self._choose_bins(choosing)
         self.filler = Filler(preparer, binnings, self.half)
         # Toys of events shift by their own events, and need no histograms of the variations.
         names = analysis.treated("profiled") if halves else list(analysis.systematics)
-        self.filled = self._fill(self.filler, names, every_value=True)
-        self.processes, problems = self._processes(self.filled), Problems()
-        for name in analysis.subsamples:
-            if not any(each[name].values.any() for each in self.processes.nominal.values()):
-                problems.add(f"subsamples.{name}: is empty in every sample; loosen or remove it")
-        problems.raise_any()
-        own = analysis.samples[analysis.signal].merge or analysis.signal
-        self._signal = SIGNAL if plan.typed_yields else own
-        self.samples, self._constraints = self._learn(self.filled)
+        self.filled = self._fill(self.filler, names, every_value=analysis.parameter.strength)
+        self.cutflows = (self._narrow or self.filled).cutflows
+        self.processes = self._processes(self.filled)
+        self._check_filled(self.filled)
+        self.samples, self._constraints = method.learn(
+            self._simulation(self.filled), self._narrow_morph
+        )
 
     @property
     def morph(self) -> Morph | None:
@@ -72,13 +79,19 @@ class TemplateBuilder:
         """The likelihood. If it is `blind`, the data enter `Built.dataset` and nothing else."""
         terms: list[Uncertainty | Nuisance] = [*self._constraints, *self._nuisances]
         shown = None if blind else observed
-        workspace = self._workspace(self.samples, shown, terms, of_events)
-        model = with_data = self._model(workspace)
-        if blind:
-            with_data = self._workspace(self.samples, observed, terms, of_events).model()
+        source, share = self._with_variation_noise(
+            self._source(self.samples, shown, terms, of_events)
+        )
+        model = with_data = self._model(source)
+        if blind and observed is not None:
+            real = self._source(self.samples, observed, terms, of_events)
+            with_data = HistogramModel(self._with_variation_noise(real)[0])
         dataset = None if observed is None else with_data.observed()
-        files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
-        built = Built(model, dataset, files, [], self._nuisances, self._replica)
+        with located("its workspace"):
+            workspace = Workspace.of(source)
+        exact = HistogramModel(source) if self.morph else workspace
+        files: dict[str, Saved] = {"model.json": exact, "workspace.json": workspace}
+        built = Built(model, dataset, files, [], self._nuisances, self._replica, noise_share=share)
         if not self.morph:
             return built
         for value, each in build_workspaces(self.samples, shown, terms).items():
@@ -136,25 +149,52 @@ class TemplateBuilder:
         problems.raise_any()
         return filled
 
-    def _binnings(self, half: Half | None) -> dict[str, ChannelBinning]:
-        """Automatic bins are chosen on this half, or on all the simulation."""
-        analysis, stored = self._analysis, stored_histograms(self._preparer)
-
-        def fill(grids: Mapping[str, ChannelBinning]) -> tuple[Channels, list[Channels]]:
-            filled = self._fill(Filler(self._preparer, grids, half), [], every_value=False)
-            factors = self._central_factors(filled)
-            members = {name: {name: factors[name]} for name in analysis.backgrounds}
-            signal = {analysis.signal: {name: factors[name] for name in analysis.signals}}
-            nominal = Processes(analysis, filled, members | signal, rates=True).nominal
-            return nominal[analysis.signal], [nominal[name] for name in members]
-
+    def _choose_bins(self, half: Half | None) -> dict[str, ChannelBinning]:
+        """Automatic bins are chosen on this half, or on all the simulation. Fits the morph too."""
+        analysis, method, stored = self._analysis, self._method, stored_histograms(self._preparer)
         ranges = {name: spec.range for name, spec in analysis.observables.items()}
-        found = self._method.binnings(
-            list(analysis.subsamples), ranges, stored, fill, strength=analysis.parameter.strength
-        )
-        if stored:
-            return found
-        return {name: replace(each, cut=analysis.cut_of(name)) for name, each in found.items()}
+        grids = method.grids(list(analysis.subsamples), ranges, stored)
+        if not stored:
+            grids = {name: replace(each, cut=analysis.cut_of(name)) for name, each in grids.items()}
+        automatic, morphed = method.automatic(grids, stored), not analysis.parameter.strength
+        if not (automatic or morphed):
+            return grids
+        pilot = cache(partial(self._pilot, half))
+
+        def some_events(subsample: str) -> list[Events]:
+            index = list(analysis.subsamples).index(subsample)
+            return [each.take(each[ASSIGNED] == index) for each in pilot()]
+
+        cells = method.cells(grids, ranges, stored, some_events) if morphed else grids
+
+        def fill(part: Half | None) -> BinnedSimulation:
+            filled = self._fill(Filler(self._preparer, cells, part), [], every_value=morphed)
+            self._check_filled(filled)
+            simulation = self._simulation(filled)
+            if morphed:
+                with located(f"samples.{analysis.signal}"):
+                    self._narrow, self._narrow_morph = filled, method.morph(simulation)
+                    self._narrow_morph.curves  # noqa: B018 (its errors belong to this sample)
+            return simulation
+
+        chosen = method.chosen_bins(automatic, fill(half), self._narrow_morph) if automatic else {}
+        if morphed and not (automatic and half == self.half):
+            fill(self.half)
+        return grids | chosen
+
+    def _pilot(self, half: Half | None) -> list[Events]:
+        if not self._halves:
+            return pilot_events(self._preparer, half)
+        analysis, signal = self._analysis, self._halves.training[self._analysis.signal]
+        kept = signal.keep_columns([ASSIGNED, analysis.parameter.name, *analysis.observables])
+        return list(by_generated_value(kept, analysis.parameter.name).values())
+
+    def _check_filled(self, filled: Filled) -> None:
+        nominal, problems = self._processes(filled).nominal, Problems()
+        for name in self._analysis.subsamples:
+            if not any(each[name].values.any() for each in nominal.values()):
+                problems.add(f"subsamples.{name}: is empty in every sample; loosen or remove it")
+        problems.raise_any()
 
     def _expectations(self, filled: Filled) -> Mapping[str, Expectation]:
         analysis = self._analysis
@@ -195,7 +235,7 @@ class TemplateBuilder:
             members.setdefault(spec.merge or name, {})[name] = factors[name]
         return Processes(analysis, filled, members, rates=True)
 
-    def _learn(self, filled: Filled) -> tuple[dict[str, Sample], list[Uncertainty]]:
+    def _simulation(self, filled: Filled) -> BinnedSimulation:
         analysis, processes, nodes = self._analysis, self._processes(filled), {}
         for key, channels in filled.histograms.items():
             if key.sample == analysis.signal and key.value is not None:
@@ -203,18 +243,16 @@ class TemplateBuilder:
                 own = replace(processes, members=members)
                 nodes[key.value] = own.merged(self._signal, {key.sample: channels})
         expected = self._expectations(filled) if self._plan.typed_yields else {}
-        simulation = BinnedSimulation(
+        return BinnedSimulation(
             parameter=analysis.parameter.name,
             reference=analysis.parameter.reference,
             signal=self._signal,
             processes={name: self._sample(processes, name) for name in processes.members},
             nodes=None if analysis.parameter.strength else nodes,
-            points=analysis.points_among(sorted(nodes)),
+            points=analysis.points_among(sorted(nodes)) if len(nodes) > 1 else [],
             fractions={name: each.background_fraction for name, each in expected.items()},
             extended=analysis.extended,
         )
-        with located(f"samples.{analysis.signal}"):
-            return self._method.learn(simulation)
 
     def _sample(self, processes: Processes, name: str) -> Sample:
         """A process at the reference, with the factors that the file gives it."""
@@ -229,32 +267,35 @@ class TemplateBuilder:
             factors = factors if "normfactors" in first.model_fields_set else [f"{name}_norm"]
         return Sample(processes.nominal[name], factors, statistics=any(s.statistics for s in specs))
 
-    def _workspace(
+    def _source(
         self,
         samples: Mapping[str, Sample],
         observed: Channels | None,
         terms: Sequence[Uncertainty | Nuisance],
         of_events: bool = False,
-    ) -> Workspace:
-        parameter = self._analysis.parameter
-        return build_workspace(
-            samples,
-            observed,
-            terms,
-            poi=parameter.name,
-            start=parameter.reference,
-            bounds=parameter.bounds,
-            weighted=of_events or None,
+    ) -> Specification:
+        own = self._analysis.parameter
+        parameters = {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
+        return specification_of(
+            samples, observed, terms, [own.name], parameters, weighted=of_events or None
         )
 
-    def _model(self, workspace: Workspace) -> HistogramModel:
-        return for_prepared_events(self._analysis, workspace) if self._halves else workspace.model()
+    def _with_variation_noise(self, source: Specification) -> tuple[Specification, float]:
+        spreads = {each.name: each.spread for each in self._nuisances}
+        return with_variation_noise(source, spreads)
+
+    def _model(self, source: Specification) -> HistogramModel:
+        return (
+            for_prepared_events(self._analysis, source) if self._halves else HistogramModel(source)
+        )
 
     def _replica(self, number: int) -> HistogramModel:
-        samples, constraints = self._learn(
-            resampled_histograms(self._analysis, self.filled, number)
-        )
-        return self._model(self._workspace(samples, None, constraints))
+        again = resampled_histograms(self._analysis, self._narrow or self.filled, number)
+        simulation = self._simulation(again)
+        morph = self._method.morph(simulation) if self._narrow else None
+        simulation = simulation.rebinned(self.filler.binnings)
+        samples, constraints = self._method.learn(simulation, morph)
+        return self._model(self._source(samples, None, constraints))
 
     def _pseudo_data(self, truth: float) -> Channels:
         morph, nominal = self.morph, self.processes.nominal

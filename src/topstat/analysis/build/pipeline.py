@@ -56,7 +56,7 @@ class Pipeline:
             self._cutflows = {name: each.cutflow for name, each in self.samples.prepared.items()}
         else:
             check_inputs(analysis)
-            cutflows = self._first_template.filled.cutflows
+            cutflows = self._first_template.cutflows
             self._cutflows = {n: dict(cutflows[n]) for n in analysis.samples if n in cutflows}
         problems = Problems()
         with problems.at("data"):

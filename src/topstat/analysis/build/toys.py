@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from topstat._support.arrays import Floats
 from topstat._support.errors import located
 from topstat.analysis.build.built import Built
 from topstat.analysis.config.schema import Analysis
@@ -21,7 +22,7 @@ from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import same_value
 from topstat.histograms.changes import Change, transferred
 from topstat.histograms.histogram import GROUPS
-from topstat.histograms.morphing import Morph
+from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.noise import Noise, noise_of
 from topstat.methods.base import Needs
 from topstat.model.binned.model import BinnedModel
@@ -93,7 +94,7 @@ def in_bins(
     assert isinstance(model, BinnedModel)
     spreads = {each.name: each.spread for each in built.nuisances}
     noise = TemplateNoise.of(
-        model, spreads | ({parameter.name: morph.slope_spread} if morph else {})
+        model, spreads | ({parameter.name: _slope_spread(morph)} if morph else {})
     )
     yields, nominal = model.yields(model.parameters.widened.values(truth or {})), processes.nominal
 
@@ -135,3 +136,7 @@ def in_bins(
         pieces=pieces,
         at=partial(in_bins, analysis, built, processes, morph),
     )
+
+
+def _slope_spread(morph: Morph) -> dict[str, Floats]:
+    return {channel: rows[1:] for channel, rows in morph.slopes(morph.reference).items()}

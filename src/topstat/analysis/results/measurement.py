@@ -16,13 +16,17 @@ from topstat.analysis.results.template_noise import NoiseFindings, noise_finding
 from topstat.analysis.results.uncertainties import budget_sections
 from topstat.blinding import Blinding
 from topstat.ensembles.measurement import Measurement
-from topstat.ensembles.morphing_checks import UNTESTED, with_morphing_checks
+from topstat.ensembles.morphing_checks import (
+    UNTESTED,
+    model_with_morphing_checks,
+    with_morphing_checks,
+)
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Tolerances, VerdictCheck
 from topstat.fitting.single import FitResult
-from topstat.formats.pyhf.workspace import Workspace
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.inference.blind import blind_scan
 from topstat.inference.fit import fit
 from topstat.inference.profile import FitError
@@ -87,6 +91,8 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         if isinstance(content, Workspace):
             with_morphing_checks(content, morphing).with_preparation(steps).save(folder / file)
         else:
+            if isinstance(content, HistogramModel):
+                content = model_with_morphing_checks(content, morphing)
             content.with_preparation(steps, take_steps).save(folder / file)
     noise = noise_findings(built, toys, summary.systematics or {})
     measurement = shift = curve = None
@@ -160,7 +166,6 @@ def _measured(
         calibrate=pipeline.plan.calibrates,
         narrow=analysis.ensemble.counts not in lacking,
         profiled=isinstance(model, BinnedModel),
-        noise_share=noise.share,
         blinding=blinding,
         unified=unified and (unified.lower, unified.upper),
         limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from topstat.analysis.build.built import Built
 from topstat.analysis.build.toys import Toys
 from topstat.ensembles.shifts import Shift
+from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.plotting.tables import MISSING, Table
 
 _CLEAR = 3.0
@@ -16,10 +17,9 @@ _NOISY = 0.1
 
 
 class NoiseFindings(NamedTuple):
-    """The variations that are noise, its `share` of the information on the POI, and a warning."""
+    """The variations that are noise, and a warning if that matters to the result."""
 
     tables: list[Table]
-    share: float
     warning: str
 
 
@@ -37,11 +37,11 @@ def noise_findings(built: Built, toys: Toys, shifts: Mapping[str, Shift]) -> Noi
         if constrained or (noise.dominates and not clear):
             figures = [f"{noise.size:.3g}", f"{noise.expected:.3g}", f"{noise.p_value:.2g}"]
             rows.append([name, *figures, f"{error:.2f}" if name in shares else MISSING])
-    poi, note, warning = str(built.model.parameters.poi), "", ""
-    if poi in shares:
-        note = f"Template noise makes about {shares[poi].share:z.0%} of the information on {poi}."
-        if shares[poi].share > _NOISY:
-            warning = f"{note} The interval is widened for it: smooth, or simulate more."
+    note = (
+        f"The variations' noise makes about {built.noise_share:.0%} of the information on "
+        f"{built.model.parameters.poi}. The parameter {VARIATION_NOISE} takes that out again."
+    ) * bool(built.noise_share)
+    warning = f"{note} Smooth them, or simulate more." * (built.noise_share > _NOISY)
     if rows:
         note = (
             "Constraints on these, or their shifts, come from the finite simulation. "
@@ -51,4 +51,4 @@ def noise_findings(built: Built, toys: Toys, shifts: Mapping[str, Shift]) -> Noi
     title = "Variations that are noise" + ": none" * (not rows)
     tested = shares or any(noise.expected for noise in noises.values())
     tables = [Table(title, headings if rows else [], rows, note)] if tested else []
-    return NoiseFindings(tables, shares[poi].share if poi in shares else 0.0, warning)
+    return NoiseFindings(tables, warning)

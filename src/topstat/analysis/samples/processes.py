@@ -11,7 +11,7 @@ from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.events.expressions import columns_in
 from topstat.histograms.uncertainty import Uncertainty
-from topstat.methods.template import BACKGROUND
+from topstat.methods.binned_simulation import BACKGROUND
 from topstat.unbinned.subsample import SIGNAL
 
 

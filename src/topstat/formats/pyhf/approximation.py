@@ -6,8 +6,11 @@ few normsys f of each parameter, of which all but the first are empty at α = 0,
     T  +  Σ over pieces of  Σ over parameters of [S α + A φ(α)]  ×  Π over parameters of f(α).
 
 One piece is a sum of parabolas. A second, with f ≈ 1 + kα², makes a quartic. More give cross terms.
+A shape systematic that changes with the parameters is a histosys on every piece, so the same
+normsys follow it.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -54,13 +57,25 @@ class Exact:
 
     def shape(self, yields: NominalYields, template: Template) -> Floats:
         """A sample's yields without the factors that it keeps."""
-        found = yields.of(template, [name for name in template.factors if name in self.absorbed])
+        found = yields.of(template, self.absorbed_in(template))
         if not np.isfinite(found).all():
             raise InputError(
                 f"sample {template.name!r} has no finite yields for some values of "
                 f"{', '.join(self.parameters[template])}; narrow their bounds"
             )
         return found
+
+    def moving(self, template: Template) -> list[str]:
+        """The shape systematics that change with the parameters."""
+        scaled = self.absorbed_in(template) and self.parameters[template]
+        return list(template.shapes if scaled else template.shape_morphings)
+
+    def absorbed_in(self, template: Template) -> list[str]:
+        return [name for name in template.factors if name in self.absorbed]
+
+    def shifts(self, yields: NominalYields, template: Template, name: str) -> Floats:
+        """A shape systematic's two rows, end to end, without the factors that the sample keeps."""
+        return yields.shape(template, name) * yields.product(self.absorbed_in(template))
 
     def rates(self, yields: NominalYields) -> Floats:
         """All bins' expected events, with a row for each point."""
@@ -106,6 +121,8 @@ class Approximation:
             misses[:, self._bins[template]] += miss * self._kept_factors(template)
         if not np.sum(misses**2 / self._variances, axis=-1).max() < LARGEST_DISTANCE**2:
             return False
+        if not self._shapes_hold:
+            return False
         grid, spans = [side.values for side in self.sides], [side.span for side in self.sides]
         shape, errors = (*map(len, grid), -1), []
         for rates in (self._rates + misses, self._rates):
@@ -127,6 +144,9 @@ class Approximation:
                 name: PerBin(kind, None if errors is None else errors * first)
                 for name, (kind, errors) in template.per_bin.items()
             }
+            moving = {
+                n: each[index].reshape(2, -1) for n, each in self._shape_fits[template].items()
+            }
             piece = replace(
                 template,
                 name=piece_name(template.name, index) if len(combinations) > 1 else template.name,
@@ -134,9 +154,11 @@ class Approximation:
                 factors=[name for name in template.factors if name not in self.exact.absorbed],
                 rates={**rates, **template.rates},
                 shapes=dict(zip(sides, shifts, strict=True))
-                | dict(template.shapes if first else {}),
+                | dict(template.shapes if first else {})
+                | moving,
                 per_bin=per_bin,
                 morphing=None,
+                shape_morphings={},
             )
             pieces.append(piece)
         return pieces
@@ -178,13 +200,41 @@ class Approximation:
         own = self.exact.parameters[template]
         return {side.span.name: side for side in self.sides if side.span.name in own}
 
+    def _along(self, template: Template) -> list[tuple[Side, Floats]]:
+        sides = self._sides_of(template).items()
+        return [(side, self._points[:, self._names.index(name)]) for name, side in sides]
+
+    def _normsys(self, template: Template) -> Floats:
+        """What multiplies each piece, with a row for each point of the box."""
+        return row_products([side.normsys(values) for side, values in self._along(template)])
+
     def _terms(self, template: Template) -> Floats:
-        """What multiplies each piece's S and A, with a row for each point of the box."""
-        own = [
-            (s, self._points[:, self._names.index(n)]) for n, s in self._sides_of(template).items()
-        ]
-        added = np.hstack([side.histosys(values) for side, values in own])
-        return row_products([*(side.normsys(values) for side, values in own), added])
+        """What multiplies each piece's S and A."""
+        added = np.hstack([side.histosys(values) for side, values in self._along(template)])
+        return row_products([self._normsys(template), added])
+
+    @cached_property
+    def _shape_fits(self) -> dict[Template, dict[str, Floats]]:
+        """Each moving shape systematic on each piece, a row for each."""
+        found = dict[Template, dict[str, Floats]]()
+        for template in self._shapes:
+            basis, back = _orthogonal(self._normsys(template))
+            found[template] = {
+                name: back @ (basis.T @ self.exact.shifts(self._yields, template, name))
+                for name in self.exact.moving(template)
+            }
+        return found
+
+    @property
+    def _shapes_hold(self) -> bool:
+        squares = defaultdict[str, Floats](lambda: np.zeros(len(self._points)))
+        for template, fits in self._shape_fits.items():
+            normsys, kept = self._normsys(template), self._kept_factors(template)
+            variances = np.tile(self._variances[:, self._bins[template]], 2)
+            for name, fitted in fits.items():
+                miss = normsys @ fitted - self.exact.shifts(self._yields, template, name)
+                squares[name] += np.sum((miss * kept) ** 2 / variances, axis=-1)
+        return all(each.max() < LARGEST_DISTANCE**2 for each in squares.values())
 
     @cached_property
     def _fits(self) -> dict[Template, tuple[Floats, Floats]]:

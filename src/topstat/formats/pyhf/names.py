@@ -5,8 +5,10 @@ import re
 import numpy as np
 
 from topstat.model.binned.specification import SIGNAL
+from topstat.model.binned.uses import SIMULATION_GROUP
 
 LUMI = "lumi"
+VARIATION_NOISE = "noise_of_variations"
 
 _STRETCHED = re.compile(r".+_(minus|plus)_[0-9p]+_over_[0-9p]+")
 
@@ -48,3 +50,20 @@ def normfactor_name(channel: str, process: str) -> str:
 def staterror_name(channel: str, sample: str | None = None) -> str:
     """The name of a channel's staterror, or of one sample's, with no slash: pyhf refuses it."""
     return f"staterror_{channel}{'' if sample is None else f':{sample}'}".replace("/", "|")
+
+
+def morphing_noise_name(sample: str, index: int) -> str:
+    """The name of one part of the simulation's noise in a morph."""
+    return f"morphing_noise_{sample}_{index + 1}".replace("/", "|")
+
+
+def morphing_bias_name(sample: str, parameter: str) -> str:
+    """The name of the bias that a morph may give one of its parameters."""
+    return f"morphing_bias_{sample}_{parameter}".replace("/", "|")
+
+
+def group_of(name: str) -> str | None:
+    """The group of a nuisance parameter that topstat itself added."""
+    if name.startswith("morphing_noise_") or name == VARIATION_NOISE:
+        return SIMULATION_GROUP
+    return "morphing" if name.startswith("morphing_bias_") else None

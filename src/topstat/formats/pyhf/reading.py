@@ -105,7 +105,7 @@ def _declaration(name: str, setting: Spec) -> Declaration:
         measured=setting.get("auxdata"),
         error=setting.get("sigmas"),
         tau=setting.get("factors"),
-        group="luminosity" if name == names.LUMI and "sigmas" in setting else None,
+        group="luminosity" if name == names.LUMI and "sigmas" in setting else names.group_of(name),
     )
 
 

@@ -54,9 +54,9 @@ def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> 
         kept = [name for name in template.factors if name not in exact.absorbed]
         nominal = exact.shape(at_start, template)[0]
         factor = at_start.product(set(template.factors) - set(kept))
-        return [
-            replace(template.scaled(factor.item()), nominal=nominal, factors=kept, morphing=None)
-        ]
+        shapes = {n: exact.shifts(at_start, template, n).reshape(2, -1) for n in template.shapes}
+        still = replace(template.scaled(factor.item()), morphing=None, shape_morphings={})
+        return [replace(still, nominal=nominal, factors=kept, shapes=shapes)]
 
     channels = [
         replace(
@@ -99,13 +99,6 @@ def _exact_samples(source: Specification, setup: Configuration) -> Exact:
         own = {
             each for n in absorbed.intersection(template.factors) for each in inputs.get(n, (n,))
         }
-        scaling = {name for name in own if not parameters.fixed[parameters.index(name)]}
-        if scaling and template.shapes:
-            raise InputError(
-                f"pyhf cannot multiply the shape systematics of sample {template.name!r} by a "
-                f"formula or a constrained factor ({', '.join(sorted(scaling))}); share the model "
-                "itself, with `save`"
-            )
         if template.morphing or absorbed.intersection(template.factors):
             own.update(template.morphing.parameters if template.morphing else ())
             found[template] = {n for n in own if not parameters.fixed[parameters.index(n)]}
@@ -169,16 +162,20 @@ def _widest(exact: Exact, spans: Sequence[Span]) -> Approximation:
 def _candidates(exact: Exact, spans: Sequence[Span], errors: Floats) -> Iterator[list[Side]]:
     points, pairs = _POINTS[len(spans)], list(zip(spans, errors.tolist(), strict=True))
     plain = [Side(span, span.wide_unit(error), 1, points) for span, error in pairs]
-    if Approximation(exact, plain).are_parabolas:
+    still = not any(map(exact.moving, exact.parameters))
+    if still and Approximation(exact, plain).are_parabolas:
         for more in (1, 10, 100):
             yield [replace(s, unit=s.span.prior or more * s.unit) for s in plain]
     whole = max(max(s.high - s.centre, s.centre - s.low) / error for s, error in pairs)
-    reaches = [whole, *(whole * _SHRINKING)]
+    reaches, choices = [whole, *(whole * _SHRINKING)], _FACTORS[len(spans)]
     if len(spans) == 1 and not spans[0].prior:
-        for span in (spans[0].within(reach * errors[0]) for reach in reaches):
-            yield [Side(span, span.wide_unit(errors[0]), 2, points)]
+        ((span, error),) = pairs
+        for (count,) in () if still else choices[:-1]:
+            yield [Side(span, span.narrow_unit(error), count, points)]
+        for part in (span.within(reach * error) for reach in reaches):
+            unit = part.wide_unit(error) if still else part.narrow_unit(error)
+            yield [Side(part, unit, 2 if still else choices[-1][0], points)]
         return
-    choices = _FACTORS[len(spans)]
     for factors in choices:
         least = _LEAST if factors == choices[-1] else _AMPLE
         for reach in [whole, *(each for each in reaches[2::2] if each > least), least]:

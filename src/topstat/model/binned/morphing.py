@@ -48,9 +48,9 @@ class Basis:
         """The range in which the spline holds."""
         return self.knots[self.degree], self.knots[self.size]
 
-    def at(self, values: Floats) -> Floats:
-        """The functions, with a row for each value."""
-        return BSpline.design_matrix(values, self.knots, self.degree, extrapolate=True).toarray()
+    def at(self, values: Floats, derivative: int = 0) -> Floats:
+        """The functions or their derivatives, with a row for each value."""
+        return BSpline(self.knots, np.eye(self.size), self.degree)(values, derivative)
 
     def pieces(self, function: int) -> PPoly:
         """One function, with at most one piece of zeros on either side."""
@@ -95,6 +95,11 @@ class Morphing:
     def shifts_at(self, points: Floats) -> Floats:
         """The change of each bin, with a row for each row of parameter values."""
         return (_products(self.bases, points) - self._at_reference) @ self._flat
+
+    def slopes_at(self, points: Floats) -> Floats:
+        """The derivatives, as [point, parameter, bin]."""
+        rows = [_products(self.bases, points, along) for along in range(len(self.bases))]
+        return np.stack(rows, axis=1) @ self._flat
 
     @property
     def shifts(self) -> Floats:
@@ -143,5 +148,6 @@ def lift(yields: Floats, floor: Floats | float = 0.0) -> Floats:
     return _MARGIN * np.maximum(floor - yields.min(axis=0), 0)
 
 
-def _products(bases: Sequence[Basis], points: Floats) -> Floats:
-    return row_products([basis.at(points[:, i]) for i, basis in enumerate(bases)])
+def _products(bases: Sequence[Basis], points: Floats, along: int | None = None) -> Floats:
+    """The products of the bases' functions, or their derivatives `along` one parameter."""
+    return row_products([basis.at(points[:, i], int(i == along)) for i, basis in enumerate(bases)])

@@ -42,6 +42,13 @@ class NominalYields:
             yields += morphing.shifts_at(self._points(morphing.parameters))
         return yields * self.product(template.factors if factors is None else factors)
 
+    def shape(self, template: Template, name: str) -> Floats:
+        """A row for each point: the odd and even parts of a shape systematic, before any factor."""
+        shifts = np.tile(template.shapes[name].ravel(), (self._size, 1))
+        if morphing := template.shape_morphings.get(name):
+            shifts += morphing.shifts_at(self._points(morphing.parameters))
+        return shifts
+
     def product(self, factors: Iterable[str]) -> Floats:
         """That of some factors, as a column with an entry for each point."""
         found = np.ones((self._size, 1))

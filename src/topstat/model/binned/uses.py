@@ -13,6 +13,7 @@ from topstat.model.binned.specification import Channel, Specification, Template
 SMOOTH, MEASURED_FACTOR = "smooth parameter", "measured factor"
 SYSTEMATIC = ("histosys", "normsys")
 SIMULATION_ERRORS = ("shapesys", "staterror")
+SIMULATION_GROUP = "simulation statistics"
 
 _PER_BIN = ("shapefactor", *SIMULATION_ERRORS)
 _ORDER = (SMOOTH, "histosys", MEASURED_FACTOR, "normfactor", "normsys", *_PER_BIN)

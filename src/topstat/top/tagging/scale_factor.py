@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +13,7 @@ from topstat.events.table import TableLike
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.histograms.building import Sample, build_workspace
 from topstat.histograms.histogram import Histogram
-from topstat.histograms.morphing import Morph
+from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.learn.cuts import Cuts, Measured
 from topstat.model.binned.binning import ChannelBinning
@@ -123,16 +123,6 @@ def _rescaled(shapes: Mapping[str, Histogram], scale_factor: float) -> dict[str,
 
 
 def _morph(shapes: Mapping[str, Histogram]) -> Morph:
-    """The straight line through two scale factors, with the templates' own noise at 1."""
-    low, high = _LOWEST, min(1 / _efficiency(shapes), _HIGHEST)
-    # A Morph takes its nodes for independent samples, and these two are one.
-    inflation = (high - low) ** 2 / ((high - 1) ** 2 + (1 - low) ** 2)
-    variances = {side: (each * math.sqrt(inflation)).variances for side, each in shapes.items()}
-    nodes = {
-        value: {
-            side: replace(each, variances=variances[side], spread=None)
-            for side, each in _rescaled(shapes, value).items()
-        }
-        for value in (low, high)
-    }
-    return Morph(POI, 1.0, nodes, degree=1, rate=True)
+    """The straight line through two scale factors."""
+    ends = _LOWEST, min(1 / _efficiency(shapes), _HIGHEST)
+    return Morph(POI, 1.0, {each: _rescaled(shapes, each) for each in ends}, degree=1, rate=True)

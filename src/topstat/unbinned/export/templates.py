@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat.binning.boxes import binning_of_boxes, merge_cells
 from topstat.binning.edges import closed
-from topstat.binning.rules import MostInformation
+from topstat.binning.rules import EnoughEvents, MostInformation
 from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.morphing import Basis, Morphing
 from topstat.model.binned.specification import Template
@@ -86,12 +86,13 @@ class Templates:
     def _merged(self, bins: int) -> Self:
         shape = self.binning.shape
         rates, slopes = (each.T.reshape(*shape, -1) for each in self._measurements())
-        boxes = merge_cells(shape, MostInformation(rates, slopes, _FEWEST_EVENTS), bins)
+        guard = EnoughEvents(rates[..., :1], rates[..., :1], _FEWEST_EVENTS)
+        boxes = merge_cells(shape, MostInformation(rates, slopes, guard), bins)
         table = np.zeros((boxes.max() + 1, self.table.shape[1]))
         np.add.at(table, boxes.ravel(), self.table)
         # A mixture's range includes its upper end, and a bin does not.
         edges = {name: closed(each) for name, each in self.binning.edges.items()}
-        binning = binning_of_boxes(edges, boxes, self.subsample.cut)
+        binning = binning_of_boxes(edges, boxes, self.subsample.cut, rates[..., 0])
         return replace(self, binning=binning, table=table)
 
     def _measurements(self) -> tuple[Floats, Floats]:

@@ -1,0 +1,199 @@
+"""A morph as a model's templates: its spline, its noise, and the shapes that follow it.
+
+Resampling the simulation changes the morph at every value of the parameters. One part of that is
+the noise of each pooled bin, which is a staterror. The rest, such as the noise of how fast the peak
+moves, is a few smooth changes that grow away from the centre. Each is a nuisance parameter.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from topstat._support.arrays import Floats
+from topstat.formats.pyhf.names import morphing_bias_name, morphing_noise_name
+from topstat.histograms.histogram import GROUPS
+from topstat.histograms.morphs.horizontal import Horizontal
+from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.tables import distances
+from topstat.model.binned.morphing import Morphing, lift
+from topstat.model.binned.specification import Template
+
+# As √χ² on the expected data: how well the spline follows the sample, and a shape at 1σ.
+_SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.03, 0.1
+# A smaller part of the noise, as a χ², is left out. Along the parameters it counts ten times.
+_LEAST_NOISE, _ALONG = 0.02, 10.0
+# Accuracy is judged as if the data were at least this share of one simulated sample.
+_LEAST_DATA = 0.1
+# In errors. The bias of a morph that lacks a sample is then taken for real.
+SIGNIFICANT_BIAS = 3.0
+# Leaving a sample out doubles a gap, and the error of interpolation goes at least as its square.
+REMAINING_BIAS = 0.25
+# A bin's own part of a variation grows with the bin, but it is mostly noise where a peak arrives.
+_LARGEST_GROWTH = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class MorphedSample:
+    """Arrays run over the points of the morph's box, and over all its channels' bins."""
+
+    morph: Morph
+
+    def spline(self, channel: str) -> tuple[Floats, Morphing]:
+        """The yields at the reference, raised where a bin would go negative, and their spline."""
+        bins, reference = self._slices[channel], self._yields[-1]
+        morphing = replace(self._spline, coefficients=self._spline.coefficients[..., bins])
+        nominal = reference[bins] + lift(
+            reference[bins] + morphing.shifts_at(self.morph.box.checked)
+        )
+        return nominal, morphing
+
+    def errors(self, channel: str) -> Floats:
+        """Those of the staterror, at the reference."""
+        return self.morph.stacked[channel].pooled[0] * np.abs(
+            self._yields[-1, self._slices[channel]]
+        )
+
+    def with_shapes(self, templates: Mapping[str, Template], *, noise: bool) -> dict[str, Template]:
+        """These templates, by channel, with shapes that follow the morph, and its own errors."""
+        name, bins = next(iter(templates.values())).name, self._yields.shape[1]
+        shapes = dict[str, Floats]()
+        for channel, template in templates.items():
+            given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
+            moved = self._moved(channel, given).reshape(len(self._yields), -1, 2, given.shape[1])
+            for index, each in enumerate(template.shapes):
+                whole = shapes.setdefault(each, np.zeros((len(moved), 2, bins)))
+                whole[..., self._slices[channel]] = moved[:, index]
+        odd = {morphing_bias_name(name, p): rows for p, rows in self._biases()}
+        if noise:
+            odd |= {morphing_noise_name(name, i): rows for i, rows in enumerate(self._noise)}
+        shapes |= {each: np.stack([rows, 0 * rows], axis=1) for each, rows in odd.items()}
+        morphings, found = self._following(shapes), {}
+        for channel, template in templates.items():
+            own = self._slices[channel]
+            present = {n: each[-1, :, own] for n, each in shapes.items() if each[..., own].any()}
+            moving = {
+                n: replace(
+                    m,
+                    coefficients=m.coefficients[
+                        ..., np.r_[own, bins + own.start : bins + own.stop]
+                    ],
+                )
+                for n, m in morphings.items()
+                if n in present
+            }
+            found[channel] = replace(
+                template, shapes=present | dict(template.shapes), shape_morphings=moving
+            )
+        return found
+
+    @cached_property
+    def _slices(self) -> dict[str, slice]:
+        sizes = {channel: nodes.binning.bins for channel, nodes in self.morph.stacked.items()}
+        ends = np.cumsum(list(sizes.values())).tolist()
+        return {c: slice(end - n, end) for (c, n), end in zip(sizes.items(), ends, strict=True)}
+
+    def _rows(self, count: int) -> Floats:
+        return np.concatenate([*self.morph.curves.rows(self.morph.box.points, count).values()], -1)
+
+    @cached_property
+    def _yields(self) -> Floats:
+        return self._rows(1)[:, 0]
+
+    @cached_property
+    def _errors(self) -> Floats:
+        """The data's. An all but empty bin is judged as if it expected a tenth of an event."""
+        per_event = np.mean([nodes.per_event.mean() for nodes in self.morph.stacked.values()])
+        unit = min(1.0, 1 / (_LEAST_DATA * per_event))
+        return np.sqrt(unit * (np.abs(self._yields) + 0.1 * unit))
+
+    @cached_property
+    def _spline(self) -> Morphing:
+        exact = None if self.morph.is_horizontal else self.morph.polynomial_degree
+        return self.morph.box.following(
+            self._yields[:, None], self._errors, _SAMPLE_TOLERANCE, exact
+        )
+
+    @cached_property
+    def _slopes(self) -> Floats:
+        """As [point, parameter, bin]."""
+        return self._spline.slopes_at(self.morph.box.points)
+
+    @cached_property
+    def _noise(self) -> Floats:
+        """The principal components of the spread that the staterror lacks, a row for each."""
+        stacked = self.morph.stacked.values()
+        pooled = np.hstack([nodes.pooled[1] for nodes in stacked])
+        if not self.morph.rate:
+            # The total is the reference sample's, which is noisier than that of all the samples.
+            total = pooled @ self._yields[-1] / self._yields[-1].sum()
+            share = np.mean([nodes.noise_of_sum for nodes in stacked]) / len(self.morph.values)
+            pooled = pooled - np.sqrt(max(1 - share, 0)) * total[:, None]
+        rest = self._rows(1 + GROUPS)[:, 1:] - pooled * self._yields[:, None]
+        visible, slopes = rest / self._errors[:, None], self._slopes / self._errors[:, None]
+        along = slopes / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300)
+        visible = np.concatenate([visible, np.sqrt(_ALONG) * visible @ along.swapaxes(1, 2)], -1)
+        flat = visible.swapaxes(0, 1).reshape(GROUPS, -1)
+        sizes, mixtures = np.linalg.eigh(flat @ flat.T / len(visible))
+        mixtures = mixtures[:, sizes > _LEAST_NOISE][:, ::-1]
+        signs = np.sign(mixtures[np.abs(mixtures).argmax(axis=0), range(mixtures.shape[1])])
+        return np.einsum("gc,pgb->cpb", mixtures * signs, rest)
+
+    def _biases(self) -> Iterator[tuple[str, Floats]]:
+        """What may remain of each parameter's largest significant bias with one value left out."""
+        morph, largest = self.morph, np.zeros(len(self.morph.parameters))
+        for value, channels in morph.misses.items():
+            point = np.ravel(value)[None].astype(np.float64)
+            errors = self._errors[np.linalg.norm(morph.box.points - point, axis=1).argmin()]
+            moves = (
+                np.hstack([*channels.values()])
+                / errors
+                @ np.linalg.pinv(self._spline.slopes_at(point)[0] / errors)
+            )
+            excess = moves[0] ** 2 - (noise := np.sum(moves[1:] ** 2, axis=0))
+            real = moves[0] ** 2 > SIGNIFICANT_BIAS**2 * noise
+            largest = np.maximum(largest, np.sqrt(np.where(real, excess, 0)))
+        for index, (name, size) in enumerate(zip(morph.parameters, largest, strict=True)):
+            rows = REMAINING_BIAS * size * self._slopes[:, index]
+            if distances(rows[:, None], self._errors)[0] > _SAMPLE_TOLERANCE:
+                yield name, rows
+
+    def _moved(self, channel: str, shapes: Floats) -> Floats:
+        """Changes of shape at every point. Their smooth part moves with the peak."""
+        yields, curves = self._yields[:, self._slices[channel]], self.morph.curves
+        start, smooth = yields[-1], np.zeros((len(yields), *shapes.shape))
+        if not (len(shapes) and start.min() >= 0 < start.sum()):
+            return smooth + shapes
+        if isinstance(curves, Horizontal):
+            parts, widths = curves.moving_parts(channel, self.morph.box.points)
+            parts = parts - (yields[:, None] @ parts) / yields.sum(axis=1)[:, None, None].clip(
+                1e-300
+            )
+            normal = parts[-1].T * start @ parts[-1] + np.diag(start.sum() / widths**2)
+            amounts = np.linalg.solve(normal, parts[-1].T @ shapes.T)
+            smooth = (parts @ amounts).swapaxes(1, 2) * yields[:, None]
+        growth = np.divide(yields, start, out=np.ones_like(yields), where=start > 0)
+        growth *= ((1 + _LARGEST_GROWTH**-6) / (1 + (growth / _LARGEST_GROWTH) ** 6)) ** (1 / 6)
+        moved = smooth + (shapes - smooth[-1]) * growth[:, None]
+        # The change of rate is a normsys, which holds at every point.
+        shares = yields / yields.sum(axis=1, keepdims=True).clip(1e-300)
+        return moved - (moved.sum(axis=-1) - shapes.sum(axis=-1))[..., None] * shares[:, None]
+
+    def _following(self, shapes: Mapping[str, Floats]) -> dict[str, Morphing]:
+        """Splines on one basis, for those shapes that change enough to matter."""
+        errors, flat = (
+            np.tile(self._errors, 2),
+            {n: s.reshape(len(s), -1) for n, s in shapes.items()},
+        )
+        names = [
+            n
+            for n, s in flat.items()
+            if distances((s - s[-1])[:, None], errors)[0] > _SHAPE_TOLERANCE
+        ]
+        if not names:
+            return {}
+        values = np.stack([flat[name] for name in names], axis=1)
+        whole = self.morph.box.following(values, errors, _SHAPE_TOLERANCE)
+        each = np.split(whole.coefficients, len(names), axis=-1)
+        return {n: replace(whole, coefficients=own) for n, own in zip(names, each, strict=True)}
