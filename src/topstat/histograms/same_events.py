@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -82,22 +83,63 @@ def with_same_events(
     return replace(source, same_events=tuple(records))
 
 
+@dataclass(frozen=True, eq=False)
+class JointSums:
+    """A histogram in the bins of several channels at once, which stores only its filled cells.
+
+    Its arrays are those of `JointCounts`, but it can be added and scaled, and may be negative.
+    """
+
+    bins: Ints
+    weights: Floats
+    squares: Floats
+
+    @classmethod
+    def of(cls, bins: Ints, weights: Floats) -> Self:
+        """Of events, whose `bins` have a row for each channel, with −1 outside it."""
+        inside = (bins >= 0).any(axis=0) & (weights != 0)
+        kept = weights[inside].astype(np.float64)
+        return cls._gathered(bins[:, inside], kept, kept**2)
+
+    @classmethod
+    def _gathered(cls, bins: Ints, weights: Floats, squares: Floats) -> Self:
+        cells, places = distinct_cells(bins)
+        return cls(cells, _sums(places, weights), _sums(places, squares))
+
+    def __add__(self, other: Self) -> Self:
+        return self._gathered(
+            np.hstack([self.bins, other.bins]),
+            np.append(self.weights, other.weights),
+            np.append(self.squares, other.squares),
+        )
+
+    def __mul__(self, factor: float) -> Self:
+        return replace(self, weights=self.weights * factor, squares=self.squares * factor**2)
+
+    @property
+    def total(self) -> float:
+        """The sum of weights, with each event once."""
+        return float(self.weights.sum())
+
+    def counts(self, sample: str, binnings: Mapping[str, ChannelBinning]) -> JointCounts:
+        """As a model holds it. `binnings` are in the order of its rows."""
+        # Toys are drawn from the cells, so none may be negative. An interference has no net events.
+        positive = abs(self.weights)
+        if self.total > 0:
+            positive = cancel_negative_weights(self.weights, self.bins.T.astype(np.float64))
+        sizes = tuple(each.bins for each in binnings.values())
+        return JointCounts(sample, tuple(binnings), sizes, self.bins, positive, self.squares)
+
+
 def joint_counts(
     sample: str, binnings: Mapping[str, ChannelBinning], events: TableLike
 ) -> JointCounts:
     """A sample's events in the cells of these channels' bins."""
     table = as_events(events)
-    bins = np.array([each.bin_of(table) for each in binnings.values()])
-    inside = (bins >= 0).any(axis=0) & (table.weights != 0)
-    if not inside.any():
+    sums = JointSums.of(np.array([each.bin_of(table) for each in binnings.values()]), table.weights)
+    if not len(sums.weights):
         raise InputError(f"none of its events is in the bins of {' or '.join(binnings)}")
-    cells, places = distinct_cells(bins[:, inside])
-    weights, squares = (_sums(places, table.weights[inside] ** power) for power in (1, 2))
-    # Toys are drawn from the cells, so none may be negative. An interference has no net events.
-    coordinates = cells.T.astype(np.float64)
-    positive = cancel_negative_weights(weights, coordinates) if weights.sum() > 0 else abs(weights)
-    sizes = tuple(each.bins for each in binnings.values())
-    return JointCounts(sample, tuple(binnings), sizes, cells, positive, squares)
+    return sums.counts(sample, binnings)
 
 
 def _records(group: SameEvents, channels: Sequence[Channel]) -> list[JointCounts]:

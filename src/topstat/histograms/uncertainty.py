@@ -1,7 +1,7 @@
 """A systematic uncertainty, given by varied histograms or rates."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, get_args
 
 from topstat._support.errors import located, unknown_name
@@ -19,8 +19,9 @@ class Uncertainty:
     Each maps samples to a factor, or to histograms by channel, and is compared with the
     `reference` or else the nominal. The variations span `confidence` per cent, if that is given.
     `part` keeps the change of rate, that of shape, both as one, or both "split" in two.
-    `decorrelate` makes each channel's change independent. By default, only a single side is
-    symmetrised. `prune` drops a change of rate or of shape that is relatively smaller.
+    `decorrelate` makes each channel's change independent, or each subsample's if `subsamples`
+    gives the one that a channel belongs to. By default, only a single side is symmetrised.
+    `prune` drops a change of rate or of shape that is relatively smaller.
     `independent` says that ready-made histograms share no events, so that their noise is known.
     """
 
@@ -38,6 +39,7 @@ class Uncertainty:
     smooth: bool = False
     prune: float = 0.0
     independent: bool = False
+    subsamples: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         with located(f"uncertainty {self.name!r}"):
@@ -67,9 +69,9 @@ class Uncertainty:
             }
         if not self.decorrelate:
             return found
-        channels = dict.fromkeys(channel for change in changes for _, channel in change)
+        own = {c: self.subsamples.get(c, c) for change in changes for _, c in change}
         return {
-            f"{name}_{channel}": [{k: r for k, r in c.items() if k[1] == channel} for c in members]
+            f"{name}_{part}": [{k: r for k, r in c.items() if own[k[1]] == part} for c in members]
             for name, members in found.items()
-            for channel in channels
+            for part in dict.fromkeys(own.values())
         }

@@ -1,12 +1,13 @@
 """The method `template`: histograms, morphed in the parameter."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt
+from pydantic import AllowInfNan, Field, PositiveFloat, PositiveInt, model_validator
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
@@ -21,9 +22,16 @@ from topstat.histograms.morphs.cells import narrow_cells, stored_cells
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.base import Method, Simulation
-from topstat.methods.binned_simulation import BinnedSimulation, Binnings, by_generated_value
+from topstat.methods.binned_simulation import (
+    BinnedSimulation,
+    Binnings,
+    by_generated_value,
+    same_events_of,
+)
+from topstat.methods.channels import ChannelMap
 from topstat.methods.training import span_around
 from topstat.model.binned.binning import CLOSED, ChannelBinning, Ends
+from topstat.unbinned.subsample import SIGNAL
 
 _MARGIN = 0.5
 _DEGREES = {"horizontal": None, "linear": 1, "quadratic": 2}
@@ -37,18 +45,51 @@ class Bins(Settings):
 
     If any observable has none, at most `bins` bins are chosen, each with `fewest_events`
     effective simulated events. Ready-made histograms keep their bins unless one of those is set.
+    `observables` are the axes of one histogram. `histograms` are several of the same events.
     """
 
     observables: list[str] | None = None
+    histograms: list[str | list[str]] | None = None
     edges: dict[str, Annotated[int, Field(ge=1, le=10_000)] | list[Edge]] = {}
     bins: PositiveInt | None = None
     fewest_events: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _distinct_histograms(self) -> Self:
+        if self.histograms is None:
+            return self
+        if self.observables is not None:
+            raise InputError(
+                "give observables, for one histogram of them all, or histograms, for several; "
+                "not both"
+            )
+        if not (self.axes and all(self.axes)):
+            raise InputError('histograms: name an observable for each, as in ["x", ["y", "z"]]')
+        for names in (each for each in self.axes if len(set(each)) < len(each)):
+            raise InputError(f"histograms: {names} has an observable twice")
+        for alike, count in Counter(map(frozenset, self.axes)).items():
+            if count > 1:
+                raise InputError(
+                    f"histograms: that of {' and '.join(sorted(alike))} is there twice"
+                )
+        return self
+
+    @property
+    def axes(self) -> list[list[str]]:
+        """The observables of each of `histograms`."""
+        return [[each] if isinstance(each, str) else each for each in self.histograms or ()]
+
+    @property
+    def named(self) -> list[str]:
+        """The observables that it names, under either key."""
+        return self.observables or [name for names in self.axes for name in names]
 
 
 class Template(Method, Bins):
     """`subsamples` changes some binnings. With `rate`, the yield measures the parameter too.
 
     `folded` is set by the analysis, from its observables' `underflow` and `overflow`.
+    Bins are found by channel, so begin with `by_channel`.
     """
 
     subsamples: dict[str, Bins] = {}
@@ -57,6 +98,28 @@ class Template(Method, Bins):
     rate: bool = False
     smooth: bool = False
     folded: dict[str, Ends] = {}
+
+    def by_channel(self, subsamples: Sequence[str]) -> tuple[Self, ChannelMap]:
+        """With each of `histograms` binned as a subsample is, under its channel's name."""
+        histograms: dict[str, list[str]] = {}
+        settings = dict(self.subsamples)
+        for subsample in subsamples:
+            own = self._bins_of(subsample)
+            for names in own.axes:
+                channel = "_".join([subsample, *names])
+                if channel in subsamples or channel in ChannelMap(histograms).of(*histograms):
+                    raise InputError(
+                        f"histograms: that of {' and '.join(names)} in {subsample!r} would be "
+                        f"named {channel!r}, as another channel or subsample is; rename one"
+                    )
+                histograms.setdefault(subsample, []).append(channel)
+                settings.pop(subsample, None)
+                settings[channel] = own.model_copy(
+                    update={"observables": names, "histograms": None}
+                )
+        for name in self.subsamples.keys() - set(subsamples):
+            raise unknown_name("subsample", name, subsamples)
+        return self.model_copy(update={"subsamples": settings}), ChannelMap(histograms)
 
     def observables_of(self, subsample: str, ranges: Ranges) -> list[str]:
         """Those in which a subsample is binned. With none, its ready-made histogram's axes are."""
@@ -128,7 +191,7 @@ class Template(Method, Bins):
             with located(f"methods.template, in subsample {name!r}"):
                 found[name] = self.grid(name, ranges, self._stored_bins(name, ranges, stored))
         with located("methods.template"):
-            self.check_names(subsamples, list(found.values()))
+            self.check_edges(list(found.values()))
         return found
 
     def automatic(self, grids: Binnings, ready_made: Collection[str]) -> list[str]:
@@ -179,10 +242,8 @@ class Template(Method, Bins):
                 for name, own in limits.items()
             }
 
-    def check_names(self, subsamples: Sequence[str], grids: Sequence[ChannelBinning]) -> None:
-        """Refuse settings for a subsample or an observable that is not there."""
-        for name in self.subsamples.keys() - set(subsamples):
-            raise unknown_name("subsample", name, subsamples)
+    def check_edges(self, grids: Sequence[ChannelBinning]) -> None:
+        """Refuse edges for an observable that is not fitted."""
         used = {name for grid in grids for name in grid.edges}
         for name in {n for each in (self, *self.subsamples.values()) for n in each.edges} - used:
             raise unknown_name("fitted observable", name, sorted(used))
@@ -211,22 +272,29 @@ class Template(Method, Bins):
     def train(self, training: Simulation, *, workers: int | None, label: str) -> HistogramModel:
         """`learn`, for a caller that holds events. An analysis fills the histograms itself."""
         samples, constraints = self.samples_of(training)
-        return build_model(samples, None, constraints)
+        morph = samples[SIGNAL].histograms
+        assert isinstance(morph, Morph)
+        binnings = {channel: each.binning for channel, each in morph.nominal.items()}
+        _, channels = self.by_channel([part.name for part in training.subsamples])
+        same_events = same_events_of(training, binnings, channels)
+        return build_model(samples, None, constraints, same_events=same_events)
 
     def samples_of(self, training: Simulation) -> tuple[dict[str, Sample], list[Uncertainty]]:
         """Every step from events to the samples of its model."""
         if self.rate:
             raise InputError("rate needs yields from the weights, which these events have lost")
-        parts = {part.name: part for part in training.subsamples}
-        grids = self.grids(list(parts), training.ranges, {})
+        method, channels = self.by_channel([part.name for part in training.subsamples])
+        parts = {c: part for part in training.subsamples for c in channels.of(part.name)}
+        grids = method.grids(list(parts), training.ranges, {})
         grids = {name: replace(each, cut=parts[name].cut) for name, each in grids.items()}
 
         def some_events(name: str) -> list[Events]:
             return list(by_generated_value(parts[name].signal, training.parameter).values())
 
-        narrow = BinnedSimulation.of(training, self.cells(grids, training.ranges, {}, some_events))
+        cells = method.cells(grids, training.ranges, {}, some_events)
+        narrow = BinnedSimulation.of(training, cells, channels)
         morph = self.morph(narrow)
-        binnings = grids | self.chosen_bins(self.automatic(grids, ()), narrow, morph)
+        binnings = grids | method.chosen_bins(method.automatic(grids, ()), narrow, morph)
         return self.learn(narrow.rebinned(binnings), morph)
 
     def _stored_bins(
@@ -240,4 +308,6 @@ class Template(Method, Bins):
     def _bins_of(self, subsample: str) -> Bins:
         changes = self.subsamples.get(subsample, Bins()).model_dump(exclude_unset=True)
         common = self.model_dump(include=set(Bins.model_fields))
+        if changes.get("observables") is not None or changes.get("histograms"):
+            common |= {"observables": None, "histograms": None}
         return Bins(**common | changes | {"edges": self.edges | changes.get("edges", {})})

@@ -53,12 +53,13 @@ def replica(simulation: Simulation, number: int) -> Simulation:
 
 def resampled_histograms(analysis: Analysis, filled: Filled, number: int) -> Filled:
     """The nominal histograms, with a Poisson number of effective events in each bin."""
-    rng, again = np.random.default_rng([_FIRST_STREAM, number]), Filled()
+    rng, again = np.random.default_rng([_FIRST_STREAM, number]), Filled(channels=filled.channels)
     for key, channels in filled.histograms.items():
         if key.systematic is None:
             statistics = analysis.samples[key.sample].statistics
             drawn = {name: _fluctuated(each, statistics, rng) for name, each in channels.items()}
-            changes = [drawn[name].total - channels[name].total for name in analysis.subsamples]
+            own = filled.channels.of(*analysis.subsamples)
+            changes = [drawn[name].total - channels[name].total for name in own]
             again.histograms[key], again.selected[key] = drawn, filled.selected[key] + changes
     return again
 

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from topstat.analysis.config.schema import Analysis
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance
+from topstat.methods.channels import ChannelMap
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.morphing_test import MorphingTest
 from topstat.model.base import Likelihood
@@ -36,9 +37,15 @@ class Built:
     noise_share: float = 0.0
 
 
-def for_prepared_events(analysis: Analysis, source: Specification) -> HistogramModel:
+def for_prepared_events(
+    analysis: Analysis, source: Specification, owners: ChannelMap | None = None
+) -> HistogramModel:
     """Prepared events know their subsample, and may have lost the columns that chose it."""
-    cuts = {name: f"{ASSIGNED} == {index}" for index, name in enumerate(analysis.subsamples)}
+    cuts = {
+        channel: f"{ASSIGNED} == {index}"
+        for index, name in enumerate(analysis.subsamples)
+        for channel in (owners or ChannelMap()).of(name)
+    }
     channels = [
         replace(c, binning=c.binning and replace(c.binning, cut=cuts[c.name]))
         for c in source.channels

@@ -4,11 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-import numpy as np
-
 from topstat._support.errors import InputError, located
 from topstat.analysis.build.bootstrap import resampled_histograms
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
+from topstat.analysis.build.observations import Observed
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.filling import Filler
@@ -16,15 +15,13 @@ from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.analysis.samples.pilot import pilot_events
 from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
-from topstat.analysis.samples.ready_made import read_binned, stored_histograms
+from topstat.analysis.samples.ready_made import stored_histograms
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.analysis.samples.yields import Expectation, expectations
 from topstat.ensembles.template_noise import with_variation_noise
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.building import Sample, build_workspaces, specification_of
-from topstat.histograms.changes import expected_by_channel
-from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.nuisances import Nuisance, nuisances_of
 from topstat.histograms.uncertainty import Uncertainty
@@ -48,7 +45,8 @@ class TemplateBuilder:
         self, preparer: Preparer, plan: Plan, method: Template, halves: Samples | None
     ) -> None:
         self._preparer, self._analysis = preparer, preparer.analysis
-        self._plan, self._method, self._halves = plan, method, halves
+        self._plan, self._halves = plan, halves
+        self._method, self._channels = method.by_channel(list(self._analysis.subsamples))
         own = self._analysis.samples[self._analysis.signal].merge or self._analysis.signal
         self._signal = SIGNAL if plan.typed_yields else own
         # The signal at every generated value, in narrow cells, and its morph there.
@@ -58,14 +56,14 @@ class TemplateBuilder:
         choosing: Half | None = "training" if halves or held_out else None
         self.half: Half | None = "test" if held_out else choosing
         binnings = self._choose_bins(choosing)
-        self.filler = Filler(preparer, binnings, self.half)
+        self.filler = Filler(preparer, binnings, self.half, self._channels, joint=True)
         # Toys of events shift by their own events, and need no histograms of the variations.
         names = analysis.treated("profiled") if halves else list(analysis.systematics)
         self.filled = self._fill(self.filler, names, every_value=analysis.parameter.strength)
         self.cutflows = (self._narrow or self.filled).cutflows
         self.processes = self._processes(self.filled)
         self._check_filled(self.filled)
-        self.samples, self._constraints = method.learn(
+        self.samples, self._constraints = self._method.learn(
             self._simulation(self.filled), self._narrow_morph
         )
 
@@ -95,22 +93,21 @@ class TemplateBuilder:
         if not self.morph:
             return built
         for value, each in build_workspaces(self.samples, shown, terms).items():
-            files[f"workspaces/{value:g}.json"] = each
+            assert each.binning
+            binning = replace(each.binning, same_events=source.same_events)
+            files[f"workspaces/{value:g}.json"] = (
+                replace(each, binning=binning) if binning.same_events else each
+            )
         section = morphing_section(self.samples, self._analysis.labels)
         return replace(built, exhibits=[section], morphing=section.test)
 
-    def observations(self, events: Events | None) -> Channels | None:
+    def observations(self, events: Events | None) -> Observed | None:
         """The data's histograms: of these selected events, ready-made, or else a pseudo-dataset."""
-        analysis, binnings = self._analysis, self.filler.binnings
+        analysis = self._analysis
         if events is not None:
-            places = self.filler.place(events)
-            return {name: place.histogram(with_variances=True) for name, place in places.items()}
+            return Observed.of_events(self.filler, events)
         if files := analysis.real_data:
-            total: Channels = {}
-            for source in self._preparer.sources(files):
-                found = read_binned(self._preparer, source, files, "data", None, binnings)
-                total = {c: total[c] + each if total else each for c, each in found.items()}
-            return total
+            return Observed.ready_made(self.filler, files)
         truth = analysis.data.pseudo if analysis.data else None
         return None if truth is None else self._pseudo_data(truth)
 
@@ -125,7 +122,10 @@ class TemplateBuilder:
         if not analysis.classifiers:
             return False
         ranges = {name: spec.range for name, spec in analysis.observables.items()}
-        grids = {name: method.grid(name, ranges, None) for name in analysis.subsamples}
+        grids = {
+            name: method.grid(name, ranges, None)
+            for name in self._channels.of(*analysis.subsamples)
+        }
         return any(each.cut for each in analysis.classifiers.values()) or any(
             method.is_automatic(name, grid, ready_made=False)
             for name, grid in grids.items()
@@ -135,10 +135,15 @@ class TemplateBuilder:
     def _fill(self, filler: Filler, systematics: Sequence[str], *, every_value: bool) -> Filled:
         analysis, problems = self._analysis, Problems()
         if self._halves:
-            filled = filler.fill(systematics, every_value=False) if systematics else Filled()
+            filled = (
+                filler.fill(systematics, every_value=False)
+                if systematics
+                else Filled(channels=self._channels)
+            )
             held = filler.of_selected(self._halves.training)
             filled.histograms = held.histograms | filled.histograms
             filled.selected.update(held.selected)
+            filled.joint = held.joint | filled.joint
         else:
             filled = filler.fill(systematics, every_value=every_value)
         for name in analysis.samples:
@@ -153,22 +158,24 @@ class TemplateBuilder:
         """Automatic bins are chosen on this half, or on all the simulation. Fits the morph too."""
         analysis, method, stored = self._analysis, self._method, stored_histograms(self._preparer)
         ranges = {name: spec.range for name, spec in analysis.observables.items()}
-        grids = method.grids(list(analysis.subsamples), ranges, stored)
+        grids = method.grids(self._channels.of(*analysis.subsamples), ranges, stored)
+        subsample = self._channels.subsample
         if not stored:
-            grids = {name: replace(each, cut=analysis.cut_of(name)) for name, each in grids.items()}
+            grids = {c: replace(g, cut=analysis.cut_of(subsample(c))) for c, g in grids.items()}
         automatic, morphed = method.automatic(grids, stored), not analysis.parameter.strength
         if not (automatic or morphed):
             return grids
         pilot = cache(partial(self._pilot, half))
 
-        def some_events(subsample: str) -> list[Events]:
-            index = list(analysis.subsamples).index(subsample)
+        def some_events(channel: str) -> list[Events]:
+            index = list(analysis.subsamples).index(subsample(channel))
             return [each.take(each[ASSIGNED] == index) for each in pilot()]
 
         cells = method.cells(grids, ranges, stored, some_events) if morphed else grids
 
         def fill(part: Half | None) -> BinnedSimulation:
-            filled = self._fill(Filler(self._preparer, cells, part), [], every_value=morphed)
+            filler = Filler(self._preparer, cells, part, self._channels)
+            filled = self._fill(filler, [], every_value=morphed)
             self._check_filled(filled)
             simulation = self._simulation(filled)
             if morphed:
@@ -192,8 +199,12 @@ class TemplateBuilder:
     def _check_filled(self, filled: Filled) -> None:
         nominal, problems = self._processes(filled).nominal, Problems()
         for name in self._analysis.subsamples:
-            if not any(each[name].values.any() for each in nominal.values()):
+            own = self._channels.of(name)
+            empty = [c for c in own if not any(each[c].values.any() for each in nominal.values())]
+            if empty == own:
                 problems.add(f"subsamples.{name}: is empty in every sample; loosen or remove it")
+            elif empty:
+                problems.add(f"methods.template: no sample is in {empty[0]}; change its edges")
         problems.raise_any()
 
     def _expectations(self, filled: Filled) -> Mapping[str, Expectation]:
@@ -252,6 +263,7 @@ class TemplateBuilder:
             points=analysis.points_among(sorted(nodes)) if len(nodes) > 1 else [],
             fractions={name: each.background_fraction for name, each in expected.items()},
             extended=analysis.extended,
+            channels=self._channels,
         )
 
     def _sample(self, processes: Processes, name: str) -> Sample:
@@ -276,18 +288,19 @@ class TemplateBuilder:
     ) -> Specification:
         own = self._analysis.parameter
         parameters = {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
-        return specification_of(
+        source = specification_of(
             samples, observed, terms, [own.name], parameters, weighted=of_events or None
         )
+        return replace(source, same_events=self.processes.same_events)
 
     def _with_variation_noise(self, source: Specification) -> tuple[Specification, float]:
         spreads = {each.name: each.spread for each in self._nuisances}
         return with_variation_noise(source, spreads)
 
     def _model(self, source: Specification) -> HistogramModel:
-        return (
-            for_prepared_events(self._analysis, source) if self._halves else HistogramModel(source)
-        )
+        if self._halves:
+            return for_prepared_events(self._analysis, source, self._channels)
+        return HistogramModel(source)
 
     def _replica(self, number: int) -> HistogramModel:
         again = resampled_histograms(self._analysis, self._narrow or self.filled, number)
@@ -297,16 +310,12 @@ class TemplateBuilder:
         samples, constraints = self._method.learn(simulation, morph)
         return self._model(self._source(samples, None, constraints))
 
-    def _pseudo_data(self, truth: float) -> Channels:
+    def _pseudo_data(self, truth: float) -> Observed:
         morph, nominal = self.morph, self.processes.nominal
         if morph and truth not in morph.nodes:
             listed = ", ".join(f"{value:g}" for value in morph.values)
             raise InputError(f"pseudo: no sample has {truth:g}; the choices are {listed}")
         own = nominal[self._signal]
         signal = morph.nodes[truth] if morph else {c: h * truth for c, h in own.items()}
-        rng = np.random.default_rng(self._analysis.ensemble.seed)
-        expected = expected_by_channel(nominal | {self._signal: signal})
-        return {
-            name: Histogram(binning, rng.poisson(np.maximum(expected[name], 0)).astype(np.float64))
-            for name, binning in self.filler.binnings.items()
-        }
+        model = self._source(self.samples, None, []) if self._channels.shared else None
+        return Observed.drawn(self.filler, nominal | {self._signal: signal}, model)

@@ -105,10 +105,8 @@ class Pipeline:
                 counts = np.bincount(self.data[ASSIGNED], self.data.weights, len(names))
                 seen = dict(zip(names, counts.tolist(), strict=False))
         else:
-            nominal = self._first_template.processes.nominal
-            expected = {c: {name: each[c].total for name, each in nominal.items()} for c in names}
-            if self._observed:
-                seen = {name: each.total for name, each in self._observed.items()}
+            expected = {name: self._first_template.processes.yields(name) for name in names}
+            seen = self._observed.totals if self._observed else None
         cutflow = [cutflow_table(self._cutflows)] if self._cutflows else []
         if self._held_out:
             note = "Cuts or bins are chosen on other simulated events than these held-out ones."
@@ -122,8 +120,10 @@ class Pipeline:
             inputs = self.preparer, self.samples, self._systematics, self.data, self.blind
             return EventBuilder(*inputs).build(name, self.methods[name])
         began, template = time.perf_counter(), self._template(name)
-        observed = template.observations(self.data) if self.samples else self._observed
-        built = template.build(observed, of_events=self.data is not None, blind=self.blind)
+        with located("data"):
+            observed = template.observations(self.data) if self.samples else self._observed
+        histograms = observed.histograms if observed else None
+        built = template.build(histograms, of_events=self.data is not None, blind=self.blind)
         return built, time.perf_counter() - began
 
     def _template(self, name: str) -> TemplateBuilder:

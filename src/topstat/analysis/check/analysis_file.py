@@ -10,6 +10,7 @@ from topstat._support.storage.files import AnyPath, read_toml
 from topstat.analysis.build.pipeline import Pipeline
 from topstat.analysis.check.first_events import Trial, check_weighted_alike
 from topstat.analysis.check.repeated_files import check_not_in_nominal, check_samples_apart
+from topstat.analysis.check.same_events import check_same_events
 from topstat.analysis.check.variations import check_reach
 from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.placeholders import check_chosen
@@ -195,7 +196,7 @@ class _Examination:
                 check_inputs(analysis)
         for name, method in self.methods.items():
             with problems.at(f"methods.{name}"):
-                _check_method(analysis, name, method)
+                _check_method(analysis, name, method, in_bins=self._in_bins)
 
     def _try_sample(self, trial: Trial, name: str) -> None:
         preparer, analysis, problems = trial.preparer, trial.preparer.analysis, self.problems
@@ -304,7 +305,7 @@ def _check_normalisation(
         given_at(spec.cross_section or 1.0, value, "cross_section")
 
 
-def _check_method(analysis: Analysis, name: str, method: Method) -> None:
+def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: bool) -> None:
     """What a method would refuse only after it has been trained, or its samples read."""
     if method.learns_bins and (profiled := analysis.treated("profiled")):
         raise InputError(
@@ -314,10 +315,11 @@ def _check_method(analysis: Analysis, name: str, method: Method) -> None:
     binned = method.learns_bins or isinstance(method, Template)
     if binned and analysis.in_situ and name in analysis.in_situ.methods:
         raise InputError("an in-situ fit needs a method with unbinned templates, such as surface")
-    if not isinstance(method, Template) or any(
-        map(analysis.has_histograms, analysis.samples.values())
-    ):
+    if not isinstance(method, Template):
         return
-    ranges = {each: spec.range for each, spec in analysis.observables.items()}
-    grids = [method.grid(subsample, ranges, None) for subsample in analysis.subsamples]
-    method.check_names(list(analysis.subsamples), grids)
+    binned_by, channels = method.by_channel(list(analysis.subsamples))
+    check_same_events(analysis, channels, in_bins=in_bins)
+    if not any(map(analysis.has_histograms, analysis.samples.values())):
+        ranges = {each: spec.range for each, spec in analysis.observables.items()}
+        names = channels.of(*analysis.subsamples)
+        binned_by.check_edges([binned_by.grid(channel, ranges, None) for channel in names])

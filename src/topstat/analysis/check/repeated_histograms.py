@@ -17,13 +17,17 @@ from topstat.histograms.histogram import Histogram
 _UNLIKELY = 1e-9
 # Sums of histograms in single precision differ by this much.
 _ROUNDING = 1e-5
+_FROM_EVENTS = (
+    ". To fit several histograms of the same events, give the events, and list the histograms in "
+    "methods.template.histograms"
+)
 
 
 @dataclass
 class Counted:
     """The histograms that were met so far, each with the words that name its use."""
 
-    _uses: dict[Hashable, str] = field(default_factory=dict)
+    _uses: dict[Hashable, tuple[str, str]] = field(default_factory=dict)
     _alike: dict[Hashable, dict[str, Histogram]] = field(default_factory=lambda: defaultdict(dict))
 
     def add(
@@ -49,12 +53,13 @@ class Counted:
         use = f"{file.name}:{path} ({sample} in subsample {subsample!r})"
         for mark in marks:
             if mark in self._uses:
+                first, where_first = self._uses[mark]
                 raise InputError(
-                    f"{self._uses[mark]} and {use} hold the same events, which would count twice; "
+                    f"{first} and {use} hold the same events, which would count twice; "
                     "name each histogram once, with {subsample} in files if each channel has its "
-                    "own"
+                    "own" + _FROM_EVENTS * (where_first != subsample)
                 )
-        self._uses |= dict.fromkeys(marks, use)
+        self._uses |= dict.fromkeys(marks, (use, subsample))
         self._alike[subsample, len(histogram.values)][use] = histogram
 
     def check_sums(self) -> None:

@@ -12,6 +12,7 @@ from topstat.events.checks import KINEMATICS
 from topstat.events.expressions import columns_in
 from topstat.events.kinematics import VARIABLES
 from topstat.methods.base import Method
+from topstat.methods.template import Template
 
 # Columns that were measured, and not computed from others.
 _MEASURED = re.compile(r"lepton2?_(pt|eta|phi|mass|charge|flavour|count)|met|met_phi")
@@ -106,9 +107,11 @@ def _changed(side: Variation) -> set[str]:
 
 
 def _fitted(analysis: Analysis, method: Method) -> list[str]:
-    own = [each.observables for each in getattr(method, "subsamples", {}).values()]
-    names = [name for each in own for name in each or ()]
-    return [*(method.observables or analysis.observables), *names, *sorted(method.needs.columns)]
+    names = method.observables or list(analysis.observables)
+    if isinstance(method, Template):
+        own = [name for each in method.subsamples.values() for name in each.named]
+        names = [*(method.named or names), *own]
+    return [*names, *sorted(method.needs.columns)]
 
 
 def _inputs(preparer: Preparer, sample: str) -> dict[str, set[str]]:

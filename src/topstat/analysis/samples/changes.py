@@ -29,7 +29,7 @@ def check_changes(preparer: Preparer, systematic: str, filled: Filled) -> None:
         nominal = filled.histograms.get(central_key(analysis, sample))
         if not (varied and nominal) or not all(
             np.allclose(varied[name].values, nominal[name].values, _ROUNDING, 0)
-            for name in analysis.subsamples_of(spec)
+            for name in filled.channels.of(*analysis.subsamples_of(spec))
         ):
             return
     for sample, side in product(samples, spec.variations):

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
@@ -26,6 +27,8 @@ from topstat.events.expressions import columns_in, describe, evaluate
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.histograms.histogram import Placement
+from topstat.histograms.same_events import JointSums
+from topstat.methods.channels import ChannelMap
 from topstat.model.binned.binning import ChannelBinning
 from topstat.prepare.preparation import Prepared
 from topstat.prepare.steps import checked_passes
@@ -56,11 +59,16 @@ class _Job(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Filler:
-    """Fills an analysis's subsamples in these bins: from all events, or from one `half`."""
+    """Fills an analysis's subsamples in these channels' bins: from all events, or from one `half`.
+
+    With `joint`, it also counts which bins of a subsample's channels the same events fall into.
+    """
 
     preparer: Preparer
     binnings: Mapping[str, ChannelBinning]
     half: Half | None = None
+    channels: ChannelMap = field(default_factory=ChannelMap)
+    joint: bool = False
 
     def fill(self, systematics: Iterable[str], *, every_value: bool = True) -> Filled:
         """The nominal histograms, and these systematics' at the reference."""
@@ -82,7 +90,8 @@ class Filler:
 
     def _normalised(self, parts: Mapping[_Task, Filled]) -> Filled:
         """The parts, scaled to the luminosity. A nominal comes before its variations."""
-        preparer, analysis, filled = self.preparer, self.preparer.analysis, Filled()
+        preparer, analysis = self.preparer, self.preparer.analysis
+        filled = Filled(channels=self.channels)
         for task, part in parts.items():
             sample, variation = task.key.sample, task.variation
             with located(task.key.where):
@@ -101,14 +110,27 @@ class Filler:
         return filled
 
     def place(self, events: Events) -> dict[str, Placement]:
-        """Where prepared events fall in each subsample."""
+        """Where prepared events fall in each channel."""
         placements = {}
-        for index, name in enumerate(self.preparer.analysis.subsamples):
-            binning, rows = self.binnings[name], np.flatnonzero(events[ASSIGNED] == index)
-            kept = [*binning.edges, *(n for n in ("weight", "event_id") if n in events)]
-            found = Placement.of(events.keep_columns(kept).take(rows), replace(binning, cut=None))
-            placements[name] = replace(found, binning=binning, rows=rows[found.rows])
+        for index, subsample in enumerate(self.preparer.analysis.subsamples):
+            rows = np.flatnonzero(events[ASSIGNED] == index)
+            for name in self.channels.of(subsample):
+                binning = self.binnings[name]
+                kept = [*binning.edges, *(n for n in ("weight", "event_id") if n in events)]
+                own = events.keep_columns(kept).take(rows)
+                found = Placement.of(own, replace(binning, cut=None))
+                placements[name] = replace(found, binning=binning, rows=rows[found.rows])
         return placements
+
+    def joint_sums(self, events: Events, places: Mapping[str, Placement]) -> dict[str, JointSums]:
+        """Those of placed events, for each subsample that has several channels."""
+        found = {}
+        for subsample, channels in self.channels.shared.items() if self.joint else ():
+            bins = np.full((len(channels), len(events)), -1, np.intp)
+            for row, place in zip(bins, (places[name] for name in channels), strict=True):
+                row[place.rows] = place.cells % place.binning.bins
+            found[subsample] = JointSums.of(bins, events.weights)
+        return found
 
     def sums(self, events: Events) -> Floats:
         """The sum of prepared events' weights in each subsample."""
@@ -117,7 +139,7 @@ class Filler:
 
     def of_selected(self, samples: Mapping[str, Events]) -> Filled:
         """The nominal histograms of samples that are already prepared and normalised."""
-        preparer, filled = self.preparer, Filled()
+        preparer, filled = self.preparer, Filled(channels=self.channels)
         for sample, events in samples.items():
             parts = {Key(sample): events}
             if preparer.has_values(preparer.analysis.samples[sample]):
@@ -125,9 +147,7 @@ class Filler:
                 flat = events.keep_columns(n for n in events.columns if events[n].ndim == 1)
                 parts = {Key(sample, value): flat.take(rows) for value, rows in values.items()}
             for key, own in parts.items():
-                places = self.place(own).items()
-                filled.histograms[key] = {c: p.histogram(with_variances=True) for c, p in places}
-                filled.selected[key] = self.sums(own)
+                self._add_nominal(filled, key, _Selected(own, self.place(own), {}), 0.0)
         return filled
 
     def _tasks(self, sample: str, systematics: list[str], every_value: bool) -> Iterator[_Task]:
@@ -139,6 +159,7 @@ class Filler:
             (sample, spec.generator_weight),
             (spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
             (preparer.settings(spec), self.binnings, reference),
+            (self.channels.histograms, self.joint and self.channels.shared),
             self.half and (self.half, plan.test_fraction),
             [analysis.key_of(name) for name in analysis.subsamples],
             # Another sample's histograms may set the order of this one's bins.
@@ -262,11 +283,18 @@ class Filler:
                     assert selected
                     filled.add(task.key, *self._varied(events, spec, task, selected, plain))
             elif nominal:
-                channels = {c: p.histogram(with_variances=True) for c, p in nominal.places.items()}
                 totals = _weights(raw, spec).sum(axis=1)
-                filled.add(key := task.key._replace(value=value), channels, totals)
-                filled.selected[key] = filled.selected[key] + self.sums(nominal.events)
+                self._add_nominal(filled, task.key._replace(value=value), nominal, totals)
                 filled.cutflows[task.key.sample].update(nominal.cutflow)
+
+    def _add_nominal(
+        self, filled: Filled, key: Key, selected: "_Selected", totals: ArrayLike
+    ) -> None:
+        events, places, _ = selected
+        filled.add(key, {c: p.histogram(with_variances=True) for c, p in places.items()}, totals)
+        filled.selected[key] = filled.selected[key] + self.sums(events)
+        if key.value in (None, self.preparer.analysis.parameter.reference):
+            filled.add_joint(key, self.joint_sums(events, places))
 
     def _selected(self, prepared: Prepared) -> "_Selected":
         return _Selected(prepared.events, self.place(prepared.events), prepared.cutflow)

@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike
 from topstat._support.arrays import Floats
 from topstat.analysis.samples.cache import Record
 from topstat.histograms.histogram import Histogram
+from topstat.histograms.same_events import JointSums
+from topstat.methods.channels import ChannelMap
 from topstat.model.binned.binning import ChannelBinning
 
 Channels: TypeAlias = dict[str, Histogram]
 
 _PARTS = ("values", "variances", "spread")
+_JOINT_PARTS = ("bins", "weights", "squares")
 
 
 class Key(NamedTuple):
@@ -39,6 +42,7 @@ class Filled:
     `sums` are pairs: of the whole weights, and of their generator's part.
     `selected` are a nominal's sums of weights in each subsample, inside its bins or not.
     `renormalisations` are the factors of those variations whose files lack events to add up.
+    `joint` has, for a nominal at the reference, each subsample that is in several `channels`.
     """
 
     histograms: dict[Key, Channels] = field(default_factory=dict)
@@ -46,12 +50,20 @@ class Filled:
     cutflows: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     selected: dict[Key, Floats] = field(default_factory=lambda: defaultdict(lambda: np.zeros(())))
     renormalisations: dict[Key, float] = field(default_factory=dict)
+    joint: dict[Key, dict[str, JointSums]] = field(default_factory=dict)
+    channels: ChannelMap = field(default_factory=ChannelMap)
 
     def add(self, key: Key, channels: Channels, totals: ArrayLike) -> None:
         """Add some events' part."""
         so_far = self.histograms.get(key)
         self.histograms[key] = {c: so_far[c] + h if so_far else h for c, h in channels.items()}
         self.sums[key] += np.asarray(totals)
+
+    def add_joint(self, key: Key, subsamples: Mapping[str, JointSums]) -> None:
+        """Add some events' part of `joint`."""
+        for name, sums in subsamples.items():
+            so_far = self.joint.setdefault(key, {})
+            so_far[name] = so_far[name] + sums if name in so_far else sums
 
     def merge(self, other: "Filled", factors: Mapping[Key, float] | None = None) -> None:
         """Add all of another's, each histogram times its factor."""
@@ -60,6 +72,7 @@ class Filled:
             scaled = channels if factor == 1 else {c: h * factor for c, h in channels.items()}
             self.add(key, scaled, other.sums[key] * factor)
             self.selected[key] = self.selected[key] + other.selected[key] * factor
+            self.add_joint(key, {n: sums * factor for n, sums in other.joint.get(key, {}).items()})
         for sample, cutflow in other.cutflows.items():
             self.cutflows[sample].update(cutflow)
 
@@ -74,10 +87,13 @@ class Filled:
             "sums": [[key.value, self.sums[key].tolist()] for key in self.histograms],
             "selected": [self.selected[key].tolist() for key in self.histograms],
             "cutflows": self.cutflows,
+            "joint": [list(self.joint.get(key, ())) for key in self.histograms],
         }
-        for index, channels in enumerate(self.histograms.values()):
+        for index, (key, channels) in enumerate(self.histograms.items()):
             for name, histogram in channels.items():
                 record |= {f"{part} {index} {name}": getattr(histogram, part) for part in _PARTS}
+            for name, sums in self.joint.get(key, {}).items():
+                record |= {f"{part} {index} {name}": getattr(sums, part) for part in _JOINT_PARTS}
         return record
 
     @classmethod
@@ -91,6 +107,11 @@ class Filled:
             }
             filled.add(key._replace(value=value), channels, totals)
             filled.selected[key._replace(value=value)] = np.array(record["selected"][index])
+            joint = {
+                name: JointSums(*(record[f"{part} {index} {name}"] for part in _JOINT_PARTS))
+                for name in record["joint"][index]
+            }
+            filled.add_joint(key._replace(value=value), joint)
         for sample, cutflow in record["cutflows"].items():
             filled.cutflows[sample].update(cutflow)
         return filled

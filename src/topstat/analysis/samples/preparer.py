@@ -190,7 +190,13 @@ class Preparer:
         """Events that have been through the steps, with the number of each one's subsample."""
         analysis, events = self.analysis, prepared.events
         members = {n: passes(cut or "true", events) for n, cut in self._members(spec).items()}
-        assigned = assign(members)
+        try:
+            assigned = assign(members)
+        except InputError as error:
+            raise InputError(
+                f"{error}, or list several histograms of one subsample in "
+                "methods.template.histograms"
+            ) from error
         if analysis.has_keyed_files:
             keys = [analysis.keys_of()[analysis.key_of(name)] for name in members]
             events = events.with_columns({FILE_KEY: np.array(keys, dtype=np.int16)[assigned]})

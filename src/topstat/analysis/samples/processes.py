@@ -10,8 +10,10 @@ from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.events.expressions import columns_in
+from topstat.histograms.same_events import JointSums
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.binned_simulation import BACKGROUND
+from topstat.model.binned.joint_counts import JointCounts
 from topstat.unbinned.subsample import SIGNAL
 
 
@@ -19,7 +21,7 @@ from topstat.unbinned.subsample import SIGNAL
 class Processes:
     """Samples, scaled and merged as a workspace has them.
 
-    `members` gives, for each process, its samples' factors by channel. With `rates`, every
+    `members` gives, for each process, its samples' factors by subsample. With `rates`, every
     variation changes the yields unless it says otherwise.
     """
 
@@ -35,7 +37,7 @@ class Processes:
 
     def merged(self, process: str, changed: Mapping[str, Channels]) -> Channels:
         """A process, with other histograms for some of its samples."""
-        parts = []
+        parts, subsample = [], self.filled.channels.subsample
         for sample, factors in self.members[process].items():
             channels = (
                 changed.get(sample) or self.filled.histograms[central_key(self.analysis, sample)]
@@ -44,18 +46,54 @@ class Processes:
                 channels = {name: each.unweighted() for name, each in channels.items()}
             elif not self.analysis.samples[sample].statistics and len(self.members[process]) > 1:
                 channels = {c: replace(h, variances=0 * h.values) for c, h in channels.items()}
-            parts.append({name: each * factors[name] for name, each in channels.items()})
+            parts.append({name: each * factors[subsample(name)] for name, each in channels.items()})
         return {name: reduce(add, (part[name] for part in parts)) for name in parts[0]}
+
+    @cached_property
+    def same_events(self) -> tuple[JointCounts, ...]:
+        """Each process's events in the bins of every subsample that has several channels."""
+        return tuple(
+            sums.counts(process, {c: self.nominal[process][c].binning for c in channels})
+            for name, channels in self.filled.channels.shared.items()
+            for process, sums in self._joint[name].items()
+            if sums.weights.any()
+        )
+
+    def yields(self, subsample: str) -> dict[str, float]:
+        """Each process's expected events that are in any bin of a subsample's channels."""
+        if subsample in self._joint:
+            return {process: sums.total for process, sums in self._joint[subsample].items()}
+        (channel,) = self.filled.channels.of(subsample)
+        return {process: each[channel].total for process, each in self.nominal.items()}
+
+    @cached_property
+    def _joint(self) -> dict[str, dict[str, JointSums]]:
+        return {
+            name: {process: self._merged_joint(process, name) for process in self.members}
+            for name in self.filled.channels.shared
+        }
+
+    def _merged_joint(self, process: str, subsample: str) -> JointSums:
+        """With the variances that `merged` gives the histograms."""
+        parts = []
+        for sample, factors in self.members[process].items():
+            sums = self.filled.joint[central_key(self.analysis, sample)][subsample]
+            if (statistics := self.analysis.samples[sample].statistics) is not True:
+                sums = replace(sums, squares=abs(sums.weights) * bool(statistics))
+            parts.append(sums * factors[subsample])
+        return reduce(add, parts)
 
     def uncertainties(self, systematics: Iterable[str]) -> list[Uncertainty]:
         """These systematics, with their histograms."""
-        found = []
+        found, channels = [], self.filled.channels
+        subsamples = {c: channels.subsample(c) for c in channels.of(*self.analysis.subsamples)}
         for name in systematics:
             spec = self.analysis.systematics[name]
             with located(f"systematics.{name}"):
                 varied = [self._varied(name, place) for place in range(len(spec.variations))]
                 rate = spec.rate is not False if self.rates else spec.changes_rate
-                found.append(spec.uncertainty(name, varied, rate=rate))
+                uncertainty = spec.uncertainty(name, varied, rate=rate)
+                found.append(replace(uncertainty, subsamples=subsamples))
         return found
 
     def _varies_generator(self, sample: str, variation: Variation) -> bool:
@@ -86,7 +124,8 @@ class Processes:
                 varied[process] = variation.scale or 1.0
             elif samples.keys() & changed.keys():
                 channels = self.merged(process, changed)
-                varied[process] = {c: channels[c] for c in self.analysis.subsamples_of(spec)}
+                own = filled.channels.of(*self.analysis.subsamples_of(spec))
+                varied[process] = {c: channels[c] for c in own}
         return varied
 
 

@@ -13,13 +13,14 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import combinations
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array, eye_array, vstack
 
 from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
-from topstat.model.binned.configuration import Configuration
+from topstat.model.binned.configuration import Configuration, configure
 from topstat.model.binned.joint_counts import JointCounts, distinct_cells
 from topstat.model.binned.specification import Channel, Specification, Template
 from topstat.model.binned.uses import uses_of
@@ -45,6 +46,11 @@ class Overlap:
         self._channels = sorted({name for each in self._records for name in each.channels})
         self._tables = [self._table(each) for each in self._records]
         self._joint, self._places = distinct_cells(np.hstack(self._tables))
+
+    @classmethod
+    def of(cls, source: Specification) -> Self:
+        """Without building its model."""
+        return cls(source, configure(source))
 
     @property
     def cells(self) -> int:
@@ -72,8 +78,19 @@ class Overlap:
         """The bins' counts, with a row for each toy."""
         counts, step = np.empty((toys, self._bins)), max(_DRAWN_AT_ONCE // len(means), 1)
         for part in np.split(counts, range(step, toys, step)):
-            part[:] = rng.poisson(means, (len(part), len(means))) @ self._members
+            part[:] = self.in_bins(rng.poisson(means, (len(part), len(means))))
         return counts
+
+    def in_bins(self, cells: np.ndarray) -> Floats:
+        """The bins' counts, from the cells'."""
+        return cells @ self._members
+
+    def events_in(self, channels: Sequence[str], cells: np.ndarray) -> float:
+        """The events that are in any of these channels, from the cells' counts."""
+        marked = np.zeros(self._bins)
+        for name in channels:
+            marked[self._source.slices[name]] = 1
+        return float(cells[self._members @ marked > 0].sum())
 
     def count_correlations(self, means: Floats) -> csr_array:
         """Between different bins. The diagonal is zero."""
@@ -162,7 +179,8 @@ def _owners(source: Specification) -> dict[tuple[str, str], int]:
         places = {r.sample: i for i, r in enumerate(records) if channel.name in r.channels}
         for template in channel.templates:
             if (sample := _sample_of(template, channel, list(places))) is None:
-                unknown[template.name].append(channel.name)
+                # A sample that does not enter a channel shares no events there.
+                unknown[template.name] += [channel.name] * bool(template.nominal.any())
                 continue
             owners[channel.name, template.name] = places[sample]
             if any(each.kind == "shapesys" for each in template.per_bin.values()):
