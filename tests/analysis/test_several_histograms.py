@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from small_studies import STRENGTH, contents, rates, study_of, trained, written
+from small_studies import STRENGTH, contents, rates, study_of, trained, write_root, written
 
 import topstat
 from topstat import InputError
@@ -236,3 +236,21 @@ def test_what_cannot_be_right_is_refused(tmp_path, events, text, message):
     assert topstat.check(path).problems
     with pytest.raises(InputError, match=message):
         topstat.run(path)
+
+
+def test_a_subsample_may_go_back_to_one_histogram(tmp_path, events):
+    text = RATE + SPLIT + BOTH + "subsamples.high = { observables = ['x'] }"
+    assert list(trained(written(tmp_path, text)).model.channels) == ["high", "low_x", "low_y"]
+
+
+def test_a_ready_made_histogram_in_two_subsamples_points_to_the_key(tmp_path, events):
+    write_root(tmp_path / "tt.root", h=np.histogram(events["170"]["x"], EDGES))
+    text = """
+[subsamples]
+a = { histogram = "h" }
+b = { histogram = "h" }
+[samples]
+tt = { role = "signal", files = "tt.root" }
+"""
+    with pytest.raises(InputError, match=r"count twice.*methods\.template\.histograms"):
+        topstat.run(written(tmp_path, STRENGTH + text))
