@@ -32,6 +32,7 @@ from .histograms.building import build_workspace as build_workspace
 from .histograms.building import build_workspaces as build_workspaces
 from .histograms.files import read_histogram as read_histogram
 from .histograms.histogram import Histogram as Histogram
+from .histograms.morphs.bins import informative_bins as informative_bins
 from .histograms.morphs.morph import Morph as Morph
 from .histograms.same_events import SameEvents as SameEvents
 from .histograms.uncertainty import Uncertainty as Uncertainty

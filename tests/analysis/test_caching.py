@@ -114,7 +114,8 @@ def outcome(folder, text, *, cached=True):
 
 def test_a_new_systematic_is_the_only_new_work(tmp_path, text, work):
     outcome(tmp_path, text)
-    assert work["files"] == 8
+    # A morph's narrow cells take one more pass through the three nominal files at the reference.
+    assert work["files"] == 8 + 3 * ('"bins"' in text)
     for added, files in (("", 0), (MORE, 2), (MORE + REWEIGHTED, 3 * ('"bins"' in text))):
         work.clear()
         found = outcome(tmp_path, text + added)

@@ -67,7 +67,8 @@ class TemplateNoise:
         for index in {*self.indices, parameters.poi_index}:
             if (variance := (row := self._covariance[index])[index]) > 0:
                 share = self.overlap(self.along(row), self.along(row)) / variance
-                found[parameters.names[index]] = NoiseShare(variance**0.5, min(share, 1.0))
+                error = self._responses.of(index)[0] if self.model.shares_events else variance**0.5
+                found[parameters.names[index]] = NoiseShare(error, min(share, 1.0))
         return found
 
     def overlap(self, first: Floats, second: Floats) -> float:
@@ -75,9 +76,13 @@ class TemplateNoise:
         return float(np.sum(first @ self._metric * second))
 
     @cached_property
-    def _covariance(self) -> Floats:
+    def _responses(self) -> Responses:
         model, start = self.model, self.model.parameters.start
-        responses = Responses.of_bins(model, model.asimov(start), start, model.bins)
+        return Responses.of_bins(model, model.asimov(start), start, model.bins)
+
+    @cached_property
+    def _covariance(self) -> Floats:
+        responses, start = self._responses, self.model.parameters.start
         return np.array(
             [
                 responses.covariances(i) if free else 0 * start

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -20,9 +20,11 @@ from topstat.ensembles.pool_errors import Responses
 from topstat.ensembles.toys import Point
 from topstat.ensembles.verdict import Outcome, VerdictCheck, overall, sigmas_among
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
-from topstat.histograms.building import Sample, Samples, build_model
+from topstat.histograms.building import Sample, Samples, specification_of
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph, as_text
+from topstat.histograms.same_events import SameEvents, with_same_events
+from topstat.model.binned.joint_counts import JointCounts
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.morphing import plot_morphing
 from topstat.plotting.sections import Plot, Section
@@ -194,19 +196,33 @@ class MorphingSection(Section):
     test: MorphingTest
 
 
-def leave_one_out(samples: Samples) -> MorphingTest:
+def leave_one_out(
+    samples: Samples, *, same_events: SameEvents | Iterable[SameEvents] | None = None
+) -> MorphingTest:
     """Fit each inner value's histograms with the others' morphing, and no systematics.
 
     A morph in several parameters is tested in each. Several morphed samples are tested in turn.
+    `same_events` is what `build_model` is given.
     """
+    declared = specification_of(_bare(samples), None, (), None, {}) if same_events else None
+    return _tested(samples, with_same_events(declared, same_events).same_events if declared else ())
+
+
+def _bare(samples: Samples) -> dict[str, Sample]:
+    return {n: replace(Sample.of(sample), statistics=False) for n, sample in samples.items()}
+
+
+def _tested(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
     morphs = _morphs(samples)
-    bare = {n: replace(Sample.of(sample), statistics=False) for n, sample in samples.items()}
+    bare = _bare(samples)
     tests = [(n, v, p) for n, m in morphs.items() for v in m.spare_values for p in m.parameters]
     allowed, points = max(_ERRORS_ALLOWED, sigmas_among(max(len(tests), 1))), []
     for name, value, parameter in tests:
         morph = morphs[name]
         others = morph.without(value)
-        model = build_model(bare | {name: replace(bare[name], histograms=others)}, poi=parameter)
+        fitted = bare | {name: replace(bare[name], histograms=others)}
+        source = specification_of(fitted, None, (), [parameter], {})
+        model = HistogramModel(replace(source, same_events=tuple(joint)))
         truth = dict(zip(morph.parameters, np.ravel(value).tolist(), strict=True))
         if any(
             not low <= truth.get(n, low) <= high
@@ -223,7 +239,7 @@ def leave_one_out(samples: Samples) -> MorphingTest:
         bias = fit.median.scaled(1.0, origin=truth[parameter])
         deviation = _deviation(model, truth, counts, spread)
         which = [name] * (len(morphs) > 1) + [f"for {parameter}"] * (len(truth) > 1)
-        chi2, bins = _chi2(misses, morph, value) if morph.has_variances else (0.0, 0)
+        chi2, bins = _chi2(misses, morph, value) if morph.has_variances and not joint else (0.0, 0)
         bends = morph.is_horizontal and len(morph.values) == len(morph.parameters) + 2
         points.append(
             LeftOut(value, bias, fit.error, chi2, bins, allowed, deviation, " ".join(which), bends)
@@ -232,7 +248,9 @@ def leave_one_out(samples: Samples) -> MorphingTest:
     return MorphingTest(names, points, _noise_share(morphs.values()))
 
 
-def morphing_section(samples: Samples, labels: Mapping[str, str]) -> MorphingSection:
+def morphing_section(
+    samples: Samples, labels: Mapping[str, str], joint: Sequence[JointCounts] = ()
+) -> MorphingSection:
     """The report's view of the morphing."""
     morph = next(iter(_morphs(samples).values()))
     shown = [value for value in morph.values if value != morph.reference]
@@ -252,7 +270,7 @@ def morphing_section(samples: Samples, labels: Mapping[str, str]) -> MorphingSec
             panels.append(partial(plot_morphing, edges, curves, label, title=channel))
     caption = "The outermost samples (points) and the morphing (lines), over that at the reference."
     plot = Plot.grid("morphing", caption, panels, min(max(len(panels), 2), 4))
-    test = leave_one_out(samples)
+    test = _tested(samples, joint)
     return MorphingSection("Morphing", "", [plot, *test.tables()], test=test)
 
 

@@ -98,7 +98,7 @@ class TemplateBuilder:
             files[f"workspaces/{value:g}.json"] = (
                 replace(each, binning=binning) if binning.same_events else each
             )
-        section = morphing_section(self.samples, self._analysis.labels)
+        section = morphing_section(self.samples, self._analysis.labels, source.same_events)
         return replace(built, exhibits=[section], morphing=section.test)
 
     def observations(self, events: Events | None) -> Observed | None:

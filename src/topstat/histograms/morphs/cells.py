@@ -12,7 +12,7 @@ from topstat.histograms.morphs.quadrature import divide
 from topstat.model.binned.binning import ChannelBinning
 
 # All the cells of a grid, by the number of observables.
-_CELLS, _CELLS_BEYOND = {1: 160, 2: 1200}, 3000
+_CELLS, _CELLS_BEYOND = {1: 160, 2: 900}, 2000
 # An observable that does not move still gets cells, as if it moved by this share of the fastest.
 _LEAST_SPEED = 0.25
 _FEWEST_EVENTS = 100

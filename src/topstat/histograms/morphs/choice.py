@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import kl_div
 
 from topstat._support.arrays import Floats
 from topstat.histograms.histogram import Histogram
@@ -13,7 +13,9 @@ from topstat.histograms.morphs.polynomials import Polynomials
 
 # An axis with fewer bins cannot tell a move from any other change.
 _FEWEST_CELLS = 4
-_SIGNIFICANT = 1e-4
+# In −2 ln L.
+_SIGNIFICANT = 30.0
+_STRAY_EVENTS = 0.1
 # The share of the samples' differences that moving them must explain.
 _EXPLAINED = 0.5
 # In errors: a bin that is this far below zero belongs to no density.
@@ -37,7 +39,7 @@ def fits_if_moving(
     channels, points = polynomials.nodes, polynomials.points
     moves = {c: moving_axes(nominal[c]) for c, each in channels.items() if each.values.max() > 0}
     negative = any((n.values < -_NEGATIVE * np.sqrt(n.variances)).any() for n in channels.values())
-    fitted, sums = polynomials.rows(points, 1), np.zeros((3, 2))
+    fitted, deviances = polynomials.rows(points, 1), np.zeros(4)
     exact = len(points) > len(polynomials.monomials.powers) and all(
         np.allclose(fitted[c][:, 0], each.values, _ROUNDING, 0) for c, each in channels.items()
     )
@@ -46,18 +48,14 @@ def fits_if_moving(
     fits = {c: DensityFit.of(channels[c], points, monomials, own) for c, own in moves.items()}
     for channel, fit in fits.items():
         nodes = channels[channel]
-        totals = np.ones((len(points), 1)) if rate else nodes.values.sum(axis=1, keepdims=True)
-        moved = fit.only_moved().rows(points, nodes.binning, 1)[:, 0] * totals
-        sums += [
-            _chi2(nodes, np.ones_like(moved) * totals, 1),
-            _chi2(nodes, moved, 1),
-            _chi2(nodes, fitted[channel][:, 0], len(polynomials.monomials.powers)),
-        ]
-    (still, left, _), (_, moving_fails, polynomials_fail) = (
-        sums[:, 0] - sums[:, 1],
-        chdtrc(sums[:, 1].clip(1), sums[:, 0]) < _SIGNIFICANT,
-    )
-    return {} if moving_fails and left > (1 - _EXPLAINED) * still and not polynomials_fail else fits
+        own = nodes.values.clip(0).sum(axis=1, keepdims=True)
+        totals = np.ones_like(own) if rate else own
+        whole = fit.rows(points, nodes.binning, 1)[:, 0]
+        shapes = np.ones_like(whole) * totals, fit.only_moved * totals, whole * own
+        deviances += [_deviance(nodes, each) for each in (*shapes, fitted[channel][:, 0])]
+    still, moved, best, polynomial = deviances
+    unexplained = moved - best > max((1 - _EXPLAINED) * (still - best), _SIGNIFICANT)
+    return {} if unexplained and polynomial < best + _SIGNIFICANT else fits
 
 
 def moving_axes(histogram: Histogram) -> list[bool]:
@@ -66,13 +64,11 @@ def moving_axes(histogram: Histogram) -> list[bool]:
     return [cells >= _FEWEST_CELLS and not axis.labels for axis, cells in axes]
 
 
-def _chi2(nodes: Nodes, shapes: Floats, terms: int) -> tuple[float, float]:
-    """That of the samples against these shapes, with a free factor in each bin, and its freedom."""
-    shapes = shapes.clip(1e-300)
-    expected = shapes * (nodes.per_event @ nodes.values.clip(0)) / (nodes.per_event @ shapes)
-    # One event's variance is added, so that stray events in empty regions do not decide.
-    unit = 1 / nodes.per_event[:, None]
-    variances = np.maximum(nodes.variances, expected * unit)
-    misses = (nodes.values - expected) ** 2 / (variances + unit**2) / nodes.noise_of_differences
-    freedom = np.sum(variances / (variances + unit**2)) * (1 - terms / len(shapes))
-    return float(misses.sum()), float(freedom)
+def _deviance(nodes: Nodes, shapes: Floats) -> float:
+    """That of the samples against these shapes, with a free factor in each bin."""
+    events, shapes = nodes.values.clip(0), shapes.clip(1e-300)
+    expected = shapes * (nodes.per_event @ events) / (nodes.per_event @ shapes)
+    # Stray events in empty regions must not decide.
+    unit = _STRAY_EVENTS / nodes.per_event[:, None]
+    terms = kl_div(events + unit, expected + unit).sum(axis=1)
+    return 2 * float(nodes.per_event @ terms) / nodes.noise_of_differences

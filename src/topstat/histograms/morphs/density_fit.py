@@ -1,6 +1,6 @@
 """Fitting one moving density to all the samples of a channel, which pools them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -8,47 +8,38 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from topstat._support.arrays import Bools, Floats, Ints
+from topstat._support.arrays import Floats
 from topstat.histograms.morphs.moving_density import MovingDensity
 from topstat.histograms.morphs.nodes import Monomials, Nodes
 from topstat.histograms.morphs.quadrature import Quadrature
-from topstat.histograms.morphs.shrinkage import Group, priors, selected, solve
+from topstat.histograms.morphs.shrinkage import priors, selected, solve
+from topstat.histograms.morphs.terms import Evidence, Terms
 from topstat.model.binned.binning import ChannelBinning
 
-# Priors that hardly constrain: of a term of the shape, and of a move, in widths.
-_FREE, _FREE_MOVE = 30.0, 3.0
-# A move over one width is usually this far from a straight line, by degree. So samples that are
-# close together cannot bend it with their noise, and distant ones need no significance to do so.
-USUAL_BENDS = {2: 0.03, 3: 0.002}
-_VERTICAL_FUNCTIONS, _VERTICAL_DEGREE = 24, 3
-_ROUNDS, _STEPS, _HALVINGS = 6, 40, 20
-# In −2 ln L.
-_CONVERGED = 0.01
-
-
-@dataclass(frozen=True, eq=False)
-class _Terms:
-    """The monomial and the feature of each fitted term, and the terms' groups."""
-
-    monomial: Ints
-    feature: Ints
-    groups: Sequence[Group]
-    vertical: Bools
+_ROUNDS, _STEPS, _HALVINGS = 5, 40, 20
+# In −2 ln L, for each term. Before the last round, so many times that will do.
+_CONVERGED, _ROUGHLY = 0.003, 20.0
+# The rounds end once no prior widens by more than this factor.
+_SETTLED = 1.5
+_STRAY_EVENTS = 0.5
+# In a bin's logarithm.
+_LARGEST_STEP = 5.0
 
 
 @dataclass(frozen=True, eq=False)
 class DensityFit:
     """The best `coefficients`, and what each sample says of the terms there.
 
-    `gradients` has, for each sample, a row for the gradient of ln L, followed by its spread. Since
-    the fit answers linearly to both, resampling or dropping a sample needs no new fit.
+    The fit answers linearly to that `evidence`, so resampling or dropping a sample needs no new
+    fit. `only_moved` are the samples' shares before any vertical term was allowed.
+    `axes` is the order in which the bins that it is asked for have its axes.
     """
 
     density: MovingDensity
-    terms: _Terms
+    terms: Terms
     coefficients: Floats
-    informations: Floats
-    gradients: Floats
+    evidence: Evidence
+    only_moved: Floats
     axes: Sequence[int] | None = None
     _known: dict[tuple[ChannelBinning, bytes], tuple[Floats, Floats]] = field(default_factory=dict)
 
@@ -58,59 +49,43 @@ class DensityFit:
         quadrature = Quadrature.of(nodes.binning, moves)
         events = nodes.values.clip(0) * nodes.per_event[:, None]
         density, start = MovingDensity.around(quadrature, moves, monomials, points, events)
-        terms = _terms_of(density, moves, nodes)
+        terms = Terms.of(density, moves, nodes)
         fitter = _Fitter(density, terms, points, events, quadrature.sums(nodes.binning))
-        groups, x = terms.groups, start[terms.monomial, terms.feature]
-        tolerance = _CONVERGED * nodes.noise_of_differences
-        state = fitter.at(x)
+        groups, tolerance = terms.groups, _CONVERGED * nodes.noise_of_differences
+        state = fitter.at(start[terms.monomial, terms.feature])
+        rounds = []
         for turn in range(_ROUNDS):
-            state = fitter.minimised(state, priors(groups), tolerance)
-            information, before = state.informations.sum(axis=0), priors(groups)
-            groups = _with_usual_bends(groups, terms, density, state.x, information / events.sum())
+            state = fitter.minimised(state, before := priors(groups), _ROUGHLY * tolerance)
+            rounds.append(state.shares)
+            information, gradient = state.evidence.on(terms)
+            groups = terms.with_usual_bends(groups, state.x, information / events.sum())
             # The first round finds only the shape, whose misfit could pass for other terms.
-            chosen = [
-                g if turn or not g.threshold else replace(g, threshold=np.inf) for g in groups
-            ]
-            chosen = selected(chosen, information, state.gradient + information @ state.x)
-            groups = [replace(g, scale=c.scale) for g, c in zip(groups, chosen, strict=True)]
-            if turn and np.allclose(priors(groups), before, rtol=0.4, atol=0):
+            tried = [bool(turn) or not each.threshold for each in groups]
+            groups = selected(groups, tried, information, gradient[:, 0] + information @ state.x)
+            if turn and (priors(groups) <= _SETTLED * before).all():
                 break
         state = fitter.minimised(state, priors(groups), tolerance)
-        noise = fitter.by_term(nodes.spread * nodes.per_event[:, None, None] @ state.slopes)
-        gradients = np.concatenate([state.gradients[:, None], noise], axis=1)
-        coefficients = fitter.coefficients(state.x)
-        return cls(
-            density, replace(terms, groups=groups), coefficients, state.informations, gradients
-        )
+        noise = nodes.spread * nodes.per_event[:, None, None] @ state.slopes
+        evidence = replace(state.evidence, gradients=np.hstack([state.evidence.gradients, noise]))
+        chosen = replace(terms, groups=groups)
+        return cls(density, chosen, fitter.coefficients(state.x), evidence, rounds[1])
 
     def without(self, node: int) -> Self:
         """The fit to all the other samples."""
-        kept = np.arange(len(self.informations)) != node
-        return replace(self, informations=self.informations[kept], gradients=self.gradients[kept])
+        return replace(self, evidence=self.evidence.without(node))
 
     def with_axes(self, order: Sequence[int]) -> Self:
         """For bins whose axes are the present ones in this order."""
         return replace(self, axes=[self.axes[i] if self.axes else i for i in order], _known={})
 
-    def only_moved(self) -> Self:
-        """The fit with no vertical terms."""
-        vertical = self.terms.vertical
-        groups = [
-            replace(g, scale=0.0) if vertical[g.columns].any() else g for g in self.terms.groups
-        ]
-        return replace(self, terms=replace(self.terms, groups=groups))
-
     def rows(self, points: Floats, bins: ChannelBinning, count: int) -> Floats:
         """At each point the bins' shares, and then the first rows of their relative spread."""
         shares, slopes = self.with_slopes(points, bins)
-        terms, kept = self.terms, np.flatnonzero(self._changes.any(axis=1))
-        amounts = self.density.monomials.at(points)[:, terms.monomial[kept], None]
-        changes = (
-            slopes[..., terms.feature[kept]] @ (amounts * self._changes[kept, :count])
-        ).swapaxes(1, 2)
-        changes[:, 0] = shares * np.exp(changes[:, 0].clip(-5, 5))
-        changes[:, 0] /= changes[:, 0].sum(axis=1, keepdims=True)
-        return changes
+        amounts = np.tensordot(self.density.monomials.at(points), self._changes[:, :count], 1)
+        found = amounts @ slopes.swapaxes(1, 2)
+        found[:, 0] = shares * np.exp(found[:, 0].clip(-_LARGEST_STEP, _LARGEST_STEP))
+        found[:, 0] /= found[:, 0].sum(axis=1, keepdims=True)
+        return found
 
     def with_slopes(self, points: Floats, bins: ChannelBinning) -> tuple[Floats, Floats]:
         """See `MovingDensity.with_slopes`. Fits without one sample ask for the same points."""
@@ -124,15 +99,15 @@ class DensityFit:
 
     @cached_property
     def _changes(self) -> Floats:
-        """The terms' step to the minimum, and then their spread: a column each."""
-        x, information = (
-            self.coefficients[self.terms.monomial, self.terms.feature],
-            self.informations.sum(axis=0),
-        )
-        right = self.gradients.sum(axis=0).T
+        """The step to the minimum and then its spread, as [monomial, row, feature]."""
+        terms, widths = self.terms, priors(self.terms.groups)
+        x = self.coefficients[terms.monomial, terms.feature]
+        information, right = self.evidence.on(terms, widths > 0)
         right[:, 0] += information @ x
-        found = solve(information, priors(self.terms.groups), right)
-        found[:, 0] -= x
+        steps = solve(information, widths, right)
+        steps[:, 0] -= x
+        found = np.zeros((len(self.coefficients), steps.shape[1], self.coefficients.shape[1]))
+        found[terms.monomial, :, terms.feature] = steps
         return found
 
 
@@ -140,13 +115,9 @@ class DensityFit:
 class _State:
     x: Floats
     deviance: float
+    shares: Floats
     slopes: Floats
-    informations: Floats
-    gradients: Floats
-
-    @property
-    def gradient(self) -> Floats:
-        return self.gradients.sum(axis=0)
+    evidence: Evidence
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +125,7 @@ class _Fitter:
     """The multinomial likelihood of the samples' effective `events`."""
 
     density: MovingDensity
-    terms: _Terms
+    terms: Terms
     points: Floats
     events: Floats
     sums: csr_array
@@ -164,25 +135,24 @@ class _Fitter:
         found[self.terms.monomial, self.terms.feature] = x
         return found
 
-    def by_term(self, rows: Floats) -> Floats:
-        """Each sample's rows of derivatives by the features, as derivatives by the terms."""
-        return rows[..., self.terms.feature] * self._amounts[:, None]
-
     def at(self, x: Floats) -> _State:
         shares, slopes = self.density.with_slopes(self.coefficients(x), self.points, self.sums)
-        weighted = slopes * np.sqrt(shares * self.events.sum(axis=1, keepdims=True))[..., None]
-        products = weighted.swapaxes(1, 2) @ weighted
-        informations = self.by_term(self.by_term(products).swapaxes(1, 2))
-        gradients = self.by_term(self.events[:, None] @ slopes)[:, 0]
-        return _State(x, self._deviance(shares), slopes, informations, gradients)
+        expected = self._expected(shares)
+        slopes *= (shares * self._sizes / expected)[..., None]
+        weighted = slopes * np.sqrt(expected)[..., None]
+        amounts = self.density.monomials.at(self.points)
+        evidence = Evidence(
+            amounts, weighted.swapaxes(1, 2) @ weighted, self.events[:, None] @ slopes
+        )
+        return _State(x, self._deviance(shares), shares, slopes, evidence)
 
     def minimised(self, state: _State, widths: Floats, tolerance: float) -> _State:
         precision = np.divide(1, widths**2, out=0 * widths, where=widths > 0)
-        if state.x[widths == 0].any():
-            state = self.at(state.x * (widths > 0))
+        tolerance *= np.count_nonzero(widths)
         for _ in range(_STEPS):
-            gradient = state.gradient - precision * state.x
-            step = solve(state.informations.sum(axis=0), widths, gradient)
+            information, gradients = state.evidence.on(self.terms, widths > 0)
+            gradient = gradients[:, 0] - precision * state.x
+            step = solve(information, widths, gradient)
             if gradient @ step < tolerance:
                 break
             lowest = state.deviance + precision @ state.x**2
@@ -196,73 +166,12 @@ class _Fitter:
         return state
 
     @cached_property
-    def _amounts(self) -> Floats:
-        return self.density.monomials.at(self.points)[:, self.terms.monomial]
+    def _sizes(self) -> Floats:
+        return self.events.sum(axis=1, keepdims=True)
+
+    def _expected(self, shares: Floats) -> Floats:
+        """With stray events, so that one far out in a tail cannot pull the whole fit."""
+        return shares * self._sizes + _STRAY_EVENTS / shares.shape[1]
 
     def _deviance(self, shares: Floats) -> float:
-        return -2 * float(np.sum(self.events * np.log(np.maximum(shares, 1e-300))))
-
-
-def _terms_of(density: MovingDensity, moves: Sequence[bool], nodes: Nodes) -> _Terms:
-    degrees, groups = density.monomials.degrees, list[Group]()
-    monomial, feature = list[int](), list[int]()
-    for degree, features, widths, settings in _kinds(density, moves):
-        own = np.flatnonzero(degrees == degree)
-        if len(own) and len(features):
-            columns = len(feature) + np.arange(len(own) * len(features))
-            monomial += np.repeat(own, len(features)).tolist()
-            feature += np.tile(features, len(own)).tolist()
-            noise = nodes.noise_of_differences if degree else nodes.noise_of_sum
-            groups.append(Group(columns, np.tile(widths, len(own)), noise, **settings))
-    vertical = (degrees[monomial] > 0) & ~np.isin(feature, density.features.moves)
-    return _Terms(np.array(monomial), np.array(feature), groups, vertical)
-
-
-def _kinds(
-    density: MovingDensity, moves: Sequence[bool]
-) -> Iterator[tuple[int, Ints, Floats, dict[str, float]]]:
-    """Each group's degree, features, widths and settings, in the order in which they are tried."""
-    layout, highest = density.features, int(density.monomials.degrees.max())
-    free, smooth = {"scale": _FREE, "threshold": np.inf}, {"scale": 1.0, "threshold": 0.0}
-    falling = [np.append([2.0, 1.5], f.sizes**0.7)[: len(f)] for f in density.functions]
-    for axis, own in enumerate(layout.shape):
-        lowest = 2 if moves[axis] else len(own)
-        yield 0, own[:lowest], np.ones(lowest), free
-        yield 0, own[lowest:], density.functions[axis].sizes, smooth
-    for own in layout.pairs.values():
-        orders = np.prod(np.indices(own.shape) + 1.0, axis=0)
-        yield 0, own.ravel(), orders.ravel() ** -2, smooth
-    for degree in range(1, highest + 1):
-        for own in layout.moves[np.array(moves)]:
-            yield (
-                degree,
-                own,
-                np.array([1.0, 0.3]),
-                (free | {"scale": _FREE_MOVE}) if degree == 1 else {},
-            )
-    for axis in np.flatnonzero(moves).tolist():
-        yield 0, layout.fixed[axis], falling[axis][: len(layout.fixed[axis])], {}
-    for degree in range(1, min(highest, _VERTICAL_DEGREE) + 1):
-        for own, widths in zip(layout.shape, falling, strict=True):
-            yield degree, own[:_VERTICAL_FUNCTIONS], widths[:_VERTICAL_FUNCTIONS], {}
-        for own in layout.pairs.values() if degree < _VERTICAL_DEGREE else ():
-            orders = np.prod(np.indices(own.shape) + 1.0, axis=0)
-            yield degree, own[:3, :3].ravel(), orders[:3, :3].ravel() ** -2, {}
-
-
-def _with_usual_bends(
-    groups: Sequence[Group], terms: _Terms, density: MovingDensity, x: Floats, information: Floats
-) -> list[Group]:
-    """Each higher power of a move gets at least its usual size. `information` is one event's."""
-    degrees, found = density.monomials.degrees[terms.monomial], list(groups)
-    for own in density.features.moves:
-        of_axis = np.isin(terms.feature, own)
-        straight = x * (of_axis & (degrees == 1))
-        # The mean square of a parameter between −1 and 1 is about a half.
-        distance = np.sqrt(2 * max(straight @ information @ straight, 0.0))
-        for index, group in enumerate(groups):
-            degree = int(degrees[group.columns[0]])
-            if of_axis[group.columns[0]] and degree in USUAL_BENDS:
-                least = USUAL_BENDS[degree] * np.linalg.norm(straight) * distance ** (degree - 1)
-                found[index] = replace(group, least=float(least))
-    return found
+        return -2 * float(np.sum(self.events * np.log(self._expected(shares))))

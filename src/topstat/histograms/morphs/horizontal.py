@@ -11,8 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat.histograms.morphs.density_fit import USUAL_BENDS, DensityFit
+from topstat.histograms.morphs.density_fit import DensityFit
 from topstat.histograms.morphs.nodes import Monomials, Nodes
+from topstat.histograms.morphs.terms import USUAL_BENDS
 from topstat.histograms.morphs.trends import trend_weights
 
 # A bin that no sample reaches keeps the density's own tail, up to this many effective events.

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
 
@@ -10,6 +9,9 @@ from topstat._support.arrays import Floats, Ints
 
 # The scales that are tried, as the ratio of the best measured term's prior to its error.
 _TRIED = np.geomspace(0.3, 1e7, 70) ** 2
+# Far wider than any real term, for a logarithm. It keeps a fit that went astray from going on.
+_WIDEST = 100.0
+_SHRINKING = 0.1
 # In −2 ln of the marginal likelihood. Noise alone gains this much about once in 500 times.
 SIGNIFICANT = 7.0
 
@@ -29,19 +31,21 @@ class Group:
     least: float = 0.0
     threshold: float = SIGNIFICANT
 
-    def rescaled(self, information: Floats, gradient: Floats) -> Self:
-        """With the scale of the largest marginal likelihood. The gradient is that at zero."""
+    def best_scale(self, information: Floats, gradient: Floats) -> float:
+        """That of the largest marginal likelihood. The gradient is that at zero."""
         strengths, turn = np.linalg.eigh(information * np.outer(self.widths, self.widths))
         known = strengths > 1e-13 * strengths.max(initial=0.0)
         if not known.any():
-            return replace(self, scale=self.least)
+            return self.least
         pulls = ((self.widths * gradient) @ turn[:, known]) ** 2 / strengths[known] / self.noise
         strengths = strengths[known] / self.noise
-        variances = np.maximum(np.append(0, _TRIED / strengths.max()), self.least**2)
+        variances = np.maximum(
+            np.append(0, _TRIED / strengths.max()).clip(max=_WIDEST**2), self.least**2
+        )
         ratios = np.outer(variances, strengths)
         gains = ratios / (1 + ratios) @ pulls - np.log1p(ratios).sum(axis=1)
         best = gains.argmax() if gains.max() - gains[0] > self.threshold else 0
-        return replace(self, scale=float(np.sqrt(variances[best])))
+        return float(np.sqrt(variances[best]))
 
 
 def priors(groups: Sequence[Group]) -> Floats:
@@ -62,14 +66,18 @@ def solve(information: Floats, widths: Floats, right: Floats) -> Floats:
     return found
 
 
-def selected(groups: Sequence[Group], information: Floats, gradient: Floats) -> list[Group]:
-    """Rescale each group in turn, while the others are fitted. The gradient is that at zero."""
+def selected(
+    groups: Sequence[Group], tried: Sequence[bool], information: Floats, gradient: Floats
+) -> list[Group]:
+    """Rescale the `tried` groups in turn, while the others are fitted. The gradient is at zero."""
     found = list(groups)
     for index, group in enumerate(groups):
-        if np.isfinite(group.threshold):
+        if tried[index] and np.isfinite(group.threshold):
             own, others = group.columns, priors(found)
             others[own] = 0.0
             both = np.column_stack([information[:, own], gradient])
             left = both[own] - information[own] @ solve(information, others, both)
-            found[index] = group.rescaled(left[:, :-1], left[:, -1])
+            # Terms that cancel others cannot be dropped at once: the fit would be far from linear.
+            scale = max(group.best_scale(left[:, :-1], left[:, -1]), _SHRINKING * group.scale)
+            found[index] = replace(group, scale=scale)
     return found

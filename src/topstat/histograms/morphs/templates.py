@@ -21,9 +21,9 @@ from topstat.model.binned.morphing import Morphing, lift
 from topstat.model.binned.specification import Template
 
 # As √χ² on the expected data: how well the spline follows the sample, and a shape at 1σ.
-_SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.03, 0.1
-# A smaller part of the noise, as a χ², is left out. Along the parameters it counts ten times.
-_LEAST_NOISE, _ALONG = 0.02, 10.0
+_SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.05, 0.1
+# A smaller part of the noise, as a χ², is left out. Along the parameters it counts for more.
+_LEAST_NOISE, _ALONG = 0.1, 25.0
 # Accuracy is judged as if the data were at least this share of one simulated sample.
 _LEAST_DATA = 0.1
 # In errors. The bias of a morph that lacks a sample is then taken for real.
