@@ -237,7 +237,7 @@ class _Builder:
         given = list(uncertainties)
         self.nuisances = [each for each in given if isinstance(each, Nuisance)]
         self.nuisances += nuisances_of(
-            (u for u in given if isinstance(u, Uncertainty)), self.nominal
+            (u for u in given if isinstance(u, Uncertainty)), self.nominal, self.morphs
         )
 
     def specification(

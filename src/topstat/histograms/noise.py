@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtrc
 
+from topstat._support.arrays import Floats
 from topstat.histograms.changes import (
     Change,
     Nominal,
@@ -50,7 +51,6 @@ def noise_of(sides: Sequence[Change], nominal: Nominal) -> Noise:
 
 
 def _test(sides: Sequence[Change], nominal: Nominal) -> tuple[float, float, float]:
-    """The bootstrap's χ² is taken as a scaled χ² distribution with its mean and variance."""
     expected, columns = expected_by_channel(nominal), []
     for side in filter(None, sides):
         for channel in dict.fromkeys(channel for _, channel in side):
@@ -58,7 +58,14 @@ def _test(sides: Sequence[Change], nominal: Nominal) -> tuple[float, float, floa
             columns.append(in_data_errors(summed, expected[channel]))
     if not columns:
         return 0.0, 0.0, 0.0
-    rows = np.hstack(columns) / np.sqrt(sum(map(bool, sides)))
+    return against_spread(np.hstack(columns) / np.sqrt(sum(map(bool, sides))))
+
+
+def against_spread(rows: Floats) -> tuple[float, float, float]:
+    """The first row's sum of squares, what its spread gives on average, and the chance of more.
+
+    The bootstrap's χ² is taken as a scaled χ² distribution with its mean and variance.
+    """
     size, products = float(rows[0] @ rows[0]), rows[1:] @ rows[1:].T
     mean = float(np.trace(products))
     # The diagonal would add the scatter of the groups' own sizes.

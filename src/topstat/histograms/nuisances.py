@@ -1,7 +1,7 @@
 """Uncertainties as nuisance parameters, and their effects on a model's samples."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,6 +18,8 @@ from topstat.histograms.changes import (
     transferred,
     weighted_sum,
 )
+from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.variations import without_noise
 from topstat.histograms.noise import Noise, noise_of
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.specification import Specification, Template
@@ -65,8 +67,12 @@ class Nuisance:
     spread: dict[str, Floats]
 
 
-def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list[Nuisance]:
-    """The parameters that profile these uncertainties."""
+def nuisances_of(
+    uncertainties: Iterable[Uncertainty],
+    nominal: Nominal,
+    morphs: Mapping[str, Morph] | None = None,
+) -> list[Nuisance]:
+    """The parameters that profile these uncertainties. `morphs` are the morphed samples'."""
     found = []
     for uncertainty in uncertainties:
         scale = to_one_sigma(uncertainty.confidence)
@@ -76,9 +82,13 @@ def nuisances_of(uncertainties: Iterable[Uncertainty], nominal: Nominal) -> list
                 numbered = uncertainty.combine not in (None, "envelope")
                 name = f"{stem}_{number}" if numbered else stem
                 up, down = (weighted_sum([(scale, side)]) for side in pair)
-                effects = _effects(up, down, nominal, max(uncertainty.prune, _ROUNDING))
-                kept = [{key: side[key] for key in effects if key in side} for side in (up, down)]
-                noise, spread = noise_of(kept, nominal), _spread(*kept)
+                cleaned = _without_noise(uncertainty, up, down, morphs or {})
+                effects = _effects(*cleaned, nominal, max(uncertainty.prune, _ROUNDING))
+                given, kept = (
+                    [{key: side[key] for key in effects if key in side} for side in sides]
+                    for sides in ((up, down), cleaned)
+                )
+                noise, spread = noise_of(given, nominal), _spread(*kept)
                 found.append(Nuisance(name, uncertainty.name, effects, noise, spread))
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
@@ -124,6 +134,22 @@ def _sides(uncertainty: Uncertainty, changes: list[Change], nominal: Nominal) ->
     for up, down in pairs:
         symmetric = uncertainty.symmetrise
         yield _mirrored(weighted_sum([(0.5, up), (-0.5, down)])) if symmetric else (up, down)
+
+
+def _without_noise(
+    uncertainty: Uncertainty, up: Change, down: Change, morphs: Mapping[str, Morph]
+) -> Sides:
+    up, down = dict(up), dict(down)
+    one_sided = uncertainty.combine == "symmetric-hessian" or not (
+        uncertainty.combine or uncertainty.down
+    )
+    for key in (each for each in up if each[0] in morphs):
+        given = up[key], down.get(key, -up[key])
+        up[key], other = without_noise(
+            morphs[key[0]], key[1], *given, one_sided=one_sided or key not in down
+        )
+        down |= {key: other} if key in down else {}
+    return up, down
 
 
 def _spread(up: Change, down: Change) -> dict[str, Floats]:

@@ -26,6 +26,8 @@ _LEAST_WIDTH = 1e-4
 _ROUNDING = 1e-10
 # As a share of the variance of a bin's data and simulation together.
 _WRONG_VARIANCE = 0.1
+# In errors of a morph's parameter.
+_BIAS = 0.01
 
 
 def with_own_staterrors(source: Specification, histograms: Nominal) -> Specification:
@@ -111,18 +113,29 @@ def _ratio(above: Floats, below: Floats) -> Floats:
 
 
 def _changes_its_share(template: Template, channel: Channel) -> bool:
-    """Whether a morph, somewhere in its range, leaves a bin with quite another variance."""
+    """Whether a morph needs a staterror apart from the other samples'.
+
+    A shared one grows with the whole bin. That misjudges the bin's variance away from the
+    reference, and draws the fit towards values at which the variance seems larger.
+    """
     name, morphing = staterror_name(channel.name), template.morphing
     others = [t for t in channel.templates if t is not template and name in t.per_bin]
     if not (morphing and others):
         return False
-    corners = grid_of([np.array(basis.span) for basis in morphing.bases])
-    yields = np.vstack([template.nominal, template.nominal + morphing.shifts_at(corners)])
-    own = _ratio(np.asarray(template.per_bin[name].errors), template.nominal) * yields
-    noise = own**2 + sum(np.square(np.asarray(each.per_bin[name].errors)) for each in others)
+    reference = np.array([[basis.reference for basis in morphing.bases]])
+    points = np.vstack([reference, grid_of([np.array(basis.span) for basis in morphing.bases])])
+    yields = template.nominal + morphing.shifts_at(points)
+    relative = _ratio(np.asarray(template.per_bin[name].errors), template.nominal) ** 2
+    noise = relative * yields**2 + sum(
+        np.square(np.asarray(t.per_bin[name].errors)) for t in others
+    )
     totals = np.abs(yields + sum(each.nominal for each in others))
-    assumed = _ratio(noise[0], totals[0] ** 2) * totals**2
-    return bool((np.abs(assumed - noise) > _WRONG_VARIANCE * (totals + noise)).any())
+    shared, variances = _ratio(noise[0], totals[0] ** 2), totals + noise
+    if (np.abs(shared * totals**2 - noise) > _WRONG_VARIANCE * variances).any():
+        return True
+    slopes, weights = morphing.slopes_at(reference)[0], _ratio(np.ones(channel.bins), variances[0])
+    pulls = slopes @ (weights * (shared * totals[0] - relative * yields[0]))
+    return bool((pulls**2 > _BIAS**2 * (slopes**2 @ weights)).any())
 
 
 def _starts_at_one(source: Specification, name: str) -> bool:

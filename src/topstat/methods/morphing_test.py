@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -43,6 +44,13 @@ _BENT = (
     "The middle sample is not where the outer two put it. The morphing bends to follow it, and a "
     "quarter of that bias is in the error, but three samples cannot test the bend: add a fourth."
 )
+_NO_FIT = "A sample could not be fitted with the morphing of the others: use wider bins."
+_TOO_WIDE = (
+    "The peak moves through bins that are too wide to show its shape: give the histograms in "
+    "narrower bins, and merge those only for the fit."
+)
+# Of a channel's events, in one bin of an axis along which they move by a good part of that bin.
+_FULLEST_BIN = 0.35
 _THREE = (
     "With three samples this tests only that the outer two predict the middle one. A change that "
     "vanishes at all three cannot be seen."
@@ -101,6 +109,8 @@ class LeftOut:
     @property
     def reason(self) -> str | None:
         """Why it is no pass."""
+        if math.isnan(self.bias.value):
+            return _NO_FIT
         bent = self.bends and self._is_real and not self.holds
         return _BENT if bent else _REASONS.get(self.outcome)
 
@@ -114,11 +124,13 @@ class MorphingTest(ShownAsTables):
     """`points` is empty if there are too few generated values to leave one out.
 
     `noise` is the share of the information in the morph's slope that is its simulation's noise.
+    `fullest` is the largest share of a channel's events in one bin that the peak moves through.
     """
 
     parameter: str
     points: list[LeftOut]
     noise: float = 0.0
+    fullest: float = 0.0
 
     @property
     def holds(self) -> bool | None:
@@ -140,9 +152,15 @@ class MorphingTest(ShownAsTables):
             )
             for point in self.points
         ]
-        name, share = "noise in the morphing's slope", Estimate(self.noise, 0.0)
-        noisy = VerdictCheck(name, share, 0.0, _MOST_NOISE, "inconclusive", reason=_TOO_CLOSE)
-        return [*found, noisy] if self.noise > _MOST_NOISE else found
+        limits = [
+            ("noise in the morphing's slope", self.noise, _MOST_NOISE, _TOO_CLOSE),
+            ("fullest bin of the morphing", self.fullest, _FULLEST_BIN, _TOO_WIDE),
+        ]
+        return found + [
+            VerdictCheck(name, Estimate(share, 0.0), 0.0, most, "inconclusive", reason=reason)
+            for name, share, most, reason in limits
+            if share > most
+        ]
 
     def recorded_in(self, workspace: Tested) -> Tested:
         """The workspace or the model, with this test stored in it.
@@ -235,17 +253,22 @@ def _tested(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
         for channel, rows in misses.items():
             counts[channel] += rows[0]
             spread[channel] += rows[1:] * morph.has_variances
-        ((fit, _),) = asimov_fits([Point(model, ExpectedCounts(counts, truth, spread))])
-        bias = fit.median.scaled(1.0, origin=truth[parameter])
-        deviation = _deviation(model, truth, counts, spread)
+        bias, error, deviation = Estimate(), math.nan, math.nan
+        # A fit that fails leaves this value untested, and must not stop a run.
+        with suppress(InputError):
+            ((fit, _),) = asimov_fits([Point(model, ExpectedCounts(counts, truth, spread))])
+            bias, error = fit.median.scaled(1.0, origin=truth[parameter]), fit.error
+            deviation = _deviation(model, truth, counts, spread)
         which = [name] * (len(morphs) > 1) + [f"for {parameter}"] * (len(truth) > 1)
         chi2, bins = _chi2(misses, morph, value) if morph.has_variances and not joint else (0.0, 0)
         bends = morph.is_horizontal and len(morph.values) == len(morph.parameters) + 2
         points.append(
-            LeftOut(value, bias, fit.error, chi2, bins, allowed, deviation, " ".join(which), bends)
+            LeftOut(value, bias, error, chi2, bins, allowed, deviation, " ".join(which), bends)
         )
     names = ", ".join(dict.fromkeys(n for m in morphs.values() for n in m.parameters))
-    return MorphingTest(names, points, _noise_share(morphs.values()))
+    return MorphingTest(
+        names, points, _noise_share(morphs.values()), max(m.fullest_bin for m in morphs.values())
+    )
 
 
 def morphing_section(

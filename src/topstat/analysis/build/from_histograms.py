@@ -114,7 +114,8 @@ class TemplateBuilder:
     @cached_property
     def _nuisances(self) -> list[Nuisance]:
         profiled = self.processes.uncertainties(self._analysis.treated("profiled"))
-        return nuisances_of(profiled, self.processes.nominal)
+        morphs = {self._signal: self.morph} if self.morph else {}
+        return nuisances_of(profiled, self.processes.nominal, morphs)
 
     def _chooses_on_outputs(self) -> bool:
         """Whether a cut or bins in an output are chosen, on events that templates must avoid."""

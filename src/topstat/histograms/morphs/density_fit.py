@@ -1,5 +1,6 @@
 """Fitting one moving density to all the samples of a channel, which pools them."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,19 +9,20 @@ from typing import Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from topstat._support.arrays import Floats
+from topstat._support.arrays import Bools, Floats
 from topstat.histograms.morphs.moving_density import MovingDensity
 from topstat.histograms.morphs.nodes import Monomials, Nodes
 from topstat.histograms.morphs.quadrature import Quadrature
-from topstat.histograms.morphs.shrinkage import priors, selected, solve
+from topstat.histograms.morphs.shrinkage import prior_spread, priors, selected, solve
 from topstat.histograms.morphs.terms import Evidence, Terms
 from topstat.model.binned.binning import ChannelBinning
 
-_ROUNDS, _STEPS, _HALVINGS = 5, 40, 20
+_ROUNDS, _SHAPE_ROUNDS, _STEPS, _HALVINGS = 6, 2, 40, 20
 # In −2 ln L, for each term. Before the last round, so many times that will do.
 _CONVERGED, _ROUGHLY = 0.003, 20.0
 # The rounds end once no prior widens by more than this factor.
 _SETTLED = 1.5
+_GOOD_PART = 0.7
 _STRAY_EVENTS = 0.5
 # In a bin's logarithm.
 _LARGEST_STEP = 5.0
@@ -40,8 +42,10 @@ class DensityFit:
     coefficients: Floats
     evidence: Evidence
     only_moved: Floats
+    seed: int
     axes: Sequence[int] | None = None
     _known: dict[tuple[ChannelBinning, bytes], tuple[Floats, Floats]] = field(default_factory=dict)
+    _known_sums: dict[ChannelBinning, csr_array] = field(default_factory=dict)
 
     @classmethod
     def of(cls, nodes: Nodes, points: Floats, monomials: Monomials, moves: Sequence[bool]) -> Self:
@@ -53,22 +57,31 @@ class DensityFit:
         fitter = _Fitter(density, terms, points, events, quadrature.sums(nodes.binning))
         groups, tolerance = terms.groups, _CONVERGED * nodes.noise_of_differences
         state = fitter.at(start[terms.monomial, terms.feature])
-        rounds = []
+        rounds, spread = [], nodes.spread * nodes.per_event[:, None, None]
+
+        def with_spread(state: _State) -> Evidence:
+            rows = np.hstack([state.evidence.gradients, spread @ state.slopes])
+            return replace(state.evidence, gradients=rows)
+
         for turn in range(_ROUNDS):
             state = fitter.minimised(state, before := priors(groups), _ROUGHLY * tolerance)
             rounds.append(state.shares)
-            information, gradient = state.evidence.on(terms)
+            information, gradients = with_spread(state).on(terms)
+            gradients[:, 0] += information @ state.x
             groups = terms.with_usual_bends(groups, state.x, information / events.sum())
-            # The first round finds only the shape, whose misfit could pass for other terms.
-            tried = [bool(turn) or not each.threshold for each in groups]
-            groups = selected(groups, tried, information, gradient[:, 0] + information @ state.x)
-            if turn and (priors(groups) <= _SETTLED * before).all():
+            # The first rounds find only the shape, whose misfit could pass for other terms.
+            tried = [turn >= _SHAPE_ROUNDS or terms.is_shape(each) for each in groups]
+            groups = selected(groups, tried, information, gradients)
+            if turn >= _SHAPE_ROUNDS and (priors(groups) <= _SETTLED * before).all():
                 break
         state = fitter.minimised(state, priors(groups), tolerance)
-        noise = nodes.spread * nodes.per_event[:, None, None] @ state.slopes
-        evidence = replace(state.evidence, gradients=np.hstack([state.evidence.gradients, noise]))
+        evidence = with_spread(state)
+        # Channels are left open independently.
+        seed = zlib.crc32(nodes.values.astype(np.float32).tobytes())
         chosen = replace(terms, groups=groups)
-        return cls(density, chosen, fitter.coefficients(state.x), evidence, rounds[1])
+        return cls(
+            density, chosen, fitter.coefficients(state.x), evidence, rounds[_SHAPE_ROUNDS], seed
+        )
 
     def without(self, node: int) -> Self:
         """The fit to all the other samples."""
@@ -76,7 +89,48 @@ class DensityFit:
 
     def with_axes(self, order: Sequence[int]) -> Self:
         """For bins whose axes are the present ones in this order."""
-        return replace(self, axes=[self.axes[i] if self.axes else i for i in order], _known={})
+        return replace(
+            self, axes=[self.axes[i] if self.axes else i for i in order], _known={}, _known_sums={}
+        )
+
+    def fullest_bin(self, points: Floats) -> float:
+        """The largest share of the events in one cell of an axis that they move well along.
+
+        No sample can then show the shape that lies between the others.
+        """
+        density, found = self.density, 0.0
+        binning, amounts = (
+            density.quadrature.binning,
+            density.monomials.at(points) @ self.coefficients,
+        )
+        if binning.cells is not None:
+            return found
+        shares = self.only_moved.reshape(-1, *binning.shape)
+        for axis, (shift, _) in enumerate(density.features.moves):
+            others = tuple(1 + each for each in range(len(binning.shape)) if each != axis)
+            fullest = float(shares.sum(axis=others).max(axis=1).mean())
+            # The shift is in widths, and a Gaussian's central bin holds 0.4 of it for each width.
+            if 0.4 * np.ptp(amounts[:, shift]) > _GOOD_PART * fullest:
+                found = max(found, fullest)
+        return found
+
+    @property
+    def movable(self) -> Bools:
+        """For each axis's shift and stretch, whether it has any."""
+        return np.isin(self.density.features.moves.ravel(), self.terms.feature)
+
+    def moved_shares(self, point: Floats, bins: ChannelBinning, moves: Floats) -> Floats:
+        """The bins' shares at a point, after each row of further shifts and stretches."""
+        amounts = np.tile(
+            self.density.monomials.at(point[None]) @ self.coefficients, (len(moves), 1)
+        )
+        amounts[:, self.density.features.moves.ravel()] += moves * self.movable
+        return self.density.shares(amounts, self._sums(bins))
+
+    def _sums(self, bins: ChannelBinning) -> csr_array:
+        if bins not in self._known_sums:
+            self._known_sums[bins] = self.density.quadrature.sums(bins, self.axes)
+        return self._known_sums[bins]
 
     def rows(self, points: Floats, bins: ChannelBinning, count: int) -> Floats:
         """At each point the bins' shares, and then the first rows of their relative spread."""
@@ -91,8 +145,8 @@ class DensityFit:
         """See `MovingDensity.with_slopes`. Fits without one sample ask for the same points."""
         keys = [(bins, point.tobytes()) for point in points]
         if new := [i for i, key in enumerate(keys) if key not in self._known]:
-            sums = self.density.quadrature.sums(bins, self.axes)
-            found = self.density.with_slopes(self.coefficients, points[new], sums)
+            amounts = self.density.monomials.at(points[new]) @ self.coefficients
+            found = self.density.with_slopes(amounts, self._sums(bins))
             self._known.update(zip([keys[i] for i in new], zip(*found, strict=True), strict=True))
         shares, slopes = zip(*(self._known[key] for key in keys), strict=True)
         return np.array(shares), np.array(slopes)
@@ -104,6 +158,7 @@ class DensityFit:
         x = self.coefficients[terms.monomial, terms.feature]
         information, right = self.evidence.on(terms, widths > 0)
         right[:, 0] += information @ x
+        right[:, 1:] += prior_spread(terms.groups, right.shape[1] - 1, self.seed)
         steps = solve(information, widths, right)
         steps[:, 0] -= x
         found = np.zeros((len(self.coefficients), steps.shape[1], self.coefficients.shape[1]))
@@ -136,13 +191,12 @@ class _Fitter:
         return found
 
     def at(self, x: Floats) -> _State:
-        shares, slopes = self.density.with_slopes(self.coefficients(x), self.points, self.sums)
+        shares, slopes = self.density.with_slopes(self._monomials @ self.coefficients(x), self.sums)
         expected = self._expected(shares)
         slopes *= (shares * self._sizes / expected)[..., None]
         weighted = slopes * np.sqrt(expected)[..., None]
-        amounts = self.density.monomials.at(self.points)
         evidence = Evidence(
-            amounts, weighted.swapaxes(1, 2) @ weighted, self.events[:, None] @ slopes
+            self._monomials, weighted.swapaxes(1, 2) @ weighted, self.events[:, None] @ slopes
         )
         return _State(x, self._deviance(shares), shares, slopes, evidence)
 
@@ -157,13 +211,17 @@ class _Fitter:
                 break
             lowest = state.deviance + precision @ state.x**2
             for x in (state.x + step / 2**n for n in range(_HALVINGS)):
-                shares = self.density.shares(self.coefficients(x), self.points, self.sums)
+                shares = self.density.shares(self._monomials @ self.coefficients(x), self.sums)
                 if (gain := lowest - self._deviance(shares) - precision @ x**2) > 0:
                     state = self.at(x)
                     break
             if not gain > tolerance:
                 break
         return state
+
+    @cached_property
+    def _monomials(self) -> Floats:
+        return self.density.monomials.at(self.points)
 
     @cached_property
     def _sizes(self) -> Floats:

@@ -63,7 +63,10 @@ class Horizontal:
         return rows * totals.clip(0)[:, None, None]
 
     def moving_parts(self, channel: str, points: Floats) -> tuple[Floats, Floats]:
-        """Smooth relative changes of the bins that move with the peak, and their priors' widths."""
+        """Smooth relative changes of the bins that move with the peak, and their priors' widths.
+
+        The first are those of each axis's shift and stretch.
+        """
         fit = self.fits[channel]
         layout = fit.density.features
         shape = [own[:_FOLLOWED] for own in layout.shape]
@@ -72,9 +75,19 @@ class Horizontal:
             *(_FOLLOWED_WIDTH / (1.0 + np.arange(len(own))) ** 2 for own in shape),
         ]
         slopes = fit.with_slopes(points, self.nodes[channel].binning)[1]
-        return slopes[..., np.concatenate([layout.moves.ravel(), *shape])], np.concatenate(
-            widths
-        ) / _MISFIT
+        parts = [
+            slopes[..., layout.moves.ravel()] * fit.movable,
+            slopes[..., np.concatenate(shape)],
+        ]
+        return np.concatenate(parts, axis=-1), np.concatenate(widths) / _MISFIT
+
+    def ratios(self, channel: str, point: Floats, moves: Floats) -> Floats:
+        """What each row of further shifts and stretches multiplies the bins by."""
+        fit = self.fits[channel]
+        moved = fit.moved_shares(
+            point, self.nodes[channel].binning, np.vstack([0 * moves[0], moves])
+        )
+        return moved[1:] / moved[0]
 
     @cached_property
     def _totals(self) -> Floats:

@@ -220,6 +220,11 @@ class Morph:
         return found
 
     @property
+    def fullest_bin(self) -> float:
+        """See `DensityFit.fullest_bin`."""
+        return max((fit.fullest_bin(self._points) for fit in self._fits.values()), default=0.0)
+
+    @property
     def has_variances(self) -> bool:
         return all(h.variances is not None for each in self.nodes.values() for h in each.values())
 

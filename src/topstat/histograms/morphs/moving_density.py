@@ -25,9 +25,9 @@ from topstat.histograms.morphs.quadrature import Quadrature
 from topstat.histograms.morphs.smooth_functions import SmoothFunctions
 
 # Functions along each axis, and those that pairs of axes multiply, by the number of axes.
-_FUNCTIONS, _FUNCTIONS_BEYOND = {1: 40, 2: 22}, 14
+_FUNCTIONS, _FUNCTIONS_BEYOND = {1: 40, 2: 20}, 14
 _PAIRED, _PAIRED_BEYOND = {2: 5}, 3
-_FIXED = 10
+_FIXED, _FIXED_BEYOND = {1: 24}, 8
 _LEAST_STRETCH = 0.05
 _NUMBERS_AT_ONCE = 1_000_000
 
@@ -46,7 +46,7 @@ class Features:
 
     @classmethod
     def of(cls, functions: Sequence[SmoothFunctions]) -> Self:
-        counts, first = [len(each) for each in functions], 0
+        counts, first = [each.smooth for each in functions], 0
 
         def take(*shape: int) -> Ints:
             nonlocal first
@@ -54,12 +54,12 @@ class Features:
 
         paired, axes = _PAIRED.get(len(counts), _PAIRED_BEYOND), range(len(counts))
         return cls(
-            [take(n) for n in counts],
+            [take(len(each)) for each in functions],
             {
                 (a, b): take(min(counts[a], paired), min(counts[b], paired))
                 for a, b in combinations(axes, 2)
             },
-            [take(min(n, _FIXED)) for n in counts],
+            [take(min(n, _FIXED.get(len(counts), _FIXED_BEYOND))) for n in counts],
             take(len(counts), 2),
         )
 
@@ -109,10 +109,14 @@ class MovingDensity:
             cells = quadrature.binning.shape[axis]
             count = min(
                 _FUNCTIONS.get(len(moves), _FUNCTIONS_BEYOND),
-                cells + 1 if moves[axis] else cells - 1,
+                3 * cells if moves[axis] else cells - 1,
             )
             spans = np.tile(widths / unit, len(z))
-            functions.append(SmoothFunctions.of(z.ravel(), marginals.ravel(), spans, count))
+            functions.append(
+                SmoothFunctions.of(
+                    z.ravel(), marginals.ravel(), spans, count, edges=moves[axis] and len(moves) < 3
+                )
+            )
             # A Gaussian, unless that would leave the farthest events no chance.
             farthest = np.abs(z[marginals > 0]).max()
             bends.append(-0.5 * moves[axis] * min(1.0, (4 / max(farthest, 1.0)) ** 2))
@@ -129,20 +133,16 @@ class MovingDensity:
     def features(self) -> Features:
         return Features.of(self.functions)
 
-    def shares(self, coefficients: Floats, points: Floats, sums: csr_array) -> Floats:
-        """Each bin's share of the events, with a row for each row of parameter values."""
-        amounts = self.monomials.at(points) @ coefficients
+    def shares(self, amounts: Floats, sums: csr_array) -> Floats:
+        """Each bin's share of the events, for each row of the features' amounts."""
         contents = self._density(amounts, self._tables(amounts, 0)) @ sums.T
         return contents / contents.sum(axis=1, keepdims=True)
 
-    def with_slopes(
-        self, coefficients: Floats, points: Floats, sums: csr_array
-    ) -> tuple[Floats, Floats]:
+    def with_slopes(self, amounts: Floats, sums: csr_array) -> tuple[Floats, Floats]:
         """The `shares`, and their logarithms' derivatives by each feature, along a last axis."""
-        amounts = self.monomials.at(points) @ coefficients
         step = max(_NUMBERS_AT_ONCE // (sums.shape[1] * len(self.features)), 1)
         parts = [
-            self._with_slopes(amounts[i : i + step], sums) for i in range(0, len(points), step)
+            self._with_slopes(amounts[i : i + step], sums) for i in range(0, len(amounts), step)
         ]
         return np.concatenate([each[0] for each in parts]), np.concatenate(
             [each[1] for each in parts]
@@ -186,7 +186,8 @@ class MovingDensity:
 
     @cached_property
     def _fixed(self) -> list[Floats]:
-        return [own.at(x)[:, :_FIXED] for own, x in zip(self.functions, self.places, strict=True)]
+        axes = zip(self.functions, self.places, self.features.fixed, strict=True)
+        return [own.at(x)[:, : len(kept)] for own, x, kept in axes]
 
     def _logarithm(
         self, amounts: Floats, tables: Sequence[Floats], only: int | None = None

@@ -14,7 +14,7 @@ from topstat.model.binned.binning import CLOSED, ChannelBinning
 from topstat.model.binned.morphing import grid_of
 
 # The points along each axis, by the number of axes, unless it has more cells than that.
-_POINTS, _POINTS_BEYOND = {1: 120, 2: 28, 3: 8}, 4
+_POINTS, _POINTS_BEYOND = {1: 200, 2: 28, 3: 8}, 4
 # A bin that reaches infinity is followed for this share of the range, in so many points.
 _TAIL, _TAIL_POINTS = 0.5, 8
 

@@ -12,6 +12,8 @@ _TRIED = np.geomspace(0.3, 1e7, 70) ** 2
 # Far wider than any real term, for a logarithm. It keeps a fit that went astray from going on.
 _WIDEST = 100.0
 _SHRINKING = 0.1
+# A variance from the groups of events is good to an eighth.
+_SPREAD_MARGIN = 1.125
 # In −2 ln of the marginal likelihood. Noise alone gains this much about once in 500 times.
 SIGNIFICANT = 7.0
 
@@ -31,17 +33,17 @@ class Group:
     least: float = 0.0
     threshold: float = SIGNIFICANT
 
-    def best_scale(self, information: Floats, gradient: Floats) -> float:
-        """That of the largest marginal likelihood. The gradient is that at zero."""
+    def best_scale(self, information: Floats, gradients: Floats) -> float:
+        """That of the largest marginal likelihood, given the gradient at zero and its spread."""
         strengths, turn = np.linalg.eigh(information * np.outer(self.widths, self.widths))
         known = strengths > 1e-13 * strengths.max(initial=0.0)
         if not known.any():
             return self.least
-        pulls = ((self.widths * gradient) @ turn[:, known]) ** 2 / strengths[known] / self.noise
-        strengths = strengths[known] / self.noise
-        variances = np.maximum(
-            np.append(0, _TRIED / strengths.max()).clip(max=_WIDEST**2), self.least**2
-        )
+        squares = ((turn[:, known].T * self.widths) @ gradients) ** 2 / strengths[known, None]
+        # Weights that vary can make some directions noisier than the rest.
+        noise = np.maximum(self.noise, squares[:, 1:].sum(axis=1) / _SPREAD_MARGIN)
+        pulls, strengths = squares[:, 0] / noise, strengths[known] / noise
+        variances = np.append(0, _TRIED / strengths.max()).clip(self.least**2, _WIDEST**2)
         ratios = np.outer(variances, strengths)
         gains = ratios / (1 + ratios) @ pulls - np.log1p(ratios).sum(axis=1)
         best = gains.argmax() if gains.max() - gains[0] > self.threshold else 0
@@ -56,6 +58,20 @@ def priors(groups: Sequence[Group]) -> Floats:
     return found
 
 
+def prior_spread(groups: Sequence[Group], rows: int, seed: int) -> Floats:
+    """Random columns of the gradient, which move the fit as far as the fitted priors leave it open.
+
+    With the samples' own spread they give the posterior's, so that what smoothing may miss between
+    or beyond the samples is counted too (Wahba, 1983).
+    """
+    widths = priors(groups)
+    sizes = np.zeros(len(widths))
+    for each in groups:
+        if np.isfinite(each.threshold) and each.scale > each.least:
+            sizes[each.columns] = np.sqrt(each.noise / rows) / widths[each.columns]
+    return sizes[:, None] * np.random.default_rng(seed).choice([-1.0, 1.0], (len(sizes), rows))
+
+
 def solve(information: Floats, widths: Floats, right: Floats) -> Floats:
     """(information + 1/widths²)⁻¹ × right, with zeros for the terms that have no width."""
     kept, found = np.flatnonzero(widths), np.zeros(right.shape)
@@ -67,17 +83,17 @@ def solve(information: Floats, widths: Floats, right: Floats) -> Floats:
 
 
 def selected(
-    groups: Sequence[Group], tried: Sequence[bool], information: Floats, gradient: Floats
+    groups: Sequence[Group], tried: Sequence[bool], information: Floats, gradients: Floats
 ) -> list[Group]:
-    """Rescale the `tried` groups in turn, while the others are fitted. The gradient is at zero."""
+    """Rescale the `tried` groups in turn, while the others are fitted. See `Group.best_scale`."""
     found = list(groups)
     for index, group in enumerate(groups):
         if tried[index] and np.isfinite(group.threshold):
             own, others = group.columns, priors(found)
             others[own] = 0.0
-            both = np.column_stack([information[:, own], gradient])
+            both = np.column_stack([information[:, own], gradients])
             left = both[own] - information[own] @ solve(information, others, both)
             # Terms that cancel others cannot be dropped at once: the fit would be far from linear.
-            scale = max(group.best_scale(left[:, :-1], left[:, -1]), _SHRINKING * group.scale)
+            scale = max(group.best_scale(*np.hsplit(left, [len(own)])), _SHRINKING * group.scale)
             found[index] = replace(group, scale=scale)
     return found

@@ -1,5 +1,6 @@
 """Functions of one observable, from the smoothest to the roughest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,47 +10,94 @@ from topstat._support.arrays import Floats
 
 # The share of the knots that are spaced evenly, so that empty regions have a few.
 _EVEN = 0.15
+# At a threshold the logarithm's third derivative goes as the cube of its slope.
+_EDGE_POWER = 3
+_EDGE_SHARE = 0.3
+_FEW_EVENTS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
 class SmoothFunctions:
-    """A line, a parabola, and cubic splines that are orthonormal to them on a distribution.
+    """A line, a parabola, and three sets of cubic splines. Beyond the knots each is a parabola.
 
-    A curve whose third derivative is white noise has independent amounts of the splines, with the
-    standard deviations `sizes` (Demmler and Reinsch's basis). Beyond the knots each is a parabola.
+    A curve whose third derivative is white noise has independent amounts of the first set, with
+    the standard deviations `sizes[0]` (Demmler and Reinsch's basis). The other two are the same for
+    noise that lies where the distribution falls steeply, at its lower end and at its upper.
     """
 
     knots: Floats
     coefficients: Floats
-    sizes: Floats
+    sizes: Sequence[Floats]
 
     @classmethod
-    def of(cls, places: Floats, contents: Floats, widths: Floats, count: int) -> Self:
-        """At most `count`, for a distribution with these contents in cells at these places."""
-        order, weights = np.argsort(places), contents / contents.sum()
-        # Knots are spaced as 1/∛density, as in `binning.edges.adaptive_edges`.
-        steps = np.cbrt(weights * widths**2)[order]
-        measure = np.cumsum(steps / steps.sum() + _EVEN * widths[order] / widths.sum())
-        levels = np.linspace(measure[0], measure[-1], max(count - 1, 2))
-        knots = np.unique(np.interp(levels, measure, places[order]))
-        roots = np.sqrt(weights + 1e-6 * widths / widths.sum())[:, None]
-        terms = _terms(knots, places, 0) * roots
+    def of(
+        cls, places: Floats, contents: Floats, widths: Floats, count: int, *, edges: bool
+    ) -> Self:
+        """For a distribution with these events in cells at these places.
+
+        The line, the parabola and the first set are at most `count` functions.
+        """
+        order = np.argsort(places)
+        places, contents, widths = places[order], contents[order], widths[order]
+        weights, steepness = contents / contents.sum(), _steepness(places, contents, widths)
+        # Knots are spaced as 1/∛density, as in `binning.edges.adaptive_edges`, and closer at edges.
+        steps = np.cbrt(weights * widths**2) * np.array([np.ones(len(places)), steepness])
+        measure = np.cumsum(
+            np.mean(steps / steps.sum(axis=1, keepdims=True), axis=0)
+            + _EVEN * widths / widths.sum()
+        )
+        levels = np.linspace(measure[0], measure[-1], max(count * 3 // 2, 2))
+        knots = np.unique(np.interp(levels, measure, places))
+        terms = _terms(knots, places, 0) * np.sqrt(weights + 1e-6 * widths / widths.sum())[:, None]
         basis, triangle = np.linalg.qr(terms[:, :3])
-        polynomials = np.linalg.pinv(triangle)
-        along = basis.T @ terms[:, 3:]
-        _, sizes, turn = np.linalg.svd(terms[:, 3:] - basis @ along, full_matrices=False)
-        kept = np.flatnonzero(sizes > 1e-7 * sizes.max(initial=1e-6))[: max(count - 2, 0)]
-        splines = np.vstack([-polynomials @ along, np.eye(len(knots) - 1)]) @ turn[kept].T
-        lowest = np.pad(polynomials[:, 1 : 1 + count], [(0, len(knots) - 1), (0, 0)])
-        sizes = sizes[kept]
-        return cls(knots, np.hstack([lowest, splines / sizes]), sizes / sizes.max(initial=1e-300))
+        polynomials, along = np.linalg.pinv(triangle), basis.T @ terms[:, 3:]
+        splines, residuals = (
+            np.vstack([-polynomials @ along, np.eye(len(knots) - 1)]),
+            terms[:, 3:] - basis @ along,
+        )
+        middles = (knots[1:] + knots[:-1]) / 2
+        steep = (np.interp(middles, places, steepness) / steepness.max()) ** _EDGE_POWER
+        upper = middles > np.interp(0.5, np.cumsum(weights), places)
+        sets = [
+            (np.ones(len(middles)), count - 2),
+            *((steep * side, int(_EDGE_SHARE * count) * edges) for side in (~upper, upper)),
+        ]
+        columns, sizes = [np.pad(polynomials[:, 1 : 1 + count], [(0, len(middles)), (0, 0)])], []
+        for noise, most in sets:
+            _, own, turn = np.linalg.svd(residuals * noise, full_matrices=False)
+            kept = np.flatnonzero(own > max(1e-7 * own.max(initial=0.0), 1e-14))[: max(most, 0)]
+            columns.append(splines * noise @ turn[kept].T / own[kept])
+            sizes.append(own[kept] / own.max(initial=1e-300))
+        return cls(knots, np.hstack(columns), sizes)
 
     def __len__(self) -> int:
         return self.coefficients.shape[1]
 
+    @property
+    def smooth(self) -> int:
+        """How many functions come before those of the edges."""
+        return len(self) - len(self.sizes[1]) - len(self.sizes[2])
+
     def at(self, places: Floats, derivative: int = 0) -> Floats:
         """The functions, or their first derivatives, along a new last axis."""
         return _terms(self.knots, places, derivative) @ self.coefficients
+
+
+def _steepness(places: Floats, contents: Floats, widths: Floats) -> Floats:
+    """How fast the logarithm of a tail's events falls, at its steepest so far from the median.
+
+    A density's logarithm bends the more the steeper it falls, and most of all at a threshold.
+    """
+    below = np.cumsum(contents) - contents / 2
+    whole, reach = contents.sum(), np.maximum(widths, 0.05)
+
+    def tail(at: Floats) -> Floats:
+        events = np.interp(at, places, below)
+        return np.log(np.minimum(events, whole - events) + _FEW_EVENTS)
+
+    slopes = np.abs(tail(places + reach) - tail(places - reach)) / (2 * reach)
+    lower, upper = np.split(np.maximum(slopes, 1.0), [np.searchsorted(below, whole / 2)])
+    return np.append(np.maximum.accumulate(lower[::-1])[::-1], np.maximum.accumulate(upper))
 
 
 def _terms(knots: Floats, places: Floats, derivative: int) -> Floats:

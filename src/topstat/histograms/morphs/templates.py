@@ -1,9 +1,4 @@
-"""A morph as a model's templates: its spline, its noise, and the shapes that follow it.
-
-Resampling the simulation changes the morph at every value of the parameters. One part of that is
-the noise of each pooled bin, which is a staterror. The rest, such as the noise of how fast the peak
-moves, is a few smooth changes that grow away from the centre. Each is a nuisance parameter.
-"""
+"""A morph as a model's templates: its spline, its noise, and the shapes that follow it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -14,24 +9,21 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat.formats.pyhf.names import morphing_bias_name, morphing_noise_name
 from topstat.histograms.histogram import GROUPS
-from topstat.histograms.morphs.horizontal import Horizontal
 from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.resampled import components
 from topstat.histograms.morphs.tables import distances
+from topstat.histograms.morphs.variations import moved
 from topstat.model.binned.morphing import Morphing, lift
 from topstat.model.binned.specification import Template
 
 # As √χ² on the expected data: how well the spline follows the sample, and a shape at 1σ.
 _SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.05, 0.1
-# A smaller part of the noise, as a χ², is left out. Along the parameters it counts for more.
-_LEAST_NOISE, _ALONG = 0.1, 25.0
 # Accuracy is judged as if the data were at least this share of one simulated sample.
 _LEAST_DATA = 0.1
 # In errors. The bias of a morph that lacks a sample is then taken for real.
 SIGNIFICANT_BIAS = 3.0
 # Leaving a sample out doubles a gap, and the error of interpolation goes at least as its square.
 REMAINING_BIAS = 0.25
-# A bin's own part of a variation grows with the bin, but it is mostly noise where a peak arrives.
-_LARGEST_GROWTH = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +53,11 @@ class MorphedSample:
         shapes = dict[str, Floats]()
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
-            moved = self._moved(channel, given).reshape(len(self._yields), -1, 2, given.shape[1])
+            rows = moved(self.morph, channel, self._yields[:, self._slices[channel]], given)
+            pairs = rows.reshape(len(rows), -1, 2, given.shape[1])
             for index, each in enumerate(template.shapes):
-                whole = shapes.setdefault(each, np.zeros((len(moved), 2, bins)))
-                whole[..., self._slices[channel]] = moved[:, index]
+                whole = shapes.setdefault(each, np.zeros((len(rows), 2, bins)))
+                whole[..., self._slices[channel]] = pairs[:, index]
         odd = {morphing_bias_name(name, p): rows for p, rows in self._biases()}
         if noise:
             odd |= {morphing_noise_name(name, i): rows for i, rows in enumerate(self._noise)}
@@ -122,23 +115,20 @@ class MorphedSample:
 
     @cached_property
     def _noise(self) -> Floats:
-        """The principal components of the spread that the staterror lacks, a row for each."""
+        """The changes that stand for the spread which the staterror lacks."""
         stacked = self.morph.stacked.values()
-        pooled = np.hstack([nodes.pooled[1] for nodes in stacked])
+        relative, pooled = (np.hstack([each.pooled[i] for each in stacked]) for i in (0, 1))
         if not self.morph.rate:
             # The total is the reference sample's, which is noisier than that of all the samples.
             total = pooled @ self._yields[-1] / self._yields[-1].sum()
             share = np.mean([nodes.noise_of_sum for nodes in stacked]) / len(self.morph.values)
             pooled = pooled - np.sqrt(max(1 - share, 0)) * total[:, None]
-        rest = self._rows(1 + GROUPS)[:, 1:] - pooled * self._yields[:, None]
-        visible, slopes = rest / self._errors[:, None], self._slopes / self._errors[:, None]
-        along = slopes / (np.linalg.norm(slopes, axis=-1, keepdims=True) + 1e-300)
-        visible = np.concatenate([visible, np.sqrt(_ALONG) * visible @ along.swapaxes(1, 2)], -1)
-        flat = visible.swapaxes(0, 1).reshape(GROUPS, -1)
-        sizes, mixtures = np.linalg.eigh(flat @ flat.T / len(visible))
-        mixtures = mixtures[:, sizes > _LEAST_NOISE][:, ::-1]
-        signs = np.sign(mixtures[np.abs(mixtures).argmax(axis=0), range(mixtures.shape[1])])
-        return np.einsum("gc,pgb->cpb", mixtures * signs, rest)
+        errors = np.hypot(self._errors, relative * self._yields)[:, None]
+        spread, own = self._rows(1 + GROUPS)[:, 1:], pooled * self._yields[:, None]
+        found = components(
+            spread / errors, own / errors, self._slopes / errors, self.morph.box.points
+        )
+        return (found * errors).swapaxes(0, 1)
 
     def _biases(self) -> Iterator[tuple[str, Floats]]:
         """What may remain of each parameter's largest significant bias with one value left out."""
@@ -158,27 +148,6 @@ class MorphedSample:
             rows = REMAINING_BIAS * size * self._slopes[:, index]
             if distances(rows[:, None], self._errors)[0] > _SAMPLE_TOLERANCE:
                 yield name, rows
-
-    def _moved(self, channel: str, shapes: Floats) -> Floats:
-        """Changes of shape at every point. Their smooth part moves with the peak."""
-        yields, curves = self._yields[:, self._slices[channel]], self.morph.curves
-        start, smooth = yields[-1], np.zeros((len(yields), *shapes.shape))
-        if not (len(shapes) and start.min() >= 0 < start.sum()):
-            return smooth + shapes
-        if isinstance(curves, Horizontal):
-            parts, widths = curves.moving_parts(channel, self.morph.box.points)
-            parts = parts - (yields[:, None] @ parts) / yields.sum(axis=1)[:, None, None].clip(
-                1e-300
-            )
-            normal = parts[-1].T * start @ parts[-1] + np.diag(start.sum() / widths**2)
-            amounts = np.linalg.solve(normal, parts[-1].T @ shapes.T)
-            smooth = (parts @ amounts).swapaxes(1, 2) * yields[:, None]
-        growth = np.divide(yields, start, out=np.ones_like(yields), where=start > 0)
-        growth *= ((1 + _LARGEST_GROWTH**-6) / (1 + (growth / _LARGEST_GROWTH) ** 6)) ** (1 / 6)
-        moved = smooth + (shapes - smooth[-1]) * growth[:, None]
-        # The change of rate is a normsys, which holds at every point.
-        shares = yields / yields.sum(axis=1, keepdims=True).clip(1e-300)
-        return moved - (moved.sum(axis=-1) - shapes.sum(axis=-1))[..., None] * shares[:, None]
 
     def _following(self, shapes: Mapping[str, Floats]) -> dict[str, Morphing]:
         """Splines on one basis, for those shapes that change enough to matter."""

@@ -45,7 +45,7 @@ class Terms:
     def with_usual_bends(
         self, groups: Sequence[Group], x: Floats, information: Floats
     ) -> list[Group]:
-        """Each higher power of a move gets at least its usual size. `information` is one event's."""
+        """Each power of a move gets at least its usual size. `information` is one event's."""
         degrees, found = self._degrees, list(groups)
         for own in self.density.features.moves:
             of_axis = np.isin(self.feature, own)
@@ -60,6 +60,11 @@ class Terms:
                     )
                     found[index] = replace(group, least=float(least))
         return found
+
+    def is_shape(self, group: Group) -> bool:
+        """Whether a group is a part of the moving shape itself."""
+        first, layout = group.columns[0], self.density.features
+        return not self._degrees[first] and self.feature[first] not in np.concatenate(layout.fixed)
 
     @property
     def _degrees(self) -> Floats:
@@ -83,7 +88,7 @@ class Evidence:
         )
 
     def on(self, terms: Terms, wanted: Bools | None = None) -> tuple[Floats, Floats]:
-        """All the samples' information on the terms, or the `wanted`, and their gradients' columns."""
+        """All the samples' information on the terms, or on the `wanted`, and their gradients."""
         every = np.arange(len(terms.feature))
         kept = every if wanted is None else every[wanted]
         monomial, feature = terms.monomial[kept], terms.feature[kept]
@@ -105,11 +110,14 @@ def _kinds(
     """Each group's degree, features, widths and settings, in the order in which they are tried."""
     layout, highest = density.features, int(density.monomials.degrees.max())
     free, smooth = {"scale": _FREE, "threshold": np.inf}, {"scale": 1.0, "threshold": 0.0}
-    falling = [np.append([2.0, 1.5], f.sizes**0.7)[: len(f)] for f in density.functions]
+    falling = [np.append([2.0, 1.5], f.sizes[0] ** 0.7)[: f.smooth] for f in density.functions]
     for axis, own in enumerate(layout.shape):
+        functions = density.functions[axis]
         lowest = 2 if moves[axis] else len(own)
         yield 0, own[:lowest], np.ones(lowest), free
-        yield 0, own[lowest:], density.functions[axis].sizes, smooth
+        sets = np.split(own[lowest:], np.cumsum([len(each) for each in functions.sizes[:-1]]))
+        for each, sizes, settings in zip(sets, functions.sizes, (smooth, {}, {}), strict=True):
+            yield 0, each, sizes, settings
     for own in layout.pairs.values():
         orders = np.prod(np.indices(own.shape) + 1.0, axis=0)
         yield 0, own.ravel(), orders.ravel() ** -2, smooth
@@ -125,7 +133,8 @@ def _kinds(
         yield 0, layout.fixed[axis], falling[axis][: len(layout.fixed[axis])], {}
     for degree in range(1, min(highest, _VERTICAL_DEGREE) + 1):
         for own, widths in zip(layout.shape, falling, strict=True):
-            yield degree, own[:_VERTICAL_FUNCTIONS], widths[:_VERTICAL_FUNCTIONS], {}
+            kept = min(len(widths), _VERTICAL_FUNCTIONS)
+            yield degree, own[:kept], widths[:kept], {}
         for own in layout.pairs.values() if degree < _VERTICAL_DEGREE else ():
             orders = np.prod(np.indices(own.shape) + 1.0, axis=0)
             yield degree, own[:3, :3].ravel(), orders[:3, :3].ravel() ** -2, {}
