@@ -28,6 +28,7 @@ from topstat.model.binned.specification import (
     Specification,
     Template,
 )
+from topstat.model.binned.squares import with_squares
 from topstat.model.binned.uses import uses_of
 from topstat.model.formulas.parsing import PI
 from topstat.model.parameters import stem
@@ -326,17 +327,19 @@ class _Builder:
         self, name: str, channel: str, histogram: Histogram, morph: MorphedSample | None
     ) -> Template:
         sample, per_bin = self.samples[name], {}
+        nominal, morphing = morph.spline(channel) if morph else (histogram.values, None)
         if sample.statistics:
             if histogram.variances is None or (morph and not morph.morph.has_variances):
                 raise InputError(
                     f"sample {name!r} has no variances in {channel!r}, and may be weighted; "
                     "store them (Sumw2), declare it unweighted, or turn its statistics off"
                 )
-            if self.morphs and not morph:
-                histogram = with_expected_variances(histogram)
-            errors = morph.errors(channel) if morph else np.sqrt(np.asarray(histogram.variances))
+            if morph:
+                errors = morph.morph.stacked[channel].pooled[0] * np.abs(nominal)
+            else:
+                own = with_expected_variances(histogram) if self.morphs else histogram
+                errors = np.sqrt(np.asarray(own.variances))
             per_bin[staterror_name(channel)] = PerBin("staterror", errors)
-        nominal, morphing = morph.spline(channel) if morph else (histogram.values, None)
         return Template(
             name, nominal, sample.factors_in(channel), per_bin=per_bin, morphing=morphing
         )
@@ -363,7 +366,8 @@ def _with_moving_shapes(
     ]
     added = {n: source.declared(n) for t in moved.values() for n in t.shapes if group_of(n)}
     groups = {n: replace(each, group=each.group or group_of(n)) for n, each in added.items()}
-    return replace(source, channels=channels, parameters={**source.parameters, **groups})
+    changed = replace(source, channels=channels, parameters={**source.parameters, **groups})
+    return with_squares(changed, {name for each in moved.values() for name in each.shapes})
 
 
 def _check_names(source: Specification, pois: Sequence[str]) -> None:
@@ -379,7 +383,9 @@ def _check_names(source: Specification, pois: Sequence[str]) -> None:
             raise unknown_name("normfactor" if name in pois else "parameter", name, sorted(uses))
     if source.formulas and PI in {*uses, *source.parameters, *source.formulas}:
         raise InputError(f"formulas read {PI} as 3.14159; give {PI!r} another name")
-    used = source.parsed.needed_by({name for each in source.templates() for name in each.factors})
+    used = source.parsed.needed_by(
+        {name for each in source.templates() for name in (*each.factors, *each.shapes)}
+    )
     for name in source.formulas:
         if name not in used:
             raise InputError(

@@ -19,7 +19,7 @@ from topstat.histograms.changes import (
     weighted_sum,
 )
 from topstat.histograms.morphs.morph import Morph
-from topstat.histograms.morphs.variations import without_noise
+from topstat.histograms.morphs.variations import Mirrored, Moves
 from topstat.histograms.noise import Noise, noise_of
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.specification import Specification, Template
@@ -73,7 +73,14 @@ def nuisances_of(
     morphs: Mapping[str, Morph] | None = None,
 ) -> list[Nuisance]:
     """The parameters that profile these uncertainties. `morphs` are the morphed samples'."""
-    found = []
+    found, moves = (
+        [],
+        {
+            (name, channel): Moves.of(morph, channel, histogram.values)
+            for name, morph in (morphs or {}).items()
+            for channel, histogram in nominal[name].items()
+        },
+    )
     for uncertainty in uncertainties:
         scale = to_one_sigma(uncertainty.confidence)
         for stem, changes in uncertainty.components(nominal).items():
@@ -82,7 +89,7 @@ def nuisances_of(
                 numbered = uncertainty.combine not in (None, "envelope")
                 name = f"{stem}_{number}" if numbered else stem
                 up, down = (weighted_sum([(scale, side)]) for side in pair)
-                cleaned = _without_noise(uncertainty, up, down, morphs or {})
+                cleaned = _without_noise(uncertainty, up, down, moves)
                 effects = _effects(*cleaned, nominal, max(uncertainty.prune, _ROUNDING))
                 given, kept = (
                     [{key: side[key] for key in effects if key in side} for side in sides]
@@ -137,18 +144,20 @@ def _sides(uncertainty: Uncertainty, changes: list[Change], nominal: Nominal) ->
 
 
 def _without_noise(
-    uncertainty: Uncertainty, up: Change, down: Change, morphs: Mapping[str, Morph]
+    uncertainty: Uncertainty,
+    up: Change,
+    down: Change,
+    moves: Mapping[tuple[str, str], Moves | None],
 ) -> Sides:
-    up, down = dict(up), dict(down)
-    one_sided = uncertainty.combine == "symmetric-hessian" or not (
-        uncertainty.combine or uncertainty.down
-    )
-    for key in (each for each in up if each[0] in morphs):
-        given = up[key], down.get(key, -up[key])
-        up[key], other = without_noise(
-            morphs[key[0]], key[1], *given, one_sided=one_sided or key not in down
-        )
-        down |= {key: other} if key in down else {}
+    up, down, combine = dict(up), dict(down), uncertainty.combine
+    mirrored: Mirrored = "both sides" if uncertainty.symmetrise or combine == "replicas" else "no"
+    if combine == "symmetric-hessian" or not (combine or uncertainty.down):
+        mirrored = "one side"
+    for key, rows in up.items():
+        if own := moves.get(key):
+            how = mirrored if key in down else "one side"
+            up[key], other = own.without_noise(rows, down.get(key, -rows), how)
+            down |= {key: other} if key in down else {}
     return up, down
 
 

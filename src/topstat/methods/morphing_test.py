@@ -50,7 +50,7 @@ _TOO_WIDE = (
     "narrower bins, and merge those only for the fit."
 )
 # Of a channel's events, in one bin of an axis along which they move by a good part of that bin.
-_FULLEST_BIN = 0.35
+_FULLEST_BIN = 0.42
 _THREE = (
     "With three samples this tests only that the outer two predict the middle one. A change that "
     "vanishes at all three cannot be seen."

@@ -1,12 +1,16 @@
 """Moving the box in which a workspace holds to where the data put the parameters."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 
 import numpy as np
 
 from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.fitting.batch import fit_batch
+from topstat.formats.pyhf.bins_file import Binning
+from topstat.formats.pyhf.writing import Json, write
 from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Specification
 
@@ -14,7 +18,32 @@ from topstat.model.binned.specification import Specification
 _NEEDED, _AMPLE = 3.0, 8.0
 
 
-def around_best_fit(
+def written_around_data(
+    source: Specification, measurement: str, centres: Mapping[str, float] | None
+) -> tuple[Json, Binning]:
+    """`write`, with a box that has room for the best fit unless `centres` are given.
+
+    If no box reaches from a morph's start to there, the workspace starts at the best fit.
+    """
+    found = write(source, measurement, centres)
+    is_new = _box(found) != source.notes.get("valid_range", {})
+    if not (is_new and centres is None and (moved := _around_best_fit(source, _box(found)))):
+        return found
+    source, best = moved
+    morphed = {name for t in source.templates() if t.morphing for name in t.morphing.parameters}
+    with suppress(InputError) if morphed else nullcontext():
+        found = write(source, measurement, best)
+        if not (morphed and _around_best_fit(source, _box(found))):
+            return found
+    starts = {n: replace(source.declared(n), start=best[n]) for n in morphed & best.keys()}
+    return write(replace(source, parameters={**source.parameters, **starts}), measurement, best)
+
+
+def _box(written: tuple[Json, Binning]) -> Mapping[str, Sequence[float]]:
+    return written[1].provenance.get("valid_range", {})
+
+
+def _around_best_fit(
     source: Specification, box: Mapping[str, Sequence[float]]
 ) -> tuple[Specification, dict[str, float]] | None:
     """With default bounds far from the best fit, and that fit; or nothing, if the box will do."""

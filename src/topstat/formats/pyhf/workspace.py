@@ -16,10 +16,9 @@ from topstat.formats import stored
 from topstat.formats.pyhf.bins_file import Binning
 from topstat.formats.pyhf.checks import check_workspace
 from topstat.formats.pyhf.patches import apply_patch
-from topstat.formats.pyhf.placing import around_best_fit
+from topstat.formats.pyhf.placing import written_around_data
 from topstat.formats.pyhf.reading import read_channels, read_measurement
 from topstat.formats.pyhf.same_events import without_correlation_shift
-from topstat.formats.pyhf.writing import write
 from topstat.model.base import Original
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
 from topstat.model.binned.model import BinnedModel
@@ -57,12 +56,7 @@ class Workspace:
     ) -> Self:
         """A specification, written for stock pyhf: see `formats.pyhf.stretching`."""
         measurement = measurement or ("asimov" if source.asimov else "fit")
-        spec, binning = write(source, measurement, centres)
-        box = binning.provenance.get("valid_range", {})
-        is_new = box != source.notes.get("valid_range", {})
-        if is_new and centres is None and (moved := around_best_fit(source, box)):
-            spec, binning = write(moved[0], measurement, moved[1])
-        return cls(spec, binning)
+        return cls(*written_around_data(source, measurement, centres))
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:

@@ -1,5 +1,6 @@
 """A morph as a model's templates: its spline, its noise, and the shapes that follow it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,12 +13,15 @@ from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.resampled import components
 from topstat.histograms.morphs.tables import distances
-from topstat.histograms.morphs.variations import moved
+from topstat.histograms.morphs.variations import Moves, moved
 from topstat.model.binned.morphing import Morphing, lift
 from topstat.model.binned.specification import Template
+from topstat.model.binned.squares import square_name
 
 # As √χ² on the expected data: how well the spline follows the sample, and a shape at 1σ.
 _SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.05, 0.1
+# As √χ². The wiggles are a sixth of it.
+_LEAST_SQUARE = 0.25
 # Accuracy is judged as if the data were at least this share of one simulated sample.
 _LEAST_DATA = 0.1
 # In errors. The bias of a morph that lacks a sample is then taken for real.
@@ -41,16 +45,10 @@ class MorphedSample:
         )
         return nominal, morphing
 
-    def errors(self, channel: str) -> Floats:
-        """Those of the staterror, at the reference."""
-        return self.morph.stacked[channel].pooled[0] * np.abs(
-            self._yields[-1, self._slices[channel]]
-        )
-
     def with_shapes(self, templates: Mapping[str, Template], *, noise: bool) -> dict[str, Template]:
         """These templates, by channel, with shapes that follow the morph, and its own errors."""
         name, bins = next(iter(templates.values())).name, self._yields.shape[1]
-        shapes = dict[str, Floats]()
+        shapes, templates = dict[str, Floats](), self._with_squares(templates)
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
             rows = moved(self.morph, channel, self._yields[:, self._slices[channel]], given)
@@ -79,6 +77,28 @@ class MorphedSample:
             found[channel] = replace(
                 template, shapes=present | dict(template.shapes), shape_morphings=moving
             )
+        return found
+
+    def _with_squares(self, templates: Mapping[str, Template]) -> dict[str, Template]:
+        """A large move's second order is a shape of its own, which its parameter's square drives.
+
+        HistFactory's interpolation is no parabola. Its wiggles would let the data's noise tell such
+        a systematic from the morph's parameter.
+        """
+        parts, sizes = dict[str, dict[str, Floats]](), defaultdict[str, float](float)
+        for channel, template in templates.items():
+            errors, parts[channel] = self._errors[-1, self._slices[channel]], {}
+            if moves := Moves.of(self.morph, channel, template.nominal):
+                for name, (odd, even) in template.shapes.items():
+                    parts[channel][name] = moves.second_order(odd, even)
+                    sizes[name] += np.sum((parts[channel][name] / errors) ** 2)
+        found = dict(templates)
+        for channel, own in parts.items():
+            shapes = dict(templates[channel].shapes)
+            for name in (each for each in own if sizes[each] > _LEAST_SQUARE**2):
+                shapes[name] = shapes[name] - np.outer([0, 1], own[name])
+                shapes[square_name(name)] = np.outer([1, 0], own[name])
+            found[channel] = replace(templates[channel], shapes=shapes)
         return found
 
     @cached_property

@@ -1,5 +1,9 @@
 """A morphed sample's systematic variations: rid of their noise, and moved with its peak."""
 
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
 import numpy as np
 
 from topstat._support.arrays import Floats
@@ -17,54 +21,94 @@ _STEPS = 3
 _LARGEST_GROWTH = 3.0
 
 
-def without_noise(
-    morph: Morph, channel: str, up: Floats, down: Floats, *, one_sided: bool
-) -> tuple[Floats, Floats]:
-    """The sides as a change of rate, a shift and a stretch, and whatever else is significant.
+Mirrored = Literal["one side", "both sides", "no"]
 
-    A variation that only moves the peak cannot be told from the parameter. Its noise can, and
-    would constrain it. So would a mirror image, which is not the opposite move. Each side is a row
-    of changes, followed by their spread. Only `up` was simulated if it is `one_sided`.
-    """
-    curves, contents = morph.curves, morph.nominal[channel].values
-    if not (isinstance(curves, Horizontal) and channel in curves.fits and contents.min() >= 0):
-        return up, down
-    (parts,), _ = curves.moving_parts(channel, morph.box.reference[None])
-    count, roots = 2 * len(morph.nominal[channel].axes), np.sqrt(contents)
-    weights = np.divide(1, roots, out=0 * roots, where=roots > 0)
-    design = np.column_stack([roots, parts * roots[:, None]])
-    to_move, rates = (
-        np.linalg.pinv(design[:, : 1 + count], 1e-3)[1:],
-        np.array([up[0].sum(), down[0].sum()]),
-    )
-    rates /= contents.sum()
 
-    def predicted(move: Floats) -> Floats:
-        shapes = contents * curves.ratios(channel, morph.box.reference, np.array([move, -move]))
-        return shapes * ((1 + rates) * contents.sum() / shapes.sum(axis=1))[:, None] - contents
+@dataclass(frozen=True, eq=False)
+class Moves:
+    """Small shifts and stretches of one channel at the reference, where it has these `contents`."""
 
-    def residuals(move: Floats) -> Floats:
-        """The odd part of what the move leaves, and its even part."""
-        high, low = np.array([up, down])
-        high[0], low[0] = np.array([up[0], down[0]]) - predicted(move)
-        mirrored = (
-            np.array([high, 0 * high])
-            if one_sided
-            else np.array([high - low, (high + low) * (up + down).any()]) / 2
+    morph: Morph
+    curves: Horizontal
+    channel: str
+    contents: Floats
+
+    @classmethod
+    def of(cls, morph: Morph, channel: str, contents: Floats) -> Self | None:
+        """None unless the channel is morphed horizontally."""
+        curves = morph.curves
+        if (
+            isinstance(curves, Horizontal)
+            and channel in curves.fits
+            and contents.min() >= 0 < contents.sum()
+        ):
+            return cls(morph, curves, channel, contents)
+        return None
+
+    def without_noise(self, up: Floats, down: Floats, mirrored: Mirrored) -> tuple[Floats, Floats]:
+        """The sides as a change of rate, a shift and a stretch, and whatever else is significant.
+
+        A variation that only moves the peak cannot be told from the parameter. Its noise can, and
+        would constrain it. So would a mirror image, which is not the opposite move. Each side is a
+        row of changes, followed by their spread.
+        """
+        rates = np.array([up[0].sum(), down[0].sum()]) / self.contents.sum()
+
+        def residuals(move: Floats) -> Floats:
+            """The odd part of what the move leaves, and its even part."""
+            sides = np.array([up, down])
+            sides[:, 0] -= self._changes(move, rates)
+            odd = sides[0] if mirrored == "one side" else (sides[0] - sides[1]) / 2
+            return np.array([odd, sides.mean(axis=0) * (mirrored == "no")]) * self._weights
+
+        move = np.zeros(self._count)
+        for _ in range(_STEPS):
+            move = (move + self._to_move @ residuals(move)[0, 0]).clip(
+                -_LARGEST_MOVE, _LARGEST_MOVE
+            )
+        unsure = _UNSURE**2 * np.sum((self._design[:, 1 : 1 + self._count] @ move) ** 2)
+        odd, even = (
+            _significant(rows, self._design, always, unsure) * np.sqrt(self.contents)
+            for rows, always in zip(residuals(move), (1 + self._count, 1), strict=True)
         )
-        return mirrored * weights
+        sides = np.array([even + odd, even - odd])
+        sides[:, 0] += self._changes(move, rates)
+        high, low = np.where(self.contents > 0, sides, [up, down])
+        return high, low
 
-    move = np.zeros(count)
-    for _ in range(_STEPS):
-        move = (move + to_move @ residuals(move)[0, 0]).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
-    unsure = _UNSURE**2 * np.sum((design[:, 1 : 1 + count] @ move) ** 2)
-    odd, even = (
-        _significant(rows, design, always, unsure) * roots
-        for rows, always in zip(residuals(move), (1 + count, 1), strict=True)
-    )
-    high, low = even + odd, even - odd
-    high[0], low[0] = np.array([high[0], low[0]]) + predicted(move)
-    return np.where(roots > 0, high, up), np.where(roots > 0, low, down)
+    def second_order(self, odd: Floats, even: Floats) -> Floats:
+        """As much of a shape's even part as is the square of its move."""
+        move = (self._to_move @ (odd * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+        expected = self._changes(move, np.zeros(2)).mean(axis=0)
+        weighted = expected * self._weights**2
+        return expected * np.clip(weighted @ even / (weighted @ expected or np.inf), 0, 1)
+
+    def _changes(self, move: Floats, rates: Floats) -> Floats:
+        """Those of a move and of its opposite, with these relative changes of the total."""
+        ratios = self.curves.ratios(self.channel, self.morph.box.reference, np.array([move, -move]))
+        shapes = self.contents * ratios
+        return (
+            shapes * ((1 + rates) * self.contents.sum() / shapes.sum(axis=1))[:, None]
+            - self.contents
+        )
+
+    @property
+    def _count(self) -> int:
+        return len(self.curves.fits[self.channel].movable)
+
+    @cached_property
+    def _weights(self) -> Floats:
+        return 1 / np.sqrt(np.where(self.contents > 0, self.contents, np.inf))
+
+    @cached_property
+    def _design(self) -> Floats:
+        """In units of the bins' errors: a change of rate, the moves, and other smooth changes."""
+        (parts,), _ = self.curves.moving_parts(self.channel, self.morph.box.reference[None])
+        return np.column_stack([np.ones(len(parts)), parts]) * np.sqrt(self.contents)[:, None]
+
+    @cached_property
+    def _to_move(self) -> Floats:
+        return np.linalg.pinv(self._design[:, : 1 + self._count], 1e-3)[1:]
 
 
 def _significant(rows: Floats, design: Floats, always: int, unsure: float) -> Floats:

@@ -1,5 +1,6 @@
 """The likelihood of a specification."""
 
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -24,8 +25,9 @@ from topstat.model.binned.layout import lay_out
 from topstat.model.binned.rate_ranges import can_rise, limits_of
 from topstat.model.binned.rates import ZERO_RATE
 from topstat.model.binned.specification import Specification
+from topstat.model.binned.squares import squared
 from topstat.model.binned.state import BinnedKernel, new_kernel
-from topstat.model.binned.uses import SIMULATION_ERRORS
+from topstat.model.binned.uses import SIMULATION_ERRORS, SIMULATION_GROUP
 from topstat.model.binned.value import fill_rates, fill_saturated
 from topstat.model.hessian import Local
 from topstat.model.parameters import Parameters, Values, check_within
@@ -56,6 +58,10 @@ class BinnedModel(BinnedLikelihood):
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
+        # A systematic that only its own square reads is no more ambiguous than any other.
+        reads = Counter(name for each in specification.parsed.inputs.values() for name in each)
+        alone = (name for name in (squared(specification) if reads else ()) if reads[name] == 1)
+        self._only_squared = [self.parameters.index(name) for name in alone]
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
@@ -80,7 +86,7 @@ class BinnedModel(BinnedLikelihood):
     def groups(self) -> list[str | None]:
         setup, found = self.configuration, list[str | None]()
         for name, place in setup.places.items():
-            usual = "simulation statistics" if setup.kinds[name] in SIMULATION_ERRORS else None
+            usual = SIMULATION_GROUP if setup.kinds[name] in SIMULATION_ERRORS else None
             found += [self.specification.declared(name).group or usual] * (place.stop - place.start)
         return found
 
@@ -114,6 +120,7 @@ class BinnedModel(BinnedLikelihood):
     def search_ceilings(self) -> Floats:
         parameters = self.parameters
         chosen = ~parameters.constrained | self._ambiguities.derived_from
+        chosen[self._only_squared] = False
         chosen[[parameters.index(name) for name in parameters.pois]] = True
         return np.where(chosen & self._ambiguities.non_linear & ~parameters.fixed, np.inf, 0.0)
 
