@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyhf
 
 import topstat
 from topstat.events.table import Events
@@ -105,3 +106,25 @@ def figures(rows):
     misses, lower, upper = np.transpose(rows)
     error = np.sqrt(np.nanmean((upper - lower) ** 2)) / 2
     return misses.mean() / error, np.mean((lower <= 0) & (upper >= 0)), error, misses.std(ddof=1)
+
+
+def in_stock_pyhf(workspace):
+    stock, poi = pyhf.Workspace(workspace.spec), workspace.binning.poi
+    model = stock.model()
+    pyhf.set_backend("numpy", "minuit")
+    try:
+        found = pyhf.infer.mle.fit(stock.data(model), model, return_uncertainties=True)
+    finally:
+        pyhf.set_backend("numpy", "scipy")
+    value, error = found[model.config.poi_index]
+    return poi.reference + poi.unit * value, poi.unit * error
+
+
+def against_pyhf(setting, seed):
+    """Stock pyhf's value less the quoted one, and its error, both over the quoted error."""
+    rng = np.random.default_rng(seed)
+    model = Template().train(setting.simulated(rng), workers=1, label="")
+    data = setting.data(setting.truths[1], rng)
+    found, (value, error) = topstat.fit(model, data), in_stock_pyhf(model.to_workspace(data))
+    quoted = np.ptp(found.interval) / 2
+    return (value - found["mass"].value) / quoted, error / quoted

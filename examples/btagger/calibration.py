@@ -59,7 +59,7 @@ def calibrate(templates, jets, cuts, folder, toys):
     ]
     panels = [
         partial(plot_with_ratio, replace(each, data_label="pseudo-data"))
-        for each in model.compare(model.observed(), fit.values)
+        for each in model.compare_bins(model.observed(), fit.values)
     ]
     caption = (
         "Pseudo-data that fail and pass the cuts, after the fit. Each run of four bins is one of "

@@ -20,6 +20,7 @@ from topstat.histograms.same_events import SameEvents, with_same_events
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.nominal import NominalYields
+from topstat.model.binned.powers import with_powers
 from topstat.model.binned.specification import (
     Channel,
     Declaration,
@@ -28,7 +29,6 @@ from topstat.model.binned.specification import (
     Specification,
     Template,
 )
-from topstat.model.binned.squares import with_squares
 from topstat.model.binned.uses import uses_of
 from topstat.model.formulas.parsing import PI
 from topstat.model.parameters import stem
@@ -367,7 +367,7 @@ def _with_moving_shapes(
     added = {n: source.declared(n) for t in moved.values() for n in t.shapes if group_of(n)}
     groups = {n: replace(each, group=each.group or group_of(n)) for n, each in added.items()}
     changed = replace(source, channels=channels, parameters={**source.parameters, **groups})
-    return with_squares(changed, {name for each in moved.values() for name in each.shapes})
+    return with_powers(changed, {name for each in moved.values() for name in each.shapes})
 
 
 def _check_names(source: Specification, pois: Sequence[str]) -> None:

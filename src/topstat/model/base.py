@@ -342,7 +342,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """One dataset beside the model's expectation, for drawing."""
 
     def stacked_yields(self, dataset: Datasets, values: Floats) -> Floats:
-        """The expected events of `compare`, end to end: by comparison, sample and bin."""
+        """The expected events before any projection, end to end: by channel, sample and bin."""
         comparisons = self.compare(dataset, values)
         return np.concatenate([row for each in comparisons for row in each.expected.values()])
 

@@ -14,12 +14,12 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.formats.pyhf.approximation import Approximation, Exact
 from topstat.formats.pyhf.names import LUMI
+from topstat.formats.pyhf.powers import without_powers
 from topstat.formats.pyhf.sides import Side, Span
-from topstat.formats.pyhf.squares import without_squares
 from topstat.formats.pyhf.widths import with_widths_of
 from topstat.model.binned.configuration import Configuration, configure
+from topstat.model.binned.powers import powers_in
 from topstat.model.binned.specification import Declaration, Specification, Template
-from topstat.model.binned.squares import square_name, squared
 from topstat.model.binned.uses import MEASURED_FACTOR, SYSTEMATIC
 from topstat.model.parameters import FARTHEST
 
@@ -44,7 +44,7 @@ def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> 
     setup = configure(source)
     exact = _exact_samples(source, setup)
     if not exact.parameters:
-        return without_squares(source)
+        return without_powers(source)
     moving = [n for n in setup.places if any(n in own for own in exact.parameters.values())]
     varying = replace(exact, parameters={t: own for t, own in exact.parameters.items() if own})
     found = _widest(varying, [_span(setup, n, centres) for n in moving]) if moving else None
@@ -76,17 +76,17 @@ def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> 
         channels=channels,
         parameters={n: own for n, own in source.parameters.items() if n not in exact.absorbed}
         | {name: _declaration(setup, side) for name, side in sides.items()},
-        formulas={name: source.formulas[name] for name in map(square_name, squared(source))},
+        formulas={name: source.formulas[name] for name in powers_in(source)},
         pois=tuple(name for name in source.pois if name in sides or name not in exact.absorbed),
         notes={**source.notes, **({"valid_range": ranges} if ranges else {})},
     )
-    return with_widths_of(without_squares(written), setup)
+    return with_widths_of(without_powers(written), setup)
 
 
 def _exact_samples(source: Specification, setup: Configuration) -> Exact:
     """Find the samples that need it, and refuse what no modifiers can stand for."""
-    squares, parameters = set(map(square_name, squared(source))), setup.parameters
-    inputs = {name: each for name, each in source.parsed.inputs.items() if name not in squares}
+    powers, parameters = powers_in(source), setup.parameters
+    inputs = {name: each for name, each in source.parsed.inputs.items() if name not in powers}
     smooth = {
         n for n, kind in setup.kinds.items() if kind == MEASURED_FACTOR and not _is_lumi(source, n)
     }

@@ -15,13 +15,13 @@ from topstat.histograms.morphs.resampled import components
 from topstat.histograms.morphs.tables import distances
 from topstat.histograms.morphs.variations import Moves, moved
 from topstat.model.binned.morphing import Morphing, lift
+from topstat.model.binned.powers import power_name
 from topstat.model.binned.specification import Template
-from topstat.model.binned.squares import square_name
 
 # As √χ² on the expected data: how well the spline follows the sample, and a shape at 1σ.
 _SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.05, 0.1
-# As √χ². The wiggles are a sixth of it.
-_LEAST_SQUARE = 0.25
+# As √χ². HistFactory misses a sixth of the second order within 1σ, and six times the third at 2σ.
+_LEAST_ORDERS = np.array([0.25, 0.03])
 # Accuracy is judged as if the data were at least this share of one simulated sample.
 _LEAST_DATA = 0.1
 # In errors. The bias of a morph that lacks a sample is then taken for real.
@@ -48,7 +48,7 @@ class MorphedSample:
     def with_shapes(self, templates: Mapping[str, Template], *, noise: bool) -> dict[str, Template]:
         """These templates, by channel, with shapes that follow the morph, and its own errors."""
         name, bins = next(iter(templates.values())).name, self._yields.shape[1]
-        shapes, templates = dict[str, Floats](), self._with_squares(templates)
+        shapes, templates = dict[str, Floats](), self._with_powers(templates)
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
             rows = moved(self.morph, channel, self._yields[:, self._slices[channel]], given)
@@ -79,27 +79,32 @@ class MorphedSample:
             )
         return found
 
-    def _with_squares(self, templates: Mapping[str, Template]) -> dict[str, Template]:
-        """A large move's second order is a shape of its own, which its parameter's square drives.
+    def _with_powers(self, templates: Mapping[str, Template]) -> dict[str, Template]:
+        """A large move's second and third order are shapes that its parameter's powers drive.
 
-        HistFactory's interpolation is no parabola. Its wiggles would let the data's noise tell such
-        a systematic from the morph's parameter.
+        HistFactory's interpolation is no parabola, and goes on straight. The data's noise could
+        then tell such a systematic from the morph's parameter.
         """
-        parts, sizes = dict[str, dict[str, Floats]](), defaultdict[str, float](float)
+        orders, sizes = (
+            dict[tuple[str, str], Floats](),
+            defaultdict[str, Floats](lambda: np.zeros(2)),
+        )
         for channel, template in templates.items():
-            errors, parts[channel] = self._errors[-1, self._slices[channel]], {}
             if moves := Moves.of(self.morph, channel, template.nominal):
                 for name, (odd, even) in template.shapes.items():
-                    parts[channel][name] = moves.second_order(odd, even)
-                    sizes[name] += np.sum((parts[channel][name] / errors) ** 2)
-        found = dict(templates)
-        for channel, own in parts.items():
-            shapes = dict(templates[channel].shapes)
-            for name in (each for each in own if sizes[each] > _LEAST_SQUARE**2):
-                shapes[name] = shapes[name] - np.outer([0, 1], own[name])
-                shapes[square_name(name)] = np.outer([1, 0], own[name])
-            found[channel] = replace(templates[channel], shapes=shapes)
-        return found
+                    rows = orders[channel, name] = moves.higher_orders(odd, even)
+                    sizes[name] += rows**2 @ self._errors[-1, self._slices[channel]] ** -2
+        shapes = {channel: dict(each.shapes) for channel, each in templates.items()}
+        for (channel, name), rows in orders.items():
+            for index in np.flatnonzero(sizes[name] > _LEAST_ORDERS**2).tolist():
+                # At ±1σ the sample stays as it was.
+                shapes[channel][name] = shapes[channel][name] - np.outer(
+                    [index, 1 - index], rows[index]
+                )
+                shapes[channel][power_name(name, 2 + index)] = np.outer([1, 0], rows[index])
+        return {
+            channel: replace(each, shapes=shapes[channel]) for channel, each in templates.items()
+        }
 
     @cached_property
     def _slices(self) -> dict[str, slice]:

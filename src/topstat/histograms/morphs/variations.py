@@ -76,12 +76,15 @@ class Moves:
         high, low = np.where(self.contents > 0, sides, [up, down])
         return high, low
 
-    def second_order(self, odd: Floats, even: Floats) -> Floats:
-        """As much of a shape's even part as is the square of its move."""
+    def higher_orders(self, odd: Floats, even: Floats) -> Floats:
+        """The parts of a shape that go as the square and the cube of its move, if it is one."""
         move = (self._to_move @ (odd * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
-        expected = self._changes(move, np.zeros(2)).mean(axis=0)
-        weighted = expected * self._weights**2
-        return expected * np.clip(weighted @ even / (weighted @ expected or np.inf), 0, 1)
+        whole, half = (self._changes(share * move, np.zeros(2)) for share in (1, 0.5))
+        square, cube = whole.mean(axis=0), np.subtract(*(whole - 2 * half)) * 2 / 3
+        weighted = square * self._weights**2
+        return np.array([square, cube]) * np.clip(
+            weighted @ even / (weighted @ square or np.inf), 0, 1
+        )
 
     def _changes(self, move: Floats, rates: Floats) -> Floats:
         """Those of a move and of its opposite, with these relative changes of the total."""

@@ -1,6 +1,5 @@
 """The likelihood of a specification."""
 
-from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -22,10 +21,10 @@ from topstat.model.binned.cost import binned_cost_of
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.binned.interpolation import interpolation_of
 from topstat.model.binned.layout import lay_out
+from topstat.model.binned.powers import powers_in
 from topstat.model.binned.rate_ranges import can_rise, limits_of
 from topstat.model.binned.rates import ZERO_RATE
 from topstat.model.binned.specification import Specification
-from topstat.model.binned.squares import squared
 from topstat.model.binned.state import BinnedKernel, new_kernel
 from topstat.model.binned.uses import SIMULATION_ERRORS, SIMULATION_GROUP
 from topstat.model.binned.value import fill_rates, fill_saturated
@@ -58,10 +57,10 @@ class BinnedModel(BinnedLikelihood):
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
-        # A systematic that only its own square reads is no more ambiguous than any other.
-        reads = Counter(name for each in specification.parsed.inputs.values() for name in each)
-        alone = (name for name in (squared(specification) if reads else ()) if reads[name] == 1)
-        self._only_squared = [self.parameters.index(name) for name in alone]
+        # A systematic that only its own powers read is no more ambiguous than any other.
+        powers, inputs = powers_in(specification), specification.parsed.inputs
+        others = {name for formula in inputs.keys() - powers for name in inputs[formula]}
+        self._only_powers = [self.parameters.index(n) for n in set(powers.values()) - others]
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
@@ -120,7 +119,7 @@ class BinnedModel(BinnedLikelihood):
     def search_ceilings(self) -> Floats:
         parameters = self.parameters
         chosen = ~parameters.constrained | self._ambiguities.derived_from
-        chosen[self._only_squared] = False
+        chosen[self._only_powers] = False
         chosen[[parameters.index(name) for name in parameters.pois]] = True
         return np.where(chosen & self._ambiguities.non_linear & ~parameters.fixed, np.inf, 0.0)
 

@@ -1,0 +1,270 @@
+"""Horizontal morphing, against distributions that are known exactly."""
+
+from dataclasses import replace
+
+import hist
+import numpy as np
+import pytest
+from regenerated_masses import in_stock_pyhf
+from scipy import stats
+
+import topstat
+from topstat import Histogram, Morph, Sample, Uncertainty
+from topstat._support.errors import InputError
+
+EDGES = np.linspace(110, 240, 27)
+WIDE, CLOSE = (160, 172.5, 185), (170.5, 171.5, 172.5, 173.5, 174.5)
+SHAPES = {
+    "gaussian": lambda mass: stats.norm(mass, 10),
+    "skewed": lambda mass: stats.exponnorm(1.5, mass - 10, 7),
+    "scaled": lambda mass: stats.lognorm(0.08, scale=mass),
+}
+
+
+def exact(counts, simulation=100.0, edges=EDGES):
+    """These counts, with the errors of so many times more simulated events."""
+    stored = hist.Hist.new.Variable(edges, name="x").Weight()
+    stored[...] = np.column_stack([counts, np.abs(counts) / simulation])
+    return {"a": stored}
+
+
+def counts(shape, mass, events=20_000, edges=EDGES):
+    return events * np.diff(SHAPES[shape](mass).cdf(edges))
+
+
+def filled(values, weights=1.0, edges=EDGES):
+    events = {"x": values, "weight": np.broadcast_to(weights, np.shape(values))}
+    return {"a": Histogram.fill(events, {"x": edges})}
+
+
+def signal(nodes, **options):
+    return {"s": Sample(Morph("m", 172.5, nodes, **options), "n")}
+
+
+def measured(model):
+    found = topstat.fit(model)
+    return found["m"].value, np.ptp(found.interval) / 2
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_peak_is_followed_between_distant_samples(shape):
+    nodes, data = {m: exact(counts(shape, m)) for m in WIDE}, exact(counts(shape, 178.2), 1)
+    value, error = measured(topstat.build_model(signal(nodes), data))
+    assert abs(value - 178.2) < 0.1 * error
+    assert not topstat.fit(topstat.build_model(signal(nodes), data)).poor_fit
+    assert topstat.fit(topstat.build_model(signal(nodes, degree=2), data)).poor_fit
+
+
+def test_a_peak_that_the_range_cuts_is_followed():
+    edges = np.linspace(165, 200, 15)
+    nodes = {m: exact(counts("gaussian", m, edges=edges), edges=edges) for m in WIDE}
+    data = exact(counts("gaussian", 178.2, edges=edges), 1, edges)
+    value, error = measured(topstat.build_model(signal(nodes), data))
+    assert abs(value - 178.2) < 0.1 * error
+
+
+def correlated(mass, size, rng):
+    z = rng.normal(size=(2, size))
+    return {"x": mass + 12 * z[0], "y": 1.6 * mass + 24 * z[0] + 32 * z[1]}
+
+
+def test_two_correlated_observables_move_together():
+    rng, edges = np.random.default_rng(0), {"x": EDGES[::2], "y": np.linspace(130, 430, 11)}
+    nodes = {m: {"a": Histogram.fill(correlated(m, 200_000, rng), edges)} for m in WIDE}
+    found = Morph("m", 172.5, nodes).at(179)["a"]
+    true = Histogram.fill(correlated(179, 200_000, rng), edges)
+    full = true.values > 30
+    pulls = (found.values - true.values)[full] / np.sqrt((found.variances + true.variances)[full])
+    assert np.mean(pulls**2) == pytest.approx(1, abs=4 * np.sqrt(2 / full.sum()))
+
+
+def test_rebinning_may_reorder_the_axes():
+    rng, edges = np.random.default_rng(0), {"x": EDGES[::2], "y": np.linspace(130, 430, 11)}
+    nodes = {m: {"a": Histogram.fill(correlated(m, 20_000, rng), edges)} for m in WIDE}
+    morph, wider = Morph("m", 172.5, nodes), {"x": edges["x"][[0, 5, 8, 13]], "y": edges["y"][::5]}
+    one, other = (morph.rebinned({"a": bins}) for bins in (wider, dict(reversed(wider.items()))))
+    expected = one.at(180)["a"].values.reshape(3, 2)
+    assert other.at(180)["a"].values.reshape(2, 3).T == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("ready_made", [False, True])
+@pytest.mark.parametrize("reweighted", [False, True])
+def test_the_simulation_counts_once(reweighted, ready_made):
+    """Five samples of their own are five times the events. One, reweighted, is not."""
+    rng, size, nodes = np.random.default_rng(1), 20_000, {}
+    shared = rng.normal(172.5, 10, size)
+    for m in CLOSE:
+        ratios = stats.norm(m, 10).pdf(shared) / stats.norm(172.5, 10).pdf(shared)
+        nodes[m] = filled(shared, ratios) if reweighted else filled(rng.normal(m, 10, size))
+        nodes[m] = {"a": nodes[m]["a"].to_hist()} if ready_made else nodes[m]
+    _, error = measured(topstat.build_model(signal(nodes)))
+    binned = np.hypot(10, 5 / np.sqrt(12)) / np.sqrt(size)
+    assert error == pytest.approx(binned * np.sqrt(2 if reweighted else 1.2), rel=0.05)
+
+
+def test_the_error_grows_where_the_slope_is_noisy():
+    """A line through three points is known to 1/3 at their centre, and 1/3 + t²/2 at t."""
+    rng, ratios = np.random.default_rng(2), []
+    for _ in range(20):
+        nodes = {m: filled(rng.normal(m, 10, 5000), 16.0) for m in (170.5, 172.5, 174.5)}
+        found = [
+            topstat.build_model(signal(nodes), exact(counts("gaussian", m, 80_000), 1))
+            for m in (172.5, 174.1)
+        ]
+        ratios.append((measured(found[1])[1] / measured(found[0])[1]) ** 2)
+    assert np.mean(ratios) == pytest.approx(1 + 0.32 / (1 / 3 + 1 / 16), rel=0.15)
+
+
+@pytest.mark.parametrize("shape", ["gaussian", "skewed"])
+@pytest.mark.parametrize("sides", [2, 1])
+def test_a_systematic_that_moves_the_peak_is_not_constrained(shape, sides):
+    nodes = {m: exact(counts(shape, m, 50_000)) for m in WIDE}
+    shift = Uncertainty(
+        "jes", *[{"s": exact(counts(shape, 172.5 + d, 50_000))} for d in (1, -1)][:sides]
+    )
+    for seed in range(3):
+        data = exact(np.random.default_rng(seed).poisson(counts(shape, 180, 50_000)), 1)
+        value, error = measured(topstat.build_model(signal(nodes), data, [shift]))
+        assert error == pytest.approx(1, rel=0.1)
+        assert value == pytest.approx(180, abs=0.4)
+
+
+def test_a_variations_noise_does_not_constrain_it():
+    rng = np.random.default_rng(3)
+    events = {m: rng.normal(m, 10, 20_000) for m in CLOSE}
+    sides = ({"s": filled(events[172.5] + d)} for d in (0.5, -0.5))
+    samples = signal({m: filled(each) for m, each in events.items()})
+    _, error = measured(topstat.build_model(samples, None, [Uncertainty("jes", *sides)]))
+    assert error == pytest.approx(np.hypot(0.5, 0.08), rel=0.1)
+
+
+def test_a_real_change_of_shape_is_kept():
+    nominal = counts("gaussian", 172.5)
+    ripple = 1 + 0.05 * np.cos(np.arange(26) * 2.0)
+    samples = signal({m: exact(counts("gaussian", m)) for m in CLOSE})
+    sides = ({"s": exact(nominal * ripple**power)} for power in (1, -1))
+    model = topstat.build_model(samples, None, [Uncertainty("ripple", *sides)])
+    change = model.expected({"ripple": 1})[:26] / model.expected({})[:26]
+    assert change[6:19] == pytest.approx(ripple[6:19], abs=1e-3)
+
+
+@pytest.mark.parametrize(("masses", "truth"), [(WIDE, 179), (CLOSE, 173.6)])
+def test_stock_pyhf_and_the_saved_model_give_the_same_interval(masses, truth, tmp_path):
+    rng = np.random.default_rng(4)
+    events = {m: rng.normal(m, 10, 3000) for m in masses}
+    samples = signal({m: filled(each, 2.0) for m, each in events.items()})
+    samples["b"] = filled(rng.uniform(110, 240, 2000))
+    shift = Uncertainty(
+        "jet  scale #1", *({"s": filled(events[172.5] + d, 2.0)} for d in (0.8, -0.8))
+    )
+    data = filled(np.append(rng.normal(truth, 10, 6000), rng.uniform(110, 240, 2000)))
+    model = topstat.build_model(samples, data, [shift])
+    assert model.specification.formulas
+    value, error = measured(model)
+    model.save(tmp_path / "model.json")
+    assert measured(topstat.load(tmp_path / "model.json")) == pytest.approx((value, error))
+    found = in_stock_pyhf(model.to_workspace())
+    assert abs(found[0] - value) < 0.1 * error
+    assert found[1] == pytest.approx(error, rel=0.1)
+
+
+def test_a_workspace_of_many_events_holds_around_distant_data():
+    nodes = {m: exact(counts("skewed", m, 1e8)) for m in WIDE}
+    model = topstat.build_model(signal(nodes), exact(counts("skewed", 182, 1e8), 1))
+    value, error = measured(model)
+    again = measured(model.to_workspace().model())
+    assert abs(again[0] - value) < 0.15 * error
+    assert again[1] == pytest.approx(error, rel=0.05)
+
+
+def bent(mass):
+    return mass + 0.01 * (mass - 172.5) ** 2 + 0.001 * (mass - 172.5) ** 3
+
+
+def test_three_samples_say_what_they_could_not_test():
+    straight = topstat.leave_one_out(signal({m: exact(counts("gaussian", m)) for m in WIDE}))
+    assert straight.holds
+    assert "cannot be seen" in str(straight)
+    samples = signal({m: exact(counts("gaussian", bent(m))) for m in WIDE})
+    test = topstat.leave_one_out(samples)
+    assert test.holds is None
+    assert "add a fourth" in str(test)
+    # The outer two put the middle one 0.01 × 12.5² too high, and move 1.156 times too fast.
+    bias = -1.5625 / 1.156
+    assert test.points[0].bias.value == pytest.approx(bias, rel=0.02)
+    part = topstat.breakdown(topstat.build_model(samples)).groups["morphing"]
+    assert part.additive == pytest.approx(abs(bias) / 4, rel=0.1)
+
+
+def test_more_samples_correct_a_bend():
+    nodes = {m: exact(counts("gaussian", bent(m))) for m in np.linspace(160, 185, 7)}
+    value, error = measured(
+        topstat.build_model(signal(nodes), exact(counts("gaussian", bent(178.6)), 1))
+    )
+    assert abs(value - 178.6) < 0.1 * error
+
+
+def test_bins_too_wide_to_show_the_peak_do_not_pass():
+    edges = np.linspace(110, 240, 8)
+    nodes = {m: exact(counts("gaussian", m, edges=edges), edges=edges) for m in WIDE}
+    test = topstat.leave_one_out(signal(nodes))
+    assert test.holds is None
+    assert "too wide" in str(test)
+
+
+@pytest.mark.parametrize("values", [(-2, 0, 2), (-2, -1, 0, 2)])
+def test_an_eft_coefficient_gets_its_polynomial(values):
+    x = np.linspace(0, 1, 26)
+
+    def spectrum(c):
+        return 5000 * np.exp(-3 * x) * (1 + c * (0.1 + 0.2 * x) + c**2 * (0.05 + 0.3 * x**2))
+
+    morph = Morph("c", 0, {c: exact(spectrum(c)) for c in values}, rate=True)
+    assert not morph.is_horizontal
+    assert morph.at(1.3)["a"].values == pytest.approx(spectrum(1.3))
+
+
+def test_a_mass_that_changes_the_rate_still_moves():
+    def spectrum(m):
+        return counts("gaussian", m) * (172.5 / m) ** 4
+
+    morph = Morph("m", 172.5, {m: exact(spectrum(m)) for m in WIDE}, rate=True)
+    assert morph.at(178)["a"].values[8:19] == pytest.approx(spectrum(178)[8:19], rel=0.01)
+
+
+def with_useless(mass, size, rng):
+    return {"x": rng.normal(mass, 10, size)} | {n: rng.normal(size=size) for n in ("u", "v", "w")}
+
+
+def test_automatic_bins_go_where_the_information_is():
+    rng, edges = np.random.default_rng(5), {"x": EDGES} | dict.fromkeys("uvw", (-9, -0.5, 0.5, 9))
+    nodes = {m: {"a": Histogram.fill(with_useless(m, 40_000, rng), edges)} for m in CLOSE[::2]}
+    morph = Morph("m", 172.5, nodes)
+    bins = topstat.informative_bins(morph, bins=20)
+    assert bins["a"].bins <= 20
+    sample = Sample(morph.rebinned(bins), "n", statistics=False)
+    _, error = measured(topstat.build_model({"s": sample}))
+    # The slope is measured to 2%, and equal shares would leave x two bins and cost 25%.
+    assert error == pytest.approx(10 / np.sqrt(40_000), rel=0.08)
+    with pytest.raises(InputError, match="positive"):
+        topstat.informative_bins(morph, bins=0)
+    with pytest.raises(InputError, match="no channel 'b'"):
+        morph.rebinned({"b": bins["a"]})
+
+
+def test_every_automatic_bin_keeps_its_simulated_events():
+    rng, edges = np.random.default_rng(6), np.linspace(110, 240, 131)
+    morph = Morph("m", 172.5, {m: filled(rng.normal(m, 10, 20_000), 1.0, edges) for m in WIDE})
+    background = filled(rng.uniform(110, 240, 300), 100.0, edges)
+    bins = topstat.informative_bins(morph, [background])["a"]
+    assert 2 < bins.bins <= 300 / 15
+    assert background["a"].rebinned(bins).values.min() > 0
+
+
+def test_the_totals_noise_is_the_reference_samples():
+    rng = np.random.default_rng(7)
+    nodes = {m: filled(rng.normal(m, 10, 2500), 40.0) for m in CLOSE}
+    model = topstat.build_model(
+        {"s": replace(signal(nodes)["s"], normfactors="mu")}, poi=["m", "mu"]
+    )
+    assert topstat.fit(model)["mu"].error == pytest.approx(1 / np.sqrt(2500), rel=0.2)
