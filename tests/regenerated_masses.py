@@ -126,5 +126,6 @@ def against_pyhf(setting, seed):
     model = Template().train(setting.simulated(rng), workers=1, label="")
     data = setting.data(setting.truths[1], rng)
     found, (value, error) = topstat.fit(model, data), in_stock_pyhf(model.to_workspace(data))
-    quoted = np.ptp(found.interval) / 2
+    # Minuit's error is the Hessian's, which a bound does not cut short.
+    quoted = found["mass"].error if found.interval_at_bound else np.ptp(found.interval) / 2
     return (value - found["mass"].value) / quoted, error / quoted
