@@ -79,7 +79,7 @@ def stored(name, method="template"):
     [
         ({}, "pass", ""),
         ({"misplaced": 1.0}, "fail", "fails its leave-one-out test"),
-        ({"masses": (76, 80, 84)}, "inconclusive", "morphing is untested"),
+        ({"masses": (80, 84)}, "inconclusive", "morphing is untested"),
     ],
 )
 def test_the_morphing_s_test_is_part_of_the_verdict(topstat_command, options, verdict, reason):

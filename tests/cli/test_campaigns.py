@@ -45,13 +45,13 @@ def command(topstat_command, tmp_path):
 @pytest.fixture
 def fitted(monkeypatch):
     """How many toys each call of the minimiser fitted."""
-    counts, fit_batch = [], toys.fit_batch
+    counts, fit_inflated = [], toys.fit_inflated
 
-    def counting_fits(model, datasets, **options):
+    def counting_fits(model, datasets, inflation, **options):
         counts.append(len(datasets))
-        return fit_batch(model, datasets, **options)
+        return fit_inflated(model, datasets, inflation, **options)
 
-    monkeypatch.setattr(toys, "fit_batch", counting_fits)
+    monkeypatch.setattr(toys, "fit_inflated", counting_fits)
     return counts
 
 

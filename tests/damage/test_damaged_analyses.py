@@ -37,7 +37,7 @@ tilt = { samples = ["signal"], up.weight = "exp(0.01 * (x - 80))", rate = false 
 IN_BINS = tomllib.loads(ANALYSIS) | {
     "subsamples": {"low": {"cut": "quality < 0.5"}, "high": {"cut": "quality >= 0.5"}},
     "ensemble": {"toys": 50, "seed": 1},
-    "data": {"files": "noise.parquet"},
+    "data": {"files": "s80.parquet"},
 }
 FROM_EVENTS = tomllib.loads(ANALYSIS) | {
     "subsamples": {"all": {"events": 100, "background_fraction": [0.3, 0.05]}},

@@ -89,7 +89,9 @@ def test_toys_of_events_fold_the_flow_and_other_methods_refuse(tmp_path):
     )
     text += "[observables]\nx = { range = [1, 3], overflow = true, underflow = true }\n"
     path = written(tmp_path, text + '[ensemble]\ndraw = "events"')
-    assert sum(contents(trained(path))["all"].values()).sum() == pytest.approx(np.sum(mass == 2))
+    model = trained(path).model
+    total = model.yields(model.parameters.start)["all"]["s"].sum()
+    assert total == pytest.approx(np.sum(mass == 2))
     assert "needs a closed range" in topstat.check(path, methods=["surface"]).problems[0]
 
 

@@ -337,7 +337,8 @@ class _Builder:
             if morph:
                 errors = morph.morph.stacked[channel].pooled[0] * np.abs(nominal)
             else:
-                own = with_expected_variances(histogram) if self.morphs else histogram
+                moves = any(each.is_horizontal for each in self.morphs.values())
+                own = with_expected_variances(histogram) if moves else histogram
                 errors = np.sqrt(np.asarray(own.variances))
             per_bin[staterror_name(channel)] = PerBin("staterror", errors)
         return Template(

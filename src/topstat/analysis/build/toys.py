@@ -20,7 +20,7 @@ from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.template_noise import TemplateNoise
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import same_value
-from topstat.histograms.changes import Change, transferred
+from topstat.histograms.changes import Change, relative_rate, transferred
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.noise import Noise, noise_of
@@ -113,7 +113,10 @@ def in_bins(
             # A process that a channel does not expect is not in it.
             if process in yields[channel]:
                 origin = nominal[process][channel].values
-                moved = transferred(rows, origin, yields[channel][process])
+                moved = transferred(rows, origin, target := yields[channel][process])
+                # A morph's pooled shape differs from the sample's, which must not change the rate.
+                missing = relative_rate(rows, origin) - relative_rate(moved, target)
+                moved += np.outer(missing, target)
                 means[channel] += moved[0]
                 spread[channel] += moved[1:]
         return ExpectedCounts(means, truth or {}, spread if change else None)

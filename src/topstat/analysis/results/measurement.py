@@ -91,7 +91,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         if isinstance(content, Workspace):
             with_morphing_checks(content, morphing).with_preparation(steps).save(folder / file)
         else:
-            if isinstance(content, HistogramModel):
+            if built.morphing and isinstance(content, HistogramModel):
                 content = model_with_morphing_checks(content, morphing)
             content.with_preparation(steps, take_steps).save(folder / file)
     noise = noise_findings(built, toys, summary.systematics or {})

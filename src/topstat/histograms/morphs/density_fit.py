@@ -158,7 +158,10 @@ class DensityFit:
         x = self.coefficients[terms.monomial, terms.feature]
         information, right = self.evidence.on(terms, widths > 0)
         right[:, 0] += information @ x
-        right[:, 1:] += prior_spread(terms.groups, right.shape[1] - 1, self.seed)
+        # Priors that a left-out sample widened must not excuse its miss.
+        whole = bool(self.evidence.amounts[:, 0].all())
+        counted = [whole or terms.is_shape(each) for each in terms.groups]
+        right[:, 1:] += prior_spread(terms.groups, counted, right.shape[1] - 1, self.seed)
         steps = solve(information, widths, right)
         steps[:, 0] -= x
         found = np.zeros((len(self.coefficients), steps.shape[1], self.coefficients.shape[1]))

@@ -42,6 +42,7 @@ def components(spread: Floats, pooled: Floats, slopes: Floats, points: Floats) -
         Monomials.of(points, _DEGREES.get(points.shape[1], 2)).at(points),
     )
     missing = terms @ np.linalg.lstsq(terms, whole - scatter(pooled) - scatter(found))[0]
-    missing = (missing + np.hypot(missing, _ROUNDED * whole.mean(axis=0))) / 2
-    needed = _ALONG * missing.mean(axis=0) > _LEAST
+    least = _ROUNDED * whole.mean(axis=0)
+    needed = missing.max(axis=0) > np.maximum(least, _LEAST / _ALONG)
+    missing = (missing + np.hypot(missing, least)) / 2
     return np.hstack([found, (np.sqrt(missing)[..., None] * along)[:, needed]])

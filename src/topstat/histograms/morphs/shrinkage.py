@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -58,7 +59,7 @@ def priors(groups: Sequence[Group]) -> Floats:
     return found
 
 
-def prior_spread(groups: Sequence[Group], rows: int, seed: int) -> Floats:
+def prior_spread(groups: Sequence[Group], counted: Sequence[bool], rows: int, seed: int) -> Floats:
     """Random columns of the gradient, which move the fit as far as the fitted priors leave it open.
 
     With the samples' own spread they give the posterior's, so that what smoothing may miss between
@@ -66,7 +67,7 @@ def prior_spread(groups: Sequence[Group], rows: int, seed: int) -> Floats:
     """
     widths = priors(groups)
     sizes = np.zeros(len(widths))
-    for each in groups:
+    for each in compress(groups, counted):
         if np.isfinite(each.threshold) and each.scale > each.least:
             sizes[each.columns] = np.sqrt(each.noise / rows) / widths[each.columns]
     return sizes[:, None] * np.random.default_rng(seed).choice([-1.0, 1.0], (len(sizes), rows))
