@@ -84,6 +84,28 @@ def write_two_pois(out):
     strip(*(out / name for name in shards))
 
 
+def write_morph(path):
+    """A horizontal morph in two histograms of the same events, with a systematic that moves."""
+    rng, edges = np.random.default_rng(2), np.linspace(50, 110, 9)
+
+    def events(mass, size=4000):
+        x = rng.normal(mass, 8, size)
+        return {"x": x, "y": x + rng.normal(0, 6, size)}
+
+    def filled(table, shift=0.0):
+        return {n: topstat.Histogram.fill({n: table[n] + shift}, {n: edges}) for n in table}
+
+    generated = {mass: events(mass) for mass in (76, 80, 84)}
+    morph = topstat.Morph("mw", 80, {mass: filled(each) for mass, each in generated.items()})
+    sides = ({"signal": filled(generated[80], shift)} for shift in (1, -1))
+    topstat.build_model(
+        {"signal": topstat.Sample(morph, "norm")},
+        filled(events(81)),
+        [topstat.Uncertainty("scale", *sides)],
+        same_events=topstat.SameEvents(["x", "y"], {"signal": generated[80]}),
+    ).save(path)
+
+
 def strip(*folders):
     """Leave runs without their pictures, lock and working directory."""
     for folder in folders:
@@ -137,6 +159,7 @@ def main(out, work):
         reconstruct_files(work / "events-*", part, shard=Shard(number, 2))
 
     formula_model.build(formula_model.counts(1)).save(out / "binned.json.gz")
+    write_morph(out / "morph.json.gz")
     write_runs(out)
     write_two_pois(out / "two-pois")
     matrix_element_files.write(out / "matrix-element", work)
