@@ -108,7 +108,9 @@ def test_yields_are_cross_section_times_luminosity_times_efficiency(files, draw)
 
 def test_each_generated_value_has_its_own_cross_section_and_sum(files):
     folder, tables = files
-    _, trained = study(folder, TEXT.replace("edges =", 'rate = true\nmorphing = "quadratic"\nedges ='))
+    _, trained = study(
+        folder, TEXT.replace("edges =", 'rate = true\nmorphing = "quadratic"\nedges =')
+    )
     model, signal = trained.model, [tables["signal_1"], tables["more/signal_2"]]
     for mass, size in {78: 60, 82: 40}.items():
         found = model.yields(model.parameters.values({"mw": mass}))["all"]["signal"].sum()

@@ -84,7 +84,7 @@ def test_rebinning_may_reorder_the_axes():
     morph, wider = Morph("m", 172.5, nodes), {"x": edges["x"][[0, 5, 8, 13]], "y": edges["y"][::5]}
     one, other = (morph.rebinned({"a": bins}) for bins in (wider, dict(reversed(wider.items()))))
     expected = one.at(180)["a"].values.reshape(3, 2)
-    assert other.at(180)["a"].values.reshape(2, 3).T == pytest.approx(expected, rel=1e-6)
+    assert pytest.approx(expected, rel=1e-6) == other.at(180)["a"].values.reshape(2, 3).T
 
 
 @pytest.mark.parametrize("ready_made", [False, True])
@@ -268,3 +268,40 @@ def test_the_totals_noise_is_the_reference_samples():
         {"s": replace(signal(nodes)["s"], normfactors="mu")}, poi=["m", "mu"]
     )
     assert topstat.fit(model)["mu"].error == pytest.approx(1 / np.sqrt(2500), rel=0.2)
+
+
+def test_a_shape_that_the_density_misses_is_not_taken_for_a_change():
+    """A narrow ridge on a broad combinatorial part."""
+    rng, edges = np.random.default_rng(8), {"x": np.linspace(100, 300, 41), "y": EDGES}
+
+    def events(mass, size):
+        z = rng.normal(size=(2, size))
+        x = np.where(rng.random(size) < 0.6, mass + 8 * z[0], 100 + rng.gamma(3, 30, size))
+        return Histogram.fill({"x": x, "y": mass + 6.4 * z[0] + 4.8 * z[1]}, edges)
+
+    morph = Morph(
+        "m", 172.5, {m: {"a": 0.2 * events(m, 50_000)} for m in np.linspace(166.5, 178.5, 5)}
+    )
+    bins = topstat.informative_bins(morph)
+    data = {"a": events(174, 10_000).rebinned(bins["a"])}
+    value, error = measured(topstat.build_model({"s": Sample(morph.rebinned(bins), "n")}, data))
+    assert error == pytest.approx(8 / np.sqrt(10_000), rel=0.12)
+    assert abs(value - 174) < 4 * error
+
+
+def test_samples_that_number_their_events_alike_have_independent_totals():
+    rng, pulls = np.random.default_rng(9), []
+    for _ in range(30):
+        sizes = {m: rng.poisson(5000 * (172.5 / m) ** 5) for m in np.linspace(166.5, 178.5, 5)}
+        nodes = {m: filled(rng.normal(170, 10, size)) for m, size in sizes.items()}
+        found = Morph("m", 172.5, nodes, rate=True).at(174)["a"]
+        error = np.linalg.norm(found.spread.sum(axis=1))
+        pulls.append((found.total - 5000 * (172.5 / 174) ** 5) / error)
+    assert np.sqrt(np.mean(np.square(pulls))) == pytest.approx(1, abs=3 / np.sqrt(60))
+
+
+def test_a_move_too_large_to_follow_is_refused():
+    samples = signal({m: exact(counts("gaussian", m)) for m in WIDE})
+    shift = Uncertainty("jes", *({"s": exact(counts("gaussian", 172.5 + d))} for d in (6, -6)))
+    with pytest.raises(InputError, match="jes moves the peak just as m does"):
+        topstat.build_model(samples, None, [shift])

@@ -25,6 +25,7 @@ from topstat.histograms.building import Sample, Samples, specification_of
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph, as_text
 from topstat.histograms.same_events import SameEvents, with_same_events
+from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.joint_counts import JointCounts
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.morphing import plot_morphing
@@ -62,6 +63,7 @@ _TOO_CLOSE = (
 # Of the information in the morph's slope. Beyond it, intervals are far from Gaussian.
 _MOST_NOISE = 0.05
 _FEWEST_EVENTS = 20
+_DRAWN_BINS = 12
 
 
 @dataclass(frozen=True)
@@ -272,10 +274,19 @@ def _tested(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
 
 
 def morphing_section(
-    samples: Samples, labels: Mapping[str, str], joint: Sequence[JointCounts] = ()
+    samples: Samples, narrow: Morph, labels: Mapping[str, str], joint: Sequence[JointCounts]
 ) -> MorphingSection:
-    """The report's view of the morphing."""
-    morph = next(iter(_morphs(samples).values()))
+    """The report's view of the morphing. `narrow` is the morph before its cells were merged."""
+    fitted = next(iter(_morphs(samples).values())).nominal
+    # Boxes cannot be projected exactly, so a coarse grid is drawn in their place.
+    morph = narrow.rebinned(
+        {
+            name: each.binning
+            if each.binning.cells is None
+            else _coarse(narrow.nominal[name].binning)
+            for name, each in fitted.items()
+        }
+    )
     shown = [value for value in morph.values if value != morph.reference]
     shown, centre = shown[:1] + shown[1:][-1:], morph.at(morph.reference)
     panels = []
@@ -295,6 +306,14 @@ def morphing_section(
     plot = Plot.grid("morphing", caption, panels, min(max(len(panels), 2), 4))
     test = _tested(samples, joint)
     return MorphingSection("Morphing", "", [plot, *test.tables()], test=test)
+
+
+def _coarse(grid: ChannelBinning) -> ChannelBinning:
+    places = {
+        name: np.unique(np.linspace(0, cells, _DRAWN_BINS + 1).round().astype(int))
+        for name, cells in zip(grid.edges, grid.shape, strict=True)
+    }
+    return replace(grid, edges={name: grid.edges[name][own] for name, own in places.items()})
 
 
 def _deviation(

@@ -90,7 +90,7 @@ class TemplateBuilder:
         exact = HistogramModel(source) if self.morph else workspace
         files: dict[str, Saved] = {"model.json": exact, "workspace.json": workspace}
         built = Built(model, dataset, files, [], self._nuisances, self._replica, noise_share=share)
-        if not self.morph:
+        if not self._narrow_morph:
             return built
         for value, each in build_workspaces(self.samples, shown, terms).items():
             assert each.binning
@@ -98,7 +98,9 @@ class TemplateBuilder:
             files[f"workspaces/{value:g}.json"] = (
                 replace(each, binning=binning) if binning.same_events else each
             )
-        section = morphing_section(self.samples, self._analysis.labels, source.same_events)
+        section = morphing_section(
+            self.samples, self._narrow_morph, self._analysis.labels, source.same_events
+        )
         return replace(built, exhibits=[section], morphing=section.test)
 
     def observations(self, events: Events | None) -> Observed | None:

@@ -34,12 +34,12 @@ def fits_if_moving(
     """Each filled channel's moving density; or none, if the polynomials suit the samples better.
 
     They do if they pass exactly through more samples than they need, or if they describe the
-    samples while moving leaves most of their differences.
+    samples while moving leaves most of their differences, and those are not of rate alone.
     """
     channels, points = polynomials.nodes, polynomials.points
     moves = {c: moving_axes(nominal[c]) for c, each in channels.items() if each.values.max() > 0}
     negative = any((n.values < -_NEGATIVE * np.sqrt(n.variances)).any() for n in channels.values())
-    fitted, deviances = polynomials.rows(points, 1), np.zeros(4)
+    fitted, deviances = polynomials.rows(points, 1), np.zeros(5)
     exact = len(points) > len(polynomials.monomials.powers) and all(
         np.allclose(fitted[c][:, 0], each.values, _ROUNDING, 0) for c, each in channels.items()
     )
@@ -51,11 +51,17 @@ def fits_if_moving(
         own = nodes.values.clip(0).sum(axis=1, keepdims=True)
         totals = np.ones_like(own) if rate else own
         whole = fit.rows(points, nodes.binning, 1)[:, 0]
-        shapes = np.ones_like(whole) * totals, fit.only_moved * totals, whole * own
+        shapes = (
+            np.ones_like(whole) * totals,
+            np.ones_like(whole) * own,
+            fit.only_moved * totals,
+            whole * own,
+        )
         deviances += [_deviance(nodes, each) for each in (*shapes, fitted[channel][:, 0])]
-    still, moved, best, polynomial = deviances
+    still, scaled, moved, best, polynomial = deviances
     unexplained = moved - best > max((1 - _EXPLAINED) * (still - best), _SIGNIFICANT)
-    return {} if unexplained and polynomial < best + _SIGNIFICANT else fits
+    reshaped = scaled - best > _SIGNIFICANT
+    return {} if reshaped and unexplained and polynomial < best + _SIGNIFICANT else fits
 
 
 def moving_axes(histogram: Histogram) -> list[bool]:

@@ -23,7 +23,6 @@ _CONVERGED, _ROUGHLY = 0.003, 20.0
 # The rounds end once no prior widens by more than this factor.
 _SETTLED = 1.5
 _GOOD_PART = 0.7
-_STRAY_EVENTS = 0.5
 # In a bin's logarithm.
 _LARGEST_STEP = 5.0
 
@@ -69,8 +68,10 @@ class DensityFit:
             information, gradients = with_spread(state).on(terms)
             gradients[:, 0] += information @ state.x
             groups = terms.with_usual_bends(groups, state.x, information / events.sum())
-            # The first rounds find only the shape, whose misfit could pass for other terms.
-            tried = [turn >= _SHAPE_ROUNDS or terms.is_shape(each) for each in groups]
+            # The first rounds find only the shape and its move, whose misfit could pass for other terms.
+            tried = [turn >= _SHAPE_ROUNDS or terms.is_shape(g) or terms.is_move(g) for g in groups]
+            # A bend comes before the shape's edges, which would otherwise take up its misfit.
+            groups = [replace(each, scale=max(each.scale, each.least)) for each in groups]
             groups = selected(groups, tried, information, gradients)
             if turn >= _SHAPE_ROUNDS and (priors(groups) <= _SETTLED * before).all():
                 break
@@ -195,9 +196,8 @@ class _Fitter:
 
     def at(self, x: Floats) -> _State:
         shares, slopes = self.density.with_slopes(self._monomials @ self.coefficients(x), self.sums)
-        expected = self._expected(shares)
-        slopes *= (shares * self._sizes / expected)[..., None]
-        weighted = slopes * np.sqrt(expected)[..., None]
+        # Seen events count too, so that a step is not far too long where the density misses them.
+        weighted = slopes * np.sqrt((shares * self._sizes + self.events) / 2)[..., None]
         evidence = Evidence(
             self._monomials, weighted.swapaxes(1, 2) @ weighted, self.events[:, None] @ slopes
         )
@@ -230,9 +230,5 @@ class _Fitter:
     def _sizes(self) -> Floats:
         return self.events.sum(axis=1, keepdims=True)
 
-    def _expected(self, shares: Floats) -> Floats:
-        """With stray events, so that one far out in a tail cannot pull the whole fit."""
-        return shares * self._sizes + _STRAY_EVENTS / shares.shape[1]
-
     def _deviance(self, shares: Floats) -> float:
-        return -2 * float(np.sum(self.events * np.log(self._expected(shares))))
+        return -2 * float(np.sum(self.events * np.log(np.maximum(shares, 1e-300))))

@@ -19,6 +19,8 @@ from topstat.histograms.morphs.trends import trend_weights
 # A bin that no sample reaches keeps the density's own tail, up to this many effective events.
 _UNSEEN = 0.5
 _SMALLEST_FACTOR = 0.01
+# A total bends so many times sooner than a move: like an exponential, or more.
+_TOTALS_BEND = 60.0
 # The smooth functions of each axis in which a variation is followed, and their priors.
 _FOLLOWED, _FOLLOWED_WIDTH, _MISFIT = 6, 0.1, 3e-3
 
@@ -100,8 +102,9 @@ class Horizontal:
         events = sizes.sum() ** 2 / np.maximum(variances.sum(axis=1), 1e-30 * sizes.sum() ** 2)
         weights = np.outer(events, sizes / sizes.sum())
         distance = np.sqrt(np.average(np.ptp(ratios, axis=0) ** 2, weights=sizes)) / 2
-        # A total bends much sooner than a move: like an exponential, or more.
-        least = {degree: 10 * usual * distance**degree for degree, usual in USUAL_BENDS.items()}
+        least = {
+            degree: _TOTALS_BEND * usual * distance**degree for degree, usual in USUAL_BENDS.items()
+        }
         noise = min(each.noise_of_differences for each in nodes)
         found = trend_weights(ratios, weights, terms, self.monomials.degrees, noise, least)
         return np.tensordot(np.average(found, axis=0, weights=sizes), rows, 1)

@@ -245,10 +245,13 @@ class Morph:
             c: Nodes.of(with_spreads([each[c] for each in self.nodes.values()], c))
             for c in self.nominal
         }
+        central = self.values.index(self._central)
+        if all(each.are_independent for each in found.values()):
+            found = {c: each.unpaired(central) for c, each in found.items()}
         if self.rate:
             return found
         totals = np.sum([n.spread.sum(axis=-1) for n in found.values()], 0) / _total(self.nominal)
-        excess = (totals - totals[self.values.index(self._central)])[..., None]
+        excess = (totals - totals[central])[..., None]
         return {
             c: replace(n, spread=n.spread - excess * n.values[:, None]) for c, n in found.items()
         }
@@ -271,9 +274,8 @@ class Morph:
         quadratic = Polynomials(
             self._points, Monomials.of(self._points, self.polynomial_degree), self.stacked
         )
-        return fits_if_moving(
-            quadratic, Monomials.of(self._points, degree), self.nominal, rate=self.rate
-        )
+        monomials = Monomials.of(self._points, degree).orthogonal(self._points, quadratic.sizes)
+        return fits_if_moving(quadratic, monomials, self.nominal, rate=self.rate)
 
     def _rearranged(self, change: Callable[[str, Histogram], Histogram]) -> Self:
         histograms = {

@@ -26,7 +26,7 @@ from topstat.histograms.morphs.smooth_functions import SmoothFunctions
 
 # Functions along each axis, and those that pairs of axes multiply, by the number of axes.
 _FUNCTIONS, _FUNCTIONS_BEYOND = {1: 40, 2: 20}, 14
-_PAIRED, _PAIRED_BEYOND = {2: 5}, 3
+_PAIRED, _PAIRED_BEYOND = {2: 8}, 3
 _FIXED, _FIXED_BEYOND = {1: 24}, 8
 _LEAST_STRETCH = 0.05
 _NUMBERS_AT_ONCE = 1_000_000

@@ -18,6 +18,7 @@ from topstat.model.binned.binning import ChannelBinning
 
 # Differences between samples keep at least this share of the noise of independent ones.
 _LEAST_DIFFERENCE = 1e-4
+_INDEPENDENT = 0.8
 _SIGNIFICANT = 1e-4
 # The effective events that a bin needs in every sample for its noise to be Gaussian.
 _GAUSSIAN = 10.0
@@ -77,6 +78,20 @@ class Nodes:
         return max(float(self.correlation.sum()) / len(self.values), 1.0)
 
     @property
+    def are_independent(self) -> bool:
+        return self.noise_of_differences > _INDEPENDENT
+
+    def unpaired(self, kept: int) -> Self:
+        """With random signs on the groups of all but one sample.
+
+        Unrelated samples often number their events alike. Their groups then have the same sizes,
+        and their totals would seem to fluctuate together.
+        """
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], self.spread.shape[:2])
+        signs[kept] = 1.0
+        return replace(self, spread=self.spread * signs[..., None].astype(self.spread.dtype))
+
+    @property
     def noise_of_differences(self) -> float:
         """The same for their differences."""
         shared = (self.noise_of_sum - 1) / max(len(self.values) - 1, 1)
@@ -95,11 +110,15 @@ class Nodes:
 
 @dataclass(frozen=True, eq=False)
 class Monomials:
-    """Products of powers of the parameters, rising in degree, with each scaled to −1 to 1."""
+    """Products of powers of the parameters, rising in degree, with each scaled to −1 to 1.
+
+    With a `mixing`, each has some of those before it taken away.
+    """
 
     centre: Floats
     reach: Floats
     powers: Floats
+    mixing: Floats | None = None
 
     @classmethod
     def of(cls, points: Floats, degree: int) -> Self:
@@ -128,7 +147,13 @@ class Monomials:
 
     def at(self, points: Floats) -> Floats:
         """A row for each row of parameter values."""
-        return np.prod(((points - self.centre) / self.reach)[:, None] ** self.powers, axis=-1)
+        plain = np.prod(((points - self.centre) / self.reach)[:, None] ** self.powers, axis=-1)
+        return plain if self.mixing is None else plain @ self.mixing
+
+    def orthogonal(self, points: Floats, sizes: Floats) -> Self:
+        """On samples of these sizes, so that a misfit common to them all looks like no change."""
+        triangle = np.linalg.qr(self.at(points) * np.sqrt(sizes)[:, None]).R
+        return replace(self, mixing=np.linalg.inv(triangle) * np.diag(triangle))
 
     def are_determined_by(self, points: Floats) -> bool:
         return bool(np.linalg.matrix_rank(self.at(points), rtol=1e-10) == len(self.powers))

@@ -28,13 +28,15 @@ class Polynomials:
             c: np.tensordot(terms, each[:, :count], 1) for c, each in self._coefficients.items()
         }
 
+    @property
+    def sizes(self) -> Floats:
+        """Each sample's effective events."""
+        return np.sum([n.per_event * np.abs(n.values).sum(axis=1) for n in self.nodes.values()], 0)
+
     @cached_property
     def _coefficients(self) -> dict[str, Floats]:
         """Least squares with one weight per sample: a bin's own variance would bias it low."""
-        sizes = sum(
-            each.per_event * np.abs(each.values).sum(axis=1) for each in self.nodes.values()
-        )
-        roots = np.sqrt(sizes)
+        roots = np.sqrt(self.sizes)
         weights = np.linalg.pinv(self.monomials.at(self.points) * roots[:, None]) * roots
         found = {c: np.tensordot(weights, each.rows, 1) for c, each in self.nodes.items()}
         for channel, nominal in (self.smooth_on or {}).items():

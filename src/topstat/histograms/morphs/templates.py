@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
 from topstat.formats.pyhf.names import morphing_bias_name, morphing_noise_name
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph
@@ -22,12 +23,16 @@ from topstat.model.binned.specification import Template
 _SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.05, 0.1
 # As √χ². HistFactory misses a sixth of the second order within 1σ, and six times the third at 2σ.
 _LEAST_ORDERS = np.array([0.25, 0.03])
+# As √χ². A fourth order of this size narrows the interval by about 5%.
+_LARGEST_FOURTH = 0.5
+# Kept in every bin, so that what a shape's spline misses cannot empty it and stop the fit.
+_FEWEST_EVENTS = 0.05
 # Accuracy is judged as if the data were at least this share of one simulated sample.
 _LEAST_DATA = 0.1
 # In errors. The bias of a morph that lacks a sample is then taken for real.
-SIGNIFICANT_BIAS = 3.0
+_SIGNIFICANT_BIAS = 3.0
 # Leaving a sample out doubles a gap, and the error of interpolation goes at least as its square.
-REMAINING_BIAS = 0.25
+_REMAINING_BIAS = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +45,9 @@ class MorphedSample:
         """The yields at the reference, raised where a bin would go negative, and their spline."""
         bins, reference = self._slices[channel], self._yields[-1]
         morphing = replace(self._spline, coefficients=self._spline.coefficients[..., bins])
-        nominal = reference[bins] + lift(
-            reference[bins] + morphing.shifts_at(self.morph.box.checked)
-        )
-        return nominal, morphing
+        moves = self.morph.is_horizontal and reference[bins].any()
+        yields = reference[bins] + morphing.shifts_at(self.morph.box.checked)
+        return reference[bins] + lift(yields, _FEWEST_EVENTS * self._event * moves), morphing
 
     def with_shapes(self, templates: Mapping[str, Template], *, noise: bool) -> dict[str, Template]:
         """These templates, by channel, with shapes that follow the morph, and its own errors."""
@@ -92,8 +96,10 @@ class MorphedSample:
         for channel, template in templates.items():
             if moves := Moves.of(self.morph, channel, template.nominal):
                 for name, (odd, even) in template.shapes.items():
-                    rows = orders[channel, name] = moves.higher_orders(odd, even)
-                    sizes[name] += rows**2 @ self._errors[-1, self._slices[channel]] ** -2
+                    rows = orders[channel, name] = moves.orders(odd, even)
+                    sizes[name] += rows[:2] ** 2 @ self._errors[-1, self._slices[channel]] ** -2
+        for name in (each for each, own in sizes.items() if own[1] > _LEAST_ORDERS[1] ** 2):
+            self._check_followed(name, templates, orders)
         shapes = {channel: dict(each.shapes) for channel, each in templates.items()}
         for (channel, name), rows in orders.items():
             for index in np.flatnonzero(sizes[name] > _LEAST_ORDERS**2).tolist():
@@ -105,6 +111,24 @@ class MorphedSample:
         return {
             channel: replace(each, shapes=shapes[channel]) for channel, each in templates.items()
         }
+
+    def _check_followed(
+        self, name: str, templates: Mapping[str, Template], orders: Mapping[tuple[str, str], Floats]
+    ) -> None:
+        """Refuse a move whose fourth order matters within the range that the data leave it."""
+        rows, yields = np.zeros((2, self._yields.shape[1])), self._yields[-1]
+        for channel in (each for each in templates if (each, name) in orders):
+            _, cube, fourth = orders[channel, name]
+            rows[:, self._slices[channel]] = templates[channel].shapes[name][0] - cube, fourth
+        errors = np.sqrt(np.abs(yields) + 1)
+        (linear, fourth), free = rows / errors, (np.vstack([self._slopes[-1], yields]) / errors).T
+        seen = linear - free @ np.linalg.lstsq(free, linear)[0]
+        if np.linalg.norm(fourth) > _LARGEST_FOURTH * (1 + seen @ seen):
+            raise InputError(
+                f"{name} moves the peak just as {' and '.join(self.morph.parameters)} does, and "
+                "too far to be profiled with so many events; treat it as external, fit an "
+                "observable that measures it, or make it a second parameter of the morph"
+            )
 
     @cached_property
     def _slices(self) -> dict[str, slice]:
@@ -122,9 +146,13 @@ class MorphedSample:
     @cached_property
     def _errors(self) -> Floats:
         """The data's. An all but empty bin is judged as if it expected a tenth of an event."""
+        return np.sqrt(self._event * (np.abs(self._yields) + 0.1 * self._event))
+
+    @cached_property
+    def _event(self) -> float:
+        """What one event of the data is taken to be, in case the histograms are not in events."""
         per_event = np.mean([nodes.per_event.mean() for nodes in self.morph.stacked.values()])
-        unit = min(1.0, 1 / (_LEAST_DATA * per_event))
-        return np.sqrt(unit * (np.abs(self._yields) + 0.1 * unit))
+        return float(min(1.0, 1 / (_LEAST_DATA * per_event)))
 
     @cached_property
     def _spline(self) -> Morphing:
@@ -167,10 +195,10 @@ class MorphedSample:
                 @ np.linalg.pinv(self._spline.slopes_at(point)[0] / errors)
             )
             excess = moves[0] ** 2 - (noise := np.sum(moves[1:] ** 2, axis=0))
-            real = moves[0] ** 2 > SIGNIFICANT_BIAS**2 * noise
+            real = moves[0] ** 2 > _SIGNIFICANT_BIAS**2 * noise
             largest = np.maximum(largest, np.sqrt(np.where(real, excess, 0)))
         for index, (name, size) in enumerate(zip(morph.parameters, largest, strict=True)):
-            rows = REMAINING_BIAS * size * self._slopes[:, index]
+            rows = _REMAINING_BIAS * size * self._slopes[:, index]
             if distances(rows[:, None], self._errors)[0] > _SAMPLE_TOLERANCE:
                 yield name, rows
 

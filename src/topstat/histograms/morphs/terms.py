@@ -66,6 +66,9 @@ class Terms:
         first, layout = group.columns[0], self.density.features
         return not self._degrees[first] and self.feature[first] not in np.concatenate(layout.fixed)
 
+    def is_move(self, group: Group) -> bool:
+        return self.feature[group.columns[0]] in self.density.features.moves
+
     @property
     def _degrees(self) -> Floats:
         return self.density.monomials.degrees[self.monomial]

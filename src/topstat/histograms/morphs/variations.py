@@ -15,7 +15,7 @@ _SIGNIFICANT = 0.002
 # The density's own slope is known to about this share, so less than that of a move is not real.
 _UNSURE = 0.05
 # In widths.
-_LARGEST_MOVE = 0.5
+_LARGEST_MOVE = 1.0
 _STEPS = 3
 # Where a peak arrives, a bin's own part of a variation is mostly noise, so it grows only so far.
 _LARGEST_GROWTH = 3.0
@@ -76,15 +76,14 @@ class Moves:
         high, low = np.where(self.contents > 0, sides, [up, down])
         return high, low
 
-    def higher_orders(self, odd: Floats, even: Floats) -> Floats:
-        """The parts of a shape that go as the square and the cube of its move, if it is one."""
+    def orders(self, odd: Floats, even: Floats) -> Floats:
+        """The parts of a shape that go as the second to fourth power of its move, if it is one."""
         move = (self._to_move @ (odd * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
         whole, half = (self._changes(share * move, np.zeros(2)) for share in (1, 0.5))
         square, cube = whole.mean(axis=0), np.subtract(*(whole - 2 * half)) * 2 / 3
-        weighted = square * self._weights**2
-        return np.array([square, cube]) * np.clip(
-            weighted @ even / (weighted @ square or np.inf), 0, 1
-        )
+        fourth, weighted = (square - 4 * half.mean(axis=0)) * 4 / 3, square * self._weights**2
+        share = np.clip(weighted @ even / (weighted @ square or np.inf), 0, 1)
+        return share * np.array([square, cube, fourth])
 
     def _changes(self, move: Floats, rates: Floats) -> Floats:
         """Those of a move and of its opposite, with these relative changes of the total."""
