@@ -305,3 +305,16 @@ def test_a_move_too_large_to_follow_is_refused():
     shift = Uncertainty("jes", *({"s": exact(counts("gaussian", 172.5 + d))} for d in (6, -6)))
     with pytest.raises(InputError, match="jes moves the peak just as m does"):
         topstat.build_model(samples, None, [shift])
+
+
+def test_moves_that_cancel_leave_the_peak_as_it_was():
+    def at(mass):
+        return {"s": exact(counts("gaussian", mass, 200_000))}
+
+    samples = signal({m: at(m)["s"] for m in CLOSE})
+    shifts = [Uncertainty(name, at(173.2), at(171.8)) for name in "ab"]
+    model = topstat.build_model(samples, None, shifts)
+    for each in (model, model.to_workspace().model()):
+        nominal, moved = (each.expected(point)[:26] for point in ({}, {"a": 1.5, "b": -1.5}))
+        # Each one's own second order would give a χ² of 50.
+        assert np.sum((moved - nominal) ** 2 / nominal) < 0.05

@@ -20,7 +20,6 @@ from topstat.histograms.same_events import SameEvents, with_same_events
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.nominal import NominalYields
-from topstat.model.binned.powers import with_powers
 from topstat.model.binned.specification import (
     Channel,
     Declaration,
@@ -360,15 +359,15 @@ def _with_moving_shapes(
 ) -> Specification:
     """With a morphed sample's shapes following it, and the nuisance parameters of its errors."""
     own = {c.name: t for c in source.channels for t in c.templates if t.name == name}
-    moved = sample.with_shapes(own, noise=statistics)
+    moved, formulas = sample.with_shapes(own, noise=statistics)
     channels = [
         replace(c, templates=[moved[c.name] if t.name == name else t for t in c.templates])
         for c in source.channels
     ]
     added = {n: source.declared(n) for t in moved.values() for n in t.shapes if group_of(n)}
     groups = {n: replace(each, group=each.group or group_of(n)) for n, each in added.items()}
-    changed = replace(source, channels=channels, parameters={**source.parameters, **groups})
-    return with_powers(changed, {name for each in moved.values() for name in each.shapes})
+    parameters, formulas = {**source.parameters, **groups}, {**source.formulas, **formulas}
+    return replace(source, channels=channels, parameters=parameters, formulas=formulas)
 
 
 def _check_names(source: Specification, pois: Sequence[str]) -> None:

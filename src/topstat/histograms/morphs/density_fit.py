@@ -68,7 +68,7 @@ class DensityFit:
             information, gradients = with_spread(state).on(terms)
             gradients[:, 0] += information @ state.x
             groups = terms.with_usual_bends(groups, state.x, information / events.sum())
-            # The first rounds find only the shape and its move, whose misfit could pass for other terms.
+            # First only the shape and its move, whose misfit could pass for other terms.
             tried = [turn >= _SHAPE_ROUNDS or terms.is_shape(g) or terms.is_move(g) for g in groups]
             # A bend comes before the shape's edges, which would otherwise take up its misfit.
             groups = [replace(each, scale=max(each.scale, each.least)) for each in groups]

@@ -1,6 +1,5 @@
 """A morph as a model's templates: its spline, its noise, and the shapes that follow it."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,23 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError
 from topstat.formats.pyhf.names import morphing_bias_name, morphing_noise_name
 from topstat.histograms.histogram import GROUPS
+from topstat.histograms.morphs.large_moves import with_higher_orders
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.resampled import components
 from topstat.histograms.morphs.tables import distances
-from topstat.histograms.morphs.variations import Moves, moved
+from topstat.histograms.morphs.variations import moved
 from topstat.model.binned.morphing import Morphing, lift
-from topstat.model.binned.powers import power_name
 from topstat.model.binned.specification import Template
 
 # As √χ² on the expected data: how well the spline follows the sample, and a shape at 1σ.
 _SAMPLE_TOLERANCE, _SHAPE_TOLERANCE = 0.05, 0.1
-# As √χ². HistFactory misses a sixth of the second order within 1σ, and six times the third at 2σ.
-_LEAST_ORDERS = np.array([0.25, 0.03])
-# As √χ². A fourth order of this size narrows the interval by about 5%.
-_LARGEST_FOURTH = 0.5
 # Kept in every bin, so that what a shape's spline misses cannot empty it and stop the fit.
 _FEWEST_EVENTS = 0.05
 # Accuracy is judged as if the data were at least this share of one simulated sample.
@@ -49,10 +43,17 @@ class MorphedSample:
         yields = reference[bins] + morphing.shifts_at(self.morph.box.checked)
         return reference[bins] + lift(yields, _FEWEST_EVENTS * self._event * moves), morphing
 
-    def with_shapes(self, templates: Mapping[str, Template], *, noise: bool) -> dict[str, Template]:
-        """These templates, by channel, with shapes that follow the morph, and its own errors."""
+    def with_shapes(
+        self, templates: Mapping[str, Template], *, noise: bool
+    ) -> tuple[dict[str, Template], dict[str, str]]:
+        """These templates, by channel, with shapes that follow the morph, and its own errors.
+
+        The formulas that drive some of those shapes come second.
+        """
         name, bins = next(iter(templates.values())).name, self._yields.shape[1]
-        shapes, templates = dict[str, Floats](), self._with_powers(templates)
+        shapes = dict[str, Floats]()
+        slopes = {c: self._slopes[-1][:, own] for c, own in self._slices.items()}
+        templates, formulas = with_higher_orders(self.morph, templates, slopes, self._event)
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
             rows = moved(self.morph, channel, self._yields[:, self._slices[channel]], given)
@@ -81,54 +82,7 @@ class MorphedSample:
             found[channel] = replace(
                 template, shapes=present | dict(template.shapes), shape_morphings=moving
             )
-        return found
-
-    def _with_powers(self, templates: Mapping[str, Template]) -> dict[str, Template]:
-        """A large move's second and third order are shapes that its parameter's powers drive.
-
-        HistFactory's interpolation is no parabola, and goes on straight. The data's noise could
-        then tell such a systematic from the morph's parameter.
-        """
-        orders, sizes = (
-            dict[tuple[str, str], Floats](),
-            defaultdict[str, Floats](lambda: np.zeros(2)),
-        )
-        for channel, template in templates.items():
-            if moves := Moves.of(self.morph, channel, template.nominal):
-                for name, (odd, even) in template.shapes.items():
-                    rows = orders[channel, name] = moves.orders(odd, even)
-                    sizes[name] += rows[:2] ** 2 @ self._errors[-1, self._slices[channel]] ** -2
-        for name in (each for each, own in sizes.items() if own[1] > _LEAST_ORDERS[1] ** 2):
-            self._check_followed(name, templates, orders)
-        shapes = {channel: dict(each.shapes) for channel, each in templates.items()}
-        for (channel, name), rows in orders.items():
-            for index in np.flatnonzero(sizes[name] > _LEAST_ORDERS**2).tolist():
-                # At ±1σ the sample stays as it was.
-                shapes[channel][name] = shapes[channel][name] - np.outer(
-                    [index, 1 - index], rows[index]
-                )
-                shapes[channel][power_name(name, 2 + index)] = np.outer([1, 0], rows[index])
-        return {
-            channel: replace(each, shapes=shapes[channel]) for channel, each in templates.items()
-        }
-
-    def _check_followed(
-        self, name: str, templates: Mapping[str, Template], orders: Mapping[tuple[str, str], Floats]
-    ) -> None:
-        """Refuse a move whose fourth order matters within the range that the data leave it."""
-        rows, yields = np.zeros((2, self._yields.shape[1])), self._yields[-1]
-        for channel in (each for each in templates if (each, name) in orders):
-            _, cube, fourth = orders[channel, name]
-            rows[:, self._slices[channel]] = templates[channel].shapes[name][0] - cube, fourth
-        errors = np.sqrt(np.abs(yields) + 1)
-        (linear, fourth), free = rows / errors, (np.vstack([self._slopes[-1], yields]) / errors).T
-        seen = linear - free @ np.linalg.lstsq(free, linear)[0]
-        if np.linalg.norm(fourth) > _LARGEST_FOURTH * (1 + seen @ seen):
-            raise InputError(
-                f"{name} moves the peak just as {' and '.join(self.morph.parameters)} does, and "
-                "too far to be profiled with so many events; treat it as external, fit an "
-                "observable that measures it, or make it a second parameter of the morph"
-            )
+        return found, formulas
 
     @cached_property
     def _slices(self) -> dict[str, slice]:

@@ -76,14 +76,21 @@ class Moves:
         high, low = np.where(self.contents > 0, sides, [up, down])
         return high, low
 
-    def orders(self, odd: Floats, even: Floats) -> Floats:
-        """The parts of a shape that go as the second to fourth power of its move, if it is one."""
+    def of_shape(self, odd: Floats, even: Floats) -> Floats:
+        """A shape's shifts and stretches; or none, if its even part says that it is no move."""
         move = (self._to_move @ (odd * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+        square = self._changes(move, np.zeros(2)).mean(axis=0) * self._weights
+        return move * (square @ (even * self._weights) > square @ square / 2)
+
+    def distances(self, moves: Floats) -> Floats:
+        """Rows of moves, as changes of the bins in their errors."""
+        return moves @ self._design[:, 1 : 1 + self._count].T
+
+    def orders(self, move: Floats) -> Floats:
+        """The parts of its change that go as a move's second, third and fourth power."""
         whole, half = (self._changes(share * move, np.zeros(2)) for share in (1, 0.5))
         square, cube = whole.mean(axis=0), np.subtract(*(whole - 2 * half)) * 2 / 3
-        fourth, weighted = (square - 4 * half.mean(axis=0)) * 4 / 3, square * self._weights**2
-        share = np.clip(weighted @ even / (weighted @ square or np.inf), 0, 1)
-        return share * np.array([square, cube, fourth])
+        return np.array([square, cube, (square - 4 * half.mean(axis=0)) * 4 / 3])
 
     def _changes(self, move: Floats, rates: Floats) -> Floats:
         """Those of a move and of its opposite, with these relative changes of the total."""

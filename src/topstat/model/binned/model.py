@@ -57,10 +57,12 @@ class BinnedModel(BinnedLikelihood):
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
-        # A systematic that only its own powers read is no more ambiguous than any other.
+        # A systematic that only the powers of a move read is no more ambiguous than any other.
         powers, inputs = powers_in(specification), specification.parsed.inputs
-        others = {name for formula in inputs.keys() - powers for name in inputs[formula]}
-        self._only_powers = [self.parameters.index(n) for n in set(powers.values()) - others]
+        read, others = (
+            {n for f in own for n in inputs[f]} for own in (powers, inputs.keys() - powers)
+        )
+        self._only_powers = [self.parameters.index(name) for name in read - others]
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)

@@ -1,36 +1,46 @@
-"""Shapes that a systematic's square and cube drive, beside the systematic's own."""
+"""Shapes that the square and the cube of a sum of systematics drive, beside their own."""
 
-from collections.abc import Collection
-from dataclasses import replace
+import ast
+import re
+from collections.abc import Mapping
+from itertools import product
+from typing import TypeAlias
 
 from topstat.model.binned.specification import Specification
 
+# Each systematic's coefficient.
+Sum: TypeAlias = Mapping[str, float]
+
 _WORDS = {2: "squared", 3: "cubed"}
+_TERM = re.compile(r"""\((-?\d\.\d{4})\) \* ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 
 
-def power_name(systematic: str, power: int) -> str:
-    """The name of the formula that is a systematic's square or cube."""
-    return f"{systematic} {_WORDS[power]}"
+def power_name(name: str, power: int) -> str:
+    """The name of the formula that is a sum's square or cube."""
+    return f"{name} {_WORDS[power]}"
 
 
-def with_powers(source: Specification, shapes: Collection[str]) -> Specification:
-    """With the formulas of those shapes that are named as others' powers."""
-    found = {name: text for name, (_, text) in _possible(shapes).items() if name in shapes}
-    return replace(source, formulas={**source.formulas, **found})
+def power_formula(terms: Sum, power: int) -> str:
+    """Its text. The coefficients have four decimals."""
+    # A formula's spaces are collapsed, and it cannot hold a #.
+    quoted = (repr(name).replace("  ", r"\x20\x20").replace("#", r"\x23") for name in terms)
+    parts = (f"({size:.4f}) * {name}" for name, size in zip(quoted, terms.values(), strict=True))
+    return f"({' + '.join(parts)}) ** {power}"
 
 
-def powers_in(source: Specification) -> dict[str, str]:
-    """Each such formula's systematic."""
-    shapes = {name for each in source.templates() for name in each.shapes if source.formulas}
-    return {
-        n: own for n, (own, text) in _possible(shapes).items() if source.formulas.get(n) == text
-    }
-
-
-def _possible(systematics: Collection[str]) -> dict[str, tuple[str, str]]:
-    found = dict[str, tuple[str, str]]()
-    for name in sorted(systematics):
-        # A formula's spaces are collapsed, and it cannot hold a #.
-        quoted = repr(name).replace("  ", r"\x20\x20").replace("#", r"\x23")
-        found |= {power_name(name, n): (name, f"{quoted} ** {n}") for n in _WORDS}
+def sums_in(source: Specification) -> dict[str, Sum]:
+    """By the name that its powers extend, each sum that has such formulas."""
+    found = dict[str, Sum]()
+    for name, (power, word) in product(source.parsed.inputs, _WORDS.items()):
+        if name.endswith(f" {word}"):
+            text = source.formulas[name]
+            terms = {ast.literal_eval(quoted): float(size) for size, quoted in _TERM.findall(text)}
+            if terms and text == power_formula(terms, power):
+                found[name.removesuffix(f" {word}")] = terms
     return found
+
+
+def powers_in(source: Specification) -> list[str]:
+    """The names of those formulas."""
+    names = (power_name(name, power) for name in sums_in(source) for power in _WORDS)
+    return [name for name in names if name in source.formulas]

@@ -1,0 +1,94 @@
+"""The second and third order of the systematics that move a peak.
+
+Moves add up, so those orders are powers of their sum. HistFactory has a curve for each systematic
+alone, which is no parabola either. It would widen the peak when two moves cancel, and let the
+data's noise tell a move from the morph's parameter.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.variations import Moves
+from topstat.model.binned.powers import Sum, power_formula, power_name
+from topstat.model.binned.specification import Template
+from topstat.model.formulas.parsing import LONGEST_FORMULA
+
+# As √χ². HistFactory misses a sixth of the second order within 1σ, and six times the third at 2σ.
+_LEAST_ORDERS = {2: 0.2, 3: 0.03}
+# As √χ². A fourth order of this size narrows the interval by about 5%.
+_LARGEST_FOURTH = 0.5
+_LEAST_COEFFICIENT = 0.02
+
+
+def with_higher_orders(
+    morph: Morph, templates: Mapping[str, Template], slopes: Mapping[str, Floats], event: float
+) -> tuple[dict[str, Template], dict[str, str]]:
+    """The templates by channel with those orders as shapes, and the formulas that drive them.
+
+    `slopes` are the morph's at the reference, and one `event` of the data has this weight.
+    """
+    found, formulas = dict(templates), {}
+    for channel, template in templates.items():
+        shapes, errors = dict(template.shapes), np.sqrt(event * (np.abs(template.nominal) + event))
+        for index, (terms, orders) in enumerate(_sums(morph, channel, template), start=1):
+            name = f"move {index} of {template.name} in {channel}"
+            fourth = math.hypot(*orders[2] / np.sqrt(np.abs(template.nominal) + 1))
+            if fourth > _LARGEST_FOURTH:
+                _check_measured(morph, terms, fourth, templates, slopes, {channel: orders[1]})
+            for (power, least), rows in zip(_LEAST_ORDERS.items(), orders, strict=False):
+                if np.linalg.norm(rows / errors) > least:
+                    # Each systematic at ±1σ leaves the sample as it was.
+                    part = np.outer([power % 2, 1 - power % 2], rows)
+                    shapes |= {n: shapes[n] - size**power * part for n, size in terms.items()}
+                    shapes[power_name(name, power)] = np.outer([1, 0], rows)
+                    formulas[power_name(name, power)] = power_formula(terms, power)
+        found[channel] = replace(template, shapes=shapes)
+    return found, formulas
+
+
+def _sums(morph: Morph, channel: str, template: Template) -> Iterator[tuple[Sum, Floats]]:
+    """The principal components of the shapes' moves, each with its `Moves.orders`."""
+    if not (template.shapes and (moves := Moves.of(morph, channel, template.nominal))):
+        return
+    names = list(template.shapes)
+    each = np.array([moves.of_shape(*rows) for rows in template.shapes.values()])
+    for sizes in np.linalg.svd(moves.distances(each), full_matrices=False).U.T[: each.shape[1]]:
+        sizes = np.round(sizes * np.sign(sizes[np.abs(sizes).argmax()]), 4)
+        kept = [i for i in np.argsort(-np.abs(sizes)) if abs(sizes[i]) > _LEAST_COEFFICIENT]
+        while len(power_formula({names[i]: sizes[i] for i in kept}, 2)) > LONGEST_FORMULA:
+            kept.pop()
+        yield {names[i]: float(sizes[i]) for i in kept}, moves.orders(sizes @ each)
+
+
+def _check_measured(
+    morph: Morph,
+    terms: Sum,
+    fourth: float,
+    templates: Mapping[str, Template],
+    slopes: Mapping[str, Floats],
+    cubes: Mapping[str, Floats],
+) -> None:
+    """Refuse a sum whose fourth order matters within the range that the data leave it."""
+    columns = []
+    for channel, template in templates.items():
+        own = [size * template.shapes[n][0] for n, size in terms.items() if n in template.shapes]
+        cube = sum(size**4 for size in terms.values()) * cubes.get(channel, 0.0)
+        rows = np.vstack(
+            [sum(own, -cube + 0 * template.nominal), template.nominal, slopes[channel]]
+        )
+        columns.append(rows / np.sqrt(np.abs(template.nominal) + 1))
+    linear, free = np.split(np.hstack(columns).T, [1], axis=1)
+    seen = np.sum((linear - free @ np.linalg.lstsq(free, linear)[0]) ** 2)
+    if fourth > _LARGEST_FOURTH * (1 + seen):
+        raise InputError(
+            f"{max(terms, key=lambda name: abs(terms[name]))} moves the peak just as "
+            f"{' and '.join(morph.parameters)} does, and too far to be profiled with so many "
+            "events; treat it as external, fit an observable that measures it, or make it a "
+            "second parameter of the morph"
+        )
