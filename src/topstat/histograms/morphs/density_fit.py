@@ -22,7 +22,8 @@ _ROUNDS, _SHAPE_ROUNDS, _STEPS, _HALVINGS = 6, 2, 40, 20
 _CONVERGED, _ROUGHLY = 0.003, 20.0
 # The rounds end once no prior widens by more than this factor.
 _SETTLED = 1.5
-_GOOD_PART = 0.7
+# Of a cell's width; and of the fastest axis's move, below which an axis says little.
+_GOOD_PART, _FAST = 0.7, 0.5
 # In a bin's logarithm.
 _LARGEST_STEP = 5.0
 
@@ -107,11 +108,12 @@ class DensityFit:
         if binning.cells is not None:
             return found
         shares = self.only_moved.reshape(-1, *binning.shape)
-        for axis, (shift, _) in enumerate(density.features.moves):
+        distances = np.ptp(amounts[:, density.features.moves[:, 0]], axis=0)
+        for axis in np.flatnonzero(distances >= _FAST * distances.max()).tolist():
             others = tuple(1 + each for each in range(len(binning.shape)) if each != axis)
             fullest = float(shares.sum(axis=others).max(axis=1).mean())
-            # The shift is in widths, and a Gaussian's central bin holds 0.4 of it for each width.
-            if 0.4 * np.ptp(amounts[:, shift]) > _GOOD_PART * fullest:
+            # A distance is in widths, and a Gaussian's central bin holds 0.4 of it for each width.
+            if 0.4 * distances[axis] > _GOOD_PART * fullest:
                 found = max(found, fullest)
         return found
 
