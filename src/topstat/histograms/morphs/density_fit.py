@@ -95,27 +95,24 @@ class DensityFit:
             self, axes=[self.axes[i] if self.axes else i for i in order], _known={}, _known_sums={}
         )
 
-    def fullest_bin(self, points: Floats) -> float:
+    @property
+    def fullest_bin(self) -> float:
         """The largest share of the events in one cell of an axis that they move well along.
 
         No sample can then show the shape that lies between the others.
         """
-        density, found = self.density, 0.0
-        binning, amounts = (
-            density.quadrature.binning,
-            density.monomials.at(points) @ self.coefficients,
-        )
+        binning = self.density.quadrature.binning
         if binning.cells is not None:
-            return found
-        shares = self.only_moved.reshape(-1, *binning.shape)
-        distances = np.ptp(amounts[:, density.features.moves[:, 0]], axis=0)
-        for axis in np.flatnonzero(distances >= _FAST * distances.max()).tolist():
-            others = tuple(1 + each for each in range(len(binning.shape)) if each != axis)
-            fullest = float(shares.sum(axis=others).max(axis=1).mean())
-            # A distance is in widths, and a Gaussian's central bin holds 0.4 of it for each width.
-            if 0.4 * distances[axis] > _GOOD_PART * fullest:
-                found = max(found, fullest)
-        return found
+            return 0.0
+        shares, axes = self.only_moved.reshape(-1, *binning.shape), range(len(binning.shape))
+        marginals = [shares.sum(axis=tuple(1 + b for b in axes if b != a)) for a in axes]
+        # Gaussians that lie d widths apart have an overlap, Σ√(pq), of exp(−d²/8).
+        overlaps = np.array([(np.sqrt(each) @ np.sqrt(each).T).min() for each in marginals])
+        distances = np.sqrt(-8 * np.log(overlaps.clip(1e-300, 1))) * self.movable[::2]
+        fullest = np.array([each.max(axis=1).mean() for each in marginals])
+        # A Gaussian's central bin holds 0.4 of it for each width.
+        matters = (distances >= _FAST * distances.max()) & (0.4 * distances > _GOOD_PART * fullest)
+        return float(fullest[matters].max(initial=0.0))
 
     @property
     def movable(self) -> Bools:

@@ -222,7 +222,7 @@ class Morph:
     @property
     def fullest_bin(self) -> float:
         """See `DensityFit.fullest_bin`."""
-        return max((fit.fullest_bin(self._points) for fit in self._fits.values()), default=0.0)
+        return max((fit.fullest_bin for fit in self._fits.values()), default=0.0)
 
     @property
     def has_variances(self) -> bool:
