@@ -26,7 +26,6 @@ from .events.reading import read as read
 from .events.table import Events as Events
 from .formats.pyhf.workspace import Workspace as Workspace
 from .histograms.automatic_bins import automatic_binning as automatic_binning
-from .histograms.building import Sample as Sample
 from .histograms.building import build_model as build_model
 from .histograms.building import build_workspace as build_workspace
 from .histograms.building import build_workspaces as build_workspaces
@@ -35,6 +34,7 @@ from .histograms.histogram import Histogram as Histogram
 from .histograms.morphs.bins import informative_bins as informative_bins
 from .histograms.morphs.morph import Morph as Morph
 from .histograms.same_events import SameEvents as SameEvents
+from .histograms.samples import Sample as Sample
 from .histograms.uncertainty import Uncertainty as Uncertainty
 from .inference.breakdown import breakdown as breakdown
 from .inference.cls import cls as cls

@@ -5,7 +5,7 @@ from scipy.stats import norm
 import topstat
 from topstat import Events, Histogram, Morph, OwnModel, Sample, Systematic
 from topstat.ensembles.counts import ExpectedCounts
-from topstat.ensembles.template_noise import TemplateNoise
+from topstat.fitting.template_noise import TemplateNoise
 from topstat.histograms.histogram import as_binning
 
 EDGES = np.linspace(-4, 4, 17)

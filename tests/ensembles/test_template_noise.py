@@ -5,8 +5,8 @@ from workspace_examples import counting_spec
 from topstat import Workspace
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.counts import ExpectedCounts
-from topstat.ensembles.template_noise import TemplateNoise
 from topstat.ensembles.toys import Point
+from topstat.fitting.template_noise import TemplateNoise
 
 
 def test_noise_that_the_counts_share_with_the_templates_cancels():

@@ -12,7 +12,7 @@ import topstat
 from topstat import Histogram, Morph, Sample, Uncertainty
 from topstat._support.errors import InputError
 
-EDGES = np.linspace(110, 240, 27)
+EDGES, FINE = np.linspace(110, 240, 27), np.linspace(110, 240, 131)
 WIDE, CLOSE = (160, 172.5, 185), (170.5, 171.5, 172.5, 173.5, 174.5)
 SHAPES = {
     "gaussian": lambda mass: stats.norm(mass, 10),
@@ -318,3 +318,55 @@ def test_moves_that_cancel_leave_the_peak_as_it_was():
         nominal, moved = (each.expected(point)[:26] for point in ({}, {"a": 1.5, "b": -1.5}))
         # Each one's own second order would give a χ² of 50.
         assert np.sum((moved - nominal) ** 2 / nominal) < 0.05
+
+
+def over_wrong_assignments(mass, share=0.6, width=10):
+    """A peak that moves, on a broad part that does not."""
+    peak, broad = stats.norm(mass, width), stats.gamma(4, 90, 22)
+    return 20_000 * np.diff(share * peak.cdf(FINE) + (1 - share) * broad.cdf(FINE))
+
+
+@pytest.mark.parametrize(("share", "width"), [(0.6, 10), (0.1, 3)])
+def test_a_peak_moves_over_a_part_that_stays(share, width):
+    def at(mass, simulation=100.0):
+        return exact(over_wrong_assignments(mass, share, width), simulation, FINE)
+
+    masses = 172.5 + width * np.linspace(-1.25, 1.25, 5)
+    truth = 172.5 + 0.95 * width
+    model = topstat.build_model(signal({m: at(m) for m in masses}), at(truth, 1))
+    value, error = measured(model)
+    assert abs(value - truth) < 0.15 * error
+    assert not topstat.fit(model).poor_fit
+
+
+def test_a_variation_of_the_part_that_stays_does_not_move():
+    def at(mass, share=0.6, simulation=100.0):
+        return exact(over_wrong_assignments(mass, share), simulation, FINE)
+
+    samples = signal({m: at(m) for m in np.linspace(160, 185, 5)})
+    share = Uncertainty("share", {"s": at(172.5, 0.66)}, {"s": at(172.5, 0.54)})
+    model = topstat.build_model(samples, at(182, 0.66, 1), [share])
+    value, error = measured(model)
+    assert abs(value - 182) < 0.2 * error
+    assert topstat.fit(model)["share"].value == pytest.approx(1, abs=0.1)
+
+
+def test_an_independent_variation_that_mimics_the_mass_keeps_its_error():
+    """It shifts the peak by 25 statistical errors, and fills bins that the nominal leaves empty."""
+    rng, errors = np.random.default_rng(10), []
+    for _ in range(15):
+        samples = signal({m: filled(rng.normal(m, 10, 20_000)) for m in WIDE})
+        varied = filled(rng.normal(174.3, 10, 20_000))["a"].to_hist()
+        other = Uncertainty("other", {"s": {"a": varied}}, independent=True)
+        errors.append(measured(topstat.build_model(samples, None, [other]))[1])
+    # Each shift is known to 0.1.
+    assert np.median(errors) == pytest.approx(1.8, abs=0.13)
+
+
+def test_python_adds_the_error_that_a_noisy_variation_hides():
+    rng = np.random.default_rng(11)
+    nominal, varied = (filled(rng.normal(172.5, 10, n), 20_000 / n) for n in (200_000, 2000))
+    other = Uncertainty("other", {"s": {"a": 1.1 * varied["a"]}}, independent=True)
+    for build in (topstat.build_model, lambda *a, **k: topstat.build_workspace(*a, **k).model()):
+        model = build({"s": Sample(nominal, "mu")}, None, [other], poi="mu")
+        assert "noise_of_variations" in model.parameters.names

@@ -8,9 +8,10 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.ensembles.pool_errors import Effects, Influence, Responses
+from topstat.ensembles.pool_errors import Effects, Influence
 from topstat.ensembles.sources import Supply, ToySource
-from topstat.ensembles.template_noise import TemplateNoise
+from topstat.fitting.responses import Responses
+from topstat.fitting.template_noise import TemplateNoise
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
 

@@ -18,7 +18,7 @@ from topstat.histograms.changes import (
     transferred,
     weighted_sum,
 )
-from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.morphs.variations import Mirrored, Moves
 from topstat.histograms.noise import Noise, noise_of
 from topstat.histograms.uncertainty import Uncertainty
@@ -70,17 +70,18 @@ class Nuisance:
 def nuisances_of(
     uncertainties: Iterable[Uncertainty],
     nominal: Nominal,
-    morphs: Mapping[str, Morph] | None = None,
+    morphs: Mapping[str, MorphedSample] | None = None,
 ) -> list[Nuisance]:
     """The parameters that profile these uncertainties. `morphs` are the morphed samples'."""
-    found, moves = (
-        [],
-        {
-            (name, channel): Moves.of(morph, channel, histogram.values)
-            for name, morph in (morphs or {}).items()
-            for channel, histogram in nominal[name].items()
-        },
-    )
+    found = []
+    moves = {
+        (name, channel): own
+        for name, sample in (morphs or {}).items()
+        for channel in nominal[name]
+        if (own := Moves.of(sample.morph, channel, sample.spline(channel)[0]))
+    }
+    contents = {(s, c): h.values for s, own in nominal.items() for c, h in own.items()}
+    pooled = contents | {key: each.contents for key, each in moves.items()}
     for uncertainty in uncertainties:
         scale = to_one_sigma(uncertainty.confidence)
         for stem, changes in uncertainty.components(nominal).items():
@@ -90,7 +91,7 @@ def nuisances_of(
                 name = f"{stem}_{number}" if numbered else stem
                 up, down = (weighted_sum([(scale, side)]) for side in pair)
                 cleaned = _without_noise(uncertainty, up, down, moves)
-                effects = _effects(*cleaned, nominal, max(uncertainty.prune, _ROUNDING))
+                effects = _effects(*cleaned, pooled, max(uncertainty.prune, _ROUNDING))
                 given, kept = (
                     [{key: side[key] for key in effects if key in side} for side in sides]
                     for sides in ((up, down), cleaned)
@@ -147,7 +148,7 @@ def _without_noise(
     uncertainty: Uncertainty,
     up: Change,
     down: Change,
-    moves: Mapping[tuple[str, str], Moves | None],
+    moves: Mapping[tuple[str, str], Moves],
 ) -> Sides:
     up, down, combine = dict(up), dict(down), uncertainty.combine
     mirrored: Mirrored = "both sides" if uncertainty.symmetrise or combine == "replicas" else "no"
@@ -214,12 +215,12 @@ def _envelope(members: list[Change], nominal: Nominal) -> Sides:
 
 
 def _effects(
-    up: Change, down: Change, nominal: Nominal, smallest: float
+    up: Change, down: Change, contents: Mapping[tuple[str, str], Floats], smallest: float
 ) -> dict[tuple[str, str], Effect]:
     effects = {}
     up, down = _aligned([up, down])
     for key in up:
-        own = nominal[key[0]][key[1]].values
+        own = contents[key]
         changes = np.array([up[key][0], down[key][0]])
         varied = np.maximum(own + changes, np.where(own < 0, -np.inf, 0))
         factors = np.maximum(1 + relative_rate(varied - own, own), _SMALLEST_FACTOR)

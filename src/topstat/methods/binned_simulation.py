@@ -10,9 +10,9 @@ import numpy as np
 
 from topstat._support.errors import InputError
 from topstat.events.table import Events
-from topstat.histograms.building import Sample
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.same_events import SameEvents
+from topstat.histograms.samples import Sample
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.base import Simulation
 from topstat.methods.channels import ChannelMap

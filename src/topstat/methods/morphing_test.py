@@ -17,14 +17,15 @@ from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.morphing_checks import model_with_morphing_checks, with_morphing_checks
-from topstat.ensembles.pool_errors import Responses
 from topstat.ensembles.toys import Point
 from topstat.ensembles.verdict import Outcome, VerdictCheck, overall, sigmas_among
+from topstat.fitting.responses import Responses
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
-from topstat.histograms.building import Sample, Samples, specification_of
+from topstat.histograms.builder import Builder
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph, as_text
 from topstat.histograms.same_events import SameEvents, with_same_events
+from topstat.histograms.samples import Sample, Samples
 from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.joint_counts import JointCounts
 from topstat.model.binned.model import BinnedModel
@@ -224,7 +225,7 @@ def leave_one_out(
     A morph in several parameters is tested in each. Several morphed samples are tested in turn.
     `same_events` is what `build_model` is given.
     """
-    declared = specification_of(_bare(samples), None, (), None, {}) if same_events else None
+    declared = Builder(_bare(samples)).specification(None, []) if same_events else None
     return _tested(samples, with_same_events(declared, same_events).same_events if declared else ())
 
 
@@ -241,7 +242,7 @@ def _tested(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
         morph = morphs[name]
         others = morph.without(value)
         fitted = bare | {name: replace(bare[name], histograms=others)}
-        source = specification_of(fitted, None, (), [parameter], {})
+        source = Builder(fitted).specification(None, [parameter])
         model = HistogramModel(replace(source, same_events=tuple(joint)))
         truth = dict(zip(morph.parameters, np.ravel(value).tolist(), strict=True))
         if any(

@@ -15,11 +15,12 @@ from topstat.binning.edges import closed
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.histograms.automatic_bins import BINS, FEWEST_EVENTS, automatic_binning, fine_edges
-from topstat.histograms.building import Sample, build_model
+from topstat.histograms.building import build_model
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphs.bins import bins_within
 from topstat.histograms.morphs.cells import narrow_cells, stored_cells
 from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.samples import Sample
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.base import Method, Simulation
 from topstat.methods.binned_simulation import (

@@ -9,6 +9,7 @@ from scipy.interpolate import make_interp_spline
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
+from topstat.binning.overlap import widths_apart
 from topstat.fitting.batch import fit_batch
 from topstat.unbinned.assembly import UnbinnedDatasets
 from topstat.unbinned.base import UnbinnedLikelihood
@@ -86,10 +87,9 @@ def _is_checked(subsample: Subsample) -> bool:
 
 
 def _check_grid(axis: Axis, shares: Floats) -> None:
-    """Gaussians that lie d widths apart have an overlap, Σ√(pq), of exp(−d²/8)."""
     roots = np.sqrt(shares / shares.sum(axis=0))
-    overlap = np.clip(np.min((roots[:, 1:] * roots[:, :-1]).sum(axis=0)), 1e-300, 1)
-    if (step := math.sqrt(-8 * math.log(overlap))) > _LARGEST_STEP:
+    overlap = np.min((roots[:, 1:] * roots[:, :-1]).sum(axis=0))
+    if (step := widths_apart(overlap)) > _LARGEST_STEP:
         raise InputError(
             f"the signal's density changes too fast for {axis.size} hypotheses of {axis.name}; "
             f"give it {math.ceil(step * (axis.size - 1)) + 1} nodes or more, or a narrower span"

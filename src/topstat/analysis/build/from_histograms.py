@@ -18,13 +18,16 @@ from topstat.analysis.samples.processes import Processes, central_key, signal_an
 from topstat.analysis.samples.ready_made import stored_histograms
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.analysis.samples.yields import Expectation, expectations
-from topstat.ensembles.template_noise import with_variation_noise
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
-from topstat.histograms.building import Sample, build_workspaces, specification_of
+from topstat.histograms.builder import Builder
+from topstat.histograms.building import build_workspaces
 from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, nuisances_of
+from topstat.histograms.samples import Sample
 from topstat.histograms.uncertainty import Uncertainty
+from topstat.histograms.variation_noise import with_variation_noise
 from topstat.methods.binned_simulation import BinnedSimulation, by_generated_value
 from topstat.methods.morphing_test import morphing_section
 from topstat.methods.template import Template
@@ -77,13 +80,13 @@ class TemplateBuilder:
         """The likelihood. If it is `blind`, the data enter `Built.dataset` and nothing else."""
         terms: list[Uncertainty | Nuisance] = [*self._constraints, *self._nuisances]
         shown = None if blind else observed
-        source, share = self._with_variation_noise(
-            self._source(self.samples, shown, terms, of_events)
+        source, share = with_variation_noise(
+            self._source(self.samples, shown, terms, of_events), self._nuisances
         )
         model = with_data = self._model(source)
         if blind and observed is not None:
             real = self._source(self.samples, observed, terms, of_events)
-            with_data = HistogramModel(self._with_variation_noise(real)[0])
+            with_data = HistogramModel(with_variation_noise(real, self._nuisances)[0])
         dataset = None if observed is None else with_data.observed()
         with located("its workspace"):
             workspace = Workspace.of(source)
@@ -116,7 +119,7 @@ class TemplateBuilder:
     @cached_property
     def _nuisances(self) -> list[Nuisance]:
         profiled = self.processes.uncertainties(self._analysis.treated("profiled"))
-        morphs = {self._signal: self.morph} if self.morph else {}
+        morphs = {self._signal: MorphedSample(self.morph)} if self.morph else {}
         return nuisances_of(profiled, self.processes.nominal, morphs)
 
     def _chooses_on_outputs(self) -> bool:
@@ -291,14 +294,10 @@ class TemplateBuilder:
     ) -> Specification:
         own = self._analysis.parameter
         parameters = {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
-        source = specification_of(
-            samples, observed, terms, [own.name], parameters, weighted=of_events or None
+        source = Builder(samples, terms, of_events or None).specification(
+            observed, [own.name], parameters
         )
         return replace(source, same_events=self.processes.same_events)
-
-    def _with_variation_noise(self, source: Specification) -> tuple[Specification, float]:
-        spreads = {each.name: each.spread for each in self._nuisances}
-        return with_variation_noise(source, spreads)
 
     def _model(self, source: Specification) -> HistogramModel:
         if self._halves:

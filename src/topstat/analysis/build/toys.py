@@ -17,9 +17,9 @@ from topstat.ensembles.fixed_totals import FixedTotals
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel, ToySource
-from topstat.ensembles.template_noise import TemplateNoise
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import same_value
+from topstat.fitting.template_noise import TemplateNoise
 from topstat.histograms.changes import Change, relative_rate, transferred
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph

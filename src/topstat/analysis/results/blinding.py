@@ -7,13 +7,14 @@ from topstat.analysis.samples.preparer import Preparer
 from topstat.blinding import Blinding, phrase_of
 from topstat.events.expressions import columns_in
 from topstat.events.formats import file_and_tree
-from topstat.histograms.building import STRENGTH_BOUNDS
+
+_STRENGTH_BOUNDS = (0.0, 10.0)
 
 
 def blinding_of(preparer: Preparer) -> Blinding:
     """The same for every method, and for every run whose samples span about the same range."""
     analysis, parameter = preparer.analysis, preparer.analysis.parameter
-    low, high = parameter.bounds or STRENGTH_BOUNDS
+    low, high = parameter.bounds or _STRENGTH_BOUNDS
     if not parameter.strength:
         low, *_, high = survey(preparer, analysis.samples[analysis.signal]).values
     typed = analysis.data.blinding if analysis.data else ""

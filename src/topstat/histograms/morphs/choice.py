@@ -3,19 +3,16 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import kl_div
 
-from topstat._support.arrays import Floats
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphs.density_fit import DensityFit
-from topstat.histograms.morphs.nodes import Monomials, Nodes
+from topstat.histograms.morphs.nodes import Monomials
 from topstat.histograms.morphs.polynomials import Polynomials
 
 # An axis with fewer bins cannot tell a move from any other change.
 _FEWEST_CELLS = 4
 # In −2 ln L.
 _SIGNIFICANT = 30.0
-_STRAY_EVENTS = 0.1
 # The share of the samples' differences that moving them must explain.
 _EXPLAINED = 0.5
 # In errors: a bin that is this far below zero belongs to no density.
@@ -57,7 +54,7 @@ def fits_if_moving(
             fit.only_moved * totals,
             whole * own,
         )
-        deviances += [_deviance(nodes, each) for each in (*shapes, fitted[channel][:, 0])]
+        deviances += [nodes.deviances(each)[1] for each in (*shapes, fitted[channel][:, 0])]
     still, scaled, moved, best, polynomial = deviances
     unexplained = moved - best > max((1 - _EXPLAINED) * (still - best), _SIGNIFICANT)
     reshaped = scaled - best > _SIGNIFICANT
@@ -68,13 +65,3 @@ def moving_axes(histogram: Histogram) -> list[bool]:
     """Those along which a distribution can be seen to move."""
     axes = zip(histogram.axes, histogram.binning.shape, strict=True)
     return [cells >= _FEWEST_CELLS and not axis.labels for axis, cells in axes]
-
-
-def _deviance(nodes: Nodes, shapes: Floats) -> float:
-    """That of the samples against these shapes, with a free factor in each bin."""
-    events, shapes = nodes.values.clip(0), shapes.clip(1e-300)
-    expected = shapes * (nodes.per_event @ events) / (nodes.per_event @ shapes)
-    # Stray events in empty regions must not decide.
-    unit = _STRAY_EVENTS / nodes.per_event[:, None]
-    terms = kl_div(events + unit, expected + unit).sum(axis=1)
-    return 2 * float(nodes.per_event @ terms) / nodes.noise_of_differences

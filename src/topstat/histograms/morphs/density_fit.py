@@ -10,14 +10,16 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from topstat._support.arrays import Bools, Floats
-from topstat.histograms.morphs.moving_density import MovingDensity
+from topstat.binning.overlap import widths_apart
+from topstat.histograms.morphs.fitter import Fitter, State
 from topstat.histograms.morphs.nodes import Monomials, Nodes
+from topstat.histograms.morphs.parts import SumOfParts, divisions
 from topstat.histograms.morphs.quadrature import Quadrature
 from topstat.histograms.morphs.shrinkage import prior_spread, priors, selected, solve
 from topstat.histograms.morphs.terms import Evidence, Terms
 from topstat.model.binned.binning import ChannelBinning
 
-_ROUNDS, _SHAPE_ROUNDS, _STEPS, _HALVINGS = 6, 2, 40, 20
+_ROUNDS, _SHAPE_ROUNDS = 6, 2
 # In −2 ln L, for each term. Before the last round, so many times that will do.
 _CONVERGED, _ROUGHLY = 0.003, 20.0
 # The rounds end once no prior widens by more than this factor.
@@ -26,6 +28,9 @@ _SETTLED = 1.5
 _GOOD_PART, _FAST = 0.7, 0.5
 # In a bin's logarithm.
 _LARGEST_STEP = 5.0
+# In −2 ln L: what moving alone may leave over, and what each further term must gain. That is twice
+# Akaike's price, since the terms were selected on the same samples.
+_LEFT_OVER, _PRICE_OF_TERM = 15.0, 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +42,7 @@ class DensityFit:
     `axes` is the order in which the bins that it is asked for have its axes.
     """
 
-    density: MovingDensity
+    density: SumOfParts
     terms: Terms
     coefficients: Floats
     evidence: Evidence
@@ -49,17 +54,49 @@ class DensityFit:
 
     @classmethod
     def of(cls, nodes: Nodes, points: Floats, monomials: Monomials, moves: Sequence[bool]) -> Self:
-        """Fit by Gauss-Newton steps, and between rounds of those choose the terms' priors."""
+        """Of one part; or of two, if moving one leaves much over and two describe it better."""
         quadrature = Quadrature.of(nodes.binning, moves)
         events = nodes.values.clip(0) * nodes.per_event[:, None]
-        density, start = MovingDensity.around(quadrature, moves, monomials, points, events)
+        lines = monomials.at(points)[:, monomials.degrees <= 1]
+        totals = nodes.values.clip(0).sum(axis=1, keepdims=True)
+        tried = []
+        for parts in divisions(quadrature, moves, lines, events):
+            fit = cls._of_parts(nodes, points, monomials, moves, quadrature, parts)
+            of_sum, of_changes = nodes.deviances(fit.with_slopes(points, nodes.binning)[0] * totals)
+            left_over = nodes.deviances(fit.only_moved * totals)[1] - of_changes
+            cost = of_sum + of_changes + _PRICE_OF_TERM * fit._effective_terms
+            tried.append((cost, left_over, fit))
+            _, left_over, best = min(tried, key=lambda each: each[0])
+            if left_over < _LEFT_OVER:
+                break
+        return best
+
+    @property
+    def _effective_terms(self) -> float:
+        widths = priors(self.terms.groups)
+        information = self.evidence.on(self.terms, widths > 0)[0]
+        return float(np.trace(solve(information, widths, information)))
+
+    @classmethod
+    def _of_parts(
+        cls,
+        nodes: Nodes,
+        points: Floats,
+        monomials: Monomials,
+        moves: Sequence[bool],
+        quadrature: Quadrature,
+        parts: Sequence[Floats],
+    ) -> Self:
+        """Fit in rounds, and between those choose the terms' priors."""
+        density, start = SumOfParts.around(quadrature, moves, monomials, points, parts)
+        events = np.sum(parts, axis=0)
         terms = Terms.of(density, moves, nodes)
-        fitter = _Fitter(density, terms, points, events, quadrature.sums(nodes.binning))
+        fitter = Fitter(density, terms, points, events, quadrature.sums(nodes.binning))
         groups, tolerance = terms.groups, _CONVERGED * nodes.noise_of_differences
         state = fitter.at(start[terms.monomial, terms.feature])
         rounds, spread = [], nodes.spread * nodes.per_event[:, None, None]
 
-        def with_spread(state: _State) -> Evidence:
+        def with_spread(state: State) -> Evidence:
             rows = np.hstack([state.evidence.gradients, spread @ state.slopes])
             return replace(state.evidence, gradients=rows)
 
@@ -106,9 +143,8 @@ class DensityFit:
             return 0.0
         shares, axes = self.only_moved.reshape(-1, *binning.shape), range(len(binning.shape))
         marginals = [shares.sum(axis=tuple(1 + b for b in axes if b != a)) for a in axes]
-        # Gaussians that lie d widths apart have an overlap, Σ√(pq), of exp(−d²/8).
         overlaps = np.array([(np.sqrt(each) @ np.sqrt(each).T).min() for each in marginals])
-        distances = np.sqrt(-8 * np.log(overlaps.clip(1e-300, 1))) * self.movable[::2]
+        distances = widths_apart(overlaps) * self.movable[::2][: len(axes)]
         fullest = np.array([each.max(axis=1).mean() for each in marginals])
         # A Gaussian's central bin holds 0.4 of it for each width.
         matters = (distances >= _FAST * distances.max()) & (0.4 * distances > _GOOD_PART * fullest)
@@ -117,14 +153,14 @@ class DensityFit:
     @property
     def movable(self) -> Bools:
         """For each axis's shift and stretch, whether it has any."""
-        return np.isin(self.density.features.moves.ravel(), self.terms.feature)
+        return np.isin(self.density.moves.ravel(), self.terms.feature)
 
     def moved_shares(self, point: Floats, bins: ChannelBinning, moves: Floats) -> Floats:
         """The bins' shares at a point, after each row of further shifts and stretches."""
         amounts = np.tile(
             self.density.monomials.at(point[None]) @ self.coefficients, (len(moves), 1)
         )
-        amounts[:, self.density.features.moves.ravel()] += moves * self.movable
+        amounts[:, self.density.moves.ravel()] += moves * self.movable
         return self.density.shares(amounts, self._sums(bins))
 
     def _sums(self, bins: ChannelBinning) -> csr_array:
@@ -142,7 +178,7 @@ class DensityFit:
         return found
 
     def with_slopes(self, points: Floats, bins: ChannelBinning) -> tuple[Floats, Floats]:
-        """See `MovingDensity.with_slopes`. Fits without one sample ask for the same points."""
+        """See `SumOfParts.with_slopes`. Fits without one sample ask for the same points."""
         keys = [(bins, point.tobytes()) for point in points]
         if new := [i for i, key in enumerate(keys) if key not in self._known]:
             amounts = self.density.monomials.at(points[new]) @ self.coefficients
@@ -167,67 +203,3 @@ class DensityFit:
         found = np.zeros((len(self.coefficients), steps.shape[1], self.coefficients.shape[1]))
         found[terms.monomial, :, terms.feature] = steps
         return found
-
-
-@dataclass(frozen=True, eq=False)
-class _State:
-    x: Floats
-    deviance: float
-    shares: Floats
-    slopes: Floats
-    evidence: Evidence
-
-
-@dataclass(frozen=True, eq=False)
-class _Fitter:
-    """The multinomial likelihood of the samples' effective `events`."""
-
-    density: MovingDensity
-    terms: Terms
-    points: Floats
-    events: Floats
-    sums: csr_array
-
-    def coefficients(self, x: Floats) -> Floats:
-        found = np.zeros((len(self.density.monomials.powers), len(self.density.features)))
-        found[self.terms.monomial, self.terms.feature] = x
-        return found
-
-    def at(self, x: Floats) -> _State:
-        shares, slopes = self.density.with_slopes(self._monomials @ self.coefficients(x), self.sums)
-        # Seen events count too, so that a step is not far too long where the density misses them.
-        weighted = slopes * np.sqrt((shares * self._sizes + self.events) / 2)[..., None]
-        evidence = Evidence(
-            self._monomials, weighted.swapaxes(1, 2) @ weighted, self.events[:, None] @ slopes
-        )
-        return _State(x, self._deviance(shares), shares, slopes, evidence)
-
-    def minimised(self, state: _State, widths: Floats, tolerance: float) -> _State:
-        precision = np.divide(1, widths**2, out=0 * widths, where=widths > 0)
-        tolerance *= np.count_nonzero(widths)
-        for _ in range(_STEPS):
-            information, gradients = state.evidence.on(self.terms, widths > 0)
-            gradient = gradients[:, 0] - precision * state.x
-            step = solve(information, widths, gradient)
-            if gradient @ step < tolerance:
-                break
-            lowest = state.deviance + precision @ state.x**2
-            for x in (state.x + step / 2**n for n in range(_HALVINGS)):
-                shares = self.density.shares(self._monomials @ self.coefficients(x), self.sums)
-                if (gain := lowest - self._deviance(shares) - precision @ x**2) > 0:
-                    state = self.at(x)
-                    break
-            if not gain > tolerance:
-                break
-        return state
-
-    @cached_property
-    def _monomials(self) -> Floats:
-        return self.density.monomials.at(self.points)
-
-    @cached_property
-    def _sizes(self) -> Floats:
-        return self.events.sum(axis=1, keepdims=True)
-
-    def _deviance(self, shares: Floats) -> float:
-        return -2 * float(np.sum(self.events * np.log(np.maximum(shares, 1e-300))))

@@ -70,17 +70,14 @@ class Horizontal:
         The first are those of each axis's shift and stretch.
         """
         fit = self.fits[channel]
-        layout = fit.density.features
-        shape = [own[:_FOLLOWED] for own in layout.shape]
+        moves, sizes = fit.density.moves.ravel(), fit.density.sizes
+        shape = [own[:_FOLLOWED] for layout in fit.density.features for own in layout.shape]
         widths = [
-            np.ones(layout.moves.size),
+            np.ones(len(moves) + len(sizes)),
             *(_FOLLOWED_WIDTH / (1.0 + np.arange(len(own))) ** 2 for own in shape),
         ]
         slopes = fit.with_slopes(points, self.nodes[channel].binning)[1]
-        parts = [
-            slopes[..., layout.moves.ravel()] * fit.movable,
-            slopes[..., np.concatenate(shape)],
-        ]
+        parts = [slopes[..., moves] * fit.movable, slopes[..., np.concatenate([sizes, *shape])]]
         return np.concatenate(parts, axis=-1), np.concatenate(widths) / _MISFIT
 
     def ratios(self, channel: str, point: Floats, moves: Floats) -> Floats:

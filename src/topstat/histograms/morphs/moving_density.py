@@ -45,8 +45,8 @@ class Features:
     moves: Ints
 
     @classmethod
-    def of(cls, functions: Sequence[SmoothFunctions]) -> Self:
-        counts, first = [each.smooth for each in functions], 0
+    def of(cls, functions: Sequence[SmoothFunctions], first: int = 0) -> Self:
+        counts = [each.smooth for each in functions]
 
         def take(*shape: int) -> Ints:
             nonlocal first
@@ -87,8 +87,13 @@ class MovingDensity:
         monomials: Monomials,
         points: Floats,
         events: Floats,
+        *,
+        broad: bool,
     ) -> tuple[Self, Floats]:
-        """One that suits these samples, and coefficients from their means and widths."""
+        """One that suits these samples, and coefficients from their means and widths.
+
+        A `broad` one has half as many functions, and starts at rest.
+        """
         terms, sizes = monomials.at(points), events.sum(axis=1)
         lines = np.flatnonzero(monomials.degrees <= 1)
         roots = np.sqrt(sizes)[:, None]
@@ -102,13 +107,14 @@ class MovingDensity:
                 terms[:, lines] * roots, np.column_stack([means, spreads]) * roots
             )[0]
             centre, unit = fitted[0, 0], sizes @ spreads / sizes.sum()
-            slopes.append(moves[axis] * np.clip(fitted[1:] / unit, [-np.inf, -0.5], [np.inf, 0.5]))
+            speeds = np.clip(fitted[1:] / unit, [-np.inf, -0.5], [np.inf, 0.5])
+            slopes.append(speeds * (moves[axis] and not broad))
             shift, stretch = (terms[:, lines[1:]] @ slopes[-1]).T[..., None]
             places.append((x - centre) / unit)
             z = (places[-1] - shift) / np.maximum(1 + stretch, _LEAST_STRETCH)
             cells = quadrature.binning.shape[axis]
             count = min(
-                _FUNCTIONS.get(len(moves), _FUNCTIONS_BEYOND),
+                _FUNCTIONS.get(len(moves), _FUNCTIONS_BEYOND) // (1 + broad),
                 3 * cells if moves[axis] else cells - 1,
             )
             spans = np.tile(widths / unit, len(z))
@@ -134,9 +140,8 @@ class MovingDensity:
         return Features.of(self.functions)
 
     def shares(self, amounts: Floats, sums: csr_array) -> Floats:
-        """Each bin's share of the events, for each row of the features' amounts."""
-        contents = self._density(amounts, self._tables(amounts, 0)) @ sums.T
-        return contents / contents.sum(axis=1, keepdims=True)
+        """Each bin's share of all the cells' events, for each row of the features' amounts."""
+        return self._density(amounts, self._tables(amounts, 0)) @ sums.T
 
     def with_slopes(self, amounts: Floats, sums: csr_array) -> tuple[Floats, Floats]:
         """The `shares`, and their logarithms' derivatives by each feature, along a last axis."""
@@ -167,10 +172,9 @@ class MovingDensity:
         found *= density.T[..., None]
         contents = density @ sums.T
         binned = (sums @ found.reshape(len(found), -1)).reshape(-1, *found.shape[1:]).swapaxes(0, 1)
-        totals = contents.sum(axis=1, keepdims=True)
         slopes = binned / np.maximum(contents, 1e-300)[..., None]
-        slopes -= (binned.sum(axis=1) / totals)[:, None]
-        return contents / totals, slopes
+        slopes -= found.sum(axis=0)[:, None]
+        return contents, slopes
 
     def _moved(self, amounts: Floats) -> list[tuple[Floats, Floats]]:
         """For each axis, the points' z and 1 + stretch."""
@@ -210,7 +214,8 @@ class MovingDensity:
 
     def _density(self, amounts: Floats, tables: Sequence[Floats]) -> Floats:
         logs = self._logarithm(amounts, tables) + self._log_volumes
-        return np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+        found = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+        return found / found.sum(axis=1, keepdims=True)
 
     @cached_property
     def _log_volumes(self) -> Floats:

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Self
 
 import numpy as np
-from scipy.special import chdtr
+from scipy.special import chdtr, kl_div
 
 from topstat._support.arrays import Floats
 from topstat.histograms.changes import spread_of
@@ -22,6 +22,7 @@ _INDEPENDENT = 0.8
 _SIGNIFICANT = 1e-4
 # The effective events that a bin needs in every sample for its noise to be Gaussian.
 _GAUSSIAN = 10.0
+_STRAY_EVENTS = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,18 @@ class Nodes:
         """The same for their differences."""
         shared = (self.noise_of_sum - 1) / max(len(self.values) - 1, 1)
         return max(1 - shared, _LEAST_DIFFERENCE)
+
+    def deviances(self, shapes: Floats) -> tuple[float, float]:
+        """Against a shape for each sample: that of their sum, and that of their differences."""
+        events = self.values.clip(0) * self.per_event[:, None]
+        expected = shapes.clip(1e-300) * self.per_event[:, None]
+        seen, whole = events.sum(axis=0), expected.sum(axis=0)
+        # Stray events in empty regions must not decide.
+        common, own = (
+            2 * float(kl_div(a + _STRAY_EVENTS, b + _STRAY_EVENTS).sum())
+            for a, b in ((seen, whole), (events, expected * (seen / whole)))
+        )
+        return common / self.noise_of_sum, own / self.noise_of_differences
 
     @cached_property
     def pooled(self) -> tuple[Floats, Floats]:

@@ -66,6 +66,16 @@ class Quadrature:
         inside = np.flatnonzero(place >= 0)
         return csr_array((np.ones(len(inside)), (place[inside], inside)), (bins.bins, len(place)))
 
+    @property
+    def bin_moments(self) -> tuple[Floats, Floats]:
+        """Each bin's centre and its extent, with a column for each axis."""
+        sums = self.sums(self.binning) * self.volumes
+        places, steps = grid_of(self.centres), grid_of([np.diff(each) for each in self.edges])
+        centres, squares = (
+            sums @ each / sums.sum(axis=1)[:, None] for each in (places, 12 * places**2 + steps**2)
+        )
+        return centres, np.sqrt((squares - 12 * centres**2).clip(0))
+
     def marginals(self, contents: Floats) -> list[Floats]:
         """For each axis, rows of contents spread evenly over their bins and projected onto it."""
         sums = self.sums(self.binning)

@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from topstat._support.arrays import Bools, Floats, Ints
-from topstat.histograms.morphs.moving_density import MovingDensity
+from topstat.histograms.morphs.moving_density import Features, MovingDensity
 from topstat.histograms.morphs.nodes import Nodes
+from topstat.histograms.morphs.parts import SumOfParts
 from topstat.histograms.morphs.shrinkage import Group
 
 # Priors that hardly constrain: of a term of the shape, and of a move, in widths.
@@ -17,24 +18,27 @@ _FREE, _FREE_MOVE = 30.0, 3.0
 # close together cannot bend it with their noise, and distant ones need no significance to do so.
 USUAL_BENDS = {2: 0.03, 3: 0.002}
 _VERTICAL_FUNCTIONS, _VERTICAL_DEGREE = 24, 3
+_UNCONSTRAINED = {"scale": _FREE, "threshold": np.inf}
+
+_Kind = tuple[int, Ints, Floats, dict[str, float]]
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
     """Each term's monomial and feature, and the groups in which they share a prior."""
 
-    density: MovingDensity
+    density: SumOfParts
     monomial: Ints
     feature: Ints
     groups: Sequence[Group]
 
     @classmethod
-    def of(cls, density: MovingDensity, moves: Sequence[bool], nodes: Nodes) -> Self:
+    def of(cls, density: SumOfParts, moves: Sequence[bool], nodes: Nodes) -> Self:
         degrees, groups = density.monomials.degrees, list[Group]()
         monomial, feature = list[int](), list[int]()
         for degree, features, widths, settings in _kinds(density, moves):
             own = np.flatnonzero(degrees == degree)
-            if len(own) and len(features):
+            if len(own):
                 columns = len(feature) + np.arange(len(own) * len(features))
                 monomial += np.repeat(own, len(features)).tolist()
                 feature += np.tile(features, len(own)).tolist()
@@ -47,7 +51,7 @@ class Terms:
     ) -> list[Group]:
         """Each power of a move gets at least its usual size. `information` is one event's."""
         degrees, found = self._degrees, list(groups)
-        for own in self.density.features.moves:
+        for own in self.density.moves:
             of_axis = np.isin(self.feature, own)
             straight = x * (of_axis & (degrees == 1))
             # The mean square of a parameter between −1 and 1 is about a half.
@@ -63,11 +67,11 @@ class Terms:
 
     def is_shape(self, group: Group) -> bool:
         """Whether a group is a part of the moving shape itself."""
-        first, layout = group.columns[0], self.density.features
-        return not self._degrees[first] and self.feature[first] not in np.concatenate(layout.fixed)
+        first, fixed = group.columns[0], [f for each in self.density.features for f in each.fixed]
+        return not self._degrees[first] and self.feature[first] not in np.concatenate(fixed)
 
     def is_move(self, group: Group) -> bool:
-        return self.feature[group.columns[0]] in self.density.features.moves
+        return self.feature[group.columns[0]] in self.density.moves
 
     @property
     def _degrees(self) -> Floats:
@@ -107,12 +111,27 @@ class Evidence:
         ]
 
 
-def _kinds(
-    density: MovingDensity, moves: Sequence[bool]
-) -> Iterator[tuple[int, Ints, Floats, dict[str, float]]]:
+def _kinds(density: SumOfParts, moves: Sequence[bool]) -> list[_Kind]:
     """Each group's degree, features, widths and settings, in the order in which they are tried."""
-    layout, highest = density.features, int(density.monomials.degrees.max())
-    free, smooth = {"scale": _FREE, "threshold": np.inf}, {"scale": 1.0, "threshold": 0.0}
+    parts = enumerate(zip(density.parts, density.features, strict=True))
+    found = [kind for i, each in parts for kind in _kinds_of_part(*each, moves, broad=i > 0)]
+    ones = np.ones(len(density.sizes))
+    sizes = [(n, density.sizes, ones, {} if n else _UNCONSTRAINED) for n in range(_VERTICAL_DEGREE)]
+    fixed = np.concatenate([each for layout in density.features for each in layout.fixed])
+
+    def turn(kind: _Kind) -> tuple[bool, int]:
+        degree, features, *_ = kind
+        other = np.isin(features, fixed).any() or (degree and features[0] not in density.moves)
+        return bool(other), degree
+
+    return sorted([each for each in (*sizes, *found) if len(each[1])], key=turn)
+
+
+def _kinds_of_part(
+    density: MovingDensity, layout: Features, moves: Sequence[bool], *, broad: bool
+) -> Iterator[_Kind]:
+    highest = int(density.monomials.degrees.max())
+    free, smooth = _UNCONSTRAINED, {"scale": 1.0, "threshold": 0.0}
     falling = [np.append([2.0, 1.5], f.sizes[0] ** 0.7)[: f.smooth] for f in density.functions]
     for axis, own in enumerate(layout.shape):
         functions = density.functions[axis]
@@ -130,7 +149,7 @@ def _kinds(
                 degree,
                 own,
                 np.array([1.0, 0.3]),
-                (free | {"scale": _FREE_MOVE}) if degree == 1 else {},
+                (free | {"scale": _FREE_MOVE}) if degree == 1 and not broad else {},
             )
     for axis in np.flatnonzero(moves).tolist():
         yield 0, layout.fixed[axis], falling[axis][: len(layout.fixed[axis])], {}

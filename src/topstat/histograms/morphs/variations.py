@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 
 from topstat._support.arrays import Floats
+from topstat.histograms.changes import relative_rate, transferred
 from topstat.histograms.morphs.horizontal import Horizontal
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.noise import against_spread
@@ -46,13 +47,16 @@ class Moves:
         return None
 
     def without_noise(self, up: Floats, down: Floats, mirrored: Mirrored) -> tuple[Floats, Floats]:
-        """The sides as a change of rate, a shift and a stretch, and whatever else is significant.
+        """The sides as a change of rate, a move like the parameters', and what else is significant.
 
         A variation that only moves the peak cannot be told from the parameter. Its noise can, and
         would constrain it. So would a mirror image, which is not the opposite move. Each side is a
-        row of changes, followed by their spread.
+        row of changes, followed by their spread. Those of the morph's nominal sample come in, and
+        those of the `contents` go out, since that one sample's empty bins cannot move.
         """
-        rates = np.array([up[0].sum(), down[0].sum()]) / self.contents.sum()
+        nominal = self.morph.nominal[self.channel].values
+        rates = relative_rate(np.array([up[0], down[0]]), nominal)
+        up, down = (transferred(side, nominal, self.contents) for side in (up, down))
 
         def residuals(move: Floats) -> Floats:
             """The odd part of what the move leaves, and its even part."""
@@ -66,15 +70,20 @@ class Moves:
             move = (move + self._to_move @ residuals(move)[0, 0]).clip(
                 -_LARGEST_MOVE, _LARGEST_MOVE
             )
-        unsure = _UNSURE**2 * np.sum((self._design[:, 1 : 1 + self._count] @ move) ** 2)
-        odd, even = (
-            _significant(rows, self._design, always, unsure) * np.sqrt(self.contents)
-            for rows, always in zip(residuals(move), (1 + self._count, 1), strict=True)
-        )
+        odd, even = residuals(move)
+        moves = odd @ self._to_move.T
+        moves[0] = move
+        other = moves - moves @ self._to_like_parameters
+        moves -= other * (1 - _real_share(self.distances(other)))
+        unsure = _UNSURE**2 * float(np.sum(self.distances(move) ** 2))
+        odd -= odd @ self._to_move.T @ self._design[:, 1 : 1 + self._count].T
+        odd = _significant(odd, self._design, 1 + self._count, unsure)
+        odd[1:] += self.distances(moves[1:])
+        even, move = _significant(even, self._design, 1, unsure), moves[0]
+        odd, even = odd * np.sqrt(self.contents), even * np.sqrt(self.contents)
         sides = np.array([even + odd, even - odd])
         sides[:, 0] += self._changes(move, rates)
-        high, low = np.where(self.contents > 0, sides, [up, down])
-        return high, low
+        return sides[0], sides[1]
 
     def of_shape(self, odd: Floats, even: Floats) -> Floats:
         """A shape's shifts and stretches; or none, if its even part says that it is no move."""
@@ -95,11 +104,14 @@ class Moves:
     def _changes(self, move: Floats, rates: Floats) -> Floats:
         """Those of a move and of its opposite, with these relative changes of the total."""
         ratios = self.curves.ratios(self.channel, self.morph.box.reference, np.array([move, -move]))
-        shapes = self.contents * ratios
-        return (
-            shapes * ((1 + rates) * self.contents.sum() / shapes.sum(axis=1))[:, None]
-            - self.contents
-        )
+        shapes = self._moving * ratios
+        shapes *= self._moving.sum() / shapes.sum(axis=1, keepdims=True)
+        return (1 + rates)[:, None] * (shapes - self._moving + self.contents) - self.contents
+
+    @cached_property
+    def _moving(self) -> Floats:
+        """The contents less the floor of the nearly empty bins, which no parameter moves."""
+        return self.curves.rows(self.morph.box.reference[None], 1)[self.channel][0, 0]
 
     @property
     def _count(self) -> int:
@@ -113,22 +125,34 @@ class Moves:
     def _design(self) -> Floats:
         """In units of the bins' errors: a change of rate, the moves, and other smooth changes."""
         (parts,), _ = self.curves.moving_parts(self.channel, self.morph.box.reference[None])
-        return np.column_stack([np.ones(len(parts)), parts]) * np.sqrt(self.contents)[:, None]
+        return (
+            np.column_stack([self.contents, parts * self._moving[:, None]]) * self._weights[:, None]
+        )
 
     @cached_property
     def _to_move(self) -> Floats:
         return np.linalg.pinv(self._design[:, : 1 + self._count], 1e-3)[1:]
 
+    @cached_property
+    def _to_like_parameters(self) -> Floats:
+        """The projection of rows of moves onto those that the morph's parameters make."""
+        reference, moves = self.morph.box.reference, self.distances(np.eye(self._count))
+        slopes = [self.morph.slopes(reference, i)[self.channel][0] for i in range(len(reference))]
+        own = np.array(slopes) * self._weights @ self._to_move.T
+        return moves @ np.linalg.pinv(own @ moves) @ own
+
 
 def _significant(rows: Floats, design: Floats, always: int, unsure: float) -> Floats:
     """The part in the design's first columns; and its other smooth part, or the rest, if real."""
     first, smooth = (rows @ each @ each.T for each in np.hsplit(np.linalg.qr(design).Q, [always]))
-    found = first.copy()
-    for part in (smooth, rows - first - smooth):
-        size, expected, p_value = against_spread(part)
-        if p_value < _SIGNIFICANT and size > expected + unsure:
-            found += (1 - expected / size) * part
-    return found
+    rest = (smooth, rows - first - smooth)
+    return first + sum(_real_share(part, unsure) * part for part in rest)
+
+
+def _real_share(rows: Floats, unsure: float = 0.0) -> float:
+    """How much of the first row stands out from its spread; or none, if that may be chance."""
+    size, expected, p_value = against_spread(rows)
+    return 1 - expected / size if p_value < _SIGNIFICANT and size > expected + unsure else 0.0
 
 
 def moved(morph: Morph, channel: str, yields: Floats, shapes: Floats) -> Floats:

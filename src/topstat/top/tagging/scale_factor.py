@@ -11,9 +11,10 @@ from topstat._support.errors import InputError
 from topstat.ensembles.pool import Component, Pool
 from topstat.events.table import TableLike
 from topstat.formats.pyhf.workspace import Workspace
-from topstat.histograms.building import Sample, build_workspace
+from topstat.histograms.building import build_workspace
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphs.morph import Morph
+from topstat.histograms.samples import Sample
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.learn.cuts import Cuts, Measured
 from topstat.model.binned.binning import ChannelBinning

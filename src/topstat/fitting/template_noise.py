@@ -1,6 +1,5 @@
 """What the noise of a binned model's own templates does to its fits."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,17 +8,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat.ensembles.pool_errors import Responses
-from topstat.formats.pyhf.names import VARIATION_NOISE
+from topstat.fitting.responses import Responses
 from topstat.model.binned.model import BinnedModel
-from topstat.model.binned.poi_shift import with_poi_shift
-from topstat.model.binned.specification import Specification
-from topstat.model.binned.uses import SIMULATION_GROUP
 
 # In units of a parameter's error.
 _STEP = 0.02
-# A share of the information that changes the error by 1%.
-_NEGLIGIBLE = 0.02
 
 
 class NoiseShare(NamedTuple):
@@ -103,19 +96,3 @@ class TemplateNoise:
         weights = 1 / np.where(counts > 0, counts, np.inf)
         weighted = weights[:, None] * slopes
         return np.diag(weights) - weighted @ self._covariance @ weighted.T
-
-
-def with_variation_noise(
-    source: Specification, spreads: Mapping[str, Mapping[str, Floats]]
-) -> tuple[Specification, float]:
-    """The model with the error that its variations' noise hides, and that noise's share.
-
-    A resampled variation differs from the true one in ways that the data seem able to exclude. So
-    it is constrained too well, and the POI's variance is too small by that share.
-    """
-    noise = any(spreads.values()) and TemplateNoise.of(BinnedModel(source), spreads)
-    error, share = noise.shares().get(source.pois[0], (0.0, 0.0)) if noise else (0.0, 0.0)
-    if share < _NEGLIGIBLE:
-        return source, 0.0
-    size = error * math.sqrt(share / max(1 - share, 0.01))
-    return with_poi_shift(source, VARIATION_NOISE, size, SIMULATION_GROUP), float(share)
