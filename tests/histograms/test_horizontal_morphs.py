@@ -141,8 +141,8 @@ def test_a_variations_noise_does_not_constrain_it():
 def test_a_real_change_of_shape_is_kept():
     nominal = counts("gaussian", 172.5)
     ripple = 1 + 0.05 * np.cos(np.arange(26) * 2.0)
-    samples = signal({m: exact(counts("gaussian", m)) for m in CLOSE})
-    sides = ({"s": exact(nominal * ripple**power)} for power in (1, -1))
+    samples = signal({m: exact(counts("gaussian", m), 1e4) for m in CLOSE})
+    sides = ({"s": exact(nominal * ripple**power, 1e4)} for power in (1, -1))
     model = topstat.build_model(samples, None, [Uncertainty("ripple", *sides)])
     change = model.expected({"ripple": 1})[:26] / model.expected({})[:26]
     assert change[6:19] == pytest.approx(ripple[6:19], abs=1e-3)
@@ -303,7 +303,7 @@ def test_samples_that_number_their_events_alike_have_independent_totals():
 def test_a_move_too_large_to_follow_is_refused():
     samples = signal({m: exact(counts("gaussian", m)) for m in WIDE})
     shift = Uncertainty("jes", *({"s": exact(counts("gaussian", 172.5 + d))} for d in (6, -6)))
-    with pytest.raises(InputError, match="jes moves the peak just as m does"):
+    with pytest.raises(InputError, match="jes moves the peak much as m does"):
         topstat.build_model(samples, None, [shift])
 
 
@@ -370,3 +370,74 @@ def test_python_adds_the_error_that_a_noisy_variation_hides():
     for build in (topstat.build_model, lambda *a, **k: topstat.build_workspace(*a, **k).model()):
         model = build({"s": Sample(nominal, "mu")}, None, [other], poi="mu")
         assert "noise_of_variations" in model.parameters.names
+
+
+def two_parts(rng, size, mass, scale=1.0, width=4.0, skewed=False):
+    z = 2 - rng.gamma(4, size=size) / 2 if skewed else rng.normal(size=size)
+    broad = 100 + 17.5 * rng.gamma(4, size=size)
+    return scale * np.where(rng.random(size) < 0.3, mass + width * z, broad)
+
+
+def of_two_parts(seed, size, **varied):
+    """The samples, and the reference's own events with each of the `varied` settings."""
+    edges, masses = np.linspace(100, 300, 101), np.linspace(166.5, 178.5, 5)
+    common = varied.pop("common", {})
+
+    def fill(index, **changes):
+        values = two_parts(
+            np.random.default_rng([seed, index]), size, masses[index], **common | changes
+        )
+        return filled(values, 10_000 / size, edges)
+
+    morph = Morph("m", 172.5, {m: fill(i) for i, m in enumerate(masses)})
+    bins = topstat.informative_bins(morph)["a"]
+    ((key, values),) = varied.items()
+    sides = [{"s": {"a": fill(2, **{key: each})["a"].rebinned(bins)}} for each in values]
+    return {"s": Sample(morph.rebinned({"a": bins}), "n")}, sides, bins
+
+
+def test_a_scale_follows_a_narrow_peak_away_from_the_reference():
+    samples, sides, bins = of_two_parts(0, 400_000, scale=(1.008, 0.992))
+    size, misses = 2_000_000, []
+    for mass in (170, 172.5, 175):
+        values = two_parts(np.random.default_rng(1), size, mass, 1.012)
+        data = {"a": filled(values, 10_000 / size, np.linspace(100, 300, 101))["a"].rebinned(bins)}
+        value, error = measured(topstat.build_model(samples, data, [Uncertainty("jes", *sides)]))
+        misses.append((value - mass) / error)
+    assert np.ptp(misses) < 0.4
+
+
+def test_a_scale_that_is_measured_but_too_large_is_refused():
+    samples, sides, _ = of_two_parts(0, 50_000, scale=(1.02, 0.98))
+    with pytest.raises(InputError, match="too far to be profiled"):
+        topstat.build_model(samples, None, [Uncertainty("jes", *sides)])
+
+
+def test_a_narrower_peak_brings_nothing_into_its_empty_tail():
+    for seed in range(12):
+        samples, sides, _ = of_two_parts(
+            seed, 50_000, width=(5.4, 4.6), common={"width": 5, "skewed": True}
+        )
+        model = topstat.build_model(samples, sides[0]["s"], [Uncertainty("width", *sides)])
+        assert topstat.fit(model)["width"].value == pytest.approx(0.9, abs=0.3)
+
+
+def test_ready_made_histograms_show_their_own_noise():
+    rng, errors = np.random.default_rng(12), []
+    for _ in range(9):
+        events = {m: rng.normal(m, 10, 20_000) for m in WIDE}
+        samples = signal({m: {"a": filled(each)["a"].to_hist()} for m, each in events.items()})
+        sides = ({"s": {"a": filled(events[172.5] + d)["a"].to_hist()}} for d in (1, -1))
+        errors.append(measured(topstat.build_model(samples, None, [Uncertainty("jes", *sides)]))[1])
+    assert np.median(errors) == pytest.approx(1, abs=0.1)
+
+
+def test_a_measured_variation_brings_its_noise_into_the_error():
+    """The data find the wider peak. Its 2,000 events leave its position open by 12/√2000."""
+    rng, errors = np.random.default_rng(13), []
+    for _ in range(9):
+        samples = signal({m: filled(rng.normal(m, 10, 200_000), 0.1) for m in WIDE})
+        varied = filled(rng.normal(172.5, 12, 2000), 10.0)["a"].to_hist()
+        wider = Uncertainty("wider", {"s": {"a": varied}}, independent=True)
+        errors.append(measured(topstat.build_model(samples, None, [wider]))[1])
+    assert np.median(errors) == pytest.approx(np.hypot(12 / np.sqrt(2000), 0.07), rel=0.25)

@@ -64,6 +64,15 @@ class TemplateNoise:
                 found[parameters.names[index]] = NoiseShare(error, min(share, 1.0))
         return found
 
+    def carried(self) -> float:
+        """The POI's variance from the noise of variations that the data find to be at work.
+
+        The fit corrects for such a variation as its template says, noise and all.
+        """
+        moves = self._weighted_slopes @ self._covariance[self.model.parameters.poi_index]
+        measured = 1 - np.diag(self._covariance)[self.indices]
+        return float(measured.clip(0) @ np.sum((self.spread @ moves) ** 2, axis=1))
+
     def overlap(self, first: Floats, second: Floats) -> float:
         """The expected product of two noises, in the χ² that a fit cannot absorb."""
         return float(np.sum(first @ self._metric * second))
@@ -86,13 +95,20 @@ class TemplateNoise:
     @cached_property
     def _metric(self) -> Floats:
         """D − D J C Jᵀ D, with D the bins' inverse counts, J their slopes and C the covariance."""
+        weighted = self._weighted_slopes
+        return np.diag(self._weights) - weighted @ self._covariance @ weighted.T
+
+    @cached_property
+    def _weights(self) -> Floats:
+        counts = self.model.expected(self.model.parameters.start)[: self.model.bins]
+        return 1 / np.where(counts > 0, counts, np.inf)
+
+    @cached_property
+    def _weighted_slopes(self) -> Floats:
         model, start = self.model, self.model.parameters.start
-        counts = model.expected(start)[: model.bins]
         steps = _STEP * np.minimum(
             np.sqrt(np.abs(np.diag(self._covariance))), model.parameters.scale
         )
         changes = [model.expected(start + s) - model.expected(start - s) for s in np.diag(steps)]
         slopes = np.array(changes)[:, : model.bins].T / np.where(steps > 0, 2 * steps, np.inf)
-        weights = 1 / np.where(counts > 0, counts, np.inf)
-        weighted = weights[:, None] * slopes
-        return np.diag(weights) - weighted @ self._covariance @ weighted.T
+        return self._weights[:, None] * slopes

@@ -20,13 +20,14 @@ def with_variation_noise(
 ) -> tuple[Specification, float]:
     """The model with the error that its variations' noise hides, and that noise's share.
 
-    A resampled variation differs from the true one in ways that the data seem able to exclude. So
-    it is constrained too well, and the POI's variance is too small by that share.
+    A resampled variation differs from the true one in ways that the data seem able to exclude, so
+    it is constrained too well. And one that they do measure corrects the POI by a noisy amount.
     """
     spreads = {each.name: each.spread for each in nuisances if each.spread}
     noise = source.pois and spreads and TemplateNoise.of(BinnedModel(source), spreads)
-    error, share = noise.shares().get(source.pois[0], (0.0, 0.0)) if noise else (0.0, 0.0)
-    if share < _NEGLIGIBLE:
+    if not (noise and (own := noise.shares().get(source.pois[0]))):
         return source, 0.0
-    size = error * math.sqrt(share / max(1 - share, 0.01))
-    return with_poi_shift(source, VARIATION_NOISE, size, SIMULATION_GROUP), float(share)
+    hidden = own.error**2 * own.share / max(1 - own.share, 0.01) + noise.carried()
+    if (share := float(hidden / (own.error**2 + hidden))) < _NEGLIGIBLE:
+        return source, 0.0
+    return with_poi_shift(source, VARIATION_NOISE, math.sqrt(hidden), SIMULATION_GROUP), share

@@ -8,6 +8,7 @@ data's noise tell a move from the morph's parameter.
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,40 +23,65 @@ from topstat.model.formulas.parsing import LONGEST_FORMULA
 # As √χ². HistFactory misses a sixth of the second order within 1σ, and six times the third at 2σ.
 _LEAST_ORDERS = {2: 0.2, 3: 0.03}
 # As √χ². A fourth order of this size narrows the interval by about 5%.
-_LARGEST_FOURTH = 0.5
+_LARGEST_FOURTH, _HARMLESS_FOURTH = 0.5, 0.05
+# Where the data measure a sum, they may put it so far out. The fourth order then pulls it.
+_REACH, _LARGEST_PULL = 1.8, 0.3
 _LEAST_COEFFICIENT = 0.02
 
 
-def with_higher_orders(
-    morph: Morph, templates: Mapping[str, Template], slopes: Mapping[str, Floats], event: float
-) -> tuple[dict[str, Template], dict[str, str]]:
+class HigherOrders(NamedTuple):
     """The templates by channel with those orders as shapes, and the formulas that drive them.
 
-    `slopes` are the morph's at the reference, and one `event` of the data has this weight.
+    `following` has those shapes at each point of the morph's box, by channel and name.
     """
-    found, formulas = dict(templates), {}
+
+    templates: dict[str, Template]
+    formulas: dict[str, str]
+    following: dict[tuple[str, str], Floats]
+
+
+def with_higher_orders(
+    morph: Morph,
+    templates: Mapping[str, Template],
+    yields: Mapping[str, Floats],
+    slopes: Mapping[str, Floats],
+    event: float,
+) -> HigherOrders:
+    """`yields` are the morph's at its points, and `slopes` at the reference, which is the last.
+
+    One `event` of the data has this weight.
+    """
+    found = HigherOrders(dict(templates), {}, {})
     for channel, template in templates.items():
         shapes, errors = dict(template.shapes), np.sqrt(event * (np.abs(template.nominal) + event))
-        for index, (terms, orders) in enumerate(_sums(morph, channel, template), start=1):
+        if not (shapes and (moves := Moves.of(morph, channel, template.nominal))):
+            continue
+        for index, (terms, move) in enumerate(_sums(moves, template), start=1):
             name = f"move {index} of {template.name} in {channel}"
+            (orders,) = moves.orders(move, morph.box.points[-1:], yields[channel][-1:])
             fourth = math.hypot(*orders[2] / np.sqrt(np.abs(template.nominal) + 1))
-            if fourth > _LARGEST_FOURTH:
+            if fourth > _HARMLESS_FOURTH:
                 _check_measured(morph, terms, fourth, templates, slopes, {channel: orders[1]})
-            for (power, least), rows in zip(_LEAST_ORDERS.items(), orders, strict=False):
-                if np.linalg.norm(rows / errors) > least:
-                    # Each systematic at ±1σ leaves the sample as it was.
-                    part = np.outer([power % 2, 1 - power % 2], rows)
-                    shapes |= {n: shapes[n] - size**power * part for n, size in terms.items()}
-                    shapes[power_name(name, power)] = np.outer([1, 0], rows)
-                    formulas[power_name(name, power)] = power_formula(terms, power)
-        found[channel] = replace(template, shapes=shapes)
-    return found, formulas
+            sizes = np.linalg.norm(orders / errors, axis=1)
+            if not (powers := [n for n, least in _LEAST_ORDERS.items() if sizes[n - 2] > least]):
+                continue
+            everywhere = moves.orders(move, morph.box.points, yields[channel])
+            for power in powers:
+                # Each systematic at ±1σ leaves the sample as it was.
+                part = np.outer([power % 2, 1 - power % 2], orders[power - 2])
+                shapes |= {n: shapes[n] - size**power * part for n, size in terms.items()}
+                rows = everywhere[:, None, power - 2] * [[1], [0]]
+                shapes[own := power_name(name, power)], found.following[channel, own] = (
+                    rows[-1],
+                    rows,
+                )
+                found.formulas[own] = power_formula(terms, power)
+        found.templates[channel] = replace(template, shapes=shapes)
+    return found
 
 
-def _sums(morph: Morph, channel: str, template: Template) -> Iterator[tuple[Sum, Floats]]:
-    """The principal components of the shapes' moves, each with its `Moves.orders`."""
-    if not (template.shapes and (moves := Moves.of(morph, channel, template.nominal))):
-        return
+def _sums(moves: Moves, template: Template) -> Iterator[tuple[Sum, Floats]]:
+    """The principal components of the shapes' moves, each with its move."""
     names = list(template.shapes)
     each = np.array([moves.of_shape(*rows) for rows in template.shapes.values()])
     for sizes in np.linalg.svd(moves.distances(each), full_matrices=False).U.T[: each.shape[1]]:
@@ -63,7 +89,7 @@ def _sums(morph: Morph, channel: str, template: Template) -> Iterator[tuple[Sum,
         kept = [i for i in np.argsort(-np.abs(sizes)) if abs(sizes[i]) > _LEAST_COEFFICIENT]
         while len(power_formula({names[i]: sizes[i] for i in kept}, 2)) > LONGEST_FORMULA:
             kept.pop()
-        yield {names[i]: float(sizes[i]) for i in kept}, moves.orders(sizes @ each)
+        yield {names[i]: float(sizes[i]) for i in kept}, sizes @ each
 
 
 def _check_measured(
@@ -85,9 +111,13 @@ def _check_measured(
         columns.append(rows / np.sqrt(np.abs(template.nominal) + 1))
     linear, free = np.split(np.hstack(columns).T, [1], axis=1)
     seen = np.sum((linear - free @ np.linalg.lstsq(free, linear)[0]) ** 2)
-    if fourth > _LARGEST_FOURTH * (1 + seen):
+    far = max(_REACH * seen / (1 + seen), 1.0)
+    pull = (far**4 - far**2) * (4 * far**3 - 2 * far) * fourth**2 / math.sqrt(1 + seen)
+    # The parameters follow as far as they are correlated with the sum.
+    pull *= math.sqrt(max(1 - (1 + seen) / (1 + np.sum(linear**2)), 0))
+    if fourth > _LARGEST_FOURTH * (1 + seen) or pull > _LARGEST_PULL:
         raise InputError(
-            f"{max(terms, key=lambda name: abs(terms[name]))} moves the peak just as "
+            f"{max(terms, key=lambda name: abs(terms[name]))} moves the peak much as "
             f"{' and '.join(morph.parameters)} does, and too far to be profiled with so many "
             "events; treat it as external, fit an observable that measures it, or make it a "
             "second parameter of the morph"

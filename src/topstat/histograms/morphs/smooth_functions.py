@@ -14,6 +14,8 @@ _EVEN = 0.15
 _EDGE_POWER = 3
 _EDGE_SHARE = 0.3
 _FEW_EVENTS = 3.0
+# In widths.
+_NEAR, _BEYOND_EVENTS = 0.5, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +25,13 @@ class SmoothFunctions:
     A curve whose third derivative is white noise has independent amounts of the first set, with
     the standard deviations `sizes[0]` (Demmler and Reinsch's basis). The other two are the same for
     noise that lies where the distribution falls steeply, at its lower end and at its upper.
+    Outside the `limits` they are constant: no event has kept a parabola from rising there.
     """
 
     knots: Floats
     coefficients: Floats
     sizes: Sequence[Floats]
+    limits: tuple[float, float]
 
     @classmethod
     def of(
@@ -68,7 +72,8 @@ class SmoothFunctions:
             kept = np.flatnonzero(own > max(1e-7 * own.max(initial=0.0), 1e-14))[: max(most, 0)]
             columns.append(splines * noise @ turn[kept].T / own[kept])
             sizes.append(own[kept] / own.max(initial=1e-300))
-        return cls(knots, np.hstack(columns), sizes)
+        low, high = -_limit(-places[::-1], contents[::-1]), _limit(places, contents)
+        return cls(knots, np.hstack(columns), sizes, (low, high))
 
     def __len__(self) -> int:
         return self.coefficients.shape[1]
@@ -80,7 +85,15 @@ class SmoothFunctions:
 
     def at(self, places: Floats, derivative: int = 0) -> Floats:
         """The functions, or their first derivatives, along a new last axis."""
-        return _terms(self.knots, places, derivative) @ self.coefficients
+        inside = places.clip(*self.limits)
+        found = _terms(self.knots, inside, derivative) @ self.coefficients
+        return found * (inside == places)[..., None] if derivative else found
+
+
+def _limit(places: Floats, contents: Floats) -> float:
+    """Somewhat above the last event; or none, if the events reach the end of the range."""
+    last = places[min(np.searchsorted(np.cumsum(contents), contents.sum() - 0.5), len(places) - 1)]
+    return min(last + _BEYOND_EVENTS, places[-1]) if places[-1] - last > _NEAR else np.inf
 
 
 def _steepness(places: Floats, contents: Floats, widths: Floats) -> Floats:

@@ -53,14 +53,17 @@ class MorphedSample:
         name, bins = next(iter(templates.values())).name, self._yields.shape[1]
         shapes = dict[str, Floats]()
         slopes = {c: self._slopes[-1][:, own] for c, own in self._slices.items()}
-        templates, formulas = with_higher_orders(self.morph, templates, slopes, self._event)
+        yields = {c: self._yields[:, own] for c, own in self._slices.items()}
+        templates, formulas, exact = with_higher_orders(
+            self.morph, templates, yields, slopes, self._event
+        )
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
-            rows = moved(self.morph, channel, self._yields[:, self._slices[channel]], given)
+            rows = moved(self.morph, channel, yields[channel], given)
             pairs = rows.reshape(len(rows), -1, 2, given.shape[1])
             for index, each in enumerate(template.shapes):
                 whole = shapes.setdefault(each, np.zeros((len(rows), 2, bins)))
-                whole[..., self._slices[channel]] = pairs[:, index]
+                whole[..., self._slices[channel]] = exact.get((channel, each), pairs[:, index])
         odd = {morphing_bias_name(name, p): rows for p, rows in self._biases()}
         if noise:
             odd |= {morphing_noise_name(name, i): rows for i, rows in enumerate(self._noise)}

@@ -1,13 +1,15 @@
 """A morphed sample's systematic variations: rid of their noise, and moved with its peak."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
 import numpy as np
+from scipy.linalg import null_space
+from scipy.special import chdtri
 
 from topstat._support.arrays import Floats
-from topstat.histograms.changes import relative_rate, transferred
+from topstat.histograms.changes import relative_rate, spread_of, transferred
 from topstat.histograms.morphs.horizontal import Horizontal
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.noise import against_spread
@@ -15,6 +17,8 @@ from topstat.histograms.noise import against_spread
 _SIGNIFICANT = 0.002
 # The density's own slope is known to about this share, so less than that of a move is not real.
 _UNSURE = 0.05
+# The confidence of a limit on noise.
+_SURE = 0.95
 # In widths.
 _LARGEST_MOVE = 1.0
 _STEPS = 3
@@ -57,6 +61,8 @@ class Moves:
         nominal = self.morph.nominal[self.channel].values
         rates = relative_rate(np.array([up[0], down[0]]), nominal)
         up, down = (transferred(side, nominal, self.contents) for side in (up, down))
+        if not (up[1:].any() or down[1:].any()):
+            up, down = self._with_likely_noise(up, down, mirrored)
 
         def residuals(move: Floats) -> Floats:
             """The odd part of what the move leaves, and its even part."""
@@ -85,6 +91,23 @@ class Moves:
         sides[:, 0] += self._changes(move, rates)
         return sides[0], sides[1]
 
+    def _with_likely_noise(self, up: Floats, down: Floats, mirrored: Mirrored) -> Floats:
+        """Ready-made histograms may share any part of their events, and their roughness shows it.
+
+        The sides get as much noise as that allows, up to that of independent samples.
+        """
+        sides, nominal = np.array([up, down]), self.morph.nominal[self.channel]
+        if nominal.variances is None:
+            return sides
+        errors = replace(nominal, spread=None, variances=2 * nominal.variances)
+        sides[0, 1:] = spread_of(errors, f"{up[0].sum()!r} up")
+        sides[1, 1:] = spread_of(errors, "down") if mirrored == "no" else -sides[0, 1:]
+        rough = sides[: 1 + (mirrored == "no")] * self._weights @ null_space(self._design.T)
+        if freedom := rough[:, 0].size:
+            share = np.sum(rough[:, 0] ** 2) / np.sum(rough[:, 1:] ** 2)
+            sides[:, 1:] *= np.sqrt(min(share * freedom / chdtri(freedom, _SURE), 1))
+        return sides
+
     def of_shape(self, odd: Floats, even: Floats) -> Floats:
         """A shape's shifts and stretches; or none, if its even part says that it is no move."""
         move = (self._to_move @ (odd * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
@@ -95,18 +118,26 @@ class Moves:
         """Rows of moves, as changes of the bins in their errors."""
         return moves @ self._design[:, 1 : 1 + self._count].T
 
-    def orders(self, move: Floats) -> Floats:
-        """The parts of its change that go as a move's second, third and fourth power."""
-        whole, half = (self._changes(share * move, np.zeros(2)) for share in (1, 0.5))
+    def orders(self, move: Floats, points: Floats, yields: Floats) -> Floats:
+        """The parts of its change that go as a move's second, third and fourth power.
+
+        They are [point, order, bin], for a sample that has these `yields` at the points.
+        """
+        moves = np.outer([1, -1, 0.5, -0.5], move)
+        changes = [self._moved(moves, *each) for each in zip(points, yields, strict=True)]
+        whole, half = np.split(np.swapaxes(changes, 0, 1), 2)
         square, cube = whole.mean(axis=0), np.subtract(*(whole - 2 * half)) * 2 / 3
-        return np.array([square, cube, (square - 4 * half.mean(axis=0)) * 4 / 3])
+        return np.stack([square, cube, (square - 4 * half.mean(axis=0)) * 4 / 3], axis=1)
+
+    def _moved(self, moves: Floats, point: Floats, yields: Floats) -> Floats:
+        """What each move adds to the yields, whose total stays."""
+        shapes = yields * self.curves.ratios(self.channel, point, moves)
+        return shapes * yields.sum() / shapes.sum(axis=1, keepdims=True) - yields
 
     def _changes(self, move: Floats, rates: Floats) -> Floats:
         """Those of a move and of its opposite, with these relative changes of the total."""
-        ratios = self.curves.ratios(self.channel, self.morph.box.reference, np.array([move, -move]))
-        shapes = self._moving * ratios
-        shapes *= self._moving.sum() / shapes.sum(axis=1, keepdims=True)
-        return (1 + rates)[:, None] * (shapes - self._moving + self.contents) - self.contents
+        changes = self._moved(np.array([move, -move]), self.morph.box.reference, self._moving)
+        return (1 + rates)[:, None] * (changes + self.contents) - self.contents
 
     @cached_property
     def _moving(self) -> Floats:
@@ -170,7 +201,11 @@ def moved(morph: Morph, channel: str, yields: Floats, shapes: Floats) -> Floats:
         parts, widths = curves.moving_parts(channel, morph.box.points)
         parts = parts - shares[:, None] @ parts
         normal = parts[-1].T * start @ parts[-1] + np.diag(start.sum() / widths**2)
-        amounts = np.linalg.solve(normal, parts[-1].T @ shapes.T)
+        seen = parts[-1].T @ shapes.T
+        # The other parts could pass for a move here, but not elsewhere. So the moves come first.
+        moves, amounts = slice(len(curves.fits[channel].movable)), np.zeros_like(seen)
+        amounts[moves] = np.linalg.solve(normal[moves, moves], seen[moves])
+        amounts += np.linalg.solve(normal, seen - parts[-1].T * start @ parts[-1] @ amounts)
         smooth = (parts @ amounts).swapaxes(1, 2) * yields[:, None]
     growth = np.divide(yields, start, out=np.ones_like(yields), where=start > 0)
     if isinstance(curves, Horizontal):
