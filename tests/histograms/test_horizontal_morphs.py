@@ -433,11 +433,11 @@ def test_ready_made_histograms_show_their_own_noise():
 
 
 def test_a_measured_variation_brings_its_noise_into_the_error():
-    """The data find the wider peak. Its 2,000 events leave its position open by 12/√2000."""
+    """The data find the wider peak. Its 2,000 events leave its position open by 11/√2000."""
     rng, errors = np.random.default_rng(13), []
     for _ in range(9):
         samples = signal({m: filled(rng.normal(m, 10, 200_000), 0.1) for m in WIDE})
-        varied = filled(rng.normal(172.5, 12, 2000), 10.0)["a"].to_hist()
+        varied = filled(rng.normal(172.5, 11, 2000), 10.0)["a"].to_hist()
         wider = Uncertainty("wider", {"s": {"a": varied}}, independent=True)
         errors.append(measured(topstat.build_model(samples, None, [wider]))[1])
-    assert np.median(errors) == pytest.approx(np.hypot(12 / np.sqrt(2000), 0.07), rel=0.25)
+    assert np.median(errors) == pytest.approx(np.hypot(11 / np.sqrt(2000), 0.07), rel=0.25)
