@@ -68,6 +68,7 @@ from .methods.densities import DensityMethod as DensityMethod
 from .methods.gauss_gamma.template import GaussGamma as GaussGamma
 from .methods.morphing_test import leave_one_out as leave_one_out
 from .methods.multiclass.discrete import DiscreteLikelihood as DiscreteLikelihood
+from .methods.nuisances.profiling import with_systematics as with_systematics
 from .methods.observable_ranking import rank_observables as rank_observables
 from .methods.surface.neural import NeuralSurface as NeuralSurface
 from .model.binned.specification import Parameter as Parameter

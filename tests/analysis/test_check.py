@@ -90,7 +90,7 @@ def test_every_problem_is_listed_once_and_run_lists_the_same(folder, topstat_com
         ("[subsamples.all]", '[subsamples.a]\ncut = "x < 0"\n[subsamples.all]', "a: is empty"),
         (
             "[methods.surface]\nnetworks = 1",
-            "[methods.full-event]\n[in_situ]\nsystematic = 'scale'\nmethods = 'full-event'",
+            "[methods.template]\n[in_situ]\nsystematic = 'scale'\nmethods = 'template'",
             "an in-situ fit needs",
         ),
         (

@@ -55,7 +55,7 @@ def result(folder):
 
 
 def test_an_injected_scale_is_recovered_and_no_longer_moves_the_mass(result):
-    table = result.methods["surface"].sections[-1].items[0]
+    (table,) = (s.items[0] for s in result.methods["surface"].sections if "in situ" in s.title)
     scale, free, held = ([float(cell.split()[0]) for cell in row[1:]] for row in table.rows)
     # Test events and training leave an error of 2.5% of the injected shift on each side. The tilt
     # is right only to first order, which moves both sides alike by 5% and cancels in the slope.
@@ -68,9 +68,9 @@ def test_an_injected_scale_is_recovered_and_no_longer_moves_the_mass(result):
 
 def test_the_scale_is_counted_once(result):
     method = result.methods["surface"]
-    summary, precision = method.ensemble.summary, Precision.of(method.model)
+    summary, precision = method.ensemble.summary, Precision.of(method.model, "scale")
     assert summary.systematic_total.value == pytest.approx(summary.systematics["offset"].value)
-    assert "scale" not in summary.systematics
+    assert summary.systematics["scale"].profiled
     assert abs(summary.closure.pull_width.value - 1) < 0.06
     assert summary.expected_error.value == pytest.approx(precision.in_situ(1), rel=0.08)
     assert precision.held < precision.in_situ(1) < 0.6 * precision.external(1)
@@ -82,7 +82,7 @@ def test_the_formula_for_any_prior_matches_the_likelihood(result):
         list(model.subsamples), {"scale": model.priors["scale"]._replace(error=0.2)}
     )
     found = topstat.fit(narrow, narrow.asimov(narrow.parameters.start))["mass"].error
-    assert Precision.of(model).in_situ(0.2) == pytest.approx(found, rel=0.01)
+    assert Precision.of(model, "scale").in_situ(0.2) == pytest.approx(found, rel=0.01)
 
 
 def test_the_model_is_saved_whole(result):

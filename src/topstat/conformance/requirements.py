@@ -98,7 +98,7 @@ def more_data(subject: Subject) -> Finding:
     """With many times the events the errors are still right, and have fallen as 1/√N."""
     errors = subject.result.by_luminosity()
     factor = max(errors)
-    (small, _), (large, pulls) = errors[1], errors[factor]
+    (_, small, _), (_, large, pulls) = errors[1], errors[factor]
     scaled = large.scaled(math.sqrt(factor))
     falls = abs(scaled.value - small.value) < 3 * math.hypot(scaled.error, small.error)
     return Finding(

@@ -13,9 +13,6 @@ from topstat.ensembles.estimates import ONE_SIGMA, Estimate, Quantiles
 from topstat.ensembles.pool_errors import Effects
 from topstat.ensembles.result import Ensemble
 
-# The row of a systematic that a method fits in situ.
-FITTED = "{} (fitted; not in the total)"
-
 _TAIL = (1 - ONE_SIGMA) / 2
 
 

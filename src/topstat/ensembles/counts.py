@@ -37,6 +37,11 @@ class ExpectedCounts(ToySource):
     def paired_with(self, sources: Sequence[ToySource]) -> Self:
         return replace(self, partners=[s for s in sources if isinstance(s, ExpectedCounts)])
 
+    def scaled(self, factor: float) -> Self:
+        counts = {channel: factor * each for channel, each in self.counts.items()}
+        spread = self.spread and {channel: factor * each for channel, each in self.spread.items()}
+        return replace(self, counts=counts, spread=spread, templates=None)
+
     def supply(self, model: Likelihood) -> Supply:
         if not isinstance(model, BinnedModel):
             raise InputError("counts in bins can be fitted only by a workspace")

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 
@@ -62,7 +62,7 @@ class Pool(ToySource):
 
     `truth` holds the generated values; fractions and yields follow from the components.
     `counts` makes each component's count "poisson" or "fixed", or else "binomial": fixed in
-    each subsample's total.
+    each subsample's total. `encoded` are its events as the only model that it serves takes them.
     """
 
     components: Sequence[Component]
@@ -70,6 +70,7 @@ class Pool(ToySource):
     counts: Counts = "poisson"
     partners: Sequence["Pool"] = ()
     nominal: "Pool | None" = None
+    encoded: Any = None
 
     def __post_init__(self) -> None:
         if self.counts not in get_args(Counts):
@@ -99,8 +100,19 @@ class Pool(ToySource):
     def varied_from(self, nominal: ToySource) -> Self:
         return replace(self, nominal=nominal) if isinstance(nominal, Pool) else self
 
+    def scaled(self, factor: float) -> Self:
+        parts = [replace(part, expected=part.expected * factor) for part in self.components]
+        return replace(self, components=parts, nominal=self.nominal and self.nominal.scaled(factor))
+
+    def encoded_by(self, model: Likelihood) -> Self:
+        if self.encoded is not None:
+            return self
+        parts, sizes = self.sized(model.takes_rejected)
+        events = [part.events for part, size in zip(parts, sizes, strict=True) if size > 0]
+        return replace(self, encoded=model.encode(Events.concatenate(events)))
+
     def supply(self, model: Likelihood) -> Supply:
-        everything, all_sizes = self._sized(model.takes_rejected)
+        everything, all_sizes = self.sized(model.takes_rejected)
         # Seeds go by place among all components, so that an empty one leaves the rest paired.
         places = np.flatnonzero(all_sizes > 0)
         parts, sizes = [everything[place] for place in places], all_sizes[places]
@@ -112,7 +124,7 @@ class Pool(ToySource):
         keys = np.concatenate([part.keys for part in parts])
         _check_effective_events(parts, urn_of_row, expected, keys)
 
-        encoded = model.encode(Events.concatenate([part.events for part in parts]))
+        encoded = self.encoded_by(model).encoded
         truth = model.parameters.values(self.truth)
         if all(part.process is not None for part in parts):
             processes = np.array([part.process for part in parts])[urn_of_row]
@@ -160,7 +172,7 @@ class Pool(ToySource):
 
     def pseudo_data(self, observables: Sequence[str], rng: np.random.Generator) -> Events:
         """One toy as a table of unweighted events, rejected ones last."""
-        parts, sizes = self._sized(with_rejected=True)
+        parts, sizes = self.sized(with_rejected=True)
         counts = _all_counts(self.counts, parts, sizes, 1, rng)[0]
         events = Events.concatenate(
             [
@@ -171,7 +183,7 @@ class Pool(ToySource):
         )
         return events.keep_columns(name for name in events.columns if name != "weight")
 
-    def _sized(self, with_rejected: bool) -> tuple[list[Component], Floats]:
+    def sized(self, with_rejected: bool) -> tuple[list[Component], Floats]:
         """The components, rejected ones last, and their expected counts."""
         parts = [part for part in self.components if not part.rejected]
         sizes = self._sizes(parts).tolist()
@@ -191,7 +203,7 @@ class Pool(ToySource):
     def _nominal_sizes(self, parts: Sequence[Component], own: Floats, rejected: bool) -> Floats:
         if self.nominal is None:
             return own
-        sizes = {c.origin: size for c, size in zip(*self.nominal._sized(rejected), strict=True)}
+        sizes = {c.origin: size for c, size in zip(*self.nominal.sized(rejected), strict=True)}
         return np.array([sizes.get(c.origin, size) for c, size in zip(parts, own, strict=True)])
 
     def _sizes(self, parts: Sequence[Component]) -> Floats:

@@ -32,6 +32,7 @@ from topstat.ensembles.shifts import (
 )
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.summary import Summary
+from topstat.ensembles.total import spread_at_nominal, total_error
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.user_sources import OtherModel, pools
 from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
@@ -185,6 +186,19 @@ class _Findings:
         width = self.points[central].width if error is None else Estimate(error, 0.0)
         return _expected_error(width, self.line)
 
+    def total_error(
+        self, central: int, spread: Estimate | None, names: Sequence[str]
+    ) -> Estimate | None:
+        """With the named shifts. `spread` replaces the toys' own, where that holds systematics."""
+        line, expected = self.line, self.expected_error(central)
+        if expected is None:
+            return None
+        if spread:
+            expected = _expected_error(spread, line) if line else spread
+        on_pools = line and any(point.median.pool_error for point in self.points)
+        simulation = line.offset.error / abs(line.slope.value) if line and on_pools else 0.0
+        return total_error(expected, [self.shifts[name] for name in names], simulation)
+
 
 def _test(
     design: Design,
@@ -236,7 +250,9 @@ def _test(
         checks = run_checks(points, influences, line, tolerances, among)
         alone = model.with_parameters(parameters.with_poi(name))
         checks += morphing_checks(alone, own_toys=own_toys)
-        summed = [found.shifts[each.name].counted for each in systematics if each.in_total]
+        counted = [each.name for each in systematics if each.in_total]
+        summed = [found.shifts[n].counted for n in counted if not found.shifts[n].profiled]
+        spread = spread_at_nominal(alone, sources[central], systematics, plan)
         on_pools = any(point.median.pool_error for point in points)
         return Summary(
             poi=name,
@@ -248,6 +264,7 @@ def _test(
             checks=checks,
             calibration=line,
             expected_error=found.expected_error(central),
+            total_error=found.total_error(central, spread, counted),
             closure=closure(points, influences, line) if line and on_pools else None,
             systematics=found.shifts or None,
             systematic_total=quadrature_sum(summed) if summed else None,

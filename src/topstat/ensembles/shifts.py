@@ -34,6 +34,9 @@ class Systematic:
     fits them instead of the ensemble's own. `in_total` is False for a shift that is no
     uncertainty in its own right. The variations span `confidence` per cent, if that is given.
     With `at_least_error`, a shift smaller than its error is quoted as that error.
+
+    `parameters` are the model's own for it, if it is profiled. The fit's error then holds it
+    already, so its shift enters the total error but not the systematic total.
     """
 
     name: str
@@ -46,6 +49,7 @@ class Systematic:
     combine: Combination | None = None
     confidence: float | None = None
     at_least_error: bool = False
+    parameters: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         with located(f"systematic {self.name!r}"):
@@ -84,6 +88,7 @@ class Shift(Estimate):
     Two sides give half their difference or, if both move the same way, the larger. `quoted`,
     where it was asked for, is the larger of the shift's size and its error. `at_bound` says
     that a bound of the POI may cut the shift short, and `failed` counts its failed toys.
+    That of a `profiled` systematic is what its parameters let through.
     """
 
     up: Estimate | None = None
@@ -91,6 +96,7 @@ class Shift(Estimate):
     quoted: Number | None = None
     at_bound: bool | None = None
     failed: int | None = None
+    profiled: bool | None = None
 
     @property
     def counted(self) -> Estimate:
@@ -156,6 +162,7 @@ def measure_shift(systematic: Systematic, centres: Sequence[Centre], slope: Slop
         ]
         found = _combined(centres, _side_weights, slope).scaled(factor)
     shift = Shift(found.value, found.error, found.pool_error, *sides[:2])  # type: ignore[arg-type]
+    shift = replace(shift, profiled=True) if systematic.parameters else shift
     quoted = max(abs(found.value), found.error)
     return replace(shift, quoted=quoted) if systematic.at_least_error else shift
 

@@ -66,6 +66,14 @@ class ToySource(ABC):
     def supply(self, model: Likelihood) -> Supply:
         """Get ready to make datasets for `model`."""
 
+    def scaled(self, factor: float) -> Self:
+        """The source of `factor` times the events. A model's own toys follow that model."""
+        return self
+
+    def encoded_by(self, model: Likelihood) -> Self:
+        """This source, for models that take events as this one does. It then does so only once."""
+        return self
+
     def paired_with(self, sources: Sequence["ToySource"]) -> Self:
         """This source, drawing the same toys as the others as far as it can."""
         return self

@@ -16,6 +16,7 @@ from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.point_statistics import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
+from topstat.ensembles.total import AtLuminosity
 from topstat.ensembles.verdict import Closure, Outcome, VerdictCheck, overall
 from topstat.fitting.bounds import advice, shortened
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
@@ -29,7 +30,8 @@ class Summary(ShownAsTables):
 
     Shifts are taken at the point whose index is `reference_point`.
     `expected_error` is the width at the reference point, divided by the calibration slope.
-    In Asimov mode it, the line and the shifts come from `asimov` fits instead of toys.
+    `total_error` adds the systematics and the finite simulation: see `total`.
+    In Asimov mode the first, the line and the shifts come from `asimov` fits instead of toys.
 
     The figures are those of `poi`, the first parameter of interest. `of_poi` gives any one's, and
     `other_pois` holds them. The `verdict` is the worst of them all.
@@ -44,6 +46,8 @@ class Summary(ShownAsTables):
     checks: list[VerdictCheck]
     calibration: Calibration | None = None
     expected_error: Estimate | None = None
+    total_error: Estimate | None = None
+    luminosities: dict[str, AtLuminosity] | None = None
     closure: Closure | None = None
     systematics: dict[str, Shift] | None = None
     systematic_total: Estimate | None = None
@@ -169,6 +173,8 @@ class Summary(ShownAsTables):
             ["χ²/ndf of the line", f"{line.chi2:.1f}/{line.degrees_of_freedom}"],
             ["expected error, calibrated", str(self.expected_error)],
         ]
+        if self.systematics and self.total_error:
+            rows.append(["expected total error", str(self.total_error)])
         if closure := self.closure:
             rows += [
                 ["mean pull width", str(closure.pull_width)],
@@ -190,6 +196,10 @@ class Summary(ShownAsTables):
         if self.systematic_total:
             rows.append(["total", "", "", *[""] * quoted, str(self.systematic_total)])
         note = "Each is one Asimov fit, with its simulation's error." if self.asimov else ""
+        if profiled := [name for name, shift in self.systematics.items() if shift.profiled]:
+            note += (
+                f" The fit's own error holds these, so that total does not: {', '.join(profiled)}."
+            )
         if cut_short := [name for name, shift in self.systematics.items() if shift.at_bound]:
             note += f" A bound of {self.poi} cuts these short: {', '.join(cut_short)}."
         if failed := [f"{s.failed} in {name}" for name, s in self.systematics.items() if s.failed]:

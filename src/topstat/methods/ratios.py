@@ -124,6 +124,9 @@ class Ratio(Density):
         if self.ratio is not None:
             self.ratio.check_data(events)
 
+    def features(self, events: Events) -> Floats:
+        return (self.ratio or self.surface).features(events)
+
     def summaries(self, events: Events) -> dict[str, Floats]:
         if PROMINENCE not in self.surface.ranges:
             return _clipped(events, self.surface.ranges)

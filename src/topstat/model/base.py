@@ -258,6 +258,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """Constraints' centres around `truth`, a row per toy; their expectation if no `rng`."""
 
     @abstractmethod
+    def with_true_centres(self, datasets: Datasets, truth: Floats, places: Ints) -> Datasets:
+        """The datasets, with the constraints of some parameters centred on the truth."""
+
+    @abstractmethod
     def encode(self, events: Events) -> Encoded:
         """Prepare events for `gather`. Rows that fail the model's own cuts are masked."""
 

@@ -53,13 +53,19 @@ class AnalysisResult(ShownAsTables):
         for name, method in self.methods.items():
             summary, measured = method.ensemble.summary, method.measurement
             closure = summary.closure and ("holds" if summary.closure.holds else "not shown")
-            cells = (measured, summary.expected_error, closure, summary.verdict)
+            cells = (
+                measured,
+                summary.expected_error,
+                summary.total_error,
+                closure,
+                summary.verdict,
+            )
             rows.append([name, *(MISSING if cell is None else str(cell) for cell in cells)])
             notes += [_data_label(measured, self.unit), measured.warning] if measured else []
             notes += [summary.reasons] * (not measured or summary.reasons not in measured.warning)
         notes += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
         poi = self.labels[summary.poi]
-        headings = ["method", poi, "expected error", "closure", "verdict"]
+        headings = ["method", poi, "expected error", "expected total", "closure", "verdict"]
         return Table("Result", headings, rows, " ".join(filter(None, dict.fromkeys(notes))))
 
 
@@ -108,11 +114,11 @@ def analysis_contents(result: AnalysisResult, folder: Path) -> Contents:
 
 
 def _leader(result: AnalysisResult) -> str:
-    """The method with the smallest expected error that did not fail; the data have no say."""
+    """The method with the smallest expected total that did not fail; the data have no say."""
 
     def rank(name: str) -> tuple[bool, float]:
         summary = result.methods[name].ensemble.summary
-        error = summary.expected_error
+        error = summary.total_error
         return summary.verdict == "fail", error.value if error else float("inf")
 
     return min(result.methods, key=rank)
@@ -134,8 +140,9 @@ def _headlines(result: AnalysisResult) -> list[Headline]:
             headlines.append(Headline(label=label, value="fail", detail=remark))
     if summary.expected_error and summary.calibration:
         at = f"at {summary.calibration.reference:g} {result.unit}"
-        value = f"{summary.expected_error} {result.unit}"
-        headlines.append(Headline(label="Expected statistical error", value=value, detail=at))
+        at += f"; the fit's own is {summary.expected_error} {result.unit}"
+        value = f"{summary.total_error} {result.unit}"
+        headlines.append(Headline(label="Expected total error", value=value, detail=at))
     return headlines + verdict_headlines(summary)
 
 
@@ -176,8 +183,8 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
         ),
         *fit.tables(),
     ]
-    if isinstance(method.model, Mixture) and len(method.model.axes) == 2:
-        contours = scan_2d(method.model, method.dataset, y=method.model.axes[1].name)
+    if isinstance(method.model, Mixture) and len(second := [*method.profiled_shifts]) == 1:
+        contours = scan_2d(method.model, method.dataset, y=second[0])
         caption = "The 68% and 95% regions, with any prior and before calibration."
         items.insert(1, Plot.single("contour", caption, contours.plot))
     if panels:

@@ -8,7 +8,7 @@ from typing import Any
 
 from topstat._support.plugins import built_in
 from topstat._support.storage.files import FORMAT
-from topstat.ensembles.comparison import FITTED, Calibrated, Combination, can_compare, correlations
+from topstat.ensembles.comparison import Calibrated, Combination, can_compare, correlations
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.summary import without_nan
 from topstat.plotting.ensemble import plot_luminosity
@@ -93,6 +93,7 @@ class MethodComparison(ShownAsTables):
         methods = {
             name: {
                 "expected_error": _plain(entry.ensemble.summary.expected_error),
+                "total_error": _plain(entry.ensemble.summary.total_error),
                 "data_ratio": _plain(self._gain(name)),
                 "pull_width": _plain(entry.pull_width),
                 "systematics": {source: _plain(shift) for source, shift in entry.shifts.items()},
@@ -100,8 +101,8 @@ class MethodComparison(ShownAsTables):
                 "correlations": self.correlations.get(name),
                 "seconds": dict(entry.seconds),
                 "luminosities": [
-                    {"factor": x, "expected_error": _plain(error), "pull_width": _plain(pulls)}
-                    for x, (error, pulls) in entry.by_luminosity().items()
+                    {"factor": x, **{key: _plain(each) for key, each in figures._asdict().items()}}
+                    for x, figures in entry.by_luminosity().items()
                 ],
             }
             for name, entry in self.methods.items()
@@ -129,6 +130,7 @@ class MethodComparison(ShownAsTables):
         rows = [
             [
                 name,
+                str(entry.ensemble.summary.total_error or MISSING),
                 str(entry.ensemble.summary.expected_error or MISSING),
                 "1" if name == self.baseline else str(self._gain(name)),
                 str(entry.pull_width),
@@ -137,12 +139,19 @@ class MethodComparison(ShownAsTables):
             for name, entry in self.methods.items()
         ]
         rows += [
-            [label, str(each.fits.expected_error), str(self.data_ratio(each.fits)), *[MISSING] * 3]
+            [
+                label,
+                MISSING,
+                str(each.fits.expected_error),
+                str(self.data_ratio(each.fits)),
+                *[MISSING] * 3,
+            ]
             for label, each in self.combinations.items()
         ]
-        headings = ["method", "expected error", "equivalent data", "pull width"]
-        note = f"Equivalent data is how many times more {self.baseline} needs for the same error."
-        title = f"Statistical error on {self.label}"
+        headings = ["method", "total error", "fit's own error", "equivalent data", "pull width"]
+        note = f"Equivalent data is how many times more {self.baseline} needs for the same "
+        note += "own error. That error holds any profiled systematics."
+        title = f"Expected errors on {self.label}"
         return Table(title, [*headings, "training [s]", "toys [s]"], rows, note)
 
     def _systematics_table(self) -> Table | None:
@@ -151,10 +160,18 @@ class MethodComparison(ShownAsTables):
             return None
         rows = []
         for name, entry in self.methods.items():
-            shifts = (entry.shifts.get(source, Estimate()) for source in sources)
-            cells = [with_error(shift.value, shift.error, signed=True) for shift in shifts]
+            shifts = {source: entry.shifts.get(source, Estimate()) for source in sources}
+            cells = [
+                with_error(shift.value, shift.error, signed=True)
+                + "*" * (source in entry.profiled_shifts)
+                for source, shift in shifts.items()
+            ]
             rows.append([name, *cells, str(entry.ensemble.summary.systematic_total or MISSING)])
-        return Table(f"Systematic shifts of {self.label}", ["method", *sources, "total"], rows)
+        note = "* Profiled: the fit's own error holds it, so this total does not."
+        note *= any(entry.profiled_shifts for entry in self.methods.values())
+        return Table(
+            f"Systematic shifts of {self.label}", ["method", *sources, "total"], rows, note
+        )
 
     def _correlation_table(self) -> Table:
         rows = [[n, *(f"{x:.3f}" for x in row.values())] for n, row in self.correlations.items()]
@@ -202,7 +219,7 @@ class MethodComparison(ShownAsTables):
         for source in dict.fromkeys(source for each in counted.values() for source in each):
             shifts = {name: each[source] for name, each in counted.items() if source in each}
             if all(each.up and each.counted.value == each.value for each in shifts.values()):
-                rows = {n: self.methods[n].shifts.get(FITTED.format(source)) for n in counted}
+                rows = {n: self.methods[n].profiled_shifts.get(source) for n in counted}
                 combined[source] = combination.shift(
                     {name: each.value for name, each in shifts.items()},
                     {name: row.value for name, row in rows.items() if row},
@@ -219,20 +236,21 @@ class MethodComparison(ShownAsTables):
     def _luminosity_section(self) -> Section:
         figures = {name: entry.by_luminosity() for name, entry in self.methods.items()}
         factors = list(figures[self.baseline])
-        curves = {n: [(e.value, e.error) for e, _ in each.values()] for n, each in figures.items()}
-        draw = partial(plot_luminosity, factors, curves, f"expected error on {self.label}")
+        curves = {n: [(e.value, e.error) for e, *_ in each.values()] for n, each in figures.items()}
+        draw = partial(plot_luminosity, factors, curves, f"expected total error on {self.label}")
         headings = ["method", *(f"× {factor:g}" for factor in factors)]
         tables = [
             Table(
                 title, headings, [[n, *(str(x[i]) for x in f.values())] for n, f in figures.items()]
             )
-            for i, title in enumerate(("Expected error", "Pull width"))
+            for i, title in enumerate(("Total error", "The fit's own error", "Pull width"))
         ]
         text = (
             "Toys with more events, fitted with the same templates and calibration slope. The "
-            "constraints on the background keep their relative widths."
+            "constraints on the background keep their relative widths. Shifts are those of "
+            "Asimov fits."
         )
-        plot = Plot.single("luminosity", "The statistical error against luminosity.", draw)
+        plot = Plot.single("luminosity", "The total error against luminosity.", draw)
         return Section("Luminosity", text, [plot, *tables])
 
 

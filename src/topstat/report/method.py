@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence, Sized
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
@@ -12,6 +13,14 @@ from topstat.inference.scan import Scan
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
+
+
+class Figures(NamedTuple):
+    """The calibrated errors and the pull width, at the reference."""
+
+    total_error: Estimate
+    expected_error: Estimate
+    pull_width: Estimate
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +59,25 @@ class MethodResult:
         shifts = self.ensemble.summary.systematics or {}
         return {name: shift for name, shift in shifts.items() if name not in self.not_in_total}
 
-    def by_luminosity(self) -> dict[float, tuple[Estimate, Estimate]]:
-        """The calibrated expected error and the pull width at the reference."""
+    @property
+    def profiled_shifts(self) -> dict[str, Shift]:
+        """Those of the systematics that the fit's own error holds."""
+        return {
+            n: each
+            for n, each in (self.ensemble.summary.systematics or {}).items()
+            if each.profiled
+        }
+
+    def by_luminosity(self) -> dict[float, Figures]:
+        """By the factor on the data."""
         summary = self.ensemble.summary
-        points = {**self.larger, 1.0: summary.points[self.ensemble.reference_point]}
-        scale = 1 / summary.calibration.slope.value if summary.calibration else 1.0
-        return {x: (points[x].width.scaled(scale), points[x].pull_width) for x in sorted(points)}
+        point = summary.points[self.ensemble.reference_point]
+        error = summary.expected_error or point.width
+        found = {1.0: Figures(summary.total_error or Estimate(), error, point.pull_width)}
+        for (factor, point), each in zip(
+            self.larger.items(), (summary.luminosities or {}).values(), strict=True
+        ):
+            found.setdefault(
+                factor, Figures(each.total_error, each.expected_error, point.pull_width)
+            )
+        return dict(sorted(found.items()))

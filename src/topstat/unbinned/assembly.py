@@ -14,8 +14,11 @@ from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.events.table import Events
 from topstat.model.base import Draws, WeightedRows
 from topstat.model.parameters import Parameters
-from topstat.unbinned import kernel, layout, starts  # noqa: F401 (they register hooks)
+from topstat.unbinned import layout, selecting, starts  # noqa: F401 (they register hooks)
 from topstat.unbinned.subsample import SIGNAL, Amount, Subsample
+
+# A nuisance parameter is bounded at so many of its units.
+_REACH = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,9 @@ class Curves:
     table: Floats
     subsample: Ints
     log_scale: Floats
+    responses: Floats
+    means: Floats
+    covariances: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +64,16 @@ class Assembly:
     widths: Floats
     grid: layout.SplineGrid
     terms: layout.Terms
+    tilts: layout.Tilts
+    columns: int
 
     def constraint_weights(self, rows: WeightedRows) -> Floats:
-        """The signal's parameters act on every subsample, and an amount on its own."""
+        """An amount acts on its own subsample, and any other parameter on all."""
         sizes = np.diff(self.terms.first)
         acts_on = np.zeros((len(self.parameters), len(sizes)))
-        acts_on[: len(self.grid.size)] = 1.0
+        acts_on[: len(self.grid.size)] = acts_on[self.tilts.parameter] = 1.0
         acts_on[self.terms.parameter, np.repeat(np.arange(len(sizes)), sizes)] = 1.0
         return rows.mean_weights(rows.encoded.subsample, acts_on)
-
-    columns: int
 
     def kernel(self, datasets: UnbinnedDatasets) -> layout.UnbinnedKernel:
         """The kernel for these datasets, with scratch arrays of its own."""
@@ -76,6 +82,9 @@ class Assembly:
         longest = int(np.diff(draws.offsets).max(initial=0)) + subsamples
         batch = layout.Batch(
             table=curves.table,
+            responses=curves.responses,
+            means=curves.means,
+            covariances=curves.covariances,
             subsample=curves.subsample,
             rows=np.ascontiguousarray(draws.rows, dtype=np.int32),
             offsets=np.ascontiguousarray(draws.offsets, dtype=np.int64),
@@ -106,6 +115,21 @@ class Assembly:
             hessian=np.zeros((size, size)),
             factor=np.zeros((size, size)),
         )
+        plain, tilts = self.tilts.moves.shape
+        inner = layout.Inner(
+            point=np.zeros(plain) if tilts else scratch.point,
+            gradient=np.zeros(plain),
+            hessian=np.zeros((plain, plain)) if tilts else scratch.hessian,
+            amounts=np.zeros(tilts),
+            slopes=np.zeros(tilts),
+            factors=np.zeros(plain),
+            moves=np.zeros((plain, tilts)),
+            sums=np.zeros(tilts),
+            covariance=np.zeros((tilts, tilts)),
+            mean=np.zeros((3, tilts)),
+            pairs=np.zeros(tilts),
+            none_fixed=np.zeros(axes, dtype=np.bool_),
+        )
         # A density that is quadratic in every parameter can have two minima along each.
         minima = max(2**axes, 4)
         search = layout.GridScan(
@@ -113,24 +137,28 @@ class Assembly:
             product=zeros(_padded(self.grid.width)),
             minima=np.full(minima + 1, -1),
             starts=np.full((minima + 2 * axes, size), np.nan),
-            variances=np.zeros((2, size)),
+            variances=np.zeros((3, size)),
         )
         precision = np.divide(1.0, self.widths**2, out=np.zeros(size), where=self.widths > 0)
         if datasets.weighted_rows:
             precision *= self.constraint_weights(datasets.weighted_rows)
         return layout.UnbinnedKernel(
-            self.grid, self.terms, precision, batch, current, scratch, search
+            self.grid, self.terms, precision, batch, current, scratch, search, self.tilts, inner
         )
 
 
 def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> Assembly:
-    """Lay out the parameters: the axes first, then each subsample's amounts."""
+    """Lay out the parameters: the axes, each subsample's amounts, and the nuisance parameters."""
     axes = subsamples[0].signal.axes
     if any(subsample.signal.axes != axes for subsample in subsamples):
         raise InputError("every subsample's signal must have the same grid of hypotheses")
+    tilts = subsamples[0].tilts
+    if any(subsample.tilts != tilts for subsample in subsamples):
+        raise InputError("combine the subsamples first, and then give them their systematics")
+    nuisances = {term.parameter: term for term in tilts}
     for name in priors:
-        if name not in [axis.name for axis in axes]:
-            raise unknown_name("signal parameter", name, [axis.name for axis in axes])
+        if name not in (known := [*(axis.name for axis in axes), *nuisances]):
+            raise unknown_name("signal parameter", name, known)
     width = math.prod(axis.size + 2 for axis in axes)
     zero_column = width + max(len(subsample.backgrounds) for subsample in subsamples)
 
@@ -155,6 +183,15 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         first.append(len(columns))
     if len(set(names)) < len(names) or len({s.name for s in subsamples}) < len(subsamples):
         raise InputError(f"subsamples need different names, not {[s.name for s in subsamples]}")
+    arrays = _tilts(subsamples, len(names))
+    for name, term in nuisances.items():
+        if name in names:
+            raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
+        names.append(name)
+        amounts.append(prior := priors.get(name, Amount(term.origin, term.unit)))
+        reach = _REACH * max(term.unit, prior.error or 0.0)
+        bounds.append((term.origin - reach, term.origin + reach))
+        scales.append(prior.error or term.unit)
 
     for name, (value, error) in zip(names, amounts, strict=True):
         least, most = 1 / LARGEST_NUMBER, LARGEST_NUMBER
@@ -191,7 +228,27 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         extended=np.array([subsample.extended for subsample in subsamples]),
         has_total=np.array([s.extended or s.acceptance is not None for s in subsamples]),
     )
-    return Assembly(parameters, centres, widths, grid, terms, _padded(zero_column + 1))
+    return Assembly(parameters, centres, widths, grid, terms, arrays, _padded(zero_column + 1))
+
+
+def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
+    """Their parameters begin at `first`."""
+    terms, moves, values = subsamples[0].tilts, np.zeros((first, 0)), np.zeros(first)
+    names = list(dict.fromkeys(term.parameter for term in terms))
+    places = np.array([first + names.index(term.parameter) for term in terms], dtype=np.int64)
+    if np.any(np.diff(places) < 0):
+        raise InputError("the terms of a nuisance parameter must stand together")
+    if own := [(part.responses, int(not part.extended)) for part in subsamples if part.responses]:
+        moves = np.vstack([[t.shift for t in terms], *(each.rates[skip:] for each, skip in own)])
+        values = np.hstack([own[0][0].hypothesis, *(each.shares[skip:] for each, skip in own)])
+    return layout.Tilts(
+        parameter=places,
+        power=np.array([term.power for term in terms], dtype=np.int64),
+        origin=np.array([term.origin for term in terms], dtype=np.float64),
+        unit=np.array([term.unit for term in terms], dtype=np.float64),
+        moves=np.ascontiguousarray(moves),
+        learned_at=values,
+    )
 
 
 def _padded(size: int) -> int:

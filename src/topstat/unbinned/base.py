@@ -1,5 +1,6 @@
 """An unbinned likelihood's parameters, its table of events, and the rates that they give."""
 
+import zlib
 from dataclasses import replace
 from typing import Self
 
@@ -15,6 +16,7 @@ from topstat.model.parameters import Parameters, check_within
 from topstat.unbinned.assembly import Curves, UnbinnedDatasets, assemble
 from topstat.unbinned.density import Axis
 from topstat.unbinned.layout import UnbinnedKernel
+from topstat.unbinned.splines import interpolation_weights, to_coefficients
 from topstat.unbinned.subsample import (
     ASSIGNED,
     Amount,
@@ -83,6 +85,7 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
         subsample = self.subsample_of(events)
         table = zeros(len(events) + len(self.subsamples), self._assembly.columns, dtype=np.float32)
         log_scale = np.zeros(len(events))
+        responses = np.zeros((len(events), len(self.subsamples[0].tilts)), dtype=np.float32)
         chunk = min(_CHUNK_EVENTS, _CHUNK_NUMBERS // self._assembly.grid.width)
         for index, part in enumerate(self.subsamples):
             integrals = part.integrals()
@@ -90,15 +93,54 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
             members = np.flatnonzero(subsample == index)
             for begin in range(0, len(members), chunk):
                 rows = members[begin : begin + chunk]
-                table[rows, : len(integrals)], log_scale[rows] = part.curves(events.take(rows))
-        return Curves(events, table, subsample, log_scale)
+                curves, log_scale[rows] = part.curves(own := events.take(rows))
+                table[rows, : len(integrals)] = curves
+                if part.responses:
+                    responses[rows] = part.responses.of(part.signal, own, curves)
+        return Curves(events, table, subsample, log_scale, responses, *self._moments())
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        """The responses' means and covariances, as `Curves` holds them."""
+        nodes, count = self.axes[0].size, len(self.subsamples)
+        if not (own := [part.responses for part in self.subsamples if part.responses]):
+            return np.zeros((count, nodes + 2, 0)), np.zeros((count, 0, 0))
+        means = to_coefficients(nodes) @ [each.means for each in own]
+        return means, np.array([each.covariance for each in own])
+
+    def tilted(self, values: Floats) -> tuple[Floats, Floats]:
+        """The hypothesis at which the signal is taken, and each tilt's amount."""
+        tilts, hypothesis = self._assembly.tilts, np.array(values[: len(self.axes)])
+        amounts = ((values[tilts.parameter] - tilts.origin) / tilts.unit) ** tilts.power
+        hypothesis[0] += tilts.moves[0] @ amounts
+        return hypothesis, amounts
+
+    def tilts(self, encoded: Curves, values: Floats) -> Floats:
+        """c·(g − μ) of each event, for data that these values fit."""
+        hypothesis, amounts = self.tilted(values)
+        means = encoded.means @ amounts @ interpolation_weights(self.axes[:1], hypothesis[:1])
+        return encoded.responses @ amounts - means[encoded.subsample]
 
     def gather(self, encoded: Curves, draws: Draws, auxiliary: Floats) -> UnbinnedDatasets:
         return UnbinnedDatasets(encoded, draws, auxiliary)
 
     def auxiliary(self, truth: Floats, toys: int, rng: np.random.Generator | None) -> Floats:
-        noise = np.zeros((toys, 1)) if rng is None else rng.standard_normal((toys, len(truth)))
+        noise, first = np.zeros((toys, len(truth))), len(self._assembly.tilts.moves)
+        if rng is not None:
+            noise[:, :first] = rng.standard_normal((toys, first))
+        if rng is not None and first < len(truth):
+            # Models that fit the same toys get the same centres for a systematic that they share.
+            seed = int(rng.spawn(1)[0].integers(2**63))
+            for i, name in enumerate(self.parameters.names[first:], start=first):
+                own = np.random.default_rng([seed, zlib.crc32(name.encode())])
+                noise[:, i] = own.standard_normal(toys)
         return truth + noise * self._assembly.widths
+
+    def with_true_centres(
+        self, datasets: UnbinnedDatasets, truth: Floats, places: Ints
+    ) -> UnbinnedDatasets:
+        centres = datasets.centres.copy()
+        centres[:, places] = truth[places]
+        return replace(datasets, centres=centres)
 
     def toy_rows(self, truth: Floats) -> float:
         return float(sum(self.expected_events(i, truth).sum() for i in range(len(self.subsamples))))
@@ -113,7 +155,7 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
     def expected_events(self, subsample: int, values: Floats, size: float | None = None) -> Floats:
         """A toy's events of each process in a subsample. `size` replaces its `events`."""
         part, amounts = self.subsamples[subsample], self.shares(subsample, values).copy()
-        amounts[0] *= part.acceptance_at(values)
+        amounts[0] *= part.acceptance_at(self.tilted(values)[0])
         if part.extended:
             return amounts
         if (size := part.events if size is None else size) is None:
@@ -137,14 +179,15 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
         part = self.subsamples[subsample]
         terms = self._assembly.terms
         amounts = values[terms.parameter[terms.first[subsample] : terms.first[subsample + 1]]]
-        return amounts if part.extended else np.concatenate([[1 - amounts.sum()], amounts])
+        shares = amounts if part.extended else np.concatenate([[1 - amounts.sum()], amounts])
+        return part.with_rates(shares, self.tilted(values)[1])
 
     def densities(self, encoded: Curves, values: Floats) -> Floats:
-        """Each row's density of each process, over the row's scale.
+        """Each row's density of each process, over the row's scale, before any tilt.
 
         The subsamples' integrals follow the events, as rows of their own.
         """
-        signal = self.subsamples[0].signal_at(encoded.table, values)
+        signal = self.subsamples[0].signal_at(encoded.table, self.tilted(values)[0])
         backgrounds = encoded.table[:, self._assembly.grid.width :]
         most = max(len(part.backgrounds) for part in self.subsamples)
         return np.column_stack([signal, backgrounds[:, :most]])
@@ -161,7 +204,12 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
     def log_rates(self, encoded: Curves, values: Floats) -> Floats:
         rates, totals = np.split(self.rates(encoded, values).sum(axis=1), [len(encoded.subsample)])
         norms = np.where(self._assembly.terms.extended, 1.0, totals)[encoded.subsample]
-        return np.log(rates / norms, out=np.zeros(len(rates)), where=encoded.subsample >= 0)
+        inside, amounts = encoded.subsample >= 0, self.tilted(values)[1]
+        logs = np.log(rates / norms, out=np.zeros(len(rates)), where=inside)
+        if len(amounts):
+            spreads = encoded.covariances @ amounts @ amounts
+            logs += inside * (self.tilts(encoded, values) - spreads[encoded.subsample] / 2)
+        return logs
 
     def pool_truth(
         self, encoded: Curves, expected: Floats, processes: Ints, values: Floats

@@ -103,6 +103,13 @@ class Density(ABC):
         """If the signal is only a ratio, one or two numbers per event, which `projection` takes."""
         return {}
 
+    def features(self, events: Events) -> Floats:
+        """Numbers of about ±1 for each event, from which responses to systematics are learned.
+
+        With no columns, as by default, they are learned from the observables or the summaries.
+        """
+        return np.empty((len(events), 0))
+
     @property
     def projection(self) -> "Density":
         """What is drawn, sampled and binned: this density, or else that of its summaries."""

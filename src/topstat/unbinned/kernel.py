@@ -5,56 +5,26 @@ With p an event's rate and T the rate's integral, each subsample adds to −2 ln
     −2 Σ w ln p + 2 T              with extended yields,
     −2 Σ w ln p + 2 (Σ w) ln T     with fractions,
 
-and each constraint adds (x − centre)²/σ².
+and each constraint adds (x − centre)²/σ². `tilts` has the part of nuisance parameters.
 """
 
 import math
 
 import numpy as np
 
-from topstat._jit.compiled import inlined, is_finite, kernel
+from topstat._jit.compiled import inlined, is_finite, kernel, stay_separate
 from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.cholesky import factorise_dense, inverse_diagonal, solve_dense
-from topstat.unbinned.layout import CHUNK, Current, SplineGrid, Terms, UnbinnedKernel
-from topstat.unbinned.splines import blend, curvature_row, slope_row
+from topstat.unbinned.layout import CHUNK, Current, Terms, UnbinnedKernel
+from topstat.unbinned.splines import blend, cell_of, curvature_row, slope_row
+from topstat.unbinned.tilts import add_tilts, dot, to_inner_point
 
 _SAFE_PRODUCT = 1e280
 
 
-@hooks.implements(hooks.select, UnbinnedKernel)
-def _select(model: UnbinnedKernel, dataset: int) -> None:
-    batch, current = model.batch, model.current
-    first, last = batch.offsets[dataset], batch.offsets[dataset + 1]
-    drawn = batch.rows[first:last]
-    subsamples = len(current.begin)
-    filled = 0
-    for subsample in range(subsamples):
-        begin = filled
-        for i in range(len(drawn)):
-            current.rows[np.uint64(filled)] = drawn[i]
-            if len(batch.weights):
-                current.weights[filled] = batch.weights[first + i]
-            filled += batch.subsample[np.uint64(drawn[i])] == subsample
-        current.begin[subsample], current.end[subsample] = begin, filled
-        total_weight = float(filled - begin)
-        if len(batch.weights):
-            total_weight = 0.0
-            for i in range(begin, filled):
-                total_weight += current.weights[i]
-        current.total_weight[subsample] = total_weight
-        current.rows[filled] = len(batch.table) - subsamples + subsample
-        filled += 1
-    for i in range(len(current.centres)):
-        current.centres[i] = batch.centres[dataset, i]
-    for column in range(len(current.copied)):
-        current.copied[column] = False
-    for column in model.terms.column:
-        _copy_column(batch.table, current, column)
-
-
 @inlined
-def _copy_column(table: Floats, current: Current, column: int) -> None:
+def copy_column(table: Floats, current: Current, column: int) -> None:
     if not current.copied[column]:
         current.copied[column] = True
         out, place = current.columns[column], np.uint64(column)
@@ -73,7 +43,7 @@ def _copy_cell(table: Floats, current: Current, first: int) -> None:
             row = table[np.uint64(current.rows[i]), first:]
             a[i], b[i], c[i], d[i] = row[0], row[1], row[2], row[3]
     for column in range(first, first + 4):
-        _copy_column(table, current, column)
+        copy_column(table, current, column)
 
 
 @inlined
@@ -103,16 +73,31 @@ def _rescue(model: UnbinnedKernel, x: Floats, fixed: Bools) -> bool:
 
 @hooks.implements(hooks.evaluate, UnbinnedKernel)
 def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -> float:
-    current, hessian = model.current, model.scratch.hessian
-    value = 0.0
+    has_tilts = len(model.tilts.power) > 0
     for i in range(len(x)):
         model.scratch.point[i] = x[i]
-        miss = x[i] - current.centres[i]
+    if has_tilts:
+        to_inner_point(model, x)
+    value = sum_events(model, model.inner.gradient if has_tilts else gradient)
+    if has_tilts:
+        value += add_tilts(model, gradient)
+    for i in range(len(x)):
+        miss = x[i] - model.current.centres[i]
         value += model.precision[i] * miss * miss
-        gradient[i] = 2.0 * model.precision[i] * miss
-        for j in range(i):
-            hessian[i, j] = 0.0
-        hessian[i, i] = 2.0 * model.precision[i]
+        gradient[i] += 2.0 * model.precision[i] * miss
+        model.scratch.hessian[i, i] += 2.0 * model.precision[i]
+    return value if is_finite(value) else math.inf
+
+
+@kernel
+def sum_events(model: UnbinnedKernel, gradient: Floats) -> float:
+    """The subsamples' part of −2 ln L at the inner point. Its derivatives are written too."""
+    stay_separate()
+    current, x, value = model.current, model.inner.point, 0.0
+    for i in range(len(x)):
+        gradient[i] = 0.0
+        for j in range(i + 1):
+            model.inner.hessian[i, j] = 0.0
     for subsample in range(len(current.begin)):
         share = signal_share(model.terms, subsample, x)
         if not share >= 0.0:
@@ -128,14 +113,7 @@ def _evaluate(model: UnbinnedKernel, x: Floats, gradient: Floats, relax: bool) -
                 value += _weigh_events(model, begin, count)
             _add_derivatives(model, subsample, share, count, gradient)
             begin += count
-    return value if is_finite(value) else math.inf
-
-
-@inlined
-def _cell(grid: SplineGrid, axis: int, value: float) -> tuple[int, float]:
-    position = (value - grid.low[axis]) / grid.spacing[axis]
-    cell = int(min(position, grid.size[axis] - 2.0)) if position > 0.0 else 0
-    return cell, position - cell
+    return value
 
 
 @inlined
@@ -143,7 +121,7 @@ def _interpolate_signal(model: UnbinnedKernel, x: Floats, begin: int, count: int
     """Write `scratch.signal`: S, with its first and second derivatives by the axes."""
     grid, signal, current = model.grid, model.scratch.signal, model.current
     if len(grid.size) == 1:
-        cell, t = _cell(grid, 0, x[0])
+        cell, t = cell_of(grid, 0, x[0])
         _copy_cell(model.batch.table, current, cell)
         out = (signal[0], signal[1], signal[2])
         blend(current.columns, cell, begin, count, t, grid.spacing[0], out)
@@ -161,7 +139,7 @@ def _interpolate_axes(model: UnbinnedKernel, x: Floats, begin: int, count: int) 
     grid, scratch, current = model.grid, model.scratch, model.current
     axes, corner = len(grid.size), 0
     for axis in range(axes):
-        cell, scratch.fractions[axis] = _cell(grid, axis, x[axis])
+        cell, scratch.fractions[axis] = cell_of(grid, axis, x[axis])
         corner += cell * grid.stride[axis]
     for line in range(1 << 2 * (axes - 1)):
         first = corner
@@ -259,14 +237,6 @@ def _weigh_total(model: UnbinnedKernel, subsample: int) -> float:
 
 
 @inlined
-def _dot(a: Floats, b: Floats, count: int) -> float:
-    total = 0.0
-    for i in range(count):
-        total += a[i] * b[i]
-    return total
-
-
-@inlined
 def _moments(model: UnbinnedKernel, a: Floats, b: Floats, count: int) -> tuple[float, float]:
     """Σ w a/p and Σ w a b/p²."""
     by_rate, by_rate_squared = model.scratch.by_rate, model.scratch.by_rate_squared
@@ -282,7 +252,7 @@ def _add_derivatives(
     model: UnbinnedKernel, subsample: int, share: float, count: int, gradient: Floats
 ) -> None:
     """gradient −= 2 Σ w p′/p, and the Hessian's lower triangle += 2 Σ w (p′p′/p² − p″/p)."""
-    terms, scratch, hessian = model.terms, model.scratch, model.scratch.hessian
+    terms, scratch, hessian = model.terms, model.scratch, model.inner.hessian
     first, last = terms.first[subsample], terms.first[subsample + 1]
     for axis in range(len(model.grid.size)):
         slope = scratch.signal[slope_row(axis)]
@@ -290,7 +260,7 @@ def _add_derivatives(
         for other in range(axis + 1):
             mean_slope, square = _moments(model, slope, scratch.signal[slope_row(other)], count)
             curvature = scratch.signal[curvature_row(axis, other)]
-            bend = _dot(curvature, scratch.by_rate, count)
+            bend = dot(curvature, scratch.by_rate, count)
             hessian[axis, other] += 2.0 * share * (share * square - bend)
         gradient[axis] -= 2.0 * share * mean_slope
         for term in range(first, last):

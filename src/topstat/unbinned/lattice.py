@@ -1,5 +1,7 @@
 """A mixture's own densities on a lattice of points: toys, Asimov data and projections."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from topstat._support.arrays import Floats
@@ -9,9 +11,11 @@ from topstat.events.table import Events
 from topstat.model.base import Draws
 from topstat.model.sampling import Sampler, Urn
 from topstat.plotting.comparison import Comparison
-from topstat.unbinned.assembly import UnbinnedDatasets
+from topstat.unbinned.assembly import Curves, UnbinnedDatasets
 from topstat.unbinned.base import UnbinnedLikelihood
 from topstat.unbinned.integration import WORST_INTEGRAL, Integration
+from topstat.unbinned.responses import without_parts
+from topstat.unbinned.splines import at_nodes, slope_through_nodes, through_nodes, to_coefficients
 from topstat.unbinned.subsample import ASSIGNED
 
 MOST_TOY_EVENTS = 1e8
@@ -29,6 +33,33 @@ class Lattice:
         self._curves = model.encode(self.points)
         self._scales = np.exp(self._curves.log_scale) * np.hstack([part.volumes for part in parts])
         self._prepared = Recent(self._prepare)
+        if model.subsamples[0].responses:
+            self._curves = self._with_own_responses(self._curves)
+
+    def _with_own_responses(self, curves: Curves) -> Curves:
+        """With no part that the other parameters have too, and with the densities' own moments."""
+        responses, means, covariances = curves.responses.copy(), [], []
+        axis = self._model.axes[0]
+        for index, part in enumerate(self._model.subsamples):
+            assert part.responses
+            rows, shares = np.flatnonzero(self._subsample == index), part.responses.shares
+            table = curves.table[rows, : axis.size + 1 + len(shares)] * self._scales[rows, None]
+            signal = shares[0] * table[:, : axis.size + 2] @ at_nodes(axis).T
+            others, value = table[:, axis.size + 2 :] * shares[1:], part.responses.hypothesis
+            here, slope = (
+                signal @ through_nodes(axis, value),
+                signal @ slope_through_nodes(axis, value),
+            )
+            rates = (here + others.sum(axis=1)).clip(1e-300)
+            own = without_parts(responses[rows], rates, np.column_stack([here, slope, others]))
+            responses[rows], everywhere = own, signal.T + others.sum(axis=1)
+            means.append(
+                to_coefficients(axis.size) @ (everywhere @ own / everywhere.sum(axis=1)[:, None])
+            )
+            covariances.append(own.T * rates @ own / rates.sum())
+        return replace(
+            curves, responses=responses, means=np.array(means), covariances=np.array(covariances)
+        )
 
     def asimov(self, truth: Floats) -> UnbinnedDatasets:
         """Every point, weighted by its expected number of events."""
@@ -89,10 +120,13 @@ class Lattice:
         """Each point's expected events, by process. `sizes` replaces the subsamples' `events`."""
         rates, totals = np.split(self._model.rates(self._curves, values), [len(self._subsample)])
         expected = rates * self._scales[:, None]
+        factors = np.maximum(1 + self._model.tilts(self._curves, values), 0)
         for index in range(len(self._model.subsamples)):
             rows, total = self._subsample == index, totals[index].sum()
             if abs(expected[rows].sum() - total) > WORST_INTEGRAL * total:
                 raise InputError("this model's densities cannot be sampled; give it a source")
             size = self._model.expected_events(index, values, sizes[index] if sizes else None).sum()
+            # Of the tilts with the same mean of g, this is the one that is linear in c.
+            expected[rows] *= factors[rows, None]
             expected[rows] *= size / (expected[rows].sum() or 1.0)
         return expected

@@ -37,10 +37,32 @@ class Terms(NamedTuple):
     has_total: Bools
 
 
+class Tilts(NamedTuple):
+    """Each `responses.Term`, in the order of their parameters, which come last.
+
+    `moves` has a row for each other parameter: the shifts of the first, and the changes of the
+    others' logarithms. The responses were `learned_at` some values of those.
+    """
+
+    parameter: Ints
+    power: Ints
+    origin: Floats
+    unit: Floats
+    moves: Floats
+    learned_at: Floats
+
+
 class Batch(NamedTuple):
-    """The datasets. The table ends with one row per subsample, of its densities' integrals."""
+    """The datasets. The table ends with one row per subsample, of its densities' integrals.
+
+    The events' `responses` have a column for each tilt. For each subsample, their `means` are
+    spline coefficients along the first axis.
+    """
 
     table: Floats
+    responses: Floats
+    means: Floats
+    covariances: Floats
     subsample: Ints
     rows: Ints
     offsets: Ints
@@ -82,6 +104,28 @@ class Scratch(NamedTuple):
     factor: Floats
 
 
+class Inner(NamedTuple):
+    """The point at which events are summed, with the derivatives there, and the tilts' scratch.
+
+    With no tilts, `point` and `hessian` are those of `Scratch`. `factors` and `moves` are the
+    point's slopes by the parameters and by the tilts' `amounts`. `sums` and `covariance` are
+    the dataset's Σg − Nμ and NΣ.
+    """
+
+    point: Floats
+    gradient: Floats
+    hessian: Floats
+    amounts: Floats
+    slopes: Floats
+    factors: Floats
+    moves: Floats
+    sums: Floats
+    covariance: Floats
+    mean: Floats
+    pairs: Floats
+    none_fixed: Bools
+
+
 class GridScan(NamedTuple):
     """−2 ln L at each coefficient's node, its local minima from the lowest, and the starts.
 
@@ -105,3 +149,5 @@ class UnbinnedKernel(NamedTuple):
     current: Current
     scratch: Scratch
     scan: GridScan
+    tilts: Tilts
+    inner: Inner

@@ -120,6 +120,17 @@ class Mixture(UnbinnedLikelihood):
         mixture._set_up(subsamples, priors)
         return mixture
 
+    def with_subsamples(
+        self, subsamples: list[Subsample], priors: Mapping[str, Amount] | None = None
+    ) -> Self:
+        """The same model of other subsamples, which may bring further parameters and `priors`."""
+        other = self.of(subsamples, self.priors | dict(priors or {}))
+        changed = other.parameters.with_bounds(self._changed_bounds())
+        other.parameters = changed.with_fixed(self._newly_fixed()).with_poi(self.parameters.pois)
+        other.takes_rejected = self.takes_rejected
+        other.preparation, other._prepare = self.preparation, self._prepare
+        return other
+
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""
         stored = to_stored(self.subsamples, self.priors, self.parameters)
@@ -211,6 +222,7 @@ class Mixture(UnbinnedLikelihood):
                 part,
                 signal=part.signal.projection,
                 backgrounds={name: each.projection for name, each in part.backgrounds.items()},
+                responses=part.responses and (part.responses.projection or part.responses),
             )
             for part in self.subsamples
         ]

@@ -132,3 +132,22 @@ def _is_lowest(grid: SplineGrid, values: Floats, node: int) -> bool:
                 if not (value < values[node - step] and value <= values[node + step]):
                     return False
     return True
+
+
+@inlined
+def move_to_minimum(model: UnbinnedKernel, node: int, x: Floats, fixed: Bools) -> None:
+    """Move each free axis to the vertex of the parabola through a node and its neighbours."""
+    grid, values = model.grid, model.scan.values
+    for axis in range(len(grid.size)):
+        if not fixed[axis]:
+            stride = grid.stride[axis]
+            before, after = values[node - stride], values[node + stride]
+            offset = 0.5 * (before - after) / (before - 2.0 * values[node] + after)
+            position = node_on_axis(grid, node, axis) + (offset if abs(offset) <= 1.0 else 0.0)
+            x[axis] = grid.low[axis] + position * grid.spacing[axis]
+
+
+@inlined
+def node_on_axis(grid: SplineGrid, node: int, axis: int) -> int:
+    """Which of an axis's hypotheses a coefficient belongs to."""
+    return node // grid.stride[axis] % (grid.size[axis] + 2) - 1

@@ -8,6 +8,7 @@ from scipy.interpolate import BSpline, CubicSpline
 from topstat._jit.compiled import inlined
 from topstat._support.arrays import Floats
 from topstat.unbinned.density import Axis
+from topstat.unbinned.layout import SplineGrid
 
 # Coefficients are at least this share of an event's largest density, so that every
 # interpolated density is positive.
@@ -15,7 +16,7 @@ FLOOR = 1e-12
 
 
 @cache
-def _to_coefficients(size: int) -> Floats:
+def to_coefficients(size: int) -> Floats:
     """The matrix from `size` node values to the size + 2 coefficients of their spline."""
     points = np.concatenate([[0.0, 0.5], np.arange(1, size - 1), [size - 1.5, size - 1]])
     through_nodes = CubicSpline(np.arange(size), np.eye(size))(points)
@@ -25,13 +26,29 @@ def _to_coefficients(size: int) -> Floats:
 def basis(size: int, positions: Floats) -> Floats:
     """The coefficients' weights, a row for each position in steps from the first node."""
     knots = np.arange(-3.0, size + 3)
-    return BSpline.design_matrix(np.clip(positions, 0, size - 1), knots, 3).toarray()
+    return BSpline.design_matrix(positions, knots, 3, extrapolate=True).toarray()
+
+
+def at_nodes(axis: Axis) -> Floats:
+    """The coefficients' weights, a row for each node."""
+    return basis(axis.size, np.arange(float(axis.size)))
+
+
+def through_nodes(axis: Axis, value: float) -> Floats:
+    """The weights of a curve's nodes in its spline at a value."""
+    return interpolation_weights((axis,), np.array([value])) @ to_coefficients(axis.size)
+
+
+def slope_through_nodes(axis: Axis, value: float) -> Floats:
+    """Their weights in its derivative."""
+    step = 1e-3 * axis.spacing
+    return (through_nodes(axis, value + step) - through_nodes(axis, value - step)) / (2 * step)
 
 
 def coefficients(curves: Floats) -> Floats:
     """Flattened coefficients of curves of shape (events, *nodes); the first axis runs fastest."""
     for size in reversed(curves.shape[1:]):
-        curves = np.moveaxis(curves @ _to_coefficients(size).T, -1, 1)
+        curves = np.moveaxis(curves @ to_coefficients(size).T, -1, 1)
     return np.maximum(curves.reshape(len(curves), np.prod(curves.shape[1:]), order="F"), FLOOR)
 
 
@@ -42,6 +59,14 @@ def interpolation_weights(axes: tuple[Axis, ...], hypothesis: Floats) -> Floats:
         position = np.array([(value - axis.low) / axis.spacing])
         weights = np.kron(basis(axis.size, position)[0], weights)
     return weights
+
+
+@inlined
+def cell_of(grid: SplineGrid, axis: int, value: float) -> tuple[int, float]:
+    """The cell that holds a value, and the place in it. The outermost go on beyond the grid."""
+    position = (value - grid.low[axis]) / grid.spacing[axis]
+    cell = int(min(position, grid.size[axis] - 2.0)) if position > 0.0 else 0
+    return cell, position - cell
 
 
 @inlined

@@ -10,9 +10,10 @@ import math
 from topstat._jit.compiled import inlined, kernel, stay_separate
 from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
-from topstat.model.cholesky import inverse_diagonal
-from topstat.unbinned.layout import SplineGrid, UnbinnedKernel
-from topstat.unbinned.scan import scan_grid
+from topstat.model.cholesky import inverse_diagonal, solve_dense
+from topstat.unbinned.layout import UnbinnedKernel
+from topstat.unbinned.scan import move_to_minimum, node_on_axis, scan_grid
+from topstat.unbinned.tilts import dot
 
 # Of a variance, when the amounts are set free.
 _LARGEST_GROWTH = 1.25
@@ -27,7 +28,7 @@ def _propose_start(model: UnbinnedKernel, attempt: int, x: Floats, fixed: Bools)
     if attempt == 0:
         scan_grid(model, x, fixed)
         if scan.minima[0] >= 0:
-            _move_to_minimum(model, scan.minima[0], x, fixed)
+            move_to_minimum(model, scan.minima[0], x, fixed)
         return True
     if attempt == 1:
         _list_starts(model, x, fixed)
@@ -54,7 +55,7 @@ def _list_starts(model: UnbinnedKernel, x: Floats, fixed: Bools) -> None:
     while minima[0] >= 0 and minima[count + 1] >= 0:
         for i in range(len(x)):
             starts[count, i] = x[i]
-        _move_to_minimum(model, minima[count + 1], starts[count], fixed)
+        move_to_minimum(model, minima[count + 1], starts[count], fixed)
         count += 1
     # With one axis the walk along its profile does better.
     for axis in range(len(grid.size) if len(grid.size) > 1 else 0):
@@ -66,19 +67,6 @@ def _list_starts(model: UnbinnedKernel, x: Floats, fixed: Bools) -> None:
             starts[count, axis] = grid.low[axis] + end * grid.spacing[axis]
             count += 1
     starts[count, 0] = math.nan
-
-
-@inlined
-def _move_to_minimum(model: UnbinnedKernel, node: int, x: Floats, fixed: Bools) -> None:
-    """Move each free axis to the vertex of the parabola through a node and its neighbours."""
-    grid, values = model.grid, model.scan.values
-    for axis in range(len(grid.size)):
-        if not fixed[axis]:
-            stride = grid.stride[axis]
-            before, after = values[node - stride], values[node + stride]
-            offset = 0.5 * (before - after) / (before - 2.0 * values[node] + after)
-            position = _index(grid, node, axis) + (offset if abs(offset) <= 1.0 else 0.0)
-            x[axis] = grid.low[axis] + position * grid.spacing[axis]
 
 
 @kernel
@@ -93,9 +81,22 @@ def _scan_describes_profile(model: UnbinnedKernel, axis: int) -> bool:
     axes, variances = len(model.grid.size), model.scan.variances
     # The axes come first, so the factor's first rows are those of a fit with the amounts held.
     inverse_diagonal(model.scratch.factor, variances[0, :axes])
-    inverse_diagonal(model.scratch.factor, variances[1])
-    uncorrelated = 0.0 < variances[1, axis] < _LARGEST_GROWTH * variances[0, axis]
+    uncorrelated = 0.0 < _inner_variance(model, axis) < _LARGEST_GROWTH * variances[0, axis]
     return uncorrelated and _scan_follows_parabola(model, axis)
+
+
+@inlined
+def _inner_variance(model: UnbinnedKernel, axis: int) -> float:
+    """That of the place on an axis at which the signal is taken, which nuisances may shift."""
+    tilts, slopes, solved = model.tilts, model.scan.variances[1], model.scan.variances[2]
+    for i in range(len(slopes)):
+        slopes[i] = i == axis
+    for term in range(len(tilts.power)):
+        slopes[tilts.parameter[term]] += tilts.moves[0, term] * model.inner.slopes[term]
+    for i in range(len(slopes)):
+        solved[i] = slopes[i]
+    solve_dense(model.scratch.factor, solved)
+    return dot(slopes, solved, len(slopes))
 
 
 @inlined
@@ -104,7 +105,7 @@ def _scan_follows_parabola(model: UnbinnedKernel, axis: int) -> bool:
     grid, values, hessian = model.grid, model.scan.values, model.scratch.hessian
     node, own, slope = 0, 0, 0.0
     for other in range(len(grid.size)):
-        position = (model.scratch.point[other] - grid.low[other]) / grid.spacing[other]
+        position = (model.inner.point[other] - grid.low[other]) / grid.spacing[other]
         nearest = int(min(position + 0.5, grid.size[other] - 1.0)) if position > 0.0 else 0
         node += (nearest + 1) * grid.stride[other]
         own = nearest if other == axis else own
@@ -112,7 +113,7 @@ def _scan_follows_parabola(model: UnbinnedKernel, axis: int) -> bool:
         slope += hessian[max(axis, other), min(axis, other)] * offset
     curvature, spacing = hessian[axis, axis], grid.spacing[axis]
     steps = int(min(_REACH * math.sqrt(2.0 / curvature) / spacing, grid.size[axis])) + 1
-    if abs(_index(grid, model.scan.minima[0], axis) - own) > steps:
+    if abs(node_on_axis(grid, model.scan.minima[0], axis) - own) > steps:
         return False
     # The slopes of both sides are added, so that a small tilt of the scan cancels.
     seen = expected = 0.0
@@ -122,9 +123,3 @@ def _scan_follows_parabola(model: UnbinnedKernel, axis: int) -> bool:
             seen += rise / abs(step)
             expected += 0.5 * curvature * spacing**2 * abs(step)
     return expected / _LARGEST_RATIO <= seen <= expected * _LARGEST_RATIO
-
-
-@inlined
-def _index(grid: SplineGrid, node: int, axis: int) -> int:
-    """Which of an axis's hypotheses a coefficient belongs to."""
-    return node // grid.stride[axis] % (grid.size[axis] + 2) - 1

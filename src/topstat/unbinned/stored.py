@@ -15,11 +15,12 @@ from topstat._support.storage.settings import MOST_PARTS, Settings
 from topstat.events.fingerprints import Fingerprints
 from topstat.model.parameters import Parameters
 from topstat.unbinned.density import Density
+from topstat.unbinned.responses import Responses
 from topstat.unbinned.subsample import Amount, Subsample
 
-# Format 2 allows more than two axes and several parameters of interest. A mixture that needs
-# nothing of the kind is written as format 1, which is a part of it.
-_NEWEST_FORMAT = 2
+# Format 2 allows more than two axes and several parameters of interest, and format 3 responses.
+# A mixture is written in the first format that holds it, which is a part of the later ones.
+_NEWEST_FORMAT = 3
 
 
 def _checked(found: Any) -> Any:
@@ -80,6 +81,7 @@ class _StoredSubsample(Settings):
     acceptance: list[Any] | None
     signal: StoredDensity
     backgrounds: dict[str, StoredDensity] = Field(max_length=MOST_PARTS)
+    responses: dict[str, Any] | None = None
 
     @field_validator("acceptance")
     @classmethod
@@ -132,6 +134,7 @@ class StoredMixture(Settings):
                 cut=part.cut,
                 events=part.events,
                 acceptance=None if part.acceptance is None else np.array(part.acceptance, float),
+                responses=Responses.from_dict(part.responses) if part.responses else None,
             )
             for part in self.subsamples
         ]
@@ -154,8 +157,9 @@ def to_stored(
     rows = zip(parameters.names, *(column.tolist() for column in columns), strict=True)
     densities = [each for part in subsamples for each in (part.signal, *part.backgrounds.values())]
     has_one_poi = len(parameters.pois) == 1
+    least = 3 if subsamples[0].responses else FORMAT if has_one_poi else 2
     return {
-        "format": max(FORMAT if has_one_poi else 2, *(each.stored_format for each in densities)),
+        "format": max(least, *(each.stored_format for each in densities)),
         "model": "mixture",
         "poi": parameters.poi if has_one_poi else list(parameters.pois),
         "parameters": {
@@ -174,6 +178,7 @@ def to_stored(
                 "signal": stored(part.signal),
                 "backgrounds": {name: stored(each) for name, each in part.backgrounds.items()},
             }
+            | ({"responses": part.responses.to_dict()} if part.responses else {})
             for part in subsamples
         ],
     }

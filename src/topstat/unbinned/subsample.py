@@ -13,6 +13,7 @@ from topstat.events.expressions import passes
 from topstat.events.table import Events
 from topstat.unbinned import splines
 from topstat.unbinned.density import Axis, Density
+from topstat.unbinned.responses import Responses, Term
 
 SIGNAL = "signal"
 MOST_HYPOTHESES = 10_000
@@ -55,6 +56,7 @@ class Subsample:
     cut: str | None = None
     events: float | None = None
     acceptance: Floats | None = None
+    responses: Responses | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.signal.axes, Axis) or not self.signal.axes:
@@ -80,6 +82,27 @@ class Subsample:
             self.acceptance.shape != nodes or not np.all(self.acceptance > 0)
         ):
             raise InputError(f"the acceptance needs a positive value at each of {nodes} nodes")
+        for each in filter(None, [self.responses, self.responses and self.responses.projection]):
+            if (len(each.means), len(each.rates), each.terms) != (
+                *nodes,
+                len(self.processes),
+                self.tilts,
+            ):
+                raise InputError("the responses need one signal parameter, and its processes")
+
+    @property
+    def tilts(self) -> tuple[Term, ...]:
+        """The terms of its nuisance parameters."""
+        return self.responses.terms if self.responses else ()
+
+    def with_rates(self, shares: Floats, amounts: Floats) -> Floats:
+        """The processes' shares, after these amounts of the tilts. Each may be a row of them."""
+        if not self.responses:
+            return shares
+        scaled = shares * np.exp(amounts @ self.responses.rates.T)
+        if not self.extended:
+            scaled[..., 0] = shares.sum() - scaled[..., 1:].sum(axis=-1)
+        return scaled
 
     @property
     def processes(self) -> list[str]:

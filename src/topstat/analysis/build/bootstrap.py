@@ -11,6 +11,7 @@ from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.tables import EnsembleSpec
 from topstat.analysis.samples.histograms import Filled
 from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Shift, quadrature_sum
 from topstat.ensembles.sources import ToySource
 from topstat.ensembles.summary import Summary
@@ -49,6 +50,15 @@ def replica(simulation: Simulation, number: int) -> Simulation:
         for part in simulation.subsamples
     ]
     return replace(simulation, subsamples=parts)
+
+
+def resampled_pool(pool: Pool, number: int) -> Pool:
+    """The pool, with its events `resampled` as in the same `replica`."""
+    parts = [
+        replace(part, events=resampled(part.events, 2 * number + bool(part.process)))
+        for part in pool.components
+    ]
+    return replace(pool, components=parts)
 
 
 def resampled_histograms(analysis: Analysis, filled: Filled, number: int) -> Filled:
@@ -96,9 +106,10 @@ def template_spread(
 def with_template_row(summary: Summary, spread: Estimate, *, in_total: bool) -> Summary:
     """The summary with the spread, over the calibration slope, among its systematics."""
     row = spread.scaled(1 / summary.calibration.slope.value if summary.calibration else 1.0)
-    total = summary.systematic_total
+    total, whole = summary.systematic_total, summary.total_error
     return replace(
         summary,
         systematics={**(summary.systematics or {}), ROW: Shift(row.value, row.error)},
         systematic_total=quadrature_sum(filter(None, [total, row])) if in_total else total,
+        total_error=quadrature_sum([whole, row]) if whole and in_total else whole,
     )

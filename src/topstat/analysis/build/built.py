@@ -1,10 +1,12 @@
 """What building gives, whichever kind of method it is for."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from topstat.analysis.config.schema import Analysis
+from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance
 from topstat.methods.channels import ChannelMap
@@ -35,6 +37,22 @@ class Built:
     replica: Callable[[int], Likelihood]
     morphing: MorphingTest | None = None
     noise_share: float = 0.0
+
+    @property
+    def profiled(self) -> dict[str, list[str]]:
+        """The parameters of each systematic that has any."""
+        found = defaultdict[str, list[str]](list)
+        for each in filter(lambda each: each.effects, self.nuisances):
+            found[each.source].append(each.name)
+        terms = self.model.subsamples[0].tilts if isinstance(self.model, Mixture) else ()
+        return found | {t.parameter: [t.parameter] for t in terms if t.parameter != VARIATION_NOISE}
+
+    def parameters_of(self, systematic: str) -> list[str]:
+        """Those that stand for it, and for the noise of its simulation."""
+        own = self.profiled.get(systematic, [])
+        return own + [VARIATION_NOISE] * bool(
+            own and VARIATION_NOISE in self.model.parameters.names
+        )
 
 
 def for_prepared_events(

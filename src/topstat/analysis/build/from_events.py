@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 from topstat._support.errors import InputError
-from topstat.analysis.build.bootstrap import replica
+from topstat.analysis.build.bootstrap import replica, resampled_pool
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.build.in_situ import InSitu
 from topstat.analysis.build.training import exported, trained
@@ -23,6 +24,7 @@ from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
+from topstat.methods.nuisances.profiling import with_systematics
 from topstat.model.base import Likelihood
 from topstat.unbinned.mixture import Mixture
 
@@ -30,10 +32,29 @@ from topstat.unbinned.mixture import Mixture
 _SelfContained = Mixture | DiscriminantModel
 
 
+class _Taught(NamedTuple):
+    """The training half's pools, from which a mixture learns its responses."""
+
+    pools: Sequence[Pool]
+    systematics: Sequence[Systematic]
+
+    def resampled(self, number: int) -> "_Taught":
+        def again(each: Systematic) -> Systematic:
+            up, down, nominal = (
+                resampled_pool(side, number) if isinstance(side, Pool) else None
+                for side in (each.up, each.down, each.nominal)
+            )
+            return replace(each, up=up, down=down, nominal=nominal)
+
+        pools = [resampled_pool(each, number) for each in self.pools]
+        return _Taught(pools, list(map(again, self.systematics)))
+
+
 @dataclass(frozen=True, eq=False)
 class EventBuilder:
-    """A model with profiled systematics is fitted in bins. `systematics` are the external ones.
+    """A mixture profiles its systematics event by event, unless one of them needs bins.
 
+    `systematics` are of the test half.
     If it is `blind`, the data enter `Built.dataset` and nothing else.
     """
 
@@ -48,32 +69,60 @@ class EventBuilder:
         samples, analysis, workers = self.samples, self.preparer.analysis, self.preparer.workers
         training = samples.simulation(test=False, needs=method.needs)
         began = time.perf_counter()
-        upcoming = self._upcoming(method.needs)
+        taught = self._taught(name)
+        upcoming = self._upcoming(method.needs, taught)
         method.prepare(training, upcoming, workers=workers, label=f"{name}: tables")
         model = trained(self.preparer, method, training, f"{name}: training")
+        whole = self._with_systematics(name, model, taught)
         seconds = time.perf_counter() - began
         test = samples.simulation(test=True, needs=method.needs)
         exhibits = [*method.sections(model, test), *method.comparisons(model, training, test)]
-        if in_situ := InSitu.of(analysis, samples, name):
-            model = in_situ.extend(model, training, method.needs)
-            exhibits.append(in_situ.section(model, self.systematics, workers))
+        binned, model = analysis.fitted(name) if whole is model else [], whole
+        if (in_situ := InSitu.of(analysis, name)) and isinstance(model, Mixture):
+            exhibits.append(in_situ.section(model, samples, self.systematics, workers))
         data = self.data
         if data is not None and not model.takes_rejected:
             data = accepted(data, len(analysis.subsamples))
-        workspace, nuisances = self._profiled(self._workspace(model, None if self.blind else data))
+        workspace, nuisances = self._profiled(
+            self._workspace(model, None if self.blind else data), binned
+        )
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
         if isinstance(model, _SelfContained):
             files["density.json" if nuisances else "model.json"] = model
         if files["model.json"] is workspace:
             model = for_prepared_events(analysis, workspace.specification())
         dataset = None if data is None else model.observed(data)
-        again = partial(self._replica, name, method, training)
+        again = partial(self._replica, name, method, training, taught)
         return Built(model, dataset, files, exhibits, nuisances, again), seconds
 
-    def _upcoming(self, needs: Needs) -> Iterator[Events]:
-        """Every test event that a method with these needs will meet."""
+    def _taught(self, method: str) -> _Taught:
+        analysis = self.preparer.analysis
+        names = analysis.fitted(method)
+        if not names or any(analysis.systematics[name].needs_bins for name in names):
+            return _Taught([], [])
+        return _Taught(self.samples.training_pools(), self.samples.systematics(names, "training"))
+
+    def _with_systematics(self, method: str, model: Likelihood, taught: _Taught) -> Likelihood:
+        analysis = self.preparer.analysis
+        if not (taught.systematics and isinstance(model, Mixture)):
+            return model
+        free = [
+            name
+            for name, spec in analysis.systematics.items()
+            if spec.treatments(method) == {"free"}
+        ]
+        priors, values = dict[str, float | None].fromkeys(free), {}
+        if in_situ := InSitu.of(analysis, method):
+            priors[in_situ.name], values[in_situ.name] = in_situ.prior, in_situ.values
+        return with_systematics(
+            model, *taught, priors=priors, values=values, workers=self.preparer.workers
+        )
+
+    def _upcoming(self, needs: Needs, taught: _Taught) -> Iterator[Events]:
+        """Every event that a method with these needs will meet after its training."""
         pools: list[ToySource | None] = [self.samples.pool(value) for value in self.samples.points]
-        for each in self.systematics:
+        pools += taught.pools
+        for each in (*self.systematics, *taught.systematics):
             pools += [each.up, each.down, each.nominal, *each.members]
         for pool in pools:
             parts = pool.components if isinstance(pool, Pool) else ()
@@ -83,11 +132,12 @@ class EventBuilder:
         if self.data is not None:
             yield self.data
 
-    def _replica(self, name: str, method: Method, training: Simulation, number: int) -> Likelihood:
+    def _replica(
+        self, name: str, method: Method, training: Simulation, taught: _Taught, number: int
+    ) -> Likelihood:
         analysis, training = self.preparer.analysis, replica(training, number)
         model = trained(self.preparer, method, training, f"{name}: replica {number + 1}")
-        if in_situ := InSitu.of(analysis, self.samples, name):
-            model = in_situ.extend(model, training, method.needs, number)
+        model = self._with_systematics(name, model, taught.resampled(number))
         if isinstance(model, _SelfContained):
             return model
         return for_prepared_events(analysis, self._workspace(model, None).specification())
@@ -101,10 +151,12 @@ class EventBuilder:
         counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(data)
         return model.with_observations(counted)
 
-    def _profiled(self, workspace: Workspace) -> tuple[Workspace, list[Nuisance]]:
+    def _profiled(
+        self, workspace: Workspace, names: Sequence[str]
+    ) -> tuple[Workspace, list[Nuisance]]:
         """The workspace with the relative changes that each variation makes in its bins."""
         analysis = self.preparer.analysis
-        if not (names := analysis.treated("profiled")):
+        if not names:
             return workspace, []
         assert workspace.binning
         for channel in workspace.binning.channels.values():

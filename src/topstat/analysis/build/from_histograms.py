@@ -45,10 +45,10 @@ class TemplateBuilder:
     """
 
     def __init__(
-        self, preparer: Preparer, plan: Plan, method: Template, halves: Samples | None
+        self, preparer: Preparer, plan: Plan, name: str, method: Template, halves: Samples | None
     ) -> None:
         self._preparer, self._analysis = preparer, preparer.analysis
-        self._plan, self._halves = plan, halves
+        self._plan, self._halves, self._profiled = plan, halves, self._analysis.fitted(name)
         self._method, self._channels = method.by_channel(list(self._analysis.subsamples))
         own = self._analysis.samples[self._analysis.signal].merge or self._analysis.signal
         self._signal = SIGNAL if plan.typed_yields else own
@@ -61,7 +61,7 @@ class TemplateBuilder:
         binnings = self._choose_bins(choosing)
         self.filler = Filler(preparer, binnings, self.half, self._channels, joint=True)
         # Toys of events shift by their own events, and need no histograms of the variations.
-        names = analysis.treated("profiled") if halves else list(analysis.systematics)
+        names = self._profiled if halves else list(analysis.systematics)
         self.filled = self._fill(self.filler, names, every_value=analysis.parameter.strength)
         self.cutflows = (self._narrow or self.filled).cutflows
         self.processes = self._processes(self.filled)
@@ -118,7 +118,7 @@ class TemplateBuilder:
 
     @cached_property
     def _nuisances(self) -> list[Nuisance]:
-        profiled = self.processes.uncertainties(self._analysis.treated("profiled"))
+        profiled = self.processes.uncertainties(self._profiled)
         morphs = {self._signal: MorphedSample(self.morph)} if self.morph else {}
         return nuisances_of(profiled, self.processes.nominal, morphs)
 

@@ -12,7 +12,6 @@ from topstat.analysis.build import toys
 from topstat.analysis.build.built import Built
 from topstat.analysis.build.from_events import EventBuilder
 from topstat.analysis.build.from_histograms import TemplateBuilder
-from topstat.analysis.build.in_situ import InSitu
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.cutflow import cutflow_table, yields_table
@@ -64,15 +63,16 @@ class Pipeline:
             if not self.samples:
                 self._observed = self._first_template.observations(self.data)
         with problems.at():
-            self._systematics = self.samples.systematics() if self.samples else []
+            pooled = [name for name, spec in analysis.systematics.items() if spec.has_pools]
+            self._systematics = self.samples.systematics(pooled) if self.samples else []
         problems.raise_any()
 
     def check(self) -> None:
         """Refuse now whatever `ready` would refuse, if that is quick to find."""
         problems = Problems()
-        for name in self.preparer.analysis.treated("profiled"):
+        for name, spec in self.preparer.analysis.systematics.items():
             with problems.at(f"systematics.{name}"):
-                if self.samples:
+                if self.samples and not spec.has_pools:
                     self.samples.check_changes(name)
         problems.raise_any()
         for name in (name for name, kind in self.plan.learns.items() if kind == "histograms"):
@@ -84,10 +84,15 @@ class Pipeline:
         analysis, (built, seconds) = self.preparer.analysis, self._build(name)
         if not self.samples:
             template = self._template(name)
-            drawn = toys.in_bins(analysis, built, template.processes, template.morph)
+            drawn = toys.in_bins(analysis, name, built, template.processes, template.morph)
             return Ready(built, drawn, seconds)
-        in_situ = InSitu.of(analysis, self.samples, name)
-        shifts = in_situ.counted_once(self._systematics) if in_situ else self._systematics
+        fitted = analysis.fitted(name)
+        shifts = [
+            replace(each, parameters=built.parameters_of(each.name))
+            if each.name in fitted
+            else each
+            for each in self._systematics
+        ]
         drawn = toys.from_events(analysis, built, self.samples, shifts, self.methods[name].needs)
         return Ready(built, drawn, seconds)
 
@@ -130,7 +135,9 @@ class Pipeline:
         if name not in self._templates:
             method = self.methods[name]
             assert isinstance(method, Template)
-            self._templates[name] = TemplateBuilder(self.preparer, self.plan, method, self.samples)
+            self._templates[name] = TemplateBuilder(
+                self.preparer, self.plan, name, method, self.samples
+            )
         return self._templates[name]
 
     @property

@@ -14,7 +14,6 @@ from topstat.analysis.samples.processes import Processes
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.fixed_totals import FixedTotals
-from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.events.fingerprints import Fingerprints
@@ -31,7 +30,7 @@ from topstat.model.binned.model import BinnedModel
 @dataclass(frozen=True, eq=False)
 class Toys:
     """`sources` are one for each true value. `reference` gives any model the same toys, at the
-    reference, and `with_more_data` is the source for a factor on the luminosity.
+    reference, where `nominal` is the source among `sources`.
 
     `pieces` has, for each external shift made of histograms, its systematic and its noise.
     `template_noise` is the noise of the model's templates that these toys cannot show.
@@ -42,7 +41,7 @@ class Toys:
     sources: Sequence[ToySource]
     systematics: Sequence[Systematic]
     reference: ToySource
-    with_more_data: Callable[[float], ToySource]
+    nominal: ToySource
     template_noise: TemplateNoise | None
     pieces: Mapping[str, tuple[str, Noise]] = field(default_factory=dict)
     unusable: Sequence[Fingerprints] = ()
@@ -70,20 +69,15 @@ def from_events(
         sources=[samples.pool(value) for value in points],
         systematics=systematics,
         reference=pool,
-        with_more_data=lambda factor: scaled_pool(pool, factor),
+        nominal=pool,
         template_noise=noise,
         unusable=samples.fingerprints(model.observables, needs),
     )
 
 
-def scaled_pool(pool: Pool, factor: float) -> Pool:
-    """The pool whose toys hold `factor` times the events."""
-    parts = [replace(part, expected=part.expected * factor) for part in pool.components]
-    return replace(pool, components=parts)
-
-
 def in_bins(
     analysis: Analysis,
+    method: str,
     built: Built,
     processes: Processes,
     morph: Morph | None,
@@ -122,7 +116,7 @@ def in_bins(
         return ExpectedCounts(means, truth or {}, spread if change else None)
 
     systematics, pieces = [], {}
-    for uncertainty in processes.uncertainties(analysis.treated("external")):
+    for uncertainty in processes.uncertainties(analysis.external(method)):
         for name, changes in uncertainty.components(nominal).items():
             sides = [replace(changed(change), templates=noise) for change in changes]
             systematics.append(
@@ -134,10 +128,10 @@ def in_bins(
         sources=sources,
         systematics=systematics,
         reference=changed({}),
-        with_more_data=lambda _: own(parameter.reference),
+        nominal=own(parameter.reference),
         template_noise=noise,
         pieces=pieces,
-        at=partial(in_bins, analysis, built, processes, morph),
+        at=partial(in_bins, analysis, method, built, processes, morph),
     )
 
 

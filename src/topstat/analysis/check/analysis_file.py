@@ -34,6 +34,7 @@ from topstat.analysis.samples.ranges import check_grid
 from topstat.analysis.samples.ready_made import check_inputs
 from topstat.analysis.samples.renormalising import renormalisation
 from topstat.methods.base import Method, Needs
+from topstat.methods.discriminant.method import Discriminant
 from topstat.methods.template import Template
 from topstat.plotting.tables import printable
 
@@ -307,14 +308,19 @@ def _check_normalisation(
 
 def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: bool) -> None:
     """What a method would refuse only after it has been trained, or its samples read."""
-    if method.learns_bins and (profiled := analysis.treated("profiled")):
-        raise InputError(
-            "it learns the variable of its bins, so variations cannot be filled into them; "
-            f"make {profiled[0]} and the other profiled systematics external"
-        )
-    binned = method.learns_bins or isinstance(method, Template)
-    if binned and analysis.in_situ and name in analysis.in_situ.methods:
-        raise InputError("an in-situ fit needs a method with unbinned templates, such as surface")
+    specs = {each: analysis.systematics[each] for each in analysis.fitted(name)}
+    keys = [f"systematics.{n}.{spec.needs_bins}" for n, spec in specs.items() if spec.needs_bins]
+    cause = "it is binned" if isinstance(method, Template | Discriminant) else None
+    if cause := cause or next((f"{key} needs bins" for key in keys), None):
+        if analysis.in_situ and name in analysis.in_situ.methods:
+            raise InputError(f"an in-situ fit needs an unbinned likelihood, but {cause}")
+        for each in (n for n, spec in specs.items() if spec.treatments(name) == {"free"}):
+            raise InputError(f"{each} can be free only in an unbinned likelihood, but {cause}")
+        if method.learns_bins and specs:
+            raise InputError(
+                f"{cause}, and it learns the variable of its bins, so variations cannot be filled "
+                f"into them; make {next(iter(specs))} and the other profiled systematics external"
+            )
     if not isinstance(method, Template):
         return
     binned_by, channels = method.by_channel(list(analysis.subsamples))

@@ -85,7 +85,7 @@ def key_needing_bins(analysis: Analysis) -> str | None:
     for name, sample in analysis.samples.items():
         keys[f"the histogram of samples.{name}"] = analysis.has_histograms(sample)
     keys["data.histogram"] = bool(analysis.data and analysis.data.histogram)
-    for name in analysis.treated("external"):
+    for name in analysis.external():
         if found := analysis.systematics[name].needs_templates:
             keys[f"{found} in the external systematics.{name}"] = True
     return next((key for key, is_set in keys.items() if key and is_set), None)

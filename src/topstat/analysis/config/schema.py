@@ -21,7 +21,7 @@ from topstat.analysis.config.classifiers import ClassifierSpec, derived_from
 from topstat.analysis.config.fields import FILE_KEY, SUBSAMPLE
 from topstat.analysis.config.placeholders import check_chosen
 from topstat.analysis.config.problems import Problem, Problems
-from topstat.analysis.config.systematics import ANY_SIDE, SystematicSpec, Variation
+from topstat.analysis.config.systematics import ANY_SIDE, OTHERS, SystematicSpec, Variation
 from topstat.analysis.config.tables import (
     DataSpec,
     EnsembleSpec,
@@ -40,6 +40,7 @@ from topstat.events.formats import file_of
 from topstat.events.kinematics import VARIABLES
 from topstat.events.layouts import BUILT_IN, Layout
 from topstat.events.table import same_value
+from topstat.methods.registry import METHODS
 from topstat.methods.template import Template
 
 # In a validation context, this leaves `check_consistency` to the caller.
@@ -125,6 +126,11 @@ class Analysis(Settings):
         for name, systematic in self.systematics.items():
             with problems.at(f"systematics.{name}"):
                 self._check_subsamples(systematic.subsamples)
+                for method in (
+                    systematic.treatment if isinstance(systematic.treatment, dict) else ()
+                ):
+                    if method != OTHERS and method not in METHODS:
+                        raise METHODS.unknown(method)
                 if not self.varied_samples(name):
                     raise InputError("none of its samples is in its subsamples")
                 for varied in self.varied_samples(name):
@@ -287,9 +293,27 @@ class Analysis(Settings):
             for name in sorted(variation.replace.keys() & afresh):
                 raise InputError(f"{name} is computed afterwards; replace a column that it reads")
 
-    def treated(self, treatment: str) -> list[str]:
-        """The systematics that are "profiled", or those that are "external"."""
-        return [name for name, spec in self.systematics.items() if spec.treatment == treatment]
+    def external(self, method: str | None = None) -> list[str]:
+        """The systematics that a method leaves outside its fit, or else that any might."""
+        own = self._in_situ(method) if method else None
+        return [
+            n
+            for n, s in self.systematics.items()
+            if "external" in s.treatments(method) and n != own
+        ]
+
+    def fitted(self, method: str | None = None) -> list[str]:
+        """Those that it has parameters for, with a prior or free; or else that any might."""
+        own = self._in_situ(method)
+        return [
+            n
+            for n, s in self.systematics.items()
+            if s.treatments(method) != {"external"} or n == own
+        ]
+
+    def _in_situ(self, method: str | None) -> str | None:
+        spec = self.in_situ
+        return spec.systematic if spec and method in (None, *spec.methods) else None
 
     def has_histograms(self, spec: Input | DataSpec) -> bool:
         """Whether these files hold ready-made histograms, and no events."""

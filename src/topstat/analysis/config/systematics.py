@@ -25,6 +25,10 @@ from topstat.events.variations import Combination, check_family, to_one_sigma
 from topstat.histograms.changes import Varied
 from topstat.histograms.uncertainty import Part, Uncertainty
 
+Treatment = Literal["external", "profiled", "free"]
+
+# Among treatments by method, this stands for the methods that are not named.
+OTHERS = "default"
 _INDEX = "{i}"
 _MOST_MEMBERS = 2000
 # Completes the defaults, so that they can be checked as a systematic.
@@ -111,7 +115,7 @@ class SystematicSpec(Settings):
     confidence: float | None = None
     reference: Side | None = None
     samples: Names | None = None
-    treatment: Literal["external", "profiled"] = "external"
+    treatment: Treatment | dict[str, Treatment] = "external"
     group: str | None = None
     rate: bool | None = None
     renormalise: bool = False
@@ -160,6 +164,12 @@ class SystematicSpec(Settings):
             raise InputError("sum_of_weights serves its own files, or else renormalise = true")
         return self
 
+    def treatments(self, method: str | None) -> set[Treatment]:
+        """How a method treats it; or, with None, how any might."""
+        given = self.treatment if isinstance(self.treatment, dict) else {OTHERS: self.treatment}
+        others = given.get(OTHERS, "external")
+        return {others, *given.values()} if method is None else {given.get(method, others)}
+
     @property
     def sides(self) -> list[Variation]:
         """Up and, if it is two-sided, down; or a family's members."""
@@ -191,13 +201,26 @@ class SystematicSpec(Settings):
     @property
     def needs_templates(self) -> str | None:
         """A key, if any, that only a variation's histograms can honour."""
+        return self._template_key({"smooth": self.smooth})
+
+    @property
+    def needs_bins(self) -> str | None:
+        """A key, if any, with which it can be profiled only in bins."""
+        used = {"members": bool(self.members), "symmetrise": self.symmetrise is not None}
+        return self._template_key(used)
+
+    @property
+    def has_pools(self) -> bool:
+        """Whether varied events, as they are, show what it means."""
+        return not self._template_key({})
+
+    def _template_key(self, others: dict[str, bool]) -> str | None:
         used = {
             "part": self.part != "both",
             "decorrelate": self.decorrelate,
-            "smooth": self.smooth,
             "renormalise": self.renormalise,
         }
-        return next((key for key, is_set in used.items() if is_set), None)
+        return next((key for key, is_set in (used | others).items() if is_set), None)
 
     def shift(
         self, name: str, sources: Sequence[ToySource], nominal: ToySource | None

@@ -238,7 +238,7 @@ class InferenceSpec(Settings):
 
 
 class InSituSpec(Settings):
-    """A systematic that `methods` fit as a second parameter. `prior` is by default its own size."""
+    """A systematic that `methods` fit in its own unit. `prior` is by default its own size."""
 
     systematic: str
     prior: PositiveFloat | Literal["free"] | None = None
@@ -251,7 +251,7 @@ class InSituSpec(Settings):
         for name in set(self.methods) - set(METHODS):
             raise METHODS.unknown(name)
         spec = systematics[self.systematic]
-        plain = not (spec.reference or spec.confidence or spec.treatment == "profiled")
+        plain = not (spec.reference or spec.confidence or spec.treatment != "external")
         if not (spec.up and spec.down and plain) or any(s.files or s.tree for s in spec.sides):
             raise InputError(
                 f"{self.systematic} needs an up and a down side that change the samples' own "

@@ -65,7 +65,7 @@ def infer(preparer: Preparer, model: Likelihood, data: Sized | None) -> Inferenc
 
 
 def strength_sections(
-    analysis: Analysis, found: Inference, data: Sized | None, folder: Path
+    analysis: Analysis, method: str, found: Inference, data: Sized | None, folder: Path
 ) -> list[Section]:
     """Write inference.json, and give its section."""
     if analysis.inference is None:
@@ -73,7 +73,7 @@ def strength_sections(
     text = "With no data to look at, these are for Asimov data."
     if data is not None and analysis.data:
         text = "For the data." if analysis.data.files else "For the pseudo-dataset, not real data."
-    if external := analysis.treated("external"):
+    if external := analysis.external(method):
         text += f" They leave out the external systematics: {', '.join(external)}."
     if found.failure:
         table = Table("Inference", [], [], f"It fails: {found.failure}.")

@@ -69,8 +69,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         out=out,
     )
     seconds = {"training": training, "toys": time.perf_counter() - began}
-    larger = at_luminosities(model, toys.with_more_data, plan, preparer.workers)
-    uncounted = [each.name for each in toys.systematics if not each.in_total]
+    uncounted = [each.name for each in toys.systematics if each.parameters or not each.in_total]
     if plan.bootstrap:
         spread = template_spread(built.replica, toys.reference, plan, preparer.workers)
         # A workspace's staterror already puts this uncertainty into the fit's own error.
@@ -78,10 +77,11 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         uncounted += [] if in_total else [ROW]
         summary = with_template_row(result.summary, spread, in_total=in_total)
         result = replace(result, summary=summary)
+    larger, summary = at_luminosities(model, toys, result.summary, plan, preparer.workers)
     dataset = None if blind else built.dataset
     inference = infer(preparer, model, dataset)
     morphing = built.morphing.checks if built.morphing else []
-    summary = inference.judged(_with_morphing(result.summary, morphing), tolerances)
+    summary = inference.judged(_with_morphing(summary, morphing), tolerances)
     result = replace(result, summary=summary)
     save_with_report(result, folder)
     blinding, seen = blinding_of(preparer), [each.to_dict() for each in toys.unusable]
@@ -129,7 +129,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
     first = [Section("Uncertainties", "", errors)] if errors else []
     sections = [*first, *built.exhibits, *diagnostics]
     tables = [*(built.morphing.tables() if built.morphing else ()), *noise.tables, *budget]
-    for section in strength_sections(analysis, inference, dataset, folder):
+    for section in strength_sections(analysis, name, inference, dataset, folder):
         sections.insert(0, section)
         tables += [item for item in section.items if isinstance(item, Table)]
     return MethodResult(
@@ -165,7 +165,7 @@ def _measured(
         analysis.data.pseudo,
         calibrate=pipeline.plan.calibrates,
         narrow=analysis.ensemble.counts not in lacking,
-        profiled=isinstance(model, BinnedModel),
+        profiled=isinstance(model, BinnedModel) or bool(analysis.fitted(name)),
         blinding=blinding,
         unified=unified and (unified.lower, unified.upper),
         limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),

@@ -1,15 +1,24 @@
 """The same analysis with more data."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
+from topstat._support.parallel import map_blocks
+from topstat.analysis.build.bootstrap import ROW
+from topstat.analysis.build.toys import Toys
 from topstat.analysis.config.tables import EnsembleSpec
+from topstat.ensembles.asimov import asimov_fits
+from topstat.ensembles.calibration import Slope
 from topstat.ensembles.point_statistics import PointSummary
 from topstat.ensembles.run import ensemble
+from topstat.ensembles.shifts import Centre, Shift, measure_shift
 from topstat.ensembles.sources import ToySource
+from topstat.ensembles.summary import Summary
+from topstat.ensembles.total import AtLuminosity, spread_at_nominal, total_error
+from topstat.ensembles.toys import Plan, Point
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.subsample import Amount, Subsample
 
@@ -17,28 +26,58 @@ _MOST_TOYS = 2000
 
 
 def at_luminosities(
-    model: Likelihood, source: Callable[[float], ToySource], plan: EnsembleSpec, workers: int | None
-) -> dict[float, PointSummary]:
-    """The source's toys at each of the plan's factors on the data."""
-    return {
-        factor: ensemble(
-            scaled_model(model, factor),
-            source(factor),
-            toys=min(plan.toys, _MOST_TOYS),
-            seed=plan.seed,
-            workers=workers,
-            label="",
-        ).summary.points[0]
-        for factor in plan.luminosities
-    }
+    model: Likelihood, toys: Toys, summary: Summary, spec: EnsembleSpec, workers: int | None
+) -> tuple[dict[float, PointSummary], Summary]:
+    """The toys at each of the factors on the data, and the summary with their errors.
+
+    The shifts are those of Asimov fits, and the calibration slope stays.
+    """
+    if not spec.luminosities:
+        return {}, summary
+    plan = Plan(min(spec.toys, _MOST_TOYS), spec.seed, "none", workers)
+    line, nominal, reference = summary.calibration, toys.nominal.encoded_by(model), toys.reference
+    slope, counted = (
+        Slope(line.slope.value) if line else Slope(),
+        [s for s in toys.systematics if s.in_total],
+    )
+    models = {factor: scaled_model(model, factor) for factor in spec.luminosities}
+    shifts: dict[float, list[Shift]] = {factor: [] for factor in models}
+    reference = nominal if reference is toys.nominal else reference
+
+    def centres(source: ToySource) -> list[Centre]:
+        ready = source.encoded_by(model)
+        fits = asimov_fits([Point(models[x], ready.scaled(x)) for x in models], workers=1)
+        return [Centre(fit.median.value - fit.truth, effects) for fit, effects in fits]
+
+    groups = [[p.source for p in s.points(model, reference, paired=False)] for s in counted]
+    distinct = {id(source): source for group in groups for source in group}
+    fitted = dict(
+        zip(distinct, map_blocks(centres, [*distinct.values()], workers=workers), strict=True)
+    )
+    for systematic, group in zip(counted, groups, strict=True):
+        for factor, *sides in zip(models, *(fitted[id(each)] for each in group), strict=True):
+            shifts[factor].append(measure_shift(systematic, sides, slope))
+
+    points, errors, own = {}, {}, summary.points[summary.reference_point].median.pool_error
+    for factor, larger in models.items():
+        source = nominal.scaled(factor)
+        found = ensemble(larger, source, toys=plan.toys, seed=plan.seed, workers=workers, label="")
+        points[factor] = point = found.summary.points[0]
+        spread = spread_at_nominal(larger, source, toys.systematics, plan) or point.width
+        # The line is as uncertain as its pools make the fit.
+        simulation = line.offset.error * point.median.pool_error / own if line and own else 0.0
+        if template := (summary.systematics or {}).get(ROW):
+            shifts[factor] += [template] * (not isinstance(model, BinnedModel))
+        scale = 1 / abs(slope.value)
+        total = total_error(spread.scaled(scale), shifts[factor], simulation * scale)
+        errors[f"{factor:g}"] = AtLuminosity(point.width.scaled(scale), total)
+    return points, replace(summary, luminosities=errors)
 
 
 def scaled_model(model: Likelihood, factor: float) -> Likelihood:
     """The model of `factor` times the data. Every constraint keeps its relative width."""
     if isinstance(model, Mixture):
-        mixture = Mixture.of([_scaled(part, factor) for part in model.subsamples], model.priors)
-        mixture.takes_rejected = model.takes_rejected
-        return mixture
+        return model.with_subsamples([_scaled(part, factor) for part in model.subsamples])
     assert isinstance(model, HistogramModel)
     workspace = Workspace.of(model.specification.scaled(factor))
     return (

@@ -26,6 +26,7 @@ from topstat.model.binned.model import BinnedModel
 from topstat.plotting.comparison import captioned, panel_grid
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table, decimals
+from topstat.unbinned.mixture import Mixture
 
 _RANKED = 20
 
@@ -111,7 +112,7 @@ def budget_sections(
     `shift` is what a blind fit's POI was moved by.
     """
     grouped = any(spec.group for spec in analysis.systematics.values())
-    if calibrated and not (built.nuisances or grouped):
+    if calibrated and not (built.nuisances or built.profiled or grouped):
         return [], []
     model = built.model
     dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
@@ -136,10 +137,9 @@ def _budget(
         spec = analysis.systematics.get(systematic)
         return (spec and spec.group) or systematic
 
-    members, shifts = defaultdict(list), defaultdict(list)
-    for nuisance in built.nuisances:
-        if nuisance.effects:
-            members[group_of(nuisance.source)].append(nuisance.name)
+    members, shifts = defaultdict[str, list[str]](list), defaultdict(list)
+    for name, own in built.profiled.items():
+        members[group_of(name)] += own
     for name, shift in (summary.systematics or {}).items():
         if name not in uncounted:
             shifts[group_of(toys.pieces[name][0] if name in toys.pieces else name)].append(
@@ -155,7 +155,10 @@ def _budget(
     if valid and not valid.blind and valid.fit.interval and valid.fit[summary.poi].at_bound:
         # On its bound the POI follows no constraint.
         at = model.parameters.widened.values({summary.poi: sum(valid.fit.interval) / 2}, base=at)
-    parts = breakdown(model, model.asimov(at), groups=members)
+    # A ratio's own Asimov data are of its summaries, which say less than the events.
+    is_ratio = isinstance(model, Mixture) and model.is_ratio
+    expected = toys.reference.supply(model).asimov() if is_ratio else model.asimov(at)
+    parts = breakdown(model, expected, groups=members)
     error = valid.error if valid else None
     error = error or (summary.expected_error.value if summary.expected_error else None)
     scale = error / parts.total.additive if error else 1.0
@@ -184,7 +187,7 @@ def _diagnostics(
     goodness: GoodnessOfFit | None,
 ) -> list[Section]:
     model, sections = built.model, []
-    if not isinstance(model, BinnedModel):
+    if not (isinstance(model, BinnedModel) or (built.profiled and built.dataset is not None)):
         return []
     blind = shift is not None
     if shift is not None and math.isnan(shift):
@@ -209,7 +212,7 @@ def _diagnostics(
     tables = goodness.tables() if goodness else []
     if blind:
         sections += [Section("After the fit", "", tables)] if tables else []
-    elif built.dataset is not None:
+    elif built.dataset is not None and isinstance(model, BinnedModel):
         fitted = yields(model, dataset)
         drawn = fitted.panels()
         rows, columns = panel_grid(drawn)

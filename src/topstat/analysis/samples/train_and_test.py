@@ -17,7 +17,7 @@ from topstat.analysis.samples.normalisation import (
     varied_spec,
     within,
 )
-from topstat.analysis.samples.preparer import Preparer, reweigh, with_others_nominal
+from topstat.analysis.samples.preparer import Half, Preparer, reweigh, with_others_nominal
 from topstat.analysis.samples.ranges import check_grid, check_pool
 from topstat.analysis.samples.rejected import (
     reassigned,
@@ -56,7 +56,9 @@ class Samples:
                 events = normalised(preparer, spec, selected.events, normalisation(preparer, name))
                 self.prepared[name] = replace(selected, events=events)
         problems.raise_any()
-        self.points = self._points()
+        self._generated = survey(preparer, analysis.samples[analysis.signal]).values
+        check_grid(analysis, self._generated, {})
+        self.points = analysis.points_among(self._generated)
         halves = {name: self._split(each.events) for name, each in self.prepared.items()}
         self.training = {name: training for name, (training, _) in halves.items()}
         self._test = {name: test for name, (_, test) in halves.items()}
@@ -71,14 +73,6 @@ class Samples:
     def simulation(self, *, test: bool, needs: Needs | None = None) -> Simulation:
         """The test half, or the training half, as a method with these needs takes it."""
         return self._simulation(self._test if test else self.training, needs or Needs())
-
-    def varied_training(self, systematic: str, variation: Variation, needs: Needs) -> Simulation:
-        """The training half's own events, under one side of a systematic."""
-        half = dict(self.training)
-        for name in self._analysis.varied_samples(systematic):
-            varied = self._varied(name, variation, Part(half="training"))
-            half[name] = with_others_nominal(self._analysis, variation, varied, half[name])
-        return self._simulation(half, needs)
 
     def _simulation(self, half: Mapping[str, Events], needs: Needs) -> Simulation:
         analysis, parts = self._analysis, []
@@ -168,21 +162,27 @@ class Samples:
 
     def pool(self, value: float, *, whole_events: bool = False) -> Pool:
         """The nominal pool at a true value. With `whole_events`, its jets are kept too."""
-        samples = {name: self._at(name, events, value) for name, events in self._test.items()}
-        return self._pool(value, samples, {}, whole_events)
+        return self._pool(value, self._all_at(self._test, value), {}, whole_events)
 
-    def systematics(self) -> list[Systematic]:
-        """Every external systematic's pools, at the reference."""
+    def training_pools(self) -> list[Pool]:
+        """Those of the training half, at every generated value."""
+        return [
+            self._pool(value, self._all_at(self.training, value), {}) for value in self._generated
+        ]
+
+    def systematics(self, names: Iterable[str], half: Half = "test") -> list[Systematic]:
+        """These systematics' pools, at the reference."""
         found, problems = [], Problems()
-        for name in self._analysis.treated("external"):
+        for name in names:
             spec = self._analysis.systematics[name]
             with problems.at(f"systematics.{name}"):
-                pools, own = [self._varied_pool(name, s) for s in spec.variations], Problems()
+                pools, own = [self._varied_pool(name, s, half) for s in spec.variations], Problems()
                 for pool, side in zip(pools, spec.variations, strict=True):
                     if side.needs_selection or side.cut:
                         check_pool(pool, own)
                 own.raise_any()
-                self.check_changes(name, pools)
+                if half == "test":
+                    self.check_changes(name, pools)
                 nominal = pools[-1] if spec.reference else None
                 found.append(spec.shift(name, pools[: len(spec.sides)], nominal))
         problems.raise_any()
@@ -200,12 +200,12 @@ class Samples:
                 return
         raise changes_nothing()
 
-    def _varied_pool(self, systematic: str, variation: Variation) -> Pool:
+    def _varied_pool(self, systematic: str, variation: Variation, half: Half = "test") -> Pool:
         analysis, reference = self._analysis, self._analysis.parameter.reference
-        nominal = {name: self._at(name, events, reference) for name, events in self._test.items()}
+        nominal = self._all_at(self._test if half == "test" else self.training, reference)
         varied, changes_rate = {}, analysis.systematics[systematic].changes_rate
         for name in analysis.varied_samples(systematic):
-            own = self._held_out(name, variation, changes_rate)
+            own = self._half(name, variation, half, changes_rate or systematic in analysis.fitted())
             varied[name] = with_others_nominal(analysis, variation, own, nominal[name])
         rates = {}
         for name, events in varied.items() if changes_rate else ():
@@ -213,15 +213,16 @@ class Samples:
             rates[name] = np.divide(after, before, out=np.ones(len(before)), where=before > 0)
         return self._pool(reference, nominal | varied, rates)
 
-    def _held_out(self, sample: str, variation: Variation, for_rate: bool) -> Events:
-        """A variation's events at the reference, without any that training could have seen.
+    def _half(self, sample: str, variation: Variation, half: Half, is_split: bool) -> Events:
+        """A variation's events at the reference. The test half has none that training could see.
 
-        An independent sample is used whole, unless its sum of weights must match the test half.
+        An independent sample is all for testing, unless it `is_split`: a method learns from it, or
+        its sum of weights must match the nominal's half.
         """
         analysis = self._analysis
         value = analysis.parameter.reference if sample == analysis.signal else None
-        if for_rate or not (variation.files or variation.tree):
-            return self._varied(sample, variation, Part(value, "test"))
+        if is_split or not (variation.files or variation.tree):
+            return self._varied(sample, variation, Part(value, half))
         events = self._varied(sample, variation, Part(value))
         shared = among(events.identifiers, self.prepared[sample].events.identifiers).any()
         return self._split(events)[1] if shared else events
@@ -273,16 +274,14 @@ class Samples:
         counts = analysis.ensemble.counts or default_counts(extended=extended)
         return Pool(components, {analysis.parameter.name: value}, counts)
 
-    def _points(self) -> list[float]:
-        analysis = self._analysis
-        generated = survey(self._preparer, analysis.samples[analysis.signal]).values
-        check_grid(analysis, generated, {})
-        return analysis.points_among(generated)
+    def _all_at(self, half: Mapping[str, Events], value: float) -> dict[str, Events]:
+        return {name: self._at(name, events, value) for name, events in half.items()}
 
     def _reweighings(self, sample: str) -> list[Variation]:
         """The variations whose columns are read together, from all of a sample's files."""
         analysis = self._analysis
-        names = [n for n in analysis.treated("external") if sample in analysis.varied_samples(n)]
+        pooled = (name for name, spec in analysis.systematics.items() if spec.has_pools)
+        names = [name for name in pooled if sample in analysis.varied_samples(name)]
         sides = (side for name in names for side in analysis.systematics[name].variations)
         return [side for side in sides if not (side.needs_selection or side.subsamples)]
 

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Precision:
-    """What Asimov data alone say of a mixture's two parameters, θ and k.
+    """What Asimov data alone say of a mixture's first parameter, θ, and another, k.
 
     `held` is θ's error with k held, `slope` the shift of that fit for a unit change in the
     true k, and `scale` the error on k with no prior.
@@ -29,15 +29,14 @@ class Precision:
     scale: float
 
     @classmethod
-    def of(cls, model: Mixture) -> Self:
-        """From the likelihood's curvature at its starting values, with the fractions fitted."""
-        parameters, second = model.parameters, model.axes[1].name
+    def of(cls, model: Mixture, name: str) -> Self:
+        """From the likelihood's curvature at its starting values, with the others fitted."""
+        parameters, k = model.parameters, model.parameters.index(name)
         curvature = Evaluator(model, model.asimov(parameters.start)).hessian(parameters.start) / 2
-        if second in model.priors and (prior := model.priors[second].error):
-            curvature[1, 1] -= prior**-2
-        free = ~parameters.fixed
-        free[:2] = True
-        (first, both), (_, scale) = np.linalg.inv(curvature[np.ix_(free, free)])[:2, :2].tolist()
+        if name in model.priors and (prior := model.priors[name].error):
+            curvature[k, k] -= prior**-2
+        order = [0, k, *np.setdiff1d(np.flatnonzero(~parameters.fixed), [0, k])]
+        (first, both), (_, scale) = np.linalg.inv(curvature[np.ix_(order, order)])[:2, :2].tolist()
         return cls((first - both**2 / scale) ** 0.5, -both / scale, scale**0.5)
 
     def in_situ(self, priors: ArrayLike) -> Floats:

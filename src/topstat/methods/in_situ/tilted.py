@@ -1,4 +1,4 @@
-"""A density that depends on a second parameter k, through a smooth tilt of its shape:
+"""The in-situ density of saved models in formats 1 and 2, with a second parameter k:
 
     p(x | θ, k) ∝ p(x | θ) · exp asinh[(k − k₀) g(x, θ)]
 
@@ -48,20 +48,6 @@ class TiltBasis:
     axis: Axis
     trends: tuple[Trend, ...]
 
-    @classmethod
-    def around(cls, events: Events, axis: Axis, observables: list[str]) -> Self:
-        """The basis that covers these signal events."""
-        if len(observables) not in BUMPS:
-            raise InputError(
-                f"an in-situ fit takes 1 to {max(BUMPS)} observables, not {len(observables)}"
-            )
-        u, trends = cls(axis, ()).scaled(events.numbers(axis.name)), []
-        for name in observables:
-            slope, centre = np.polyfit(u, events.numbers(name), 1)
-            low, high = np.quantile(events.numbers(name) - centre - slope * u, [0.16, 0.84])
-            trends.append(Trend(name=name, centre=centre, slope=slope, width=(high - low) / 2 or 1))
-        return cls(axis, tuple(trends))
-
     @property
     def size(self) -> int:
         """The number of functions."""
@@ -70,13 +56,6 @@ class TiltBasis:
     def scaled(self, value: Any) -> Any:
         """u, from θ."""
         return (2 * value - self.axis.low - self.axis.high) / (self.axis.high - self.axis.low)
-
-    def __call__(self, events: Events, value: float) -> Floats:
-        """The functions at one θ, with a row per event."""
-        products = np.broadcast_to([1, self.scaled(value)], (len(events), 2))
-        for bumps in self._bumps(events, value):
-            products = np.einsum("ei,je->eij", products, bumps).reshape(len(events), -1)
-        return products
 
     def sum(self, events: Events, value: float, coefficients: Floats) -> Floats:
         """The functions times `coefficients`, without forming their products."""

@@ -188,6 +188,11 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
             data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
         return data
 
+    def with_true_centres(self, datasets: Floats, truth: Floats, places: Ints) -> Floats:
+        held, found = np.flatnonzero(np.isin(self.auxiliary_parameters, places)), datasets.copy()
+        found[:, self.bins + held] = self.auxiliary(truth, 1, None)[:, held]
+        return found
+
     def encode(self, events: Events) -> Ints:
         """Each event's bins, or −1: an array with as many rows as one event has channels."""
         found = np.full((1, len(events)), -1, dtype=np.int32)

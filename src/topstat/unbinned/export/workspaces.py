@@ -16,6 +16,7 @@ from topstat.model.binned.specification import Channel, Declaration, Specificati
 from topstat.unbinned.base import UnbinnedLikelihood
 from topstat.unbinned.export.centre import best_fit
 from topstat.unbinned.export.channels import ChannelBuilder
+from topstat.unbinned.export.nuisances import Variations, is_shape
 from topstat.unbinned.export.templates import Templates
 from topstat.unbinned.subsample import Amount
 
@@ -88,7 +89,8 @@ def _centre(
     parameters = mixture.parameters
     best = parameters.start if data is None else best_fit(mixture, data)
     if reference is None:
-        reference = (parameters.start if parameters.fixed[1 : len(mixture.axes)].all() else best)[0]
+        alone = parameters.fixed[1 : len(mixture.axes)].all() and not mixture.subsamples[0].tilts
+        reference = (parameters.start if alone else best)[0]
     return parameters.values({parameters.names[0]: reference}, base=best), best
 
 
@@ -179,18 +181,27 @@ class BinnedMixture:
     def specification(self, notes: Mapping[str, Any] | None = None) -> Specification:
         """The binned model, whose signal is morphed in all of its parameters."""
         axes, parameters, channels = self.templates[0].subsample.signal.axes, {}, []
-        for axis in axes:
-            value, error = self.amounts[axis.name]
-            low, high = self.bounds.get(axis.name, (axis.low, axis.high))
+        bounds = {axis.name: (axis.low, axis.high) for axis in axes} | self.bounds
+        morphed = [
+            t.parameter
+            for t in self.templates[0].subsample.tilts
+            if not is_shape(t, self.amounts[t.parameter])
+        ]
+        for name in (*(axis.name for axis in axes), *morphed):
+            (value, error), (low, high) = self.amounts[name], bounds[name]
             prior: dict[str, Any] = {"measured": value, "error": error} if error else {}
-            parameters[axis.name] = Declaration(
+            parameters[name] = Declaration(
                 min(max(value, low), high), (low, high), fixed=error == 0, **prior
             )
         for each, counts in zip(self.templates, self.observations, strict=True):
             builder = ChannelBuilder(each, self.amounts, self.bounds)
             channels.append(
                 Channel(
-                    each.name, builder.samples(), counts, self.squares.get(each.name), each.binning
+                    each.name,
+                    Variations(each, self.amounts, bounds).on(builder.samples()),
+                    counts,
+                    self.squares.get(each.name),
+                    each.binning,
                 )
             )
             parameters |= builder.parameters
@@ -227,7 +238,9 @@ def _check_sensitive(channels: Sequence[Templates]) -> None:
 
 def amounts_of(mixture: UnbinnedLikelihood, values: Floats) -> dict[str, Amount]:
     """Each parameter's value and constraint, with any that the user has since fixed."""
-    given = dict(mixture.priors)
+    given = {
+        t.parameter: Amount(t.origin, t.unit) for t in mixture.subsamples[0].tilts
+    } | mixture.priors
     for part in mixture.subsamples:
         given |= {part.parameter_name(process): each for process, each in part.amounts.items()}
     parameters = mixture.parameters

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from topstat._support.arrays import Floats
+from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat.events.jagged import Jagged
 from topstat.events.selection import jet_column
@@ -35,8 +35,7 @@ def of_assignments(events: Events, extra: Sequence[str], middle: float) -> Candi
     pt, eta, phi, jet_mass, tag = (
         _leading(events, f"jet_{name}") for name in ("pt", "eta", "phi", "mass", "btag")
     )
-    roles = np.column_stack([ASSIGNMENTS, np.full(len(ASSIGNMENTS), JETS)])[assignment].T
-    places = event * (JETS + 1) + roles
+    places = _places(event, assignment)
     jets = _vector(pt, eta, phi, jet_mass).reshape(4, -1)
     b_lep, b_had, first, second, fifth = (jets.take(rows, axis=1) for rows in places)
     eta, phi = eta.take(places), phi.take(places)
@@ -75,6 +74,38 @@ def of_assignments(events: Events, extra: Sequence[str], middle: float) -> Candi
         np.array(anchors, dtype=np.float32).T,
         allowed.sum(axis=1),
     )
+
+
+def radiation_inputs(events: Events) -> Floats:
+    """For each candidate, further inputs of about ±1, which tell radiation from the jets' scale."""
+    allowed = np.isfinite(_solutions(events, "solution_chi2")).any(axis=-1)
+    event, assignment = np.nonzero(allowed)
+    pt, eta, phi, mass = (_leading(events, f"jet_{name}") for name in ("pt", "eta", "phi", "mass"))
+    places = _places(event, assignment)
+    has_fifth, every = pt[event, JETS] > 0, jet_column(events, "jet_pt")
+    eta, phi, angles = eta.take(places), phi.take(places), jet_column(events, "jet_phi").values
+    apart = np.array([_distance(eta, phi, role, JETS) for role in range(JETS)])
+    recoil = every.with_values(every.values * np.cos(angles)).sum() + 0j
+    recoil += 1j * every.with_values(every.values * np.sin(angles)).sum()
+    for name in ("lepton", "met"):
+        size = events.numbers(name if name == "met" else "lepton_pt")
+        recoil += size * np.exp(1j * events.numbers(f"{name}_phi"))
+    further = every.sum() - pt[:, :JETS].sum(axis=1)
+    whole_event = [_log(np.abs(recoil)), _log(further), _log(np.nan_to_num(every.at(JETS + 1)))]
+    inputs = [
+        *_log(5 * mass.take(places)),
+        *(mass.take(places) / pt.take(places).clip(1)),
+        *(np.exp(-apart) * has_fifth),
+        np.exp(-apart.min(axis=0)) * has_fifth,
+        *(column[event] for column in whole_event),
+    ]
+    return 3 * (np.transpose(inputs).astype(np.float32) - 0.3)
+
+
+def _places(event: Ints, assignment: Ints) -> Ints:
+    """For each role and then the fifth jet, each candidate's entry among the `_leading` jets."""
+    roles = np.column_stack([ASSIGNMENTS, np.full(len(ASSIGNMENTS), JETS)])[assignment].T
+    return event * (JETS + 1) + roles
 
 
 def _solutions(events: Events, name: str) -> Floats:

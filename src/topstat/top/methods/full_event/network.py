@@ -65,6 +65,11 @@ class RatioNetwork:
             logs[events] = (rates[:-1] - rates[-1]).T
         return logs
 
+    def chances(self, candidates: Candidates, values: Floats) -> Floats:
+        """Each candidate's share of its event's S, summed over the values of u."""
+        sums = self._forward(candidates, values).peaks.sum(axis=(0, 1))
+        return sums / np.repeat(np.add.reduceat(sums, candidates.firsts), candidates.counts)
+
     def gradient(
         self, candidates: Candidates, values: Floats, classes: Ints, priors: Floats
     ) -> list[Floats]:

@@ -14,7 +14,7 @@ from topstat._support.storage.settings import MOST_PARTS, Settings, StoredLayers
 from topstat.events.checks import check_kinematics, check_typical
 from topstat.events.table import Events
 from topstat.learn.calibration import Correction
-from topstat.top.methods.full_event.assignments import of_assignments
+from topstat.top.methods.full_event.assignments import of_assignments, radiation_inputs
 from topstat.top.methods.full_event.candidates import Candidates, of_columns
 from topstat.top.methods.full_event.network import OUTPUTS, RatioNetwork
 from topstat.unbinned.density import Axis, Density
@@ -22,6 +22,7 @@ from topstat.unbinned.density import Axis, Density
 _CHUNK = 2048
 # An input is linear within about this many of its widths, and logarithmic beyond.
 _LINEAR_RANGE = 3.0
+_BUMPS = (-0.7, 0.7)
 _DAMAGED = "the networks do not match their inputs or their grid; train and save them again"
 
 
@@ -112,6 +113,19 @@ class EventRatio(Density):
             candidates = self.scaling(candidates)
             logs.append(np.mean([each.log_ratios(candidates, nodes) for each in self.networks], 0))
         return self.correction(np.concatenate(logs))
+
+    def features(self, events: Events) -> Floats:
+        """The candidates' inputs, and two bumps in each, averaged with the candidates' chances."""
+        nodes, found = self.reader.scaled(self.reader.axis.nodes[::2]), []
+        for chunk in chunks(events):
+            candidates = self.scaling(self.reader(chunk))
+            inputs = candidates.inputs
+            if self.reader.assignments:
+                inputs = np.hstack([inputs, radiation_inputs(chunk)])
+            columns = np.hstack([inputs, *(np.exp(-2 * (inputs - at) ** 2) for at in _BUMPS)])
+            columns *= self.networks[0].chances(candidates, nodes)[:, None]
+            found.append(np.add.reduceat(columns, candidates.firsts))
+        return np.concatenate(found)
 
     def check_data(self, events: Events) -> None:
         if self.reader.assignments:

@@ -11,7 +11,6 @@ from topstat._support.errors import InputError, located
 from topstat._support.storage.files import AnyPath
 from topstat._support.storage.folders import Output, ResultFolder
 from topstat.analysis.build.pipeline import Pipeline
-from topstat.analysis.build.toys import scaled_pool
 from topstat.analysis.config.methods import chosen_methods
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.results.more_data import scaled_model
@@ -127,7 +126,7 @@ class _Study:
             f: replace(_reweighted(scored, f), truth={FRACTION: f}) for f in {nominal, *fractions}
         }
         more_data = {
-            factor: self._ensemble(scaled_model(model, factor), [scaled_pool(at[nominal], factor)])
+            factor: self._ensemble(scaled_model(model, factor), [at[nominal].scaled(factor)])
             for factor in sorted({1.0, *luminosities})
         }
         measured = None if self.data is None else fit(model, self._scored(self.data))

@@ -1,0 +1,70 @@
+"""The total error, which is one formula for every method.
+
+It is the calibrated spread of toys whose systematics are at nominal, as their constraints' centres
+are; each systematic's shift through the whole fit; and the finite simulation. A constraint that is
+too sure of itself narrows the fit's own interval, but it cannot lower this.
+"""
+
+import math
+from collections.abc import Collection, Iterable, Sequence, Sized
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.point_statistics import summarise
+from topstat.ensembles.recording import Recorder
+from topstat.ensembles.shifts import Shift, Systematic, quadrature_sum
+from topstat.ensembles.sources import Supply, ToySource
+from topstat.ensembles.toys import Plan, Point
+from topstat.model.base import Likelihood
+
+_MOST_TOYS = 10_000
+
+
+@dataclass(frozen=True)
+class AtLuminosity:
+    """The errors at the reference with some factor on the data."""
+
+    expected_error: Estimate
+    total_error: Estimate
+
+
+@dataclass(frozen=True, eq=False)
+class _TrueCentres(ToySource):
+    source: ToySource
+    names: Collection[str]
+
+    @property
+    def kind(self) -> str:
+        return self.source.kind
+
+    def supply(self, model: Likelihood) -> Supply:
+        own = self.source.supply(model)
+        draw, truth, places = (
+            own.draw,
+            own.truth,
+            np.flatnonzero(np.isin(model.parameters.names, [*self.names])),
+        )
+
+        def held(toys: int, rng: np.random.Generator) -> Sized:
+            return model.with_true_centres(draw(toys, rng), truth, places)
+
+        return replace(own, draw=held)
+
+
+def spread_at_nominal(
+    model: Likelihood, source: ToySource, systematics: Sequence[Systematic], plan: Plan
+) -> Estimate | None:
+    """The first POI's, before calibration; or None, if no systematic is profiled."""
+    if not (names := {name for each in systematics for name in each.parameters}):
+        return None
+    plan = replace(plan, toys=min(plan.toys, _MOST_TOYS), errors="none", keep_data=False)
+    (toys,) = Recorder().run([Point(model, _TrueCentres(source, names))], [0], plan, "")
+    return summarise(toys).width
+
+
+def total_error(spread: Estimate, shifts: Iterable[Shift], simulation: float) -> Estimate:
+    """From its three parts, all calibrated."""
+    finite = Estimate(simulation if math.isfinite(simulation) else 0.0, 0.0)
+    return quadrature_sum([spread, *(each.counted for each in shifts), finite])

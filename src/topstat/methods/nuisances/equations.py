@@ -1,0 +1,64 @@
+"""What each term must do, so that the fit follows its variation.
+
+A variation changes the sums of the scores by r. With H the curvature of −ln L, the fit then moves
+by H⁻¹r, in the model's own parameters and along the tilts. That step is the term.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from topstat._support.arrays import Bools, Floats
+from topstat.methods.nuisances.regression import inverse
+
+# In units of a term: a prior that holds it, and one that leaves it free.
+_NARROWEST, _WIDEST = 1e-6, 1e4
+
+
+@dataclass(frozen=True, eq=False)
+class Equations:
+    """The events' curvature by the model's `own` parameters, and by the `tilts`.
+
+    The parameters have constraints of some `precision`. A term may move the `movable` ones.
+    """
+
+    own: Floats
+    tilts: Floats
+    precision: Floats
+    fixed: Bools
+    movable: Bools
+
+    def step(self, change: Floats, *, with_tilts: bool) -> Floats:
+        """From that of the scores' sums. Both are a row, followed by its spread."""
+        found = change @ self._inverse
+        found[0, len(self.own) :] *= with_tilts
+        return found
+
+    def errors(self, steps: Sequence[Floats], widths: Floats) -> tuple[Floats, float]:
+        """The errors of the model's parameters and of the terms, whose priors have these widths.
+
+        The variance that the variations' noise adds to the first parameter comes second. Along the
+        plain scores it matters only as far as the data measure a term: the prior holds the rest.
+        """
+        size, curvature = len(self.own), block_diag(self.own, self.tilts)
+        chain = np.vstack([np.eye(size, len(curvature)), *(each[0] for each in steps)])
+        priors = np.append(self.precision, np.clip(widths, _NARROWEST, _WIDEST) ** -2.0)
+        hessian = chain @ curvature @ chain.T + np.diag(priors)
+        covariance = _inverse_of_part(hessian, np.append(~self.fixed, [True] * len(steps)))
+        onto_first, noise = covariance[0] @ chain @ curvature, 0.0
+        for step, width, variance in zip(steps, widths, np.diag(covariance)[size:], strict=True):
+            reach, measured = (1.0, 1.0) if np.isinf(width) else (width**2, width**2 - variance)
+            along, beyond = (each.sum(axis=1) for each in np.hsplit(step[1:] * onto_first, [size]))
+            noise += measured * along @ along + reach * beyond @ beyond
+        return np.sqrt(np.diag(covariance)), noise
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        return block_diag(_inverse_of_part(self.own, self.movable), inverse(self.tilts))
+
+
+def _inverse_of_part(matrix: Floats, kept: Bools) -> Floats:
+    return inverse(matrix * np.outer(kept, kept))

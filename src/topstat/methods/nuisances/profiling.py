@@ -1,0 +1,79 @@
+"""A mixture with a nuisance parameter for each of its systematics."""
+
+from collections.abc import Mapping, Sequence
+
+from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.parallel import map_blocks
+from topstat.ensembles.pool import Pool
+from topstat.ensembles.shifts import Systematic
+from topstat.methods.nuisances.learner import Change, Learner
+from topstat.model.base import Likelihood
+from topstat.unbinned.mixture import Mixture
+
+
+def with_systematics(
+    model: Likelihood,
+    pools: Sequence[Pool],
+    systematics: Sequence[Systematic],
+    *,
+    priors: Mapping[str, float | None] | None = None,
+    values: Mapping[str, tuple[float, float, float]] | None = None,
+    workers: int | None = None,
+) -> Mixture:
+    """The mixture with a nuisance parameter for each systematic, learned from varied events.
+
+    Each parameter takes its systematic's name. It is 0 at nominal and ±1 at the sides, and has a
+    unit Gaussian prior. It shifts the signal, scales the fractions or yields, and tilts the events'
+    density as far as that stands out from the simulation's noise. Test the result on other events.
+
+    Parameters
+    ----------
+    model
+        A `Mixture` whose signal has one parameter.
+    pools
+        The nominal events at two or more generated values, as `topstat.pools` gives them.
+    systematics
+        Each with pools for its sides, at the generated value nearest the reference.
+    priors
+        By name, another width for a prior; or None, for a free parameter.
+    values
+        By name, a parameter's own values at nominal, up and down, such as (1, 1.03, 0.97).
+    workers
+        The number of threads.
+
+    Examples
+    --------
+    >>> import numpy as np, topstat
+    >>> rng, mass = np.random.default_rng(0), np.repeat([165.0, 170, 175, 180, 185], 8000)
+    >>> x, w = rng.normal(mass, 20), rng.normal(80, 10, len(mass))
+    >>> ranges = {"x": (80, 280), "w": (30, 130)}
+    >>> surface = topstat.NeuralSurface(["x", "w"], ranges=ranges, networks=1, nodes=5)
+    >>> other = {"mass": mass, "x": rng.normal(mass, 20), "w": rng.normal(80, 10, len(mass))}
+    >>> model = topstat.Mixture(surface.fit(other, "mass"), events=1000)
+    >>> def pools(scale):
+    ...     return topstat.pools(model, {"mass": mass, "x": scale * x, "w": scale * w})
+    >>> jes = topstat.Systematic("jes", pools(1.02)[2], pools(0.98)[2])
+    >>> whole = topstat.with_systematics(model, pools(1), [jes])
+    >>> result = topstat.fit(whole, whole.asimov(whole.start))
+    >>> print(f"{result['jes'].error:.1f}")
+    0.2
+    """
+    if not isinstance(model, Mixture) or len(model.axes) != 1 or model.subsamples[0].responses:
+        raise InputError(
+            "systematics are profiled event by event in a Mixture whose signal has one parameter; "
+            "give it all of them at once"
+        )
+    priors, values, names = priors or {}, values or {}, [each.name for each in systematics]
+    for name in {*priors, *values} - set(names):
+        raise unknown_name("systematic", name, names)
+    if len(set(names)) < len(names) or not names:
+        raise InputError("give one systematic or more, each with a name of its own")
+    learner = Learner(model, pools, workers)
+
+    def changes(systematic: Systematic) -> list[Change]:
+        with located(f"systematic {systematic.name!r}"):
+            free = priors.get(systematic.name, 1.0) is None
+            return list(learner.changes(systematic, values.get(systematic.name), free=free))
+
+    found = [c for own in map_blocks(changes, systematics, workers=workers) for c in own]
+    return learner.mixture(found, priors)

@@ -1,0 +1,140 @@
+"""How a subsample answers to nuisance parameters.
+
+Each term has an amount c, which is a power of its parameter. It shifts the signal's first
+parameter, and scales the fractions or yields. What else it does shows in each event's *response* g.
+Their sum over N events is Gaussian, with the mean Nμ + NΣc and the covariance NΣ. As a likelihood,
+that tilts each event's rate by exp[c·(g − μ) − cᵀΣc/2].
+
+μ is taken at the data's own best value of the first parameter. So the sum says nothing more of that
+parameter, and the tilt cannot excuse a wrong value of it.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import Field
+
+from topstat._support.arrays import Floats
+from topstat._support.errors import InputError
+from topstat._support.storage.files import LARGEST_NUMBER
+from topstat._support.storage.settings import Settings
+from topstat.events.table import Events
+from topstat.unbinned.density import Density
+from topstat.unbinned.splines import interpolation_weights
+
+MOST_TERMS = 500
+# Along each observable alone, and in each pair of them.
+_BUMPS, _PAIRED_BUMPS, _OUTERMOST_BUMP = 11, 5, 0.85
+_ARRAYS = ("shares", "coefficients", "rates", "means", "covariance")
+
+_Number = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
+_Width = Annotated[float, Field(ge=1 / LARGEST_NUMBER, le=LARGEST_NUMBER)]
+Scales = Mapping[str, tuple[float, float]]
+
+
+class Term(Settings):
+    """Its amount is ((`parameter` − `origin`)/`unit`) to the `power`."""
+
+    parameter: str
+    power: Annotated[int, Field(ge=1, le=2)] = 1
+    shift: _Number = 0.0
+    origin: _Number = 0.0
+    unit: _Width = 1.0
+
+
+class _Saved(Settings):
+    terms: list[Term] = Field(min_length=1, max_length=MOST_TERMS)
+    scales: dict[str, tuple[_Number, _Width]]
+    hypothesis: _Number
+    shares: list[Annotated[_Number, Field(ge=0)]]
+    coefficients: list[list[list[_Number]]] = Field(min_length=1)
+    rates: list[list[_Number]]
+    means: list[list[_Number]]
+    covariance: list[list[_Number]]
+    projection: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Responses:
+    """g is a sum over processes of the event's chance to be of one, times a sum of `features`.
+
+    The chances are those at the `hypothesis`, with these `shares` of the densities. `coefficients`
+    are [feature, process, term], and begin with a constant's. `rates` are the changes of the
+    logarithm of each process's fraction or yield, and `means` are μ at the signal's nodes.
+    `projection` serves the summaries of a ratio.
+    """
+
+    terms: tuple[Term, ...]
+    scales: Scales
+    hypothesis: float
+    shares: Floats
+    coefficients: Floats
+    rates: Floats
+    means: Floats
+    covariance: Floats
+    projection: "Responses | None" = None
+
+    def of(self, signal: Density, events: Events, table: Floats) -> Floats:
+        """g, with a column for each term. `table` has the events' curves."""
+        found = features(signal, self.scales, events)
+        if found.shape[1] != len(self.coefficients) - 1:
+            raise InputError("the responses do not match their features; learn and save them again")
+        weights = interpolation_weights(signal.axes, np.array([self.hypothesis]))
+        curves, others = np.hsplit(table, [len(weights)])
+        rates = np.column_stack([curves @ weights, others]) * self.shares
+        tilts = np.tensordot(found, self.coefficients[1:], 1) + self.coefficients[0]
+        return np.einsum("ep,ept->et", rates / rates.sum(axis=1, keepdims=True), tilts)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON."""
+        return {
+            "terms": [term.model_dump() for term in self.terms],
+            "scales": dict(self.scales),
+            "hypothesis": self.hypothesis,
+            **{name: getattr(self, name).tolist() for name in _ARRAYS},
+            "projection": self.projection and self.projection.to_dict(),
+        }
+
+    @classmethod
+    def from_dict(cls, content: Mapping[str, Any]) -> Self:
+        """The inverse of `to_dict`."""
+        saved = _Saved.from_dict(content)
+        by_process = [*saved.coefficients, saved.rates]
+        rows = [row for table in (*by_process, saved.means, saved.covariance) for row in table]
+        lengths = {len(saved.covariance), *map(len, rows)}, set(map(len, by_process))
+        if lengths != ({len(saved.terms)}, {len(saved.shares)}) or not any(saved.shares):
+            raise InputError("the responses need a number for each process and term")
+        arrays = {name: np.array(getattr(saved, name)) for name in _ARRAYS}
+        projection = cls.from_dict(saved.projection) if saved.projection else None
+        return cls(
+            tuple(saved.terms), saved.scales, saved.hypothesis, **arrays, projection=projection
+        )
+
+
+def without_parts(responses: Floats, rates: Floats, changes: Floats) -> Floats:
+    """Relative changes of some `rates`, less their parts that go as the other `changes`."""
+    roots = np.sqrt(rates)[:, None]
+    return responses - changes / roots**2 @ np.linalg.lstsq(changes / roots, responses * roots)[0]
+
+
+def features(signal: Density, scales: Scales, events: Events) -> Floats:
+    """Smooth bumps in the observables or summaries that have `scales`: a centre and a width.
+
+    With none, they are the signal's own features.
+    """
+    if not scales:
+        return signal.features(events)
+    events = events.with_columns(signal.summaries(events))
+    places = [np.tanh((events.numbers(n) - at) / (2 * width)) for n, (at, width) in scales.items()]
+    columns = [np.transpose(places), *(_bumps(each, _BUMPS) for each in places)]
+    for one, other in combinations([_bumps(each, _PAIRED_BUMPS) for each in places], 2):
+        columns.append((one[:, :, None] * other[:, None]).reshape(len(events), _PAIRED_BUMPS**2))
+    return np.hstack(columns)
+
+
+def _bumps(places: Floats, count: int) -> Floats:
+    centres, step = np.linspace(-_OUTERMOST_BUMP, _OUTERMOST_BUMP, count, retstep=True)
+    return np.exp(-(((places[:, None] - centres) / step) ** 2) / 2)

@@ -1,0 +1,255 @@
+"""Nuisance parameters of a mixture, against closed forms.
+
+The signal's x peaks at mass × scale, and its w at 80 × scale.
+"""
+
+import json
+
+import numpy as np
+import pyhf
+import pytest
+from iminuit import Minuit
+from scipy import stats
+
+import topstat
+from topstat import Systematic
+from topstat.model.evaluator import Evaluator
+
+RANGES = {"x": (60.0, 300.0), "w": (20.0, 140.0)}
+MASSES, SIZE, EVENTS = (165.0, 170.0, 175.0, 180.0, 185.0), 30_000, 400
+
+
+class Peak(topstat.Density):
+    axes, ranges = (topstat.Axis("mass", 145, 205, 13, 175),), RANGES
+
+    def log_density(self, events):
+        along = stats.norm(self.axes[0].nodes, 20).logpdf(events["x"][:, None])
+        return along + stats.norm(80, 10).logpdf(events["w"])[:, None]
+
+
+class Broad(topstat.Density):
+    axes, ranges = (), RANGES
+
+    def log_density(self, events):
+        return stats.norm(170, 30).logpdf(events["x"]) + stats.norm(78, 16).logpdf(events["w"])
+
+
+def signal(seed, masses=MASSES, scale=1.0, width=1.0, size=SIZE, tail=0.0):
+    rng, mass = np.random.default_rng(seed), np.repeat(masses, size)
+    z, in_tail = rng.normal(size=(2, len(mass))), rng.random(len(mass)) < tail
+    x, w = mass + 20 * z[0] - 10 * in_tail, 80 + 10 * width * z[1] + 25 * in_tail
+    numbers = 10**7 * seed + np.arange(len(mass))
+    return {"mass": mass, "x": scale * x, "w": scale * w, "event_id": numbers}
+
+
+def background(seed, shift=0.0):
+    z = np.random.default_rng([seed, 1]).normal(size=(2, 2 * SIZE))
+    return {"x": 170 + shift + 30 * z[0], "w": 78 + 16 * z[1]}
+
+
+def at_reference(model, seed, shift=0.0, **changes):
+    others = background(seed, shift) if model.subsamples[0].backgrounds else None
+    return topstat.pools(model, signal(seed, **changes), others, at={"mass": 175})[0]
+
+
+def nominal(model, seed):
+    others = background(seed) if model.subsamples[0].backgrounds else None
+    return topstat.pools(model, signal(seed), others)
+
+
+def systematics(model, seed):
+    def pool(**changes):
+        return at_reference(model, seed, **changes)
+
+    return [
+        Systematic("scale", pool(scale=1.02), pool(scale=0.98)),
+        Systematic("width", pool(width=1.15), pool(width=0.85)),
+        Systematic("tail", pool(tail=0.1)),
+        Systematic("shape", pool(shift=4.0), pool(shift=-4.0)),
+    ]
+
+
+@pytest.fixture(scope="module", params=["fractions", "yields"])
+def model(request):
+    if request.param == "yields":
+        sizes = {"yields": {"signal": (0.7 * EVENTS, None), "background": (0.3 * EVENTS, 20)}}
+    else:
+        sizes = {"background_fraction": (0.3, 0.05), "events": EVENTS}
+    plain = topstat.Mixture(Peak(), Broad(), **sizes)
+    return topstat.with_systematics(plain, nominal(plain, 1), systematics(plain, 1))
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return topstat.Mixture(Peak(), events=EVENTS)
+
+
+def expected_fit(model, pool):
+    return topstat.fit(model, pool.supply(model).asimov())
+
+
+def test_derivatives_are_those_of_the_value(model):
+    rng = np.random.default_rng(0)
+    assert {term.power for term in model.subsamples[0].tilts} == {1, 2}
+    data = Evaluator(model, model.generate(model.start, 1, rng))
+    x = model.parameters.start + model.parameters.scale * rng.uniform(-0.8, 0.8, len(model.start))
+    steps = np.diag(1e-5 * model.parameters.scale)
+    for lower, higher in ((data.value, data.gradient), (data.gradient, data.hessian)):
+        numeric = [(lower(x + step) - lower(x - step)) / (2 * step.sum()) for step in steps]
+        assert higher(x) == pytest.approx(np.array(numeric), rel=1e-5, abs=1e-5)
+
+
+def test_a_free_scale_costs_what_the_w_peak_allows(alone):
+    def pool(scale):
+        return at_reference(alone, 1, scale=scale)
+
+    scale = Systematic("k", pool(1.02), pool(0.98))
+    options = {"priors": {"k": None}, "values": {"k": (1, 1.02, 0.98)}}
+    model = topstat.with_systematics(alone, nominal(alone, 1), [scale], **options)
+    found = expected_fit(model, at_reference(alone, 2, scale=1.02))
+    # The scale is measured by w's mean, and by both widths.
+    error = 1 / np.sqrt(EVENTS * (8**2 + 2 + 2))
+    assert found["k"].error == pytest.approx(error, rel=0.06)
+    assert found["mass"].error == pytest.approx(
+        np.hypot(20 / np.sqrt(EVENTS), 175 * error), rel=0.06
+    )
+    noise = np.sqrt(2 * EVENTS / SIZE)
+    assert found["k"].value == pytest.approx(1.02, abs=3.5 * noise * error)
+    assert found["mass"].value == pytest.approx(175, abs=3.5 * noise * found["mass"].error)
+
+
+def test_each_injected_side_is_found(model):
+    free = dict.fromkeys(
+        ["scale", "width", "tail", "shape"], model.priors["tail"]._replace(error=1e3)
+    )
+    loose = model.with_subsamples(list(model.subsamples), free)
+    centre = expected_fit(loose, at_reference(model, 2))
+    for each in systematics(model, 2):
+        for side, sign in zip(filter(None, (each.up, each.down)), (1, -1), strict=False):
+            found = expected_fit(loose, side)
+            for name in ("mass", each.name):
+                wanted = sign * (name != "mass")
+                moved = found[name].value - centre[name].value
+                assert moved == pytest.approx(wanted, abs=0.5 * found[name].error), (
+                    each.name,
+                    name,
+                )
+
+
+def test_intervals_cover_when_the_truths_follow_the_priors(model):
+    rng, pulls = np.random.default_rng(3), []
+    for seed in range(300):
+        scale, width, shape = rng.normal(size=3)
+        tail = rng.uniform(0, 1.5)
+        fraction = np.clip(rng.normal(0.3, 0.05), 0, 1)
+        sizes = rng.poisson([EVENTS * (1 - fraction), EVENTS * fraction])
+        own = signal(10 + seed, [178.0], 1 + 0.02 * scale, 1 + 0.15 * width, sizes[0], 0.1 * tail)
+        z = rng.normal(size=(2, sizes[1]))
+        x, w = np.append(own["x"], 170 + 4 * shape + 30 * z[0]), np.append(own["w"], 78 + 16 * z[1])
+        found = topstat.fit(model, {"x": x, "w": w})["mass"]
+        pulls.append((found.value - 178) / found.error)
+    assert np.mean(pulls) == pytest.approx(0, abs=0.25)
+    assert np.std(pulls) == pytest.approx(1, abs=3.5 / np.sqrt(600))
+
+
+def test_an_independent_copy_is_not_constrained_and_lowers_no_total(alone):
+    pools, tested = nominal(alone, 1), nominal(alone, 2)
+    copies = [Systematic(f"copy_{n}", at_reference(alone, 20 + n, size=1000)) for n in range(4)]
+    model = topstat.with_systematics(alone, pools, copies)
+    found = expected_fit(model, tested[2])
+    assert sorted(found[each.name].error for each in copies)[1] > 0.999
+    shifts = [
+        Systematic(each.name, at_reference(alone, 30 + n, size=1000), parameters=[each.name])
+        for n, each in enumerate(copies)
+    ]
+    before = topstat.ensemble(alone, tested, toys=3000).summary.total_error
+    after = topstat.ensemble(model, tested, toys=3000, systematics=shifts).summary.total_error
+    assert after.value > before.value - 2 * before.error
+
+
+def test_the_total_adds_the_shift_to_the_spread_at_nominal(alone):
+    def sides(seed, **options):
+        up, down = (at_reference(alone, seed, scale=scale) for scale in (1.005, 0.995))
+        return [Systematic("scale", up, down, **options)]
+
+    model = topstat.with_systematics(alone, nominal(alone, 1), sides(1))
+    tested = sides(2, parameters=["scale"])
+    summary = topstat.ensemble(model, nominal(alone, 2), toys=6000, systematics=tested).summary
+    measured = 1 / np.sqrt(EVENTS * 68)
+    through_prior = measured**2 / (measured**2 + 0.005**2)
+    assert summary.systematics["scale"].value == pytest.approx(0.875 * through_prior, rel=0.12)
+    assert summary.systematics["scale"].profiled
+    assert summary.systematic_total is None
+    whole = np.sqrt(20**2 / EVENTS + 0.875**2 * through_prior)
+    assert summary.expected_error.value == pytest.approx(whole, rel=0.05)
+    assert summary.total_error.value == pytest.approx(whole, rel=0.05)
+
+
+def test_iminuit_finds_the_same_fit(model):
+    data = model.generate(model.start | {"scale": 1}, 1, np.random.default_rng(4))
+    found = topstat.fit(model, data)
+    minuit = Minuit(model.cost(data), **model.start).migrad().hesse()
+    for name in model.start:
+        assert minuit.values[name] == pytest.approx(found[name].value, abs=0.03 * found[name].error)
+        assert minuit.errors[name] == pytest.approx(found[name].error, rel=0.02)
+    assert next(iter(topstat.ranking(model, data).impacts)) == "scale"
+
+
+def test_its_own_expectation_gives_back_the_truth(model):
+    truth = model.start | {"mass": 180, "scale": 0.5, "width": -0.5}
+    found = topstat.fit(model, model.asimov(truth))
+    for name, value in truth.items():
+        assert found[name].value == pytest.approx(value, abs=0.15 * found[name].error), name
+
+
+def test_stock_pyhf_fits_the_workspace_alike(model):
+    data = {
+        n: np.append(signal(5, [177.0], 1.01, size=280)[n], background(5)[n][:120]) for n in RANGES
+    }
+    found, workspace = topstat.fit(model, data)["mass"], model.to_workspace(data, bins=60)
+    stock, poi = pyhf.Workspace(workspace.spec), workspace.binning.poi
+    assert {"scale", "width", "tail", "shape"} <= {name for name, _ in stock.modifiers}
+    pyhf.set_backend("numpy", "minuit")
+    try:
+        pdf = stock.model()
+        best = pyhf.infer.mle.fit(stock.data(pdf), pdf, return_uncertainties=True)
+    finally:
+        pyhf.set_backend("numpy", "scipy")
+    value, error = poi.unit * best[pdf.config.poi_index]
+    # Bins lose some information, and the two fits differ by what they lose.
+    assert found.error * 0.97 < error < found.error * 1.2
+    assert abs(poi.reference + value - found.value) < 3 * np.sqrt(1.2**2 - 1) * found.error
+
+
+def test_a_saved_model_keeps_its_responses(tmp_path):
+    surface = topstat.NeuralSurface(list(RANGES), ranges=RANGES, networks=1, nodes=5)
+    plain = topstat.Mixture(surface.fit(signal(6, size=3000), "mass"), events=EVENTS)
+    scale = Systematic("scale", at_reference(plain, 1, scale=1.02))
+    model = topstat.with_systematics(plain, nominal(plain, 1), [scale], priors={"scale": 2})
+    model.save(path := tmp_path / "model.json")
+    data = signal(7, [176.0], size=EVENTS)
+    assert topstat.fit(topstat.load(path), data).values == pytest.approx(
+        topstat.fit(model, data).values, abs=1e-3
+    )
+    content = json.loads(path.read_text())
+    assert content["format"] == 3
+    content["subsamples"][0]["responses"]["means"].pop()
+    path.write_text(json.dumps(content))
+    with pytest.raises(topstat.InputError, match="responses"):
+        topstat.load(path)
+
+
+def test_mistakes_are_named(alone):
+    pools, same = nominal(alone, 1), at_reference(alone, 1)
+    shifted = {name: each + 2 * (name == "x") for name, each in signal(1).items()}
+    offset = Systematic("offset", topstat.pools(alone, shifted, at={"mass": 175})[0])
+    cases = {
+        "do not measure it": (pools, [offset], {"priors": {"offset": None}}),
+        "did you mean 'offset'": (pools, [offset], {"priors": {"ofset": None}}),
+        "two or more values of mass": (pools[:1], [offset], {}),
+        "already has a parameter 'mass'": (pools, [Systematic("mass", same)], {}),
+        "as a Pool": (pools, [Systematic("own", topstat.OwnModel())], {}),
+    }
+    for message, (given, own, options) in cases.items():
+        with pytest.raises(topstat.InputError, match=message):
+            topstat.with_systematics(alone, given, own, **options)
