@@ -202,9 +202,10 @@ class Learner:
     @cached_property
     def _sizes(self) -> Floats:
         nominal = self._scores.nominal
-        return np.bincount(
+        sizes = np.bincount(
             nominal.curves.subsample.clip(0), nominal.expected, len(self.model.subsamples)
         )
+        return sizes.astype(np.float64)
 
     def _weights(self, index: int) -> Floats:
         """Each nominal event's share of a subsample."""
