@@ -27,7 +27,7 @@ def test_a_stored_file_gives_its_recorded_numbers(path, tmp_path):
 
 @pytest.mark.parametrize("name", ["surface.json.gz", "discriminant.json.gz"])
 def test_a_later_format_of_model_is_refused(name, tmp_path):
-    write_json(tmp_path / name, read_json(CURRENT / name) | {"format": FORMAT + 2, "new": 1})
+    write_json(tmp_path / name, read_json(CURRENT / name) | {"format": FORMAT + 3, "new": 1})
     with pytest.raises(topstat.InputError, match="upgrade topstat"):
         topstat.load(tmp_path / name)
 

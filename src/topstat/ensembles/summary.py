@@ -205,7 +205,7 @@ class Summary(ShownAsTables):
         if failed := [f"{s.failed} in {name}" for name, s in self.systematics.items() if s.failed]:
             note += f" Failed toys: {', '.join(failed)}."
         headings = ["source", "up", "down", "shift", *["quoted"] * quoted]
-        return Table(f"Systematic shifts of {self.poi}", headings, rows, note)
+        return Table(f"Systematic shifts of {self.poi}", headings, rows, note.strip())
 
     def nuisances_table(self) -> Table | None:
         """The nuisance parameters whose pulls are farthest from a unit Gaussian."""

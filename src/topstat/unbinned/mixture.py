@@ -13,7 +13,9 @@ from topstat._support.storage.files import AnyPath, write_json
 from topstat.events.checks import nothing_passes
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
+from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.model.base import Draws, WeightedRows
+from topstat.model.binned.uses import SIMULATION_GROUP
 from topstat.model.parameters import Values
 from topstat.plotting.comparison import Comparison
 from topstat.unbinned.assembly import UnbinnedDatasets
@@ -207,6 +209,10 @@ class Mixture(UnbinnedLikelihood):
             curves = replace(dataset.curves, events=self.with_summaries(dataset.curves.events))
             dataset = replace(dataset, curves=curves)
         return self.lattice.compare(dataset, values)
+
+    @property
+    def groups(self) -> list[str | None]:
+        return [SIMULATION_GROUP if n == VARIATION_NOISE else None for n in self.parameters.names]
 
     @property
     def is_ratio(self) -> bool:

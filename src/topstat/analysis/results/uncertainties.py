@@ -6,10 +6,12 @@ from collections.abc import Collection, Sized
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from topstat._support.arrays import Floats
 from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.built import Built
 from topstat.analysis.build.toys import Toys
 from topstat.analysis.config.schema import Analysis
+from topstat.analysis.results.advice import limits_table
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.shifts import quadrature_sum
@@ -22,6 +24,7 @@ from topstat.inference.profile import FitError
 from topstat.inference.ranking import ranking
 from topstat.inference.results import Result
 from topstat.inference.yields import yields
+from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.comparison import captioned, panel_grid
 from topstat.plotting.sections import Plot, Section
@@ -119,7 +122,10 @@ def budget_sections(
     try:
         budget = _budget(analysis, built, toys, summary, uncounted, measurement)
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
-        return budget.tables(), _diagnostics(built, dataset, folder, shift, goodness)
+        limits = limits_table(
+            analysis, built, summary, _expected(model, toys, model.parameters.start)
+        )
+        return [*budget.tables(), *limits], _diagnostics(built, dataset, folder, shift, goodness)
     except FitError as error:
         reason = error if shift is None else WITHHELD
         return [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
@@ -155,10 +161,7 @@ def _budget(
     if valid and not valid.blind and valid.fit.interval and valid.fit[summary.poi].at_bound:
         # On its bound the POI follows no constraint.
         at = model.parameters.widened.values({summary.poi: sum(valid.fit.interval) / 2}, base=at)
-    # A ratio's own Asimov data are of its summaries, which say less than the events.
-    is_ratio = isinstance(model, Mixture) and model.is_ratio
-    expected = toys.reference.supply(model).asimov() if is_ratio else model.asimov(at)
-    parts = breakdown(model, expected, groups=members)
+    parts = breakdown(model, _expected(model, toys, at), groups=members)
     error = valid.error if valid else None
     error = error or (summary.expected_error.value if summary.expected_error else None)
     scale = error / parts.total.additive if error else 1.0
@@ -177,6 +180,12 @@ def _budget(
         statistical=statistical,
         total=math.hypot(statistical, systematic.total),
     )
+
+
+def _expected(model: Likelihood, toys: Toys, values: Floats) -> Sized:
+    """A ratio's own Asimov data are of its summaries, which say less than the pool's events."""
+    is_ratio = isinstance(model, Mixture) and model.is_ratio
+    return toys.reference.supply(model).asimov() if is_ratio else model.asimov(values)
 
 
 def _diagnostics(
