@@ -110,7 +110,7 @@ def test_a_saved_ratio_gives_the_same_fit(result, method):
         ('{ surface = "profiled" }', '{ surfac = "profiled" }', "did you mean 'surface'"),
         ('{ surface = "profiled" }', '"fitted"', "treatment"),
         ('{ surface = "profiled" }', '{ surface = "free" }\nsymmetrise = true', "needs bins"),
-        ("methods.multiclass = { nodes = 9 }", "methods.discriminant = {}", "it is binned"),
+        ('{ surface = "profiled" }', '{ template = "free" }\n[methods.template]', "it is binned"),
     ],
 )
 def test_bad_treatments_are_named(folder, old, new, message):
