@@ -52,6 +52,8 @@ IN_SITU = """
 methods.surface = { networks = 1, nodes = 7 }
 systematics.scale = { up.replace = { raw = "1.03 * raw" }, down.replace = { raw = "0.97 * raw" } }
 in_situ.systematic = "scale"
+methods.full-event = { observables = ["x"], hidden = [6], networks = 2, nodes = 7 }
+systematics.wider = { up.replace = { raw = "1.3 * raw - 24000" }, treatment = "profiled" }
 """
 
 
@@ -131,7 +133,9 @@ def main(out, work):
         topstat.run(work / f"{name}.toml", out=work / name)
     models = {path.parent.name: path for path in work.glob("methods/*/model.json")}
     del models["template"]
-    for name, path in (models | {"in-situ": work / "in-situ/surface/model.json"}).items():
+    models["in-situ"] = work / "in-situ/surface/model.json"
+    models["profiled"] = work / "in-situ/full-event/model.json"
+    for name, path in models.items():
         write_json(out / f"{name}.json.gz", read_json(path), indent=None)
     for name in ("workspace.json", "workspace.bins.json"):
         shutil.copy(work / "methods/template" / name, out)

@@ -37,10 +37,10 @@ class Equations:
         found[0, len(self.own) :] *= with_tilts
         return found
 
-    def errors(self, steps: Sequence[Floats], widths: Floats) -> tuple[Floats, float]:
+    def errors(self, steps: Sequence[Floats], widths: Floats, poi: int) -> tuple[Floats, float]:
         """The errors of the model's parameters and of the terms, whose priors have these widths.
 
-        The variance that the variations' noise adds to the first parameter comes second. Along the
+        The variance that the variations' noise adds to the `poi` comes second. Along the
         plain scores it matters only as far as the data measure a term: the prior holds the rest.
         """
         size, curvature = len(self.own), block_diag(self.own, self.tilts)
@@ -48,10 +48,10 @@ class Equations:
         priors = np.append(self.precision, np.clip(widths, _NARROWEST, _WIDEST) ** -2.0)
         hessian = chain @ curvature @ chain.T + np.diag(priors)
         covariance = _inverse_of_part(hessian, np.append(~self.fixed, [True] * len(steps)))
-        onto_first, noise = covariance[0] @ chain @ curvature, 0.0
+        onto_poi, noise = covariance[poi] @ chain @ curvature, 0.0
         for step, width, variance in zip(steps, widths, np.diag(covariance)[size:], strict=True):
             reach, measured = (1.0, 1.0) if np.isinf(width) else (width**2, width**2 - variance)
-            along, beyond = (each.sum(axis=1) for each in np.hsplit(step[1:] * onto_first, [size]))
+            along, beyond = (each.sum(axis=1) for each in np.hsplit(step[1:] * onto_poi, [size]))
             noise += measured * along @ along + reach * beyond @ beyond
         return np.sqrt(np.diag(covariance)), noise
 

@@ -12,7 +12,10 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 
 from topstat._support.arrays import Floats
-from topstat.methods.nuisances.scores import Sample
+from topstat._support.parallel import map_blocks
+from topstat.ensembles.pool import Pool
+from topstat.methods.nuisances.sample import Sample
+from topstat.methods.nuisances.scores import Scores
 from topstat.unbinned.density import Axis
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.splines import at_nodes, through_nodes
@@ -50,7 +53,26 @@ class Point:
         return cls(value, weights @ responses, error, weights[signal], own, densities)
 
 
-def means_at_nodes(axis: Axis, points: Sequence[Point]) -> Floats:
+def measured_means(
+    scores: Scores, pools: Sequence[Pool], tilts: Floats, workers: int | None
+) -> Floats:
+    """As [subsample, node, tilt], for coefficients that are [tilt, process, feature]."""
+    model, axis, count = scores.model, scores.model.axes[0], len(scores.model.subsamples)
+
+    def points(pool: Pool) -> list[Point]:
+        sample, _ = scores.nominal.varied(model, pool, scores.scales)
+        value = sample.best_fit(model, sample.truth(model, pool))
+        responses = scores.tilted(sample, tilts)
+        return [Point.of(model, index, sample, value, responses) for index in range(count)]
+
+    if not len(tilts):
+        return np.zeros((count, axis.size, 0))
+    inside = [pool for pool in pools if axis.low <= pool.truth[axis.name] <= axis.high]
+    found = map_blocks(points, inside, workers=workers)
+    return np.array([_at_nodes(axis, each) for each in zip(*found, strict=True)])
+
+
+def _at_nodes(axis: Axis, points: Sequence[Point]) -> Floats:
     """Those under the signal's density, plus a polynomial for what they miss."""
     points = [each for each in points if len(each.weights)] or points
     values = np.array([each.value for each in points])

@@ -2,11 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.parallel import map_blocks
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
-from topstat.methods.nuisances.learner import Change, Learner
+from topstat.methods.nuisances.changes import Change, changes_of
+from topstat.methods.nuisances.learner import Learner
+from topstat.methods.nuisances.means import measured_means
+from topstat.methods.nuisances.regression import Regression, Tilts
+from topstat.methods.nuisances.scores import Scores
 from topstat.model.base import Likelihood
 from topstat.unbinned.mixture import Mixture
 
@@ -68,12 +74,26 @@ def with_systematics(
         raise unknown_name("systematic", name, names)
     if len(set(names)) < len(names) or not names:
         raise InputError("give one systematic or more, each with a name of its own")
-    learner = Learner(model, pools, workers)
+    axis = model.axes[0]
+    truths = {pool.truth.get(axis.name) for pool in pools} - {None}
+    if len(truths) < max(len(pools), 2):
+        raise InputError(
+            f"give a nominal pool for each of two or more values of {axis.name}, as "
+            "topstat.pools makes them"
+        )
+    scores = Scores.of(model, min(pools, key=lambda p: abs(p.truth[axis.name] - axis.reference)))
+    regression = Regression(scores.information, scores.plain)
 
     def changes(systematic: Systematic) -> list[Change]:
-        with located(f"systematic {systematic.name!r}"):
-            free = priors.get(systematic.name, 1.0) is None
-            return list(learner.changes(systematic, values.get(systematic.name), free=free))
+        name, free = systematic.name, priors.get(systematic.name, 1.0) is None
+        with located(f"systematic {name!r}"):
+            return list(changes_of(scores, regression, systematic, values.get(name), free=free))
 
-    found = [c for own in map_blocks(changes, systematics, workers=workers) for c in own]
-    return learner.mixture(found, priors)
+    found = [each for own in map_blocks(changes, systematics, workers=workers) for each in own]
+    shape = -1, len(found[0].rows), len(scores.information) - scores.plain
+    tilts = Tilts(regression, np.reshape([c.tilt for c in found if c.tilt is not None], shape))
+    coefficients = tilts.coefficients[:, 0].reshape(
+        -1, scores.processes, scores.nominal.features.shape[1]
+    )
+    means = measured_means(scores, pools, coefficients, workers)
+    return Learner(scores, tilts, coefficients, means).mixture(found, priors)

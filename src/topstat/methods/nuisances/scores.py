@@ -5,129 +5,26 @@ of some process, tilting that process by a feature φ has the score wφ. The *pl
 of the model's own parameters, come first. The first features say which subsample an event is in.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from topstat._jit.lanes import zeros
 from topstat._support.arrays import Bools, Floats, Ints
-from topstat.ensembles.pool import Component, Pool
+from topstat.ensembles.pool import Pool
 from topstat.events.identity import uniform
-from topstat.events.jagged import Jagged
-from topstat.events.table import Events
-from topstat.fitting.batch import fit_batch
 from topstat.methods.nuisances.regression import inverse
-from topstat.model.base import Draws
-from topstat.unbinned.assembly import Curves, UnbinnedDatasets
+from topstat.methods.nuisances.sample import Sample, components_of
+from topstat.model.evaluator import Evaluator
 from topstat.unbinned.mixture import Mixture
-from topstat.unbinned.responses import Scales, features
+from topstat.unbinned.responses import Scales
 
 GROUPS = 100
 _GROUP_STREAM, _ROUNDS = 6, 3
 # Of each parameter's scale.
 _STEP = 1e-3
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """The components of a pool that a model takes, as events that are `expected` so often."""
-
-    components: Sequence[Component]
-    curves: Curves
-    expected: Floats
-    features: Floats
-
-    @classmethod
-    def of(cls, model: Mixture, components: Sequence[Component], scales: Scales | None) -> Self:
-        """With no `scales`, the features are left out."""
-        curves = model.encode(Events.concatenate([each.events for each in components]))
-        expected = _expected(components, curves.subsample)
-        sample = cls(components, curves, expected, np.empty((len(expected), 0)))
-        return sample if scales is None else sample.with_features(model, scales)
-
-    def with_features(self, model: Mixture, scales: Scales) -> Self:
-        found, subsample = self.features, self.curves.subsample
-        for index in np.unique(subsample[subsample >= 0]):
-            events = self.curves.events.take(subsample == index)
-            own = features(model.subsamples[index].signal, scales, events)
-            count = len(model.subsamples)
-            found = (
-                found
-                if found.size
-                else np.zeros((len(subsample), count + own.shape[1]), np.float32)
-            )
-            found[subsample == index, index], found[subsample == index, count:] = 1, own
-        return type(self)(self.components, self.curves, self.expected, found)
-
-    def varied(self, model: Mixture, pool: Pool, scales: Scales) -> tuple[Self, Bools]:
-        """Another pool, which takes from this what is unchanged; and its events that are not."""
-        old, new, rows = list[Component](), list[Component](), [np.empty(0, dtype=np.int64)]
-        for each in components_of(model, pool):
-            twins = [i for i, own in enumerate(self.components) if _same(own, each)]
-            (old if twins else new).append(each)
-            rows += [np.flatnonzero(self.places == twin) for twin in twins[:1]]
-        fresh = self.of(model, new, scales) if new else self
-        kept, added = np.concatenate(rows), slice(sum(len(each.events) for each in new))
-        curves, integrals = self.curves, self.curves.table[len(self.expected) :]
-        subsample = np.append(curves.subsample[kept], fresh.curves.subsample[added])
-        table = zeros(len(subsample) + len(integrals), integrals.shape[1], dtype=np.float32)
-        np.concatenate([curves.table[kept], fresh.curves.table[added], integrals], out=table)
-        responses = np.zeros((len(subsample), 0), dtype=np.float32)
-        curves = replace(
-            curves, events=Events({}), table=table, subsample=subsample, responses=responses
-        )
-        both = np.vstack([self.features[kept], fresh.features[added]])
-        found = type(self)(old + new, curves, _expected(old + new, subsample), both)
-        return found, (np.arange(len(subsample)) >= len(kept)) & (subsample >= 0)
-
-    @cached_property
-    def places(self) -> Ints:
-        """Each event's component."""
-        lengths = [len(each.events) for each in self.components]
-        return np.repeat(np.arange(len(lengths)), lengths)
-
-    def processes(self, model: Mixture) -> Ints:
-        """Each event's. Those that the model does not know count as its last background."""
-        own = np.array([each.process or 0 for each in self.components])[self.places]
-        last = np.array([len(part.backgrounds) for part in model.subsamples])
-        return np.minimum(own, last[self.curves.subsample])
-
-    def asimov(self, model: Mixture, values: Floats) -> UnbinnedDatasets:
-        """The weighted events, with every constraint at these values."""
-        return model.gather(
-            self.curves, Draws.whole(len(self.expected), self.expected), values[None]
-        )
-
-    def truth(self, model: Mixture, pool: Pool) -> Floats:
-        """The pool's values, with the fractions or yields of its make-up."""
-        values = model.parameters.values(pool.truth)
-        return model.pool_truth(self.curves, self.expected, self.processes(model), values)
-
-    def best_fit(self, model: Mixture, truth: Floats) -> float:
-        """That of the signal's parameter."""
-        fits = fit_batch(model, self.asimov(model, truth), errors="none", start=truth)
-        return float(fits.values[0, 0] if fits.valid[0] else truth[0])
-
-    def chances(self, model: Mixture, values: Floats) -> Floats:
-        """w, with a column for each process."""
-        rates = model.rates(self.curves, values)[: len(self.expected)]
-        return rates / rates.sum(axis=1, keepdims=True).clip(1e-300)
-
-
-def _expected(components: Sequence[Component], subsample: Ints) -> Floats:
-    weights = [c.expected * c.events.weights / c.events.weights.sum() for c in components]
-    return np.concatenate(weights) * (subsample >= 0)
-
-
-def components_of(model: Mixture, pool: Pool) -> list[Component]:
-    """Those that the model's toys hold, with the counts that they are drawn with."""
-    parts, sizes = pool.sized(model.takes_rejected)
-    pairs = zip(parts, sizes.tolist(), strict=True)
-    return [Component(**vars(part) | {"expected": size}) for part, size in pairs if size > 0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +35,16 @@ class Scores:
     scales: Scales
     nominal: Sample
     values: Floats
+
+    @classmethod
+    def of(cls, model: Mixture, pool: Pool) -> Self:
+        """Around a nominal pool."""
+        sample = Sample.of(model, components_of(model, pool), None)
+        values = sample.truth(model, pool)
+        values[0] = sample.best_fit(model, values)
+        has_own = model.subsamples[0].signal.features(sample.curves.events.take(slice(1))).size
+        scales = {} if has_own else sample.scales(model)
+        return cls(model, scales, sample.with_features(model, scales), values)
 
     @property
     def plain(self) -> int:
@@ -170,10 +77,7 @@ class Scores:
         model, values, curves = self.model, self.values, self.nominal.curves
         moved = values * np.exp(np.divide(step, values, out=0 * step, where=values > 0).clip(-2, 2))
         moved[0] = values[0] + step[0]
-        if (
-            not (model.parameters.lower <= moved).all()
-            or not (moved <= model.parameters.upper).all()
-        ):
+        if np.any(moved != moved.clip(model.parameters.lower, model.parameters.upper)):
             return np.zeros(len(self.information))
         with np.errstate(invalid="ignore"):
             changes = np.expm1(model.log_rates(curves, moved) - model.log_rates(curves, values))
@@ -201,6 +105,53 @@ class Scores:
         """The events' responses, for coefficients that are [tilt, process, feature]."""
         chances = sample.chances(self.model, self.values)
         return np.einsum("ep,etp->et", chances, np.tensordot(sample.features, tilts, (1, 2)))
+
+    def without_means(self, tilt: Floats) -> Floats:
+        """With the constants that make its mean zero in every process, whatever their sizes."""
+        model, nominal = self.model, self.nominal
+        found = tilt.reshape(len(tilt), self.processes, -1).copy()
+        responses, chances = (
+            self.tilted(nominal, found[:1])[:, 0],
+            nominal.chances(model, self.values),
+        )
+        members = nominal.processes(model) == np.arange(self.processes)[:, None]
+        for index in range(len(model.subsamples)):
+            weights = members * nominal.expected * (nominal.curves.subsample == index)
+            weights /= np.sqrt(weights.sum(axis=1, keepdims=True).clip(1e-300))
+            found[0, :, index] -= np.linalg.lstsq(weights @ chances, weights @ responses, 1e-3)[0]
+        return found.reshape(tilt.shape)
+
+    @cached_property
+    def curvature(self) -> Floats:
+        """That of −ln L for the nominal events, without the constraints."""
+        model, values = self.model, self.values
+        hessian = Evaluator(model, self.nominal.asimov(model, values)).hessian(values)
+        return hessian / 2 - np.diag(self.precision)
+
+    @property
+    def precision(self) -> Floats:
+        """That of each parameter's constraint."""
+        return np.nan_to_num(self.model.prefit()[1] ** -2.0)
+
+    @cached_property
+    def sizes(self) -> Floats:
+        """Each subsample's expected events."""
+        nominal = self.nominal
+        sizes = np.bincount(
+            nominal.curves.subsample.clip(0), nominal.expected, len(self.model.subsamples)
+        )
+        return sizes.astype(np.float64)
+
+    def weights(self, index: int) -> Floats:
+        """Each nominal event's share of a subsample."""
+        nominal = self.nominal
+        return nominal.expected * (nominal.curves.subsample == index) / (self.sizes[index] or 1.0)
+
+    def covariance(self, index: int, responses: Floats) -> Floats:
+        """That of the nominal events' responses, in a subsample."""
+        weights = self.weights(index)
+        centred = responses - weights @ responses
+        return centred.T * weights @ centred
 
     def _of(self, sample: Sample) -> Floats:
         model, values, plain = self.model, self.values, []
@@ -242,15 +193,3 @@ def _by_label(weights: Floats, labels: Ints, count: int) -> csr_array:
 def _means(scores: Floats, weights: Floats, labels: Ints, count: int) -> Floats:
     totals = np.bincount(labels, weights, count)
     return _by_label(weights, labels, count) @ scores / np.where(totals > 0, totals, 1)[:, None]
-
-
-def _same(one: Component, other: Component) -> bool:
-    """Whether they hold the very same events, however many of them a toy expects."""
-    a, b = one.events, other.events
-    if (one.origin, len(a)) != (other.origin, len(b)) or not np.array_equal(a.weights, b.weights):
-        return False
-    pairs = ((a[name], b[name]) for name in a.columns if name in b)
-    flat = (
-        [x if isinstance(x, np.ndarray) else Jagged.of(x).values for x in pair] for pair in pairs
-    )
-    return all(np.array_equal(x, y, equal_nan=x.dtype.kind == "f") for x, y in flat)
