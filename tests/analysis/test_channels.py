@@ -138,7 +138,7 @@ def test_toys_of_events_vary_only_the_chosen_subsamples(tmp_path, events):
     nominal = {(c.sample, c.subsample): c for c in study.samples.pool(80).components}
     assert nominal["tt", "e"].expected == pytest.approx(np.sum(events["tt-e"]["m"] == 80))
     assert nominal["fake", "mu_low"].expected == 0
-    muon, shifted = study.samples.systematics()
+    muon, shifted = study.samples.systematics(study.preparer.analysis.systematics)
     for part in muon.up.components:
         factor = 1.25 if part.subsample == "mu_high" else 1
         assert part.expected == pytest.approx(factor * nominal[part.origin[:2]].expected)

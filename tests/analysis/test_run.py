@@ -46,7 +46,7 @@ def test_toys_never_hold_training_events(inputs):
     (trained,) = samples.simulation(test=False).subsamples
     seen = {"signal": trained.signal.identifiers, "noise": trained.background.identifiers}
     pools = [samples.pool(value) for value in samples.points]
-    for pool in pools + [systematic.up for systematic in samples.systematics()]:
+    for pool in pools + [systematic.up for systematic in samples.systematics(analysis.systematics)]:
         for part in pool.components:
             assert len(part.events) > 5000
             assert not np.isin(part.events.identifiers, seen[part.sample]).any()

@@ -180,7 +180,8 @@ def test_methods_on_events_profile_the_same_nuisance(tmp_path):
     )
     for name, result in found.methods.items():
         summary = result.ensemble.summary
-        assert summary.systematics.keys() == {"tilt", "other"}
+        assert summary.systematics.keys() == {"scale", "tilt", "other"}
+        assert summary.systematics["scale"].profiled
         tilt, slope, width = (
             summary.systematics["tilt"],
             summary.calibration.slope,

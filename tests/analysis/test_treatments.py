@@ -1,13 +1,16 @@
 """x peaks at mass × scale, and w at 80 × scale. Methods treat the scale in different ways."""
 
 import json
+import re
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
+from regenerated_masses import in_stock_pyhf
 
 import topstat
+from topstat.formats.pyhf.workspace import Workspace
 
 ANALYSIS = """
 parameter = { name = "mass", reference = 175 }
@@ -104,13 +107,91 @@ def test_a_saved_ratio_gives_the_same_fit(result, method):
     assert found.values == pytest.approx(result.methods[method].measurement.fit.values, abs=0.01)
 
 
+@pytest.mark.parametrize("method", ["multiclass", "full-event"])
+def test_a_ratios_workspace_keeps_its_total_error(result, method):
+    own = result.methods[method].measurement.fit["mass"]
+    value, error = in_stock_pyhf(Workspace.load(result.folder / method / "workspace.json"))
+    assert error == pytest.approx(own.error, rel=0.15)
+    assert value == pytest.approx(own.value, abs=0.6 * own.error)
+
+
+def test_the_influences_add_up_to_the_change_of_the_fit(result):
+    model, rng = topstat.load(result.folder / "full-event" / "model.json"), np.random.default_rng(2)
+    x, w = (
+        np.append(rng.normal(*signal, 180), rng.normal(*noise, 20)).clip(*limits)
+        for signal, noise, limits in (
+            ((175, 20), (150, 40), (61, 299)),
+            ((80, 10), (75, 18), (21, 139)),
+        )
+    )
+    before, fits, sums = {"x": x, "w": w}, [], []
+    for events in (before, before | {"x": x + 1}, before | {"w": w + 0.5}):
+        fits.append(topstat.fit(model, events)["mass"].value)
+        sums.append(model.with_summaries(events)["influence"].sum())
+    # One dataset's curvature differs from the expected one.
+    assert np.subtract(sums, sums[0])[1:] == pytest.approx(np.subtract(fits, fits[0])[1:], rel=0.25)
+
+
+def test_the_combination_is_chosen_by_its_total(result):
+    combined = result.comparison.combinations["all combined"]
+    totals = [each.ensemble.summary.total_error.value for each in result.methods.values()]
+    assert abs(combined.best.weights["neural-mrec"]) < 0.3
+    assert combined.total_error.value == pytest.approx(min(totals), rel=0.12)
+
+
+def test_statistical_is_one_figure(result):
+    folder, method = result.folder / "surface", result.methods["surface"]
+    quoted = json.loads((folder / "result.json").read_text())["calibrated"]["statistical"]
+    assert json.loads((folder / "uncertainties.json").read_text())["statistical"] == quoted
+    parts = topstat.breakdown(method.model, method.dataset)
+    # The run's is calibrated.
+    assert parts.statistical.additive == pytest.approx(quoted, rel=0.1)
+    assert parts.statistical.up < 0.8 * quoted
+
+
+BINNED = """
+parameter = { name = "mass", reference = 175 }
+samples.signal = { role = "signal", files = "signal.parquet" }
+samples.noise = { role = "background", files = "noise.parquet" }
+subsamples.all = { events = 1000, background_fraction = [0.1, 0.02] }
+observables = { x = { range = [60, 300] }, w = { range = [20, 140] } }
+methods.template = { bins = 40 }
+methods.discriminant = { observables = ["x"], variables = ["w"] }
+ensemble = { toys = 1000, points = [165, 175, 185], draw = "events" }
+data.pseudo = 175
+
+[systematics.scale]
+up.replace = { x = "1.02 * x", w = "1.02 * w" }
+down.replace = { x = "0.98 * x", w = "0.98 * w" }
+treatment = { template = "free", discriminant = "profiled" }
+
+[systematics.lopsided]
+up.replace = { x = "x + 3" }
+down.replace = { x = "x - 1" }
+"""
+
+
+def test_binned_methods_fit_a_scale_and_keep_a_lopsided_shift(folder):
+    result = run(folder, BINNED)
+    template, discriminant = result.methods.values()
+    parameters = template.model.parameters
+    assert not parameters.constrained[parameters.index("scale")]
+    summary, ideal = template.ensemble.summary, 175 * np.hypot(20 / 175, 10 / 80) / np.sqrt(900)
+    # The background and the bins each cost about a tenth.
+    assert summary.expected_error.value == pytest.approx(1.2 * ideal, rel=0.15)
+    assert abs(summary.systematics["scale"].value) < 0.15 * 0.02 * 175
+    assert template.measurement.systematic_sides == pytest.approx((3, 1), rel=0.15)
+    assert re.search(r"\+[01]\.\d+ −[23]\.\d+ \(syst\.\)", str(template.measurement))
+    assert discriminant.ensemble.summary.systematics["scale"].profiled
+    assert "scale" in topstat.load(result.folder / "discriminant" / "model.json").start
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
         ('{ surface = "profiled" }', '{ surfac = "profiled" }', "did you mean 'surface'"),
         ('{ surface = "profiled" }', '"fitted"', "treatment"),
-        ('{ surface = "profiled" }', '{ surface = "free" }\nsymmetrise = true', "needs bins"),
-        ('{ surface = "profiled" }', '{ template = "free" }\n[methods.template]', "it is binned"),
+        ('{ surface = "profiled" }', '"free"\nsymmetrise = true', "needs bins"),
     ],
 )
 def test_bad_treatments_are_named(folder, old, new, message):

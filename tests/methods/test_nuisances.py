@@ -185,6 +185,28 @@ def test_the_total_adds_the_shift_to_the_spread_at_nominal(alone):
     assert summary.total_error.value == pytest.approx(whole, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("combine", "steps", "names"),
+    [
+        ("hessian", [0.6, -0.6, 0.8, -0.8], ["pdf_1", "pdf_2"]),
+        ("symmetric-hessian", [0.6, 0.8], ["pdf_1", "pdf_2"]),
+        ("replicas", [-1, 0, 1], ["pdf_1"]),
+        ("envelope", [0.3, -1], ["pdf"]),
+    ],
+)
+def test_a_family_adds_its_size_to_the_error(alone, combine, steps, names):
+    def member(step):
+        events = signal(1, [175.0])
+        weights = 1 + step * (events["x"] - 175) / 20**2
+        return topstat.pools(alone, events | {"weight": weights})[0]
+
+    family = Systematic("pdf", members=list(map(member, steps)), combine=combine, nominal=member(0))
+    model = topstat.with_systematics(alone, nominal(alone, 1), [family])
+    assert list(model.start) == ["mass", *names]
+    found = topstat.fit(model, model.asimov(model.start))
+    assert found["mass"].error == pytest.approx(np.hypot(20 / np.sqrt(EVENTS), 1), rel=0.03)
+
+
 def test_iminuit_finds_the_same_fit(model):
     data = model.generate(model.start | {"scale": 1}, 1, np.random.default_rng(4))
     found = topstat.fit(model, data)

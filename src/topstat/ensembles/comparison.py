@@ -81,16 +81,17 @@ class Combination:
     fits: Calibrated
 
     @classmethod
-    def of(cls, members: Mapping[str, Calibrated]) -> Self:
+    def of(cls, members: Mapping[str, Calibrated], beyond: Floats | float = 0.0) -> Self:
         """w ∝ C⁻¹·1, with the covariance C from the points other than the reference.
 
-        So the events that test the combination did not choose its weights. The pool's effect
-        on its error is taken as the weighted mean of the members'.
+        So the toys that test the combination did not choose its weights. What toys do not show is
+        added to C as `beyond`. The pool's effect on its error is taken as the weighted mean of the
+        members'.
         """
         fits = list(members.values())
         others = [i for i in range(len(fits[0].residuals)) if i != fits[0].reference]
         covariance = np.mean([_covariance(fits, point) for point in others], axis=0)
-        weights = np.linalg.lstsq(covariance, np.ones(len(fits)))[0]
+        weights = np.linalg.lstsq(covariance + beyond, np.ones(len(fits)))[0]
         weights /= weights.sum()
         combined = Calibrated(
             np.tensordot(weights, [each.residuals for each in fits], 1),
@@ -103,18 +104,6 @@ class Combination:
     def mean(self, figures: Mapping[str, float]) -> float:
         """The weighted mean of a figure of each method, such as a result or a shift."""
         return math.fsum(weight * figures[name] for name, weight in self.weights.items())
-
-    def shift(self, external: Mapping[str, float], fitted: Mapping[str, float]) -> float:
-        """What a systematic adds to the total, from the signed shifts of the methods that have one.
-
-        The statistical error holds the part F of the methods that have `fitted` it. The others'
-        part E has the same cause, so together they give (E + F)², of which F² is counted already.
-        """
-        outside, inside = (
-            math.fsum(self.weights[name] * shift for name, shift in each.items())
-            for each in (external, fitted)
-        )
-        return math.copysign(math.sqrt(max(outside * (outside + 2 * inside), 0.0)), outside)
 
 
 def correlations(fits: Sequence[Calibrated]) -> Floats:

@@ -11,16 +11,19 @@ from topstat.fitting.single import FitResult, poor_fit_remark
 from topstat.plotting.tables import decimals, with_interval
 
 _CUT_SHORT = "The interval is cut short by a bound of the hypotheses; widen their range."
+# Of the interval: a statistical part that is as good as all of it.
+_ALL = 0.99
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """The calibrated value, with the ends of its statistical interval.
+    """The calibrated value, with the ends of the fit's own interval.
 
-    The line moves the value and the ends, and the mean pull width scales the interval.
-    `calibration` is the line's error at the value; `systematic`, the total of the shifts.
-    With `profiled`, the interval holds nuisance parameters too. It is the profile likelihood's
-    unless it is `feldman_cousins`. `goodness_of_fit` is the p-value of the fit to the data.
+    The line moves the value and the ends, and the mean pull width scales the interval. It is the
+    profile likelihood's unless it is `feldman_cousins`. `statistical` is its part from the data's
+    own scatter, without that of any constraint. `calibration` is the line's error at the value.
+    `systematic` is the total of the external shifts, and `systematic_sides` those below the value
+    and above it. `goodness_of_fit` is the p-value of the fit to the data.
     """
 
     fit: FitResult
@@ -31,7 +34,8 @@ class Measurement:
     calibration: float | None
     systematic: float | None
     warning: str
-    profiled: bool = False
+    statistical: float | None = None
+    systematic_sides: tuple[float, float] | None = None
     feldman_cousins: bool = False
     goodness_of_fit: float = math.nan
 
@@ -44,7 +48,6 @@ class Measurement:
         *,
         calibrate: bool = True,
         narrow: bool = True,
-        profiled: bool = False,
         blinding: Blinding | None = None,
         unified: tuple[float, float] | None = None,
         limits: tuple[float, float] = (-math.inf, math.inf),
@@ -98,7 +101,6 @@ class Measurement:
             calibration=line.error_at(taken_at) / abs(line.slope.value) if line else None,
             systematic=summary.systematic_total.value if summary.systematic_total else None,
             warning=warning.strip(),
-            profiled=profiled,
             feldman_cousins=unified is not None,
         )
         if blinding is None:
@@ -129,9 +131,13 @@ class Measurement:
         if not self.fit.valid:
             return "no valid fit"
         places = decimals((self.upper - self.lower) / 2)
-        others = {"syst.": self.systematic, "calib.": self.calibration}
-        terms = [f"± {x:.{places}f} ({name})" for name, x in others.items() if x is not None]
-        kind = f"(stat.{' + profiled' * self.profiled}{', Feldman-Cousins' * self.feldman_cousins})"
+        others = self.systematic, self.calibration
+        terms = ["" if x is None else f"± {x:.{places}f}" for x in others]
+        below, above = (f"{x:.{places}f}" for x in self.systematic_sides or (0, 0))
+        terms[0] = terms[0] if below == above else f"+{above} −{below}"
+        terms = [f"{x} ({name}.)" for x, name in zip(terms, ("syst", "calib"), strict=True) if x]
+        profiled = self.statistical is None or self.statistical < _ALL * self.error
+        kind = f"(stat.{' + profiled' * profiled}{', Feldman-Cousins' * self.feldman_cousins})"
         return " ".join(
             [
                 with_interval(self.value, self.lower, self.upper),
@@ -144,8 +150,10 @@ class Measurement:
 
     def to_dict(self) -> dict[str, Any]:
         """The contents of result.json."""
-        names = ("value", "lower", "upper", "calibration", "systematic")
+        names = ("value", "lower", "upper", "statistical", "calibration", "systematic")
         figures = {name: getattr(self, name) for name in names}
+        sides = self.systematic_sides or (None, None)
+        figures |= dict(zip(("systematic_below", "systematic_above"), sides, strict=True))
         return {
             "format": FORMAT,
             "data": "real" if self.pseudo_truth is None else "pseudo",

@@ -1,8 +1,9 @@
 """Toys drawn, with replacement, from simulated events."""
 
 import zlib
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
@@ -17,6 +18,7 @@ from topstat.model.base import Draws, Likelihood
 from topstat.model.sampling import Sampler, Urn
 
 Counts = Literal["poisson", "binomial", "fixed"]
+_Columns = Callable[[Events], list[Floats]]
 
 FEWEST_EFFECTIVE_EVENTS = 100
 
@@ -132,9 +134,8 @@ class Pool(ToySource):
             factors = self._nominal_sizes(parts, sizes, model.takes_rejected) / sizes
             truth = model.pool_truth(encoded, expected * factors[urn_of_row], processes, truth)
         firsts = np.cumsum([0, *lengths])
-        sampler = Sampler(
-            [self._urn(part, firsts[i], model.observables) for i, part in enumerate(parts)]
-        )
+        columns = partial(model.deciding_columns, truth=truth)
+        sampler = Sampler([self._urn(part, firsts[i], columns) for i, part in enumerate(parts)])
         accepted = sum(not part.rejected for part in everything)
         streams, kind = (accepted, len(everything) - accepted), self.counts
         # What `draw` holds is sent to a cluster's workers, which need no events.
@@ -174,9 +175,13 @@ class Pool(ToySource):
         """One toy as a table of unweighted events, rejected ones last."""
         parts, sizes = self.sized(with_rejected=True)
         counts = _all_counts(self.counts, parts, sizes, 1, rng)[0]
+
+        def columns(events: Events) -> list[Floats]:
+            return [events.numbers(name) for name in observables]
+
         events = Events.concatenate(
             [
-                part.events.take(rng.choice(len(part.events), n, p=_chances(part, observables)))
+                part.events.take(rng.choice(len(part.events), n, p=_chances(part, columns)))
                 for part, n in zip(parts, counts, strict=True)
                 if n
             ]
@@ -220,8 +225,8 @@ class Pool(ToySource):
             sizes[subsamples == name] = members
         return sizes
 
-    def _urn(self, part: Component, first_row: int, observables: Sequence[str]) -> Urn:
-        rows, chances = first_row + np.arange(len(part.events)), _chances(part, observables)
+    def _urn(self, part: Component, first_row: int, columns: _Columns) -> Urn:
+        rows, chances = first_row + np.arange(len(part.events)), _chances(part, columns)
         twins = [
             twin
             for pool in self.partners
@@ -234,21 +239,20 @@ class Pool(ToySource):
         envelope, own, own_rows = np.zeros(len(slots)), np.zeros(len(slots)), np.zeros_like(slots)
         for twin in twins:
             places = np.searchsorted(slots, _row_keys(twin))
-            envelope[places] = np.maximum(envelope[places], _chances(twin, observables))
+            envelope[places] = np.maximum(envelope[places], _chances(twin, columns))
         places = np.searchsorted(slots, _row_keys(part))
         own[places], own_rows[places] = chances, rows
         used = envelope > 0
         return Urn(own_rows[used], own[used], envelope[used])
 
 
-def _chances(part: Component, observables: Sequence[str]) -> Floats:
+def _chances(part: Component, columns: _Columns) -> Floats:
     """Each row's probability of being drawn."""
     weights = part.events.weights
     if np.any(weights < 0):
-        columns = [part.events.numbers(name) for name in observables]
-        if not columns:
+        if not (coordinates := columns(part.events)):
             raise InputError(f"{part.sample!r} has negative weights, and the model no observables")
-        weights = cancel_negative_weights(weights, np.column_stack(columns))
+        weights = cancel_negative_weights(weights, np.column_stack(coordinates))
     return weights / weights.sum()
 
 

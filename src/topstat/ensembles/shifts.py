@@ -24,6 +24,8 @@ from topstat.model.base import Likelihood
 
 # Toys whose noise spans this many gaps at their median have changed often enough to show it all.
 _RESOLVED = 4.0
+# In errors.
+_CLEAR = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +105,19 @@ class Shift(Estimate):
         """What enters a total."""
         value = self.value if self.quoted is None else self.quoted
         return Estimate(value, self.error, self.pool_error)
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        """How far it lets the truth lie below the result, and above it.
+
+        They differ only if two sides clearly do. A side that raises the fit lowers the truth.
+        """
+        up, down = self.up, self.down
+        if up and down and self.counted.value == self.value:
+            noise = up.error + down.error
+            if abs(up.value + down.value) > _CLEAR * noise:
+                return max(up.value, down.value, 0.0), max(-up.value, -down.value, 0.0)
+        return abs(self.counted.value), abs(self.counted.value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -238,3 +253,9 @@ def quadrature_sum(shifts: Iterable[Estimate]) -> Estimate:
     error = math.hypot(*(w * part.error for w, part in zip(weights, parts, strict=True)))
     pool = math.hypot(*(w * part.pool_error for w, part in zip(weights, parts, strict=True)))
     return Estimate(total, error, pool)
+
+
+def sides_in_quadrature(shifts: Iterable[Shift]) -> tuple[float, float]:
+    """The totals below the result, and above it."""
+    below, above = np.linalg.norm(np.reshape([each.sides for each in shifts], (-1, 2)), axis=0)
+    return float(below), float(above)

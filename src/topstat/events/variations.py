@@ -5,11 +5,19 @@ from typing import Literal, get_args
 
 import numpy as np
 
+from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, unknown_name
 from topstat.events.selection import jet_column
 from topstat.events.table import Events
 
 Combination = Literal["replicas", "hessian", "symmetric-hessian", "envelope"]
+
+# In units of a systematic's sides: how far its parameter goes, and the largest error of a free one.
+FARTHEST_SIDE = 5.0
+_LARGEST_ERROR = FARTHEST_SIDE / 2
+# What principal components may leave out, as a χ² on the expected data. It moves no parameter
+# by over 0.1 of its statistical error, and so no total error by over 0.5%.
+_LEFT_OUT = 0.01
 
 
 def check_family(has_up: bool, sides: int, members: int, combine: str | None) -> None:
@@ -27,6 +35,15 @@ def check_family(has_up: bool, sides: int, members: int, combine: str | None) ->
         raise InputError("replicas need two members or more")
 
 
+def check_measured(name: str, error: float) -> None:
+    """Refuse a free systematic whose error is so large that fits would end on its bounds."""
+    if not 0 < error < _LARGEST_ERROR:
+        raise InputError(
+            f"{name} is free, but the observables do not measure it; give it a prior, or add an "
+            "observable that depends on it"
+        )
+
+
 def to_one_sigma(confidence: float | None) -> float:
     """The factor that takes a variation of this many per cent to 68%."""
     if confidence is None or round(confidence) == 68:
@@ -34,6 +51,19 @@ def to_one_sigma(confidence: float | None) -> float:
     if not 50 <= confidence < 100:
         raise InputError(f"confidence is in per cent, such as 90, not {confidence:g}")
     return 1 / NormalDist().inv_cdf(0.5 + confidence / 200)
+
+
+def principal_components(replicas: Floats) -> Floats:
+    """Rows of weights on the replicas: the fewest independent changes that have their covariance.
+
+    Each replica is a row of changes, in units of the data's errors.
+    """
+    count = len(replicas)
+    centring = (np.eye(count) - 1 / count) / np.sqrt(count - 1)
+    mixtures, sizes, _ = np.linalg.svd(centring @ replicas, full_matrices=False)
+    needed = max(np.count_nonzero(np.cumsum(sizes[::-1] ** 2) > _LEFT_OUT), 1)
+    weights = mixtures.T[:needed] @ centring
+    return weights * np.sign(np.take_along_axis(weights, np.abs(weights).argmax(1)[:, None], 1))
 
 
 def scale_jets(events: Events, factor: float) -> Events:

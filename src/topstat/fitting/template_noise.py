@@ -70,7 +70,7 @@ class TemplateNoise:
         The fit corrects for such a variation as its template says, noise and all.
         """
         moves = self._weighted_slopes @ self._covariance[self.model.parameters.poi_index]
-        measured = 1 - np.diag(self._covariance)[self.indices]
+        measured = (1 - np.diag(self._covariance) * self.model.parameters.constrained)[self.indices]
         return float(measured.clip(0) @ np.sum((self.spread @ moves) ** 2, axis=1))
 
     def overlap(self, first: Floats, second: Floats) -> float:

@@ -9,11 +9,12 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat.formats.pyhf.names import group_of, staterror_name
 from topstat.histograms.checks import check_names, checked_at_start
+from topstat.histograms.free import check_free, with_free
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphs.backgrounds import with_expected_variances
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.templates import MorphedSample
-from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
+from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
 from topstat.histograms.own_staterrors import with_own_staterrors
 from topstat.histograms.samples import Sample, Samples, Spectra
 from topstat.histograms.uncertainty import Uncertainty
@@ -87,9 +88,11 @@ class Builder:
         source = with_nuisances(source, self.nuisances)
         for name, sample in morphed.items():
             source = _with_moving_shapes(source, name, sample, self.samples[name].statistics)
-        source = with_own_staterrors(source, self.nominal)
+        source = with_own_staterrors(with_free(source, free_among(self.nuisances)), self.nominal)
         check_names(source, pois)
-        return checked_at_start(replace(source, pois=tuple(pois)))
+        source = checked_at_start(replace(source, pois=tuple(pois)))
+        check_free(source, free_among(self.nuisances))
+        return source
 
     def channels(
         self,

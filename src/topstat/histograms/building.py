@@ -9,7 +9,8 @@ from topstat._support.errors import InputError
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.builder import Builder
 from topstat.histograms.checks import checked_at_start
-from topstat.histograms.nuisances import Nuisance, with_nuisances
+from topstat.histograms.free import with_free
+from topstat.histograms.nuisances import Nuisance, free_among, with_nuisances
 from topstat.histograms.same_events import SameEvents, with_same_events
 from topstat.histograms.samples import Samples, Spectra
 from topstat.histograms.uncertainty import Uncertainty
@@ -136,6 +137,6 @@ def build_workspaces(
         ]
         notes = {"hypothesis": dict(zip(morph.parameters, np.ravel(value).tolist(), strict=True))}
         source = with_nuisances(replace(common, channels=channels, notes=notes), builder.nuisances)
-        checked_at_start(source)
+        source = checked_at_start(with_free(source, free_among(builder.nuisances)))
         workspaces[value] = Workspace.of(source, "fit")
     return workspaces

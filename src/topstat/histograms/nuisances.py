@@ -8,7 +8,7 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.events.variations import to_one_sigma
+from topstat.events.variations import principal_components, to_one_sigma
 from topstat.histograms.changes import (
     Change,
     Nominal,
@@ -24,9 +24,6 @@ from topstat.histograms.noise import Noise, noise_of
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.specification import Specification, Template
 
-# What principal components may leave out, as a χ² on the expected data. It moves no parameter
-# by over 0.1 of its statistical error, and so no total error by over 0.5%.
-_LEFT_OUT = 0.01
 _ROUNDING = 1e-6
 _SMALLEST_FACTOR = 0.01
 
@@ -65,6 +62,7 @@ class Nuisance:
     effects: dict[tuple[str, str], Effect]
     noise: Noise
     spread: dict[str, Floats]
+    free: bool = False
 
 
 def nuisances_of(
@@ -91,17 +89,23 @@ def nuisances_of(
                 name = f"{stem}_{number}" if numbered else stem
                 up, down = (weighted_sum([(scale, side)]) for side in pair)
                 cleaned = _without_noise(uncertainty, up, down, moves)
-                effects = _effects(*cleaned, pooled, max(uncertainty.prune, _ROUNDING))
+                smallest, free = max(uncertainty.prune, _ROUNDING), uncertainty.free
+                effects = _effects(*cleaned, pooled, smallest, rate_apart=not free)
                 given, kept = (
                     [{key: side[key] for key in effects if key in side} for side in sides]
                     for sides in ((up, down), cleaned)
                 )
                 noise, spread = noise_of(given, nominal), _spread(*kept)
-                found.append(Nuisance(name, uncertainty.name, effects, noise, spread))
+                found.append(Nuisance(name, uncertainty.name, effects, noise, spread, free))
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
     return found
+
+
+def free_among(nuisances: Iterable[Nuisance]) -> list[str]:
+    """The names of those with no prior."""
+    return [each.name for each in nuisances if each.free]
 
 
 def with_nuisances(source: Specification, nuisances: Sequence[Nuisance]) -> Specification:
@@ -188,14 +192,9 @@ def _visible(changes: Sequence[Change], nominal: Nominal) -> Floats:
 
 
 def _principal_components(replicas: list[Change], nominal: Nominal) -> Iterator[Change]:
-    """The fewest independent changes that have the replicas' covariance."""
-    replicas, count = _aligned(replicas), len(replicas)
-    centring = (np.eye(count) - 1 / count) / np.sqrt(count - 1)
-    mixtures, sizes, _ = np.linalg.svd(centring @ _visible(replicas, nominal), full_matrices=False)
-    needed = max(np.count_nonzero(np.cumsum(sizes[::-1] ** 2) > _LEFT_OUT), 1)
-    for weights in mixtures.T[:needed] @ centring:
-        sign = np.sign(weights[np.abs(weights).argmax()])
-        yield weighted_sum(zip(sign * weights, replicas, strict=True))
+    replicas = _aligned(replicas)
+    for weights in principal_components(_visible(replicas, nominal)):
+        yield weighted_sum(zip(weights, replicas, strict=True))
 
 
 def _envelope(members: list[Change], nominal: Nominal) -> Sides:
@@ -215,7 +214,12 @@ def _envelope(members: list[Change], nominal: Nominal) -> Sides:
 
 
 def _effects(
-    up: Change, down: Change, contents: Mapping[tuple[str, str], Floats], smallest: float
+    up: Change,
+    down: Change,
+    contents: Mapping[tuple[str, str], Floats],
+    smallest: float,
+    *,
+    rate_apart: bool,
 ) -> dict[tuple[str, str], Effect]:
     effects = {}
     up, down = _aligned([up, down])
@@ -223,7 +227,7 @@ def _effects(
         own = contents[key]
         changes = np.array([up[key][0], down[key][0]])
         varied = np.maximum(own + changes, np.where(own < 0, -np.inf, 0))
-        factors = np.maximum(1 + relative_rate(varied - own, own), _SMALLEST_FACTOR)
+        factors = np.maximum(1 + rate_apart * relative_rate(varied - own, own), _SMALLEST_FACTOR)
         shapes = varied / factors[:, None] - own
         has_rate = np.abs(factors - 1).max() >= smallest
         has_shape = np.any(np.abs(shapes) > smallest * np.abs(own))

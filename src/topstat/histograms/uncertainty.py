@@ -23,6 +23,7 @@ class Uncertainty:
     gives the one that a channel belongs to. By default, only a single side is symmetrised.
     `prune` drops a change of rate or of shape that is relatively smaller.
     `independent` says that ready-made histograms share no events, so that their noise is known.
+    A `free` one has no prior, so the data must measure it. It acts as a parabola through its sides.
     """
 
     name: str
@@ -39,6 +40,7 @@ class Uncertainty:
     smooth: bool = False
     prune: float = 0.0
     independent: bool = False
+    free: bool = False
     subsamples: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

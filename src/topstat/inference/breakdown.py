@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,7 +37,11 @@ class GroupError:
 
 @dataclass(frozen=True, repr=False)
 class Breakdown(Result):
-    """`systematic` is all the groups at once, and `statistical` is what they leave of `total`."""
+    """`systematic` is all the groups at once, and `statistical` is what they leave of `total`.
+
+    The statistical error is `statistical.additive`: the scatter that the data alone give the fit.
+    Its `up` and `down` are the smaller errors of another fit, in which every group is held.
+    """
 
     poi: str
     value: float
@@ -56,15 +60,17 @@ class Breakdown(Result):
             [
                 name,
                 str(len(each.parameters) or ""),
-                f"+{each.up:.{places}f}",
-                f"−{each.down:.{places}f}",
-                MISSING if math.isnan(each.additive) else f"{each.additive:.{places}f}",
+                *(
+                    MISSING if math.isnan(size) else f"{sign}{size:.{places}f}"
+                    for sign, size in (("+", each.up), ("−", each.down), ("", each.additive))
+                ),
             ]
             for name, each in self._rows()
         ]
         note = sentences(
             [
                 "Up and down come from holding a group fixed; only the last column adds up.",
+                "The statistical error is the scatter that the data alone give the whole fit.",
                 self.at_bound
                 and f"A bound of {self.poi} cuts its interval; widen it with --bounds.",
             ]
@@ -75,11 +81,17 @@ class Breakdown(Result):
     def plot(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """A bar for each source."""
         names, parts = zip(*self._rows(), strict=True)
-        down, up = np.array([[part.down, part.up] for part in parts]).T
+        sizes = np.array([[part.down, part.up, part.additive] for part in parts]).T
+        down, up = np.where(np.isnan(sizes[:2]), sizes[2], sizes[:2])
         return plot_breakdown(names, down, up, self.poi, ax=ax)
 
     def _rows(self) -> list[tuple[str, GroupError]]:
-        sums = {"systematic": self.systematic, "statistical": self.statistical, "total": self.total}
+        sums = {
+            "systematic": self.systematic,
+            "with all held": replace(self.statistical, additive=math.nan),
+            "statistical": replace(self.statistical, up=math.nan, down=math.nan),
+            "total": self.total,
+        }
         return [*self.groups.items(), *sums.items()]
 
 

@@ -211,6 +211,10 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         changed.preparation, changed._prepare = steps, prepare
         return changed
 
+    def deciding_columns(self, events: Events, truth: Floats) -> list[Floats]:
+        """Events that are alike in these do the same to a fit near the truth."""
+        return [events.numbers(name) for name in self.observables]
+
     def prepared(self, events: TableLike, role: Role = "data") -> Events:
         """The events, after the steps that the analysis's own files went through."""
         if not self.preparation or (isinstance(events, Events) and self.has_prepared(events)):

@@ -1,6 +1,5 @@
 """The methods of an analysis side by side."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -8,12 +7,13 @@ from typing import Any
 
 from topstat._support.plugins import built_in
 from topstat._support.storage.files import FORMAT
-from topstat.ensembles.comparison import Calibrated, Combination, can_compare, correlations
+from topstat.ensembles.comparison import Calibrated, can_compare, correlations
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.summary import without_nan
 from topstat.plotting.ensemble import plot_luminosity
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
+from topstat.report.combination import CombinedMethods
 from topstat.report.method import MethodResult
 
 _BASELINE = built_in("comparison")["baseline"]
@@ -40,13 +40,13 @@ class MethodComparison(ShownAsTables):
         return _BASELINE if _BASELINE in self.methods else next(iter(self.methods))
 
     @cached_property
-    def combinations(self) -> dict[str, Combination]:
+    def combinations(self) -> dict[str, CombinedMethods]:
         """The best linear combination of all the methods, and that of the built-in pair."""
         groups = {"all combined": tuple(self.fits)} if len(self.fits) > 1 else {}
         if set(_PAIR) < set(self.fits):
             groups = {" + ".join(_PAIR): _PAIR} | groups
         return {
-            label: Combination.of({name: self.fits[name] for name in names})
+            label: CombinedMethods({name: self.methods[name] for name in names}, self.fits)
             for label, names in groups.items()
         }
 
@@ -109,12 +109,13 @@ class MethodComparison(ShownAsTables):
         }
         combinations = {
             label: {
-                "weights": each.weights,
-                "expected_error": _plain(each.fits.expected_error),
-                "data_ratio": _plain(self.data_ratio(each.fits)),
-                "systematics": self._combined_shifts(each),
-                "systematic_total": self._combined_total(each),
-                "value": self._combined_value(each),
+                "weights": each.best.weights,
+                "expected_error": _plain(each.best.fits.expected_error),
+                "total_error": _plain(each.total_error),
+                "data_ratio": _plain(self.data_ratio(each.best.fits)),
+                "systematics": each.shifts,
+                "systematic_total": each.systematic_total,
+                "value": each.value,
             }
             for label, each in self.combinations.items()
         }
@@ -141,9 +142,9 @@ class MethodComparison(ShownAsTables):
         rows += [
             [
                 label,
-                MISSING,
-                str(each.fits.expected_error),
-                str(self.data_ratio(each.fits)),
+                str(each.total_error),
+                str(each.best.fits.expected_error),
+                str(self.data_ratio(each.best.fits)),
                 *[MISSING] * 3,
             ]
             for label, each in self.combinations.items()
@@ -180,14 +181,11 @@ class MethodComparison(ShownAsTables):
     def _combination_table(self) -> Table:
         columns = []
         for each in self.combinations.values():
-            error, value = each.fits.expected_error.value, self._combined_value(each)
+            error, total = each.best.fits.expected_error.value, each.systematic_total
             places = decimals(error) + 1
-            cells = {f"weight of {name}": f"{w:+.2f}" for name, w in each.weights.items()}
-            cells |= {
-                f"shift: {s}": f"{x:+.{places}f}" for s, x in self._combined_shifts(each).items()
-            }
-            total = self._combined_total(each)
-            result = "" if value is None else f"{with_error(value, error)} (stat.)"
+            cells = {f"weight of {name}": f"{w:+.2f}" for name, w in each.best.weights.items()}
+            cells |= {f"shift: {s}": f"{x:+.{places}f}" for s, x in each.shifts.items()}
+            result = "" if each.value is None else f"{with_error(each.value, error)} (fit)"
             if total is not None:
                 cells["systematic total"] = f"{total:.{places}f}"
                 result += f" ± {total:.{places - 1}f} (syst.)" * bool(result)
@@ -195,7 +193,7 @@ class MethodComparison(ShownAsTables):
         keys = dict.fromkeys(key for cells in reversed(columns) for key in cells)
         rows = [[key, *(cells.get(key, MISSING) for cells in columns)] for key in keys]
         note = (
-            "The weights minimise the statistical error at the other test points. They can be "
+            "The weights minimise the total error, with toys at the other test points. They can be "
             "negative where methods are strongly correlated, and with small pools so noisy that "
             "one member does better. A result has the expected error. A signed shift is combined "
             "with the weights. One with no sign, such as a family's or the templates' statistics, "
@@ -203,35 +201,9 @@ class MethodComparison(ShownAsTables):
         )
         return Table("Best linear combinations", ["", *self.combinations], rows, note)
 
-    def _combined_value(self, combination: Combination) -> float | None:
-        measured = {name: self.methods[name].measurement for name in combination.weights}
-        values = {name: each.value for name, each in measured.items() if each and each.fit.valid}
-        return combination.mean(values) if len(values) == len(measured) else None
-
     @property
     def _blind(self) -> bool:
         return any(each.measurement and each.measurement.blind for each in self.methods.values())
-
-    def _combined_shifts(self, combination: Combination) -> dict[str, float]:
-        """What each source adds to the total, beyond the combination's statistical error."""
-        counted = {name: self.methods[name].counted_shifts for name in combination.weights}
-        combined = {}
-        for source in dict.fromkeys(source for each in counted.values() for source in each):
-            shifts = {name: each[source] for name, each in counted.items() if source in each}
-            if all(each.up and each.counted.value == each.value for each in shifts.values()):
-                rows = {n: self.methods[n].profiled_shifts.get(source) for n in counted}
-                combined[source] = combination.shift(
-                    {name: each.value for name, each in shifts.items()},
-                    {name: row.value for name, row in rows.items() if row},
-                )
-            else:
-                sizes = (combination.weights[n] * each.counted.value for n, each in shifts.items())
-                combined[source] = math.fsum(map(abs, sizes))
-        return combined
-
-    def _combined_total(self, combination: Combination) -> float | None:
-        shifts = self._combined_shifts(combination)
-        return math.hypot(*shifts.values()) if shifts else None
 
     def _luminosity_section(self) -> Section:
         figures = {name: entry.by_luminosity() for name, entry in self.methods.items()}

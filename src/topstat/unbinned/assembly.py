@@ -12,13 +12,11 @@ from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.events.table import Events
+from topstat.events.variations import FARTHEST_SIDE
 from topstat.model.base import Draws, WeightedRows
 from topstat.model.parameters import Parameters
 from topstat.unbinned import layout, selecting, starts  # noqa: F401 (they register hooks)
 from topstat.unbinned.subsample import SIGNAL, Amount, Subsample
-
-# A nuisance parameter is bounded at so many of its units.
-_REACH = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,7 +187,7 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
             raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
         names.append(name)
         amounts.append(prior := priors.get(name, Amount(term.origin, term.unit)))
-        reach = _REACH * max(term.unit, prior.error or 0.0)
+        reach = FARTHEST_SIDE * max(term.unit, prior.error or 0.0)
         bounds.append((term.origin - reach, term.origin + reach))
         scales.append(prior.error or term.unit)
 

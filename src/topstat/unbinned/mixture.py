@@ -35,6 +35,8 @@ from topstat.unbinned.subsample import (
 if TYPE_CHECKING:
     from topstat.formats.pyhf.workspace import Workspace
 
+INFLUENCE = "influence"
+
 _MOST_OUTSIDE = 0.2
 
 
@@ -237,17 +239,34 @@ class Mixture(UnbinnedLikelihood):
         return model
 
     def with_summaries(self, events: TableLike) -> Events:
-        """The events, with the columns that `projected` takes."""
+        """The events, with the columns that `projected` takes.
+
+        A ratio that profiles systematics also gives each one's `influence` on the fitted value.
+        """
         events = self.prepared(as_events(events, self.observables or None))
         columns: dict[str, Floats] = {}
         if self.is_ratio:
             subsample = self.subsample_of(events)
             for index, part in enumerate(self.subsamples):
                 rows = subsample == index
-                for name, values in part.signal.summaries(events.take(rows)).items():
+                found = part.signal.summaries(inside := events.take(rows))
+                if part.responses and part.responses.influence and len(inside):
+                    curves, _ = part.curves(inside)
+                    found[INFLUENCE] = part.responses.influences(part.signal, inside, curves)
+                for name, values in found.items():
                     own = events.numbers(name).copy() if name in events else np.zeros(len(events))
                     columns.setdefault(name, own)[rows] = values
         return events.with_columns(columns)
+
+    def deciding_columns(self, events: Events, truth: Floats) -> list[Floats]:
+        """A ratio has too many inputs, so an event's score, rate and influence stand for them."""
+        if self.observables or not self.is_ratio:
+            return super().deciding_columns(events, truth)
+        curves, step = self.encode(events), np.eye(len(truth))[0] * self.axes[0].spacing / 100
+        below, above = (self.log_rates(curves, truth + each) for each in (-step, step))
+        summaries = self.with_summaries(events) if self.subsamples[0].tilts else events
+        influence = [summaries.numbers(INFLUENCE)] if INFLUENCE in summaries else []
+        return [above - below, *influence, above + curves.log_scale]
 
     def to_workspace(self, data: TableLike = None, **options: Any) -> "Workspace":
         """A workspace in which stock pyhf fits the POI: see `export.workspaces.to_workspace`."""

@@ -28,6 +28,8 @@ from topstat.unbinned.splines import interpolation_weights
 MOST_TERMS = 500
 # Along each observable alone, and in each pair of them.
 _BUMPS, _PAIRED_BUMPS, _OUTERMOST_BUMP = 11, 5, 0.85
+# Of the grid's spacing.
+_STEP = 1e-3
 _ARRAYS = ("shares", "coefficients", "rates", "means", "covariance")
 
 _Number = Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]
@@ -36,13 +38,23 @@ Scales = Mapping[str, tuple[float, float]]
 
 
 class Term(Settings):
-    """Its amount is ((`parameter` − `origin`)/`unit`) to the `power`."""
+    """Its amount is ((`parameter` − `origin`)/`unit`) to the `power`.
+
+    The parameter may be one of a `family`. Of the data's information on it, the share `noise` is as
+    uncertain as the simulation leaves it.
+    """
 
     parameter: str
     power: Annotated[int, Field(ge=1, le=2)] = 1
     shift: _Number = 0.0
     origin: _Number = 0.0
     unit: _Width = 1.0
+    family: str | None = None
+    noise: Annotated[float, Field(ge=0, le=1)] = 0.0
+
+    @property
+    def systematic(self) -> str:
+        return self.family or self.parameter
 
 
 class _Saved(Settings):
@@ -55,6 +67,7 @@ class _Saved(Settings):
     means: list[list[_Number]]
     covariance: list[list[_Number]]
     projection: dict[str, Any] | None = None
+    influence: list[_Number] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +77,8 @@ class Responses:
     The chances are those at the `hypothesis`, with these `shares` of the densities. `coefficients`
     are [feature, process, term], and begin with a constant's. `rates` are the changes of the
     logarithm of each process's fraction or yield, and `means` are μ at the signal's nodes.
-    `projection` serves the summaries of a ratio.
+    `projection` serves the summaries of a ratio. An event's effect on the fit is a sum of its
+    score, its chances and its g, with the weights in `influence`.
     """
 
     terms: tuple[Term, ...]
@@ -76,17 +90,32 @@ class Responses:
     means: Floats
     covariance: Floats
     projection: "Responses | None" = None
+    influence: tuple[float, ...] = ()
 
     def of(self, signal: Density, events: Events, table: Floats) -> Floats:
         """g, with a column for each term. `table` has the events' curves."""
         found = features(signal, self.scales, events)
         if found.shape[1] != len(self.coefficients) - 1:
             raise InputError("the responses do not match their features; learn and save them again")
-        weights = interpolation_weights(signal.axes, np.array([self.hypothesis]))
-        curves, others = np.hsplit(table, [len(weights)])
-        rates = np.column_stack([curves @ weights, others]) * self.shares
         tilts = np.tensordot(found, self.coefficients[1:], 1) + self.coefficients[0]
-        return np.einsum("ep,ept->et", rates / rates.sum(axis=1, keepdims=True), tilts)
+        return np.einsum("ep,ept->et", self._chances(signal, table)[0], tilts)
+
+    def influences(self, signal: Density, events: Events, table: Floats) -> Floats:
+        """How far each event moves the fitted value, to first order and but for a constant."""
+        chances, scores = self._chances(signal, table)
+        return np.column_stack([scores, chances, self.of(signal, events, table)]) @ self.influence
+
+    def _chances(self, signal: Density, table: Floats) -> tuple[Floats, Floats]:
+        """Those of each process, and the slope of the logarithm of each event's rate."""
+        step = _STEP * signal.axes[0].spacing
+        at, below, above = (
+            interpolation_weights(signal.axes, np.array([self.hypothesis + each]))
+            for each in (0, -step, step)
+        )
+        curves, others = np.hsplit(table, [len(at)])
+        rates = np.column_stack([curves @ at, others]) * self.shares
+        slopes, totals = curves @ (above - below) * self.shares[0] / (2 * step), rates.sum(axis=1)
+        return rates / totals[:, None], slopes / totals
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON."""
@@ -96,6 +125,7 @@ class Responses:
             "hypothesis": self.hypothesis,
             **{name: getattr(self, name).tolist() for name in _ARRAYS},
             "projection": self.projection and self.projection.to_dict(),
+            "influence": list(self.influence),
         }
 
     @classmethod
@@ -107,10 +137,17 @@ class Responses:
         lengths = {len(saved.covariance), *map(len, rows)}, set(map(len, by_process))
         if lengths != ({len(saved.terms)}, {len(saved.shares)}) or not any(saved.shares):
             raise InputError("the responses need a number for each process and term")
-        arrays = {name: np.array(getattr(saved, name)) for name in _ARRAYS}
-        projection = cls.from_dict(saved.projection) if saved.projection else None
+        if len(saved.influence) not in (0, 1 + len(saved.shares) + len(saved.terms)):
+            raise InputError(
+                "the influence needs a number for the score, each process and each term"
+            )
         return cls(
-            tuple(saved.terms), saved.scales, saved.hypothesis, **arrays, projection=projection
+            tuple(saved.terms),
+            saved.scales,
+            saved.hypothesis,
+            **{name: np.array(getattr(saved, name)) for name in _ARRAYS},
+            projection=cls.from_dict(saved.projection) if saved.projection else None,
+            influence=tuple(saved.influence),
         )
 
 

@@ -45,7 +45,9 @@ class Built:
         for each in filter(lambda each: each.effects, self.nuisances):
             found[each.source].append(each.name)
         terms = self.model.subsamples[0].tilts if isinstance(self.model, Mixture) else ()
-        return found | {t.parameter: [t.parameter] for t in terms if t.parameter != VARIATION_NOISE}
+        for term in (t for t in terms if t.power == 1 and t.parameter != VARIATION_NOISE):
+            found[term.systematic].append(term.parameter)
+        return dict(found)
 
     def parameters_of(self, systematic: str) -> list[str]:
         """Those that stand for it, and for the noise of its simulation."""

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from topstat._support.errors import InputError
+from topstat._support.errors import InputError, located
 from topstat.analysis.build.bootstrap import replica, resampled_pool
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.build.in_situ import InSitu
+from topstat.analysis.build.learned_bins import LearnedBins
 from topstat.analysis.build.training import exported, trained
 from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.preparer import Preparer
@@ -21,7 +22,8 @@ from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource
 from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
-from topstat.histograms.nuisances import Nuisance, nuisances_of, with_nuisances
+from topstat.histograms.free import check_free, with_free
+from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.nuisances.profiling import with_systematics
@@ -44,7 +46,8 @@ class _Taught(NamedTuple):
                 resampled_pool(side, number) if isinstance(side, Pool) else None
                 for side in (each.up, each.down, each.nominal)
             )
-            return replace(each, up=up, down=down, nominal=nominal)
+            members = [resampled_pool(m, number) for m in each.members if isinstance(m, Pool)]
+            return replace(each, up=up, down=down, nominal=nominal, members=members)
 
         pools = [resampled_pool(each, number) for each in self.pools]
         return _Taught(pools, list(map(again, self.systematics)))
@@ -83,12 +86,23 @@ class EventBuilder:
         data = self.data
         if data is not None and not model.takes_rejected:
             data = accepted(data, len(analysis.subsamples))
-        workspace, nuisances = self._profiled(
-            self._workspace(model, None if self.blind else data), binned
-        )
+        shown, nuisances = None if self.blind else data, list[Nuisance]()
+        if isinstance(model, Mixture) and model.is_ratio and taught.systematics:
+            tested = [each for each in self.systematics if each.name in analysis.fitted(name)]
+            with located("its workspace"):
+                bins = LearnedBins(model, test, samples.pools("test"), workers)
+                workspace = bins.workspace(tested, shown)
+        elif binned:
+            workspace, nuisances = self._in_bins(name, model, self._workspace(model, shown))
+        else:
+            workspace = self._workspace(model, shown)
+        if nuisances and isinstance(model, DiscriminantModel):
+            model = model.with_workspace(workspace)
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
         if isinstance(model, _SelfContained):
-            files["density.json" if nuisances else "model.json"] = model
+            files["density.json" if nuisances and isinstance(model, Mixture) else "model.json"] = (
+                model
+            )
         if files["model.json"] is workspace:
             model = for_prepared_events(analysis, workspace.specification())
         dataset = None if data is None else model.observed(data)
@@ -100,7 +114,7 @@ class EventBuilder:
         names = analysis.fitted(method)
         if not names or any(analysis.systematics[name].needs_bins for name in names):
             return _Taught([], [])
-        return _Taught(self.samples.training_pools(), self.samples.systematics(names, "training"))
+        return _Taught(self.samples.pools("training"), self.samples.systematics(names, "training"))
 
     def _with_systematics(self, method: str, model: Likelihood, taught: _Taught) -> Likelihood:
         analysis = self.preparer.analysis
@@ -121,7 +135,7 @@ class EventBuilder:
     def _upcoming(self, needs: Needs, taught: _Taught) -> Iterator[Events]:
         """Every event that a method with these needs will meet after its training."""
         pools: list[ToySource | None] = [self.samples.pool(value) for value in self.samples.points]
-        pools += taught.pools
+        pools += [*taught.pools, *self.samples.pools("test")] if taught.pools else []
         for each in (*self.systematics, *taught.systematics):
             pools += [each.up, each.down, each.nominal, *each.members]
         for pool in pools:
@@ -151,25 +165,27 @@ class EventBuilder:
         counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(data)
         return model.with_observations(counted)
 
-    def _profiled(
-        self, workspace: Workspace, names: Sequence[str]
+    def _in_bins(
+        self, method: str, model: Likelihood, workspace: Workspace
     ) -> tuple[Workspace, list[Nuisance]]:
-        """The workspace with the relative changes that each variation makes in its bins."""
+        """The workspace with the relative changes that each fitted variation makes in its bins."""
         analysis = self.preparer.analysis
-        if not names:
-            return workspace, []
+        names = analysis.fitted(method)
+        network = model.network if isinstance(model, DiscriminantModel) else None
         assert workspace.binning
         for channel in workspace.binning.channels.values():
-            for name in channel.edges.keys() - analysis.observables.keys():
+            for name in () if network else channel.edges.keys() - analysis.observables.keys():
                 raise InputError(
                     f"its bins are in {name}, which it learns, so variations cannot be filled "
                     f"into them; make {names[0]} and the other profiled systematics external"
                 )
-        filler = Filler(self.preparer, workspace.binning.channels, half="training")
+        filler = Filler(self.preparer, workspace.binning.channels, "training", network=network)
         filled = filler.fill(names, every_value=False)
         yields = self.samples.yields(analysis.parameter.reference)
         factors = {s: filled.factors_to(central_key(analysis, s), yields[s]) for s in yields}
         processes = Processes(analysis, filled, signal_and_background(analysis, factors), False)
-        nuisances = nuisances_of(processes.uncertainties(names), processes.nominal)
-        varied = with_nuisances(workspace.specification(), nuisances)
+        nuisances = nuisances_of(processes.uncertainties(names, method), processes.nominal)
+        free = free_among(nuisances)
+        varied = with_free(with_nuisances(workspace.specification(), nuisances), free)
+        check_free(varied, free)
         return Workspace.of(varied, workspace.measurements[0]), nuisances

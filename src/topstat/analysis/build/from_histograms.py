@@ -47,7 +47,7 @@ class TemplateBuilder:
     def __init__(
         self, preparer: Preparer, plan: Plan, name: str, method: Template, halves: Samples | None
     ) -> None:
-        self._preparer, self._analysis = preparer, preparer.analysis
+        self._preparer, self._analysis, self._name = preparer, preparer.analysis, name
         self._plan, self._halves, self._profiled = plan, halves, self._analysis.fitted(name)
         self._method, self._channels = method.by_channel(list(self._analysis.subsamples))
         own = self._analysis.samples[self._analysis.signal].merge or self._analysis.signal
@@ -118,7 +118,7 @@ class TemplateBuilder:
 
     @cached_property
     def _nuisances(self) -> list[Nuisance]:
-        profiled = self.processes.uncertainties(self._profiled)
+        profiled = self.processes.uncertainties(self._profiled, self._name)
         morphs = {self._signal: MorphedSample(self.morph)} if self.morph else {}
         return nuisances_of(profiled, self.processes.nominal, morphs)
 

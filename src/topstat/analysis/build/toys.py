@@ -116,7 +116,7 @@ def in_bins(
         return ExpectedCounts(means, truth or {}, spread if change else None)
 
     systematics, pieces = [], {}
-    for uncertainty in processes.uncertainties(analysis.external(method)):
+    for uncertainty in processes.uncertainties(analysis.external(method), method):
         for name, changes in uncertainty.components(nominal).items():
             sides = [replace(changed(change), templates=noise) for change in changes]
             systematics.append(

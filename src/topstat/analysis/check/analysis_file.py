@@ -314,8 +314,6 @@ def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: boo
     if cause := cause or next((f"{key} needs bins" for key in keys), None):
         if analysis.in_situ and name in analysis.in_situ.methods:
             raise InputError(f"an in-situ fit needs an unbinned likelihood, but {cause}")
-        for each in (n for n, spec in specs.items() if spec.treatments(name) == {"free"}):
-            raise InputError(f"{each} can be free only in an unbinned likelihood, but {cause}")
         if method.learns_bins and specs:
             raise InputError(
                 f"{cause}, and it learns the variable of its bins, so variations cannot be filled "

@@ -206,8 +206,7 @@ class SystematicSpec(Settings):
     @property
     def needs_bins(self) -> str | None:
         """A key, if any, with which it can be profiled only in bins."""
-        used = {"members": bool(self.members), "symmetrise": self.symmetrise is not None}
-        return self._template_key(used)
+        return self._template_key({"symmetrise": self.symmetrise is not None})
 
     @property
     def has_pools(self) -> bool:

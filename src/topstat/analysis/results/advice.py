@@ -1,43 +1,118 @@
-"""What limits a result, and which of its constraints rest on two simulations alone."""
+"""What limits a result, and which of its constraints rest on little."""
 
 import math
-from collections.abc import Sized
+from collections.abc import Collection, Mapping, Sized
+from dataclasses import dataclass
+from functools import cached_property
 
-import numpy as np
-
+from topstat.analysis.build.bootstrap import ROW
 from topstat.analysis.build.built import Built
+from topstat.analysis.build.toys import Toys
 from topstat.analysis.config.schema import Analysis
 from topstat.ensembles.summary import Summary
 from topstat.fitting.batch import fit_batch
+from topstat.inference.breakdown import breakdown
+from topstat.model.binned.uses import SIMULATION_GROUP
 from topstat.plotting.tables import MISSING, Table, decimals
+from topstat.unbinned.mixture import Mixture
 
-# Of the prior's width.
-_STRONG = 0.5
+# Of the prior's width: what is left of a strong constraint, and of one that is hardly any.
+_STRONG, _NONE = 0.5, 0.97
+_MOST_ROWS = 15
 
 
-def limits_table(
-    analysis: Analysis, built: Built, summary: Summary, expected: Sized
-) -> list[Table]:
-    """Each shift of the total error, with its constraint from the `expected` data."""
-    total, shifts, model = summary.total_error, summary.systematics or {}, built.model
-    if not (total and any(each.profiled for each in shifts.values())):
-        return []
-    errors = fit_batch(model, expected, errors="hessian").errors[0] / model.prefit()[1]
-    places, rows, doubtful = decimals(total.value) + 1, [], []
-    for name, shift in sorted(shifts.items(), key=lambda item: -abs(item[1].counted.value)):
-        own = [errors[model.parameters.index(each)] for each in built.profiled.get(name, ())]
-        left = float(np.min(own)) if own else math.nan
-        without = math.sqrt(max(total.value**2 - shift.counted.value**2, 0))
-        treatment = "external" if not own else "free" if math.isnan(left) else "profiled"
-        constraint = MISSING if math.isnan(left) else f"{left:.0%}"
-        rows.append([name, treatment, constraint, str(shift.counted), f"{without:.{places}f}"])
-        sides = analysis.systematics[name].sides if own else ()
-        doubtful += [name] * (left < _STRONG and any(side.files or side.tree for side in sides))
-    note = f"The expected total is {total}. The last column leaves one shift out of it."
-    if doubtful:
-        note += (
-            f" The data constrain {', '.join(doubtful)} strongly, along the line between two "
-            "simulations. Nature need not lie on that line, so keep another generator external."
-        )
-    headings = ["source", "treatment", "prior left", "shift", "total without it"]
-    return [Table(f"What limits {summary.poi}", headings, rows, note)]
+@dataclass(frozen=True, eq=False)
+class Advice:
+    """From the `expected` data. The `uncounted` shifts are not in the total error."""
+
+    analysis: Analysis
+    built: Built
+    toys: Toys
+    summary: Summary
+    uncounted: Collection[str]
+    expected: Sized
+
+    def tables(self) -> list[Table]:
+        """The largest parts of the total error, if it has any systematic."""
+        if not (self.summary.total_error and (self._shifts or self.built.profiled)):
+            return []
+        total = self.summary.total_error.value
+        places, rows = decimals(total) + 1, []
+
+        def without(size: float) -> str:
+            return f"{math.sqrt(max(total**2 - size**2, 0)):.{places}f}"
+
+        sizes = {n: self._held[n] for n in self.built.profiled if n in self._held} | self._shifts
+        for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_ROWS]:
+            rows.append([name, *self._constraint(name), f"{sizes[name]:.{places}f}"])
+            rows[-1].append(without(sizes[name]))
+        note = f"The expected total is {self.summary.total_error}. With unlimited simulation it "
+        note += f"would be about {without(self._simulation)}."
+        if doubtful := list(filter(self._is_doubtful, self.built.profiled)):
+            note += (
+                f" The data constrain {', '.join(doubtful)} strongly, along the line between two "
+                "simulations. Nature need not lie on that line, so keep another generator external."
+            )
+        headings = ["source", "treatment", "prior left", "may be noise", "size", "total without it"]
+        return [Table(f"What limits {self.summary.poi}", headings, rows, note)]
+
+    @cached_property
+    def _shifts(self) -> dict[str, float]:
+        shifts = (self.summary.systematics or {}).items()
+        return {n: abs(s.counted.value) for n, s in shifts if s.profiled or n not in self.uncounted}
+
+    @cached_property
+    def _held(self) -> dict[str, float]:
+        """What the fit's own error loses when a systematic with no shift, or the noise, is held."""
+        groups = {n: own for n, own in self.built.profiled.items() if n not in self._shifts}
+        found = breakdown(self.built.model, self.expected, groups=groups)
+        own = self.summary.expected_error
+        scale = own.value / (found.total.up + found.total.down) if own else 0.5
+        return {name: scale * (each.up + each.down) for name, each in found.groups.items()}
+
+    @property
+    def _simulation(self) -> float:
+        """The total's part from the finite simulation, whose noise adds to a shift's square too."""
+        summary, line = self.summary, self.summary.calibration
+        shifts = summary.systematics or {}
+        parts = [
+            size if n == ROW else min(size, shifts[n].error) for n, size in self._shifts.items()
+        ]
+        if line and summary.closure:
+            parts.append(line.offset.error / line.slope.value)
+        # Toys of a mixture hold the centre of its noise parameter, as they do a systematic's.
+        if not isinstance(self.built.model, Mixture):
+            parts.append(self._held.get(SIMULATION_GROUP, 0.0))
+        return math.hypot(*parts)
+
+    def _constraint(self, systematic: str) -> list[str]:
+        if not (own := self.built.profiled.get(systematic)):
+            return ["external", MISSING, MISSING]
+        name = min(own, key=self._left.__getitem__)
+        left, noise = self._left[name], self._noise.get(name)
+        share = MISSING if noise is None or left > _NONE else f"{noise:.0%}"
+        return ["profiled", f"{left:.0%}", share] if left else ["free", MISSING, share]
+
+    def _is_doubtful(self, systematic: str) -> bool:
+        spec, own = self.analysis.systematics.get(systematic), self.built.profiled[systematic]
+        other = spec and any(side.files or side.tree or side.histogram for side in spec.sides)
+        return bool(other) and any(0 < self._left[name] < _STRONG for name in own)
+
+    @cached_property
+    def _left(self) -> dict[str, float]:
+        """Each parameter's error over its prior's width, or 0 if it is free."""
+        model = self.built.model
+        errors = fit_batch(model, self.expected, errors="hessian").errors[0] / model.prefit()[1]
+        pairs = zip(model.parameters.names, errors.tolist(), strict=True)
+        return {name: 0.0 if math.isnan(error) else error for name, error in pairs}
+
+    @cached_property
+    def _noise(self) -> Mapping[str, float]:
+        """As a share of the data's information on each parameter."""
+        if isinstance(model := self.built.model, Mixture):
+            return {t.parameter: t.noise for t in model.subsamples[0].tilts if t.power == 1}
+        shares = self.toys.template_noise.shares() if self.toys.template_noise else {}
+        return {
+            name: min(each.share / max(1 - self._left[name] ** 2, 1e-3), 1.0)
+            for name, each in shares.items()
+        }

@@ -23,6 +23,7 @@ from topstat.ensembles.morphing_checks import (
 )
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
+from topstat.ensembles.shifts import sides_in_quadrature
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.verdict import Tolerances, VerdictCheck
 from topstat.fitting.single import FitResult
@@ -108,12 +109,11 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         failed = [check.reason for check in morphing]
         remarks = [measurement.poor_fit, measurement.warning, *dict.fromkeys(failed)]
         measurement = replace(measurement, warning=" ".join(filter(None, remarks)))
-        write_json(folder / "result.json", measurement.to_dict())
         if blind:
             shift = measurement.value - fitted[result.summary.poi].value
             with suppress(FitError):
                 curve = blind_scan(model, built.dataset, shift)
-    budget, diagnostics = budget_sections(
+    parts, budget, diagnostics = budget_sections(
         analysis,
         built,
         toys,
@@ -125,6 +125,14 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         goodness.full,
         calibrated=pipeline.plan.calibrates,
     )
+    if measurement:
+        external = [s for n, s in (summary.systematics or {}).items() if n not in uncounted]
+        measurement = replace(
+            measurement,
+            statistical=parts.statistical if parts and measurement.fit.valid else None,
+            systematic_sides=sides_in_quadrature(external) if external else None,
+        )
+        write_json(folder / "result.json", measurement.to_dict())
     errors = [*budget, *noise.tables]
     first = [Section("Uncertainties", "", errors)] if errors else []
     sections = [*first, *built.exhibits, *diagnostics]
@@ -165,7 +173,6 @@ def _measured(
         analysis.data.pseudo,
         calibrate=pipeline.plan.calibrates,
         narrow=analysis.ensemble.counts not in lacking,
-        profiled=isinstance(model, BinnedModel) or bool(analysis.fitted(name)),
         blinding=blinding,
         unified=unified and (unified.lower, unified.upper),
         limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),

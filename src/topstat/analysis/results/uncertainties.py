@@ -11,7 +11,7 @@ from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.built import Built
 from topstat.analysis.build.toys import Toys
 from topstat.analysis.config.schema import Analysis
-from topstat.analysis.results.advice import limits_table
+from topstat.analysis.results.advice import Advice
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.shifts import quadrature_sum
@@ -108,27 +108,26 @@ def budget_sections(
     goodness: GoodnessOfFit | None,
     *,
     calibrated: bool,
-) -> tuple[list[Table], list[Section]]:
-    """The table and the fit's diagnostics, unless the table of shifts says it all.
+) -> tuple[Budget | None, list[Table], list[Section]]:
+    """The budget, its tables and the fit's diagnostics, where the shifts do not say it all.
 
     The `uncounted` shifts are in the fit's own error.
     `shift` is what a blind fit's POI was moved by.
     """
-    grouped = any(spec.group for spec in analysis.systematics.values())
-    if calibrated and not (built.nuisances or built.profiled or grouped):
-        return [], []
-    model = built.model
-    dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
+    grouped, model = any(spec.group for spec in analysis.systematics.values()), built.model
     try:
         budget = _budget(analysis, built, toys, summary, uncounted, measurement)
+        expected = _expected(model, toys, model.parameters.start)
+        advice = Advice(analysis, built, toys, summary, uncounted, expected).tables()
+        if calibrated and not (built.nuisances or built.profiled or grouped):
+            return budget, advice, []
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
-        limits = limits_table(
-            analysis, built, summary, _expected(model, toys, model.parameters.start)
-        )
-        return [*budget.tables(), *limits], _diagnostics(built, dataset, folder, shift, goodness)
+        dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
+        diagnostics = _diagnostics(built, dataset, folder, shift, goodness)
+        return budget, [*budget.tables(), *advice], diagnostics
     except FitError as error:
         reason = error if shift is None else WITHHELD
-        return [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
+        return None, [Table("Uncertainties", [], [], f"They cannot be split: {reason}.")], []
 
 
 def _budget(

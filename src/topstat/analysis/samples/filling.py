@@ -28,7 +28,9 @@ from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.histograms.histogram import Placement
 from topstat.histograms.same_events import JointSums
+from topstat.learn.perceptron import Perceptron
 from topstat.methods.channels import ChannelMap
+from topstat.methods.discriminant.model import with_discriminant
 from topstat.model.binned.binning import ChannelBinning
 from topstat.prepare.preparation import Prepared
 from topstat.prepare.steps import checked_passes
@@ -62,6 +64,7 @@ class Filler:
     """Fills an analysis's subsamples in these channels' bins: from all events, or from one `half`.
 
     With `joint`, it also counts which bins of a subsample's channels the same events fall into.
+    A `network` gives the events their discriminant.
     """
 
     preparer: Preparer
@@ -69,6 +72,7 @@ class Filler:
     half: Half | None = None
     channels: ChannelMap = field(default_factory=ChannelMap)
     joint: bool = False
+    network: Perceptron | None = None
 
     def fill(self, systematics: Iterable[str], *, every_value: bool = True) -> Filled:
         """The nominal histograms, and these systematics' at the reference."""
@@ -111,7 +115,7 @@ class Filler:
 
     def place(self, events: Events) -> dict[str, Placement]:
         """Where prepared events fall in each channel."""
-        placements = {}
+        placements, events = {}, with_discriminant(events, self.network) if self.network else events
         for index, subsample in enumerate(self.preparer.analysis.subsamples):
             rows = np.flatnonzero(events[ASSIGNED] == index)
             for name in self.channels.of(subsample):
@@ -159,6 +163,7 @@ class Filler:
             (sample, spec.generator_weight),
             (spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
             (preparer.settings(spec), self.binnings, reference),
+            self.network and self.network.to_dict(),
             (self.channels.histograms, self.joint and self.channels.shared),
             self.half and (self.half, plan.test_fraction),
             [analysis.key_of(name) for name in analysis.subsamples],

@@ -83,8 +83,8 @@ class Processes:
             parts.append(sums * factors[subsample])
         return reduce(add, parts)
 
-    def uncertainties(self, systematics: Iterable[str]) -> list[Uncertainty]:
-        """These systematics, with their histograms."""
+    def uncertainties(self, systematics: Iterable[str], method: str) -> list[Uncertainty]:
+        """These systematics, with their histograms, as a method treats them."""
         found, channels = [], self.filled.channels
         subsamples = {c: channels.subsample(c) for c in channels.of(*self.analysis.subsamples)}
         for name in systematics:
@@ -93,7 +93,8 @@ class Processes:
                 varied = [self._varied(name, place) for place in range(len(spec.variations))]
                 rate = spec.rate is not False if self.rates else spec.changes_rate
                 uncertainty = spec.uncertainty(name, varied, rate=rate)
-                found.append(replace(uncertainty, subsamples=subsamples))
+                free = spec.treatments(method) == {"free"}
+                found.append(replace(uncertainty, subsamples=subsamples, free=free))
         return found
 
     def _varies_generator(self, sample: str, variation: Variation) -> bool:

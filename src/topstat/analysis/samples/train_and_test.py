@@ -164,11 +164,10 @@ class Samples:
         """The nominal pool at a true value. With `whole_events`, its jets are kept too."""
         return self._pool(value, self._all_at(self._test, value), {}, whole_events)
 
-    def training_pools(self) -> list[Pool]:
-        """Those of the training half, at every generated value."""
-        return [
-            self._pool(value, self._all_at(self.training, value), {}) for value in self._generated
-        ]
+    def pools(self, half: Half) -> list[Pool]:
+        """Those of one half, at every generated value."""
+        events = self._test if half == "test" else self.training
+        return [self._pool(value, self._all_at(events, value), {}) for value in self._generated]
 
     def systematics(self, names: Iterable[str], half: Half = "test") -> list[Systematic]:
         """These systematics' pools, at the reference."""

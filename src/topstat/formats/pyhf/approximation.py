@@ -23,6 +23,7 @@ from topstat._support.errors import InputError
 from topstat.formats.pyhf.names import piece_name
 from topstat.formats.pyhf.sides import Side, Span
 from topstat.model.binned.configuration import Configuration
+from topstat.model.binned.interpolation import to_parabola
 from topstat.model.binned.morphing import grid_of, lift, row_products
 from topstat.model.binned.nominal import NominalYields
 from topstat.model.binned.specification import PerBin, Specification, Template
@@ -233,6 +234,8 @@ class Approximation:
             variances = np.tile(self._variances[:, self._bins[template]], 2)
             for name, fitted in fits.items():
                 miss = normsys @ fitted - self.exact.shifts(self._yields, template, name)
+                if (unit := self.exact.source.declared(name).unit) != 1:
+                    miss /= np.repeat(to_parabola(unit), len(template.nominal))
                 squares[name] += np.sum((miss * kept) ** 2 / variances, axis=-1)
         return all(each.max() < LARGEST_DISTANCE**2 for each in squares.values())
 

@@ -9,6 +9,8 @@ from topstat.model.binned.uses import SIMULATION_GROUP
 
 LUMI = "lumi"
 VARIATION_NOISE = "noise_of_variations"
+# The note that lists a model's free systematics, and the unit that they are stretched by.
+FREE, FREE_UNIT = "free", 100.0
 
 _STRETCHED = re.compile(r".+_(minus|plus)_[0-9p]+_over_[0-9p]+")
 

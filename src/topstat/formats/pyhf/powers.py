@@ -21,8 +21,9 @@ def without_powers(source: Specification) -> Specification:
     """A model without morphs, with empty samples in place of such shapes."""
     if not (sums := sums_in(source)):
         return source
+    units = {name: source.declared(name).unit for terms in sums.values() for name in terms}
     channels = [
-        replace(c, templates=[piece for t in c.templates for piece in _pieces(t, sums)])
+        replace(c, templates=[piece for t in c.templates for piece in _pieces(t, sums, units)])
         for c in source.channels
     ]
     powers = powers_in(source)
@@ -30,18 +31,23 @@ def without_powers(source: Specification) -> Specification:
     return replace(source, channels=channels, formulas=formulas)
 
 
-def _pieces(template: Template, sums: Mapping[str, Sum]) -> list[Template]:
+def _pieces(
+    template: Template, sums: Mapping[str, Sum], units: Mapping[str, float]
+) -> list[Template]:
+    """Modifiers see each systematic over its unit."""
     shapes, found, nothing = dict(template.shapes), [], np.zeros((2, len(template.nominal)))
     per_bin = {
         name: PerBin(kind, None if errors is None else 0 * errors)
         for name, (kind, errors) in template.per_bin.items()
     }
-    for index, (name, terms) in enumerate(sums.items(), start=1):
+    for index, (name, given) in enumerate(sums.items(), start=1):
         square, cube = (shapes.pop(power_name(name, n), nothing) for n in (2, 3))
         if not (square.any() or cube.any()):
             continue
-        shapes |= {n: shapes.get(n, nothing) - 2 * c * cube / _K**2 for n, c in terms.items()}
-        for side, k in (("up", _K), ("down", -_K)):
+        terms = {n: c * units[n] for n, c in given.items()}
+        small = _K / max(units[n] for n in terms)
+        shapes |= {n: shapes.get(n, nothing) - 2 * c * cube / small**2 for n, c in terms.items()}
+        for side, k in (("up", small), ("down", -small)):
             rates = dict(template.rates)
             for each, size in terms.items():
                 high, low = rates.get(each, (1.0, 1.0))

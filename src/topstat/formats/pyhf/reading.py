@@ -27,7 +27,7 @@ def read_channels(spec: Spec, binning: Binning) -> Specification:
     observations = spec["observations"]
     counts = {entry["name"]: np.array(entry["data"], np.float64) for entry in observations}
     squares = provenance.squared_weights(observations, binning.provenance)
-    renamed = {binning.poi.parameter: binning.poi.name} if binning.poi else {}
+    renamed = {each.parameter: each.name for each in _in_own_units(binning)}
     channels = []
     for channel in spec["channels"]:
         name, templates = channel["name"], [_template(s, renamed) for s in channel["samples"]]
@@ -61,14 +61,26 @@ def read_measurement(spec: Spec, binning: Binning, config: Spec) -> Specificatio
         parameters[name] = own
     source = read_channels(spec, binning)
     pois = _pois(source, kinds, config["poi"])
-    if physical:
-        if physical.name in kinds and physical.name != physical.parameter:
-            raise InputError(f"the POI's physical name, {physical.name!r}, is already a parameter")
-        if kinds[physical.parameter] in _PER_BIN:
-            raise InputError(f"the POI of its binning, {physical.parameter!r}, has a value per bin")
-        parameters[physical.name] = _unstretched(parameters.pop(physical.parameter), physical)
-        pois = tuple(physical.name if name == physical.parameter else name for name in pois)
+    for each in _in_own_units(binning):
+        if each.parameter not in kinds:
+            continue
+        if each.name in kinds and each.name != each.parameter:
+            raise InputError(f"the physical name {each.name!r} is already a parameter")
+        if kinds[each.parameter] in _PER_BIN:
+            raise InputError(f"its binning's {each.parameter!r} has a value per bin")
+        parameters[each.name] = _unstretched(parameters.pop(each.parameter), each)
+        pois = tuple(each.name if name == each.parameter else name for name in pois)
     return replace(source, parameters=parameters, pois=pois)
+
+
+def _in_own_units(binning: Binning) -> list[PhysicalParameter]:
+    """The POI, if it is stretched, and the free systematics."""
+    free, unit = binning.provenance.get(names.FREE), names.FREE_UNIT
+    found = [
+        PhysicalParameter(names.stretched_name(name, 0, unit), name, 0, unit)
+        for name in map(str, free if isinstance(free, list) else ())
+    ]
+    return [*found, *filter(None, [binning.poi])]
 
 
 def _template(sample: Spec, renamed: Mapping[str, str]) -> Template:

@@ -190,13 +190,15 @@ def moved(morph: Morph, channel: str, yields: Floats, shapes: Floats) -> Floats:
     """Rows of changes at the reference, as [point, row, bin] in the morph's box.
 
     `yields` are the sample's at those points. A change's smooth part moves with the peak, and the
-    rest stays the same share of its bin.
+    rest stays the same share of its bin, as its change of rate does of the whole.
     """
     curves, start = morph.curves, yields[-1]
     smooth = np.zeros((len(yields), *shapes.shape))
     if not (len(shapes) and start.min() >= 0 < start.sum()):
         return smooth + shapes
     shares = yields / yields.sum(axis=1, keepdims=True).clip(1e-300)
+    rates = shapes.sum(axis=1, keepdims=True) / start.sum()
+    shapes = shapes - rates * start
     if isinstance(curves, Horizontal):
         parts, widths = curves.moving_parts(channel, morph.box.points)
         parts = parts - shares[:, None] @ parts
@@ -211,5 +213,4 @@ def moved(morph: Morph, channel: str, yields: Floats, shapes: Floats) -> Floats:
     if isinstance(curves, Horizontal):
         growth *= ((1 + _LARGEST_GROWTH**-6) / (1 + (growth / _LARGEST_GROWTH) ** 6)) ** (1 / 6)
     found = smooth + (shapes - smooth[-1]) * growth[:, None]
-    # The change of rate is a normsys, which holds at every point.
-    return found - (found.sum(axis=-1) - shapes.sum(axis=-1))[..., None] * shares[:, None]
+    return found + rates * yields[:, None] - found.sum(axis=-1, keepdims=True) * shares[:, None]

@@ -42,8 +42,6 @@ class Discriminant(OneObservable):
     within `span`: by default, the tested values and 80% of their range more on each side.
     """
 
-    learns_bins = True
-
     variables: Annotated[list[str], Field(min_length=1)]
     bins: Annotated[BinCount, Field(ge=2)] = 16
     slices: BinCount = 3

@@ -9,8 +9,8 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
-from topstat.events.variations import to_one_sigma
-from topstat.methods.nuisances.regression import LEVEL, Regression
+from topstat.events.variations import principal_components, to_one_sigma
+from topstat.methods.nuisances.regression import LEVEL, Regression, whitening
 from topstat.methods.nuisances.scores import Scores
 from topstat.unbinned.responses import Term
 
@@ -38,12 +38,12 @@ def changes_of(
     *,
     free: bool,
 ) -> Iterator[Change]:
-    """The part that goes as the parameter; and with two sides, that of its square."""
-    sides = [side for side in (systematic.up, systematic.down) if side is not None]
+    """The part that goes as each parameter; and with two sides, that of its square."""
+    sides = systematic.members or [s for s in (systematic.up, systematic.down) if s is not None]
     sources = [*sides, *filter(None, [systematic.nominal])]
     pools = [each for each in sources if isinstance(each, Pool)]
-    if not sides or len(pools) < len(sources):
-        raise InputError("give its up side, and any down side, as a Pool of events")
+    if len(pools) < len(sources):
+        raise InputError("give each of its sides as a Pool of events")
     reach = 1 / to_one_sigma(systematic.confidence)
     origin, *ends = values or (0.0, reach, -reach)
     unit = abs(ends[0] - ends[1]) / 2 if values else 1.0
@@ -53,12 +53,30 @@ def changes_of(
     varies = np.any([own for _, own in found], axis=0)
     shapes = np.arange(scores.nominal.features.shape[1]) >= len(scores.model.subsamples)
     usable = np.outer(varies, shapes).ravel()
-    places = (np.array(ends[: len(sides)]) - origin) / unit
-    powers = np.linalg.inv(np.power.outer(places, np.arange(1, len(sides) + 1)))
-    odd, *even = np.tensordot(powers, rows, 1)
-    term = Term(parameter=systematic.name, origin=origin, unit=unit)
-    tilt = regression.tilt(odd, usable, level := _FREE_LEVEL if free else LEVEL)
-    yield Change(term, odd, tilt if tilt is None else scores.without_means(tilt), level)
-    # A tilt of its own would mostly see the shift times the first tilt, and take a change of
-    # the signal's parameter for that shift.
-    yield from (Change(term.model_copy(update={"power": 2}), each, None, LEVEL) for each in even)
+    for name, own in _by_parameter(systematic, rows, regression).items():
+        places = (np.array(ends[: len(own)]) - origin) / unit
+        powers = np.linalg.inv(np.power.outer(places, np.arange(1, len(own) + 1)))
+        odd, *even = np.tensordot(powers, own, 1)
+        family = systematic.name if name != systematic.name else None
+        term = Term(parameter=name, origin=origin, unit=unit, family=family)
+        tilt = regression.tilt(odd, usable, level := _FREE_LEVEL if free else LEVEL)
+        yield Change(term, odd, tilt if tilt is None else scores.without_means(tilt), level)
+        # A tilt of its own would mostly see the shift times the first tilt, and take a change of
+        # the signal's parameter for that shift.
+        for each in even:
+            yield Change(term.model_copy(update={"power": 2}), each, None, LEVEL)
+
+
+def _by_parameter(
+    systematic: Systematic, rows: Floats, regression: Regression
+) -> dict[str, Floats]:
+    """Each parameter's one or two sides, from those of the systematic or from its members."""
+    if not (combine := systematic.combine):
+        return {systematic.name: rows}
+    visible = rows[:, 0] @ whitening(regression.information)
+    if combine == "envelope":
+        return {systematic.name: rows[[np.linalg.norm(visible, axis=1).argmax()]]}
+    if combine == "replicas":
+        rows = np.tensordot(principal_components(visible), rows, 1)
+    sides = rows.reshape(-1, 2 if combine == "hessian" else 1, *rows.shape[1:])
+    return {f"{systematic.name}_{i}": each for i, each in enumerate(sides, start=1)}

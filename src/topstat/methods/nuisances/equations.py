@@ -7,6 +7,7 @@ by H⁻¹r, in the model's own parameters and along the tilts. That step is the 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -16,6 +17,19 @@ from topstat.methods.nuisances.regression import inverse
 
 # In units of a term: a prior that holds it, and one that leaves it free.
 _NARROWEST, _WIDEST = 1e-6, 1e4
+
+
+class Expected(NamedTuple):
+    """The `errors` of the model's parameters and then of the terms.
+
+    The variations' noise adds the variance `noise` to the POI's. An event moves it by its scores
+    times `by_score`. Its responses times `by_term` can stand for the tilts' part of that.
+    """
+
+    errors: Floats
+    noise: float
+    by_score: Floats
+    by_term: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +51,11 @@ class Equations:
         found[0, len(self.own) :] *= with_tilts
         return found
 
-    def errors(self, steps: Sequence[Floats], widths: Floats, poi: int) -> tuple[Floats, float]:
-        """The errors of the model's parameters and of the terms, whose priors have these widths.
+    def fit(self, steps: Sequence[Floats], widths: Floats, poi: int) -> Expected:
+        """With these terms, whose priors have these widths.
 
-        The variance that the variations' noise adds to the `poi` comes second. Along the
-        plain scores it matters only as far as the data measure a term: the prior holds the rest.
+        Along the plain scores, their noise matters only as far as the data measure a term: the
+        prior holds the rest.
         """
         size, curvature = len(self.own), block_diag(self.own, self.tilts)
         chain = np.vstack([np.eye(size, len(curvature)), *(each[0] for each in steps)])
@@ -53,7 +67,14 @@ class Equations:
             reach, measured = (1.0, 1.0) if np.isinf(width) else (width**2, width**2 - variance)
             along, beyond = (each.sum(axis=1) for each in np.hsplit(step[1:] * onto_poi, [size]))
             noise += measured * along @ along + reach * beyond @ beyond
-        return np.sqrt(np.diag(covariance)), noise
+        return Expected(
+            np.sqrt(np.diag(covariance)), noise, covariance[poi] @ chain, covariance[poi, size:]
+        )
+
+    def noise_share(self, step: Floats) -> float:
+        """The relative error of the information that the tilts have on a term."""
+        information, *spread = step[:, len(self.own) :] @ self.tilts @ step[0, len(self.own) :]
+        return min(2 * float(np.linalg.norm(spread) / information), 1.0) if information > 0 else 0.0
 
     @cached_property
     def _inverse(self) -> Floats:

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError
+from topstat.events.variations import check_measured
 from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.methods.nuisances.changes import Change
-from topstat.methods.nuisances.equations import Equations
+from topstat.methods.nuisances.equations import Equations, Expected
 from topstat.methods.nuisances.regression import Tilts
 from topstat.methods.nuisances.scores import Scores
 from topstat.unbinned.mixture import Mixture
@@ -20,8 +20,6 @@ from topstat.unbinned.subsample import Amount
 
 # Of the POI's variance: a share that changes its error by 1%.
 _NEGLIGIBLE = 0.02
-# In units of its sides. A free parameter with a larger error would end on its bounds.
-_LARGEST_ERROR = 2.5
 _RIDGE = 1e-4
 
 
@@ -37,16 +35,27 @@ class Learner:
     def mixture(self, changes: Sequence[Change], priors: Mapping[str, float | None]) -> Mixture:
         """With a nuisance parameter for each systematic, and one for any noise that matters."""
         model, steps = self.scores.model, dict(self._steps(changes))
-        amounts = {t.parameter: Amount(t.origin, priors.get(t.parameter, t.unit)) for t in steps}
-        if (noise := self._noise(steps, amounts)) is not None:
-            steps[Term(parameter=VARIATION_NOISE)] = noise
+        amounts = {t.parameter: Amount(t.origin, priors.get(t.systematic, t.unit)) for t in steps}
+        fit, poi = self._fit(steps, amounts), model.parameters.poi_index
+        by_term = np.zeros(len(steps))
+        by_term[[term.power == 1 for term in steps]] = fit.by_term
+        if fit.noise > _NEGLIGIBLE * fit.errors[poi] ** 2:
+            steps[Term(parameter=VARIATION_NOISE)] = np.sqrt(fit.noise) * np.eye(
+                1, len(fit.by_score), poi
+            )
+            by_term = np.append(by_term, 0.0)
         moves = np.transpose([each[0] for each in steps.values()])
-        shifts = zip(steps, moves[0].tolist(), strict=True)
-        terms = tuple(term.model_copy(update={"shift": shift}) for term, shift in shifts)
-        parts = [
-            replace(part, responses=self._responses(index, terms, moves))
-            for index, part in enumerate(model.subsamples)
-        ]
+        terms = tuple(
+            term.model_copy(
+                update={"shift": float(step[0, 0]), "noise": self._equations.noise_share(step)}
+            )
+            for term, step in steps.items()
+        )
+        parts = []
+        for index, part in enumerate(model.subsamples):
+            influence = np.append(self._by_score_and_chances(index, fit.by_score), by_term)
+            found = replace(self._responses(index, terms, moves), influence=(*influence.tolist(),))
+            parts.append(replace(part, responses=found))
         return model.with_subsamples(parts, amounts)
 
     def _steps(self, changes: Sequence[Change]) -> Iterator[tuple[Term, Floats]]:
@@ -58,21 +67,23 @@ class Learner:
                 change[:, self.scores.plain :] -= np.outer(change[:, 0], self._following)
                 yield term, self._equations.step(change, with_tilts=seen)
 
-    def _noise(self, steps: Mapping[Term, Floats], priors: Mapping[str, Amount]) -> Floats | None:
-        """The step of the POI that stands for the variations' noise, if that matters."""
+    def _fit(self, steps: Mapping[Term, Floats], priors: Mapping[str, Amount]) -> Expected:
+        """That of the linear terms, which must measure any free one."""
         linear, poi = [t for t in steps if t.power == 1], self.scores.model.parameters.poi_index
         errors = [priors[term.parameter].error for term in linear]
         widths = np.array([np.inf if e is None else e for e in errors]) / [t.unit for t in linear]
-        fitted, noise = self._equations.errors([steps[term] for term in linear], widths, poi)
-        for term, width, error in zip(linear, widths, fitted[self.scores.plain :], strict=True):
-            if np.isinf(width) and not 0 < error < _LARGEST_ERROR:
-                raise InputError(
-                    f"{term.parameter} is free, but the observables do not measure it; give it a "
-                    "prior, or add an observable that depends on it"
-                )
-        if noise <= _NEGLIGIBLE * fitted[poi] ** 2:
-            return None
-        return np.sqrt(noise) * np.eye(1, steps[linear[0]].shape[1], poi)
+        fit = self._equations.fit([steps[term] for term in linear], widths, poi)
+        for term, width, error in zip(linear, widths, fit.errors[self.scores.plain :], strict=True):
+            if np.isinf(width):
+                check_measured(term.parameter, error)
+        return fit
+
+    def _by_score_and_chances(self, index: int, by_score: Floats) -> Floats:
+        """The score of a fraction or a yield is a sum of the chances of the processes."""
+        scores, (own, by_tilt) = self.scores, np.split(by_score, [self.scores.plain])
+        before, after = (scores.model.shares(index, scores.values + x) for x in (0, own))
+        by_chance = (after - before) / np.where(before > 0, before, np.inf)
+        return np.append(own[0] - by_tilt @ self._following, by_chance)
 
     @cached_property
     def _following(self) -> Floats:

@@ -1,5 +1,6 @@
 """A mixture with a nuisance parameter for each of its systematics."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -39,7 +40,8 @@ def with_systematics(
     pools
         The nominal events at two or more generated values, as `topstat.pools` gives them.
     systematics
-        Each with pools for its sides, at the generated value nearest the reference.
+        Each with pools for its sides, at the generated value nearest the reference. A family's
+        parameters are NAME_1, NAME_2 and so on.
     priors
         By name, another width for a prior; or None, for a free parameter.
     values
@@ -90,6 +92,9 @@ def with_systematics(
             return list(changes_of(scores, regression, systematic, values.get(name), free=free))
 
     found = [each for own in map_blocks(changes, systematics, workers=workers) for each in own]
+    for name, count in Counter(c.term.parameter for c in found if c.term.power == 1).items():
+        if count > 1:
+            raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
     shape = -1, len(found[0].rows), len(scores.information) - scores.plain
     tilts = Tilts(regression, np.reshape([c.tilt for c in found if c.tilt is not None], shape))
     coefficients = tilts.coefficients[:, 0].reshape(

@@ -36,7 +36,7 @@ class Regression:
     def stands_out(self, rows: Floats) -> bool:
         """Whether a change of the plain scores is more than its noise."""
         return _is_real(
-            rows[:, : self.plain] @ _whitening(self.information[: self.plain, : self.plain])
+            rows[:, : self.plain] @ whitening(self.information[: self.plain, : self.plain])
         )
 
     def tilt(self, rows: Floats, usable: Bools, level: float) -> Floats | None:
@@ -94,7 +94,7 @@ class Tilts:
     def sees(self, change: Floats, level: float) -> bool:
         """Whether the tilts answer to such a `change`, beyond the plain scores and the noise."""
         among = self.among
-        return _is_real(among.beyond_plain(change) @ _whitening(among.remaining), level)
+        return _is_real(among.beyond_plain(change) @ whitening(among.remaining), level)
 
     @cached_property
     def among(self) -> Regression:
@@ -105,11 +105,11 @@ class Tilts:
 
 def inverse(information: Floats) -> Floats:
     """In the directions that have any."""
-    whitening = _whitening(information)
-    return whitening @ whitening.T
+    root = whitening(information)
+    return root @ root.T
 
 
-def _whitening(information: Floats) -> Floats:
+def whitening(information: Floats) -> Floats:
     """A matrix W with W Wᵀ as the inverse, in the directions that have any information."""
     scales = np.sqrt(np.diag(information).clip(1e-150))
     strengths, directions = np.linalg.eigh(information / np.outer(scales, scales))

@@ -38,6 +38,14 @@ def interpolation_of(histosys: HistosysCode, normsys: NormsysCode) -> Interpolat
     return Interpolation(histosys == "code0", histosys == "code2", normsys == "code4")
 
 
+def to_parabola(unit: float) -> Floats:
+    """A column of factors on S and A, after which a code4p histosys of x/`unit` adds Sx + Ax².
+
+    The unit must be large, so that x/`unit` stays near zero.
+    """
+    return np.array([[unit], [8 / 15 * unit**2]])
+
+
 def normsys_polynomial(log_high: Floats, log_low: Floats) -> Floats:
     """code4's coefficients of α¹ to α⁶, a row each.
 

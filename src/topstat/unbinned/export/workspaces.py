@@ -89,7 +89,7 @@ def _centre(
     parameters = mixture.parameters
     best = parameters.start if data is None else best_fit(mixture, data)
     if reference is None:
-        alone = parameters.fixed[1 : len(mixture.axes)].all() and not mixture.subsamples[0].tilts
+        alone = parameters.fixed[1 : len(mixture.axes)].all()
         reference = (parameters.start if alone else best)[0]
     return parameters.values({parameters.names[0]: reference}, base=best), best
 

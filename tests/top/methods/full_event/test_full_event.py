@@ -57,6 +57,29 @@ def test_it_beats_the_best_assignment_alone_with_right_errors(result):
     assert abs(line.offset.value) < 3 * np.sqrt(2) * line.offset.error
 
 
+def test_negative_weights_cancel(tmp_path):
+    """The signal has a second peak, which negative weights take away again."""
+    rng, mass = np.random.default_rng(1), np.repeat([155.0, 165, 175, 185, 195], 30_000)
+    kind = rng.choice(3, len(mass), p=[0.6, 0.2, 0.2])
+    x, weight = rng.normal(mass - 15 * (kind > 0), 20), np.where(kind == 2, -1.0, 1.0)
+    write_parquet(topstat.Events({"mass": mass, "x": x, "weight": weight}), tmp_path / "s.parquet")
+    (tmp_path / "analysis.toml").write_text(
+        """
+        parameter = { name = "mass", reference = 175 }
+        samples.signal = { role = "signal", files = "s.parquet" }
+        subsamples.all = { events = 100, background_fraction = [0, 0] }
+        observables.x = { range = [50, 300] }
+        methods.full-event = { networks = 2, hidden = [16], epochs = 4, nodes = 9 }
+        ensemble = { toys = 200, points = [165, 175, 185] }
+        """
+    )
+    model = topstat.run(tmp_path / "analysis.toml").methods["full-event"].model
+    found = topstat.fit(model, {"x": rng.normal(178, 20, 10_000)})["mass"]
+    # Near any mass, some 10,000 effective events trained it. Without the signs it is 6 too high.
+    assert found.value == pytest.approx(178, abs=4 * 20 * np.sqrt(1 / 10_000 + 1 / 10_000))
+    assert found.error == pytest.approx(0.2, rel=0.1)
+
+
 def test_the_saved_model_fits_the_saved_data(result):
     saved = topstat.load(result.folder / "full-event" / "model.json")
     data = topstat.read(result.folder / "data.parquet")

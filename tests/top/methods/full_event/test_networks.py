@@ -17,12 +17,13 @@ def test_the_gradient_matches_finite_differences():
     layers = [rng.normal(0, 0.4, m.shape) for m in RatioNetwork.random([3, 6, 5], 4.0, rng).layers]
     network = RatioNetwork(layers, 4.0)
     classes, priors = rng.integers(0, 10, 20), rng.uniform(0.1, 1, (20, 10))
+    signs = rng.choice([1, 1, -1], 20)
 
     def loss():
         chances = priors * network._forward(candidates, VALUES).rates.T
-        return -np.mean(np.log(chances[np.arange(20), classes] / chances.sum(axis=1)))
+        return -np.mean(signs * np.log(chances[np.arange(20), classes] / chances.sum(axis=1)))
 
-    gradients = network.gradient(candidates, VALUES, classes, priors)
+    gradients = network.gradient(candidates, VALUES, classes, priors, signs)
     for matrix, gradient in zip(layers, gradients, strict=True):
         for place in np.ndindex(matrix.shape):
             matrix[place] += 1e-6

@@ -79,14 +79,13 @@ def generated_values(training: Simulation) -> Floats:
     return np.unique(np.concatenate(columns))
 
 
-def usable_events(events: Events, where: str) -> Events:
-    """Those with a weight, if there are enough and none is negative."""
-    if np.any(events.weights < 0):
+def usable_events(events: Events, where: str, *, signed: bool = False) -> Events:
+    """Those with a weight, if there are enough. None may be negative, unless they are `signed`."""
+    if not signed and np.any(events.weights < 0):
         raise InputError(
-            f"{where} has negative weights, which cannot be cancelled locally among so "
-            "many inputs; use a template method, or samples with positive weights"
+            f"{where} has negative weights; use another method, or samples with positive weights"
         )
-    events = events.take(events.weights > 0)
+    events = events.take(events.weights != 0)
     if len(events) < _FEWEST_EVENTS:
         raise InputError(
             f"{where} has {len(events)} training events, and the method needs "
@@ -101,7 +100,7 @@ def _processes(training: Simulation) -> list[ProcessEvents]:
         for name, events in (("signal", part.signal), ("background", part.background)):
             if events is None:
                 continue
-            events = usable_events(events, f"the {name} of {part.name!r}")
+            events = usable_events(events, f"the {name} of {part.name!r}", signed=True)
             rows = slice(first, first + len(events))
             processes.append(ProcessEvents(index, name == "signal", events, rows))
             first = rows.stop
@@ -115,9 +114,14 @@ def _classes(process: ProcessEvents, parameter: str, generated: Floats) -> Ints:
 
 
 def _shown(process: ProcessEvents, classes: Ints, training: Simulation) -> Floats:
-    """In proportion to the weights within each class, and about once an event."""
+    """In proportion to the weights within each class, signs included, and about once an event."""
     weights, sizes = process.events.weights, np.bincount(classes).astype(np.float64)
     if not process.signal:
         most = _MOST_BACKGROUND * len(training.subsamples[process.subsample].signal)
         sizes = np.minimum(sizes, most)
-    return weights * sizes[classes] / np.bincount(classes, weights)[classes]
+    if np.any(np.bincount(classes, weights)[classes] <= 0):
+        name = training.subsamples[process.subsample].name
+        raise InputError(
+            f"the weights of a sample in {name!r} add up to zero or less; simulate more"
+        )
+    return weights * sizes[classes] / np.bincount(classes, np.abs(weights))[classes]

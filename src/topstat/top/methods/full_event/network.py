@@ -71,17 +71,17 @@ class RatioNetwork:
         return sums / np.repeat(np.add.reduceat(sums, candidates.firsts), candidates.counts)
 
     def gradient(
-        self, candidates: Candidates, values: Floats, classes: Ints, priors: Floats
+        self, candidates: Candidates, values: Floats, classes: Ints, priors: Floats, signs: Floats
     ) -> list[Floats]:
-        """The gradient of the mean of −ln(π_c R_c / Σ π R), where c is each event's class.
+        """The gradient of the mean of ∓ln(π_c R_c / Σ π R), where c is each event's class.
 
         The classes are the values and then the background; R is S and then B. `priors` holds π,
-        with a row per event.
+        with a row per event, and `signs` those of the events' weights.
         """
         state, events = self._forward(candidates, values), np.arange(len(candidates))
         by_rate = priors.T / np.sum(priors.T * state.rates, axis=0)
         by_rate[classes, events] -= 1 / state.rates[classes, events]
-        by_rate = np.repeat(by_rate / len(events), candidates.counts, axis=1)
+        by_rate = np.repeat(by_rate * signs / len(events), candidates.counts, axis=1)
 
         terms = state.peaks * by_rate[:-1]
         by_height = terms.sum(axis=1)

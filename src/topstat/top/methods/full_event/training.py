@@ -21,8 +21,8 @@ _MOMENTUM, _MEMORY = 0.9, 0.99
 class CandidateExamples:
     """Labelled events. An epoch shows each one `shown` times on average.
 
-    `classes` index `values`, and the one after them is the background. `priors` has each
-    subsample's share of every class.
+    Where that is negative, as its weight is, the event counts against its class. `classes` index
+    `values`, and the one after them is the background.
     """
 
     candidates: Candidates
@@ -51,7 +51,7 @@ def train(
     """Fit a network to some of the examples, by Adam with weight decay and a falling rate."""
     network = RatioNetwork.random([examples.candidates.inputs.shape[1], *hidden], sharpest, rng)
     means, squares = ([np.zeros_like(matrix) for matrix in network.layers] for _ in range(2))
-    priors, shown = examples.priors, examples.shown[rows]
+    priors, shown = examples.priors, np.abs(examples.shown[rows])
     per_epoch = min(max(int(shown.sum() / _BATCH), _FEWEST_BATCHES), int(shown.sum()))
     batches = (
         b for _ in range(epochs) for b in np.array_split(_epoch(rows, shown, rng), per_epoch)
@@ -62,6 +62,7 @@ def train(
             examples.values,
             examples.classes[batch],
             priors[examples.subsamples[batch]],
+            np.sign(examples.shown[batch]).astype(np.float32),
         )
         done = step / (epochs * per_epoch)
         rate = _RATE * min(done / _WARM_UP, 1 - done)
