@@ -6,32 +6,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-from topstat._support.errors import InputError, located
 from topstat.analysis.build.bootstrap import replica, resampled_pool
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
+from topstat.analysis.build.export import Export, SelfContained
 from topstat.analysis.build.in_situ import InSitu
-from topstat.analysis.build.learned_bins import LearnedBins
-from topstat.analysis.build.training import exported, trained
-from topstat.analysis.samples.filling import Filler
+from topstat.analysis.build.training import trained
 from topstat.analysis.samples.preparer import Preparer
-from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
 from topstat.analysis.samples.rejected import accepted
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource
 from topstat.events.table import Events
-from topstat.formats.pyhf.workspace import HistogramModel, Workspace
-from topstat.histograms.free import check_free, with_free
-from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
+from topstat.histograms.nuisances import Nuisance
 from topstat.methods.base import Method, Needs, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.nuisances.profiling import with_systematics
 from topstat.model.base import Likelihood
 from topstat.unbinned.mixture import Mixture
-
-# Models that are more than their workspaces: they save themselves, and take prepared events.
-_SelfContained = Mixture | DiscriminantModel
 
 
 class _Taught(NamedTuple):
@@ -86,23 +78,21 @@ class EventBuilder:
         data = self.data
         if data is not None and not model.takes_rejected:
             data = accepted(data, len(analysis.subsamples))
-        shown, nuisances = None if self.blind else data, list[Nuisance]()
-        if isinstance(model, Mixture) and model.is_ratio and taught.systematics:
+        export = Export(self.preparer, samples, None if self.blind else data)
+        nuisances: list[Nuisance] = []
+        if binned:
+            workspace, nuisances = export.with_nuisances(model, name)
+        elif isinstance(model, Mixture) and model.is_ratio and taught.systematics:
             tested = [each for each in self.systematics if each.name in analysis.fitted(name)]
-            with located("its workspace"):
-                bins = LearnedBins(model, test, samples.pools("test"), workers)
-                workspace = bins.workspace(tested, shown)
-        elif binned:
-            workspace, nuisances = self._in_bins(name, model, self._workspace(model, shown))
+            workspace, notes = export.in_learned_bins(model, test, tested)
+            exhibits += notes
         else:
-            workspace = self._workspace(model, shown)
-        if nuisances and isinstance(model, DiscriminantModel):
-            model = model.with_workspace(workspace)
+            workspace = export.plain(model)
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
-        if isinstance(model, _SelfContained):
-            files["density.json" if nuisances and isinstance(model, Mixture) else "model.json"] = (
-                model
-            )
+        if isinstance(model, DiscriminantModel):
+            files["model.json"] = model = model.with_workspace(workspace) if binned else model
+        elif isinstance(model, Mixture):
+            files["density.json" if nuisances else "model.json"] = model
         if files["model.json"] is workspace:
             model = for_prepared_events(analysis, workspace.specification())
         dataset = None if data is None else model.observed(data)
@@ -152,40 +142,7 @@ class EventBuilder:
         analysis, training = self.preparer.analysis, replica(training, number)
         model = trained(self.preparer, method, training, f"{name}: replica {number + 1}")
         model = self._with_systematics(name, model, taught.resampled(number))
-        if isinstance(model, _SelfContained):
+        if isinstance(model, SelfContained):
             return model
-        return for_prepared_events(analysis, self._workspace(model, None).specification())
-
-    def _workspace(self, model: Likelihood, data: Events | None) -> Workspace:
-        if isinstance(model, _SelfContained):
-            return exported(self.preparer.cache, model, data)
-        assert isinstance(model, HistogramModel)
-        if data is None:
-            return model.workspace
-        counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(data)
-        return model.with_observations(counted)
-
-    def _in_bins(
-        self, method: str, model: Likelihood, workspace: Workspace
-    ) -> tuple[Workspace, list[Nuisance]]:
-        """The workspace with the relative changes that each fitted variation makes in its bins."""
-        analysis = self.preparer.analysis
-        names = analysis.fitted(method)
-        network = model.network if isinstance(model, DiscriminantModel) else None
-        assert workspace.binning
-        for channel in workspace.binning.channels.values():
-            for name in () if network else channel.edges.keys() - analysis.observables.keys():
-                raise InputError(
-                    f"its bins are in {name}, which it learns, so variations cannot be filled "
-                    f"into them; make {names[0]} and the other profiled systematics external"
-                )
-        filler = Filler(self.preparer, workspace.binning.channels, "training", network=network)
-        filled = filler.fill(names, every_value=False)
-        yields = self.samples.yields(analysis.parameter.reference)
-        factors = {s: filled.factors_to(central_key(analysis, s), yields[s]) for s in yields}
-        processes = Processes(analysis, filled, signal_and_background(analysis, factors), False)
-        nuisances = nuisances_of(processes.uncertainties(names, method), processes.nominal)
-        free = free_among(nuisances)
-        varied = with_free(with_nuisances(workspace.specification(), nuisances), free)
-        check_free(varied, free)
-        return Workspace.of(varied, workspace.measurements[0]), nuisances
+        workspace = Export(self.preparer, self.samples, None).plain(model)
+        return for_prepared_events(analysis, workspace.specification())

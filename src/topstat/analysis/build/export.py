@@ -1,0 +1,79 @@
+"""The workspace of a model that learned from events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from topstat._support.errors import InputError
+from topstat.analysis.build.built import for_prepared_events
+from topstat.analysis.build.learned_bins import LearnedBins
+from topstat.analysis.build.training import exported
+from topstat.analysis.samples.filling import Filler
+from topstat.analysis.samples.preparer import Preparer
+from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
+from topstat.analysis.samples.train_and_test import Samples
+from topstat.ensembles.shifts import Systematic
+from topstat.events.table import Events
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
+from topstat.histograms.free import check_free, with_free
+from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
+from topstat.methods.base import Simulation
+from topstat.methods.discriminant.model import DiscriminantModel
+from topstat.model.base import Likelihood
+from topstat.plotting.sections import Section
+from topstat.unbinned.mixture import Mixture
+
+# Models that are more than their workspaces: they save themselves, and take prepared events.
+SelfContained = Mixture | DiscriminantModel
+
+
+@dataclass(frozen=True, eq=False)
+class Export:
+    """Without `data`, the observations are Asimov data."""
+
+    preparer: Preparer
+    samples: Samples
+    data: Events | None
+
+    def plain(self, model: Likelihood) -> Workspace:
+        """The model's own."""
+        if isinstance(model, SelfContained):
+            return exported(self.preparer.cache, model, self.data)
+        assert isinstance(model, HistogramModel)
+        if self.data is None:
+            return model.workspace
+        counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(self.data)
+        return model.with_observations(counted)
+
+    def in_learned_bins(
+        self, model: Mixture, test: Simulation, systematics: Sequence[Systematic]
+    ) -> tuple[Workspace, list[Section]]:
+        """From the test half; or else the model's own, with the reason for the report."""
+        bins = LearnedBins(model, test, self.samples.pools("test"), self.preparer.workers)
+        try:
+            return bins.workspace(systematics, self.data), []
+        except InputError as error:
+            text = f"It is in the model's summaries, and less precise. In the influence: {error}."
+            return self.plain(model), [Section("The workspace", text, [])]
+
+    def with_nuisances(self, model: Likelihood, method: str) -> tuple[Workspace, list[Nuisance]]:
+        """With the relative changes that each of a method's fitted variations makes in its bins."""
+        analysis, workspace = self.preparer.analysis, self.plain(model)
+        names = analysis.fitted(method)
+        network = model.network if isinstance(model, DiscriminantModel) else None
+        assert workspace.binning
+        for channel in workspace.binning.channels.values():
+            for name in () if network else channel.edges.keys() - analysis.observables.keys():
+                raise InputError(
+                    f"its bins are in {name}, which it learns, so variations cannot be filled "
+                    f"into them; make {names[0]} and the other profiled systematics external"
+                )
+        filler = Filler(self.preparer, workspace.binning.channels, "training", network=network)
+        filled = filler.fill(names, every_value=False)
+        yields = self.samples.yields(analysis.parameter.reference)
+        factors = {s: filled.factors_to(central_key(analysis, s), yields[s]) for s in yields}
+        processes = Processes(analysis, filled, signal_and_background(analysis, factors), False)
+        nuisances = nuisances_of(processes.uncertainties(names, method), processes.nominal)
+        free = free_among(nuisances)
+        varied = with_free(with_nuisances(workspace.specification(), nuisances), free)
+        check_free(varied, free)
+        return Workspace.of(varied, workspace.measurements[0]), nuisances
