@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.special import chdtrc
 
 from topstat._support.arrays import Floats
 from topstat.ensembles.asimov import AsimovFit
@@ -12,12 +13,15 @@ from topstat.ensembles.estimates import Estimate, Number
 from topstat.ensembles.point_statistics import PointSummary
 from topstat.ensembles.pool_errors import Effects
 
+_CLEARLY = 0.01
+
 
 @dataclass(frozen=True)
 class Calibration:
     """median = reference + offset + slope × (truth − reference).
 
-    `chi2` says how well a line describes the medians.
+    `chi2` says how well a line describes the medians. Where it clearly does not, `misfit` is
+    their distance from it beyond their errors.
     """
 
     reference: float
@@ -26,6 +30,7 @@ class Calibration:
     correlation: Number
     chi2: Number
     degrees_of_freedom: int
+    misfit: Number = 0.0
 
     def correct(self, fitted: float) -> float:
         """The true value whose median fit is `fitted`."""
@@ -35,7 +40,8 @@ class Calibration:
         """The line's error at a true value."""
         lever = (truth - self.reference) * self.slope.error
         offset = self.offset.error
-        return math.sqrt(offset**2 + 2 * self.correlation * offset * lever + lever**2)
+        variance = offset**2 + 2 * self.correlation * offset * lever + lever**2
+        return math.sqrt(variance + self.misfit**2)
 
 
 def toy_error(estimate: Estimate) -> float:
@@ -79,13 +85,17 @@ def fit_line(
     weights = line_covariance @ design.T @ precision
     offset, slope = (combined(row, medians, effects) for row in weights)
     residuals = [median.value for median in medians] - design @ [offset.value, slope.value]
+    chi2, freedom, misfit = float(residuals @ precision @ residuals), len(usable) - 2, 0.0
+    if freedom and chdtrc(freedom, chi2) < _CLEARLY:
+        misfit = math.sqrt(residuals @ residuals / freedom * (1 - freedom / chi2))
     line = Calibration(
         reference=reference,
         slope=slope,
         offset=offset,
         correlation=float(line_covariance[0, 1] / (offset.error * slope.error)),
-        chi2=float(residuals @ precision @ residuals),
-        degrees_of_freedom=len(usable) - 2,
+        chi2=chi2,
+        degrees_of_freedom=freedom,
+        misfit=misfit,
     )
     on_slope = Effects.combine(zip(weights[1], effects, strict=True))
     return line, Slope(slope.value, toy_error(slope), on_slope)

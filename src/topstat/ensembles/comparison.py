@@ -85,14 +85,18 @@ class Combination:
         """w ∝ C⁻¹·1, with the covariance C from the points other than the reference.
 
         So the toys that test the combination did not choose its weights. What toys do not show is
-        added to C as `beyond`. The pool's effect on its error is taken as the weighted mean of the
-        members'.
+        added to C as `beyond`.
         """
         fits = list(members.values())
         others = [i for i in range(len(fits[0].residuals)) if i != fits[0].reference]
         covariance = np.mean([_covariance(fits, point) for point in others], axis=0)
         weights = np.linalg.lstsq(covariance + beyond, np.ones(len(fits)))[0]
-        weights /= weights.sum()
+        return cls.weighted(members, weights / weights.sum())
+
+    @classmethod
+    def weighted(cls, members: Mapping[str, Calibrated], weights: Floats) -> Self:
+        """The pool's effect on its error is taken as the weighted mean of the members'."""
+        fits = list(members.values())
         combined = Calibrated(
             np.tensordot(weights, [each.residuals for each in fits], 1),
             fits[0].reference,

@@ -54,7 +54,8 @@ class Measurement:
     ) -> "Measurement":
         """Calibrate a fit. Toys from the model itself cannot: leave `calibrate` off for those.
 
-        Leave `narrow` off if the toys lack a fluctuation that data have.
+        Leave `narrow` off if the toys lack a fluctuation that data have, or if they try profiled
+        systematics only at nominal.
         The ends of a `unified` interval replace the fit's, and stay within its physical `limits`.
 
         With `blinding`, all that depends on the value would give it away. So the line's error is

@@ -32,7 +32,7 @@ from topstat.ensembles.shifts import (
 )
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.total import spread_at_nominal, total_error
+from topstat.ensembles.total import line_at_rest, total_error, toys_at_rest
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.user_sources import OtherModel, pools
 from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
@@ -196,7 +196,9 @@ class _Findings:
         if spread:
             expected = _expected_error(spread, line) if line else spread
         on_pools = line and any(point.median.pool_error for point in self.points)
-        simulation = line.offset.error / abs(line.slope.value) if line and on_pools else 0.0
+        simulation = (
+            line.error_at(line.reference) / abs(line.slope.value) if line and on_pools else 0.0
+        )
         return total_error(expected, [self.shifts[name] for name in names], simulation)
 
 
@@ -247,12 +249,14 @@ def _test(
 
     def summary_of(name: str, found: _Findings) -> Summary:
         points, influences, line = found.points, found.influences, found.line
-        checks = run_checks(points, influences, line, tolerances, among)
         alone = model.with_parameters(parameters.with_poi(name))
+        at_rest = toys_at_rest(alone, sources[central], systematics, plan)
+        if line and at_rest and not asimov:
+            found.line = line = line_at_rest(line, points[central], at_rest)
+        checks = run_checks(points, influences, line, tolerances, among)
         checks += morphing_checks(alone, own_toys=own_toys)
         counted = [each.name for each in systematics if each.in_total]
         summed = [found.shifts[n].counted for n in counted if not found.shifts[n].profiled]
-        spread = spread_at_nominal(alone, sources[central], systematics, plan)
         on_pools = any(point.median.pool_error for point in points)
         return Summary(
             poi=name,
@@ -264,7 +268,7 @@ def _test(
             checks=checks,
             calibration=line,
             expected_error=found.expected_error(central),
-            total_error=found.total_error(central, spread, counted),
+            total_error=found.total_error(central, at_rest.width if at_rest else None, counted),
             closure=closure(points, influences, line) if line and on_pools else None,
             systematics=found.shifts or None,
             systematic_total=quadrature_sum(summed) if summed else None,

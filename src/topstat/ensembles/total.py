@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from topstat.ensembles.calibration import Calibration, toy_error
 from topstat.ensembles.estimates import Estimate
-from topstat.ensembles.point_statistics import summarise
+from topstat.ensembles.point_statistics import PointSummary, summarise
 from topstat.ensembles.recording import Recorder
 from topstat.ensembles.shifts import Shift, Systematic, quadrature_sum
 from topstat.ensembles.sources import Supply, ToySource
@@ -20,6 +21,8 @@ from topstat.ensembles.toys import Plan, Point
 from topstat.model.base import Likelihood
 
 _MOST_TOYS = 10_000
+# In errors.
+_CLEAR = 2.0
 
 
 @dataclass(frozen=True)
@@ -53,15 +56,27 @@ class _TrueCentres(ToySource):
         return replace(own, draw=held)
 
 
-def spread_at_nominal(
+def toys_at_rest(
     model: Likelihood, source: ToySource, systematics: Sequence[Systematic], plan: Plan
-) -> Estimate | None:
-    """The first POI's, before calibration; or None, if no systematic is profiled."""
+) -> PointSummary | None:
+    """With the profiled systematics' centres at nominal; or None, if there are none."""
     if not (names := {name for each in systematics for name in each.parameters}):
         return None
     plan = replace(plan, toys=min(plan.toys, _MOST_TOYS), errors="none", keep_data=False)
     (toys,) = Recorder().run([Point(model, _TrueCentres(source, names))], [0], plan, "")
-    return summarise(toys).width
+    return summarise(toys)
+
+
+def line_at_rest(line: Calibration, redrawn: PointSummary, at_rest: PointSummary) -> Calibration:
+    """The line of toys whose centres are at rest, as the data's are.
+
+    Redrawn centres move the median where a systematic is lopsided, and that is no bias.
+    """
+    change = at_rest.median.value - redrawn.median.value
+    if not abs(change) > _CLEAR * toy_error(at_rest.median):
+        return line
+    error = math.hypot(line.offset.error, toy_error(at_rest.median))
+    return replace(line, offset=Estimate(line.offset.value + change, error, line.offset.pool_error))
 
 
 def total_error(spread: Estimate, shifts: Iterable[Shift], simulation: float) -> Estimate:

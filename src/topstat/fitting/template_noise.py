@@ -69,9 +69,13 @@ class TemplateNoise:
 
         The fit corrects for such a variation as its template says, noise and all.
         """
-        moves = self._weighted_slopes @ self._covariance[self.model.parameters.poi_index]
         measured = (1 - np.diag(self._covariance) * self.model.parameters.constrained)[self.indices]
-        return float(measured.clip(0) @ np.sum((self.spread @ moves) ** 2, axis=1))
+        return float(measured.clip(0) @ self.shift_variances())
+
+    def shift_variances(self) -> Floats:
+        """What its noise gives each parameter's shift of the POI, for a unit step."""
+        moves = self._weighted_slopes @ self._covariance[self.model.parameters.poi_index]
+        return np.sum((self.spread @ moves) ** 2, axis=1)
 
     def overlap(self, first: Floats, second: Floats) -> float:
         """The expected product of two noises, in the χ² that a fit cannot absorb."""

@@ -124,6 +124,10 @@ class Ratio(Density):
         if self.ratio is not None:
             self.ratio.check_data(events)
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.ratio.inputs if self.ratio else ()
+
     def features(self, events: Events) -> Floats:
         return (self.ratio or self.surface).features(events)
 

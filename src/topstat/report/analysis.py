@@ -61,8 +61,10 @@ class AnalysisResult(ShownAsTables):
                 summary.verdict,
             )
             rows.append([name, *(MISSING if cell is None else str(cell) for cell in cells)])
-            notes += [_data_label(measured, self.unit), measured.warning] if measured else []
-            notes += [summary.reasons] * (not measured or summary.reasons not in measured.warning)
+            own = [measured.warning] if measured else []
+            own += [summary.reasons] * (not measured or summary.reasons not in measured.warning)
+            notes += [_data_label(measured, self.unit)] if measured else []
+            notes += [f"{name}: " * (len(self.methods) > 1) + each for each in own if each]
         notes += [f"{name} is left out: {why}." for name, why in self.left_out.items()]
         poi = self.labels[summary.poi]
         headings = ["method", poi, "expected error", "expected total", "closure", "verdict"]

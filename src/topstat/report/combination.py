@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat.ensembles.comparison import Calibrated, Combination
+from topstat.ensembles.comparison import Calibrated, Combination, correlations
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.shifts import Shift, quadrature_sum
 from topstat.report.method import MethodResult
@@ -17,21 +18,37 @@ from topstat.unbinned.mixture import Mixture
 
 @dataclass(frozen=True, eq=False)
 class CombinedMethods:
-    """`calibrated` has each of the `methods`' fits of the same toys."""
+    """`calibrated` has each of the `methods`' fits of the same toys.
+
+    The weights are the best that the covariance gives, unless one method is taken `alone`.
+    """
 
     methods: Mapping[str, MethodResult]
     calibrated: Mapping[str, Calibrated]
+    alone: str | None = None
+
+    @classmethod
+    def of(cls, methods: Mapping[str, MethodResult], calibrated: Mapping[str, Calibrated]) -> Self:
+        """Noisy weights can do clearly worse than one method, which then gets them all."""
+        mixed = cls(methods, calibrated)
+        single = min(
+            (cls(methods, calibrated, n) for n in methods), key=lambda x: x.total_error.value
+        )
+        total = single.total_error
+        return single if mixed.total_error.value > total.value + total.error else mixed
 
     @cached_property
     def best(self) -> Combination:
         """A shift's own error counts too, so that the weights do not cancel its noise."""
-        beyond = self._unseen.copy()
+        members, beyond = {n: self.calibrated[n] for n in self.methods}, self._unseen.copy()
+        if self.alone:
+            return Combination.weighted(members, np.isin([*members], self.alone) * 1.0)
         for source, shifts in self._external.items():
             outside, inside = self._row(shifts), self._row(self._profiled.get(source, {}))
             both = np.outer(outside + inside, outside + inside) - np.outer(inside, inside)
             beyond += both if _are_signed(shifts) else np.diag(outside**2)
             beyond += np.diag([shifts[n].error ** 2 if n in shifts else 0 for n in self.methods])
-        return Combination.of({n: self.calibrated[n] for n in self.methods}, np.nan_to_num(beyond))
+        return Combination.of(members, np.nan_to_num(beyond))
 
     @cached_property
     def shifts(self) -> dict[str, float]:
@@ -102,7 +119,14 @@ class CombinedMethods:
         mixtures = [isinstance(entry.model, Mixture) for entry in self.methods.values()]
         apart = ~(np.outer(mixtures, mixtures) | np.eye(len(rests), dtype=np.bool_))
         rows = np.reshape([*map(self._row, self._profiled.values())], (-1, len(rests)))
-        return np.diag(rests) + apart * (rows.T @ rows)
+        sizes = np.sqrt(np.clip(rests, 0, None))
+        shared = np.outer(sizes, sizes) * self._correlations + np.diag(np.clip(rests, None, 0))
+        return shared + apart * (rows.T @ rows)
+
+    @cached_property
+    def _correlations(self) -> Floats:
+        """Those of the toys' fits, which the same simulated events give the methods' errors too."""
+        return correlations([self.calibrated[name] for name in self.methods])
 
 
 def _by_source(shifts: Mapping[str, Mapping[str, Shift]]) -> dict[str, dict[str, Shift]]:

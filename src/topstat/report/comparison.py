@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from topstat._support.plugins import built_in
 from topstat._support.storage.files import FORMAT
 from topstat.ensembles.comparison import Calibrated, can_compare, correlations
@@ -18,6 +20,7 @@ from topstat.report.method import MethodResult
 
 _BASELINE = built_in("comparison")["baseline"]
 _PAIR = tuple(built_in("comparison")["pair"].split(" + "))
+_MOST_FAILED = 0.02
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,11 +45,17 @@ class MethodComparison(ShownAsTables):
     @cached_property
     def combinations(self) -> dict[str, CombinedMethods]:
         """The best linear combination of all the methods, and that of the built-in pair."""
-        groups = {"all combined": tuple(self.fits)} if len(self.fits) > 1 else {}
-        if set(_PAIR) < set(self.fits):
+        # The toys that a method can fit are not a fair sample, if it fails many.
+        sound = tuple(
+            name
+            for name, each in self.fits.items()
+            if np.isnan(each.residuals).mean(axis=1).max() <= _MOST_FAILED
+        )
+        groups = {"all combined": sound} if len(sound) > 1 else {}
+        if set(_PAIR) < set(sound):
             groups = {" + ".join(_PAIR): _PAIR} | groups
         return {
-            label: CombinedMethods({name: self.methods[name] for name in names}, self.fits)
+            label: CombinedMethods.of({name: self.methods[name] for name in names}, self.fits)
             for label, names in groups.items()
         }
 
@@ -79,7 +88,10 @@ class MethodComparison(ShownAsTables):
         """The report's part."""
         sections = []
         if tables := self.tables():
-            text = "Correlations and combinations need toys at the same two or more true values."
+            text = (
+                "Correlations and combinations need toys at the same two or more true values, of "
+            )
+            text += "which few fail."
             if self.combinations:
                 text = "Every method fitted the same toys, and was then calibrated."
                 tables += [self._correlation_table(), self._combination_table()]
@@ -194,8 +206,8 @@ class MethodComparison(ShownAsTables):
         rows = [[key, *(cells.get(key, MISSING) for cells in columns)] for key in keys]
         note = (
             "The weights minimise the total error, with toys at the other test points. They can be "
-            "negative where methods are strongly correlated, and with small pools so noisy that "
-            "one member does better. A result has the expected error. A signed shift is combined "
+            "negative where methods are strongly correlated. If they are so noisy that one member "
+            "clearly does better, it gets them all. A result has the expected error. A signed shift is combined "
             "with the weights. One with no sign, such as a family's or the templates' statistics, "
             "is given the largest size that it could have."
         )

@@ -103,10 +103,16 @@ class Density(ABC):
         """If the signal is only a ratio, one or two numbers per event, which `projection` takes."""
         return {}
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The columns that a ratio reads, if they are few and it has no `features`."""
+        return ()
+
     def features(self, events: Events) -> Floats:
         """Numbers of about ±1 for each event, from which responses to systematics are learned.
 
-        With no columns, as by default, they are learned from the observables or the summaries.
+        With no columns, as by default, they are learned from the observables, the `inputs` or
+        the summaries.
         """
         return np.empty((len(events), 0))
 

@@ -241,11 +241,11 @@ class Mixture(UnbinnedLikelihood):
     def with_summaries(self, events: TableLike) -> Events:
         """The events, with the columns that `projected` takes.
 
-        A ratio that profiles systematics also gives each one's `influence` on the fitted value.
+        A model that profiles systematics also gives each one's `influence` on the fitted value.
         """
         events = self.prepared(as_events(events, self.observables or None))
         columns: dict[str, Floats] = {}
-        if self.is_ratio:
+        if self.is_ratio or self.subsamples[0].tilts:
             subsample = self.subsample_of(events)
             for index, part in enumerate(self.subsamples):
                 rows = subsample == index

@@ -28,6 +28,8 @@ from topstat.unbinned.splines import interpolation_weights
 MOST_TERMS = 500
 # Along each observable alone, and in each pair of them.
 _BUMPS, _PAIRED_BUMPS, _OUTERMOST_BUMP = 11, 5, 0.85
+# With more observables than this, their pairs get fewer bumps.
+_FEW = 4
 # Of the grid's spacing.
 _STEP = 1e-3
 _ARRAYS = ("shares", "coefficients", "rates", "means", "covariance")
@@ -167,8 +169,9 @@ def features(signal: Density, scales: Scales, events: Events) -> Floats:
     events = events.with_columns(signal.summaries(events))
     places = [np.tanh((events.numbers(n) - at) / (2 * width)) for n, (at, width) in scales.items()]
     columns = [np.transpose(places), *(_bumps(each, _BUMPS) for each in places)]
-    for one, other in combinations([_bumps(each, _PAIRED_BUMPS) for each in places], 2):
-        columns.append((one[:, :, None] * other[:, None]).reshape(len(events), _PAIRED_BUMPS**2))
+    count = _PAIRED_BUMPS if len(places) <= _FEW else 2
+    for one, other in combinations([_bumps(each, count) for each in places], 2):
+        columns.append((one[:, :, None] * other[:, None]).reshape(len(events), count**2))
     return np.hstack(columns)
 
 

@@ -13,9 +13,11 @@ from topstat.analysis.samples.processes import Processes, central_key, signal_an
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.shifts import Systematic
 from topstat.events.table import Events
+from topstat.fitting.batch import fit_batch
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.free import check_free, with_free
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
+from topstat.histograms.variation_noise import with_variation_noise
 from topstat.methods.base import Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
@@ -24,6 +26,9 @@ from topstat.unbinned.mixture import Mixture
 
 # Models that are more than their workspaces: they save themselves, and take prepared events.
 SelfContained = Mixture | DiscriminantModel
+
+# Learned bins lose about as much.
+_KEPT = 1.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +49,31 @@ class Export:
         counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(self.data)
         return model.with_observations(counted)
 
-    def in_learned_bins(
+    def with_total_error(
         self, model: Mixture, test: Simulation, systematics: Sequence[Systematic]
     ) -> tuple[Workspace, list[Section]]:
-        """From the test half; or else the model's own, with the reason for the report."""
+        """That of a mixture that profiles these, with anything that the report must say of it.
+
+        It is in learned bins, unless those in the observables keep the error.
+        """
+        if not model.is_ratio:
+            plain = self.plain(model)
+            if _expected_error(plain.model()) < _KEPT * _expected_error(model):
+                return plain, []
         bins = LearnedBins(model, test, self.samples.pools("test"), self.preparer.workers)
         try:
             return bins.workspace(systematics, self.data), []
         except InputError as error:
-            text = f"It is in the model's summaries, and less precise. In the influence: {error}."
+            text = f"It is less precise than the fit, since it cannot be in the influence: {error}."
             return self.plain(model), [Section("The workspace", text, [])]
 
-    def with_nuisances(self, model: Likelihood, method: str) -> tuple[Workspace, list[Nuisance]]:
-        """With the relative changes that each of a method's fitted variations makes in its bins."""
+    def with_nuisances(
+        self, model: Likelihood, method: str
+    ) -> tuple[Workspace, list[Nuisance], float]:
+        """With the relative changes that each of a method's fitted variations makes in its bins.
+
+        The share of the information that was their noise comes last.
+        """
         analysis, workspace = self.preparer.analysis, self.plain(model)
         names = analysis.fitted(method)
         network = model.network if isinstance(model, DiscriminantModel) else None
@@ -76,4 +93,10 @@ class Export:
         free = free_among(nuisances)
         varied = with_free(with_nuisances(workspace.specification(), nuisances), free)
         check_free(varied, free)
-        return Workspace.of(varied, workspace.measurements[0]), nuisances
+        varied, share = with_variation_noise(varied, nuisances)
+        return Workspace.of(varied, workspace.measurements[0]), nuisances, share
+
+
+def _expected_error(model: Likelihood) -> float:
+    fits = fit_batch(model, model.asimov(model.parameters.start), errors="hessian")
+    return float(fits.errors[0, model.parameters.poi_index])

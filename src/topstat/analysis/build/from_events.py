@@ -79,12 +79,12 @@ class EventBuilder:
         if data is not None and not model.takes_rejected:
             data = accepted(data, len(analysis.subsamples))
         export = Export(self.preparer, samples, None if self.blind else data)
-        nuisances: list[Nuisance] = []
+        nuisances, share = list[Nuisance](), 0.0
         if binned:
-            workspace, nuisances = export.with_nuisances(model, name)
-        elif isinstance(model, Mixture) and model.is_ratio and taught.systematics:
+            workspace, nuisances, share = export.with_nuisances(model, name)
+        elif isinstance(model, Mixture) and taught.systematics:
             tested = [each for each in self.systematics if each.name in analysis.fitted(name)]
-            workspace, notes = export.in_learned_bins(model, test, tested)
+            workspace, notes = export.with_total_error(model, test, tested)
             exhibits += notes
         else:
             workspace = export.plain(model)
@@ -97,7 +97,7 @@ class EventBuilder:
             model = for_prepared_events(analysis, workspace.specification())
         dataset = None if data is None else model.observed(data)
         again = partial(self._replica, name, method, training, taught)
-        return Built(model, dataset, files, exhibits, nuisances, again), seconds
+        return Built(model, dataset, files, exhibits, nuisances, again, noise_share=share), seconds
 
     def _taught(self, method: str) -> _Taught:
         analysis = self.preparer.analysis

@@ -104,6 +104,8 @@ class LearnedBins:
             return {process: self._histograms(each) for process, each in own.items() if each}
 
         term = next(t for t in self.model.subsamples[0].tilts if t.systematic == systematic.name)
+        # The influence hardly depends on a free systematic, so its bins cannot measure one, and
+        # need not.
         prior = self.model.priors[term.parameter].error
         sigmas = term.unit / (prior or term.unit) / to_one_sigma(systematic.confidence)
         return Uncertainty(
@@ -113,8 +115,7 @@ class LearnedBins:
             members=list(map(varied, systematic.members)),
             combine=systematic.combine,
             reference=varied(systematic.nominal),
-            confidence=100 * (2 * ndtr(sigmas) - 1),
-            free=prior is None,
+            confidence=max(100 * (2 * ndtr(sigmas) - 1), 50),
         )
 
     def _summarised(self, pool: Pool) -> _Summarised:

@@ -5,6 +5,8 @@ from collections.abc import Collection, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from topstat.analysis.build.bootstrap import ROW
 from topstat.analysis.build.built import Built
 from topstat.analysis.build.toys import Toys
@@ -42,7 +44,7 @@ class Advice:
         def without(size: float) -> str:
             return f"{math.sqrt(max(total**2 - size**2, 0)):.{places}f}"
 
-        sizes = {n: self._held[n] for n in self.built.profiled if n in self._held} | self._shifts
+        sizes = self._sizes
         for name in sorted(sizes, key=lambda name: -sizes[name])[:_MOST_ROWS]:
             rows.append([name, *self._constraint(name), f"{sizes[name]:.{places}f}"])
             rows[-1].append(without(sizes[name]))
@@ -55,6 +57,10 @@ class Advice:
             )
         headings = ["source", "treatment", "prior left", "may be noise", "size", "total without it"]
         return [Table(f"What limits {self.summary.poi}", headings, rows, note)]
+
+    @cached_property
+    def _sizes(self) -> dict[str, float]:
+        return {n: self._held[n] for n in self.built.profiled if n in self._held} | self._shifts
 
     @cached_property
     def _shifts(self) -> dict[str, float]:
@@ -75,9 +81,13 @@ class Advice:
         """The total's part from the finite simulation, whose noise adds to a shift's square too."""
         summary, line = self.summary, self.summary.calibration
         shifts = summary.systematics or {}
-        parts = [
-            size if n == ROW else min(size, shifts[n].error) for n, size in self._shifts.items()
-        ]
+        sizes = {n: size for n, size in self._sizes.items() if n != ROW}
+        variance = sum(shifts[n].error ** 2 for n in sizes if n in shifts)
+        if noise := self.toys.template_noise:
+            own = {p for n in sizes if n not in shifts for p in self.built.profiled[n]}
+            names = [self.built.model.parameters.names[i] for i in noise.indices]
+            variance += float(noise.shift_variances() @ np.isin(names, [*own]))
+        parts = [min(math.hypot(*sizes.values()), math.sqrt(variance)), self._sizes.get(ROW, 0.0)]
         if line and summary.closure:
             parts.append(line.offset.error / line.slope.value)
         # Toys of a mixture hold the centre of its noise parameter, as they do a systematic's.

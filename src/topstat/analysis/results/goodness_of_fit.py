@@ -5,10 +5,12 @@ from collections.abc import Sized
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, kl_div
+from scipy.special import chdtrc, chndtr, kl_div
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
+from topstat.ensembles.sources import ToySource
+from topstat.fitting.batch import fit_batch
 from topstat.inference.goodness_of_fit import GoodnessOfFit, goodness_of_fit
 from topstat.inference.profile import FitError
 from topstat.model.base import Likelihood
@@ -26,11 +28,14 @@ class Agreement(NamedTuple):
     full: GoodnessOfFit | None = None
 
 
-def agreement(model: Likelihood, dataset: Sized, best: Floats) -> Agreement:
+def agreement(
+    model: Likelihood, dataset: Sized, best: Floats, simulation: ToySource | None = None
+) -> Agreement:
     """Test the model at its `best` values.
 
     An unbinned one is compared with the data's histogram of each observable in each subsample,
     and with its constraints. The smallest p-value is multiplied by the number of those tests.
+    A ratio's summaries have only rough densities, so their miss on the `simulation` is allowed for.
     """
     try:
         if isinstance(model, BinnedModel):
@@ -38,11 +43,20 @@ def agreement(model: Likelihood, dataset: Sized, best: Floats) -> Agreement:
             return Agreement(full.p_value, full)
         weight = _largest_weight(model, dataset)
         tests = [_deviance(each, weight) for each in model.compare(dataset, best)]
+        misses = [0.0] * len(tests)
+        if simulation and not model.observables:
+            expected = simulation.supply(model).asimov()
+            own = fit_batch(model, expected, errors="none").values[0]
+            misses = [_deviance(each, weight)[0] for each in model.compare(expected, own)]
     except (FitError, InputError):
         return Agreement()
     pulls = (best - model.centres(dataset)) / model.prefit()[1]
     tests.append((float(np.nansum(pulls**2)), int(np.isfinite(pulls).sum())))
-    p_values = [float(chdtrc(freedom, chi2)) for chi2, freedom in tests if freedom > 0]
+    p_values = [
+        1 - float(chndtr(chi2, freedom, miss)) if miss > 0 else float(chdtrc(freedom, chi2))
+        for (chi2, freedom), miss in zip(tests, [*misses, 0.0], strict=True)
+        if freedom > 0
+    ]
     return Agreement(min(len(p_values) * min(p_values), 1.0)) if p_values else Agreement()
 
 

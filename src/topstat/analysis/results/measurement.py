@@ -104,7 +104,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         summary = summary if blind else with_shifts_at_fit(summary, preparer, model, toys, fitted)
         measurement = _measured(pipeline, name, model, fitted, summary, inference, noise, hidden)
         if measurement.fit.valid:
-            goodness = agreement(model, built.dataset, fitted.values)
+            goodness = agreement(model, built.dataset, fitted.values, toys.reference)
         measurement = replace(measurement, goodness_of_fit=goodness.p_value)
         failed = [check.reason for check in morphing]
         remarks = [measurement.poor_fit, measurement.warning, *dict.fromkeys(failed)]
@@ -172,7 +172,7 @@ def _measured(
         summary,
         analysis.data.pseudo,
         calibrate=pipeline.plan.calibrates,
-        narrow=analysis.ensemble.counts not in lacking,
+        narrow=analysis.ensemble.counts not in lacking and not analysis.fitted(name),
         blinding=blinding,
         unified=unified and (unified.lower, unified.upper),
         limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),

@@ -1,7 +1,9 @@
 """The same analysis with more data."""
 
+import math
 from dataclasses import replace
 
+from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks
 from topstat.analysis.build.bootstrap import ROW
 from topstat.analysis.build.toys import Toys
@@ -9,11 +11,12 @@ from topstat.analysis.config.tables import EnsembleSpec
 from topstat.ensembles.asimov import asimov_fits
 from topstat.ensembles.calibration import Slope
 from topstat.ensembles.point_statistics import PointSummary
+from topstat.ensembles.pool_errors import Effects
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import Centre, Shift, measure_shift
 from topstat.ensembles.sources import ToySource
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.total import AtLuminosity, spread_at_nominal, total_error
+from topstat.ensembles.total import AtLuminosity, total_error, toys_at_rest
 from topstat.ensembles.toys import Plan, Point
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.methods.discriminant.model import DiscriminantModel
@@ -46,7 +49,11 @@ def at_luminosities(
 
     def centres(source: ToySource) -> list[Centre]:
         ready = source.encoded_by(model)
-        fits = asimov_fits([Point(models[x], ready.scaled(x)) for x in models], workers=1)
+        try:
+            fits = asimov_fits([Point(models[x], ready.scaled(x)) for x in models], workers=1)
+        except InputError:
+            # The total is then missing, which must not cost the run its other results.
+            return [Centre(math.nan, Effects())] * len(models)
         return [Centre(fit.median.value - fit.truth, effects) for fit, effects in fits]
 
     groups = [[p.source for p in s.points(model, reference, paired=False)] for s in counted]
@@ -63,9 +70,10 @@ def at_luminosities(
         source = nominal.scaled(factor)
         found = ensemble(larger, source, toys=plan.toys, seed=plan.seed, workers=workers, label="")
         points[factor] = point = found.summary.points[0]
-        spread = spread_at_nominal(larger, source, toys.systematics, plan) or point.width
+        spread = (toys_at_rest(larger, source, toys.systematics, plan) or point).width
         # The line is as uncertain as its pools make the fit.
         simulation = line.offset.error * point.median.pool_error / own if line and own else 0.0
+        simulation = math.hypot(simulation, line.misfit if line else 0.0)
         if template := (summary.systematics or {}).get(ROW):
             shifts[factor] += [template] * (not isinstance(model, BinnedModel))
         scale = 1 / abs(slope.value)

@@ -86,6 +86,10 @@ class ClassRatios(Density):
     def ranges(self) -> dict[str, tuple[float, float]]:
         return {}
 
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return tuple(self.network.inputs)
+
     def log_density(self, events: Events) -> Floats:
         """With no background, the ratio is to the mean over the hypotheses."""
         logits = self.network.features(events) @ self.curve

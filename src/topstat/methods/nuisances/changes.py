@@ -10,12 +10,14 @@ from topstat._support.errors import InputError
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.events.variations import principal_components, to_one_sigma
-from topstat.methods.nuisances.regression import LEVEL, Regression, whitening
+from topstat.methods.nuisances.regression import LEVEL, Regression, inverse, whitening
 from topstat.methods.nuisances.scores import Scores
 from topstat.unbinned.responses import Term
 
 # Without its tilt, a free parameter could not be fitted at all.
 _FREE_LEVEL = 0.1
+# As a χ² for the expected data.
+_STRAIGHT = 1e-3
 
 
 class Change(NamedTuple):
@@ -38,7 +40,7 @@ def changes_of(
     *,
     free: bool,
 ) -> Iterator[Change]:
-    """The part that goes as each parameter; and with two sides, that of its square."""
+    """The part that goes as each parameter; and where sides differ, that of its square."""
     sides = systematic.members or [s for s in (systematic.up, systematic.down) if s is not None]
     sources = [*sides, *filter(None, [systematic.nominal])]
     pools = [each for each in sources if isinstance(each, Pool)]
@@ -47,9 +49,11 @@ def changes_of(
     reach = 1 / to_one_sigma(systematic.confidence)
     origin, *ends = values or (0.0, reach, -reach)
     unit = abs(ends[0] - ends[1]) / 2 if values else 1.0
+    ends[1] = 2 * origin - ends[0] if len(sides) == 1 else ends[1]
     found = [scores.change(each) for each in pools]
-    rows = np.array([own for own, _ in found[: len(sides)]])
-    rows -= found[-1][0] * (systematic.nominal is not None)
+    both = np.array([own for own, _ in found[: len(sides)]])
+    both -= found[-1][0] * (systematic.nominal is not None)
+    rows = both[0] if len(sides) == 1 and _bends(both[0], regression) else both[:, 0]
     varies = np.any([own for _, own in found], axis=0)
     shapes = np.arange(scores.nominal.features.shape[1]) >= len(scores.model.subsamples)
     usable = np.outer(varies, shapes).ravel()
@@ -65,6 +69,15 @@ def changes_of(
         # the signal's parameter for that shift.
         for each in even:
             yield Change(term.model_copy(update={"power": 2}), each, None, LEVEL)
+
+
+def _bends(sides: Floats, regression: Regression) -> bool:
+    """Whether a side and its mirror image move the fit by different amounts.
+
+    They do where a variation changes how well the events measure the parameter.
+    """
+    even, plain = sides[:, 0].mean(axis=0), slice(regression.plain)
+    return even[plain] @ inverse(regression.information[plain, plain]) @ even[plain] > _STRAIGHT
 
 
 def _by_parameter(

@@ -102,13 +102,11 @@ class Learner:
     @cached_property
     def _equations(self) -> Equations:
         scores = self.scores
-        tilts, movable = (
+        tilts, fixed = (
             np.tensordot(scores.sizes, self._covariances, 1),
-            np.append(True, scores.values[1:] > 0),
+            scores.model.parameters.fixed,
         )
-        return Equations(
-            scores.curvature, tilts, scores.precision, scores.model.parameters.fixed, movable
-        )
+        return Equations(scores.curvature, tilts, scores.precision, fixed, scores.movable)
 
     def _responses(self, index: int, terms: tuple[Term, ...], moves: Floats) -> Responses:
         """One subsample's. `moves` has each term's step as a column."""
@@ -152,4 +150,4 @@ class Learner:
 
     @cached_property
     def _scales(self) -> Scales:
-        return self.scores.scales or self.scores.nominal.scales(self.scores.model)
+        return self.scores.nominal.scales(self.scores.model)

@@ -47,12 +47,12 @@ class Sample:
             found[rows, index], found[rows, count:] = 1, own
         return replace(self, features=found)
 
-    def scales(self, model: Mixture) -> Scales:
-        """The signal's centre and width in each observable, or in each summary of a ratio."""
+    def scales(self, model: Mixture, names: Sequence[str] = ()) -> Scales:
+        """The signal's centre and width in these columns, or else in the model's projection."""
         inside = (self.processes(model) == 0) & (self.curves.subsample >= 0)
         events, found = model.with_summaries(self.curves.events.take(inside)), {}
         first, *others = model.projected().subsamples
-        for name in (name for name in first.ranges if all(name in each.ranges for each in others)):
+        for name in names or [n for n in first.ranges if all(n in each.ranges for each in others)]:
             low, centre, high = np.quantile(events.numbers(name), [0.16, 0.5, 0.84]).tolist()
             found[name] = centre, (high - low) / 2 or 1.0
         if not found:

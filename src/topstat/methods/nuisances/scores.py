@@ -22,7 +22,9 @@ from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.responses import Scales
 
 GROUPS = 100
-_GROUP_STREAM, _ROUNDS = 6, 3
+_GROUP_STREAM, _MOST_STEPS = 6, 30
+# Of a step's χ².
+_SETTLED = 1e-6
 # Of each parameter's scale.
 _STEP = 1e-3
 
@@ -42,8 +44,9 @@ class Scores:
         sample = Sample.of(model, components_of(model, pool), None)
         values = sample.truth(model, pool)
         values[0] = sample.best_fit(model, values)
-        has_own = model.subsamples[0].signal.features(sample.curves.events.take(slice(1))).size
-        scales = {} if has_own else sample.scales(model)
+        signal = model.subsamples[0].signal
+        has_own = signal.features(sample.curves.events.take(slice(1))).size
+        scales = {} if has_own else sample.scales(model, signal.inputs)
         return cls(model, scales, sample.with_features(model, scales), values)
 
     @property
@@ -63,22 +66,55 @@ class Scores:
         return scores.T @ (scores * self.nominal.expected[:, None])
 
     def change(self, pool: Pool) -> tuple[Floats, Bools]:
-        """That of the scores' sums, followed by its spread; and the processes that vary."""
+        """That of the scores' sums, followed by its spread; and the processes that vary.
+
+        The first is for the pool, and then for its mirror image about the nominal. Each has the
+        plain sums whose first-order step is that of a whole fit.
+        """
         sample, changed = self.nominal.varied(self.model, pool, self.scales)
         varies = np.isin(np.arange(self.processes), sample.processes(self.model)[changed])
         rows = self._sums(sample, self._of(sample)) - self._nominal_sums
-        whole, plain = rows[0].copy(), slice(self.plain)
-        for _ in range(_ROUNDS):
-            rows[0] = whole - self._bend(inverse(self.information[plain, plain]) @ rows[0, plain])
-        return rows, varies
+        sides, varied = np.array([rows, -rows]), self._evaluator(sample)
+        for side, share in zip(sides, (1, -1), strict=True):
+            if (step := self._fitted_step(varied, share)) is not None:
+                side[0] -= self._bend(step)
+                side[0, : self.plain] = self.curvature @ step
+        return sides, varies
+
+    def _fitted_step(self, varied: Evaluator, share: float) -> Floats | None:
+        """With this share of the variation and no constraints; or None, if the fit strays."""
+        parameters, step = self.model.parameters, np.zeros(self.plain)
+        solve = inverse(self.curvature * np.outer(self.movable, self.movable))
+        nominal = self._evaluator(self.nominal)
+        rest = nominal.gradient(self.values)
+        for _ in range(_MOST_STEPS):
+            moved = self._moved(step)
+            if np.any(moved != moved.clip(parameters.lower, parameters.upper)):
+                return None
+            slopes = share * varied.gradient(moved) + (1 - share) * nominal.gradient(moved) - rest
+            step += (further := solve @ (self.precision * (moved - self.values) - slopes / 2))
+            if further @ self.curvature @ further <= _SETTLED * (step @ self.curvature @ step):
+                return step
+        return None
+
+    @property
+    def movable(self) -> Bools:
+        """An amount of zero has no logarithm to change."""
+        return np.append(True, self.values[1:] > 0)
+
+    def _moved(self, step: Floats) -> Floats:
+        values = self.values
+        moved = values * np.exp(np.divide(step, values, out=0 * step, where=values > 0).clip(-2, 2))
+        moved[0] = values[0] + step[0]
+        return moved
+
+    def _evaluator(self, sample: Sample) -> Evaluator:
+        return Evaluator(self.model, sample.asimov(self.model, self.values))
 
     def _bend(self, step: Floats) -> Floats:
         """The change of the scores' sums beyond first order, which the model follows by itself."""
         model, values, curves = self.model, self.values, self.nominal.curves
-        moved = values * np.exp(np.divide(step, values, out=0 * step, where=values > 0).clip(-2, 2))
-        moved[0] = values[0] + step[0]
-        if np.any(moved != moved.clip(model.parameters.lower, model.parameters.upper)):
-            return np.zeros(len(self.information))
+        moved = self._moved(step)
         with np.errstate(invalid="ignore"):
             changes = np.expm1(model.log_rates(curves, moved) - model.log_rates(curves, values))
         bends = np.nan_to_num(changes - self._nominal_scores[:, : self.plain] @ step)
@@ -124,9 +160,7 @@ class Scores:
     @cached_property
     def curvature(self) -> Floats:
         """That of −ln L for the nominal events, without the constraints."""
-        model, values = self.model, self.values
-        hessian = Evaluator(model, self.nominal.asimov(model, values)).hessian(values)
-        return hessian / 2 - np.diag(self.precision)
+        return self._evaluator(self.nominal).hessian(self.values) / 2 - np.diag(self.precision)
 
     @property
     def precision(self) -> Floats:
