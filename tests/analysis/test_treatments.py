@@ -186,6 +186,27 @@ def test_binned_methods_fit_a_scale_and_keep_a_lopsided_shift(folder):
     assert "scale" in topstat.load(result.folder / "discriminant" / "model.json").start
 
 
+THREE_OBSERVABLES = """
+parameter = { name = "mass", reference = 175 }
+samples.signal = { role = "signal", files = "signal.parquet" }
+subsamples.all = { events = 3000, background_fraction = [0, 0] }
+define.other = "sin(1000 * x)"
+observables = { x = { range = [60, 300] }, w = { range = [20, 140] }, other = { range = [-1, 1] } }
+methods.multiclass = { nodes = 9 }
+ensemble = { toys = 500, points = [165, 175, 185] }
+data.pseudo = 175
+systematics.scale.up.replace = { x = "1.02 * x", w = "1.02 * w" }
+systematics.scale.treatment = "free"
+"""
+
+
+def test_a_ratio_measures_a_scale_in_inputs_that_its_summaries_lose(folder):
+    measured = run(folder, THREE_OBSERVABLES).methods["multiclass"].measurement
+    ideal = 175 * np.hypot(20 / 175, 10 / 80) / np.sqrt(3000)
+    assert measured.error == pytest.approx(ideal, rel=0.2)
+    assert not measured.poor_fit
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

@@ -207,6 +207,40 @@ def test_a_family_adds_its_size_to_the_error(alone, combine, steps, names):
     assert found["mass"].error == pytest.approx(np.hypot(20 / np.sqrt(EVENTS), 1), rel=0.03)
 
 
+def test_both_ways_of_a_variation_that_changes_the_sensitivity_are_followed():
+    """Signal events in the tails look like background, so the fit sees less of the mass."""
+    plain = topstat.Mixture(Peak(), Broad(), background_fraction=0.3, events=10 * EVENTS)
+
+    def pool(seed, side):
+        events = signal(seed, [175.0], size=200_000)
+        z, w = (events["x"] - 175) / 20, (events["w"] - 80) / 10
+        change = 0.3 * np.tanh(z) + 0.3 * np.tanh(z**2 - 1) + 0.3 * np.tanh(w)
+        return topstat.pools(plain, events | {"weight": 1 + side * change}, background(seed))[0]
+
+    one_sided = Systematic("strays", pool(1, 1), nominal=pool(1, 0))
+    model = topstat.with_systematics(plain, nominal(plain, 1), [one_sided])
+    before, after = (
+        np.array([expected_fit(each, pool(2, side))["mass"].value for side in (1, 0, -1)])
+        for each in (plain, model)
+    )
+    bend = before[0] + before[2] - 2 * before[1]
+    assert abs(bend) > 1
+    assert after[[0, 2]] == pytest.approx(after[1], abs=0.2 * abs(bend))
+
+
+def test_a_lopsided_systematic_is_no_bias(alone):
+    def lopsided(seed, **options):
+        events = signal(seed, [175.0])
+        sides = (topstat.pools(alone, events | {"x": events["x"] + k})[0] for k in (3, -0.6))
+        return [Systematic("lopsided", *sides, nominal=topstat.pools(alone, events)[0], **options)]
+
+    model = topstat.with_systematics(alone, nominal(alone, 1), lopsided(1))
+    tested = lopsided(2, parameters=["lopsided"])
+    summary = topstat.ensemble(model, nominal(alone, 2), toys=3000, systematics=tested).summary
+    assert summary.points[2].median.value < 175 - 0.3
+    assert summary.calibration.offset.value == pytest.approx(0, abs=0.25)
+
+
 def test_iminuit_finds_the_same_fit(model):
     data = model.generate(model.start | {"scale": 1}, 1, np.random.default_rng(4))
     found = topstat.fit(model, data)
