@@ -35,11 +35,14 @@ SIZES = {10: 20_000, 30: 5000, 100: 1000}
 
 
 @numba.njit(fastmath=True)
-def with_nuisances(values, x, cubed, background, centres, moves, sums, covariance):
-    mass, fraction, amounts = values[0], values[1], values[2:]
-    scaled = fraction * np.exp(moves[1] @ amounts)
+def with_nuisances(values, x, cubed, background, centres, moves, terms, sums, covariance):
+    mass, fraction, amounts = values[0], values[1], values[terms[0]]
+    amounts = np.where(terms[1] == 2, amounts * amounts, amounts)
+    scaled = min(fraction * np.exp(moves[1] @ amounts), 1.0)
     total = twice_nll(mass + moves[0] @ amounts, scaled, x, cubed, background, scaled)
-    total += ((fraction - centres[0]) / FRACTION_ERROR) ** 2 + np.sum((amounts - centres[1:]) ** 2)
+    total += ((fraction - centres[0]) / FRACTION_ERROR) ** 2 + np.sum(
+        (values[2:] - centres[1:]) ** 2
+    )
     return total + amounts @ (covariance @ amounts - 2 * sums)
 
 
@@ -50,6 +53,7 @@ def cost_of(*fixed):
 def iminuit_toys(model, pool, toys, rng):
     learned, errors = model.subsamples[0].responses, []
     moves = np.array([[term.shift for term in learned.terms], learned.rates[1]])
+    terms = np.array([(model.parameters.index(t.parameter), t.power) for t in learned.terms]).T
     tables = [(c.events["x"], model.encode(c.events).responses) for c in pool.components]
     mean = learned.means[np.searchsorted(MASS.nodes, MASS.reference)]
     for _ in range(toys):
@@ -57,8 +61,9 @@ def iminuit_toys(model, pool, toys, rng):
         counts = zip(tables, (EVENTS - others, others), strict=True)
         drawn = [(x[rows], g[rows]) for (x, g), n in counts for rows in [rng.choice(len(x), n)]]
         x, responses = map(np.concatenate, zip(*drawn, strict=True))
-        centres = np.append(rng.normal(FRACTION, FRACTION_ERROR), rng.normal(size=len(mean)))
-        fixed = x, (x - ORIGIN) ** 3, background_density(x), centres, moves
+        pulls = rng.normal(size=len(model.parameters) - 2)
+        centres = np.append(rng.normal(FRACTION, FRACTION_ERROR), pulls)
+        fixed = x, (x - ORIGIN) ** 3, background_density(x), centres, moves, terms
         fixed += responses.sum(axis=0) - EVENTS * mean, EVENTS * learned.covariance
         minuit = Minuit(cost_of(*fixed), model.parameters.start)
         minuit.limits[:2] = [(MASS.low, MASS.high), (0, 1)]

@@ -126,3 +126,14 @@ def test_shards_share_the_tables_and_merge_to_the_same_toys(
     alone("cache", "merge", "1", "2", "--out", "merged")
     merged, whole = topstat.Ensemble.load(f"merged/{NAME}"), run.methods[NAME].ensemble
     assert merged.column("value").tolist() == whole.column("value").tolist()
+
+
+def test_it_profiles_a_systematic(run, folder):
+    text = f'{ANALYSIS}{SETTINGS}systematics.jes.treatment = "profiled"\n'
+    (folder / "profiled.toml").write_text(text)
+    found = topstat.run(folder / "profiled.toml", methods=[NAME], workers=1)
+    profiled, external = (each.methods[NAME].ensemble.summary for each in (found, run))
+    assert profiled.systematics["jes"].profiled
+    assert profiled.expected_error.value > external.expected_error.value
+    assert profiled.total_error.value < external.total_error.value + external.total_error.error
+    assert "jes" in topstat.load(found.folder / NAME / "workspace.json").start

@@ -61,14 +61,18 @@ class LearnedBins:
         return build_model(samples, observed, terms).to_workspace()
 
     @cached_property
-    def _nominal(self) -> dict[float, _Summarised]:
-        values = [pool.truth[self.simulation.parameter] for pool in self.pools]
-        found = map_blocks(self._summarised, self.pools, workers=self.workers)
-        return dict(zip(values, found, strict=True))
+    def _signals(self) -> dict[float, dict[str, Events]]:
+        def signal(pool: Pool) -> dict[str, Events]:
+            own = [part for part in pool.components if not part.process]
+            return self._summarised(replace(pool, components=own))[SIGNAL]
 
-    @property
+        values = [pool.truth[self.simulation.parameter] for pool in self.pools]
+        return dict(zip(values, map_blocks(signal, self.pools, workers=self.workers), strict=True))
+
+    @cached_property
     def _central(self) -> _Summarised:
-        return self._nominal[min(self._nominal, key=lambda x: abs(x - self.simulation.reference))]
+        name, reference = self.simulation.parameter, self.simulation.reference
+        return self._summarised(min(self.pools, key=lambda pool: abs(pool.truth[name] - reference)))
 
     @property
     def _simulation(self) -> Simulation:
@@ -76,8 +80,8 @@ class LearnedBins:
             return Events.concatenate(
                 [
                     own.with_columns({self.simulation.parameter: np.full(len(own), value)})
-                    for value, each in self._nominal.items()
-                    if (own := each[SIGNAL].get(name))
+                    for value, each in self._signals.items()
+                    if (own := each.get(name))
                 ]
             )
 
@@ -101,7 +105,8 @@ class LearnedBins:
     def _uncertainty(self, systematic: Systematic) -> Uncertainty:
         def varied(pool: ToySource | None) -> dict[str, dict[str, Histogram]]:
             own = self._summarised(pool) if isinstance(pool, Pool) else self._central
-            return {process: self._histograms(each) for process, each in own.items() if each}
+            found = {process: self._histograms(each) for process, each in own.items()}
+            return {p: {n: found[p][n] for n in each} for p, each in self._central.items() if each}
 
         term = next(t for t in self.model.subsamples[0].tilts if t.systematic == systematic.name)
         # The influence hardly depends on a free systematic, so its bins cannot measure one, and

@@ -165,9 +165,16 @@ class Samples:
         return self._pool(value, self._all_at(self._test, value), {}, whole_events)
 
     def pools(self, half: Half) -> list[Pool]:
-        """Those of one half, at every generated value."""
-        events = self._test if half == "test" else self.training
-        return [self._pool(value, self._all_at(events, value), {}) for value in self._generated]
+        """Those of one half, at every generated value. They hold one copy of the backgrounds."""
+        events, signal = self._test if half == "test" else self.training, self._analysis.signal
+        reference = self._analysis.parameter.reference
+        whole = self._pool(reference, self._all_at(events, reference), {})
+        backgrounds = [part for part in whole.components if part.sample != signal]
+        own = (
+            self._pool(v, {signal: self._at(signal, events[signal], v)}, {})
+            for v in self._generated
+        )
+        return [replace(pool, components=[*pool.components, *backgrounds]) for pool in own]
 
     def systematics(self, names: Iterable[str], half: Half = "test") -> list[Systematic]:
         """These systematics' pools, at the reference."""
