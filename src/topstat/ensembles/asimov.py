@@ -42,7 +42,7 @@ def asimov_fits_by_poi(
 
 def _fit(point: Point) -> list[tuple[AsimovFit, Effects]]:
     model, pois = point.model, point.model.parameters.poi_indices
-    supply = point.source.supply(model)
+    supply = point.source.for_pois().supply(model)
     fits = fit_inflated(model, supply.asimov(), supply.inflation(model), errors="hessian")
     truths = supply.truth[pois].tolist()
     if not fits.valid[0]:

@@ -73,6 +73,7 @@ class Pool(ToySource):
     partners: Sequence["Pool"] = ()
     nominal: "Pool | None" = None
     encoded: Any = None
+    with_nuisances: bool = True
 
     def __post_init__(self) -> None:
         if self.counts not in get_args(Counts):
@@ -94,6 +95,9 @@ class Pool(ToySource):
         if "simulated events" in names and all(c.process is None for c in self.components):
             origin += " that stand for all processes together"
         return f"{origin}, with {self.counts.replace('poisson', 'Poisson')} counts"
+
+    def for_pois(self) -> Self:
+        return replace(self, with_nuisances=False)
 
     def paired_with(self, sources: Sequence[ToySource]) -> Self:
         """This pool, drawing the same events as the others wherever their weights allow."""
@@ -165,9 +169,8 @@ class Pool(ToySource):
             origins = [(part.sample, part.subsample) for part in parts]
             urns = [origins.index(o) if parts[i].rejected else i for i, o in enumerate(origins)]
             rows = PoolRows(expected, np.array(urns)[urn_of_row], keys, finite, counted[urn_of_row])
-            # Paired pools serve only the POI's shifts.
             influence = pool_influence(
-                model, encoded, truth, rows, with_nuisances=not self.partners
+                model, encoded, truth, rows, with_nuisances=self.with_nuisances
             )
         return Supply(truth, draw, asimov, float(sizes[counted].sum()), influence, expected_rows)
 

@@ -71,7 +71,8 @@ class Systematic:
         """The nominal point and the varied ones, which draw paired toys."""
         nominal = self.nominal or reference
         sources = [nominal, *(source.varied_from(nominal) for source in self._varied)]
-        sources = [source.paired_with(sources) for source in sources] if paired else sources
+        if paired:
+            sources = [source.paired_with(sources).for_pois() for source in sources]
         fitted, pois = self.model or model, model.parameters.pois
         if len(pois) > 1 and fitted.parameters.pois != pois:
             with located(f"the model of systematic {self.name!r}"):

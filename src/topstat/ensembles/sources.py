@@ -74,6 +74,10 @@ class ToySource(ABC):
         """This source, for models that take events as this one does. It then does so only once."""
         return self
 
+    def for_pois(self) -> Self:
+        """This source, sparing the work that only the nuisance parameters' pulls need."""
+        return self
+
     def paired_with(self, sources: Sequence["ToySource"]) -> Self:
         """This source, drawing the same toys as the others as far as it can."""
         return self

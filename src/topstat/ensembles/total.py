@@ -63,7 +63,7 @@ def toys_at_rest(
     if not (names := {name for each in systematics for name in each.parameters}):
         return None
     plan = replace(plan, toys=min(plan.toys, _MOST_TOYS), errors="none", keep_data=False)
-    (toys,) = Recorder().run([Point(model, _TrueCentres(source, names))], [0], plan, "")
+    (toys,) = Recorder().run([Point(model, _TrueCentres(source.for_pois(), names))], [0], plan, "")
     return summarise(toys)
 
 

@@ -10,7 +10,7 @@ from topstat.analysis.build.bootstrap import replica, resampled_pool
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.build.export import Export, SelfContained
 from topstat.analysis.build.in_situ import InSitu
-from topstat.analysis.build.training import trained
+from topstat.analysis.build.training import extended, trained
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.rejected import accepted
 from topstat.analysis.samples.train_and_test import Samples
@@ -118,9 +118,9 @@ class EventBuilder:
         priors, values = dict[str, float | None].fromkeys(free), {}
         if in_situ := InSitu.of(analysis, method):
             priors[in_situ.name], values[in_situ.name] = in_situ.prior, in_situ.values
-        return with_systematics(
-            model, *taught, priors=priors, values=values, workers=self.preparer.workers
-        )
+        cache, workers = self.preparer.cache, self.preparer.workers
+        learn = partial(with_systematics, model, *taught, priors=priors, values=values)
+        return extended(cache, model, (taught, priors, values), partial(learn, workers=workers))
 
     def _upcoming(self, needs: Needs, taught: _Taught) -> Iterator[Events]:
         """Every event that a method with these needs will meet after its training."""

@@ -1,6 +1,7 @@
 """A method's trained model and its workspace, from the cache where they were made before."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -28,21 +29,40 @@ _ACCEPTANCE_POINTS = 64
 
 
 def trained(preparer: Preparer, method: Method, training: Simulation, label: str) -> Likelihood:
-    """The method's model. One that cannot be saved and loaded is trained every time."""
+    """The method's model."""
     cache, files = preparer.cache, [str(file) for file in method.files]
-    key = cache.key(
-        "model", method, code_of(method), preparer.inputs.hashes(files), _without_code(training)
-    )
+
+    def train() -> Likelihood:
+        model = method.train(training, workers=preparer.workers, label=label)
+        if not isinstance(model, Likelihood):
+            raise InputError(
+                f"{type(method).__name__}.train must return a topstat model, not a "
+                f"{type(model).__name__}; topstat.methods.mixture_of makes one of densities"
+            )
+        preparer.inputs.check_unchanged(files)
+        return model
+
+    inputs = method, code_of(method), preparer.inputs.hashes(files), _without_code(training)
+    return _cached(cache, cache.key("model", *inputs), train)
+
+
+def extended(
+    cache: Cache, model: Mixture, inputs: object, extend: Callable[[], Mixture]
+) -> Likelihood:
+    """A trained model with more that it learns from these inputs."""
+    try:
+        key = cache.key("extended", cache.enabled and _saved(model), plugin_key(), inputs)
+    except InputError:
+        return extend()
+    return _cached(cache, key, extend)
+
+
+def _cached(cache: Cache, key: str, make: Callable[[], Likelihood]) -> Likelihood:
+    """One that cannot be saved and loaded is made every time."""
     if (record := cache.find(key)) is not None:
         with suppress(InputError):
             return _loaded(record)
-    model = method.train(training, workers=preparer.workers, label=label)
-    if not isinstance(model, Likelihood):
-        raise InputError(
-            f"{type(method).__name__}.train must return a topstat model, not a "
-            f"{type(model).__name__}; topstat.methods.mixture_of makes one of densities"
-        )
-    preparer.inputs.check_unchanged(files)
+    model = make()
     if cache.enabled:
         with suppress(InputError):
             cache.keep(key, _saved(model))

@@ -67,7 +67,7 @@ def at_luminosities(
 
     points, errors, own = {}, {}, summary.points[summary.reference_point].median.pool_error
     for factor, larger in models.items():
-        source = nominal.scaled(factor)
+        source = nominal.scaled(factor).for_pois()
         found = ensemble(larger, source, toys=plan.toys, seed=plan.seed, workers=workers, label="")
         points[factor] = point = found.summary.points[0]
         spread = (toys_at_rest(larger, source, toys.systematics, plan) or point).width
