@@ -21,7 +21,6 @@ SETTINGS = {
     "discriminant": {"variables": ["shape"], "slices": 2},
 }
 WITH_JETS = {"matrix-element": {"points": 256, "nodes": 15}}
-REFUSE_NEGATIVE_WEIGHTS = {"full-event"}
 pytestmark = pytest.mark.usefixtures("without_ensemble_plots")
 
 
@@ -44,8 +43,7 @@ def test_it_passes_the_check(name):
     assert found.failures == {}
     assert len(found.findings) == (9 if name in WITH_JETS else 12)
     if name not in WITH_JETS:
-        refuses = "refuses negative weights" in found.findings["awkward samples"].detail
-        assert refuses == (name in REFUSE_NEGATIVE_WEIGHTS)
+        assert "refuses negative weights" not in found.findings["awkward samples"].detail
 
 
 @pytest.fixture(scope="module")

@@ -16,6 +16,8 @@ from matplotlib import pyplot
 from nbclient import NotebookClient
 from scipy.stats import norm, truncexpon
 
+import topstat
+
 ROOT = Path(__file__).parents[2]
 QUICK_FIT = ROOT / "examples/quick_fit"
 _, FLAT_TABLE, WORKSPACE, NTUPLES = (ROOT / "docs/tutorial.md").read_text("utf-8").split("\n## ")
@@ -130,7 +132,12 @@ def test_unfamiliar_ntuples_give_a_calibrated_mass_and_a_workspace(follow):
     workspace = pyhf.Workspace(written("workspace"))
     model = workspace.model()
     assert {"JES", "bTagSF"} <= set(model.config.parameters)
-    assert model.config.poi_name == "mass_minus_175_over_1000"
-    stock = 175 + 1000 * pyhf.infer.mle.fit(workspace.data(model), model)[model.config.poi_index]
+    origin, unit = model.config.poi_name.split("_over_")
+    assert origin == "mass_minus_175"
+    best = pyhf.infer.mle.fit(workspace.data(model), model)[model.config.poi_index]
+    binned = topstat.fit(topstat.load("mine/analysis-results/surface/workspace.json"))["mass"]
+    assert 175 + float(unit) * best == pytest.approx(binned.value, abs=0.05 * binned.error)
+    # The run fits the events. Bins lose a little, and the two fits differ by what they lose.
     own = result["fit"]["parameters"]["mass"]
-    assert stock == pytest.approx(own["value"], abs=0.05 * own["error"])
+    assert binned.error == pytest.approx(own["error"], rel=0.05)
+    assert binned.value == pytest.approx(own["value"], abs=2 * (1.05**2 - 1) ** 0.5 * own["error"])

@@ -82,7 +82,7 @@ class EventBuilder:
         nuisances, share = list[Nuisance](), 0.0
         if binned:
             workspace, nuisances, share = export.with_nuisances(model, name)
-        elif isinstance(model, Mixture) and taught.systematics:
+        elif isinstance(model, Mixture) and taught.systematics and not in_situ:
             tested = [each for each in self.systematics if each.name in analysis.fitted(name)]
             workspace, notes = export.with_total_error(model, test, tested)
             exhibits += notes

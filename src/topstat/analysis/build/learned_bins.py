@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import ndtr
 
 from topstat._support.arrays import Floats
 from topstat._support.parallel import map_blocks
@@ -19,7 +18,6 @@ from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource
 from topstat.events.table import Events
-from topstat.events.variations import to_one_sigma
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.histograms.building import build_model
 from topstat.histograms.histogram import Histogram
@@ -108,11 +106,8 @@ class LearnedBins:
             found = {process: self._histograms(each) for process, each in own.items()}
             return {p: {n: found[p][n] for n in each} for p, each in self._central.items() if each}
 
-        term = next(t for t in self.model.subsamples[0].tilts if t.systematic == systematic.name)
-        # The influence hardly depends on a free systematic, so its bins cannot measure one, and
-        # need not.
-        prior = self.model.priors[term.parameter].error
-        sigmas = term.unit / (prior or term.unit) / to_one_sigma(systematic.confidence)
+        # A free one gets a prior too: the influence hardly depends on it, so its bins cannot
+        # measure it, and need not.
         return Uncertainty(
             systematic.name,
             varied(systematic.up) if systematic.up else None,
@@ -120,7 +115,7 @@ class LearnedBins:
             members=list(map(varied, systematic.members)),
             combine=systematic.combine,
             reference=varied(systematic.nominal),
-            confidence=max(100 * (2 * ndtr(sigmas) - 1), 50),
+            confidence=systematic.confidence,
         )
 
     def _summarised(self, pool: Pool) -> _Summarised:
