@@ -169,7 +169,7 @@ def _from_llvm(name: str) -> Any:
     return instruction(function)
 
 
-sqrt, absolute, floor = _from_llvm("sqrt"), _from_llvm("fabs"), _from_llvm("floor")
+sqrt, exp, absolute, floor = map(_from_llvm, ("sqrt", "exp", "fabs", "floor"))
 
 
 def _reduction(vector: Any, code: str) -> Any:

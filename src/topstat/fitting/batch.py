@@ -11,7 +11,7 @@ from topstat._jit.compiled import entry_point, inlined, is_finite, kernel, stay_
 from topstat._jit.references import reference
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError, unknown_name
-from topstat.fitting.errors import hessian_errors, settle_on_bound
+from topstat.fitting.errors import hessian_errors, leave_out_corners, settle_on_bound
 from topstat.fitting.flat import find_undetermined
 from topstat.fitting.newton import Status, is_minimum, minimise
 from topstat.fitting.profile import crossing, find_valley, profile_at, undercuts
@@ -276,6 +276,7 @@ def _describe_minimum(
     at_bound, errors = job.at_bound[dataset], job.errors[dataset]
     if search.singular[0]:
         find_undetermined(model, search, best, undetermined)
+    leave_out_corners(model, search)
     floating, flat = False, -1
     # Backwards, so that the valley that is left is the first one's.
     for k in range(len(search.pois) - 1, -1, -1):

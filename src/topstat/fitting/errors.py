@@ -14,6 +14,13 @@ _HELD = 1.5
 
 
 @inlined
+def leave_out_corners(model: Any, search: Search) -> None:
+    """Factorise the minimum again without any corner that it lies on."""
+    if hooks.release_corners(model):
+        _factorise(model, search)
+
+
+@inlined
 def settle_on_bound(search: Search, best: Floats, poi: int, error: float) -> bool:
     """Put a POI that only rounding keeps off a bound onto it, as in Asimov data at the bound.
 
@@ -65,6 +72,7 @@ def _mark_held(model: Any, search: Search, best: Floats, held: Floats, at_bound:
                 if i == search.pois[k] and released > search.poi_errors[k]:
                     search.poi_errors[k] = released
     hooks.evaluate(model, best, search.gradient, False)
+    hooks.release_corners(model)
     _factorise(model, search)
 
 

@@ -22,6 +22,7 @@ from topstat.model.binned.specification import (
     Declaration,
     PerBin,
     PerBinKind,
+    Shaping,
     Specification,
     Template,
 )
@@ -48,6 +49,7 @@ def to_dict(source: Specification) -> dict[str, Any]:
         "asimov": source.asimov,
         "notes": dict(source.notes),
         **stored_entry(source.overlapping),
+        **_if_any(groups={name: list(members) for name, members in source.groups.items()}),
     }
 
 
@@ -70,6 +72,7 @@ def from_dict(content: Mapping[str, Any]) -> Specification:
         stored.asimov,
         stored.notes,
         tuple(each.build() for each in stored.same_events),
+        stored.groups,
     )
 
 
@@ -95,6 +98,7 @@ def _channel(channel: Channel) -> dict[str, Any]:
 
 def _template(template: Template) -> dict[str, Any]:
     moving = {name: _morphing(each) for name, each in template.shape_morphings.items()}
+    shaping = template.shaping != "linear" and template.shaping
     return {
         "name": template.name,
         "process": template.process,
@@ -106,8 +110,12 @@ def _template(template: Template) -> dict[str, Any]:
             name: [kind, _listed(errors)] for name, (kind, errors) in template.per_bin.items()
         },
         **_morphing(template.morphing),
-        **({"shape_morphings": moving} if moving else {}),
+        **_if_any(shape_morphings=moving, shaping=shaping, widths=dict(template.widths)),
     }
+
+
+def _if_any(**entries: Any) -> dict[str, Any]:
+    return {key: entry for key, entry in entries.items() if entry}
 
 
 def _morphing(morphing: Morphing | None) -> dict[str, Any]:
@@ -145,6 +153,10 @@ class _StoredParameter(Settings):
     unit: _Factor = 1.0
     placeholder: bool = False
     confined: bool = False
+    error_below: _Factor | None = None
+    flat: bool = False
+    soft: bool = False
+    bins: dict[Annotated[int, Field(strict=False)], str] | None = None
 
 
 class _StoredBasis(Settings):
@@ -174,6 +186,8 @@ class _StoredSample(_StoredMorphing):
     shapes: dict[str, tuple[list[_Number], list[_Number]]] = {}
     per_bin: dict[str, tuple[PerBinKind, list[_Number] | None]] = {}
     shape_morphings: dict[str, _StoredMorphing] = {}
+    shaping: Shaping = "linear"
+    widths: dict[str, _Factor] = {}
 
     def build(self, bins: int) -> Template:
         shapes = {
@@ -193,7 +207,7 @@ class _StoredSample(_StoredMorphing):
                 )
         nominal = _array("the nominal", self.nominal, bins)
         parts = self.factors, self.rates, shapes, per_bin, morphing, self.process, moving
-        return Template(self.name, nominal, *parts)
+        return Template(self.name, nominal, *parts, self.shaping, self.widths)
 
 
 def _spans(morphing: Morphing) -> list[tuple[str, tuple[float, float]]]:
@@ -235,3 +249,4 @@ class _StoredModel(Settings):
     asimov: str | None = None
     notes: dict[str, Any] = {}
     same_events: list[StoredJointCounts] = []
+    groups: dict[str, list[str]] = {}

@@ -285,13 +285,17 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     def centres(self, dataset: Datasets) -> Floats:
         """The centre of each parameter's constraint in one dataset; NaN where there is none."""
 
+    def skews(self) -> Floats:
+        """By what share each constraint is wider than `prefit` above its centre, and less below."""
+        return np.zeros(len(self.parameters))
+
     def one_sigma(self, name: str) -> tuple[float, float]:
         """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
         parameters, (centre, width) = self.parameters, self.prefit()
         i = parameters.index(name)
         if not parameters.constrained[i]:
             raise InputError(f"{name} has no constraint, so it has no ±1σ values")
-        ends = centre[i] - width[i], centre[i] + width[i]
+        ends = centre[i] + width[i] * (np.array([-1, 1]) + self.skews()[i])
         low, high = np.clip(ends, parameters.widened.lower[i], parameters.widened.upper[i]).tolist()
         return low, high
 

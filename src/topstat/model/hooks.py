@@ -118,6 +118,15 @@ def release_barriers(model: Any) -> bool:
 
 
 @hook
+def release_corners(model: Any) -> bool:
+    """Take the corners on which the last point lies out of its Hessian; False if it is on none.
+
+    They help to find a minimum, but are far too narrow to say anything of its errors.
+    """
+    return False
+
+
+@hook
 def pad(model: Any) -> bool:
     """In place of `soften`, push the barriers inwards, so that a fit stays where it is defined."""
     return False

@@ -38,13 +38,14 @@ class Ambiguities(NamedTuple):
         non_linear, derived_from, elusive = np.zeros((3, len(layout.column)), dtype=np.bool_)
         squares = np.zeros((len(layout.column), 2))
         non_linear[layout.tape.slope_input] = derived_from[layout.tape.slope_input] = True
-        for channel in layout.templates:
+        for pieces in layout.templates:
+            channel = [each for each in pieces if not each.errors]
             whole = np.sum([template.nominal for template in channel], axis=0)
             numbers, sizes = _squared_changes(channel, parameters, 1 / np.maximum(whole, 1))
             non_linear[numbers] = True
             squares[numbers] += sizes
             for template in channel:
-                shapes = [parts for i, parts in template.histosys.items() if i < parameters]
+                shapes = [parts for i, parts in template.shifts.items() if i < parameters]
                 if template.factors and shapes:
                     odd, even = np.swapaxes(shapes, 0, 1)
                     least = np.maximum(_LARGE_LOSS * template.nominal, _SHARE_OF_BIN * whole)
@@ -86,8 +87,8 @@ def _squared_changes(
         for i in rows.keys() & template.normsys:
             high, low = template.normsys[i]
             rates[rows[i], :, place] = (high - low) / 2, (high + low) / 2 - 1
-        for i in rows.keys() & template.histosys:
-            shapes[rows[i]] = shapes.get(rows[i], 0.0) + template.histosys[i]
+        for i in rows.keys() & template.shifts:
+            shapes[rows[i]] = shapes.get(rows[i], 0.0) + template.shifts[i]
     # A rate needs no array of bins, of which a large model would have hundreds.
     squares = np.sum(rates @ (nominal * weights @ nominal.T) * rates, axis=-1).clip(0)
     if shapes:

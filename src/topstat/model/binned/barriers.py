@@ -139,4 +139,4 @@ def _touches(model: BinnedKernel) -> float:
 
 @inlined
 def _has_corners(model: BinnedKernel) -> bool:
-    return model.interpolation.linear_histosys or not model.interpolation.polynomial_normsys
+    return model.interpolation.linear_histosys or model.interpolation.cornered_normsys

@@ -5,34 +5,48 @@ knows only factors, rates and shapes.
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from topstat._support.arrays import Floats
+from topstat._support.arrays import Bools, Floats
 from topstat.model.binned.configuration import Configuration
 from topstat.model.binned.morphing import Basis, Morphing
-from topstat.model.binned.specification import Channel, Specification, Template
+from topstat.model.binned.specification import Channel, Shaping, Specification, Template
+from topstat.model.binned.uses import ADDED_ERRORS
 from topstat.model.formulas.graph import Graph
 from topstat.model.formulas.tape import Tape
 
 
 @dataclass(frozen=True, eq=False)
 class Numbered:
-    """A template, or one bin's piece of it. `layers` are its per-bin factors' first parameters."""
+    """A template, or a piece of it. `layers` are its per-bin factors: by first parameter, the bins.
+
+    A piece that holds a template's `errors`, "added" or "pooled", has the layer that adds them.
+    """
 
     name: str
     nominal: Floats
     factors: list[int]
     normsys: dict[int, tuple[float, float]]
     histosys: dict[int, Floats]
-    layers: list[int]
+    layers: dict[int, Bools]
+    shaping: Shaping = "linear"
+    widths: dict[int, float] = field(default_factory=dict)
+    errors: str | None = None
+
+    @cached_property
+    def shifts(self) -> dict[int, Floats]:
+        """The shapes in events, to first order."""
+        if self.shaping != "logarithmic":
+            return self.histosys
+        return {number: self.nominal * each for number, each in self.histosys.items()}
 
     @cached_property
     def largest_shift(self) -> Floats:
         """The most that one shape changes each bin."""
-        shifts = np.reshape(list(self.histosys.values()), (-1, len(self.nominal)))
+        shifts = np.reshape(list(self.shifts.values()), (-1, len(self.nominal)))
         return np.abs(shifts).max(axis=0, initial=0.0)
 
 
@@ -46,7 +60,7 @@ def numbered(source: Specification, setup: Configuration) -> tuple[list[list[Num
 class _Numbering:
     def __init__(self, source: Specification, setup: Configuration) -> None:
         self.graph, self.derived = Graph(), list[int]()
-        self._size, self._kinds = len(setup.parameters), setup.kinds
+        self._source, self._size, self._kinds = source, len(setup.parameters), setup.kinds
         self._first = {name: place.start for name, place in setup.places.items()}
         self._channels = Counter(name for c in source.ordered for name in _per_bin(c))
         self._terms: dict[tuple[Basis, ...], list[int]] = {}
@@ -75,13 +89,26 @@ class _Numbering:
             {number[name]: pair for name, pair in template.rates.items() if pair != (1, 1)},
             {number[name]: shift for name, shift in template.shapes.items() if shift.any()}
             | (self._morph(template.morphing) if template.morphing else {}),
-            [],
+            {},
+            template.shaping,
+            {number[name]: each for name, each in template.widths.items() if name in number},
         )
-        for name, (kind, _) in template.per_bin.items():
-            linked = kind == "shapefactor" and self._channels[name] > 1
-            (links if linked else whole.layers).append(self._first[name])
+        added = []
+        for name, (kind, errors) in template.per_bin.items():
+            every = np.arange(len(template.nominal))
+            bins = np.isin(every, list(self._source.declared(name).bins or every))
+            if kind in ADDED_ERRORS:
+                layer, sizes = {self._first[name]: bins}, np.asarray(errors) * bins
+                own = whole.factors, whole.normsys, dict[int, Floats](), layer
+                added.append(Numbered(template.name, sizes, *own, errors=kind))
+            elif kind == "shapefactor" and self._channels[name] > 1:
+                links.append(self._first[name])
+            else:
+                whole.layers[self._first[name]] = bins
         pieces = [whole, *self._moving_shapes(template, whole)]
-        return [each for p in pieces for each in _split_by_bin(p, links)] if links else pieces
+        if links:
+            pieces = [each for piece in pieces for each in _split_by_bin(piece, links)]
+        return pieces + added
 
     def _moving_shapes(self, template: Template, whole: Numbered) -> list[Numbered]:
         """A piece for each term of the shapes' morphings: empty, and multiplied by that term."""

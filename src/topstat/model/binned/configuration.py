@@ -1,5 +1,6 @@
 """A specification's parameters and constraints. Their order and defaults are HistFactory's."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
 from topstat.model.binned.specification import Declaration, Specification
 from topstat.model.binned.uses import (
+    ADDED_ERRORS,
     MEASURED_FACTOR,
     SIMULATION_ERRORS,
     SMOOTH,
@@ -28,7 +30,8 @@ class Constraints(NamedTuple):
     """One entry per auxiliary datum.
 
     A datum has the mean `factor` × (x − `origin`). A Gaussian one has the `width`; a Poisson one's
-    is 1/√factor. `normalisation` is the Gaussians' constant share of −2 ln L.
+    is 1/√factor. A `skew` makes the width (1 + skew) times as large where x lies above the centre,
+    and (1 − skew) times below. `normalisation` is the Gaussians' constant share of −2 ln L.
     """
 
     parameter: Ints
@@ -36,6 +39,7 @@ class Constraints(NamedTuple):
     factor: Floats
     origin: Floats
     width: Floats
+    skew: Floats
     normalisation: float
 
 
@@ -43,8 +47,9 @@ class Constraints(NamedTuple):
 class Configuration:
     """`places` and `kinds` are by name, which for a per-bin factor stands for all its bins.
 
-    `placeholders` marks the auxiliary data that measure nothing. The model holds only within
-    the bounds of the `confined` parameters, whose widest bounds those are.
+    `placeholders` marks the auxiliary data that measure nothing. `errors` are the parameters' own
+    before a fit, or NaN. The model holds only within the bounds of the `confined` parameters, whose
+    widest bounds those are.
     """
 
     parameters: Parameters
@@ -53,6 +58,7 @@ class Configuration:
     constraints: Constraints
     auxiliary: Floats
     placeholders: Bools
+    errors: Floats
     confined: dict[str, tuple[float, float]]
 
     def declarations(self, source: Specification, changed: Parameters) -> dict[str, Declaration]:
@@ -70,7 +76,10 @@ class Configuration:
                     f"a workspace cannot fix only some bins of {name}; fix all or none"
                 )
             own = source.declared(name)
-            if self.kinds[name] in (SMOOTH, MEASURED_FACTOR) and own.error is not None:
+            if (
+                self.kinds[name] in (SMOOTH, MEASURED_FACTOR)
+                and place.start in self.constraints.parameter
+            ):
                 # Its measured value may have been left to follow its start.
                 own = replace(
                     own, measured=self.auxiliary[self.constraints.parameter == place.start]
@@ -79,7 +88,7 @@ class Configuration:
             if not np.array_equal(fixed, was_fixed):
                 own = replace(own, fixed=bool(fixed.all()))
             if not np.array_equal(now[1:3, place], before[1:3, place]):
-                own = replace(own, bounds=now[1:3, place].T)
+                own = replace(own, bounds=now[1:3, place].T, soft=False)
             found[name] = own
         return found
 
@@ -98,6 +107,8 @@ class _Entries(NamedTuple):
     factor: Floats
     origin: Floats
     width: Floats
+    skew: Floats
+    error: Floats
     auxiliary: Floats
     placeholder: Bools
 
@@ -109,7 +120,12 @@ def configure(source: Specification) -> Configuration:
     names, places = list[str](), {}
     for (name, use), part in zip(uses.items(), parts, strict=True):
         places[name] = slice(len(names), len(names) + len(part.start))
-        names += [f"{name}[{i}]" for i in range(len(part.start))] if use.carriers else [name]
+        numbered = {i: f"{name}[{i}]" for i in range(len(part.start))}
+        own = source.declared(name).bins or numbered
+        names += [own[i] for i in sorted(own)] if use.carriers else [name]
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(f"{count} parameters have the name {name!r}; rename one")
     none = [column[:0] for column in _entries("", Use("normfactor"), Declaration())]
     whole = _Entries._make(map(np.concatenate, zip(none, *parts, strict=True)))
     start, lower, upper = whole.start, whole.lower, whole.upper
@@ -126,10 +142,11 @@ def configure(source: Specification) -> Configuration:
         factor=whole.factor[measured],
         origin=whole.origin[measured],
         width=width,
+        skew=whole.skew[measured],
         normalisation=float(np.log(2 * np.pi * width[~poisson] ** 2).sum()),
     )
     size = np.maximum(np.abs(start - whole.origin), whole.unit)
-    scale = np.where(measured, whole.width * whole.unit, size)
+    scale = np.where(measured, whole.error, size)
     parameters = Parameters(
         names=tuple(names),
         start=start,
@@ -153,13 +170,17 @@ def configure(source: Specification) -> Configuration:
         constraints,
         whole.auxiliary[measured],
         whole.placeholder[measured],
+        np.where(whole.placeholder, np.nan, whole.error),
         confined,
     )
 
 
 def _entries(name: str, use: Use, given: Declaration) -> _Entries:
     width, fixed = _own_constraint(name, use)
-    size, poisson = len(width), use.kind == "shapesys"
+    if given.bins and use.carriers:
+        width, fixed = width[sorted(given.bins)], fixed[sorted(given.bins)]
+    size, poisson = len(width), use.kind == "shapesys" or given.tau is not None
+    _check_constraint(name, use, given)
 
     def chosen(what: str, value: ArrayLike | None, default: ArrayLike, *inner: int) -> Floats:
         if value is None:
@@ -170,10 +191,11 @@ def _entries(name: str, use: Use, given: Declaration) -> _Entries:
             raise InputError(f"the {what} of {name!r} must be {wanted}")
         return numbers.reshape(size, *inner)
 
-    usual = 0.0 if use.kind in (SMOOTH, *SYSTEMATIC) else 1.0
-    usual_datum = width if poisson else usual
+    is_factor = use.kind not in (SMOOTH, *SYSTEMATIC, *ADDED_ERRORS)
+    usual = float(is_factor)
     tau = chosen("factors", given.tau, width) if poisson else np.ones(size)
-    width = tau if poisson else chosen("sigmas", given.error, width)
+    usual_datum = (width if use.kind == "shapesys" else tau) if poisson else usual
+    width = tau if poisson else chosen("sigmas", given.error, np.nan if given.flat else width)
     if (width <= 0).any() or np.isinf(width).any():
         raise InputError(f"the sigmas or factors of {name!r} must be above zero")
     if given.measured is not None and np.isnan(width).any():
@@ -181,9 +203,9 @@ def _entries(name: str, use: Use, given: Declaration) -> _Entries:
     is_own = use.kind in (SMOOTH, MEASURED_FACTOR)
     resting = use.bases[0].reference if use.bases else given.origin + given.unit * usual
     if is_own and given.measured is not None and not given.is_rescaled:
-        resting = chosen("auxdata", given.measured, 0)[0]
+        resting = chosen("auxdata", given.measured, 0)[0] / tau[0]
     start = chosen("inits", given.start, resting)
-    centre = (start - given.origin) / given.unit if is_own else usual_datum
+    centre = tau * (start - given.origin) / given.unit if is_own else usual_datum
     auxiliary = chosen("auxdata", given.measured, centre)
     if poisson and (auxiliary < 0).any():
         raise InputError(f"the auxdata of {name!r} are counts, and cannot be negative")
@@ -195,23 +217,39 @@ def _entries(name: str, use: Use, given: Declaration) -> _Entries:
     if use.bases:
         check_within(name, bounds[0], use.span)
     bounds = np.nan_to_num(bounds, neginf=-FARTHEST, posinf=FARTHEST)
-    soft = given.bounds is None and not (use.bases or given.placeholder)
+    soft = (given.soft or given.bounds is None) and not (use.bases or given.placeholder)
+    width = width**-0.5 if poisson else width
+    below = width if given.error_below is None else given.error_below
+    skew, width = (width - below) / (width + below), (width + below) / 2
+    # A count's error grows with it, unless it only stands for a template's.
+    error = given.unit * width * (np.sqrt(np.maximum(start, 1 / tau)) if poisson and is_own else 1)
     return _Entries(
         start=start,
         lower=bounds[:, 0],
         upper=bounds[:, 1],
         fixed=fixed if given.fixed is None else np.full(size, given.fixed),
         # A factor's lower bound, at zero, is physics. The other defaults are not.
-        soft_lower=np.full(size, soft and use.kind in (SMOOTH, *SYSTEMATIC)),
+        soft_lower=np.full(size, soft and (not is_factor or (given.soft and not poisson))),
         soft_upper=np.full(size, soft),
         unit=np.full(size, given.unit),
         poisson=np.full(size, poisson),
         factor=tau / given.unit,
         origin=np.full(size, given.origin),
-        width=width**-0.5 if poisson else width,
+        width=width,
+        skew=skew,
+        error=error,
         auxiliary=auxiliary,
         placeholder=np.full(size, given.placeholder),
     )
+
+
+def _check_constraint(name: str, use: Use, given: Declaration) -> None:
+    if given.tau is not None and use.kind not in (MEASURED_FACTOR, "shapesys", "staterror"):
+        raise InputError(f"{name!r} is a {use.kind}, which can have no Poisson constraint")
+    if given.error_below is not None and (given.error is None or use.carriers):
+        raise InputError(f"{name!r} has an error below, so it must be one parameter with an error")
+    if given.flat and (given.error is not None or given.bounds is None):
+        raise InputError(f"{name!r} has a flat prior, so it needs bounds and no error")
 
 
 def _own_constraint(name: str, use: Use) -> tuple[Floats, Bools]:
@@ -221,9 +259,9 @@ def _own_constraint(name: str, use: Use) -> tuple[Floats, Bools]:
     """
     if not use.carriers:
         return np.array([1.0 if use.kind in SYSTEMATIC else np.nan]), np.zeros(1, np.bool_)
-    if use.kind == "shapefactor":
+    if use.kind in ("shapefactor", *ADDED_ERRORS):
         bins = next(iter(use.carriers)).bins
-        return np.full(bins, np.nan), np.zeros(bins, np.bool_)
+        return np.full(bins, 1.0 if use.kind in ADDED_ERRORS else np.nan), np.zeros(bins, np.bool_)
     groups = use.carriers.values()
     nominal = np.concatenate([sum(each.nominal for each in group) for group in groups])
     errors = [np.array([each.per_bin[name].errors for each in group]) for group in groups]
@@ -245,7 +283,7 @@ def _usual_bounds(
             return _REACH * max(abs(start), 1.0) * np.array([-1, 1])
         reach, centre = _REACH * width * given.unit, given.origin + given.unit * datum
         return min(start, centre - reach), max(start, centre + reach)
-    if use.kind in SYSTEMATIC:
+    if use.kind in (*SYSTEMATIC, *ADDED_ERRORS):
         return given.origin + given.unit * np.array([-_REACH, _REACH])
     lowest = _SMALLEST_GAMMA if use.kind in SIMULATION_ERRORS else 0.0
     highest = given.origin + given.unit * LARGEST_FACTOR

@@ -23,12 +23,12 @@ class BinnedCost(Cost):
     @staticmethod
     def _constraints_of(model: Any, dataset: Sized) -> ConstraintTerms:
         """Placeholders are included."""
-        places, poisson, factor, origin, width, _ = model.configuration.constraints
+        places, poisson, factor, origin, width, skew, _ = model.configuration.constraints
         data = np.asarray(dataset)[0, model.bins : model.bins + len(places)]
         least, counts = np.log(2 * np.pi * width**2), data[poisson]
         centre, width = origin + data / factor, np.where(poisson, width, width / factor)
         least[poisson] = 2 * (counts + gammaln(counts + 1) - xlogy(counts, counts))
-        return ConstraintTerms(places.astype(np.intp), centre, width, poisson, least)
+        return ConstraintTerms(places.astype(np.intp), centre, width, skew, poisson, least)
 
     @staticmethod
     def _check_names(summands: Sequence[Summand]) -> None:

@@ -26,6 +26,7 @@ from topstat.model import hooks
 from topstat.model.binned import matrices, rows
 from topstat.model.binned.matrices import add_products
 from topstat.model.binned.rates import layer_rate, layer_values, span
+from topstat.model.binned.shaping_curvature import drop_corners
 from topstat.model.binned.state import BinnedKernel
 
 # A pivot that has lost this much of its diagonal entry is rounding noise.
@@ -56,6 +57,7 @@ def _hessian(model: BinnedKernel, out: Floats) -> None:
     work, matrix, first = model.curvature, model.factor.matrix, len(model.tape.result)
     for i in range(len(work.diagonal)):
         work.diagonal[i] = model.point.constraint_curvature[i]
+    drop_corners(model)
     _assemble(model, True, False)
     for row in range(len(out)):
         for column in range(row, len(out)):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array
+from scipy.special import ndtr, ndtri
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
@@ -131,11 +132,12 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         return np.maximum(np.append(counts, auxiliary[counted & floating]), 0.0)
 
     def prefit(self) -> tuple[Floats, Floats]:
-        setup, width = self.configuration, np.full(len(self.parameters), np.nan)
-        terms = setup.constraints
-        widths = terms.width / np.where(terms.poisson, 1.0, terms.factor)
-        width[self.auxiliary_parameters] = np.where(setup.placeholders, np.nan, widths)
-        return self._centres(setup.auxiliary), width
+        return self._centres(self.configuration.auxiliary), self.configuration.errors.copy()
+
+    def skews(self) -> Floats:
+        found = np.zeros(len(self.parameters))
+        found[self.auxiliary_parameters] = self.configuration.constraints.skew
+        return found
 
     def centres(self, dataset: Floats) -> Floats:
         return self._centres(self._checked(dataset)[0, self.bins :])
@@ -229,7 +231,7 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         return np.hstack([counts, self.auxiliary(truth, toys, rng)])
 
     def auxiliary(self, truth: Values, toys: int, rng: np.random.Generator | None) -> Floats:
-        parameter, poisson, factor, origin, width, _ = self.configuration.constraints
+        parameter, poisson, factor, origin, width, skew, _ = self.configuration.constraints
         mean = factor * (self.parameters.ordered(truth)[parameter] - origin)
         data = np.tile(mean, (toys, 1))
         if rng is not None:
@@ -237,6 +239,7 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
                 deviates = rng.standard_normal(data.shape)
                 if self.overlap:
                     self.overlap.correlate_centres(deviates)
+                deviates[:, skew != 0] = _skewed(deviates[:, skew != 0], skew[skew != 0])
                 data += width * deviates
             data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
         return data
@@ -348,7 +351,7 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         negative = (rows < 0).any(axis=0) if rows.min(initial=0.0) < 0 else np.zeros(0, np.bool_)
         for i in np.flatnonzero(negative).tolist():
             if i < self.bins or poisson[i - self.bins]:
-                place = self.bin_name(i) if i < self.bins else "a shapesys constraint"
+                place = self.bin_name(i) if i < self.bins else "a Poisson constraint"
                 raise InputError(f"{place} has a negative count; a Poisson likelihood has none")
         return rows
 
@@ -360,6 +363,13 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
                     "no bin edges, and no .bins.json file beside it gives them"
                 )
         return self.binnings[channel]
+
+
+def _skewed(deviates: Floats, skew: Floats) -> Floats:
+    """Unit Gaussians as centres less the truth, under a constraint with two widths."""
+    share, low, high = ndtr(deviates), 1 + skew, 1 - skew
+    is_low = share < low / 2
+    return np.where(is_low, low, -high) * ndtri(np.where(is_low, share / low, (1 - share) / high))
 
 
 def is_unweighted(counts: Floats, squares: Floats) -> bool:

@@ -4,6 +4,7 @@ Every code is a mixture of an odd and an even part. With S and A half the differ
 the sum of the two variations, a histosys adds S α + A φ(α), and a normsys multiplies by
 exp(S α + A φ(α)), its variations being logarithms. The codes differ in the even function φ,
 except that code4 replaces the exponential by a polynomial where |α| < 1.
+Combine's code, lnN, keeps the exponential, and rounds φ = |α| where |α| < ½.
 """
 
 from typing import Literal, NamedTuple, TypeAlias, get_args
@@ -16,9 +17,10 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import unknown_name
 
 HistosysCode: TypeAlias = Literal["code0", "code2", "code4p"]
-NormsysCode: TypeAlias = Literal["code1", "code4"]
+NormsysCode: TypeAlias = Literal["code1", "code4", "lnN"]
 
 DEGREE = 6
+LOG_NORMAL_WIDTH = 0.5
 
 
 class Interpolation(NamedTuple):
@@ -27,15 +29,18 @@ class Interpolation(NamedTuple):
     linear_histosys: bool
     quadratic_histosys: bool
     polynomial_normsys: bool
+    cornered_normsys: bool
 
 
 def interpolation_of(histosys: HistosysCode, normsys: NormsysCode) -> Interpolation:
-    """Check pyhf's names for the codes."""
+    """Check the names of the codes."""
     if histosys not in get_args(HistosysCode):
         raise unknown_name("histosys interpolation", histosys, get_args(HistosysCode))
     if normsys not in get_args(NormsysCode):
         raise unknown_name("normsys interpolation", normsys, get_args(NormsysCode))
-    return Interpolation(histosys == "code0", histosys == "code2", normsys == "code4")
+    return Interpolation(
+        histosys == "code0", histosys == "code2", normsys == "code4", normsys == "code1"
+    )
 
 
 def to_parabola(unit: float) -> Floats:
@@ -61,7 +66,7 @@ def normsys_polynomial(log_high: Floats, log_low: Floats) -> Floats:
 
 
 @inlined
-def rounded_modulus(alpha: Lanes, width: float) -> tuple[Lanes, Lanes, Lanes]:
+def rounded_modulus(alpha: Lanes, width: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """φ, φ′ and φ″ for φ = |α|, or w (15 t² − 10 t⁴ + 3 t⁶)/8 where t = α/w lies within ±1."""
     sign = where_less(alpha, 0.0, -1.0, 1.0)
     t = where_less(sign * alpha, width, alpha * (1.0 / width), sign)

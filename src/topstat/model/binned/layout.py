@@ -2,27 +2,32 @@
 
 A *block* is up to eight neighbouring bins of one channel, held as `Lanes`. A *part* is one
 sample's share of one block. *Local* parameters act on a single bin, and a *layer* is the local
-parameters that one modifier has in one block. The derived coefficients and then all the other,
-*shared*, parameters have a *column* each. Lists of varying length are stored end to end: the
-entries of item i run from `first_…[i]` to `first_…[i + 1]`.
+parameters that one modifier has in one block, one for each of its bins. The derived coefficients
+and then all the other, *shared*, parameters have a *column* each. A *curve* is the even function φ
+of one column, rounded within one width. Lists of varying length are stored end to end: the entries
+of item i run from `first_…[i]` to `first_…[i + 1]`.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from topstat._jit.lanes import WIDTH, groups, zeros
+from topstat._jit.lanes import WIDTH, zeros
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat.model.binned.coefficients import Numbered
 from topstat.model.binned.interpolation import DEGREE, normsys_polynomial
+from topstat.model.binned.specification import Shaping
 from topstat.model.formulas.tape import Tape
 from topstat.model.hessian import Local
 
 ODD, EVEN = 0, 1
 FIRST_POWER = 2
+LINEAR, FLOORED, RENORMALISED, LOGARITHMIC = range(len(get_args(Shaping)))
+# A floor's corner is rounded within this share of the largest shift of its bin.
+_CORNER = 1e-3
 
 
 class SampleFactors(NamedTuple):
@@ -33,6 +38,8 @@ class SampleFactors(NamedTuple):
     first_normsys: Ints
     normsys_column: Ints  # the first of eight columns
     normsys: Floats  # [entry, ODD, EVEN or a power of α from FIRST_POWER on, lane]
+    shaping: Ints
+    integral: Floats  # the sum of the nominal
 
 
 class Blocks(NamedTuple):
@@ -44,6 +51,8 @@ class Blocks(NamedTuple):
     first_layer: Ints
     layer_parameter: Ints  # the parameter of the layer's first bin
     layer_row: Ints  # how many local parameters earlier layers hold
+    pooled: Ints  # the rank of its pooled layer plus one, or zero
+    shaped_until: Ints  # the blocks from this one up to that one are shaped together
 
 
 class Parts(NamedTuple):
@@ -53,7 +62,11 @@ class Parts(NamedTuple):
     carries: Bools  # [part, layer of its block]
     first_histosys: Ints
     histosys_column: Ints
+    histosys_curve: Ints
     histosys: Floats  # [entry, ODD or EVEN, lane]
+    corner: Floats  # [part, lane]: how far from zero a floor is rounded
+    curve_column: Ints
+    curve_width: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +116,7 @@ class PackedModel:
         for channel in self.templates:
             bins, names = len(channel[0].nominal), dict[str, int]()
             rows = np.array([names.setdefault(each.name, len(names)) for each in channel])
-            lanes = np.arange(groups(bins) * WIDTH).reshape(-1, 1, WIDTH)
+            lanes = _bins_of_blocks(channel)[:, None]
             places.append(np.where(lanes < bins, first + bins * rows[:, None] + lanes, -1).ravel())
             first += bins * len(names)
         return np.concatenate(places)
@@ -114,13 +127,13 @@ def lay_out(templates: list[list[Numbered]], tape: Tape, parameters: int) -> Pac
     is_shared = np.ones(parameters, dtype=np.bool_)
     flat = [template for channel in templates for template in channel]
     for template in flat:
-        for parameter in template.layers:
-            is_shared[parameter : parameter + len(template.nominal)] = False
+        for parameter, bins in template.layers.items():
+            is_shared[parameter : parameter + bins.sum()] = False
     shared = np.append(parameters + np.arange(len(tape.result)), np.flatnonzero(is_shared))
     column = np.zeros(parameters + len(tape.result), np.intp)
     column[shared] = np.arange(len(shared))
     blocks, parts = _pack_blocks(templates, column)
-    shaped = int(parts.histosys_column.max()) + 1 if len(parts.histosys_column) else 0
+    shaped = int(parts.curve_column.max()) + 1 if len(parts.curve_column) else 0
     samples = _pack_samples(flat, column)
     return PackedModel(
         _indices(column), _indices(shared), shaped, samples, blocks, parts, tape, templates
@@ -148,29 +161,40 @@ def _pack_samples(templates: list[Numbered], column: Ints) -> SampleFactors:
         first_normsys=_firsts([len(entries) for entries in columns]),
         normsys_column=_indices([entry for entries in columns for entry in entries]),
         normsys=normsys,
+        shaping=_indices([get_args(Shaping).index(each.shaping) for each in templates]),
+        integral=np.array([each.nominal.sum() for each in templates], np.float64),
     )
 
 
 def _pack_blocks(templates: list[list[Numbered]], column: Ints) -> tuple[Blocks, Parts]:
-    sizes, first_sample, part_counts, layers = [], [], [], []
-    nominal, carried, columns, histosys = [], [], [], []
+    sizes, first_sample, part_counts, layers, pooled, until = list[int](), [], [], [], [], []
+    nominal, corner, carried, curves, histosys = [], [], [], [], []
+    known = dict[tuple[int, float], int]()
     for channel, sample in zip(templates, _firsts([len(c) for c in templates]), strict=False):
-        bins = len(channel[0].nominal)
-        channel_layers = sorted({parameter for t in channel for parameter in t.layers})
-        yields = _in_blocks([t.nominal for t in channel], bins)
-        shifts = [_in_blocks(list(t.histosys.values()), 2, bins) for t in channel]
-        shifted = [column[list(t.histosys)] for t in channel]
-        for block in range(groups(bins)):
-            sizes.append(min(WIDTH, bins - block * WIDTH))
+        bins, lanes = len(channel[0].nominal), _bins_of_blocks(channel)
+        masks = dict(sorted({p: mask for t in channel for p, mask in t.layers.items()}.items()))
+        pool = next((p for t in channel if t.errors == "pooled" for p in t.layers), None)
+        nominal += list(_in_blocks([t.nominal for t in channel], lanes, bins))
+        corner += list(_in_blocks([_corner(t) for t in channel], lanes, bins))
+        shifts = [_in_blocks(list(t.histosys.values()), lanes, 2, bins) for t in channel]
+        bent = [[(column[i], t.widths.get(i, 1.0)) for i in t.histosys] for t in channel]
+        shifted = [_indices([known.setdefault(key, len(known)) for key in own]) for own in bent]
+        ends = len(sizes) + 1 + np.arange(len(lanes))
+        if any(t.shaping in get_args(Shaping)[RENORMALISED:] for t in channel):
+            ends[0], ends[1:] = ends[-1], 0
+        until += ends.tolist()
+        for block, first in enumerate(lanes[:, 0]):
+            present = [parameter for parameter, mask in masks.items() if mask[first]]
+            sizes.append(np.count_nonzero(lanes[block] < bins))
             first_sample.append(sample)
             part_counts.append(len(channel))
-            layers.append([parameter + block * WIDTH for parameter in channel_layers])
-            nominal.append(yields[block])
-            for template, shift, its_columns in zip(channel, shifts, shifted, strict=True):
+            layers.append([p + np.count_nonzero(masks[p][:first]) for p in present])
+            pooled.append(present.index(pool) + 1 if pool in present else 0)
+            for template, shift, its_curves in zip(channel, shifts, shifted, strict=True):
                 acts = shift[block].any(axis=(1, 2))
-                columns.append(its_columns[acts])
+                curves.append(its_curves[acts])
                 histosys.append(shift[block][acts])
-                carried.append([channel_layers.index(parameter) for parameter in template.layers])
+                carried.append([present.index(p) for p in template.layers if p in present])
     layer_counts = [len(entries) for entries in layers]
     carries = np.zeros((len(carried), max(layer_counts)), dtype=np.bool_)
     for part, entries in enumerate(carried):
@@ -182,23 +206,48 @@ def _pack_blocks(templates: list[list[Numbered]], column: Ints) -> tuple[Blocks,
         first_layer=_firsts(layer_counts),
         layer_parameter=_indices([parameter for entries in layers for parameter in entries]),
         layer_row=_firsts(np.repeat(sizes, layer_counts)),
+        pooled=_indices(pooled),
+        shaped_until=_indices(until),
     )
+    curve_column, entry_curve = _indices([key[0] for key in known]), np.concatenate(curves)
     parts = Parts(
         nominal=_aligned(nominal),
         carries=carries,
-        first_histosys=_firsts([len(entries) for entries in columns]),
-        histosys_column=_indices(np.concatenate(columns)),
+        first_histosys=_firsts([len(entries) for entries in curves]),
+        histosys_column=curve_column[entry_curve],
+        histosys_curve=entry_curve,
         histosys=_aligned(histosys),
+        corner=_aligned(corner),
+        curve_column=curve_column,
+        curve_width=np.array([key[1] for key in known] + [1.0] * WIDTH),
     )
     return blocks, parts
 
 
-def _in_blocks(rows: list[Floats], *shape: int) -> Floats:
+def _corner(template: Numbered) -> Floats:
+    is_floored = template.shaping != "linear"
+    return _CORNER * template.largest_shift if is_floored else 0.0 * template.nominal
+
+
+def _bins_of_blocks(channel: list[Numbered]) -> Ints:
+    """[block, lane], with the number of bins in unused lanes. A block ends where a layer does."""
+    bins = len(channel[0].nominal)
+    masks = np.reshape([mask for each in channel for mask in each.layers.values()], (-1, bins))
+    ends = [*np.flatnonzero(np.diff(masks).any(axis=0)) + 1, bins]
+    runs = zip([0, *ends], ends, strict=False)
+    firsts, lasts = np.transpose(
+        [(i, end) for start, end in runs for i in range(start, end, WIDTH)]
+    )
+    lanes = firsts[:, None] + np.arange(WIDTH)
+    return np.where(lanes < lasts[:, None], lanes, bins)
+
+
+def _in_blocks(rows: list[Floats], lanes: Ints, *shape: int) -> Floats:
     """Arrays of one shape, whose last axis is the bins, as [block, row, ..., lane]."""
     *inner, bins = shape
-    padded = np.zeros((len(rows), *inner, groups(bins) * WIDTH))
+    padded = np.zeros((len(rows), *inner, bins + 1))
     padded[..., :bins] = np.reshape(rows, (len(rows), *shape))
-    return np.moveaxis(padded.reshape(len(rows), *inner, groups(bins), WIDTH), -2, 0)
+    return np.moveaxis(padded.take(lanes, axis=-1), -2, 0)
 
 
 def _aligned(pieces: list[Floats]) -> Floats:

@@ -139,7 +139,7 @@ class BinnedModel(BinnedLikelihood):
         rows, limits = self._checked(datasets), self._limits(self.parameters)
         made = new_kernel(self._layout, self.configuration, self._interpolation, limits, rows)
         if weighted := self.weighted_rows(datasets):
-            for strengths in (made.precision, made.tau):
+            for strengths in (made.precision, made.precision_below, made.tau):
                 strengths[: len(self.parameters)] *= self.constraint_weights(weighted)
         return made
 

@@ -40,6 +40,8 @@ def limits_of(layout: PackedModel, parameters: Parameters) -> Limits:
 
 def _sink(template: Numbered, negative: list[bool]) -> Floats:
     flips = any(negative[i] for i in (*template.factors, *template.layers))
+    if template.shaping != "linear" and not flips:
+        return np.zeros(len(template.nominal))
     return np.maximum(
         template.largest_shift, np.abs(template.nominal) if flips else -template.nominal
     )

@@ -1,6 +1,7 @@
-"""Each bin's expected count: ν = Σ over samples of F × Π γ × (nominal + Σ histosys shifts).
+"""Each bin's expected count: ν = Σ over samples of F × Π γ × its shaped content.
 
-F is the product of a sample's factors and rates, and γ are local parameters.
+F is the product of a sample's factors and rates, and γ are local parameters. See `shaping` for the
+content, and `pooled_errors` for the samples that stand for those.
 """
 
 import math
@@ -20,8 +21,10 @@ from topstat._jit.lanes import (
 )
 from topstat._support.arrays import Floats, Ints
 from topstat.model.binned.derived import derive
-from topstat.model.binned.interpolation import extended_square, rounded_modulus
-from topstat.model.binned.layout import EVEN, FIRST_POWER, ODD
+from topstat.model.binned.interpolation import LOG_NORMAL_WIDTH, extended_square, rounded_modulus
+from topstat.model.binned.layout import EVEN, FIRST_POWER, ODD, RENORMALISED
+from topstat.model.binned.pooled_errors import share_pooled_error
+from topstat.model.binned.shaping import shape_blocks
 from topstat.model.binned.state import BinnedKernel
 
 # Derivatives divide by factors, so this stands in for a factor of zero.
@@ -44,15 +47,19 @@ def set_point(model: BinnedKernel, x: Floats) -> None:
         derive(model)
     for column in range(len(model.tape.result), len(model.shared)):
         point.alpha[column] = point.theta[model.shared[column]]
-    width = _corner(model) if model.interpolation.linear_histosys else 1.0
-    for column in range(0, model.shaped, WIDTH):
+    curves = model.parts.curve_column
+    for curve in range(len(curves)):
+        point.even[0, curve] = point.alpha[curves[curve]]
+    narrowing = _corner(model) if model.interpolation.linear_histosys else 1.0
+    for curve in range(0, len(curves), WIDTH):
+        alpha, width = load(point.even, (0, curve)), load(model.parts.curve_width, curve)
         if model.interpolation.quadratic_histosys:
-            even, slope, bend = extended_square(load(point.alpha, column))
+            even, slope, bend = extended_square(alpha)
         else:
-            even, slope, bend = rounded_modulus(load(point.alpha, column), width)
-        store(point.even, (0, column), even)
-        store(point.even, (1, column), slope)
-        store(point.even, (2, column), bend)
+            even, slope, bend = rounded_modulus(alpha, narrowing * width)
+        store(point.even, (0, curve), even)
+        store(point.even, (1, curve), slope)
+        store(point.even, (2, curve), bend)
     for sample in range(len(point.scale)):
         point.scale[sample] = _scale(model, sample)
 
@@ -67,6 +74,10 @@ def _scale(model: BinnedKernel, sample: int) -> float:
     """A sample's F. Fills its rows of `log_slope` and `bend`."""
     samples, point = model.samples, model.point
     scale = 1.0
+    if samples.shaping[sample] >= RENORMALISED:
+        for column in range(0, len(point.alpha), WIDTH):
+            store(point.log_slope, (sample, column), 0.0)
+            store(point.bend, (sample, column), 0.0)
     first, last = samples.first_normsys[sample], samples.first_normsys[sample + 1]
     if first < last:
         factors, exponents = spread(1.0), spread(0.0)
@@ -93,7 +104,8 @@ def _normsys(model: BinnedKernel, entry: int, alpha: Lanes) -> tuple[Lanes, Lane
     table = model.samples.normsys
     odd, even = load(table, (entry, ODD)), load(table, (entry, EVEN))
     if not model.interpolation.polynomial_normsys:
-        phi, slope, bend = rounded_modulus(alpha, _corner(model))
+        width = _corner(model) if model.interpolation.cornered_normsys else LOG_NORMAL_WIDTH
+        phi, slope, bend = rounded_modulus(alpha, width)
         slope = odd + even * slope
         return spread(1.0), odd * alpha + even * phi, slope, slope * slope + even * bend
     value, slope, half_bend = load(table, (entry, FIRST_POWER + 5)), spread(0.0), spread(0.0)
@@ -122,17 +134,25 @@ def span(firsts: Ints, item: int) -> tuple[int, int]:
 @inlined
 def layer_values(model: BinnedKernel, layer: int, bins: int) -> Lanes:
     """A layer's γ, with 1 in unused lanes."""
-    values = head(load(model.point.theta, model.blocks.layer_parameter[layer]), bins, 1.0)
+    return off_zero(head(load(model.point.theta, model.blocks.layer_parameter[layer]), bins, 1.0))
+
+
+@inlined
+def off_zero(values: Lanes) -> Lanes:
+    """Factors that can be divided by."""
     return where_less(values * values, _TINY_FACTOR**2, _TINY_FACTOR, values)
 
 
 @inlined
 def block_rate(model: BinnedKernel, block: int) -> Lanes:
-    """A block's ν. Fills its parts' `multiplier` and `part_rate`."""
+    """A block's ν. Fills its parts' `multiplier` and `part_rate`. Blocks must come in order."""
     blocks, parts, point = model.blocks, model.parts, model.point
     _, bins = span(blocks.first_bin, block)
     first_layer, layers = span(blocks.first_layer, block)
     first_part, count = span(blocks.first_part, block)
+    shape_blocks(model, block)
+    if blocks.pooled[block]:
+        share_pooled_error(model, block)
     rate = spread(0.0)
     for i in range(count):
         part = first_part + i
@@ -140,25 +160,14 @@ def block_rate(model: BinnedKernel, block: int) -> Lanes:
         for layer in range(layers):
             if parts.carries[part, layer]:
                 multiplier *= layer_values(model, first_layer + layer, bins)
-        odd, even = load(parts.nominal, part), spread(0.0)
-        for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
-            column = parts.histosys_column[entry]
-            odd += load(parts.histosys, (entry, ODD)) * number(point.alpha, column)
-            even += load(parts.histosys, (entry, EVEN)) * number(point.even, (0, column))
-        part_rate = multiplier * (odd + even)
+        part_rate = multiplier * load(model.shapes.content, part)
+        if model.shapes.is_bent[part]:
+            multiplier *= load(model.shapes.slope, part)
         store(point.multiplier, part, multiplier)
         store(point.part_rate, part, part_rate)
         rate += part_rate
     store(point.rate, block, rate)
     return rate
-
-
-@inlined
-def shift_slope(model: BinnedKernel, entry: int) -> Lanes:
-    """The derivative of one histosys shift by its α."""
-    table, column = model.parts.histosys, model.parts.histosys_column[entry]
-    slope = number(model.point.even, (1, column))
-    return load(table, (entry, ODD)) + load(table, (entry, EVEN)) * slope
 
 
 @inlined

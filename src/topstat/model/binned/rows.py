@@ -6,7 +6,10 @@ from topstat._support.arrays import Floats
 from topstat.model.binned.derived import fold_matrix, fold_rows
 from topstat.model.binned.layout import EVEN
 from topstat.model.binned.matrices import add_products, add_tile
-from topstat.model.binned.rates import shift_slope, span
+from topstat.model.binned.pooled_errors import add_pooled_curvature
+from topstat.model.binned.rates import span
+from topstat.model.binned.shaping import shift_slope
+from topstat.model.binned.shaping_curvature import add_shaping_curvature
 from topstat.model.binned.state import BinnedKernel
 
 
@@ -85,6 +88,8 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     diagonal, samples = work.shared_vector, len(point.scale)
     _fill_cross(model)
     fill_even_slope(model)
+    if work.pairs.shape[1]:
+        add_pooled_curvature(model)
     for column in range(0, len(diagonal), WIDTH):
         store(diagonal, column, 0.0)
     for sample in range(samples):
@@ -100,10 +105,8 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     else:
         add_products(matrix, point.log_slope, work.cross, work.twos, samples)
     for column in range(len(model.shared)):
-        entry = diagonal[column]
-        if column < model.shaped:
-            entry += point.even[2, column] * work.even_slope[column]
-        matrix[column, column] = entry
+        matrix[column, column] = diagonal[column] + work.even_bend[column]
+    add_shaping_curvature(model)
     if len(model.tape.result):
         fold_matrix(model)
 
@@ -128,15 +131,20 @@ def _fill_cross(model: BinnedKernel) -> None:
 
 @inlined
 def fill_even_slope(model: BinnedKernel) -> None:
-    """Σ r × the even parts of each column's histosys, into `even_slope`."""
-    blocks, parts, point = model.blocks, model.parts, model.point
-    for column in range(model.shaped):
-        store(point.by_column, column, 0.0)
+    """Σ r × the even parts of each column's histosys, into `even_slope` and `even_bend`."""
+    blocks, parts, point, work = model.blocks, model.parts, model.point, model.curvature
+    for curve in range(len(parts.curve_column)):
+        store(point.by_column, curve, 0.0)
     for block in range(len(blocks.first_sample) if model.shaped else 0):
         for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
             reach = load(point.residual, block) * load(point.multiplier, part)
             for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
                 even = load(parts.histosys, (entry, EVEN))
-                add(point.by_column, parts.histosys_column[entry], reach * even)
-    for column in range(model.shaped):
-        model.curvature.even_slope[column] = total(load(point.by_column, column))
+                add(point.by_column, parts.histosys_curve[entry], reach * even)
+    for column in range(0, model.shaped, WIDTH):
+        store(work.even_slope, column, 0.0)
+        store(work.even_bend, column, 0.0)
+    for curve in range(len(parts.curve_column)):
+        slope = total(load(point.by_column, curve))
+        work.even_slope[parts.curve_column[curve]] += slope
+        work.even_bend[parts.curve_column[curve]] += slope * point.even[2, curve]

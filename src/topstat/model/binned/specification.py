@@ -22,7 +22,8 @@ from topstat.model.formulas.parsing import Formulas
 
 SIGNAL = "signal"
 
-PerBinKind: TypeAlias = Literal["shapefactor", "shapesys", "staterror"]
+PerBinKind: TypeAlias = Literal["shapefactor", "shapesys", "staterror", "added", "pooled"]
+Shaping: TypeAlias = Literal["linear", "floored", "renormalised", "logarithmic"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +74,14 @@ class Parameter:
 class Declaration(Parameter):
     """What a file may also say of a parameter, or of all the bins of a per-bin factor.
 
-    `tau` is the mean of a Poisson constraint when its parameter is 1. Factors, rates, shapes and
-    the constraint see (x − `origin`)/`unit`. A `placeholder` constraint counts in −2 ln L and
-    measures nothing. The model holds only within the bounds of a `confined` parameter.
+    With `tau`, a factor has a Poisson constraint, whose mean is that when the factor is 1. With
+    `error_below`, a Gaussian one has that width below its centre, and `error` above. A `flat`
+    systematic has none: its prior is uniform within its bounds. A `placeholder` constraint counts
+    in −2 ln L and measures nothing.
+
+    Factors, rates, shapes and the constraint see (x − `origin`)/`unit`. The model holds only within
+    the bounds of a `confined` parameter, while `soft` bounds are a format's defaults, and give way.
+    A per-bin factor with `bins` has parameters in those bins alone, with those names.
     """
 
     tau: ArrayLike | None = None
@@ -83,6 +89,10 @@ class Declaration(Parameter):
     unit: float = 1.0
     placeholder: bool = False
     confined: bool = False
+    error_below: float | None = None
+    flat: bool = False
+    soft: bool = False
+    bins: Mapping[int, str] | None = None
 
     @property
     def is_rescaled(self) -> bool:
@@ -94,6 +104,10 @@ class PerBin(NamedTuple):
 
     A shapefactor is free, and a shapesys has a Poisson constraint. A staterror has a Gaussian one,
     from all the samples that carry it, and new parameters in each channel.
+
+    The other two kinds are no factors. Each is a unit Gaussian x that adds x σ events to its bin.
+    With e = `errors` × the sample's factors and rates, σ is e for an "added" one, and √(Σ e²) over
+    the samples that carry a "pooled" one.
     """
 
     kind: PerBinKind
@@ -106,7 +120,12 @@ class Template:
 
     `rates` are factors at +1σ and −1σ. `shapes` are the odd and the even part of a shift, a row
     each: see `interpolation`. `shape_morphings` make some of them follow the morph's parameters:
-    each changes both rows, end to end.
+    each changes both rows, end to end. A shape's even part is rounded within ±1 of zero, or within
+    its entry of `widths`.
+
+    With "floored" `shaping`, no bin goes below zero. If "renormalised", what that floor adds is
+    also taken back from all bins in proportion. "logarithmic" shapes change the bins' logarithms,
+    and the sample is then scaled back to its nominal sum.
     """
 
     name: str
@@ -118,14 +137,17 @@ class Template:
     morphing: Morphing | None = None
     process: str | None = None
     shape_morphings: Mapping[str, Morphing] = field(default_factory=dict)
+    shaping: Shaping = "linear"
+    widths: Mapping[str, float] = field(default_factory=dict)
 
     def scaled(self, factor: float | Floats) -> Self:
         """With `factor` times the events, or each bin's, and the same relative uncertainties."""
         twice = np.tile(np.broadcast_to(factor, self.nominal.shape), 2)
+        of_shapes = 1.0 if self.shaping == "logarithmic" else factor
         return replace(
             self,
             nominal=factor * self.nominal,
-            shapes={name: factor * shift for name, shift in self.shapes.items()},
+            shapes={name: of_shapes * shift for name, shift in self.shapes.items()},
             per_bin={
                 name: PerBin(kind, None if errors is None else factor * errors)
                 for name, (kind, errors) in self.per_bin.items()
@@ -160,7 +182,8 @@ class Specification:
     """A binned model. `asimov` describes observations that are not real data.
 
     `notes` are plain JSON on how it was made, which travel with it. `same_events` records the
-    events that are in several channels; it may name channels that have since been dropped.
+    events that are in several channels; it may name channels that have since been dropped. `groups`
+    are named sets of parameters, which may overlap.
     """
 
     channels: Sequence[Channel]
@@ -172,6 +195,7 @@ class Specification:
     asimov: str | None = None
     notes: Mapping[str, Any] = field(default_factory=dict)
     same_events: tuple[JointCounts, ...] = ()
+    groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def ordered(self) -> list[Channel]:

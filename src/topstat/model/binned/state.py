@@ -49,11 +49,11 @@ class Evaluation(NamedTuple):
     gradient: Floats  # by parameter
     constraint_curvature: Floats  # by parameter
     alpha: Floats  # by column
-    even: Floats  # [derivative, column]: the histosys φ
+    even: Floats  # [derivative, curve]: the histosys φ
     scale: Floats  # by sample: the product F of its factors
     log_slope: Floats  # [sample, column]: F′/F
     bend: Floats  # [sample, column]: F″/F
-    multiplier: Floats  # [part, lane]: F times the local parameters
+    multiplier: Floats  # [part, lane]: the slope of its rate along its shifts
     part_rate: Floats  # [part, lane]
     rate: Floats  # [block, lane]
     residual: Floats  # [block, lane]: ∂L/∂ν
@@ -61,7 +61,18 @@ class Evaluation(NamedTuple):
     information: Floats  # [block, lane]: the expectation of `weight`
     shape_slope: Floats  # [block, column, lane]: ∂ν/∂α through histosys shifts
     scale_slope: Floats  # [sample, lane]: Σ ∂L/∂ν × its rate
-    by_column: Floats  # [column, lane]: sums in the making
+    by_column: Floats  # [column or curve, lane]: sums in the making
+
+
+class Shapes(NamedTuple):
+    """What `shaping` leaves, in its notation."""
+
+    content: Floats  # [part, lane]: g
+    is_bent: Bools  # by part: whether g differs from u. If not, the next two are stale
+    slope: Floats  # [part, lane]: g′
+    bend: Floats  # [part, lane]: g″
+    total: Floats  # by sample: G, or zero where N is 1
+    shrink: Floats  # [sample, column]: ∇N/N
 
 
 class Curvature(NamedTuple):
@@ -82,6 +93,10 @@ class Curvature(NamedTuple):
     schur_weight: Floats  # the same, or zero where `bin_weight` includes it
     cross: Floats  # [sample, column]
     even_slope: Floats  # by column: ∂L/∂φ of its histosys
+    even_bend: Floats  # by column: φ″ times that
+    pairs: Floats  # [sample, how many samples later]: see `pooled_errors`
+    rows: Floats  # [lane, column]
+    row_weight: Floats  # by lane or sample
     ones: Floats  # by sample
     twos: Floats  # by sample
 
@@ -115,6 +130,7 @@ class BinnedKernel(NamedTuple):
     tape: Tape
     constraints: Constraints
     precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
+    precision_below: Floats  # the same, below its centre
     tau: Floats  # by parameter: the factor of its Poisson constraint, or zero
     counted: Ints  # the parameters with a Poisson constraint
     limits: Limits
@@ -122,6 +138,7 @@ class BinnedKernel(NamedTuple):
     datasets: Floats
     dataset: CurrentDataset
     point: Evaluation
+    shapes: Shapes
     curvature: Curvature
     factor: Factor
     others: OtherStarts
@@ -136,11 +153,12 @@ def new_kernel(
 ) -> BinnedKernel:
     """A kernel with fresh scratch arrays."""
     constraints, count = configuration.constraints, len(configuration.parameters)
-    precision, tau, bins = zeros(count + WIDTH), zeros(count + WIDTH), limits.sink.shape
+    (above, below, tau), bins = zeros(3, count + WIDTH), limits.sink.shape
     counted = constraints.parameter[constraints.poisson]
     tau[counted] = constraints.factor[constraints.poisson]
-    inverse_width = constraints.factor / constraints.width
-    precision[constraints.parameter] = np.where(constraints.poisson, 0.0, inverse_width**2)
+    for precision, side in ((above, 1), (below, -1)):
+        inverse_width = constraints.factor / (constraints.width * (1 + side * constraints.skew))
+        precision[constraints.parameter] = np.where(constraints.poisson, 0.0, inverse_width**2)
     padded = len(layout.column) + WIDTH
     return BinnedKernel(
         column=layout.column,
@@ -152,7 +170,8 @@ def new_kernel(
         interpolation=interpolation,
         tape=layout.tape,
         constraints=constraints,
-        precision=precision,
+        precision=above,
+        precision_below=below,
         tau=tau,
         counted=counted,
         limits=limits,
@@ -168,6 +187,7 @@ def new_kernel(
             saturated=np.zeros(1),
         ),
         point=_new_point(layout, padded),
+        shapes=_new_shapes(layout),
         curvature=_new_curvature(layout, padded),
         factor=new_factor(len(layout.shared)),
         others=OtherStarts(
@@ -183,6 +203,7 @@ def new_kernel(
 def _new_point(layout: PackedModel, parameters: int) -> Evaluation:
     columns = groups(len(layout.shared)) * WIDTH
     samples, blocks = len(layout.samples.first_factor) - 1, len(layout.blocks.first_sample)
+    curves = groups(len(layout.parts.curve_column)) * WIDTH
     return Evaluation(
         theta=zeros(parameters),
         steps=np.zeros(len(layout.tape.operation)),
@@ -190,7 +211,7 @@ def _new_point(layout: PackedModel, parameters: int) -> Evaluation:
         gradient=zeros(parameters),
         constraint_curvature=zeros(parameters),
         alpha=zeros(columns),
-        even=zeros(3, columns),
+        even=zeros(3, curves),
         scale=zeros(samples),
         log_slope=zeros(samples, columns),
         bend=zeros(samples, columns),
@@ -202,8 +223,15 @@ def _new_point(layout: PackedModel, parameters: int) -> Evaluation:
         information=zeros(blocks, WIDTH),
         shape_slope=zeros(blocks, layout.shaped, WIDTH),
         scale_slope=zeros(samples, WIDTH),
-        by_column=zeros(columns, WIDTH),
+        by_column=zeros(max(columns, curves), WIDTH),
     )
+
+
+def _new_shapes(layout: PackedModel) -> Shapes:
+    content, slope, bend = zeros(3, *layout.parts.nominal.shape)
+    samples, columns = len(layout.samples.shaping), groups(len(layout.shared)) * WIDTH
+    is_bent = np.zeros(len(content), np.bool_)
+    return Shapes(content, is_bent, slope, bend, zeros(samples), zeros(samples, columns))
 
 
 def _new_curvature(layout: PackedModel, parameters: int) -> Curvature:
@@ -227,6 +255,10 @@ def _new_curvature(layout: PackedModel, parameters: int) -> Curvature:
         schur_weight=zeros(locals_),
         cross=zeros(samples, columns),
         even_slope=zeros(columns),
+        even_bend=zeros(columns),
+        pairs=zeros(samples, most_parts * bool(blocks.pooled.any())),
+        rows=zeros(WIDTH, columns),
+        row_weight=zeros(samples + WIDTH),
         ones=np.ones(samples),
         twos=np.full(samples, 2.0),
     )

@@ -1,7 +1,7 @@
 """The part that each name plays in a specification, and the order of its parameters."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from topstat._support.errors import InputError, located, unknown_name
@@ -12,7 +12,8 @@ from topstat.model.binned.specification import Channel, Specification, Template
 # A smooth parameter is read only by morphs and formulas. A measured factor has a constraint.
 SMOOTH, MEASURED_FACTOR = "smooth parameter", "measured factor"
 SYSTEMATIC = ("histosys", "normsys")
-SIMULATION_ERRORS = ("shapesys", "staterror")
+ADDED_ERRORS = ("pooled", "added")
+SIMULATION_ERRORS = ("shapesys", "staterror", *ADDED_ERRORS)
 SIMULATION_GROUP = "simulation statistics"
 
 _PER_BIN = ("shapefactor", *SIMULATION_ERRORS)
@@ -51,11 +52,13 @@ def uses_of(source: Specification) -> dict[str, Use]:
                     use.carriers.setdefault(channel, []).append(template)
             for basis in template.morphing.bases if template.morphing else ():
                 uses[basis.parameter].bases.append(basis)
+        if len({n for t in channel.templates for n in t.per_bin if uses[n].kind == "pooled"}) > 1:
+            raise InputError(f"channel {channel.name!r} has several pooled errors; keep one")
     for name, kind in met:
         if kind == SMOOTH:
             _check_smooth(source, name, uses)
         elif kind in _PER_BIN:
-            _check_per_bin(name, uses[name])
+            _check_per_bin(name, uses[name], source.declared(name).bins)
     names = [name for name, kind in met if kind == uses[name].kind and name not in source.formulas]
     _check_size(source, [uses[name] for name in names])
     names.sort(key=lambda n: (_ORDER.index(uses[n].kind), n * (uses[n].kind == "staterror")))
@@ -66,13 +69,15 @@ def _drivers(source: Specification, template: Template) -> Iterator[tuple[str, s
     """The names that a template reads, each with the kind of its use."""
     if len(set(template.factors)) < len(template.factors):
         raise InputError(f"sample {template.name!r} has a factor twice; use a formula for a power")
+    if template.shaping != "linear":
+        _check_shaping(template)
     found = [(name, "histosys") for name in template.shapes]
     found += [(name, "normsys") for name in template.rates]
     found += [(name, each.kind) for name, each in template.per_bin.items()]
     for name in template.factors:
-        found.append(
-            (name, "normfactor" if source.declared(name).error is None else MEASURED_FACTOR)
-        )
+        own = source.declared(name)
+        is_free = own.error is None and own.tau is None
+        found.append((name, "normfactor" if is_free else MEASURED_FACTOR))
     for name, kind in sorted(found):
         yield name, kind
         yield from ((each, SMOOTH) for each in source.parsed.inputs.get(name, ()))
@@ -88,6 +93,16 @@ def common_kind(name: str, first: str, second: str) -> str:
     if {first, second} == {*SYSTEMATIC}:
         return "histosys"
     raise InputError(f"{name!r} is both a {first} and a {second}; rename one")
+
+
+def _check_shaping(template: Template) -> None:
+    kinds = [each.kind for each in template.per_bin.values()]
+    if template.morphing or "shapefactor" in kinds:
+        raise InputError(
+            f"sample {template.name!r} is {template.shaping}, so it takes no morph or shapefactor"
+        )
+    if template.shaping != "floored" and not template.nominal.sum() > 0:
+        raise InputError(f"sample {template.name!r} is {template.shaping}, so it needs some events")
 
 
 def _check_smooth(source: Specification, name: str, uses: dict[str, Use]) -> None:
@@ -117,9 +132,13 @@ def _check_size(source: Specification, uses: list[Use]) -> None:
     check_size(sum(channel.bins for channel in source.channels), samples, shared, local)
 
 
-def _check_per_bin(name: str, use: Use) -> None:
-    if use.kind == "shapesys" and sum(map(len, use.carriers.values())) > 1:
-        raise InputError(f"the shapesys {name!r} is on several samples; give each its own name")
+def _check_per_bin(name: str, use: Use, bins: Collection[int] | None) -> None:
+    if use.kind in ("shapesys", "added") and sum(map(len, use.carriers.values())) > 1:
+        raise InputError(f"the {use.kind} {name!r} is on several samples; give each its own name")
+    if len(use.carriers) > 1 and (bins is not None or use.kind == "pooled"):
+        raise InputError(f"the {use.kind} {name!r} is in several channels; give each its own name")
+    if bins is not None and not (bins and {*bins} <= {*range(next(iter(use.carriers)).bins)}):
+        raise InputError(f"the bins of {name!r} must be some of its channel's")
     if use.kind == "shapefactor" and len({channel.bins for channel in use.carriers}) > 1:
         raise InputError(
             f"the shapefactor {name!r} is in channels with different numbers of bins "

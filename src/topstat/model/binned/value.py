@@ -31,10 +31,10 @@ from topstat.model.binned.rates import (
     layer_rate,
     layer_values,
     set_point,
-    shift_slope,
     span,
 )
 from topstat.model.binned.relaxation import relax_block
+from topstat.model.binned.shaping import shift_slope
 from topstat.model.binned.state import BinnedKernel
 
 _STIRLING_FROM = 15.0
@@ -106,7 +106,8 @@ def _constraint_terms(model: BinnedKernel, parameters: int) -> float:
     point, centres = model.point, model.dataset.centre
     squares = spread(0.0)
     for i in range(0, parameters, WIDTH):
-        miss, precision = load(point.theta, i) - load(centres, i), load(model.precision, i)
+        miss = load(point.theta, i) - load(centres, i)
+        precision = where_less(miss, 0.0, load(model.precision_below, i), load(model.precision, i))
         squares += precision * miss * miss
         add(point.gradient, i, 2.0 * precision * miss)
         store(point.constraint_curvature, i, 2.0 * precision)

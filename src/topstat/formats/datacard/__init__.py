@@ -1,0 +1,1 @@
+"""The datacards of CMS's Combine: counting experiments and histograms."""
