@@ -226,12 +226,17 @@ up.replace = { x = "x + 3" }
 down.replace = { x = "x - 3" }
 treatment = "profiled"
 """
-    model = topstat.load(run(folder, text).folder / "discriminant" / "model.json")
+    out = run(folder, text).folder / "discriminant"
+    model, exported = topstat.load(out / "model.json"), topstat.load(out / "workspace.json")
     for mass in (165, 175, 185):
         found = topstat.fit(model, model.asimov({"mass": mass}))
         held = model.with_parameters(model.parameters.with_fixed({"offset": 0}))
         plain = topstat.fit(held, model.asimov({"mass": mass}))["mass"].error
         assert np.ptp(found.interval) / 2 == pytest.approx(np.hypot(3, plain), rel=0.1), mass
+        value, error = in_stock_pyhf(exported.with_observations(model.asimov({"mass": mass})))
+        # A workspace is within 0.15σ of its model, and keeps its errors to 4%.
+        assert value == pytest.approx(mass, abs=0.15 * error)
+        assert error == pytest.approx(found["mass"].error, rel=0.04)
 
 
 def test_a_reference_on_a_bound_does_not_narrow_the_expected_error(folder):

@@ -13,13 +13,13 @@ from typing import TypeVar
 import numpy as np
 
 from topstat._support.arrays import Floats
+from topstat.formats.pyhf.shifted import SHIFTED, ShiftedPoi
 from topstat.histograms.nuisances import Nuisance
 from topstat.model.binned.interpolation import to_parabola
 from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Specification, Template
 from topstat.model.formulas.parsing import LONGEST_FORMULA
 
-_SHIFTED = "shifted signal"
 # Of the parameter's range.
 _STEP, _NEGLIGIBLE = 1e-3, 1e-3
 
@@ -52,14 +52,11 @@ def with_clean_shifts(
 def with_exact_shifts(source: Specification) -> Specification:
     """The same object, if no systematic shifts the signal."""
     signal, poi = _Signal(source), source.pois[0]
-    own, terms = source.declared(poi), dict[str, str]()
-
-    def formula() -> str:
-        return f"({poi}{''.join(terms.values())} - {own.origin!r}) / {own.unit!r}"
-
+    own, terms = source.declared(poi), dict[str, float]()
+    whole = ShiftedPoi(poi, terms, own.origin, own.unit)
     for name in sorted(signal.shifts, key=lambda name: -abs(signal.shifts[name])):
-        terms[name] = f" + {signal.shifts[name]!r} * {name}"
-        if len(formula()) > LONGEST_FORMULA or not (name + poi).isidentifier():
+        terms[name] = signal.shifts[name]
+        if len(whole.formula) > LONGEST_FORMULA or not (name + poi).isidentifier():
             del terms[name]
     if not terms:
         return source
@@ -73,12 +70,12 @@ def with_exact_shifts(source: Specification) -> Specification:
         source,
         channels=[replace(c, templates=[*map(shifted, c.templates)]) for c in source.channels],
         parameters={**source.parameters, poi: replace(own, origin=0, unit=1, placeholder=False)},
-        formulas={**source.formulas, _SHIFTED: formula()},
+        formulas={**source.formulas, SHIFTED: whole.formula},
     )
 
 
 def _renamed(modifiers: Mapping[str, _Entry], poi: str) -> dict[str, _Entry]:
-    return {_SHIFTED if name == poi else name: each for name, each in modifiers.items()}
+    return {SHIFTED if name == poi else name: each for name, each in modifiers.items()}
 
 
 @dataclass(frozen=True, eq=False)

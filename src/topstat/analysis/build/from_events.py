@@ -18,7 +18,7 @@ from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource
 from topstat.events.table import Events
-from topstat.formats.pyhf.workspace import HistogramModel
+from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance
 from topstat.histograms.shifting import with_exact_shifts
 from topstat.methods.base import Method, Needs, Simulation
@@ -93,12 +93,14 @@ class EventBuilder:
         files: dict[str, Saved] = {"model.json": workspace, "workspace.json": workspace}
         if isinstance(model, DiscriminantModel):
             files["model.json"] = model = model.with_workspace(workspace) if binned else model
+            files["workspace.json"] = model.workspace if binned else workspace
         elif isinstance(model, Mixture):
             files["density.json" if nuisances else "model.json"] = model
         if files["model.json"] is workspace:
             source = workspace.specification()
             if nuisances and (exact := with_exact_shifts(source)) is not source:
                 source, files["model.json"] = exact, HistogramModel(exact)
+                files["workspace.json"] = Workspace.of(exact, workspace.measurements[0])
             model = for_prepared_events(analysis, source)
         dataset = None if data is None else model.observed(data)
         again = partial(self._replica, name, method, training, taught)

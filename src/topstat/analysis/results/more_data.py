@@ -87,7 +87,7 @@ def scaled_model(model: Likelihood, factor: float) -> Likelihood:
         return model.with_subsamples([_scaled(part, factor) for part in model.subsamples])
     assert isinstance(model, HistogramModel)
     if isinstance(model, DiscriminantModel):
-        return model.with_workspace(Workspace.of(model.workspace.specification().scaled(factor)))
+        return model.with_workspace(Workspace.of(model.unshifted.specification().scaled(factor)))
     return HistogramModel(model.specification.scaled(factor))
 
 

@@ -15,6 +15,7 @@ from topstat._support.errors import InputError
 from topstat.formats.pyhf.approximation import Approximation, Exact
 from topstat.formats.pyhf.names import LUMI
 from topstat.formats.pyhf.powers import without_powers
+from topstat.formats.pyhf.shifted import without_shifted_poi
 from topstat.formats.pyhf.sides import Side, Span
 from topstat.formats.pyhf.widths import with_widths_of
 from topstat.model.binned.configuration import Configuration, configure
@@ -41,6 +42,7 @@ def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> 
 
     The box lies around the parameters' starts, or around their `centres`.
     """
+    source = without_shifted_poi(source)
     setup = configure(source)
     exact = _exact_samples(source, setup)
     if not exact.parameters:

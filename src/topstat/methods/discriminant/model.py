@@ -16,6 +16,7 @@ from topstat.events.expressions import passes
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike
 from topstat.formats.pyhf.bins_file import Binning
+from topstat.formats.pyhf.shifted import SHIFTED
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.shifting import with_exact_shifts
 from topstat.learn.perceptron import Perceptron
@@ -41,14 +42,19 @@ def with_discriminant(events: Events, network: Perceptron) -> Events:
 class DiscriminantModel(HistogramModel):
     """A binned likelihood, one of whose axes is a network's output.
 
-    `subsamples` names the channels in the analysis's order.
+    `subsamples` names the channels in the analysis's order. In the `unshifted` workspace, from
+    which it is made and as which it is saved, each systematic is a plain histosys.
     """
 
     prefers_profile = True
 
     def __init__(self, workspace: Workspace, network: Perceptron, subsamples: list[str]) -> None:
         super().__init__(with_exact_shifts(workspace.specification()), workspace)
-        self.network, self.subsamples = network, subsamples
+        self.unshifted, self.network, self.subsamples = workspace, network, subsamples
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.to_workspace() if SHIFTED in self.specification.formulas else self.unshifted
 
     @property
     def observables(self) -> list[str]:
@@ -83,14 +89,14 @@ class DiscriminantModel(HistogramModel):
 
     def save(self, path: AnyPath) -> None:
         """Write the model as JSON, for `topstat.load` and the command line."""
-        assert self.workspace.binning is not None
+        assert self.unshifted.binning is not None
         content = {
             "format": FORMAT,
             "model": "discriminant",
             "subsamples": self.subsamples,
             "network": self.network.to_dict(),
-            "workspace": self.workspace.spec,
-            "binning": self.workspace.binning.to_dict(),
+            "workspace": self.unshifted.spec,
+            "binning": self.unshifted.binning.to_dict(),
             "preparation": self.preparation,
         }
         write_json(path, content, indent=None)
