@@ -16,6 +16,7 @@ from topstat._support.arrays import Floats
 from topstat.formats.pyhf.names import piece_name, staterror_name
 from topstat.histograms.changes import Nominal
 from topstat.histograms.histogram import Histogram
+from topstat.model.binned.configuration import LARGEST_FACTOR
 from topstat.model.binned.morphing import grid_of
 from topstat.model.binned.specification import Channel, Declaration, PerBin, Specification, Template
 
@@ -28,13 +29,15 @@ _ROUNDING = 1e-10
 _WRONG_VARIANCE = 0.1
 # In errors of a morph's parameter.
 _BIAS = 0.01
+_SCALES = 8
 
 
 def with_own_staterrors(source: Specification, histograms: Nominal) -> Specification:
     """With a staterror for each sample that has a formula, or a factor that does not start at 1.
 
-    A morph gets one if it changes its share of a bin so far that the channel's would be wrong.
-    Samples that share events with one get theirs too, and move together as those events would.
+    A morph or a freely scaled sample gets one if it can change its share of a bin so far that the
+    channel's would be wrong. Samples that share events with one get theirs too, and move together
+    as those events would.
     """
     declared, channels = dict[str, Declaration](), []
     for channel in source.channels:
@@ -42,7 +45,7 @@ def with_own_staterrors(source: Specification, histograms: Nominal) -> Specifica
         pieces = dict[Template, list[Template]]()
         for group in _sharing_events(own, staterror_name(channel.name)):
             plain = all(_starts_at_one(source, name) for each in group for name in each.factors)
-            if plain and not _changes_its_share(group[0], channel):
+            if plain and not any(_changes_its_share(source, each, channel) for each in group):
                 continue
             names = [staterror_name(channel.name, each.name) for each in group]
             if len(group) > 1:
@@ -112,30 +115,55 @@ def _ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
 
 
-def _changes_its_share(template: Template, channel: Channel) -> bool:
-    """Whether a morph needs a staterror apart from the other samples'.
+def _changes_its_share(source: Specification, template: Template, channel: Channel) -> bool:
+    """Whether a sample needs a staterror apart from the other samples'.
 
-    A shared one grows with the whole bin. That misjudges the bin's variance away from the
-    reference, and draws the fit towards values at which the variance seems larger.
+    A shared one grows with the whole bin. That misjudges the bin's variance away from the start,
+    and draws a morph's fit towards values at which the variance seems larger.
     """
     name, morphing = staterror_name(channel.name), template.morphing
-    others = [t for t in channel.templates if t is not template and name in t.per_bin]
-    if not (morphing and others):
+    carriers = [t for t in channel.templates if name in t.per_bin]
+    if len(carriers) < 2:
         return False
-    reference = np.array([[basis.reference for basis in morphing.bases]])
-    points = np.vstack([reference, grid_of([np.array(basis.span) for basis in morphing.bases])])
-    yields = template.nominal + morphing.shifts_at(points)
-    relative = _ratio(np.asarray(template.per_bin[name].errors), template.nominal) ** 2
-    noise = relative * yields**2 + sum(
-        np.square(np.asarray(t.per_bin[name].errors)) for t in others
-    )
-    totals = np.abs(yields + sum(each.nominal for each in others))
-    shared, variances = _ratio(noise[0], totals[0] ** 2), totals + noise
-    if (np.abs(shared * totals**2 - noise) > _WRONG_VARIANCE * variances).any():
-        return True
-    slopes, weights = morphing.slopes_at(reference)[0], _ratio(np.ones(channel.bins), variances[0])
-    pulls = slopes @ (weights * (shared * totals[0] - relative * yields[0]))
+    nominal = np.array([t.nominal for t in carriers])
+    squares = np.square([np.asarray(t.per_bin[name].errors) for t in carriers])
+    relative = np.array([*map(_ratio, squares, nominal**2)])
+    total, place = np.abs(nominal.sum(axis=0)), carriers.index(template)
+    shared = _ratio(squares.sum(axis=0), total**2)
+    for yields in _reachable(source, template, carriers):
+        noise = np.where(nominal == 0, squares, relative * yields**2).sum(axis=0)
+        whole = np.abs(yields.sum(axis=0))
+        if (np.abs(shared * whole**2 - noise) > _WRONG_VARIANCE * (whole + noise)).any():
+            return True
+    if not morphing:
+        return False
+    slopes = morphing.slopes_at(np.array([[basis.reference for basis in morphing.bases]]))[0]
+    weights = _ratio(np.ones(channel.bins), total + squares.sum(axis=0))
+    pulls = slopes @ (weights * (shared * total - relative[place] * template.nominal))
     return bool((pulls**2 > _BIAS**2 * (slopes**2 @ weights)).any())
+
+
+def _reachable(
+    source: Specification, template: Template, samples: Sequence[Template]
+) -> Iterator[Floats]:
+    """The samples' yields, a row each, as one of them is morphed or its free factors move.
+
+    A factor with no bounds may grow until its samples are nearly all of the channel.
+    """
+    nominal = np.array([each.nominal for each in samples])
+    if morphing := template.morphing:
+        ends = grid_of([np.array(basis.span) for basis in morphing.bases])
+        own = [each is template for each in samples]
+        yield from (nominal + np.outer(own, shifts) for shifts in morphing.shifts_at(ends))
+    for name in template.factors:
+        given, scaled = source.declared(name), np.array([name in t.factors for t in samples])
+        if given.fixed or given.error is not None or not nominal[scaled].any():
+            continue
+        largest = LARGEST_FACTOR * np.abs(nominal).sum() / np.abs(nominal[scaled]).sum()
+        bounds = (0, largest) if given.bounds is None else np.asarray(given.bounds)
+        low, high = np.clip(np.ravel(bounds), 0, largest)
+        for factor in (low, *np.geomspace(1, max(high, 1), _SCALES)):
+            yield nominal * np.where(scaled, factor, 1)[:, None]
 
 
 def _starts_at_one(source: Specification, name: str) -> bool:
