@@ -86,10 +86,9 @@ class Builder:
             notes={"morphing_degree": max(filter(None, degrees), default=None)} if degrees else {},
         )
         source = with_nuisances(source, self.nuisances)
-        growths = {each.name: each.growth for each in self.nuisances if each.growth}
         for name, sample in morphed.items():
             source = _with_moving_shapes(
-                source, name, sample, growths, self.samples[name].statistics
+                source, name, sample, self.nuisances, self.samples[name].statistics
             )
         source = with_own_staterrors(with_free(source, free_among(self.nuisances)), self.nominal)
         check_names(source, pois)
@@ -187,12 +186,15 @@ def _with_moving_shapes(
     source: Specification,
     name: str,
     sample: MorphedSample,
-    growths: Mapping[str, float],
+    nuisances: Sequence[Nuisance],
     statistics: bool,
 ) -> Specification:
     """With a morphed sample's shapes following it, and the nuisance parameters of its errors."""
     own = {c.name: t for c in source.channels for t in c.templates if t.name == name}
-    moved, formulas = sample.with_shapes(own, growths, noise=statistics)
+    growths = {each.name: each.growth for each in nuisances if each.growth}
+    # A free one is a parabola already.
+    curved = {each.name: each.smooth and not each.free for each in nuisances}
+    moved, formulas = sample.with_shapes(own, growths, curved, noise=statistics)
     channels = [
         replace(c, templates=[moved[c.name] if t.name == name else t for t in c.templates])
         for c in source.channels

@@ -56,7 +56,8 @@ class Nuisance:
     """A parameter that belongs to the uncertainty `source`. It has no effects if all is pruned.
 
     `spread` is the noise of its slope, for all samples together, in the channels that have any.
-    `growth` is the slope of its shift of a morph's parameter.
+    `growth` is the slope of its shift of a morph's parameter. It is `smooth` if its sides are two
+    points on one curve, as a lone side and an envelope's are not.
     """
 
     name: str
@@ -65,6 +66,7 @@ class Nuisance:
     noise: Noise
     spread: dict[str, Floats]
     free: bool = False
+    smooth: bool = False
     growth: float = 0.0
 
     def relative_shape(self, sample: str, channel: str, nominal: Floats) -> Floats:
@@ -92,6 +94,7 @@ def nuisances_of(
     pooled = contents | {key: each.contents for key, each in moves.items()}
     for uncertainty in uncertainties:
         scale = to_one_sigma(uncertainty.confidence)
+        smooth = uncertainty.down is not None or uncertainty.combine == "hessian"
         for stem, changes in uncertainty.components(nominal).items():
             pairs = list(_sides(uncertainty, changes, nominal))
             for number, pair in enumerate(pairs, start=1):
@@ -106,7 +109,7 @@ def nuisances_of(
                     for sides in ((up, down), cleaned)
                 )
                 noise, spread = noise_of(given, nominal), _spread(*kept)
-                found.append(Nuisance(name, uncertainty.name, effects, noise, spread, free))
+                found.append(Nuisance(name, uncertainty.name, effects, noise, spread, free, smooth))
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")

@@ -9,6 +9,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat.formats.pyhf.names import morphing_bias_name, morphing_noise_name
 from topstat.histograms.histogram import GROUPS
+from topstat.histograms.morphs.curved import with_parabolas
 from topstat.histograms.morphs.large_moves import with_higher_orders
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.resampled import components
@@ -44,12 +45,18 @@ class MorphedSample:
         return reference[bins] + lift(yields, _FEWEST_EVENTS * self._event * moves), morphing
 
     def with_shapes(
-        self, templates: Mapping[str, Template], growths: Mapping[str, float], *, noise: bool
+        self,
+        templates: Mapping[str, Template],
+        growths: Mapping[str, float],
+        curved: Mapping[str, bool],
+        *,
+        noise: bool,
     ) -> tuple[dict[str, Template], dict[str, str]]:
         """These templates, by channel, with shapes that follow the morph, and its own errors.
 
-        `growths` are the slopes of some shapes' shifts of the first parameter. The formulas that
-        drive some of the shapes come second.
+        `growths` are the slopes of some shapes' shifts of the first parameter. `curved` says of
+        every systematic whether it may go on as a parabola. The formulas that drive some of the
+        shapes come second.
         """
         name, bins = next(iter(templates.values())).name, self._yields.shape[1]
         shapes = dict[str, Floats]()
@@ -58,6 +65,7 @@ class MorphedSample:
         templates, formulas, exact = with_higher_orders(
             self.morph, templates, yields, slopes, self._event
         )
+        templates, squares = with_parabolas(self.morph, templates, curved, slopes, self._event)
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
             rows = moved(self.morph, channel, yields[channel], given)
@@ -89,7 +97,7 @@ class MorphedSample:
             found[channel] = replace(
                 template, shapes=present | dict(template.shapes), shape_morphings=moving
             )
-        return found, formulas
+        return found, formulas | squares
 
     @cached_property
     def _slices(self) -> dict[str, slice]:

@@ -110,9 +110,19 @@ class Moves:
 
     def of_shape(self, odd: Floats, even: Floats) -> Floats:
         """A shape's shifts and stretches; or none, if its even part says that it is no move."""
-        move = (self._to_move @ (odd * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
+        move = self._nearest(odd)
         square = self._changes(move, np.zeros(2)).mean(axis=0) * self._weights
         return move * (square @ (even * self._weights) > square @ square / 2)
+
+    def cross_term(self, first: Floats, second: Floats) -> Floats:
+        """What the moves that are nearest to two changes do together, beyond their sum."""
+        one, other, still = self._nearest(first), self._nearest(second), np.zeros(2)
+        return (
+            np.subtract(*(self._changes(one + x, still).mean(axis=0) for x in (other, -other))) / 2
+        )
+
+    def _nearest(self, change: Floats) -> Floats:
+        return (self._to_move @ (change * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
 
     def distances(self, moves: Floats) -> Floats:
         """Rows of moves, as changes of the bins in their errors."""
