@@ -170,6 +170,47 @@ def test_a_shift_is_followed_beyond_the_hypotheses():
         topstat.with_systematics(plain, pools, [scale], priors={"k": 5})
 
 
+def with_false_trend(peak, trend):
+    """As a learned density, which has taken noise for a trend of w with the mass."""
+
+    class Noisy(peak):
+        def log_density(self, events):
+            masses = self.axes[0].nodes
+            along = stats.norm(masses, 20).logpdf(events["x"][:, None])
+            return along + stats.norm(80 + trend(masses - 175), 10).logpdf(events["w"][:, None])
+
+    return topstat.Mixture(Noisy(), events=4000)
+
+
+def misses_of_a_free_scale(plain, masses, sides_at, tested):
+    """At ±2σ. Both samples are paired with their nominal, so a miss has 1/√SIZE of 7 as noise."""
+
+    def pool(seed, mass, scale):
+        return topstat.pools(plain, signal(seed, [mass], scale), at={"mass": mass})[0]
+
+    pools = [pool(seed, mass, 1) for seed, mass in enumerate(masses)]
+    own = [
+        Systematic("k", *(pool(masses.index(mass), mass, k) for k in (1.02, 0.98)))
+        for mass in sides_at
+    ]
+    model = topstat.with_systematics(plain, pools, own, priors={"k": None})
+    centre, *fits = (expected_fit(model, pool(9, tested, k))["mass"].value for k in (1, 0.96, 1.04))
+    return np.subtract(fits, centre)
+
+
+def test_a_shift_that_bends_with_the_fitted_value_is_followed():
+    plain = with_false_trend(Peak, lambda away: 1e-4 * away**3)
+    masses = (155.0, 165.0, 175.0, 185.0, 195.0)
+    misses = misses_of_a_free_scale(plain, masses, masses[1:-1], 183.0)
+    assert misses == pytest.approx(0, abs=5 * 7 / np.sqrt(SIZE))
+
+
+def test_noise_in_close_hypotheses_is_not_continued():
+    plain, masses = with_false_trend(NarrowPeak, lambda away: 0.03 * away**2), (172.0, 175.0, 178.0)
+    misses = misses_of_a_free_scale(plain, masses, masses, 175.0)
+    assert misses == pytest.approx(0, abs=5 * 7 / np.sqrt(SIZE))
+
+
 def test_an_events_rate_says_how_it_moves_the_fit(model):
     supply = at_reference(model, 2).supply(model)
     rows, asimov = supply.rows(), supply.asimov()

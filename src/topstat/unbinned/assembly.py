@@ -122,6 +122,7 @@ class Assembly:
             slopes=np.zeros(tilts),
             factors=np.zeros(plain),
             moves=np.zeros((plain, tilts)),
+            shifts=np.zeros(tilts),
             sums=np.zeros(tilts),
             covariance=np.zeros((tilts, tilts)),
             mean=np.zeros((3, tilts)),
@@ -246,7 +247,9 @@ def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
         unit=np.array([term.unit for term in terms], dtype=np.float64),
         moves=np.ascontiguousarray(moves),
         growth=np.array([term.growth for term in terms], dtype=np.float64),
+        bend=np.array([term.bend for term in terms], dtype=np.float64),
         fading=np.reshape([term.fading for term in terms], (-1, 3)).astype(np.float64),
+        span=np.reshape([term.span for term in terms], (-1, 2)).astype(np.float64),
         learned_at=values,
     )
 

@@ -23,12 +23,14 @@ from topstat.unbinned.subsample import (
     Subsample,
     assign,
 )
-from topstat.unbinned.tilts import strength
+from topstat.unbinned.tilts import shift_and_strength
 
 # So many events are tabulated at once, or fewer if that makes more than so many numbers.
 _CHUNK_EVENTS, _CHUNK_NUMBERS = 8192, 2**23
 # Of the grid's spacing.
 _STEP = 1e-3
+# Each leaves a few per cent of what the last one missed.
+_BEND_ROUNDS = 3
 
 
 class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
@@ -114,16 +116,21 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
         """The hypothesis at which the signal is taken, and each tilt's amount."""
         tilts, hypothesis = self._assembly.tilts, np.array(values[: len(self.axes)])
         amounts = ((values[tilts.parameter] - tilts.origin) / tilts.unit) ** tilts.power
-        hypothesis[0] += (
-            tilts.moves[0] + tilts.growth * (values[0] - tilts.learned_at[0])
-        ) @ amounts
+        grown = values[0] + (values[0] - tilts.learned_at[0]) * tilts.growth @ amounts
+        hypothesis[0] = grown + tilts.moves[0] @ amounts
+        for _ in range(_BEND_ROUNDS if tilts.bend @ amounts else 0):
+            hypothesis[0] = grown + self._shifts_and_strengths(hypothesis[0])[0] @ amounts
         return hypothesis, amounts
+
+    def _shifts_and_strengths(self, best: float) -> Floats:
+        tilts = self._assembly.tilts
+        rows = [shift_and_strength(tilts, term, best) for term in range(len(tilts.power))]
+        return np.reshape(rows, (-1, 2)).T
 
     def _faded(self, values: Floats) -> tuple[Floats, Floats]:
         """`tilted`, with each amount times its tilt's strength at that hypothesis."""
-        (hypothesis, amounts), tilts = self.tilted(values), self._assembly.tilts
-        distance = hypothesis[0] - tilts.learned_at[0]
-        return hypothesis, amounts * [strength(each, distance) for each in tilts.fading]
+        hypothesis, amounts = self.tilted(values)
+        return hypothesis, amounts * self._shifts_and_strengths(hypothesis[0])[1]
 
     def tilts(self, encoded: Curves, values: Floats) -> Floats:
         """c·(g − μ) of each event, for data that these values fit."""

@@ -42,7 +42,8 @@ class Tilts(NamedTuple):
 
     `moves` has a row for each other parameter: the shifts of the first, and the changes of the
     others' logarithms. The responses were `learned_at` some values of those. Away from there,
-    the shifts change with the slopes in `growth`, and the tilts by their `fading`.
+    the shifts change with the slopes in `growth` and with a `bend`, and the tilts by their
+    `fading`. Those two hold within a `span`.
     """
 
     parameter: Ints
@@ -51,7 +52,9 @@ class Tilts(NamedTuple):
     unit: Floats
     moves: Floats
     growth: Floats
+    bend: Floats
     fading: Floats
+    span: Floats
     learned_at: Floats
 
 
@@ -111,8 +114,8 @@ class Inner(NamedTuple):
     """The point at which events are summed, with the derivatives there, and the tilts' scratch.
 
     With no tilts, `point` and `hessian` are those of `Scratch`. `factors` and `moves` are the
-    point's slopes by the parameters and by the tilts' `amounts`. `sums` and `covariance` are
-    the dataset's Σg − Nμ and NΣ.
+    point's slopes by the parameters and by the tilts' `amounts`. `shifts`, `sums` and
+    `covariance` are the dataset's: those with their bends, Σg − Nμ and NΣ.
     """
 
     point: Floats
@@ -122,6 +125,7 @@ class Inner(NamedTuple):
     slopes: Floats
     factors: Floats
     moves: Floats
+    shifts: Floats
     sums: Floats
     covariance: Floats
     mean: Floats

@@ -43,7 +43,8 @@ class Term(Settings):
     """Its amount is ((`parameter` − `origin`)/`unit`) to the `power`.
 
     The `shift` of one unit is that where the responses were learned, and `growth` is its slope.
-    At a distance d from there, the tilt's amount has the factor exp(`fading`·(1, d, d²)).
+    Where the data's best value is at a distance d from there, held within `span`, the shift gains
+    `bend`·(d² − `shift`²), and the tilt's amount has the factor exp(`fading`·(1, d, d²)).
     The parameter may be one of a `family`. Of the data's information on it, the share `noise` is as
     uncertain as the simulation leaves it.
     """
@@ -52,6 +53,8 @@ class Term(Settings):
     power: Annotated[int, Field(ge=1, le=2)] = 1
     shift: _Number = 0.0
     growth: _Number = 0.0
+    bend: _Number = 0.0
+    span: tuple[_Number, _Number] = (-LARGEST_NUMBER, LARGEST_NUMBER)
     fading: tuple[_Number, _Number, _Number] = (0.0, 0.0, 0.0)
     origin: _Number = 0.0
     unit: _Width = 1.0

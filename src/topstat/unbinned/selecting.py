@@ -8,7 +8,7 @@ from topstat.unbinned.kernel import copy_column, sum_events
 from topstat.unbinned.layout import UnbinnedKernel
 from topstat.unbinned.scan import move_to_minimum, scan_grid
 from topstat.unbinned.splines import blend, cell_of
-from topstat.unbinned.tilts import strength
+from topstat.unbinned.tilts import shift_and_strength
 
 _NEWTON_STEPS = 2
 
@@ -48,7 +48,7 @@ def _select(model: UnbinnedKernel, dataset: int) -> None:
 
 @kernel
 def _sum_responses(model: UnbinnedKernel) -> None:
-    """Write Σg − Nμ, and NΣ, with the tilts' strengths."""
+    """Write the shifts; and Σg − Nμ and NΣ, with the tilts' strengths."""
     stay_separate()
     batch, current, inner, size = model.batch, model.current, model.inner, len(model.tilts.power)
     best = _best_hypothesis(model)
@@ -70,7 +70,7 @@ def _sum_responses(model: UnbinnedKernel) -> None:
             for other in range(size):
                 inner.covariance[term, other] += events * batch.covariances[subsample, term, other]
     for term in range(size):
-        factor = strength(model.tilts.fading[term], best - model.tilts.learned_at[0])
+        inner.shifts[term], factor = shift_and_strength(model.tilts, term, best)
         inner.sums[term] *= factor
         for other in range(size):
             inner.covariance[term, other] *= factor

@@ -9,7 +9,7 @@ import math
 
 from topstat._jit.compiled import inlined, inlined_or_plain, kernel, stay_separate
 from topstat._support.arrays import Floats
-from topstat.unbinned.layout import UnbinnedKernel
+from topstat.unbinned.layout import Tilts, UnbinnedKernel
 
 
 @kernel
@@ -22,7 +22,7 @@ def to_inner_point(model: UnbinnedKernel, x: Floats) -> None:
         t = (x[tilts.parameter[term]] - tilts.origin[term]) / tilts.unit[term]
         inner.amounts[term] = t if tilts.power[term] == 1 else t * t
         inner.slopes[term] = (1.0 if tilts.power[term] == 1 else 2.0 * t) / tilts.unit[term]
-        inner.moves[0, term] = tilts.moves[0, term] + tilts.growth[term] * away
+        inner.moves[0, term] = inner.shifts[term] + tilts.growth[term] * away
     inner.factors[0] = 1.0 + dot(tilts.growth, inner.amounts, size)
     inner.point[0] = x[0] + dot(inner.moves[0], inner.amounts, size)
     for i in range(1, len(inner.point)):
@@ -75,10 +75,13 @@ def _add_term(model: UnbinnedKernel, term: int, slope: float, gradient: Floats) 
 
 
 @inlined_or_plain
-def strength(fading: Floats, distance: float) -> float:
-    """The factor on a tilt, at a distance from the hypothesis at which it was learned."""
+def shift_and_strength(tilts: Tilts, term: int, best: float) -> tuple[float, float]:
+    """A term's shift, and the factor on its tilt, for data with this best hypothesis."""
+    distance = min(max(best - tilts.learned_at[0], tilts.span[term, 0]), tilts.span[term, 1])
+    shift, fading = tilts.moves[0, term], tilts.fading[term]
     exponent = fading[0] + distance * (fading[1] + distance * fading[2])
-    return math.exp(min(max(exponent, -1.0), 1.0))
+    bent = shift + tilts.bend[term] * (distance * distance - shift * shift)
+    return bent, math.exp(min(max(exponent, -1.0), 1.0))
 
 
 @inlined

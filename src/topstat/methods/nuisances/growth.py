@@ -1,7 +1,8 @@
 """How a systematic acts away from the reference, from its sides at other generated values.
 
 Its tilt was learned for a peak at the reference, and answers less to one that has moved. And its
-shift may grow with the parameter, as that of a jet scale does.
+shift may grow with the parameter, as that of a jet scale does. It also bends with the value at
+which the fit lands, since a learned density weighs the observables a little differently at each.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks
 from topstat.ensembles.asimov import asimov_fits
@@ -20,12 +22,16 @@ from topstat.ensembles.toys import Point
 from topstat.fitting.batch import Fits, fit_batch
 from topstat.histograms.noise import without_noise
 from topstat.methods.nuisances.changes import Change
+from topstat.methods.nuisances.reach import unbounded
+from topstat.unbinned.continued import Continued
 from topstat.unbinned.mixture import Mixture
 from topstat.unbinned.responses import Responses, Term
 from topstat.unbinned.subsample import Amount
 
 # As `Term.noise`: a tilt that is less sure than this has no fading to measure.
 _NOISIEST = 0.2
+# Of a column's square.
+_MIMICKED = 1e-3
 
 
 class AtValue(NamedTuple):
@@ -42,6 +48,10 @@ def with_growth(
     workers: int | None,
 ) -> Mixture:
     """With the fading and the growth of each systematic that is `given` at several values."""
+    if model.parameters.fixed[0]:
+        return model
+    bounded, model = model, unbounded(model)
+    model = model.with_parameters(model.parameters.with_poi(model.axes[0].name))
     known = [c for c in changes if c.places and len(given[c.term.systematic]) > 1]
     pools = [*dict.fromkeys(at.nominal for c in known for at in given[c.term.systematic])]
     encoded = map_blocks(lambda pool: pool.encoded_by(model), pools, workers=workers)
@@ -59,12 +69,12 @@ def with_growth(
 
         sides = {x: [varied(at, side) for at in values] for side, x in change.places.items()}
         own = _Sides(term, [nominal[at.nominal] for at in values], sides)
-        fading = own.fading(model)
-        growth = own.growth(_changed(model, {term.parameter: {"fading": fading}}))
-        return {"fading": fading, "growth": growth}
+        found = own.fading(model)
+        return found | own.growth(_changed(model, {term.parameter: found}))
 
     found = map_blocks(measured, known, workers=workers)
-    return _changed(model, {c.term.parameter: own for c, own in zip(known, found, strict=True)})
+    names = [each.term.parameter for each in known]
+    return _changed(bounded, dict(zip(names, found, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,11 +85,11 @@ class _Sides:
     nominal: Sequence[Pool]
     varied: Mapping[float, Sequence[Pool]]
 
-    def fading(self, model: Mixture) -> tuple[float, float, float]:
+    def fading(self, model: Mixture) -> dict[str, Any]:
         """From the share of each side that a fit finds, with no prior and no other systematic."""
         term, responses = self.term, model.subsamples[0].responses
         if not (responses and 0 < term.noise < _NOISIEST):
-            return 0.0, 0.0, 0.0
+            return {}
         priors = {each.parameter: Amount(each.origin, 0.0) for each in responses.terms}
         priors[term.parameter] = Amount(term.origin, None)
         alone = model.with_subsamples([*model.subsamples], priors)
@@ -97,7 +107,7 @@ class _Sides:
                     distance = centre.values[0, 0] + amount * term.shift - responses.hypothesis
                     rows.append([1.0, distance, distance**2, np.log(share)])
         if len(rows) < 3:
-            return 0.0, 0.0, 0.0
+            return {}
         _, *weights = np.linalg.pinv(np.array(rows)[:, :3])
         logs = np.array(rows)[:, 3]
         slope, bend = (
@@ -106,23 +116,54 @@ class _Sides:
         )
         # The tilt's size already suits the sides at the reference.
         shifts = term.shift * np.array([*self.varied])
-        return -float(np.mean(slope * shifts + bend * shifts**2)), slope, bend
+        return {"fading": (-float(np.mean(slope * shifts + bend * shifts**2)), slope, bend)}
 
-    def growth(self, model: Mixture) -> float:
-        """The slope of what the whole fit misses of the sides, beside the nominal events."""
+    def growth(self, model: Mixture) -> dict[str, Any]:
+        """From what the whole fit misses of the sides, beside the nominal events."""
+        responses, rows, misses = model.subsamples[0].responses, [], []
+        assert responses
         nominal = [_centre(model, pool) for pool in self.nominal]
-        slopes = [_slope(nominal, [_centre(model, p) for p in own]) for own in self.varied.values()]
-        amounts = np.array([*self.varied])
-        return float(amounts @ slopes / (amounts @ amounts))
+        for side, (amount, pools) in enumerate(self.varied.items()):
+            for centre, pool in zip(nominal, pools, strict=True):
+                if centre and (fit := _centre(model, pool)):
+                    away = centre.bias - responses.hypothesis
+                    rows.append([side, amount, away, away + amount * self.term.shift])
+                    effects = Effects.combine([(1, fit.effects), (-1, centre.effects)])
+                    misses.append(Centre(fit.bias - centre.bias, effects))
+        if not rows:
+            return {}
+        sides, amounts, away, landed = np.transpose(rows)
+        # Each side keeps its own miss at the reference, where its terms were learned.
+        constants = np.equal.outer(np.unique(sides), sides)
+        bend = _coefficient(amounts * landed**2, [*constants, amounts * away], misses)
+        rest = [
+            Centre(each.bias - bend * x, each.effects)
+            for each, x in zip(misses, amounts * landed**2, strict=True)
+        ]
+        ends = [*landed, *np.subtract(_bending(model), responses.hypothesis)]
+        return {
+            "growth": _coefficient(amounts * away, [*constants], rest),
+            "bend": bend,
+            "span": (float(min(ends)), float(max(ends))),
+        }
+
+
+def _bending(model: Mixture) -> tuple[float, float]:
+    """The hypotheses over which the events' scores change smoothly. Beyond, they are held."""
+    signal = model.subsamples[0].signal
+    (axis,) = (
+        signal.original if isinstance(signal, Continued) and signal.chord < 1 else signal
+    ).axes
+    return axis.low, axis.high
 
 
 def _changed(model: Mixture, changes: Mapping[str, Mapping[str, Any]]) -> Mixture:
-    """With other fields in these parameters' terms. Only a linear term grows."""
+    """With other fields in these parameters' terms. Only a linear term grows and bends."""
     terms = tuple(
         term.model_copy(
             update={
                 **changes.get(term.parameter, {}),
-                **({"growth": 0.0} if term.power > 1 else {}),
+                **({"growth": 0.0, "bend": 0.0} if term.power > 1 else {}),
             }
         )
         for term in model.subsamples[0].tilts
@@ -147,16 +188,11 @@ def _centre(model: Mixture, pool: Pool) -> Centre | None:
     return None if fit.at_bound else Centre(fit.median.value, effects)
 
 
-def _slope(nominal: Sequence[Centre | None], varied: Sequence[Centre | None]) -> float:
-    pairs = [(a, b) for a, b in zip(nominal, varied, strict=True) if a and b]
-    if len(pairs) < 2:
+def _coefficient(column: Floats, others: Sequence[Floats], values: Sequence[Centre]) -> float:
+    """That of a column in a least-squares fit, less its noise; or 0, if the others can mimic it."""
+    rest = column - np.linalg.lstsq(np.transpose(others), column)[0] @ np.array(others)
+    if rest @ rest <= _MIMICKED * column @ column:
         return 0.0
-    places = np.array([a.bias for a, _ in pairs])
-    weights = (places - places.mean()) / (len(places) * places.var() or 1.0)
-    slope = float(weights @ [b.bias - a.bias for a, b in pairs])
-    noise = Effects.combine(
-        term
-        for weight, (a, b) in zip(weights, pairs, strict=True)
-        for term in ((weight, b.effects), (-weight, a.effects))
-    ).error
-    return without_noise(slope, noise)
+    weights = rest / (rest @ rest)
+    noise = Effects.combine(zip(weights, [each.effects for each in values], strict=True)).error
+    return without_noise(float(weights @ [each.bias for each in values]), noise)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from topstat.methods.nuisances.changes import Change, changes_of, pools_of
 from topstat.methods.nuisances.growth import AtValue, with_growth
 from topstat.methods.nuisances.learner import Learner
 from topstat.methods.nuisances.means import measured_means
-from topstat.methods.nuisances.reach import with_reach
+from topstat.methods.nuisances.reach import needs_relearning, unbounded, with_reach
 from topstat.methods.nuisances.regression import Regression, Tilts
 from topstat.methods.nuisances.scores import Scores
 from topstat.model.base import Likelihood
@@ -93,6 +94,25 @@ def with_systematics(
             "topstat.pools makes them"
         )
     central, given = _by_name(systematics, pools, axis)
+    whole, found = _learned(model, pools, central, priors, values, workers)
+    if needs_relearning(model, whole := with_reach(whole, pools)):
+        plain = model.with_subsamples([replace(each, responses=None) for each in whole.subsamples])
+        again, found = _learned(unbounded(plain), pools, central, priors, values, workers)
+        bounds = {axis.name: (float(whole.parameters.lower[0]), float(whole.parameters.upper[0]))}
+        whole = again.with_parameters(again.parameters.with_bounds(bounds))
+    return with_growth(whole, found, given, workers)
+
+
+def _learned(
+    model: Mixture,
+    pools: Sequence[Pool],
+    central: Sequence[Systematic],
+    priors: Mapping[str, float | None],
+    values: Mapping[str, tuple[float, float, float]],
+    workers: int | None,
+) -> tuple[Mixture, list[Change]]:
+    """From the systematics at the reference."""
+    axis = model.axes[0]
     scores = Scores.of(model, _nearest(pools, axis.name, axis.reference))
     regression = Regression(scores.information, scores.plain)
 
@@ -111,8 +131,7 @@ def with_systematics(
         -1, scores.processes, scores.nominal.features.shape[1]
     )
     means = measured_means(scores, pools, coefficients, workers)
-    whole = Learner(scores, tilts, coefficients, means).mixture(found, priors)
-    return with_growth(with_reach(whole, pools), found, given, workers)
+    return Learner(scores, tilts, coefficients, means).mixture(found, priors), found
 
 
 def _by_name(
