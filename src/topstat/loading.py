@@ -1,4 +1,4 @@
-"""Opening a model file, of either kind."""
+"""Opening a model file, of any format."""
 
 from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import suppress
@@ -17,10 +17,16 @@ from topstat.events.checks import KINEMATICS, check_inputs
 from topstat.events.repeated_rows import check_rows
 from topstat.events.sources import expand_sources
 from topstat.events.table import Events, TableLike
+from topstat.formats.kinds import is_hs3, language_of
+from topstat.formats.others import read_other
 from topstat.model.base import Likelihood, Role
+from topstat.model.binned.signals import with_signals
+from topstat.model.binned.specification import Specification
 
 if TYPE_CHECKING:
     from topstat.formats.pyhf.workspace import Workspace
+
+_Opener = Callable[[set[str]], Likelihood]
 
 
 def load(
@@ -33,8 +39,10 @@ def load(
     free: str | Iterable[str] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     drop_channels: str | Iterable[str] = (),
+    mass: float | None = None,
+    signals: Mapping[str, str] | None = None,
 ) -> Likelihood:
-    """Open a model file: a pyhf workspace, or a model that topstat saved.
+    """Open a pyhf workspace, a Combine datacard, HistFactory XML, HS3, or a saved model.
 
     `fix`, `free` and `bounds` name a parameter, all the bins of a modifier, or a pattern such as
     "JES_*". Where several match, the narrowest counts.
@@ -42,9 +50,9 @@ def load(
     Parameters
     ----------
     path
-        The JSON file, which may be gzipped.
+        The file. JSON and datacards may be gzipped.
     measurement
-        Which of a workspace's measurements to use; by default, the first.
+        Which of a file's measurements, or HS3 analyses, to use; by default, the first.
     patches
         JSON patches to apply to a workspace, in order. Each is a file, or "FILE:NAME" for one patch
         of a PatchSet.
@@ -58,6 +66,11 @@ def load(
         New (low, high) bounds. Giving them to a parameter of interest that the file fixes frees it.
     drop_channels
         Channels of a binned model to leave out.
+    mass
+        What a datacard's $MASS stands for.
+    signals
+        Strengths of their own for some processes of a binned model, by pattern: {"tt*": "r_tt"}.
+        They take the place of the file's, and become the parameters of interest.
 
     Returns
     -------
@@ -81,29 +94,12 @@ def load(
     0.32
     0.24
     """
-    content = read_json(path)
-    if isinstance(content, dict) and "classifier" in content:
-        raise InputError(f"{path}: is a classifier, not a model; topstat.Classifier.load opens it")
-    patches, dropped = _listed(patches), set(_listed(drop_channels))
-    opened: Callable[[set[str]], Likelihood]
-    if isinstance(content, dict) and "model" in content:
-        if measurement or patches:
-            raise InputError(
-                f"{path}: is a saved model; measurements and patches are a workspace's"
-            )
-        stored = content.pop("preparation", None)
-        opened = partial(_open_saved, path, content)
-        model = opened(dropped)
-        preparation = stored or model.preparation
-    else:
-        from topstat.formats.pyhf.workspace import Workspace
-
-        workspace = Workspace.from_file(content, path)
-        for patch in patches:
-            workspace = workspace.patched(*file_and_part(patch))
-        opened = partial(_open_workspace, workspace, measurement)
-        model = opened(dropped)
-        preparation = model.preparation
+    dropped = set(_listed(drop_channels))
+    opened, stored = _opener(path, measurement, _listed(patches), mass)
+    if signals:
+        opened = partial(_open_with_signals, path, opened, signals)
+    model = opened(dropped)
+    preparation = stored or model.preparation
     whole = model
     # A channel may be dropped because the model cannot be built with it.
     with suppress(InputError):
@@ -139,6 +135,8 @@ class ModelFile(Settings):
     free: IfUsed[list[str]] = []
     bounds: dict[str, tuple[float, float]] = {}
     drop_channels: list[str] = []
+    mass: IfUsed[float | None] = None
+    signals: IfUsed[dict[str, str]] = {}
 
     def load(self) -> Likelihood:
         """The model."""
@@ -179,6 +177,50 @@ def take_steps(model: Likelihood, table: TableLike, role: Role) -> Events:
 
 def _listed(names: AnyPath | Iterable[AnyPath]) -> list[str]:
     return [str(names)] if isinstance(names, str | PathLike) else list(map(str, names))
+
+
+def _opener(
+    path: AnyPath, measurement: str | None, patches: list[str], mass: float | None
+) -> tuple[_Opener, object]:
+    """What builds the model without some channels, and the preparation that its file has apart."""
+    language = language_of(path)
+    content = read_json(path) if language == "json" else {}
+    if isinstance(content, dict) and "classifier" in content:
+        raise InputError(f"{path}: is a classifier, not a model; topstat.Classifier.load opens it")
+    if mass is not None and language != "datacard":
+        raise InputError(f"{path}: is no datacard, so it takes no mass; set a parameter with --fix")
+    is_saved = isinstance(content, dict) and "model" in content
+    if language == "json" and not (is_saved or is_hs3(content)):
+        from topstat.formats.pyhf.workspace import Workspace
+
+        workspace = Workspace.from_file(content, path)
+        for patch in patches:
+            workspace = workspace.patched(*file_and_part(patch))
+        return partial(_open_workspace, workspace, measurement), None
+    if patches or (measurement and (is_saved or language == "datacard")):
+        kind = "a saved model" if is_saved else "no pyhf workspace"
+        raise InputError(f"{path}: is {kind}; measurements and patches are a workspace's")
+    if is_saved:
+        return partial(_open_saved, path, content), content.pop("preparation", None)
+    return partial(_open_read, path, read_other(path, content, measurement, mass)), None
+
+
+def _open_read(path: AnyPath, source: Specification, dropped: set[str]) -> Likelihood:
+    from topstat.formats.pyhf.workspace import HistogramModel
+
+    with located(path):
+        return HistogramModel.without_channels(source, dropped)
+
+
+def _open_with_signals(
+    path: AnyPath, opened: _Opener, signals: Mapping[str, str], dropped: set[str]
+) -> Likelihood:
+    from topstat.formats.pyhf.workspace import HistogramModel
+
+    if not isinstance(model := opened(set()), HistogramModel):
+        raise InputError(f"{path}: has no histograms whose processes could get strengths")
+    with located(path):
+        return _open_read(path, with_signals(model.specification, signals), dropped)
 
 
 def _open_workspace(

@@ -24,7 +24,8 @@ from topstat.ensembles.user_sources import OtherModel, nuisance_shifts, pools
 from topstat.ensembles.verdict import Tolerances
 from topstat.events.sources import expand_sources
 from topstat.fitting.batch import Errors
-from topstat.formats.pyhf.workspace import binning_paths
+from topstat.formats.kinds import is_model, language_of
+from topstat.formats.others import companions
 from topstat.inference.fit import fit
 from topstat.loading import ModelFile, dataset_for, events_for, load
 from topstat.model.base import Likelihood
@@ -42,16 +43,18 @@ class Truth(Settings):
     source: str | None = None
     counts: Counts | None = None
 
-    def sources(self, model: Likelihood) -> list[ToySource]:
-        """One source for each point."""
+    def sources(self, model: Likelihood, mass: float | None = None) -> list[ToySource]:
+        """One source for each point. A datacard that makes the toys gets the `mass`."""
         pois = model.parameters.pois
-        from_events = self.source is not None and not self.source.endswith((".json", ".json.gz"))
+        from_events = self.source is not None and not is_model(self.source)
         if self.counts and not from_events:
             raise InputError("--counts applies only to a --source of events")
         if self.source is None:
             return [OwnModel(at) for at in self._points(model, pois)]
         if not from_events:
-            generator = load(self.source)
+            generator = load(
+                self.source, mass=mass if language_of(self.source) == "datacard" else None
+            )
             with located(self.source):
                 sources = [OtherModel(generator, at) for at in self._points(generator, pois)]
                 for source in sources:
@@ -119,7 +122,8 @@ class ModelTest(Settings):
     def design(self) -> Design:
         """The model, and the sources of its toys."""
         model = self.model.load()
-        return Design(model, self.truth.sources(model), self.truth.shifts(model, self.shift))
+        sources = self.truth.sources(model, self.model.mass)
+        return Design(model, sources, self.truth.shifts(model, self.shift))
 
     def settings(self) -> dict[str, Any]:
         """What says which run it is: its files' contents, wherever they lie, and its options."""
@@ -131,7 +135,9 @@ class ModelTest(Settings):
         """Every file that it reads."""
         events = [file for file in (self.truth.data, self.truth.source) if file]
         files = [file for each in events for file in expand_sources([each])]
-        files += [str(path) for path in binning_paths(self.model.path) if path.exists()]
+        source = self.truth.source
+        for model in [self.model.path, *([source] if source and is_model(source) else [])]:
+            files += map(str, companions(model, self.model.mass))
         return [self.model.path, *self.model.patches, *files]
 
     def run(self, output: Output, workers: int | None = None) -> tuple[Ensemble | None, Path]:

@@ -22,6 +22,7 @@ from topstat.cli.options import (
     StyleOptions,
     Workers,
     is_real,
+    named_values,
     warn,
 )
 from topstat.cli.running import Scheduler, working
@@ -42,9 +43,6 @@ Asymptotic = Annotated[
 Seed = Annotated[int, Option(min=0, metavar="S", help="The toys' seed.")]
 Level = Annotated[float, Option("--cl", metavar="LEVEL", help="The confidence level.")]
 Top = Annotated[int, Option(min=1, metavar="N", help="The most parameters in the plot.")]
-Signal = Annotated[
-    float | None, Option(metavar="VALUE", help="The signal's strength [default: nominal].")
-]
 
 # For each format, the field of its metadata that tells topstat's plots from other pictures.
 _PLOT_FORMATS = {".png": "Software", ".pdf": "Creator", ".svg": "Creator"}
@@ -92,6 +90,31 @@ class TestOptions(ToyOptions):
     def choice(self) -> dict[str, Any]:
         """The arguments that choose between the two."""
         return {name: getattr(self, name) for name in ("toys", "asymptotic", "seed", "workers")}
+
+
+@dataclass(frozen=True)
+class SignalOptions(TestOptions):
+    """Those of a test of one signal strength, which is a --signal without a pattern."""
+
+    signals: Annotated[
+        list[str] | None,
+        Option(
+            "--signal",
+            metavar="VALUE|PATTERN=NAME",
+            help="The signal's strength [default: nominal], or give processes the strength NAME.",
+        ),
+    ] = None
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        values = [f"signal={each}" for each in self.signals or () if "=" not in each]
+        try:
+            return super().choice | named_values("--signal", values)
+        except InputError as error:
+            raise InputError("--signal takes one number, and any PATTERN=NAME") from error
+
+    def strengths(self) -> list[str]:
+        return [each for each in self.signals or () if "=" in each]
 
 
 def show(

@@ -26,6 +26,9 @@ Data = Annotated[
 Asimov = Annotated[bool, Option("--asimov", help="Fit the expectation at the starting values.")]
 Blind = Annotated[bool, Option("--blind", help="Add a hidden offset to each POI.")]
 Json = Annotated[bool, Option("--json", help="Print JSON instead of a table.")]
+Mass = Annotated[
+    float | None, Option("--mass", "-m", metavar="M", help="What a datacard's $MASS stands for.")
+]
 Workers = Annotated[int | None, Option(min=1, metavar="N", help="Threads [default: all cores].")]
 OverwriteFile = Annotated[
     bool, Option("--overwrite", help="Replace a file that this command did not write.")
@@ -44,7 +47,11 @@ class ModelOptions:
     """MODEL, and the options that change it."""
 
     path: Annotated[
-        Path, Argument(metavar="MODEL", help="A pyhf workspace, or a model that topstat saved.")
+        Path,
+        Argument(
+            metavar="MODEL",
+            help="A pyhf workspace, datacard, XML, HS3 or saved model.",
+        ),
     ]
     measurement: Annotated[
         str | None, Option(metavar="NAME", help="The measurement [default: the first].")
@@ -63,10 +70,21 @@ class ModelOptions:
     drop_channel: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave a channel out.")
     ] = None
+    mass: Mass = None
+    signals: Annotated[
+        list[str] | None,
+        Option(
+            "--signal", metavar="PATTERN=NAME", help="Give processes the strength NAME; repeatable."
+        ),
+    ] = None
 
     def load(self) -> "Likelihood":
         """The model that these options describe."""
         return self.file().load()
+
+    def strengths(self) -> list[str]:
+        """Each PATTERN=NAME of --signal."""
+        return self.signals or []
 
     def file(self) -> "ModelFile":
         """These options, parsed."""
@@ -82,6 +100,8 @@ class ModelOptions:
             free=self.free or [],
             bounds={name: (low, high) for name, (low, high) in bounds.items()},
             drop_channels=self.drop_channel or [],
+            mass=self.mass,
+            signals=_named_texts("--signal", self.strengths(), "PATTERN=NAME"),
         )
 
 

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from topstat.cli.inference import Signal, TestOptions, show
+from topstat.cli.inference import SignalOptions, show
 from topstat.cli.options import with_options
 
 
 @with_options
-def significance(options: TestOptions, signal: Signal = None) -> None:
+def significance(options: SignalOptions) -> None:
     """Find the observed and expected significance of a signal."""
     from topstat.inference.significance import significance
 
-    compute = partial(significance, signal=signal, **options.choice)
+    compute = partial(significance, **options.choice)
     show(compute, options)

@@ -1,14 +1,15 @@
 """Inspecting files of any kind."""
 
 from topstat._support.errors import InputError, located, unknown_name
-from topstat._support.storage.files import AnyPath, is_json
+from topstat._support.storage.files import AnyPath
 from topstat.events.formats import file_and_tree, is_root, open_root, trees_in
+from topstat.formats.kinds import is_model
 from topstat.inspection.findings import Inspection
 from topstat.inspection.histograms import compare_with_data, inspect_histograms
 from topstat.inspection.tables import inspect_table
 
 
-def inspect(*sources: AnyPath) -> Inspection:
+def inspect(*sources: AnyPath, mass: float | None = None) -> Inspection:
     """List what files hold, and what looks wrong in them. Use it before building a model.
 
     The histograms of several ROOT files are also checked against those of the one with "data" in
@@ -17,8 +18,10 @@ def inspect(*sources: AnyPath) -> Inspection:
     Parameters
     ----------
     *sources
-        Workspaces, saved models, ROOT files or tables of events. "file.root:name" picks one tree,
+        Models of any format, ROOT files or tables of events. "file.root:name" picks one tree,
         folder or histogram.
+    mass
+        What a datacard's $MASS stands for.
 
     Returns
     -------
@@ -37,10 +40,10 @@ def inspect(*sources: AnyPath) -> Inspection:
     found, histograms = Inspection(), {}
     for source in map(str, sources):
         path, part = file_and_tree(source)
-        if is_json(path):
-            from topstat.inspection.models import inspect_json
+        if not is_root(source) and is_model(path):
+            from topstat.inspection.models import inspect_model
 
-            found += inspect_json(path)
+            found += inspect_model(path, mass)
         elif is_root(source):
             with located(path), open_root(path) as directory:
                 trees, keys = trees_in(directory), directory.keys(cycle=False)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from topstat._support.errors import InputError, located
 from topstat._support.storage.files import read_json
 from topstat.blinding import ASIMOV_NOTE, has_asimov_observations
 from topstat.formats import stored
+from topstat.formats.kinds import is_hs3, language_of
+from topstat.formats.others import read_other
 from topstat.formats.pyhf.checks import Spec, check_schema
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.inspection.findings import FEW_ENTRIES, Inspection, Traps, figure, listed
@@ -24,10 +27,13 @@ _FEW_IN_A_BIN = 4
 _SIMULATION_ERRORS = ("staterror", "shapesys")
 
 
-def inspect_json(path: Path) -> Inspection:
-    """A JSON file of any kind that topstat reads."""
-    content = read_json(path)
+def inspect_model(path: Path, mass: float | None) -> Inspection:
+    """A model of any format, or any other JSON file that topstat reads."""
+    is_json = language_of(path) == "json"
+    content: Any = read_json(path) if is_json else None
     with located(path):
+        if not is_json or is_hs3(content):
+            return _binned_model(path, HistogramModel(read_other(path, content, mass=mass)))
         if isinstance(content, dict) and "model" in content:
             content.pop("preparation", None)
             return _saved_model(path, content)

@@ -87,7 +87,7 @@ def _of_nuisance(nuisance: Nuisance) -> Declaration:
     if "U" in kind:
         return Declaration(0.0, (-1.0, 1.0), flat=True)
     reach = SHAPE_REACH if kind in SHAPES else RATE_REACH
-    return Declaration(0.0, (-reach, reach), error=1.0, soft=True)
+    return Declaration(0.0, (-reach, reach), error=1.0)
 
 
 def _of_variable(variable: Variable) -> Declaration:
@@ -103,5 +103,4 @@ def _of_prior(prior: Prior) -> Declaration:
         measured=prior.mean,
         error=prior.above,
         error_below=None if prior.below == prior.above else prior.below,
-        soft=not prior.bounds,
     )

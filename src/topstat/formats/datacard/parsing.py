@@ -9,7 +9,6 @@ from topstat._support.errors import InputError, located, unknown_name
 from topstat.formats.datacard.card import DATA, NUMBER, Card, Column, Shapes, number_of
 from topstat.formats.datacard.directives import TYPES, read_directive
 
-LARGEST_CARD = 64 << 20
 # A line with wildcards is matched against every column.
 _MOST_CELLS = 20_000_000
 _KEYWORDS = ("imax", "jmax", "kmax", "shapes", "bin", "observation", "process", "rate")

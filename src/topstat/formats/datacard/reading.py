@@ -13,12 +13,13 @@ from topstat._support.storage.files import AnyPath, read_text
 from topstat.formats.datacard import parameters, statistics
 from topstat.formats.datacard.card import DATA, SHAPES, STRENGTH, Card, Column
 from topstat.formats.datacard.histograms import Histograms, Nominal
-from topstat.formats.datacard.parsing import LARGEST_CARD, parse
+from topstat.formats.datacard.parsing import parse
 from topstat.formats.datacard.templates import template_of
+from topstat.formats.kinds import LARGEST_CARD
 from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.nominal import NominalYields
-from topstat.model.binned.specification import Channel, Specification
+from topstat.model.binned.specification import Channel, Declaration, Specification
 
 _DATA_TOLERANCE = 0.005
 
@@ -57,14 +58,14 @@ def _channel(card: Card, name: str, files: Histograms) -> tuple[Channel, Floats]
         raise InputError(f"line {card.rate_line}: every rate in bin {name!r} is 0; remove the bin")
     histograms = {column: nominal for column, (_, nominal) in found.items()}
     first, (_, _, edges) = next(iter(histograms.items()))
-    observed = np.zeros(len(edges) - 1)
+    observed: Floats = np.zeros(len(edges) - 1)
     if card.observations:
         histograms[Column(name, DATA)] = data = _observed(card, name, files)
         observed = data.contents
-    for column, each in histograms.items():
-        if len(each.edges) != len(edges):
+    for column, own in histograms.items():
+        if len(own.edges) != len(edges):
             raise InputError(
-                f"{column} has {len(each.contents)} histogram bins, and {first.process!r} has "
+                f"{column} has {len(own.contents)} histogram bins, and {first.process!r} has "
                 f"{len(edges) - 1}; give a channel's histograms one binning"
             )
     binning = ChannelBinning({f"x in {name}": edges}) if len(edges) > 2 else None
@@ -91,8 +92,8 @@ def _observed(card: Card, channel: str, files: Histograms) -> Nominal:
 
 
 def _completed(source: Specification, card: Card, errors: Sequence[Floats]) -> Specification:
-    """With what rests on the starting values: autoMCStats, and Asimov data if there are no others."""
-    setup, channels, added = configure(source), [], {}
+    """With what rests on the starting values: autoMCStats, and Asimov data if need be."""
+    setup, channels, added = configure(source), [], dict[str, Declaration]()
     start = NominalYields(source, setup)
     for channel, own in zip(source.channels, errors, strict=True):
         scales = [start.product(each.factors).item() for each in channel.templates]

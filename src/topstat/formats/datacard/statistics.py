@@ -50,7 +50,7 @@ def with_statistics(
                 declared[name] = Declaration(measured=count[few], tau=count[few], bins=names)
             else:
                 bounds = [(-RATE_REACH, RATE_REACH)] * len(names)
-                declared[name] = Declaration(bounds=bounds, soft=True, bins=names)
+                declared[name] = Declaration(bounds=bounds, bins=names)
         changed.append(replace(template, per_bin=per_bin))
     return replace(channel, templates=changed), declared
 

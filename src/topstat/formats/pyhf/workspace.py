@@ -23,8 +23,7 @@ from topstat.model.base import Original
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
 from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Specification, check_dropped
-from topstat.model.binned.uses import uses_of
-from topstat.model.parameters import stem
+from topstat.model.binned.uses import uses_of, with_channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -322,13 +321,14 @@ class HistogramModel(BinnedModel):
         cls, content: Mapping[str, Any], dropped: Collection[str] = ()
     ) -> "HistogramModel":
         """The model that `save` wrote, without the `dropped` channels and their parameters."""
-        source = stored.from_dict(content)
+        return cls.without_channels(stored.from_dict(content), dropped)
+
+    @staticmethod
+    def without_channels(source: Specification, dropped: Collection[str]) -> "HistogramModel":
+        """A specification's model, without some channels and their parameters."""
         if dropped:
             check_dropped(dropped, source.slices)
-            source = replace(source, channels=[c for c in source.channels if c.name not in dropped])
-            source = replace(
-                source, pois=tuple(n for n in source.pois if stem(n) in uses_of(source))
-            )
+            source = with_channels(source, [c for c in source.channels if c.name not in dropped])
         return HistogramModel(source)
 
 

@@ -22,6 +22,8 @@ def write(
     source: Specification, measurement: str, centres: Mapping[str, float] | None = None
 ) -> tuple[Json, Binning]:
     """The workspace's JSON and its bins file. See `with_pyhf_modifiers` for `centres`."""
+    if source.normsys == "lnN" or any(map(_is_beyond_pyhf, source.parameters.items())):
+        raise InputError("pyhf cannot hold this model exactly; use `topstat convert`")
     if (source.histosys, source.normsys) != ("code4p", "code4"):
         raise InputError("a workspace cannot state its interpolation codes; use pyhf's defaults")
     source = with_correlation_shift(with_pyhf_modifiers(source, centres or {}))
@@ -57,6 +59,11 @@ def write(
     notes = {**provenance.described(observations, source.asimov, squares), **source.notes}
     binnings = {c.name: c.binning for c in source.channels if c.binning}
     return spec, Binning(binnings, physical, notes, source.overlapping)
+
+
+def _is_beyond_pyhf(entry: tuple[str, Declaration]) -> bool:
+    own = entry[1]
+    return bool(own.flat or own.bins or own.error_below)
 
 
 def _sample(template: Template, renamed: Mapping[str, str], kinds: Mapping[str, str]) -> Json:

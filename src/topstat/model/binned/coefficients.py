@@ -95,8 +95,9 @@ class _Numbering:
         )
         added = []
         for name, (kind, errors) in template.per_bin.items():
-            every = np.arange(len(template.nominal))
-            bins = np.isin(every, list(self._source.declared(name).bins or every))
+            chosen = self._source.declared(name).bins
+            bins = np.full(len(template.nominal), not chosen)
+            bins[list(chosen or ())] = True
             if kind in ADDED_ERRORS:
                 layer, sizes = {self._first[name]: bins}, np.asarray(errors) * bins
                 own = whole.factors, whole.normsys, dict[int, Floats](), layer

@@ -185,7 +185,7 @@ def _pack_blocks(templates: list[list[Numbered]], column: Ints) -> tuple[Blocks,
         until += ends.tolist()
         for block, first in enumerate(lanes[:, 0]):
             present = [parameter for parameter, mask in masks.items() if mask[first]]
-            sizes.append(np.count_nonzero(lanes[block] < bins))
+            sizes.append(int(np.sum(lanes[block] < bins)))
             first_sample.append(sample)
             part_counts.append(len(channel))
             layers.append([p + np.count_nonzero(masks[p][:first]) for p in present])

@@ -1,13 +1,14 @@
 """The part that each name plays in a specification, and the order of its parameters."""
 
 import math
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat.model.binned.morphing import Basis
 from topstat.model.binned.sizes import check_size
 from topstat.model.binned.specification import Channel, Specification, Template
+from topstat.model.parameters import stem
 
 # A smooth parameter is read only by morphs and formulas. A measured factor has a constraint.
 SMOOTH, MEASURED_FACTOR = "smooth parameter", "measured factor"
@@ -63,6 +64,14 @@ def uses_of(source: Specification) -> dict[str, Use]:
     _check_size(source, [uses[name] for name in names])
     names.sort(key=lambda n: (_ORDER.index(uses[n].kind), n * (uses[n].kind == "staterror")))
     return {name: uses[name] for name in names}
+
+
+def with_channels(source: Specification, channels: Sequence[Channel]) -> Specification:
+    """With other channels, and only those parameters of interest that they use."""
+    source = replace(source, channels=channels)
+    used = set(uses := uses_of(source))
+    used.update(name for each in uses for name in (source.declared(each).bins or {}).values())
+    return replace(source, pois=tuple(n for n in dict.fromkeys(source.pois) if stem(n) in used))
 
 
 def _drivers(source: Specification, template: Template) -> Iterator[tuple[str, str]]:
