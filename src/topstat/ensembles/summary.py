@@ -16,7 +16,7 @@ from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.point_statistics import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
-from topstat.ensembles.total import AtLuminosity
+from topstat.ensembles.total import AtLuminosity, TotalError
 from topstat.ensembles.verdict import Closure, Outcome, VerdictCheck, overall
 from topstat.fitting.bounds import advice, shortened
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
@@ -54,7 +54,8 @@ class Summary(ShownAsTables):
     expected_error
         The spread of the fitted values at the reference point, divided by that slope.
     total_error
-        That, the systematic shifts and the error from the finite simulation, in quadrature.
+        That, the systematic shifts and the error from the finite simulation, in quadrature. Its
+        `sides` are its sizes below the result and above it.
     luminosities
         The expected and total errors with more or less data, by factor, if an analysis asks for
         them.
@@ -79,7 +80,7 @@ class Summary(ShownAsTables):
     checks: list[VerdictCheck]
     calibration: Calibration | None = None
     expected_error: Estimate | None = None
-    total_error: Estimate | None = None
+    total_error: TotalError | Estimate | None = None
     luminosities: dict[str, AtLuminosity] | None = None
     closure: Closure | None = None
     systematics: dict[str, Shift] | None = None

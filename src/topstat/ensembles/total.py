@@ -6,7 +6,7 @@ too sure of itself narrows the fit's own interval, but it cannot lower this.
 """
 
 import math
-from collections.abc import Collection, Iterable, Sequence, Sized
+from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,10 +15,12 @@ from topstat.ensembles.calibration import Calibration, toy_error
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.point_statistics import PointSummary, summarise
 from topstat.ensembles.recording import Recorder
-from topstat.ensembles.shifts import Shift, Systematic, quadrature_sum
+from topstat.ensembles.shifts import Shift, Systematic, quadrature_sum, sides_in_quadrature
 from topstat.ensembles.sources import Supply, ToySource
 from topstat.ensembles.toys import Plan, Point
 from topstat.model.base import Likelihood
+from topstat.plotting.rounding import Rounding
+from topstat.plotting.tables import as_error
 
 _MOST_TOYS = 10_000
 # In errors.
@@ -26,11 +28,43 @@ _CLEAR = 2.0
 
 
 @dataclass(frozen=True)
+class TotalError(Estimate):
+    """An expected total error: an `Estimate`, in which each shift counts with one size.
+
+    Attributes
+    ----------
+    below, above
+        How far the truth may lie below the result and above it, with each shift's own sides. They
+        are None unless they differ by more than the total's `error`.
+
+    Examples
+    --------
+    >>> print(TotalError(2.5, 0.1, below=3.2, above=1.6))
+    2.50 ± 0.10 (+1.60 −3.20)
+    >>> TotalError(2.5, 0.1).sides
+    (2.5, 2.5)
+    """
+
+    below: float | None = None
+    above: float | None = None
+
+    @property
+    def sides(self) -> tuple[float, float]:
+        """Its sizes below the result and above it, whether they differ or not."""
+        return self.below or self.value, self.above or self.value
+
+    def __str__(self) -> str:
+        if self.below is None:
+            return super().__str__()
+        return f"{super().__str__()} ({as_error(*self.sides, Rounding.of(self.value, self.error))})"
+
+
+@dataclass(frozen=True)
 class AtLuminosity:
     """The errors at the reference with some factor on the data."""
 
     expected_error: Estimate
-    total_error: Estimate
+    total_error: TotalError
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +113,11 @@ def line_at_rest(line: Calibration, redrawn: PointSummary, at_rest: PointSummary
     return replace(line, offset=Estimate(line.offset.value + change, error, line.offset.pool_error))
 
 
-def total_error(spread: Estimate, shifts: Iterable[Shift], simulation: float) -> Estimate:
-    """From its three parts, all calibrated."""
+def total_error(spread: Estimate, shifts: Sequence[Shift], simulation: float = 0.0) -> TotalError:
+    """From its three parts, all calibrated. `spread` may be a total that lacks these shifts."""
     finite = Estimate(simulation if math.isfinite(simulation) else 0.0, 0.0)
-    return quadrature_sum([spread, *(each.counted for each in shifts), finite])
+    whole = quadrature_sum([spread, *(each.counted for each in shifts), finite])
+    own = spread.sides if isinstance(spread, TotalError) else spread.value
+    below, above = np.hypot(np.hypot(own, finite.value), sides_in_quadrature(shifts)).tolist()
+    sides = (below, above) if abs(above - below) > whole.error else (None, None)
+    return TotalError(whole.value, whole.error, whole.pool_error, *sides)

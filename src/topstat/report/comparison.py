@@ -12,6 +12,7 @@ from topstat._support.storage.files import FORMAT
 from topstat.ensembles.comparison import Calibrated, can_compare, correlations
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.summary import without_nan
+from topstat.ensembles.total import TotalError
 from topstat.plotting.ensemble import plot_luminosity
 from topstat.plotting.rounding import Rounding
 from topstat.plotting.sections import Plot, Section
@@ -254,4 +255,9 @@ class MethodComparison(ShownAsTables):
 
 
 def _plain(estimate: Estimate | None) -> dict[str, float] | None:
-    return {"value": estimate.value, "error": estimate.error} if estimate else None
+    if estimate is None:
+        return None
+    found = {"value": estimate.value, "error": estimate.error}
+    if isinstance(estimate, TotalError) and estimate.below and estimate.above:
+        found |= {"below": estimate.below, "above": estimate.above}
+    return found

@@ -15,6 +15,7 @@ from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Shift, quadrature_sum
 from topstat.ensembles.sources import ToySource
 from topstat.ensembles.summary import Summary
+from topstat.ensembles.total import total_error
 from topstat.ensembles.toys import Plan, Point, run_points
 from topstat.events.identity import uniform
 from topstat.events.table import Events
@@ -106,10 +107,11 @@ def template_spread(
 def with_template_row(summary: Summary, spread: Estimate, *, in_total: bool) -> Summary:
     """The summary with the spread, over the calibration slope, among its systematics."""
     row = spread.scaled(1 / summary.calibration.slope.value if summary.calibration else 1.0)
+    shift = Shift(row.value, row.error)
     total, whole = summary.systematic_total, summary.total_error
     return replace(
         summary,
-        systematics={**(summary.systematics or {}), ROW: Shift(row.value, row.error)},
+        systematics={**(summary.systematics or {}), ROW: shift},
         systematic_total=quadrature_sum(filter(None, [total, row])) if in_total else total,
-        total_error=quadrature_sum([whole, row]) if whole and in_total else whole,
+        total_error=total_error(whole, [shift]) if whole and in_total else whole,
     )
