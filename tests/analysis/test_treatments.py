@@ -195,6 +195,10 @@ def test_binned_methods_fit_a_scale_and_keep_a_lopsided_shift(folder):
     cells = {row[0]: row[-1] for row in budget.rows}
     assert re.fullmatch(r"\+[01]\.\d+ −[23]\.\d+", cells["lopsided"])
     assert re.fullmatch(r"\+[12]\.\d+ −[34]\.\d+", cells["total"])
+    total, stored = summary.total_error, topstat.Ensemble.load(result.folder / "template").summary
+    assert total.below**2 - total.above**2 == pytest.approx(3**2 - 1, rel=0.15)
+    assert stored.total_error == total
+    assert re.search(r"\(\+[12]\.\d+ −[34]\.\d+\)", str(result.closing_table().rows[0]))
     assert discriminant.ensemble.summary.systematics["scale"].profiled
     assert "scale" in topstat.load(result.folder / "discriminant" / "model.json").start
 
@@ -274,7 +278,7 @@ def test_a_ratio_measures_a_scale_in_inputs_that_its_summaries_lose(folder):
     [
         ('{ surface = "profiled" }', '{ surfac = "profiled" }', "did you mean 'surface'"),
         ('{ surface = "profiled" }', '"fitted"', "treatment"),
-        ('{ surface = "profiled" }', '"free"\nsymmetrise = true', "needs bins"),
+        ('{ surface = "profiled" }', '"free"\nsymmetrise = false', "needs bins"),
     ],
 )
 def test_bad_treatments_are_named(folder, old, new, message):

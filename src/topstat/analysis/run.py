@@ -244,9 +244,12 @@ class AnalysisRun(Settings):
 
 def _with_own_names(pipeline: Pipeline, name: str, ready: Ready) -> Style:
     """The style, with labels for the parameters, shifts and channels that a method has named."""
-    pieces = {whole: list(own) for whole, own in ready.built.profiled.items()}
-    for piece, (whole, *_) in ready.toys.pieces.items():
-        pieces.setdefault(whole, []).append(piece)
+    pieces, shifts = (
+        dict[str, list[str]](),
+        {each.name: list[str]() for each in ready.toys.systematics},
+    )
+    for piece, own in (shifts | ready.built.profiled).items():
+        pieces.setdefault(pipeline.preparer.analysis.source_of(piece), []).extend([piece, *own])
     style, method = with_pieces(current(), "parameters", pieces), pipeline.methods[name]
     subsamples, histograms = list(pipeline.preparer.analysis.subsamples), ChannelMap()
     if isinstance(method, Template):

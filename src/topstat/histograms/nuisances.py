@@ -53,7 +53,7 @@ class Effect:
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """A parameter that belongs to the uncertainty `source`. It has no effects if all is pruned.
+    """A parameter of one `piece` of the uncertainty `source`. It has no effects if all is pruned.
 
     `spread` is the noise of its slope, for all samples together, in the channels that have any.
     `growth` is the slope of its shift of a morph's parameter. It is `smooth` if its sides are two
@@ -62,6 +62,7 @@ class Nuisance:
 
     name: str
     source: str
+    piece: str
     effects: dict[tuple[str, str], Effect]
     noise: Noise
     spread: dict[str, Floats]
@@ -109,7 +110,9 @@ def nuisances_of(
                     for sides in ((up, down), cleaned)
                 )
                 noise, spread = noise_of(given, nominal), _spread(*kept)
-                found.append(Nuisance(name, uncertainty.name, effects, noise, spread, free, smooth))
+                found.append(
+                    Nuisance(name, uncertainty.name, stem, effects, noise, spread, free, smooth)
+                )
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")

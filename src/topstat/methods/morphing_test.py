@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,12 +25,8 @@ from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph, as_text
 from topstat.histograms.same_events import SameEvents, with_same_events
 from topstat.histograms.samples import Sample, Samples
-from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.joint_counts import JointCounts
 from topstat.model.binned.model import BinnedModel
-from topstat.plotting.morphing import plot_morphing
-from topstat.plotting.sections import Plot, Section
-from topstat.plotting.style import at_value
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, with_error
 
 Tested = TypeVar("Tested", Workspace, HistogramModel)
@@ -65,7 +60,6 @@ _TOO_CLOSE = (
 # Of the information in the morph's slope. Beyond it, intervals are far from Gaussian.
 _MOST_NOISE = 0.05
 _FEWEST_EVENTS = 20
-_DRAWN_BINS = 12
 
 
 @dataclass(frozen=True)
@@ -222,13 +216,6 @@ class MorphingTest(ShownAsTables):
         return [Table("Each value left out of the morphing", headings, rows, note.strip(), warning)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class MorphingSection(Section):
-    """The report's view of a morphing, with the test that it shows."""
-
-    test: MorphingTest
-
-
 def leave_one_out(
     samples: Samples, *, same_events: SameEvents | Iterable[SameEvents] | None = None
 ) -> MorphingTest:
@@ -264,15 +251,18 @@ def leave_one_out(
     >>> test.recorded_in(topstat.build_workspace({"top": morph})).save("mass.json")
     """
     declared = Builder(_bare(samples)).specification(None, []) if same_events else None
-    return _tested(samples, with_same_events(declared, same_events).same_events if declared else ())
+    return morphing_test(
+        samples, with_same_events(declared, same_events).same_events if declared else ()
+    )
 
 
 def _bare(samples: Samples) -> dict[str, Sample]:
     return {n: replace(Sample.of(sample), statistics=False) for n, sample in samples.items()}
 
 
-def _tested(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
-    morphs = _morphs(samples)
+def morphing_test(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
+    """`leave_one_out`, with the events that channels share as a model holds them."""
+    morphs = morphs_among(samples)
     bare = _bare(samples)
     tests = [(n, v, p) for n, m in morphs.items() for v in m.spare_values for p in m.parameters]
     allowed, points = max(_ERRORS_ALLOWED, sigmas_among(max(len(tests), 1))), []
@@ -312,49 +302,6 @@ def _tested(samples: Samples, joint: Sequence[JointCounts]) -> MorphingTest:
     )
 
 
-def morphing_section(
-    samples: Samples, narrow: Morph, labels: Mapping[str, str], joint: Sequence[JointCounts]
-) -> MorphingSection:
-    """The report's view of the morphing. `narrow` is the morph before its cells were merged."""
-    fitted = next(iter(_morphs(samples).values())).nominal
-    # Boxes cannot be projected exactly, so a coarse grid is drawn in their place.
-    morph = narrow.rebinned(
-        {
-            name: each.binning
-            if each.binning.cells is None
-            else _coarse(narrow.nominal[name].binning)
-            for name, each in fitted.items()
-        }
-    )
-    shown = [value for value in morph.values if value != morph.reference]
-    shown, centre = shown[:1] + shown[1:][-1:], morph.at(morph.reference)
-    panels = []
-    morphed = {value: morph.at(value) for value in shown}
-    for channel, histogram in centre.items():
-        for observable, (edges, sums) in histogram.binning.projections().items():
-            base, curves = sums @ histogram.values, {}
-            for value in shown:
-                node = morph.nodes[value][channel]
-                variances = 0 * node.values if node.variances is None else node.variances
-                errors = np.sqrt(sums.power(2) @ variances)
-                rows = np.array([sums @ node.values, errors, sums @ morphed[value][channel].values])
-                curves[at_value(morph.parameter, value)] = rows / np.where(base > 0, base, np.nan)
-            label = labels.get(observable, observable)
-            panels.append(partial(plot_morphing, edges, curves, label, title=channel))
-    caption = "The outermost samples (points) and the morphing (lines), over that at the reference."
-    plot = Plot.grid("morphing", caption, panels, min(max(len(panels), 2), 4))
-    test = _tested(samples, joint)
-    return MorphingSection("Morphing", "", [plot, *test.tables()], test=test)
-
-
-def _coarse(grid: ChannelBinning) -> ChannelBinning:
-    places = {
-        name: np.unique(np.linspace(0, cells, _DRAWN_BINS + 1).round().astype(int))
-        for name, cells in zip(grid.edges, grid.shape, strict=True)
-    }
-    return replace(grid, edges={name: grid.edges[name][own] for name, own in places.items()})
-
-
 def _deviation(
     model: BinnedModel,
     truth: Mapping[str, float],
@@ -371,7 +318,8 @@ def _deviation(
     return float((seen - asimov[0, : model.bins]) @ moves) / error if error else math.inf
 
 
-def _morphs(samples: Samples) -> dict[str, Morph]:
+def morphs_among(samples: Samples) -> dict[str, Morph]:
+    """By sample. There must be one."""
     given = {name: Sample.of(sample).histograms for name, sample in samples.items()}
     if morphs := {name: each for name, each in given.items() if isinstance(each, Morph)}:
         return morphs

@@ -61,8 +61,8 @@ def _headlines(result: AnalysisResult) -> list[Headline]:
         if method.measurement and (remark := method.measurement.poor_fit):
             label = f"Goodness of fit ({other})"
             headlines.append(Headline(label=label, value="fail", detail=remark))
-    if summary.expected_error and summary.calibration:
-        at = f"at {summary.calibration.reference:g} {result.unit}"
+    if summary.expected_error and (summary.calibration or not summary.asimov):
+        at = f"at {summary.points[summary.reference_point].truth:g} {result.unit}"
         at += f"; the fit's own is {summary.expected_error} {result.unit}"
         value = f"{summary.total_error} {result.unit}"
         headlines.append(Headline(label="Expected total error", value=value, detail=at))

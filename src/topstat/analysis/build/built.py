@@ -40,10 +40,10 @@ class Built:
 
     @property
     def profiled(self) -> dict[str, list[str]]:
-        """The parameters of each systematic that has any."""
+        """The parameters of each systematic, or each independent piece of one, that has any."""
         found = defaultdict[str, list[str]](list)
         for each in filter(lambda each: each.effects, self.nuisances):
-            found[each.source].append(each.name)
+            found[each.piece].append(each.name)
         terms = self.model.subsamples[0].tilts if isinstance(self.model, Mixture) else ()
         for term in (t for t in terms if t.power == 1 and t.parameter != VARIATION_NOISE):
             found[term.systematic].append(term.parameter)

@@ -85,7 +85,8 @@ class EventBuilder:
         if binned:
             workspace, nuisances, share = export.with_nuisances(model, name)
         elif isinstance(model, Mixture) and taught.systematics and not in_situ:
-            tested = [each for each in self.systematics if each.name in analysis.fitted(name)]
+            fitted = {each.name for each in taught.systematics}
+            tested = [each for each in self.systematics if each.name in fitted]
             workspace, notes = export.with_total_error(model, test, tested)
             exhibits += notes
         else:
@@ -111,17 +112,17 @@ class EventBuilder:
         names = analysis.fitted(method)
         if not names or any(analysis.systematics[name].needs_bins for name in names):
             return _Taught([], [])
-        own = [*self.samples.systematics(names, "training"), *self.samples.at_other_values(names)]
-        return _Taught(self.samples.pools("training"), own)
+        return _Taught(self.samples.pools("training"), self.samples.taught(names))
 
     def _with_systematics(self, method: str, model: Likelihood, taught: _Taught) -> Likelihood:
         analysis = self.preparer.analysis
         if not (taught.systematics and isinstance(model, Mixture)):
             return model
         free = [
-            name
+            piece
             for name, spec in analysis.systematics.items()
             if spec.treatments(method) == {"free"}
+            for piece in analysis.pieces_of(name)
         ]
         priors, values = dict[str, float | None].fromkeys(free), {}
         if in_situ := InSitu.of(analysis, method):

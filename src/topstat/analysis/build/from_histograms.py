@@ -14,7 +14,7 @@ from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.histograms import Channels, Filled, Key
-from topstat.analysis.samples.other_values import moving_the_signal, other_values, where_possible
+from topstat.analysis.samples.other_values import changing_the_signal, other_values
 from topstat.analysis.samples.pilot import pilot_events
 from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
@@ -25,17 +25,19 @@ from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.builder import Builder
 from topstat.histograms.building import build_workspaces
+from topstat.histograms.free import with_free
 from topstat.histograms.morphs.growth import growth_of
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.templates import MorphedSample
-from topstat.histograms.nuisances import Nuisance, nuisances_of
+from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of
 from topstat.histograms.samples import Sample
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.histograms.variation_noise import with_variation_noise
 from topstat.methods.binned_simulation import BinnedSimulation, by_generated_value
-from topstat.methods.morphing_test import morphing_section
+from topstat.methods.morphing_section import morphing_section
 from topstat.methods.template import Template
 from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Parameter, Specification
 from topstat.prepare.preparation import check_cutflow
 from topstat.unbinned.subsample import ASSIGNED, SIGNAL
@@ -46,10 +48,20 @@ class TemplateBuilder:
 
     Where toys are drawn from events, `halves` holds those, and only the training half is filled.
     Otherwise no event is kept, and memory depends on the bins alone.
+
+    In histograms that are only drawn, and not `fitted`, it does not matter which events they share,
+    and not every systematic need change them.
     """
 
     def __init__(
-        self, preparer: Preparer, plan: Plan, name: str, method: Template, halves: Samples | None
+        self,
+        preparer: Preparer,
+        plan: Plan,
+        name: str,
+        method: Template,
+        halves: Samples | None,
+        *,
+        fitted: bool = True,
     ) -> None:
         self._preparer, self._analysis, self._name = preparer, preparer.analysis, name
         self._plan, self._halves, self._profiled = plan, halves, self._analysis.fitted(name)
@@ -63,9 +75,11 @@ class TemplateBuilder:
         choosing: Half | None = "training" if halves or held_out else None
         self.half: Half | None = "test" if held_out else choosing
         binnings = self._choose_bins(choosing)
-        self.filler = Filler(preparer, binnings, self.half, self._channels, joint=True)
+        self.filler = Filler(
+            preparer, binnings, self.half, self._channels, joint=fitted, strict=fitted
+        )
         # Toys of events shift by their own events, and need no histograms of the variations.
-        names = self._profiled if halves else list(analysis.systematics)
+        names = self._profiled if halves or not fitted else list(analysis.systematics)
         self.filled = self._fill(self.filler, names, every_value=analysis.parameter.strength)
         self.cutflows = (self._narrow or self.filled).cutflows
         self.processes = self._processes(self.filled)
@@ -82,21 +96,21 @@ class TemplateBuilder:
 
     def build(self, observed: Channels | None, *, of_events: bool, blind: bool) -> Built:
         """The likelihood. If it is `blind`, the data enter `Built.dataset` and nothing else."""
-        terms: list[Uncertainty | Nuisance] = [*self._constraints, *self._nuisances]
+        terms: list[Uncertainty | Nuisance] = [*self._constraints, *self.nuisances]
         shown = None if blind else observed
         source, share = with_variation_noise(
-            self._source(self.samples, shown, terms, of_events), self._nuisances
+            self._source(self.samples, shown, terms, of_events), self.nuisances
         )
         model = with_data = self._model(source)
         if blind and observed is not None:
             real = self._source(self.samples, observed, terms, of_events)
-            with_data = HistogramModel(with_variation_noise(real, self._nuisances)[0])
+            with_data = HistogramModel(with_variation_noise(real, self.nuisances)[0])
         dataset = None if observed is None else with_data.observed()
         with located("its workspace"):
             workspace = Workspace.of(source)
         exact = HistogramModel(source) if self.morph else workspace
         files: dict[str, Saved] = {"model.json": exact, "workspace.json": workspace}
-        built = Built(model, dataset, files, [], self._nuisances, self._replica, noise_share=share)
+        built = Built(model, dataset, files, [], self.nuisances, self._replica, noise_share=share)
         if not self._narrow_morph:
             return built
         for value, each in build_workspaces(self.samples, shown, terms).items():
@@ -110,6 +124,13 @@ class TemplateBuilder:
         )
         return replace(built, exhibits=[section], morphing=section.test)
 
+    def unfitted(self, observed: Channels | None, *, of_events: bool) -> BinnedModel:
+        """A model to draw. A free systematic need not be measurable in it, so none is checked."""
+        held = (replace(each, free=False) for each in self.nuisances)
+        builder = Builder(self.samples, [*self._constraints, *held], of_events or None)
+        source = builder.specification(observed, [], self._parameters)
+        return BinnedModel(with_free(source, free_among(self.nuisances)))
+
     def observations(self, events: Events | None) -> Observed | None:
         """The data's histograms: of these selected events, ready-made, or else a pseudo-dataset."""
         analysis = self._analysis
@@ -121,7 +142,8 @@ class TemplateBuilder:
         return None if truth is None else self._pseudo_data(truth)
 
     @cached_property
-    def _nuisances(self) -> list[Nuisance]:
+    def nuisances(self) -> list[Nuisance]:
+        """Those of the systematics that the method fits."""
         profiled = self.processes.uncertainties(self._profiled, self._name)
         morphs = {self._signal: MorphedSample(self.morph)} if self.morph else {}
         found, growths = nuisances_of(profiled, self.processes.nominal, morphs), self._growths()
@@ -129,32 +151,31 @@ class TemplateBuilder:
 
     def _growths(self) -> dict[str, float]:
         """Those of the profiled variations that can be made at other generated values too."""
-        analysis, morph = self._analysis, self.morph
-        # The principal components of replicas differ from one value to the next.
-        names = [n for n in self._profiled if analysis.systematics[n].combine != "replicas"]
-        if not (morph and (names := moving_the_signal(analysis, names))):
+        if not (morph := self.morph):
             return {}
+        others = other_values(morph.reference, morph.values)
+        names = {x: changing_the_signal(self._preparer, self._profiled, x) for x in others}
+        anywhere = [n for n in self._profiled if any(n in each for each in names.values())]
         changes = defaultdict[str, dict[float, dict[str, Floats]]](dict)
-        for value in (morph.reference, *other_values(morph.reference, morph.values)):
-            with where_possible():
-                processes = self._processes_at(value, names)
-                nominal, own = processes.nominal, processes.uncertainties(names, self._name)
-                for each in nuisances_of(own, nominal):
+        for value, own in ({morph.reference: anywhere} | names).items():
+            if own:
+                processes = self.processes_at(value, own)
+                nominal = processes.nominal
+                for each in nuisances_of(processes.uncertainties(own, self._name), nominal):
                     changes[each.name][value] = {
                         channel: each.relative_shape(self._signal, channel, histogram.values)
                         for channel, histogram in nominal[self._signal].items()
                     }
         return {name: growth_of(morph, own) for name, own in changes.items() if len(own) > 1}
 
-    def _processes_at(self, value: float, systematics: Sequence[str]) -> Processes:
+    def processes_at(self, value: float, systematics: Sequence[str]) -> Processes:
+        """With the signal and these systematics' variations at another generated value."""
         if value == self._analysis.parameter.reference:
             return self.processes
-        parameter = self._analysis.parameter.model_copy(update={"reference": value})
-        analysis = self._analysis.with_changes(parameter=parameter)
-        preparer = replace(self._preparer, analysis=analysis)
+        preparer = self._preparer.at(value)
         filler = replace(self.filler, preparer=preparer, strict=False)
         filled = filler.fill(systematics, every_value=False)
-        return replace(self.processes, analysis=analysis, filled=filled)
+        return replace(self.processes, analysis=preparer.analysis, filled=filled)
 
     def _chooses_on_outputs(self) -> bool:
         """Whether a cut or bins in an output are chosen, on events that templates must avoid."""
@@ -326,12 +347,15 @@ class TemplateBuilder:
         terms: Sequence[Uncertainty | Nuisance],
         of_events: bool = False,
     ) -> Specification:
-        own = self._analysis.parameter
-        parameters = {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
         source = Builder(samples, terms, of_events or None).specification(
-            observed, [own.name], parameters
+            observed, [self._analysis.parameter.name], self._parameters
         )
         return replace(source, same_events=self.processes.same_events)
+
+    @property
+    def _parameters(self) -> dict[str, Parameter]:
+        own = self._analysis.parameter
+        return {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
 
     def _model(self, source: Specification) -> HistogramModel:
         if self._halves:

@@ -63,18 +63,13 @@ class Pipeline:
             if not self.samples:
                 self._observed = self._first_template.observations(self.data)
         with problems.at():
-            pooled = [name for name, spec in analysis.systematics.items() if spec.has_pools]
-            self._systematics = self.samples.systematics(pooled) if self.samples else []
+            self._systematics = (
+                self.samples.systematics(analysis.systematics) if self.samples else []
+            )
         problems.raise_any()
 
     def check(self) -> None:
         """Refuse now whatever `ready` would refuse, if that is quick to find."""
-        problems = Problems()
-        for name, spec in self.preparer.analysis.systematics.items():
-            with problems.at(f"systematics.{name}"):
-                if self.samples and not spec.has_pools:
-                    self.samples.check_changes(name)
-        problems.raise_any()
         for name in (name for name, kind in self.plan.learns.items() if kind == "histograms"):
             with located(f"methods.{name}"):
                 self.ready(name)
@@ -83,13 +78,11 @@ class Pipeline:
         """Build a method's model, and then choose its toys."""
         analysis, (built, seconds) = self.preparer.analysis, self._build(name)
         if not self.samples:
-            template = self._template(name)
-            drawn = toys.in_bins(analysis, name, built, template.processes, template.morph)
-            return Ready(built, drawn, seconds)
+            return Ready(built, toys.in_bins(analysis, name, built, self._template(name)), seconds)
         fitted = analysis.fitted(name)
         shifts = [
             replace(each, parameters=built.parameters_of(each.name))
-            if each.name in fitted
+            if analysis.source_of(each.name) in fitted
             else each
             for each in self._systematics
         ]

@@ -1,6 +1,6 @@
 """What a model's toys are drawn from: held-out events, or its own bins."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -9,6 +9,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import located
 from topstat.analysis.build.built import Built
+from topstat.analysis.build.from_histograms import TemplateBuilder
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.samples.processes import Processes
 from topstat.analysis.samples.train_and_test import Samples
@@ -19,7 +20,7 @@ from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import same_value
 from topstat.fitting.template_noise import TemplateNoise
-from topstat.histograms.changes import Change, relative_rate, transferred
+from topstat.histograms.changes import Change, Nominal, relative_rate, transferred
 from topstat.histograms.histogram import GROUPS
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.noise import Noise, noise_of
@@ -27,16 +28,20 @@ from topstat.methods.base import Needs
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
 
+# By channel, then by process.
+_Yields = Mapping[str, Mapping[str, Floats]]
+
 
 @dataclass(frozen=True, eq=False)
 class Toys:
     """`sources` are one for each true value. `reference` gives any model the same toys, at the
     reference, where `nominal` is the source among `sources`.
 
-    `pieces` has, for each external shift made of histograms, its systematic and its noise.
+    `noises` are those of the external shifts that are made of histograms.
     `template_noise` is the noise of the model's templates that these toys cannot show.
     `unusable` are the fingerprints of events that the model has learned from. Toys in bins can
-    be had `at` other values of the parameters.
+    be had `at` other values of the parameters. `shifts_at` makes the named systematics again at
+    one of the `generated` values that lie inside the fit's range.
     """
 
     sources: Sequence[ToySource]
@@ -44,9 +49,11 @@ class Toys:
     reference: ToySource
     nominal: ToySource
     template_noise: TemplateNoise | None
-    pieces: Mapping[str, tuple[str, Noise]] = field(default_factory=dict)
+    noises: Mapping[str, Noise] = field(default_factory=dict)
     unusable: Sequence[Fingerprints] = ()
     at: Callable[[Mapping[str, float]], "Toys"] | None = None
+    generated: Sequence[float] = ()
+    shifts_at: Callable[[float, Sequence[str]], Sequence[Systematic]] | None = None
 
     def encoded_by(self, model: Likelihood) -> "Toys":
         """For this model alone, which then need not encode the reference's events again."""
@@ -79,6 +86,8 @@ def from_events(
         nominal=pool,
         template_noise=noise,
         unusable=samples.fingerprints(model.observables, needs),
+        generated=_inside(model, samples.generated),
+        shifts_at=samples.shifts_at,
     )
 
 
@@ -86,18 +95,17 @@ def in_bins(
     analysis: Analysis,
     method: str,
     built: Built,
-    processes: Processes,
-    morph: Morph | None,
+    templates: TemplateBuilder,
     truth: Mapping[str, float] | None = None,
 ) -> Toys:
     """Toys of the model itself. An external systematic changes its expectation at `truth`."""
     model, parameter, counts = built.model, analysis.parameter, analysis.ensemble.counts
     assert isinstance(model, BinnedModel)
+    morph, truth = templates.morph, truth or {}
     spreads = {each.name: each.spread for each in built.nuisances}
     noise = TemplateNoise.of(
         model, spreads | ({parameter.name: _slope_spread(morph)} if morph else {})
     )
-    yields, nominal = model.yields(model.parameters.widened.values(truth or {})), processes.nominal
 
     def own(value: float) -> ToySource:
         at = {parameter.name: value}
@@ -107,39 +115,61 @@ def in_bins(
             return OwnModel(at)
         return FixedTotals(at, by_sample=counts == "fixed")
 
-    def changed(change: Change) -> ExpectedCounts:
-        means = {channel: np.sum(list(each.values()), axis=0) for channel, each in yields.items()}
-        spread = {channel: np.zeros((GROUPS, len(each))) for channel, each in means.items()}
-        for (process, channel), rows in change.items():
-            # A process that a channel does not expect is not in it.
-            if process in yields[channel]:
-                origin = nominal[process][channel].values
-                moved = transferred(rows, origin, target := yields[channel][process])
-                # A morph's pooled shape differs from the sample's, which must not change the rate.
-                missing = relative_rate(rows, origin) - relative_rate(moved, target)
-                moved += np.outer(missing, target)
-                means[channel] += moved[0]
-                spread[channel] += moved[1:]
-        return ExpectedCounts(means, truth or {}, spread if change else None)
+    def shifts(
+        processes: Processes, names: Sequence[str], at: Mapping[str, float]
+    ) -> Iterator[tuple[Systematic, Noise]]:
+        changed = partial(_changed, _yields(model, at), processes.nominal, at)
+        for uncertainty in processes.uncertainties(names, method):
+            spec = analysis.systematics[uncertainty.name]
+            for name, changes in uncertainty.components(processes.nominal).items():
+                sides = [replace(changed(change), templates=noise) for change in changes]
+                yield spec.shift(name, sides, changed({})), noise_of(changes, processes.nominal)
 
-    systematics, pieces = [], {}
-    for uncertainty in processes.uncertainties(analysis.external(method), method):
-        for name, changes in uncertainty.components(nominal).items():
-            sides = [replace(changed(change), templates=noise) for change in changes]
-            systematics.append(
-                analysis.systematics[uncertainty.name].shift(name, sides, changed({}))
-            )
-            pieces[name] = uncertainty.name, noise_of(changes, nominal)
-    sources = [own(value) for value in analysis.points_among(morph.values if morph else [])]
+    def shifts_at(value: float, names: Sequence[str]) -> list[Systematic]:
+        found = shifts(templates.processes_at(value, names), names, {parameter.name: value})
+        return [each for each, _ in found]
+
+    external = list(shifts(templates.processes, analysis.external(method), truth))
+    generated = morph.values if morph else []
     return Toys(
-        sources=sources,
-        systematics=systematics,
-        reference=changed({}),
+        sources=[own(value) for value in analysis.points_among(generated)],
+        systematics=[each for each, _ in external],
+        reference=_changed(_yields(model, truth), {}, truth, {}),
         nominal=own(parameter.reference),
         template_noise=noise,
-        pieces=pieces,
-        at=partial(in_bins, analysis, method, built, processes, morph),
+        noises={each.name: its_noise for each, its_noise in external},
+        at=partial(in_bins, analysis, method, built, templates),
+        generated=_inside(model, generated),
+        shifts_at=shifts_at,
     )
+
+
+def _yields(model: BinnedModel, truth: Mapping[str, float]) -> _Yields:
+    return model.yields(model.parameters.widened.values(truth))
+
+
+def _changed(
+    yields: _Yields, nominal: Nominal, truth: Mapping[str, float], change: Change
+) -> ExpectedCounts:
+    """A model's yields, with the same relative change as the nominal histograms'."""
+    means = {channel: np.sum(list(each.values()), axis=0) for channel, each in yields.items()}
+    spread = {channel: np.zeros((GROUPS, len(each))) for channel, each in means.items()}
+    for (process, channel), rows in change.items():
+        # A process that a channel does not expect is not in it.
+        if process in yields[channel]:
+            origin = nominal[process][channel].values
+            moved = transferred(rows, origin, target := yields[channel][process])
+            # A morph's pooled shape differs from the sample's, which must not change the rate.
+            missing = relative_rate(rows, origin) - relative_rate(moved, target)
+            moved += np.outer(missing, target)
+            means[channel] += moved[0]
+            spread[channel] += moved[1:]
+    return ExpectedCounts(means, truth, spread if change else None)
+
+
+def _inside(model: Likelihood, values: Sequence[float]) -> list[float]:
+    parameters, poi = model.parameters, model.parameters.poi_index
+    return [each for each in values if parameters.lower[poi] < each < parameters.upper[poi]]
 
 
 def _slope_spread(morph: Morph) -> dict[str, Floats]:

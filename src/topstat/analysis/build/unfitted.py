@@ -1,8 +1,7 @@
 """Models of the variables and validation regions that are drawn, but not fitted."""
 
 from collections.abc import Collection, Mapping, Sequence, Sized
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,15 +12,11 @@ from topstat.analysis.build.observations import Observed
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.views import View
 from topstat.analysis.samples.filling import Filler
-from topstat.analysis.samples.histograms import Channels, Filled
+from topstat.analysis.samples.histograms import Channels
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.selection import select
 from topstat.formats.pyhf.names import group_of
-from topstat.histograms.builder import Builder
-from topstat.histograms.free import with_free
-from topstat.histograms.nuisances import free_among
 from topstat.model.binned.model import BinnedModel
-from topstat.model.binned.specification import Parameter
 
 # These families' parameters are directions in the space of the bins, and so differ with the bins.
 _BY_BINS = ("replicas", "envelope")
@@ -50,8 +45,10 @@ def unfitted_model(preparer: Preparer, method: str, view: View, *, blind: bool) 
     regions = (analysis.validation.get(region) for region in view.analysis.subsamples)
     hidden = blind and any(region is None or region.blind for region in regions)
     with located(view.place):
-        builder = _ViewBuilder(preparer.of(view.analysis), plan, method, view.method, None)
-        found = builder.unfitted(view, hidden)
+        builder = TemplateBuilder(
+            preparer.of(view.analysis), plan, method, view.method, None, fitted=False
+        )
+        found = _drawn(builder, view, hidden=hidden)
         if blind and not hidden:
             _check_apart(preparer, view)
     return found
@@ -72,48 +69,31 @@ def _check_apart(preparer: Preparer, view: View) -> None:
             ) from None
 
 
-class _ViewBuilder(TemplateBuilder):
-    """Nothing is fitted to its histograms, so which events they share does not matter.
-
-    Nor need every systematic change them.
-    """
-
-    def _fill(self, filler: Filler, systematics: Sequence[str], *, every_value: bool) -> Filled:
-        fitted = [name for name in systematics if name in self._profiled]
-        return super()._fill(
-            replace(filler, joint=False, strict=False), fitted, every_value=every_value
+def _drawn(builder: TemplateBuilder, view: View, *, hidden: bool) -> Unfitted:
+    analysis, data = view.analysis, view.analysis.data
+    observed = None if hidden else _real_data(builder.filler)
+    model = builder.unfitted(observed, of_events=bool(data and not analysis.has_histograms(data)))
+    dataset = None if observed is None else model.observed()
+    if data and data.pseudo is not None:
+        dataset = _pseudo_data(
+            model, {analysis.parameter.name: data.pseudo}, analysis.ensemble.seed
         )
+    by_bins = [n for n in builder.nuisances if analysis.systematics[n.source].combine in _BY_BINS]
+    separate = [*(each.name for each in by_bins), *filter(group_of, model.parameters.names)]
+    regions = {channel: builder.filler.channels.subsample(channel) for channel in model.channels}
+    return Unfitted(
+        view, model, dataset, regions, separate, [*dict.fromkeys(n.source for n in by_bins)]
+    )
 
-    def unfitted(self, view: View, hidden: bool) -> Unfitted:
-        analysis, own = view.analysis, view.analysis.parameter
-        observed = None if hidden else self._real_data()
-        # A free systematic need not be measurable in these bins, so it is freed unchecked.
-        terms: list[Any] = [
-            *self._constraints,
-            *(replace(each, free=False) for each in self._nuisances),
-        ]
-        parameters = {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
-        of_events = bool(analysis.data and not analysis.has_histograms(analysis.data))
-        builder = Builder(self.samples, terms, of_events or None)
-        source = builder.specification(observed, [], parameters)
-        model = BinnedModel(with_free(source, free_among(self._nuisances)))
-        dataset = None if observed is None else model.observed()
-        if analysis.data and analysis.data.pseudo is not None:
-            dataset = _pseudo_data(model, {own.name: analysis.data.pseudo}, analysis.ensemble.seed)
-        families = [n for n in self._profiled if analysis.systematics[n].combine in _BY_BINS]
-        separate = [each.name for each in self._nuisances if each.source in families]
-        separate += filter(group_of, model.parameters.names)
-        regions = {channel: self._channels.subsample(channel) for channel in model.channels}
-        return Unfitted(view, model, dataset, regions, separate, families)
 
-    def _real_data(self) -> Channels | None:
-        filler, analysis = replace(self.filler, joint=False), self._analysis
-        if not (files := analysis.real_data):
-            return None
-        with located("data"):
-            if analysis.has_histograms(files):
-                return Observed.ready_made(filler, files).histograms
-            return Observed.of_events(filler, select(self._preparer, files).events).histograms
+def _real_data(filler: Filler) -> Channels | None:
+    analysis = filler.preparer.analysis
+    if not (files := analysis.real_data):
+        return None
+    with located("data"):
+        if analysis.has_histograms(files):
+            return Observed.ready_made(filler, files).histograms
+        return Observed.of_events(filler, select(filler.preparer, files).events).histograms
 
 
 def _pseudo_data(model: BinnedModel, truth: Mapping[str, float], seed: int) -> Floats:

@@ -371,7 +371,7 @@ def _check_normalisation(
 def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: bool) -> None:
     """What a method would refuse only after it has been trained, or its samples read."""
     specs = {each: analysis.systematics[each] for each in analysis.fitted(name)}
-    keys = [f"systematics.{n}.{spec.needs_bins}" for n, spec in specs.items() if spec.needs_bins]
+    keys = [f"systematics.{n}.symmetrise" for n, spec in specs.items() if spec.needs_bins]
     cause = "it is binned" if isinstance(method, Template | Discriminant) else None
     if cause := cause or next((f"{key} needs bins" for key in keys), None):
         if analysis.in_situ and name in analysis.in_situ.methods:

@@ -86,8 +86,7 @@ def key_needing_bins(analysis: Analysis) -> str | None:
         keys[f"the histogram of samples.{name}"] = analysis.has_histograms(sample)
     keys["data.histogram"] = bool(analysis.data and analysis.data.histogram)
     for name in analysis.external():
-        if found := analysis.systematics[name].needs_templates:
-            keys[f"{found} in the external systematics.{name}"] = True
+        keys[f"smooth in the external systematics.{name}"] = analysis.systematics[name].smooth
     return next((key for key, is_set in keys.items() if key and is_set), None)
 
 

@@ -1,11 +1,9 @@
 """The analysis file."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import (
@@ -18,11 +16,11 @@ from pydantic import (
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.settings import Settings
 from topstat.analysis.config.classifiers import ClassifierSpec, derived_from
+from topstat.analysis.config.consistency import check_consistency
 from topstat.analysis.config.fields import FILE_KEY, SUBSAMPLE, UNRECORDED
 from topstat.analysis.config.figures import PlotSpec, ValidationSpec
 from topstat.analysis.config.placeholders import check_chosen
-from topstat.analysis.config.problems import Problem, Problems
-from topstat.analysis.config.systematics import ANY_SIDE, OTHERS, SystematicSpec, Variation
+from topstat.analysis.config.systematics import ANY_SIDE, Piece, SystematicSpec, Variation
 from topstat.analysis.config.tables import (
     DataSpec,
     EnsembleSpec,
@@ -36,12 +34,10 @@ from topstat.analysis.config.tables import (
     SelectionSpec,
     SubsampleSpec,
 )
-from topstat.events.expressions import Expression, columns_in
+from topstat.events.expressions import Expression
 from topstat.events.formats import file_of
-from topstat.events.kinematics import VARIABLES
-from topstat.events.layouts import BUILT_IN, Layout
+from topstat.events.layouts import Layout
 from topstat.events.table import same_value
-from topstat.methods.registry import METHODS
 from topstat.methods.template import Template
 from topstat.plotting.style import Style, current
 from topstat.plotting.text import Label, plain, typeset
@@ -105,110 +101,7 @@ class Analysis(Settings):
 
     def check_consistency(self) -> None:
         """Refuse tables that contradict each other, with every contradiction."""
-        problems = Problems()
-        if not self.has_one_signal:
-            remedy = 'exactly one must have role = "signal"; or, for a strength, several that merge'
-            problems.add(f"{remedy} into one", "samples")
-            problems.raise_any()
-        self._check_classifiers(problems)
-        for name in (n for n in self.define if n != "weight" and n.casefold() == "weight"):
-            problems.add(f"define.{name}: it would not change the weight; set the samples' weight")
-        if self.inference and not self.parameter.strength:
-            problems.add("it is for a strength; set strength = true under [parameter]", "inference")
-        if len({self.samples[name].share is None for name in self.backgrounds}) > 1:
-            problems.add("give every background a share, or none", "samples")
-        for name, sample in self.samples.items():
-            with problems.at(f"samples.{name}"):
-                self._check_normalisation(sample)
-                fitted = [n for n in sample.subsamples or () if n not in self.validation]
-                self._check_subsamples(fitted or sample.subsamples)
-        self._check_layouts(problems)
-        self._check_unfitted(problems)
-        if self.luminosity and not any(each.cross_section for each in self.samples.values()):
-            remedy = "no sample has a cross_section for it to scale; give one"
-            problems.add(Problem(remedy, about="samples"), "luminosity")
-        for name, part in self.subsamples.items():
-            if part.background_fraction and part.background_fraction[0] and not self.backgrounds:
-                text = f"subsamples.{name} has a background, but no sample is one"
-                problems.add(Problem(text, about="samples"))
-        for name, systematic in self.systematics.items():
-            with problems.at(f"systematics.{name}"):
-                self._check_subsamples(systematic.subsamples)
-                for method in (
-                    systematic.treatment if isinstance(systematic.treatment, dict) else ()
-                ):
-                    if method != OTHERS and method not in METHODS:
-                        raise METHODS.unknown(method)
-                if not self.varied_samples(name):
-                    raise InputError("none of its samples is in its subsamples")
-                for varied in self.varied_samples(name):
-                    for variation in systematic.variations:
-                        self._check_normalisation(self.samples[varied], variation)
-                self._check_replacements(name)
-        if self.in_situ:
-            with problems.at("in_situ"):
-                self.in_situ.check(self.systematics)
-        if self.extended and self.ensemble.counts not in (None, "poisson"):
-            problems.add('ensemble.counts: an extended likelihood needs "poisson" counts')
-        if not self.observables and not all(map(self.has_histograms, self.samples.values())):
-            problems.add("give at least one, with its range", "observables")
-        problems.raise_any()
-
-    def _check_classifiers(self, problems: Problems) -> None:
-        """Note each classifier that contradicts the file's other tables."""
-        others = ["weight", "event_id", self.parameter.name, *self.define, *VARIABLES]
-        others += ReconstructionSpec().step.outputs
-        uses = Counter([*self.outputs, *others])
-        for name, spec in self.classifiers.items():
-            with problems.at(f"classifiers.{name}"):
-                for column in spec.columns(name, self.samples):
-                    if uses[column] > 1:
-                        raise InputError(f"its column {column} has another meaning; rename it")
-                spec.check(name, self.samples, self.derived_from_outputs)
-                inputs: list[Any] = [*self.samples.values(), *filter(None, [self.data])]
-                if any(map(self.has_histograms, inputs)):
-                    raise InputError("it needs events, and ready-made histograms have none")
-                if derived_from([self.parameter.name], self.define) & set(spec.variables):
-                    raise InputError(f"data have no {self.parameter.name}, so no input may read it")
-                if spec.cut and self.key_typing_yields():
-                    raise InputError(
-                        "cut: it needs yields from the weights; remove share, events and "
-                        "background_fraction, or type the cut"
-                    )
-
-    def _check_unfitted(self, problems: Problems) -> None:
-        """Note each plot and validation region whose histograms could not be filled rightly."""
-        regions = [*self.subsamples, *self.validation]
-        by_region = any(part.histogram for part in self.subsamples.values())
-        ready_made = any(map(self.has_histograms, self.samples.values()))
-        sides = {v.histogram: n for n, s in self.systematics.items() for v in s.variations}
-        for name, plot in self.plots.items():
-            with problems.at(f"plots.{name}"):
-                for region in set(plot.subsamples or ()) - set(regions):
-                    raise unknown_name("subsample or validation region", region, regions)
-                if bool(plot.histogram) != ready_made:
-                    raise InputError("give its histogram if, and only if, samples have histograms")
-                for fixed in (each for each in sides if each and "{nominal}" not in each):
-                    raise InputError(
-                        f"systematics.{sides[fixed]} names the histogram of the fitted variable "
-                        "alone; write that name with {nominal}"
-                    )
-        for name, spec in self.validation.items():
-            with problems.at(f"validation.{name}"):
-                if name in self.subsamples:
-                    raise InputError("a subsample has this name; rename one")
-                if typed := self.key_typing_yields():
-                    raise InputError(f"it needs yields from the weights; remove {typed}")
-                if bool(spec.histogram) != by_region:
-                    raise InputError("give its histogram if, and only if, the subsamples have one")
-                if spec.cut and all(map(self.has_histograms, self.samples.values())):
-                    raise InputError("its cut applies to events, but every sample has histograms")
-                for fixed in (each for each in sides if each and "{" not in each):
-                    if not self.systematics[sides[fixed]].subsamples:
-                        raise InputError(
-                            f"systematics.{sides[fixed]} names one histogram for all regions; "
-                            "write that name with {nominal} or {subsample}"
-                        )
+        check_consistency(self)
 
     def with_changes(self, **tables: Any) -> "Analysis":
         """With other tables, unchecked. Unlike a copy, it keeps nothing that was derived."""
@@ -218,36 +111,6 @@ class Analysis(Settings):
     def is_drawn(self, variable: str, region: str) -> bool:
         """Whether a variable is drawn in a subsample or a validation region."""
         return variable not in self.plots or region in (self.plots[variable].subsamples or [region])
-
-    def _check_subsamples(self, names: list[str] | None) -> None:
-        for name in names or ():
-            if name not in self.subsamples:
-                raise unknown_name("subsample", name, self.subsamples)
-
-    def _check_layouts(self, problems: Problems) -> None:
-        for name, layout in self.layouts.items():
-            with problems.at(f"layouts.{name}.fit"):
-                (self.reconstruction or ReconstructionSpec()).step.of(None, layout.fit, whole=False)
-        known = [*self.layouts, *BUILT_IN]
-        inputs = {f"samples.{name}": each for name, each in self.samples.items()}
-        for place, spec in {**inputs, "data": self.data}.items():
-            if spec and spec.layout and spec.layout not in known and not Path(spec.layout).suffix:
-                problems.add(unknown_name("layout", spec.layout, known), place)
-
-    def _check_normalisation(self, sample: SampleSpec, variation: Variation | None = None) -> None:
-        typed = isinstance(sample.sum_of_weights, float | dict)
-        if sample.expected and self.has_histograms(sample):
-            raise InputError("expected needs events; give ready-made histograms a scale")
-        if variation is None and sample.cross_section:
-            if self.luminosity is None:
-                raise InputError("its cross_section needs a luminosity, at the top of the file")
-            if self.has_histograms(sample) and sample.sum_of_weights is None:
-                raise InputError("ready-made histograms need sum_of_weights for a cross_section")
-        elif variation and variation.files:
-            if typed and not variation.sum_of_weights:
-                raise InputError("its files need their own sum_of_weights, as the sample has one")
-            if (variation.cross_section or variation.sum_of_weights) and not sample.cross_section:
-                raise InputError("its files are normalised, but the sample has no cross_section")
 
     @property
     def signals(self) -> list[str]:
@@ -311,6 +174,18 @@ class Analysis(Settings):
             raise InputError("a number as sum_of_weights is one sample's; name that in samples")
         return names
 
+    def pieces_of(self, systematic: str) -> dict[str, Piece]:
+        """Its independent parts, by name."""
+        spec, varied = self.systematics[systematic], self.varied_samples(systematic)
+        own = {part for name in varied for part in self.subsamples_of(self.samples[name], spec)}
+        return spec.pieces(systematic, [name for name in self.subsamples if name in own])
+
+    def source_of(self, piece: str) -> str:
+        """The systematic that has this piece; or else the same name."""
+        if piece in self.systematics:
+            return piece
+        return next((name for name in self.systematics if piece in self.pieces_of(name)), piece)
+
     def subsamples_of(self, *limited: Input | Variation | SystematicSpec | None) -> list[str]:
         """The subsamples to which all of these apply."""
         limits = [each.subsamples for each in limited if each and each.subsamples]
@@ -333,16 +208,6 @@ class Analysis(Settings):
         names = [name for each in files for group in each.values() for name in group]
         names += (self.data and self.data.files) or []
         return any(SUBSAMPLE in name for name in names)
-
-    def _check_replacements(self, systematic: str) -> None:
-        """A column that is computed afresh would undo its replacement without a word."""
-        weights = (self.samples[name].weight for name in self.varied_samples(systematic))
-        formulas = [*self.define.items(), *(("weight", each) for each in weights if each)]
-        afresh = {name for name, formula in formulas if name not in columns_in(formula)}
-        afresh |= {*self.outputs, *self.reconstructed}
-        for variation in self.systematics[systematic].variations:
-            for name in sorted(variation.replace.keys() & afresh):
-                raise InputError(f"{name} is computed afterwards; replace a column that it reads")
 
     def external(self, method: str | None = None) -> list[str]:
         """The systematics that a method leaves outside its fit, or else that any might."""

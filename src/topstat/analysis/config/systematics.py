@@ -1,7 +1,7 @@
 """The analysis file's systematics."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import (
     BeforeValidator,
@@ -92,6 +92,13 @@ class Variation(Settings):
     def only_scales(self) -> bool:
         """Whether it is no more than a factor on the rate."""
         return not (self.needs_events or self.needs_selection or self.histogram)
+
+
+class Piece(NamedTuple):
+    """An independent part of a systematic: its rate, shape or both, in one subsample or in all."""
+
+    part: Part
+    subsample: str | None
 
 
 def _or_factor(given: Any) -> Any:
@@ -197,30 +204,22 @@ class SystematicSpec(Settings):
     def changes_rate(self) -> bool:
         """Whether yields follow the variation, where toys are drawn from events."""
         by_default = not any(side.files or side.cut for side in self.variations)
-        return by_default if self.rate is None else self.rate
+        return self.part != "both" or (by_default if self.rate is None else self.rate)
 
     @property
-    def needs_templates(self) -> str | None:
-        """A key, if any, that only a variation's histograms can honour."""
-        return self._template_key({"smooth": self.smooth})
+    def needs_bins(self) -> bool:
+        """Whether it can be profiled only in bins: as a symmetrised family, or on one side only."""
+        if self.members:
+            return bool(self.symmetrise)
+        return self.symmetrise is False and self.down is None
 
-    @property
-    def needs_bins(self) -> str | None:
-        """A key, if any, with which it can be profiled only in bins."""
-        return self._template_key({"symmetrise": self.symmetrise is not None})
-
-    @property
-    def has_pools(self) -> bool:
-        """Whether varied events, as they are, show what it means."""
-        return not self._template_key({})
-
-    def _template_key(self, others: dict[str, bool]) -> str | None:
-        used = {
-            "part": self.part != "both",
-            "decorrelate": self.decorrelate,
-            "renormalise": self.renormalise,
-        }
-        return next((key for key, is_set in (used | others).items() if is_set), None)
+    def pieces(self, name: str, subsamples: Sequence[str]) -> dict[str, Piece]:
+        """By name, as `Uncertainty.components` has them."""
+        split: dict[str, Part] = {f"{name}_rate": "rate", f"{name}_shape": "shape"}
+        parts = split if self.part == "split" else {name: self.part}
+        if not self.decorrelate:
+            return {stem: Piece(part, None) for stem, part in parts.items()}
+        return {f"{stem}_{s}": Piece(part, s) for stem, part in parts.items() for s in subsamples}
 
     def shift(
         self, name: str, sources: Sequence[ToySource], nominal: ToySource | None

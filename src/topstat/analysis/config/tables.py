@@ -285,3 +285,7 @@ class InSituSpec(Settings):
                 f"{self.systematic} needs an up and a down side that change the samples' own "
                 "events, and no reference, confidence or treatment"
             )
+        if spec.decorrelate or spec.part == "split":
+            raise InputError(
+                f"{self.systematic} must stay one parameter; do not split or decorrelate it"
+            )

@@ -1,7 +1,7 @@
 """What limits a result, and which of its constraints rest on little."""
 
 import math
-from collections.abc import Collection, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from topstat.analysis.config.schema import Analysis
 from topstat.ensembles.shifts import Shift
 from topstat.ensembles.summary import Summary
 from topstat.fitting.batch import fit_batch
-from topstat.inference.breakdown import breakdown
+from topstat.inference.breakdown import Breakdown
 from topstat.model.binned.uses import SIMULATION_GROUP
 from topstat.plotting.tables import MISSING, Table, decimals
 from topstat.unbinned.mixture import Mixture
@@ -28,7 +28,10 @@ _CHANCE = 3.0
 
 @dataclass(frozen=True, eq=False)
 class Advice:
-    """From the `expected` data. The `uncounted` shifts are not in the total error."""
+    """From the `expected` data, whose error has these `parts`, one for each systematic.
+
+    The `uncounted` shifts are not in the total error.
+    """
 
     analysis: Analysis
     built: Built
@@ -36,6 +39,7 @@ class Advice:
     summary: Summary
     uncounted: Collection[str]
     expected: Sized
+    parts: Callable[[], Breakdown]
 
     def tables(self) -> list[Table]:
         """The largest parts of the total error, if it has any systematic."""
@@ -74,8 +78,7 @@ class Advice:
     @cached_property
     def _held(self) -> dict[str, float]:
         """Each one's part of the fit's own error; or, with no shift, what holding it would gain."""
-        found = breakdown(self.built.model, self.expected, groups=self.built.profiled)
-        own = self.summary.expected_error
+        found, own = self.parts(), self.summary.expected_error
         scale = own.value / (found.total.up + found.total.down) if own else 0.5
         return {
             name: scale * (2 * each.additive if name in self._shifts else each.up + each.down)
@@ -123,7 +126,8 @@ class Advice:
         return ["profiled", MISSING if math.isnan(left) else f"{left:.0%}", share]
 
     def _is_doubtful(self, systematic: str) -> bool:
-        spec, own = self.analysis.systematics.get(systematic), self.built.profiled[systematic]
+        spec = self.analysis.systematics.get(self.analysis.source_of(systematic))
+        own = self.built.profiled[systematic]
         other = spec and any(side.files or side.tree or side.histogram for side in spec.sides)
         return bool(other) and any(0 < self._left[name] < _STRONG for name in own)
 

@@ -13,6 +13,7 @@ from topstat.analysis.results.goodness_of_fit import Agreement, agreement
 from topstat.analysis.results.inference import Inference, infer, strength_sections
 from topstat.analysis.results.more_data import at_luminosities
 from topstat.analysis.results.template_noise import NoiseFindings, noise_findings
+from topstat.analysis.results.uncalibrated import with_uncalibrated_errors
 from topstat.analysis.results.uncertainties import budget_sections
 from topstat.blinding import Blinding
 from topstat.ensembles.measurement import Measurement
@@ -25,6 +26,7 @@ from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import sides_in_quadrature
 from topstat.ensembles.summary import Summary
+from topstat.ensembles.toys import Plan
 from topstat.ensembles.verdict import Tolerances, VerdictCheck
 from topstat.fitting.single import FitResult
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
@@ -69,6 +71,11 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         label=f"{name}: toys",
         out=out,
     )
+    no_total = list[Table]()
+    if not analysis.parameter.strength:
+        again = Plan(plan.toys, plan.seed, "none", preparer.workers)
+        summary, no_total = with_uncalibrated_errors(result.summary, model, toys, again)
+        result = replace(result, summary=summary)
     seconds = {"training": training, "toys": time.perf_counter() - began}
     uncounted = [each.name for each in toys.systematics if each.parameters or not each.in_total]
     if plan.bootstrap:
@@ -96,13 +103,15 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
             if built.morphing and isinstance(content, HistogramModel):
                 content = model_with_morphing_checks(content, morphing)
             content.with_preparation(steps, take_steps).save(folder / file)
+    counted = [each for each in summary.systematics or () if each not in uncounted]
     noise = noise_findings(built, toys, summary.systematics or {})
     measurement = shift = curve = None
     goodness = Agreement()
     if built.dataset is not None and analysis.data is not None:
         fitted, hidden = fit(model, built.dataset), blinding if blind else None
-        # Shifts that grow with the strength would give a blind one away.
-        summary = summary if blind else with_shifts_at_fit(summary, preparer, model, toys, fitted)
+        # Shifts that change with the value would give a blind one away.
+        if not blind:
+            summary = with_shifts_at_fit(summary, preparer, model, toys, fitted, counted)
         measurement = _measured(pipeline, name, model, fitted, summary, inference, noise, hidden)
         if measurement.fit.valid:
             goodness = agreement(model, built.dataset, fitted.values, toys.reference)
@@ -124,10 +133,11 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         folder,
         shift,
         goodness.full,
-        calibrated=pipeline.plan.calibrates,
+        brief=pipeline.plan.calibrates and summary is result.summary,
     )
+    budget += no_total
     if measurement:
-        external = [s for n, s in (summary.systematics or {}).items() if n not in uncounted]
+        external = [s for n, s in (summary.systematics or {}).items() if n in counted]
         measurement = replace(
             measurement,
             statistical=parts.statistical if parts and measurement.fit.valid else None,

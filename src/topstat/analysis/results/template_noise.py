@@ -28,7 +28,7 @@ def noise_findings(built: Built, toys: Toys, shifts: Mapping[str, Shift]) -> Noi
     """Find what rests on the templates' simulation noise."""
     shares = toys.template_noise.shares() if toys.template_noise else {}
     noises = {each.name: each.noise for each in built.nuisances}
-    noises |= {name: noise for name, (_, noise) in toys.pieces.items()}
+    noises |= toys.noises
     rows = []
     for name, noise in noises.items():
         error, share = shares.get(name, (1.0, 0.0))

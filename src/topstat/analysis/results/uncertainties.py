@@ -2,8 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sized
+from collections.abc import Callable, Collection, Mapping, Sized
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 from topstat._support.arrays import Floats
@@ -15,7 +17,7 @@ from topstat.analysis.results.advice import Advice
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.shifts import Shift, quadrature_sum, sides_in_quadrature
 from topstat.ensembles.summary import Summary
-from topstat.fitting.single import WITHHELD, blind_note
+from topstat.fitting.single import WITHHELD, FitResult, blind_note
 from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
 from topstat.inference.breakdown import Breakdown, breakdown
 from topstat.inference.goodness_of_fit import GoodnessOfFit
@@ -92,8 +94,8 @@ class Budget(Result):
         note = (
             f"A profiled systematic is in the {'expected ' * self.expected}fit. Its part is how "
             "much the result would scatter if only its constraint were measured again. An external "
-            "one shifts the result from outside the fit. The parts add in quadrature. For an "
-            "unblinded signal strength they are taken at its fitted value."
+            "one shifts the result from outside the fit. The parts add in quadrature. Once "
+            "the result is unblinded, they are taken at its fitted value."
         )
         return [
             Table(
@@ -116,19 +118,21 @@ def budget_sections(
     shift: float | None,
     goodness: GoodnessOfFit | None,
     *,
-    calibrated: bool,
+    brief: bool,
 ) -> tuple[Budget | None, list[Table], list[Section]]:
     """The budget, its tables and the fit's diagnostics, where the shifts do not say it all.
 
-    The `uncounted` shifts are in the fit's own error.
+    The `uncounted` shifts are in the fit's own error. It may be `brief` if the ensemble's table
+    has the shifts that are quoted.
     `shift` is what a blind fit's POI was moved by.
     """
     grouped, model = any(spec.group for spec in analysis.systematics.values()), built.model
     try:
-        budget = _budget(analysis, built, toys, summary, uncounted, measurement)
         expected = _expected(model, toys, model.parameters.start)
-        advice = Advice(analysis, built, toys, summary, uncounted, expected).tables()
-        if calibrated and not (built.nuisances or built.profiled or grouped):
+        parts = cache(partial(breakdown, model, expected, groups=built.profiled))
+        budget = _budget(analysis, built, toys, summary, uncounted, measurement, parts)
+        advice = Advice(analysis, built, toys, summary, uncounted, expected, parts).tables()
+        if brief and not (built.nuisances or built.profiled or grouped):
             return budget, advice, []
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
         dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
@@ -146,9 +150,10 @@ def _budget(
     summary: Summary,
     uncounted: Collection[str],
     measurement: Measurement | None,
+    at_start: Callable[[], Breakdown],
 ) -> Budget:
-    def group_of(systematic: str) -> str:
-        spec = analysis.systematics.get(systematic)
+    def group_of(piece: str) -> str:
+        spec = analysis.systematics.get(systematic := analysis.source_of(piece))
         return (spec and spec.group) or systematic
 
     members, shifts = defaultdict[str, list[str]](list), defaultdict(list)
@@ -156,22 +161,23 @@ def _budget(
         members[group_of(name)] += own
     for name, shift in (summary.systematics or {}).items():
         if name not in uncounted:
-            shifts[group_of(toys.pieces[name][0] if name in toys.pieces else name)].append(shift)
+            shifts[group_of(name)].append(shift)
     if measurement and measurement.calibration:
         shifts["calibration"].append(Shift(measurement.calibration, 0.0))
-    model, valid = built.model, measurement if measurement and measurement.fit.valid else None
+    valid = measurement if measurement and measurement.fit.valid else None
     # A strength's parts grow with it, so the reference's cannot be scaled to a blind one's error.
     valid = None if valid and valid.blind and analysis.parameter.strength else valid
-    at = valid.fit.values if valid and not valid.blind else model.parameters.start
-    if valid and not valid.blind and valid.fit.interval and valid.fit[summary.poi].at_bound:
-        # On its bound the POI follows no constraint.
-        at = model.parameters.widened.values({summary.poi: sum(valid.fit.interval) / 2}, base=at)
-    parts = _of_data(built, members) if valid and not valid.blind else None
-    parts = parts or breakdown(model, _expected(model, toys, at), groups=members)
+    if valid and not valid.blind:
+        parts, groups_of = _at_fit(built, toys, valid.fit, members), {}
+    else:
+        parts, groups_of = at_start(), {name: group_of(name) for name in built.profiled}
     error = valid.error if valid else None
     error = error or (summary.expected_error.value if summary.expected_error else None)
     scale = error / parts.total.additive if error else 1.0
-    profiled = {name: scale * part.additive for name, part in parts.groups.items()}
+    profiled = dict[str, float]()
+    for name, part in parts.groups.items():
+        group = groups_of.get(name, name)
+        profiled[group] = math.hypot(profiled.get(group, 0.0), scale * part.additive)
     groups = {
         name: Share.of(profiled.get(name), shifts.get(name, [])) for name in {**profiled, **shifts}
     }
@@ -188,15 +194,21 @@ def _budget(
     )
 
 
-def _of_data(built: Built, groups: Mapping[str, list[str]]) -> Breakdown | None:
-    """None if their Hessian is far from their interval, as it can be where templates have kinks."""
-    try:
-        found = breakdown(built.model, built.dataset, groups=groups)
-    except FitError:
-        return None
-    interval = (found.total.up + found.total.down) / 2
-    agrees = math.isclose(found.total.additive, interval, rel_tol=_PARABOLIC)
-    return found if agrees and not found.at_bound else None
+def _at_fit(built: Built, toys: Toys, fit: FitResult, groups: Mapping[str, list[str]]) -> Breakdown:
+    """The data's; or, if their Hessian is far from their interval, that of the data expected there.
+
+    It can be so where templates have kinks.
+    """
+    model, at = built.model, fit.values
+    with suppress(FitError):
+        found = breakdown(model, built.dataset, groups=groups)
+        interval = (found.total.up + found.total.down) / 2
+        if math.isclose(found.total.additive, interval, rel_tol=_PARABOLIC) and not found.at_bound:
+            return found
+    if fit.interval and fit[poi := str(model.parameters.poi)].at_bound:
+        # On its bound the POI follows no constraint.
+        at = model.parameters.widened.values({poi: sum(fit.interval) / 2}, base=at)
+    return breakdown(model, _expected(model, toys, at), groups=groups)
 
 
 def _expected(model: Likelihood, toys: Toys, values: Floats) -> Sized:

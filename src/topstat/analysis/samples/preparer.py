@@ -65,6 +65,11 @@ class Preparer:
         inputs = replace(self.inputs, _found={})
         return replace(self, analysis=analysis, inputs=inputs, needs=Needs())
 
+    def at(self, value: float) -> "Preparer":
+        """With another generated value as the reference."""
+        parameter = self.analysis.parameter.model_copy(update={"reference": value})
+        return replace(self, analysis=self.analysis.with_changes(parameter=parameter))
+
     def needed(self, spec: Input, variations: Iterable[Variation] = ()) -> set[str]:
         """The columns that a sample's files must give."""
         variables = self._variables(spec)

@@ -97,27 +97,14 @@ class Processes:
                 found.append(replace(uncertainty, subsamples=subsamples, free=free))
         return found
 
-    def _varies_generator(self, sample: str, variation: Variation) -> bool:
-        """Scale factors then stay out of the sums, since they follow the kinematics as it does."""
-        define = self.analysis.define
-        read = set().union(*(columns_in(define.get(name, name)) for name in variation.columns))
-        return bool(variation.weight) and not read & self.analysis.samples[sample].scale_factors
-
     def _varied(self, systematic: str, place: int) -> dict[str, float | Channels]:
         spec, filled = self.analysis.systematics[systematic], self.filled
         variation, changed = spec.variations[place], {}
         for sample in self.analysis.varied_samples(systematic):
-            central, factor = central_key(self.analysis, sample), variation.scale or 1.0
-            key = central if variation.only_scales else Key(sample, None, systematic, place)
-            if key not in filled.histograms:
-                raise InputError(f"its files hold no event of {sample} at the reference")
-            if key in filled.renormalisations:
-                factor *= filled.renormalisations[key]
-            elif spec.renormalise:
-                kind = int(self._varies_generator(sample, variation))
-                if not 0 < (total := filled.sums[key][kind]) < float("inf"):
-                    raise InputError(f"its sum of weights for {sample} is {total:g}")
-                factor *= filled.sums[central][kind] / total
+            key = _varied_key(self.analysis, sample, systematic, place)
+            factor = (variation.scale or 1.0) * renormalising_factor(
+                self.analysis, filled, sample, systematic, place
+            )
             changed[sample] = {name: each * factor for name, each in filled.histograms[key].items()}
         varied: dict[str, float | Channels] = {}
         for process, samples in self.members.items():
@@ -128,6 +115,33 @@ class Processes:
                 own = filled.channels.of(*self.analysis.subsamples_of(spec))
                 varied[process] = {c: channels[c] for c in own}
         return varied
+
+
+def renormalising_factor(
+    analysis: Analysis, filled: Filled, sample: str, systematic: str, place: int
+) -> float:
+    """That which takes a variation to the nominal's sum of weights, if it asks for that."""
+    spec, key = analysis.systematics[systematic], _varied_key(analysis, sample, systematic, place)
+    if key not in filled.histograms:
+        raise InputError(f"its files hold no event of {sample} at the reference")
+    if key in filled.renormalisations or not spec.renormalise:
+        return filled.renormalisations.get(key, 1.0)
+    kind = int(_varies_generator(analysis, sample, spec.variations[place]))
+    if not 0 < (total := filled.sums[key][kind]) < float("inf"):
+        raise InputError(f"its sum of weights for {sample} is {total:g}")
+    return float(filled.sums[central_key(analysis, sample)][kind] / total)
+
+
+def _varied_key(analysis: Analysis, sample: str, systematic: str, place: int) -> Key:
+    if analysis.systematics[systematic].variations[place].only_scales:
+        return central_key(analysis, sample)
+    return Key(sample, None, systematic, place)
+
+
+def _varies_generator(analysis: Analysis, sample: str, variation: Variation) -> bool:
+    """Scale factors then stay out of the sums, since they follow the kinematics as it does."""
+    read = set().union(*(columns_in(analysis.define.get(n, n)) for n in variation.columns))
+    return bool(variation.weight) and not read & analysis.samples[sample].scale_factors
 
 
 def central_key(analysis: Analysis, sample: str) -> Key:

@@ -2,14 +2,17 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import chain, product
 
 import numpy as np
 
 from topstat._support.arrays import among
 from topstat._support.errors import located
 from topstat.analysis.config.problems import Problems
-from topstat.analysis.config.systematics import SystematicSpec, Variation
+from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.changes import changes_events, changes_nothing
+from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.normalisation import (
     normalisation,
     normalised,
@@ -17,8 +20,9 @@ from topstat.analysis.samples.normalisation import (
     varied_spec,
     within,
 )
-from topstat.analysis.samples.other_values import moving_the_signal, other_values, where_possible
+from topstat.analysis.samples.other_values import can_be_made, changing_the_signal, other_values
 from topstat.analysis.samples.preparer import Half, Preparer, reweigh, with_others_nominal
+from topstat.analysis.samples.processes import renormalising_factor
 from topstat.analysis.samples.ranges import check_grid, check_pool
 from topstat.analysis.samples.rejected import (
     reassigned,
@@ -27,6 +31,7 @@ from topstat.analysis.samples.rejected import (
     widened,
 )
 from topstat.analysis.samples.selection import Part, Selected, select, with_columns_for
+from topstat.analysis.samples.varied_pools import piece_of, symmetrised
 from topstat.analysis.samples.yields import Expectation, expectations
 from topstat.ensembles.pool import Component, Pool, default_counts
 from topstat.ensembles.shifts import Systematic
@@ -34,6 +39,7 @@ from topstat.events.fingerprints import Fingerprints
 from topstat.events.identity import split
 from topstat.events.table import Events, same_value
 from topstat.methods.base import Needs, Simulation, SubsampleEvents
+from topstat.model.binned.binning import ChannelBinning
 from topstat.unbinned.subsample import ASSIGNED
 
 
@@ -50,6 +56,7 @@ class Samples:
         analysis, problems = self._analysis, Problems()
         self.prepared: dict[str, Selected] = {}
         self._extended: dict[tuple[str, float | None], Events] = {}
+        self._elsewhere: dict[tuple[str, float], list[Systematic]] = {}
         for name, spec in analysis.samples.items():
             with problems.at(f"samples.{name}"):
                 selected = select(preparer, spec, label=name)
@@ -57,9 +64,9 @@ class Samples:
                 events = normalised(preparer, spec, selected.events, normalisation(preparer, name))
                 self.prepared[name] = replace(selected, events=events)
         problems.raise_any()
-        self._generated = survey(preparer, analysis.samples[analysis.signal]).values
-        check_grid(analysis, self._generated, {})
-        self.points = analysis.points_among(self._generated)
+        self.generated = survey(preparer, analysis.samples[analysis.signal]).values
+        check_grid(analysis, self.generated, {})
+        self.points = analysis.points_among(self.generated)
         halves = {name: self._split(each.events) for name, each in self.prepared.items()}
         self.training = {name: training for name, (training, _) in halves.items()}
         self._test = {name: test for name, (_, test) in halves.items()}
@@ -172,67 +179,107 @@ class Samples:
         whole = self._pool(reference, self._all_at(events, reference), {})
         backgrounds = [part for part in whole.components if part.sample != signal]
         own = (
-            self._pool(v, {signal: self._at(signal, events[signal], v)}, {})
-            for v in self._generated
+            self._pool(v, {signal: self._at(signal, events[signal], v)}, {}) for v in self.generated
         )
         return [replace(pool, components=[*pool.components, *backgrounds]) for pool in own]
 
     def systematics(self, names: Iterable[str], half: Half = "test") -> list[Systematic]:
-        """These systematics' pools, at the reference."""
-        found, problems = [], Problems()
+        """The pools of these systematics' independent pieces, at the reference."""
+        found, problems, reference = [], Problems(), self._analysis.parameter.reference
         for name in names:
             spec = self._analysis.systematics[name]
             with problems.at(f"systematics.{name}"):
-                pools, own = [self._varied_pool(name, s, half) for s in spec.variations], Problems()
+                pools, own = self._varied_pools(name, half, reference), Problems()
                 for pool, side in zip(pools, spec.variations, strict=True):
                     if side.needs_selection or side.cut:
                         check_pool(pool, own)
                 own.raise_any()
                 if half == "test":
-                    self.check_changes(name, pools)
-                found.append(_shift(name, spec, pools))
+                    self._check_changes(name, pools)
+                found += self._pieces(name, pools, half, reference)
         problems.raise_any()
         return found
 
-    def at_other_values(self, names: Iterable[str]) -> list[Systematic]:
-        """The training half's pools of these systematics on either side of the reference."""
-        analysis, found = self._analysis, []
-        for name in moving_the_signal(analysis, names):
-            spec = analysis.systematics[name]
-            for value in other_values(analysis.parameter.reference, self._generated):
-                with where_possible():
-                    pools = [self._varied_pool(name, v, "training", value) for v in spec.variations]
-                    found.append(_shift(name, spec, pools))
+    def taught(self, names: Sequence[str]) -> list[Systematic]:
+        """Those of the training half: at the reference and, if they can be, on either side too."""
+        found = self.systematics(names, "training")
+        for value in other_values(self._analysis.parameter.reference, self.generated):
+            own = changing_the_signal(self._preparer, names, value)
+            found += [each for name in own for each in self._made_at(name, "training", value)]
         return found
 
-    def check_changes(self, systematic: str, pools: Iterable[Pool] = ()) -> None:
-        """Refuse a systematic whose pools, which may be given, are all the nominal."""
-        spec = self._analysis.systematics[systematic]
-        if any(side.scale for side in spec.variations):
+    def shifts_at(self, value: float, names: Sequence[str]) -> list[Systematic]:
+        """Those of the test half at another generated value, with their nominal pools."""
+        for name in names:
+            if (name, value) not in self._elsewhere:
+                self._elsewhere[name, value] = self._made_at(name, "test", value)
+        nominal, own = self.pool(value), (self._elsewhere[name, value] for name in names)
+        return [replace(each, nominal=each.nominal or nominal) for each in chain(*own)]
+
+    def _made_at(self, name: str, half: Half, value: float) -> list[Systematic]:
+        with located(f"systematics.{name}, at {value:g}"):
+            return self._pieces(name, self._varied_pools(name, half, value), half, value)
+
+    def _pieces(
+        self, name: str, pools: Sequence[Pool], half: Half, value: float
+    ) -> list[Systematic]:
+        spec, found = self._analysis.systematics[name], []
+        nominal = cache(lambda: self._pool(value, self._nominal(half, value), {}))
+        for piece_name, piece in self._analysis.pieces_of(name).items():
+            own = (
+                pools if piece == ("both", None) else [piece_of(p, nominal(), piece) for p in pools]
+            )
+            sides, base = own[: len(spec.sides)], own[-1] if spec.reference else None
+            if half == "training" and spec.symmetrise:
+                sides = symmetrised(sides, base or nominal())
+            found.append(spec.shift(piece_name, sides, base))
+        return found
+
+    def _check_changes(self, systematic: str, pools: Iterable[Pool]) -> None:
+        """Refuse a systematic whose pools are all the nominal."""
+        if any(side.scale for side in self._analysis.systematics[systematic].variations):
             return
         nominal = self.pool(self._analysis.parameter.reference).components
-        for pool in pools or (self._varied_pool(systematic, side) for side in spec.variations):
+        for pool in pools:
             pairs = zip(pool.components, nominal, strict=True)
             if any(changes_events(self._preparer, a.events, b.events) for a, b in pairs):
                 return
         raise changes_nothing()
 
-    def _varied_pool(
-        self, systematic: str, variation: Variation, half: Half = "test", value: float | None = None
-    ) -> Pool:
-        analysis = self._analysis
-        value = analysis.parameter.reference if value is None else value
-        nominal = self._all_at(self._test if half == "test" else self.training, value)
-        varied, changes_rate = {}, analysis.systematics[systematic].changes_rate
-        for name in analysis.varied_samples(systematic):
-            part = Part(value if name == analysis.signal else None, half)
-            own = self._half(name, variation, part, changes_rate or systematic in analysis.fitted())
-            varied[name] = with_others_nominal(analysis, variation, own, nominal[name])
-        rates = {}
-        for name, events in varied.items() if changes_rate else ():
-            before, after = self._sums(nominal[name]), self._sums(events)
-            rates[name] = np.divide(after, before, out=np.ones(len(before)), where=before > 0)
-        return self._pool(value, nominal | varied, rates)
+    def _varied_pools(self, systematic: str, half: Half, value: float) -> list[Pool]:
+        analysis, nominal, pools = self._analysis, self._nominal(half, value), []
+        spec, factors = analysis.systematics[systematic], self._renormalising(systematic, value)
+        is_split = spec.changes_rate or systematic in analysis.fitted()
+        for place, variation in enumerate(spec.variations):
+            varied, rates = {}, {}
+            for name in analysis.varied_samples(systematic):
+                part = Part(value if name == analysis.signal else None, half)
+                own = self._half(name, variation, part, is_split)
+                if factor := factors.get((name, place)):
+                    own = own.with_columns({"weight": factor * own.weights})
+                varied[name] = with_others_nominal(analysis, variation, own, nominal[name])
+            for name, events in varied.items() if spec.changes_rate else ():
+                before, after = self._sums(nominal[name]), self._sums(events)
+                rates[name] = np.divide(after, before, out=np.ones(len(before)), where=before > 0)
+            pools.append(self._pool(value, nominal | varied, rates))
+        return pools
+
+    def _renormalising(self, systematic: str, value: float) -> dict[tuple[str, int], float]:
+        """By sample and variation. Filling histograms adds up the weights before any cut."""
+        preparer = self._preparer.at(value)
+        analysis, spec = preparer.analysis, preparer.analysis.systematics[systematic]
+        if not (spec.renormalise and spec.changes_rate):
+            return {}
+        name, observable = next(iter(analysis.observables.items()))
+        bins = dict.fromkeys(
+            analysis.subsamples, ChannelBinning({name: np.array(observable.range)})
+        )
+        filled = Filler(preparer, bins, strict=False).fill([systematic], every_value=False)
+        keys = product(analysis.varied_samples(systematic), range(len(spec.variations)))
+        return {(s, i): renormalising_factor(analysis, filled, s, systematic, i) for s, i in keys}
+
+    def _nominal(self, half: Half, value: float) -> dict[str, Events]:
+        return self._all_at(self._test if half == "test" else self.training, value)
 
     def _half(self, sample: str, variation: Variation, part: Part, is_split: bool) -> Events:
         """A variation's events in one half. The test half has none that training could see.
@@ -249,16 +296,16 @@ class Samples:
     def _varied(self, sample: str, variation: Variation, part: Part) -> Events:
         """Part of a sample, after all of a variation's changes."""
         preparer, spec = self._preparer, self._analysis.samples[sample]
-        sides = self._reweighings(sample)
-        if not any(variation is side for side in sides):
+        if variation.needs_selection or variation.subsamples:
             spec = within(preparer, spec, variation)
             if variation.files or variation.tree:
+                preparer = preparer if part.value is None else preparer.at(part.value)
                 spec = varied_spec(preparer, sample, variation)
             events = select(preparer, spec, variation, part).events
             events = normalised(preparer, spec, events, normalisation(preparer, sample, variation))
             return reweigh(events, variation)
         if (key := (sample, part.value)) not in self._extended:
-            selected = self.prepared[sample]
+            selected, sides = self.prepared[sample], self._reweighings(sample, part.value)
             self._extended[key] = with_columns_for(preparer, spec, selected, sides, part.value)
         return reweigh(self._split(self._extended[key])[part.half == "test"], variation)
 
@@ -296,11 +343,12 @@ class Samples:
     def _all_at(self, half: Mapping[str, Events], value: float) -> dict[str, Events]:
         return {name: self._at(name, events, value) for name, events in half.items()}
 
-    def _reweighings(self, sample: str) -> list[Variation]:
+    def _reweighings(self, sample: str, value: float | None) -> list[Variation]:
         """The variations whose columns are read together, from all of a sample's files."""
         analysis = self._analysis
-        pooled = (name for name, spec in analysis.systematics.items() if spec.has_pools)
-        names = [name for name in pooled if sample in analysis.varied_samples(name)]
+        names = [name for name in analysis.systematics if sample in analysis.varied_samples(name)]
+        if value not in (None, analysis.parameter.reference):
+            names = [name for name in names if can_be_made(self._preparer, name, value)]
         sides = (side for name in names for side in analysis.systematics[name].variations)
         return [side for side in sides if not (side.needs_selection or side.subsamples)]
 
@@ -316,10 +364,6 @@ class Samples:
     def _sums(self, events: Events) -> np.ndarray:
         count = len(self._analysis.subsamples)
         return np.bincount(events[ASSIGNED], events.weights, count)[:count]
-
-
-def _shift(name: str, spec: SystematicSpec, pools: Sequence[Pool]) -> Systematic:
-    return spec.shift(name, pools[: len(spec.sides)], pools[-1] if spec.reference else None)
 
 
 def _in_subsample(events: Events, index: int) -> Events:
