@@ -7,7 +7,7 @@ and centre c, and from τ (1 − c/γ) + b (1 − n/ν) = 0 under a Poisson cons
 """
 
 from topstat._jit.compiled import inlined
-from topstat._jit.lanes import Lanes, head, load, sqrt, store, where_less
+from topstat._jit.lanes import Lanes, at_most, head, load, sqrt, store, where_less
 from topstat.model.binned.rates import FEW_EVENTS, layer_rate, layer_values, off_zero, span
 from topstat.model.binned.state import BinnedKernel
 
@@ -26,10 +26,11 @@ def relax_block(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
         new = _optimum(model, i, rest, slope, count)
         lower, upper = load(limits.lower, i), load(limits.upper, i)
         new = where_less(new, lower, lower, where_less(upper, new, upper, new))
-        # Near zero the barriers come in, which the quadratic leaves out.
-        moves = head(load(limits.movable, i), bins, 0.0)
-        moves = where_less(0.0, count, where_less(FEW_EVENTS, slope, moves, 0.0), 0.0)
-        moves = where_less(FEW_EVENTS, rest + slope * new, where_less(rest, -1e-9, 0.0, moves), 0.0)
+        # Near zero the barriers come in, which the quadratic leaves out. An added error, which may
+        # be negative, is near them only if the whole bin is.
+        least = where_less(lower, 0.0, rest + slope * new, at_most(carried, slope * new))
+        moves = where_less(FEW_EVENTS, least, head(load(limits.movable, i), bins, 0.0), 0.0)
+        moves = where_less(0.0, at_most(count, slope), where_less(rest, -1e-9, 0.0, moves), 0.0)
         store(point.theta, i, where_less(0.0, moves, new, load(point.theta, i)))
         ratio = where_less(0.0, moves, off_zero(new) * inverse, 1.0)
         for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
