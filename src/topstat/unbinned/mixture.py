@@ -22,6 +22,7 @@ from topstat.unbinned.assembly import UnbinnedDatasets
 from topstat.unbinned.base import UnbinnedLikelihood
 from topstat.unbinned.density import Density
 from topstat.unbinned.lattice import Lattice
+from topstat.unbinned.responses import INFLUENCE
 from topstat.unbinned.soundness import Biases, biases_of, check_densities, check_precision
 from topstat.unbinned.stored import to_stored
 from topstat.unbinned.subsample import (
@@ -34,8 +35,6 @@ from topstat.unbinned.subsample import (
 
 if TYPE_CHECKING:
     from topstat.formats.pyhf.workspace import Workspace
-
-INFLUENCE = "influence"
 
 _MOST_OUTSIDE = 0.2
 
@@ -352,7 +351,8 @@ class Mixture(UnbinnedLikelihood):
         """Add the one or two numbers per event that stand for a model of many inputs.
 
         A model that is only a ratio of densities is drawn and binned in these summaries. One that
-        profiles systematics also gives each event's `influence` on the fitted value.
+        profiles systematics also gives each event's `influence` on the fitted value, and its
+        `influence_slope` by the parameter.
 
         Parameters
         ----------
@@ -373,7 +373,8 @@ class Mixture(UnbinnedLikelihood):
                 found = part.signal.summaries(inside := events.take(rows))
                 if part.responses and part.responses.influence and len(inside):
                     curves, _ = part.curves(inside)
-                    found[INFLUENCE] = part.responses.influences(part.signal, inside, curves)
+                    own = part.responses.of(part.signal, inside, curves)
+                    found |= part.responses.influences(part.signal, curves, own)
                 for name, values in found.items():
                     own = events.numbers(name).copy() if name in events else np.zeros(len(events))
                     columns.setdefault(name, own)[rows] = values

@@ -25,6 +25,7 @@ from topstat.events.table import Events
 from topstat.unbinned.density import Density
 from topstat.unbinned.splines import interpolation_weights
 
+INFLUENCE, INFLUENCE_SLOPE = "influence", "influence_slope"
 MOST_TERMS = 500
 # Along each observable alone, and in each pair of them.
 _BUMPS, _PAIRED_BUMPS, _OUTERMOST_BUMP = 11, 5, 0.85
@@ -110,18 +111,26 @@ class Responses:
         if found.shape[1] != len(self.coefficients) - 1:
             raise InputError("the responses do not match their features; learn and save them again")
         tilts = np.tensordot(found, self.coefficients[1:], 1) + self.coefficients[0]
-        return np.einsum("ep,ept->et", self._chances(signal, table)[0], tilts)
+        return np.einsum("ep,ept->et", self.chances(signal, table, self.hypothesis)[0], tilts)
 
-    def influences(self, signal: Density, events: Events, table: Floats) -> Floats:
-        """How far each event moves the fitted value, to first order and but for a constant."""
-        chances, scores = self._chances(signal, table)
-        return np.column_stack([scores, chances, self.of(signal, events, table)]) @ self.influence
+    def influences(self, signal: Density, table: Floats, responses: Floats) -> dict[str, Floats]:
+        """How far each event moves the fitted value, to first order and but for a constant.
 
-    def _chances(self, signal: Density, table: Floats) -> tuple[Floats, Floats]:
-        """Those of each process, and the slope of the logarithm of each event's rate."""
+        Its slope by the hypothesis comes second. It is taken over a step of the grid either way.
+        """
+        (axis,), (chances, scores) = signal.axes, self.chances(signal, table, self.hypothesis)
+        low, high = np.clip(self.hypothesis + np.array([-1, 1]) * axis.spacing, axis.low, axis.high)
+        below, above = (self.chances(signal, table, value)[1] for value in (low, high))
+        return {
+            INFLUENCE: np.column_stack([scores, chances, responses]) @ self.influence,
+            INFLUENCE_SLOPE: self.influence[0] * (above - below) / (high - low),
+        }
+
+    def chances(self, signal: Density, table: Floats, value: float) -> tuple[Floats, Floats]:
+        """Those of each process at a hypothesis, and the slope of ln(rate) of each event there."""
         step = _STEP * signal.axes[0].spacing
         at, below, above = (
-            interpolation_weights(signal.axes, np.array([self.hypothesis + each]))
+            interpolation_weights(signal.axes, np.array([value + each]))
             for each in (0, -step, step)
         )
         curves, others = np.hsplit(table, [len(at)])

@@ -1,6 +1,5 @@
 """The workspace of a model that learned from events."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from topstat._support.errors import InputError
@@ -11,7 +10,6 @@ from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
 from topstat.analysis.samples.train_and_test import Samples
-from topstat.ensembles.shifts import Systematic
 from topstat.events.table import Events
 from topstat.fitting.batch import fit_batch
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
@@ -19,7 +17,6 @@ from topstat.histograms.free import check_free, with_free
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
 from topstat.histograms.shifting import with_clean_shifts
 from topstat.histograms.variation_noise import with_variation_noise
-from topstat.methods.base import Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
@@ -50,19 +47,17 @@ class Export:
         counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(self.data)
         return model.with_observations(counted)
 
-    def with_total_error(
-        self, model: Mixture, test: Simulation, systematics: Sequence[Systematic]
-    ) -> tuple[Workspace, list[Section]]:
-        """That of a mixture that profiles these, with anything that the report must say of it.
+    def with_total_error(self, model: Mixture, *_: object) -> tuple[Workspace, list[Section]]:
+        """That of a mixture with systematics, and anything that the report must say of it.
 
         It is in learned bins, unless those in the observables keep the error.
         """
         plain = None if model.is_ratio else self.plain(model)
         if plain and _expected_error(plain.model()) < _KEPT * _expected_error(model):
             return plain, []
-        bins = LearnedBins(model, test, self.samples.pools("test"), self.preparer.workers)
+        bins = LearnedBins(model, self.samples.pools("test"), self.preparer.workers)
         try:
-            return bins.workspace(systematics, self.data), []
+            return bins.workspace(self.data), []
         except InputError as error:
             text = f"It is less precise than the fit, since it cannot be in the influence: {error}."
             return plain or self.plain(model), [Section("The workspace", text, [])]

@@ -7,8 +7,8 @@ import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
-from topstat.formats.pyhf.names import normfactor_name, total_name
-from topstat.model.binned.specification import Declaration, Template
+from topstat.formats.pyhf.names import normfactor_name, staterror_name, total_name
+from topstat.model.binned.specification import Declaration, PerBin, Template
 from topstat.unbinned.export.templates import Templates
 from topstat.unbinned.subsample import SIGNAL, Amount
 
@@ -36,12 +36,18 @@ class ChannelBuilder:
         samples = [self._signal_yield(signal) if self._extended else self._signal_fraction(signal)]
         shapes = self.templates.background_shapes
         samples += map(self._background, subsample.backgrounds, yields[1:], shapes)
+        if self.templates.errors is not None:
+            samples = list(map(self._with_errors, samples, self.templates.errors))
         if self._extended:
             return samples
         # A free total leaves the shape alone to be fitted, as in the mixture.
         total = total_name(self.templates.name)
         self.parameters[total] = Declaration(1.0, (0.0, _LARGEST_NORMFACTOR))
         return [replace(each, factors=[*each.factors, total]) for each in samples]
+
+    def _with_errors(self, sample: Template, errors: Floats) -> Template:
+        own = PerBin("staterror", errors * sample.nominal.sum())
+        return replace(sample, per_bin={staterror_name(self.templates.name): own})
 
     def _background(self, process: str, events: float, shape: Floats) -> Template:
         """A histosys that only scales is exactly linear, and so keeps a Gaussian constraint."""

@@ -13,9 +13,9 @@ from topstat._support.arrays import Floats
 from topstat.model.binned.morphing import Basis, Morphing, grid_of
 from topstat.model.binned.specification import Template
 from topstat.unbinned import splines
+from topstat.unbinned.export.points import Points, Tilted
 from topstat.unbinned.export.templates import Templates
-from topstat.unbinned.integration import Integration
-from topstat.unbinned.responses import Term, without_parts
+from topstat.unbinned.responses import Term
 from topstat.unbinned.subsample import Amount
 
 _DEGREE, _POINTS_PER_FUNCTION = 4, 2
@@ -42,10 +42,11 @@ class Variations:
 
     def _varied(self, sample: Template, process: int) -> Template:
         subsample, nominal = self.templates.subsample, self.templates.yields
-        terms, means = subsample.tilts, self._means
+        terms = subsample.tilts
         assert subsample.responses
         learned_at = subsample.responses.hypothesis
         shifts, growths = np.transpose([(t.shift, t.growth) for t in terms]) * (process == 0)
+        events = sample.nominal.sum() if process else nominal[0]
         own = list(sample.morphing.bases) if sample.morphing else []
         shaped = [is_shape(term, self.amounts[term.parameter]) for term in terms]
 
@@ -56,7 +57,8 @@ class Variations:
             )
             moved = sample.morphing.shifts_at(points + moves) if sample.morphing else 0.0
             sizes = subsample.with_rates(nominal, amounts)[:, process] / (nominal[process] or 1.0)
-            return (sample.nominal + moved) * (1 + amounts @ means) * sizes[:, None]
+            tilts = self._tilts(process, points + moves, amounts) * events
+            return (sample.nominal + moved + tilts) * sizes[:, None]
 
         shapes, following = dict(sample.shapes), dict[str, Morphing]()
         points = _points(own)
@@ -95,25 +97,26 @@ class Variations:
             sample, morphing=Morphing.through(bases, points, yields(points[:, : len(own)], amounts))
         )
 
-    @cached_property
-    def _means(self) -> Floats:
-        """Each bin's mean response, as [term, bin], at the templates' hypothesis."""
-        templates, subsample = self.templates, self.templates.subsample
+    def _tilts(self, process: int, hypotheses: Floats, amounts: Floats) -> Floats:
+        """The changes of a process's shares of the bins, for each row of both."""
+        if process:
+            return amounts @ self._tilted.backgrounds[process - 1].T
+        subsample = self.templates.subsample
         assert subsample.responses
-        integration = Integration.of(subsample)
-        curves, log_scales = subsample.curves(integration.points)
-        signal = splines.interpolation_weights(subsample.signal.axes, templates.hypothesis)
-        rates = curves @ np.append(templates.yields[0] * signal, templates.yields[1:])
-        rates *= np.exp(log_scales) * integration.volumes
-        responses = subsample.responses.of(subsample.signal, integration.points, curves)
-        bins = replace(templates.binning, cut=None).bin_of(integration.points)
-        members = (bins == np.arange(templates.binning.bins)[:, None]) * rates
-        means = members @ responses / members.sum(axis=1, keepdims=True).clip(1e-300)
-        # The shift and the rates stand for all that the other parameters can do.
-        value = templates.hypothesis[0]
-        own, slope = templates.signal(value), templates.slope(value)
-        changes = np.column_stack([own, slope, *templates.background_shapes])
-        return without_parts(means, own + templates.background, changes).T
+        (axis,) = subsample.signal.axes
+        values = hypotheses[:, 0].clip(axis.low, axis.high)
+        weights = splines.basis(axis.size, (values - axis.low) / axis.spacing)
+        weights = weights @ splines.to_coefficients(axis.size)
+        return np.einsum("pbt,pt->pb", np.tensordot(weights, self._tilted.signal, 1), amounts)
+
+    @cached_property
+    def _tilted(self) -> Tilted:
+        templates, binning = self.templates, replace(self.templates.binning, cut=None)
+        if templates.tilted:
+            return templates.tilted
+        points = Points.integrating(templates.subsample)
+        bins = binning.bin_of(points.events)
+        return points.tilted(bins, binning.bins, templates.yields, templates.hypothesis[0])
 
 
 def _points(bases: Sequence[Basis]) -> Floats:

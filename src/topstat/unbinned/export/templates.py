@@ -17,6 +17,7 @@ from topstat.model.binned.specification import Template
 from topstat.unbinned import splines
 from topstat.unbinned.density import Axis
 from topstat.unbinned.export.cells import Cells
+from topstat.unbinned.export.points import Tilted
 from topstat.unbinned.subsample import SIGNAL, Subsample
 
 _FEWEST_EVENTS = 0.2
@@ -29,7 +30,8 @@ _STEP = 1e-3
 class Templates:
     """`table` has a row per bin, laid out as in `Subsample.curves`.
 
-    `yields` has each process's events, and `hypothesis` each of the signal's parameters.
+    `yields` has each process's events, and `hypothesis` each of the signal's parameters. A table
+    of simulated events comes with its `tilted` bins, and each process's `errors` of its shares.
     """
 
     subsample: Subsample
@@ -37,6 +39,8 @@ class Templates:
     table: Floats
     yields: Floats
     hypothesis: Floats
+    tilted: Tilted | None = None
+    errors: Floats | None = None
 
     @classmethod
     def of(cls, subsample: Subsample, yields: Floats, hypothesis: Floats, bins: int) -> Self:

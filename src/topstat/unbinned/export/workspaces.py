@@ -1,6 +1,6 @@
 """A mixture as one pyhf workspace that fits its parameter, or as one for each value."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -18,11 +18,14 @@ from topstat.unbinned.export.centre import best_fit
 from topstat.unbinned.export.channels import ChannelBuilder
 from topstat.unbinned.export.nuisances import Variations, is_shape
 from topstat.unbinned.export.templates import Templates
-from topstat.unbinned.subsample import Amount
+from topstat.unbinned.subsample import Amount, Subsample
 
 BINS = 40
 
 _SCAN_POINTS = 201
+
+# As `Templates.of`.
+Fill = Callable[[Subsample, Floats, Floats, int], Templates]
 
 
 def to_workspace(
@@ -31,6 +34,7 @@ def to_workspace(
     *,
     reference: float | None = None,
     bins: int = BINS,
+    fill: Fill = Templates.of,
 ) -> Workspace:
     """A workspace in which stock pyhf fits the mixture's POI. A yield's is its normfactor.
 
@@ -38,7 +42,7 @@ def to_workspace(
     bounded to the range in which the workspace follows the mixture. `reference` is by default its
     starting value, or near the data's best value if that lies far from it or other
     parameters of the signal are fitted too. A subsample is a channel of at most `bins` bins.
-    Without `data`, the observations are Asimov data.
+    Without `data`, the observations are Asimov data. `fill` chooses and fills a channel's bins.
     """
     parameters, name = mixture.parameters, mixture.axes[0].name
     if parameters.fixed[parameters.poi_index] or parameters.constrained[parameters.poi_index]:
@@ -47,13 +51,13 @@ def to_workspace(
             "free it, or use to_workspaces"
         )
     values, best = _centre(mixture, data, reference)
-    workspace = BinnedMixture.of(mixture, data, values, bins).workspace()
+    workspace = BinnedMixture.of(mixture, data, values, bins, fill).workspace()
     if reference is not None or parameters.fixed[0]:
         return workspace
     assert workspace.binning
     low, high = workspace.binning.provenance["valid_range"][name]
     if abs(best[0] - values[0]) > (high - low) / 4:
-        return BinnedMixture.of(mixture, data, best, bins).workspace()
+        return BinnedMixture.of(mixture, data, best, bins, fill).workspace()
     return workspace
 
 
@@ -109,7 +113,12 @@ class BinnedMixture:
 
     @classmethod
     def of(
-        cls, mixture: UnbinnedLikelihood, data: Events | None, values: Floats, bins: int
+        cls,
+        mixture: UnbinnedLikelihood,
+        data: Events | None,
+        values: Floats,
+        bins: int,
+        fill: Fill = Templates.of,
     ) -> Self:
         """With the bins and the templates that suit these values of the parameters."""
         if bins < 2:
@@ -128,11 +137,11 @@ class BinnedMixture:
                 if seen is None and part.events is None:
                     raise InputError("the model's size is unknown; give data, or set `events`")
                 yields = yields * (part.events or size)
-            each = Templates.of(part, yields, values[: len(mixture.axes)], bins)
+            each = fill(part, yields, values[: len(mixture.axes)], bins)
             if seen is None:
                 observations.append(each.signal(values[0]) + each.background)
             else:
-                place = each.binning.bin_of(seen)
+                place = replace(each.binning, cut=None).bin_of(seen)
                 counts, squares[each.name] = (
                     np.bincount(place, seen.weights**power, each.binning.bins).astype(np.float64)
                     for power in (1, 2)
