@@ -1,0 +1,1 @@
+"""ROOT's conventions for HistFactory models, which its XML and HS3 share."""
