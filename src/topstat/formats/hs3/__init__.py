@@ -1,0 +1,1 @@
+"""HS3, the JSON format in which ROOT and ATLAS publish likelihoods."""
