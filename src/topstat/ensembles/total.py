@@ -25,6 +25,7 @@ from topstat.plotting.tables import as_error
 _MOST_TOYS = 10_000
 # In errors.
 _CLEAR = 2.0
+_LOPSIDED = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class TotalError(Estimate):
     ----------
     below, above
         How far the truth may lie below the result and above it, with each shift's own sides. They
-        are None unless they differ by more than the total's `error`.
+        are None unless they differ by more than a tenth of the total, and more than its `error`.
 
     Examples
     --------
@@ -119,5 +120,9 @@ def total_error(spread: Estimate, shifts: Sequence[Shift], simulation: float = 0
     whole = quadrature_sum([spread, *(each.counted for each in shifts), finite])
     own = spread.sides if isinstance(spread, TotalError) else spread.value
     below, above = np.hypot(np.hypot(own, finite.value), sides_in_quadrature(shifts)).tolist()
-    sides = (below, above) if abs(above - below) > whole.error else (None, None)
+    sides = (
+        (below, above)
+        if abs(above - below) > max(whole.error, _LOPSIDED * whole.value)
+        else (None, None)
+    )
     return TotalError(whole.value, whole.error, whole.pool_error, *sides)
