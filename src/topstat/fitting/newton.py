@@ -17,6 +17,7 @@ _MOST_STEPS = 200
 _MOST_CAREFUL_STEPS = 2000
 _MOST_BACKTRACKS = 40
 _MOST_DEPARTURES = 20
+_MOST_CORNERS = 2
 # After a step that promised more than this, the exact Hessian would still mislead.
 _FAR = 3.0
 _SUFFICIENT_DECREASE = 1e-4
@@ -174,11 +175,16 @@ def _try(model: Any, search: Search, x: Floats, length: float) -> tuple[float, f
 def _line_search(model: Any, search: Search, x: Floats, value: float) -> tuple[float, float]:
     """Leave a lower point in `search.trial`. Returns its value, or NaN, and the step's length."""
     copy_into(search.old_gradient, search.gradient)
-    length, backtracks = 1.0, 0
+    length, backtracks, corners = 1.0, 0, 0
     while backtracks < _MOST_BACKTRACKS:
         lowered, linear = _try(model, search, x, length)
+        if hooks.has_corners(model) and corners < _MOST_CORNERS:
+            share = _corner_on_the_way(search, length, linear, lowered - value)
+            if share < 1.0:
+                length, corners = share * length, corners + 1
+                continue
         if linear < 0.0 and lowered <= value + _SUFFICIENT_DECREASE * linear:
-            if backtracks or dot(search.gradient, search.step) > _STILL_STEEP * linear:
+            if backtracks or corners or dot(search.gradient, search.step) > _STILL_STEEP * linear:
                 return lowered, length
             return _extend(model, search, x, lowered)
         shorter = -0.5 * linear / (lowered - value - linear)
@@ -189,6 +195,19 @@ def _line_search(model: Any, search: Search, x: Floats, value: float) -> tuple[f
         length = to_bound if stops_at_bound else shorter
         backtracks += 1
     return math.nan, 0.0
+
+
+@inlined
+def _corner_on_the_way(search: Search, length: float, linear: float, change: float) -> float:
+    """The share of a trial at which it crossed a corner that is the lowest point, or else 1.
+
+    Newton's steps would zigzag over it. The slope along them is that of their parabola plus a jump,
+    whose size the trial's slope tells, and whose place its value does.
+    """
+    jump = length * dot(search.gradient, search.step) - linear * (1.0 - length)
+    share = 1.0 - (change - linear * (1.0 - 0.5 * length)) / jump
+    is_lowest = jump + linear * (1.0 - share * length) > 0.0
+    return share if is_lowest and 0.0 < share < 0.9 and -_NEAR < linear < 0.0 else 1.0
 
 
 @kernel

@@ -118,6 +118,12 @@ def release_barriers(model: Any) -> bool:
 
 
 @hook
+def has_corners(model: Any) -> bool:
+    """Whether the slope can all but jump, even if the model is softened."""
+    return False
+
+
+@hook
 def release_corners(model: Any) -> bool:
     """Take the corners on which the last point lies out of its Hessian; False if it is on none.
 

@@ -8,6 +8,8 @@ import numpy as np
 from topstat._support.arrays import Bools, Floats
 from topstat.model.binned.coefficients import Numbered
 from topstat.model.binned.layout import PackedModel
+from topstat.model.binned.powers import powers_in
+from topstat.model.binned.specification import Specification
 
 # A systematic nearly empties a sample if it takes this share of it, and that of the whole bin.
 _LARGE_LOSS, _SHARE_OF_BIN = 0.75, 0.1
@@ -71,6 +73,22 @@ class Ambiguities(NamedTuple):
         rows = np.zeros((len(signs), len(sizes)))
         rows[:, chosen] = signs.reshape(len(signs), len(chosen))
         return rows
+
+
+def plain_inputs(source: Specification) -> set[str]:
+    """The parameters that their formulas leave no more ambiguous than any factor or systematic.
+
+    Those formulas are the powers of a move, and factors that are only products.
+    """
+    templates, inputs = list(source.templates()), source.parsed.inputs
+    driving = {name for each in templates for name in (*each.rates, *each.shapes)}
+    morphed = {name for each in templates if each.morphing for name in each.morphing.parameters}
+    powers, products = set(powers_in(source)), source.parsed.products - driving
+    in_powers, in_products, others = (
+        {name for formula in own for name in inputs[formula]}
+        for own in (powers, products, inputs.keys() - powers - products)
+    )
+    return (in_powers | (in_products - morphed - driving)) - others
 
 
 def _squared_changes(

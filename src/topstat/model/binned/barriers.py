@@ -39,8 +39,15 @@ def floor_of(model: BinnedKernel, block: int) -> Lanes:
 @inlined
 def stiffness_of(model: BinnedKernel, block: int) -> Lanes:
     """A block's barriers add this times the square of the depth below the floor."""
+    easing = where_less(0.0, load(model.point.cushioned, block), 1.0, 1.0 / model.softness[0])
+    return full_stiffness(model, block) * easing
+
+
+@inlined
+def full_stiffness(model: BinnedKernel, block: int) -> Lanes:
+    """That when the model is not softened."""
     per_sink = load(model.limits.per_sink, block)
-    return per_sink * per_sink * (_STIFFNESS / model.softness[0])
+    return per_sink * per_sink * _STIFFNESS
 
 
 @inlined
@@ -133,7 +140,8 @@ def _touches(model: BinnedKernel) -> float:
     for block in range(len(model.point.rate)):
         count, knee = load(model.dataset.counts, block), load(model.dataset.knee, block)
         edge = where_less(0.0, count, knee * knee_scale(model), floor_of(model, block))
-        touching += where_less(load(model.point.rate, block), edge, 1.0, 0.0)
+        exposed = 1.0 - load(model.point.cushioned, block)
+        touching += where_less(load(model.point.rate, block), edge, exposed, 0.0)
     return total(touching)
 
 

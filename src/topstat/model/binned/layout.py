@@ -39,6 +39,7 @@ class SampleFactors(NamedTuple):
     normsys_column: Ints  # the first of eight columns
     normsys: Floats  # [entry, ODD, EVEN or a power of α from FIRST_POWER on, lane]
     shaping: Ints
+    twin: Ints  # an earlier sample whose F is the same before any N, or else itself
     integral: Floats  # the sum of the nominal
 
 
@@ -65,6 +66,7 @@ class Parts(NamedTuple):
     histosys_curve: Ints
     histosys: Floats  # [entry, ODD or EVEN, lane]
     corner: Floats  # [part, lane]: how far from zero a floor is rounded
+    has_floors: bool
     curve_column: Ints
     curve_width: Floats
 
@@ -155,6 +157,9 @@ def _pack_samples(templates: list[Numbered], column: Ints) -> SampleFactors:
     normsys[:, ODD], normsys[:, EVEN] = (high - low) / 2, (high + low) / 2
     polynomial = normsys_polynomial(high.ravel(), low.ravel())
     normsys[:, FIRST_POWER:] = polynomial.reshape(DEGREE, -1, WIDTH).swapaxes(0, 1)
+    # The pieces of a template have the very same dictionary.
+    firsts = dict[tuple[int, ...], int]()
+    keys = ((id(each.normsys), *each.factors) for each in templates)
     return SampleFactors(
         first_factor=_firsts([len(template.factors) for template in templates]),
         factor_column=_indices([column[p] for template in templates for p in template.factors]),
@@ -162,6 +167,7 @@ def _pack_samples(templates: list[Numbered], column: Ints) -> SampleFactors:
         normsys_column=_indices([entry for entries in columns for entry in entries]),
         normsys=normsys,
         shaping=_indices([get_args(Shaping).index(each.shaping) for each in templates]),
+        twin=_indices([firsts.setdefault(key, i) for i, key in enumerate(keys)]),
         integral=np.array([each.nominal.sum() for each in templates], np.float64),
     )
 
@@ -218,6 +224,7 @@ def _pack_blocks(templates: list[list[Numbered]], column: Ints) -> tuple[Blocks,
         histosys_curve=entry_curve,
         histosys=_aligned(histosys),
         corner=_aligned(corner),
+        has_floors=any(t.shaping in ("floored", "renormalised") for c in templates for t in c),
         curve_column=curve_column,
         curve_width=np.array([key[1] for key in known] + [1.0] * WIDTH),
     )

@@ -15,7 +15,7 @@ from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.binned.interpolation import rounded_modulus
 from topstat.model.binned.layout import EVEN
-from topstat.model.binned.rows import fill_even_slope
+from topstat.model.binned.rows import sum_over_shifts
 from topstat.model.binned.state import BinnedKernel
 
 _LANDINGS = (0.3, 0.6, 1.0, 1.6)
@@ -39,7 +39,7 @@ def _propose_start(model: BinnedKernel, attempt: int, x: Floats, fixed: Bools) -
 
 @hooks.implements(hooks.may_have_other_minima, BinnedKernel)
 def _may_have_other_minima(model: BinnedKernel) -> bool:
-    fill_even_slope(model)
+    sum_over_shifts(model, False)
     return _choose_jumps(model)
 
 

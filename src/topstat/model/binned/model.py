@@ -12,7 +12,7 @@ from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.recent import Recent
 from topstat.model.base import Original
 from topstat.model.binned import curvature, inverse, local_minima  # noqa: F401 (they add hooks)
-from topstat.model.binned.ambiguities import Ambiguities
+from topstat.model.binned.ambiguities import Ambiguities, plain_inputs
 from topstat.model.binned.amounts import true_amounts
 from topstat.model.binned.barriers import THICKNESS
 from topstat.model.binned.binning import Projection
@@ -21,7 +21,6 @@ from topstat.model.binned.cost import binned_cost_of
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.binned.interpolation import interpolation_of
 from topstat.model.binned.layout import lay_out
-from topstat.model.binned.powers import powers_in
 from topstat.model.binned.rate_ranges import can_rise, limits_of
 from topstat.model.binned.rates import ZERO_RATE
 from topstat.model.binned.specification import Specification
@@ -57,12 +56,7 @@ class BinnedModel(BinnedLikelihood):
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
-        # A systematic that only the powers of a move read is no more ambiguous than any other.
-        powers, inputs = powers_in(specification), specification.parsed.inputs
-        read, others = (
-            {n for f in own for n in inputs[f]} for own in (powers, inputs.keys() - powers)
-        )
-        self._only_powers = [self.parameters.index(name) for name in read - others]
+        self._unambiguous = np.isin(self.parameters.names, list(plain_inputs(specification)))
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
@@ -121,7 +115,7 @@ class BinnedModel(BinnedLikelihood):
     def search_ceilings(self) -> Floats:
         parameters = self.parameters
         chosen = ~parameters.constrained | self._ambiguities.derived_from
-        chosen[self._only_powers] = False
+        chosen[self._unambiguous] = False
         chosen[[parameters.index(name) for name in parameters.pois]] = True
         return np.where(chosen & self._ambiguities.non_linear & ~parameters.fixed, np.inf, 0.0)
 

@@ -73,7 +73,12 @@ def _corner(model: BinnedKernel) -> float:
 def _scale(model: BinnedKernel, sample: int) -> float:
     """A sample's F. Fills its rows of `log_slope` and `bend`."""
     samples, point = model.samples, model.point
-    scale = 1.0
+    scale, twin = 1.0, samples.twin[sample]
+    if twin != sample:
+        for column in range(0, len(point.alpha), WIDTH):
+            store(point.log_slope, (sample, column), load(point.log_slope, (twin, column)))
+            store(point.bend, (sample, column), load(point.bend, (twin, column)))
+        return point.scale[twin]
     if samples.shaping[sample] >= RENORMALISED:
         for column in range(0, len(point.alpha), WIDTH):
             store(point.log_slope, (sample, column), 0.0)

@@ -4,10 +4,13 @@ That straightens the narrow valley along which they compensate a systematic, so 
 needs fewer steps. With ν = a + b γ the optimum is the larger root of a quadratic,
 from p (γ − c) + b (1 − n/ν) = 0 under a Gaussian constraint of precision p
 and centre c, and from τ (1 − c/γ) + b (1 − n/ν) = 0 under a Poisson constraint, or none if τ = 0.
+
+In a bin with no events a pooled error also takes up the barrier, which then needs no softening.
 """
 
 from topstat._jit.compiled import inlined
-from topstat._jit.lanes import Lanes, at_most, head, load, sqrt, store, where_less
+from topstat._jit.lanes import Lanes, at_least, at_most, head, load, sqrt, store, where_less
+from topstat.model.binned.barriers import floor_of, full_stiffness
 from topstat.model.binned.rates import FEW_EVENTS, layer_rate, layer_values, off_zero, span
 from topstat.model.binned.state import BinnedKernel
 
@@ -29,8 +32,15 @@ def relax_block(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
         # Near zero the barriers come in, which the quadratic leaves out. An added error, which may
         # be negative, is near them only if the whole bin is.
         least = where_less(lower, 0.0, rest + slope * new, at_most(carried, slope * new))
-        moves = where_less(FEW_EVENTS, least, head(load(limits.movable, i), bins, 0.0), 0.0)
+        movable = head(load(limits.movable, i), bins, 0.0)
+        moves = where_less(FEW_EVENTS, least, movable, 0.0)
         moves = where_less(0.0, at_most(count, slope), where_less(rest, -1e-9, 0.0, moves), 0.0)
+        if layer == layers - 1 and blocks.pooled[block] == layers and model.dataset.has_barriers[0]:
+            in_empty = _optimum_if_empty(model, block, i, rest, slope)
+            fits = where_less(lower, in_empty, where_less(in_empty, upper, slope, 0.0), 0.0)
+            cushioned = where_less(0.0, fits, where_less(0.0, count, 0.0, movable), 0.0)
+            store(point.cushioned, block, cushioned)
+            new, moves = where_less(0.0, cushioned, in_empty, new), moves + cushioned
         store(point.theta, i, where_less(0.0, moves, new, load(point.theta, i)))
         ratio = where_less(0.0, moves, off_zero(new) * inverse, 1.0)
         for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
@@ -40,6 +50,13 @@ def relax_block(model: BinnedKernel, block: int, rate: Lanes) -> Lanes:
         rate = rest + carried * ratio
     store(point.rate, block, rate)
     return rate
+
+
+@inlined
+def _optimum_if_empty(model: BinnedKernel, block: int, i: int, a: Lanes, b: Lanes) -> Lanes:
+    p, c = load(model.precision, i), load(model.dataset.centre, i)
+    free, push = c - b / p, full_stiffness(model, block) * b
+    return free + push * at_least(floor_of(model, block) - a - b * free, 0.0) / (p + push * b)
 
 
 @inlined

@@ -86,8 +86,7 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
     """
     point, work, matrix = model.point, model.curvature, model.factor.matrix
     diagonal, samples = work.shared_vector, len(point.scale)
-    _fill_cross(model)
-    fill_even_slope(model)
+    sum_over_shifts(model, True)
     if work.pairs.shape[1]:
         add_pooled_curvature(model)
     for column in range(0, len(diagonal), WIDTH):
@@ -112,35 +111,26 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
 
 
 @inlined
-def _fill_cross(model: BinnedKernel) -> None:
-    """Σ r × the histosys slopes into `cross`."""
-    blocks, parts, point, cross = model.blocks, model.parts, model.point, model.curvature.cross
-    for sample in range(len(cross)):
-        for column in range(0, cross.shape[1], WIDTH):
-            store(cross, (sample, column), 0.0)
+def sum_over_shifts(model: BinnedKernel, with_cross: bool) -> None:
+    """Σ r × the histosys' even parts into `even_slope` and `even_bend`, and their slopes `cross`."""
+    blocks, parts, point, work = model.blocks, model.parts, model.point, model.curvature
+    for sample in range(len(work.cross) if with_cross else 0):
+        for column in range(0, work.cross.shape[1], WIDTH):
+            store(work.cross, (sample, column), 0.0)
+    for curve in range(len(parts.curve_column)):
+        store(point.by_column, curve, 0.0)
     for block in range(len(blocks.first_sample) if model.shaped else 0):
         first_part, count = span(blocks.first_part, block)
         for i in range(count):
             part, sample = first_part + i, blocks.first_sample[block] + i
             reach = load(point.residual, block) * load(point.multiplier, part)
             for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
-                column = parts.histosys_column[entry]
-                slope = total(reach * shift_slope(model, entry))
-                put(cross, (sample, column), number(cross, (sample, column)) + slope)
-
-
-@inlined
-def fill_even_slope(model: BinnedKernel) -> None:
-    """Σ r × the even parts of each column's histosys, into `even_slope` and `even_bend`."""
-    blocks, parts, point, work = model.blocks, model.parts, model.point, model.curvature
-    for curve in range(len(parts.curve_column)):
-        store(point.by_column, curve, 0.0)
-    for block in range(len(blocks.first_sample) if model.shaped else 0):
-        for part in range(blocks.first_part[block], blocks.first_part[block + 1]):
-            reach = load(point.residual, block) * load(point.multiplier, part)
-            for entry in range(parts.first_histosys[part], parts.first_histosys[part + 1]):
                 even = load(parts.histosys, (entry, EVEN))
                 add(point.by_column, parts.histosys_curve[entry], reach * even)
+                if with_cross:
+                    place = sample, parts.histosys_column[entry]
+                    slope = total(reach * shift_slope(model, entry))
+                    put(work.cross, place, number(work.cross, place) + slope)
     for column in range(0, model.shaped, WIDTH):
         store(work.even_slope, column, 0.0)
         store(work.even_bend, column, 0.0)

@@ -68,6 +68,11 @@ def _add_slope_products(model: BinnedKernel, part: int, weight: Lanes) -> None:
     add_products(model.factor.matrix, work.rows, work.rows, work.row_weight, WIDTH)
 
 
+@hooks.implements(hooks.has_corners, BinnedKernel)
+def _has_corners(model: BinnedKernel) -> bool:
+    return model.parts.has_floors
+
+
 @hooks.implements(hooks.release_corners, BinnedKernel)
 def _release_corners(model: BinnedKernel) -> bool:
     return drop_corners(model)

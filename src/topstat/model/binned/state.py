@@ -56,6 +56,7 @@ class Evaluation(NamedTuple):
     multiplier: Floats  # [part, lane]: the slope of its rate along its shifts
     part_rate: Floats  # [part, lane]
     rate: Floats  # [block, lane]
+    cushioned: Floats  # [block, lane]: 1 where `relaxation` has dealt with the barrier
     residual: Floats  # [block, lane]: ∂L/∂ν
     weight: Floats  # [block, lane]: ∂²L/∂ν²
     information: Floats  # [block, lane]: the expectation of `weight`
@@ -218,6 +219,7 @@ def _new_point(layout: PackedModel, parameters: int) -> Evaluation:
         multiplier=zeros(*layout.parts.nominal.shape),
         part_rate=zeros(*layout.parts.nominal.shape),
         rate=zeros(blocks, WIDTH),
+        cushioned=zeros(blocks, WIDTH),
         residual=zeros(blocks, WIDTH),
         weight=zeros(blocks, WIDTH),
         information=zeros(blocks, WIDTH),

@@ -89,6 +89,7 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats, relax: bool) -> 
     terms, bend = spread(0.0), knee_scale(model)
     for block in range(len(point.rate)):
         rate = block_rate(model, block)
+        store(point.cushioned, block, 0.0)
         terms += _bin_terms(model, block, relax_block(model, block, rate) if relax else rate, bend)
         _add_block_gradient(model, block)
     value = _constraint_terms(model, len(x))

@@ -3,6 +3,7 @@
 import ast
 import math
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 
 from topstat._support.errors import InputError, located, unknown_name
@@ -56,6 +57,17 @@ class Formulas:
         for name in order:
             found = (each for read in self._reads[name] for each in self.inputs.get(read, (read,)))
             self.inputs[name] = tuple(dict.fromkeys(found))
+
+    @cached_property
+    def products(self) -> set[str]:
+        """The formulas that only multiply and divide parameters, each of them once."""
+        found = set[str]()
+        for name, inputs in self.inputs.items():
+            reads = [self.inputs.get(read, (read,)) for read in self._reads[name]]
+            is_plain = all(read in found or read not in self.inputs for read in self._reads[name])
+            if is_plain and sum(map(len, reads)) == len(inputs):
+                found.update([name] * all(map(_is_in_product, self._terms[name])))
+        return found
 
     def needed_by(self, names: Collection[str]) -> list[str]:
         """The formulas among these names and those that they read, each after its own inputs."""
@@ -118,6 +130,11 @@ def _operands(term: ast.expr) -> list[ast.expr]:
                 raise InputError(f"{name} takes {wanted} argument(s), not {len(term.args)}")
             return term.args
     raise InputError(f"use parameters, finite numbers, + - * / ** and {', '.join(_FUNCTIONS)}")
+
+
+def _is_in_product(term: ast.expr) -> bool:
+    multiplies = isinstance(term, ast.BinOp) and isinstance(term.op, ast.Mult | ast.Div)
+    return multiplies or isinstance(term, ast.Name | ast.Constant)
 
 
 def _name_of(term: ast.expr) -> str | None:
