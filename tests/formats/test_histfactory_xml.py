@@ -65,6 +65,13 @@ def test_settings(tmp_path):
     assert (model.start["jes"], model.start["mu"]) == (0.5, 3)
 
 
+def test_fixing_one_bin_leaves_the_others_room(tmp_path):
+    setting = '<ParamSetting Const="True">gamma_free_bin_0</ParamSetting>'
+    changes = {'<ShapeSys Name="method" HistoName="relative"/>': '<ShapeFactor Name="free"/>'}
+    source = read(tmp_path, {POI: POI + setting}, changes, data=histogram([68, 365, 36]))
+    assert topstat.fit(HistogramModel(source))["free[1]"].value == pytest.approx(50, abs=0.01)
+
+
 def test_measurements(tmp_path):
     second = """<Measurement Name="second" Lumi="2" LumiRelErr="0"><POI>mu alpha_jes</POI>
         <ConstraintTerm Type="Uniform" RelativeUncertainty="1">jes</ConstraintTerm></Measurement>"""

@@ -19,7 +19,9 @@ CONSTRAINTS: dict[str, Constraint] = {
     "Poisson": "Poisson",
 }
 # A constrained factor stays above zero, where a Poisson term has no logarithm.
-_SMALLEST, _LARGEST = 1e-10, 10.0
+_SMALLEST = 1e-10
+# ROOT's limit for a free factor. It is needed only where some bins are fixed and others not.
+_LARGEST = 1000.0
 # Outside these a width's square, or its inverse, is no number that a model may hold.
 _NARROWEST, _WIDEST = 1e-9, 1e9
 
@@ -137,8 +139,10 @@ def _declaration(parts: list[BinFactor], kind: PerBinKind, filled: Bools) -> Dec
     if constraint and not np.allclose(measured, usual, rtol=1e-12, atol=0):
         own = replace(own, measured=measured)
     lowest = 0.0 if kind == "shapefactor" else _SMALLEST
-    stated = [np.tile([lowest, _LARGEST], (len(p.start), 1)) for p in parts]
-    stated = [d if p.bounds is None else p.bounds for p, d in zip(parts, stated, strict=True)]
+    stated = [
+        np.tile([lowest, _LARGEST], (len(p.start), 1)) if p.bounds is None else p.bounds
+        for p in parts
+    ]
     bounds = np.concatenate(stated)
     if lowest:
         bounds[:, 0] = np.maximum(bounds[:, 0], lowest)
