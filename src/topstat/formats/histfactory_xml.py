@@ -165,7 +165,7 @@ def _apply_settings(
             name = tag.text("Name")
             if tag.flag("Const") and name in parameters and not parameters[name].fixed:
                 raise InputError(
-                    "ROOT passes over a NormFactor's Const, and pyhf obeys it; remove it, or add "
+                    "ROOT does not obey a NormFactor's Const, and pyhf does; remove it, or add "
                     f'<ParamSetting Const="True">{name}</ParamSetting> to the <Measurement>'
                 )
 
