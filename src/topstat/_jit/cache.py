@@ -90,6 +90,7 @@ def kernel_sources(packages: tuple[str, ...], root: Path = _ROOT) -> dict[str, s
     return {name: sources[name] for name in sorted(used)}
 
 
+@cache
 def _imported(module: str, source: str) -> set[str]:
     """Every name that a module's own imports may stand for, however they are spelled."""
     names = set()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
-from scipy.interpolate import make_interp_spline
+import scipy
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
@@ -119,7 +119,9 @@ def _step_biases(shares: Floats) -> Floats:
     splines = coefficients(shares) * peaks
     below, above = (splines @ basis(len(nodes), places + h).T for h in (-_NUDGE, _NUDGE))
     scores = np.log(above / below) - np.log(above.sum(axis=0) / below.sum(axis=0))
-    curves = make_interp_spline(nodes, np.eye(len(nodes)), 5 if len(nodes) > 5 else 2)(places).T
+    curves = scipy.interpolate.make_interp_spline(
+        nodes, np.eye(len(nodes)), 5 if len(nodes) > 5 else 2
+    )(places).T
     truths = np.maximum(shares @ curves, 0), np.exp(np.minimum(np.log(shares) @ curves, 1))
     moves = [np.abs(np.average(scores, axis=0, weights=each * peaks)) for each in truths]
     widths = np.sqrt(np.average(scores**2, axis=0, weights=above))

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy.interpolate import BSpline, CubicSpline
+import scipy
 
 from topstat._jit.compiled import inlined
 from topstat._support.arrays import Floats
@@ -19,14 +19,14 @@ FLOOR = 1e-12
 def to_coefficients(size: int) -> Floats:
     """The matrix from `size` node values to the size + 2 coefficients of their spline."""
     points = np.concatenate([[0.0, 0.5], np.arange(1, size - 1), [size - 1.5, size - 1]])
-    through_nodes = CubicSpline(np.arange(size), np.eye(size))(points)
+    through_nodes = scipy.interpolate.CubicSpline(np.arange(size), np.eye(size))(points)
     return np.linalg.solve(basis(size, points), through_nodes)
 
 
 def basis(size: int, positions: Floats) -> Floats:
     """The coefficients' weights, a row for each position in steps from the first node."""
     knots = np.arange(-3.0, size + 3)
-    return BSpline.design_matrix(positions, knots, 3, extrapolate=True).toarray()
+    return scipy.interpolate.BSpline.design_matrix(positions, knots, 3, extrapolate=True).toarray()
 
 
 def at_nodes(axis: Axis) -> Floats:

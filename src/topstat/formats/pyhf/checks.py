@@ -4,8 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-import pyhf
-
 from topstat._support.errors import InputError, located
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.model.binned.uses import common_kind
@@ -51,6 +49,8 @@ def check_workspace(spec: Any) -> None:
 
 def check_schema(content: Any, schema: str) -> None:
     """Validate against one of pyhf's schemas."""
+    import pyhf  # Slow to import, and other formats do without it.
+
     try:
         pyhf.schema.validate(content, schema, allow_tensors=False)
     except pyhf.exceptions.InvalidSpecification as invalid:

@@ -6,7 +6,6 @@ from typing import Any
 
 import jsonpatch
 import jsonpointer
-import pyhf
 
 from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.files import check_nesting
@@ -55,6 +54,8 @@ def _applied(spec: Spec, operations: list[Spec]) -> Any:
 
 
 def _pick(spec: Spec, patchset: Spec, name: str | None) -> Any:
+    import pyhf
+
     if "patches" not in patchset:
         raise InputError("is neither a JSON patch (a list of operations) nor a pyhf PatchSet")
     check_schema(patchset, "patchset.json")

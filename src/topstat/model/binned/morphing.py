@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 from typing import Self
 
 import numpy as np
-from scipy.interpolate import BSpline, PPoly
+import scipy
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
@@ -50,15 +50,21 @@ class Basis:
 
     def at(self, values: Floats, derivative: int = 0) -> Floats:
         """The functions or their derivatives, with a row for each value."""
-        return BSpline(self.knots, np.eye(self.size), self.degree)(values, derivative)
+        return scipy.interpolate.BSpline(self.knots, np.eye(self.size), self.degree)(
+            values, derivative
+        )
 
-    def pieces(self, function: int) -> PPoly:
+    def pieces(self, function: int) -> "scipy.interpolate.PPoly":
         """One function, with at most one piece of zeros on either side."""
         first = max(function - 1, self.degree)
         starts = np.array(self.knots[first : min(function + self.degree + 2, self.size) + 1])
-        spline = BSpline(self.knots, np.arange(self.size) == function, self.degree)
+        spline = scipy.interpolate.BSpline(
+            self.knots, np.arange(self.size) == function, self.degree
+        )
         orders = range(self.degree, -1, -1)
-        return PPoly([spline(starts[:-1], n) / math.factorial(n) for n in orders], starts)
+        return scipy.interpolate.PPoly(
+            [spline(starts[:-1], n) / math.factorial(n) for n in orders], starts
+        )
 
 
 @dataclass(frozen=True, eq=False)

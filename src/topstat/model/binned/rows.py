@@ -112,7 +112,7 @@ def start_with_sample_curvature(model: BinnedKernel) -> None:
 
 @inlined
 def sum_over_shifts(model: BinnedKernel, with_cross: bool) -> None:
-    """Σ r × the histosys' even parts into `even_slope` and `even_bend`, and their slopes `cross`."""
+    """Σ r × the shifts' even parts into `even_slope` and `even_bend`, and slopes into `cross`."""
     blocks, parts, point, work = model.blocks, model.parts, model.point, model.curvature
     for sample in range(len(work.cross) if with_cross else 0):
         for column in range(0, work.cross.shape[1], WIDTH):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.interpolate import PPoly
+import scipy
 
 from topstat._support.arrays import Ints
 from topstat._support.errors import InputError
@@ -21,7 +21,7 @@ class Graph:
     def __init__(self) -> None:
         self._steps: list[tuple[Operation, int, int, float]] = []
         self._numbers: dict[tuple[Operation, int, int, float], int] = {}
-        self._polynomials: list[PPoly] = []
+        self._polynomials: list[scipy.interpolate.PPoly] = []
         self._slopes: list[dict[int, int]] = []
         self._zero, self._one = self.constant(0.0), self.constant(1.0)
 
@@ -75,7 +75,7 @@ class Graph:
         """A function of one number."""
         return self._step(function, a)
 
-    def piecewise(self, polynomial: PPoly, a: int) -> int:
+    def piecewise(self, polynomial: "scipy.interpolate.PPoly", a: int) -> int:
         self._polynomials.append(polynomial)
         return self._step(Operation.PIECEWISE, a, len(self._polynomials) - 1)
 
