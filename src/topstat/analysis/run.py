@@ -244,18 +244,17 @@ class AnalysisRun(Settings):
 
 def _with_own_names(pipeline: Pipeline, name: str, ready: Ready) -> Style:
     """The style, with labels for the parameters, shifts and channels that a method has named."""
-    pieces, shifts = (
-        dict[str, list[str]](),
-        {each.name: list[str]() for each in ready.toys.systematics},
-    )
-    for piece, own in (shifts | ready.built.profiled).items():
-        pieces.setdefault(pipeline.preparer.analysis.source_of(piece), []).extend([piece, *own])
+    analysis, profiled = pipeline.preparer.analysis, ready.built.profiled
+    pieces = dict[str, list[str]]()
+    for piece in (*profiled, *(each.name for each in ready.toys.systematics)):
+        pieces.setdefault(analysis.source_of(piece), []).extend([piece, *profiled.get(piece, ())])
     style, method = with_pieces(current(), "parameters", pieces), pipeline.methods[name]
-    subsamples, histograms = list(pipeline.preparer.analysis.subsamples), ChannelMap()
+    subsamples, histograms = list(analysis.subsamples), ChannelMap()
     if isinstance(method, Template):
         _, histograms = method.by_channel(subsamples)
     style = with_pieces(style, "subsamples", histograms.histograms)
-    return with_own_parameters(style, [*subsamples, *histograms.of(*subsamples)])
+    processes = [spec.merge or sample for sample, spec in analysis.samples.items()]
+    return with_own_parameters(style, [*subsamples, *histograms.of(*subsamples)], processes)
 
 
 def _write(

@@ -1,6 +1,6 @@
 """An analysis's labels and colours, gathered into the style of its figures."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, get_args
 
 from topstat.analysis.config.schema import Analysis
@@ -50,7 +50,9 @@ def with_pieces(style: Style, kind: str, pieces: Mapping[str, Sequence[str]]) ->
     return style.model_copy(update={"labels": labels | style.labels})
 
 
-def with_own_parameters(style: Style, channels: Iterable[str]) -> Style:
+def with_own_parameters(
+    style: Style, channels: Iterable[str], samples: Collection[str] = ()
+) -> Style:
     """With labels for the parameters that topstat names after channels that have a label."""
     labels: dict[str, str] = {}
     for channel in channels:
@@ -60,6 +62,10 @@ def with_own_parameters(style: Style, channels: Iterable[str]) -> Style:
             f"{channel}_{BACKGROUND}": "background",
             f"{channel}_{BACKGROUND}_fraction": "background fraction",
         }
+        for sample in samples:
+            whose = style.label(sample, "samples")
+            words = typeset(whose) if whose else plain(sample)
+            own[staterror_name(channel, sample)] = f"MC statistics of {words}"
         if label := style.label(channel, "subsamples"):
             labels |= {f"parameters.{n}": f"{words} ({typeset(label)})" for n, words in own.items()}
     return style.over(Style.model_construct(labels=labels))
