@@ -1,5 +1,6 @@
 """The one exception that topstat raises for a user's mistake."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -59,6 +60,13 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     error = UnknownNameError(f"there is no {kind} {shown!r}; {remedy}")
     error.kind, error.name, error.nearest = kind, str(name), nearest
     return error
+
+
+def check_unique(kind: str, names: Iterable[object]) -> None:
+    """Refuse a name that is there twice."""
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InputError(f"the {kind} {name!r} appears {count} times; keep or rename one")
 
 
 @contextmanager

@@ -9,17 +9,17 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, check_unique, located, unknown_name
 from topstat._support.storage.files import AnyPath
+from topstat.formats.asimov import with_asimov_data
 from topstat.formats.pyhf import names
 from topstat.formats.roofit.bin_factors import check_width, with_bin_factors
 from topstat.formats.roofit.expressions import from_root
-from topstat.formats.roofit.templates import check_unique, with_floors
+from topstat.formats.roofit.templates import with_floors
 from topstat.formats.roofit.xml_channels import LUMI, SYSTEMATIC_PREFIX, ChannelReader
 from topstat.formats.roofit.xml_inputs import find_inputs
 from topstat.formats.roofit.xml_tags import Tag, number_in
 from topstat.model.binned.configuration import configure
-from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Channel, Declaration, Specification
 
 _LUMI_ERROR, _LUMI_REACH = 0.1, 10
@@ -205,6 +205,4 @@ def _with_asimov(source: Specification, without_data: list[str]) -> Specificatio
         raise InputError(
             f"the channel {without_data[0]!r} has no <Data>; give data to every channel, or to none"
         )
-    model = BinnedModel(source)
-    counts = model.asimov(model.parameters.start)[0, : model.bins]
-    return replace(source.with_observations(counts), asimov="Asimov data at the starting values")
+    return with_asimov_data(source)

@@ -1,8 +1,7 @@
 """topstat's own file of a binned model: its specification, as plain JSON."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
 
@@ -10,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError, located
+from topstat._support.errors import InputError, check_unique, located
 from topstat._support.storage.files import LARGEST_NUMBER, check_format
 from topstat._support.storage.settings import Settings
 from topstat.model.binned.binning import StoredBinning
@@ -57,7 +56,7 @@ def from_dict(content: Mapping[str, Any]) -> Specification:
     """The inverse of `to_dict`."""
     check_format(content, newest=_FORMAT)
     stored, channels = _StoredModel.from_dict(content), []
-    _check_unique("channel", (channel.name for channel in stored.channels))
+    check_unique("channel", (channel.name for channel in stored.channels))
     for channel in stored.channels:
         with located(f"channel {channel.name!r}"):
             channels.append(channel.build())
@@ -127,12 +126,6 @@ def _morphing(morphing: Morphing | None) -> dict[str, Any]:
 
 def _listed(values: Floats | None) -> list[float] | None:
     return None if values is None else values.tolist()
-
-
-def _check_unique(kind: str, names: Iterable[str]) -> None:
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"the {kind} {name!r} appears {count} times; keep or rename one")
 
 
 def _array(what: str, values: list[float] | None, size: int) -> Floats:
@@ -224,7 +217,7 @@ class _StoredChannel(Settings):
 
     def build(self) -> Channel:
         bins, templates = len(self.observed), []
-        _check_unique("sample", (sample.name for sample in self.samples))
+        check_unique("sample", (sample.name for sample in self.samples))
         for sample in self.samples:
             with located(f"sample {sample.name!r}"):
                 templates.append(sample.build(bins))

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat.formats.datacard.card import SHAPES, STRENGTH, Card, Nuisance, Prior, Variable
-from topstat.formats.datacard.formulas import translated
 from topstat.formats.datacard.histograms import mass_as_text
+from topstat.formats.roofit.expressions import from_root
 from topstat.model.binned.specification import Declaration
 from topstat.model.formulas.parsing import Formulas
 
@@ -39,21 +39,21 @@ def declarations(card: Card) -> dict[str, Declaration]:
 
 def formulas(card: Card, mass: float | None) -> dict[str, str]:
     """Those of its rateParams, and of its trG lines."""
-    known, found = {*card.names, STRENGTH}, {}
+    known, found = {*card.names, STRENGTH}, dict[str, str]()
 
-    def text_of(name: str) -> str:
+    def checked(name: str) -> str:
         if name == _MASS and name not in known:
-            return f"({mass_as_text(mass, name)})"
-        if name not in known:
+            found[name] = mass_as_text(mass, name)
+        elif name not in known:
             raise unknown_name("parameter", name, card.names)
-        return repr(name)
+        return name
 
     for name, variable in card.variables.items():
         if variable.formula is not None:
             with located(f"line {variable.line}"):
                 if name in card.frozen:
                     raise InputError(f"{name} is a formula; freeze its arguments instead")
-                found[name] = translated(variable.formula, variable.arguments, text_of)
+                found[name] = from_root(variable.formula, checked, variable.arguments)
                 Formulas({name: found[name]})
     for name, nuisance in card.nuisances.items():
         for size in _sizes(nuisance) if nuisance.kind == "trG" else ():

@@ -1,11 +1,10 @@
 """A datacard's text, split into lines of words, and the table of channels and processes."""
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 
-from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, check_unique, located, unknown_name
 from topstat.formats.datacard.card import DATA, NUMBER, Card, Column, Shapes, number_of
 from topstat.formats.datacard.directives import TYPES, read_directive
 
@@ -128,7 +127,7 @@ class _Head:
             )
         if any(count < 0 and count != -1 for count in self._observed):
             raise InputError("an observation cannot be negative, but -1 takes the histogram's")
-        _check_unique([f"bin {name!r}" for name in self._observed_bins])
+        check_unique("bin", self._observed_bins)
 
     def _for_each_column(self, keyword: str, words: list[str]) -> list[str]:
         if not words or len(words) != len(self._bins):
@@ -150,7 +149,7 @@ class _Head:
             raise InputError(f"{DATA} is the data's name, so no process can have it; rename it")
         rates = [number_of(word, "each rate") for word in self._for_each_column("rate", words)]
         columns = list(map(Column, self._bins, self._for_each_column("process", names)))
-        _check_unique(list(map(str, columns)))
+        check_unique("bin and process", map(tuple, columns))
         card, numbered = self.card, list(zip(names, map(int, ids), strict=True))
         card.rates, card.rate_line = dict(zip(columns, rates, strict=True)), number
         card.signals = {name for name, each in numbered if each <= 0}
@@ -174,9 +173,3 @@ class _Head:
                 "bins; give each bin both"
             )
         self.card.observations = dict(zip(bins, self._observed, strict=True))
-
-
-def _check_unique(things: Sequence[str]) -> None:
-    for thing, count in Counter(things).most_common(1):
-        if count > 1:
-            raise InputError(f"{thing} appears {count} times; keep or rename one")

@@ -10,6 +10,7 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath, read_text
+from topstat.formats.asimov import with_asimov_data
 from topstat.formats.datacard import parameters, statistics
 from topstat.formats.datacard.card import DATA, SHAPES, STRENGTH, Card, Column
 from topstat.formats.datacard.histograms import Histograms, Nominal
@@ -33,7 +34,8 @@ def read(path: AnyPath, mass: float | None = None) -> Specification:
         files = Histograms(card, Path(path).parent, mass, stack)
         built = [_channel(card, name, files) for name in card.channels]
         source = Specification([each for each, _ in built], declared, formulas, normsys="lnN")
-        return _completed(source, card, [errors for _, errors in built])
+        source = _completed(source, card, [errors for _, errors in built])
+        return source if card.observations else with_asimov_data(source)
 
 
 def files(path: AnyPath, mass: float | None = None) -> list[Path]:
@@ -92,15 +94,13 @@ def _observed(card: Card, channel: str, files: Histograms) -> Nominal:
 
 
 def _completed(source: Specification, card: Card, errors: Sequence[Floats]) -> Specification:
-    """With what rests on the starting values: autoMCStats, and Asimov data if need be."""
+    """With autoMCStats, which rests on the starting values, and without what nothing uses."""
     setup, channels, added = configure(source), [], dict[str, Declaration]()
     start = NominalYields(source, setup)
     for channel, own in zip(source.channels, errors, strict=True):
         scales = [start.product(each.factors).item() for each in channel.templates]
         if not np.isfinite(scales).all():
             raise InputError(f"a formula in bin {channel.name!r} is not finite at the start")
-        if not card.observations:
-            channel = replace(channel, observed=_expected(channel, scales))
         if settings := card.statistics.get(channel.name):
             channel, new = statistics.with_statistics(channel, own, scales, card.signals, settings)
             added |= new
@@ -116,23 +116,12 @@ def _completed(source: Specification, card: Card, errors: Sequence[Floats]) -> S
         parameters={n: each for n, each in source.parameters.items() if n in setup.places} | added,
         formulas={n: source.formulas[n] for n in source.parsed.needed_by(_factors(source))},
         pois=(STRENGTH,) if STRENGTH in setup.places else (),
-        asimov=None if card.observations else "the card's expectation",
         groups=groups,
     )
 
 
 def _factors(source: Specification) -> set[str]:
     return {name for template in source.templates() for name in template.factors}
-
-
-def _expected(channel: Channel, scales: Sequence[float]) -> Floats:
-    total = np.zeros(channel.bins)
-    for template, scale in zip(channel.templates, scales, strict=True):
-        content = template.nominal if template.shaping == "linear" else template.nominal.clip(0)
-        if template.shaping == "renormalised":
-            scale *= template.nominal.sum() / content.sum()
-        total += scale * content
-    return total.clip(0)
 
 
 def _groups(card: Card, used: Mapping[str, slice]) -> dict[str, list[str]]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, check_unique, located, unknown_name
 from topstat.formats.hs3 import nodes
 from topstat.formats.hs3.bin_modifiers import KINDS, BinModifiers, Carrier, per_bin
 from topstat.formats.hs3.interpolation import USUAL, code_of
 from topstat.formats.hs3.variables import Term, Variables
 from topstat.formats.roofit.bin_factors import CONSTRAINTS
-from topstat.formats.roofit.templates import check_counts, check_rates, check_unique, shape_of
+from topstat.formats.roofit.templates import check_counts, check_rates, shape_of
 from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.specification import Channel, Template
 

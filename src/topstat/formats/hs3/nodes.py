@@ -11,10 +11,9 @@ import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError, unknown_name
+from topstat._support.errors import InputError, check_unique, unknown_name
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat._support.storage.settings import Settings
-from topstat.formats.roofit.templates import check_unique
 from topstat.model.binned.sizes import MOST_BINS
 
 HISTFACTORY, CHANNEL_PREFIX = "histfactory_dist", "model_"

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, check_unique, located, unknown_name
 from topstat.formats.hs3 import nodes
 from topstat.formats.hs3.bin_modifiers import BinModifiers
 from topstat.formats.hs3.channels import ChannelReader
 from topstat.formats.hs3.variables import Term, Variables
 from topstat.formats.roofit.bin_factors import with_bin_factors
-from topstat.formats.roofit.templates import can_go_negative, check_unique, with_floors
+from topstat.formats.roofit.templates import can_go_negative, with_floors
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.specification import Channel, Declaration, Specification, Template
 

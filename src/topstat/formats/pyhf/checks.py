@@ -1,10 +1,9 @@
 """Refusing workspaces that break pyhf's schema, or that pyhf would misread."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
-from topstat._support.errors import InputError, located
+from topstat._support.errors import InputError, check_unique, located
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.model.binned.uses import common_kind
 
@@ -117,9 +116,7 @@ def _place(content: Any, path: Iterable[str | int]) -> str:
 
 
 def _check_unique(kind: str, entries: Iterable[Spec]) -> None:
-    for name, count in Counter(entry["name"] for entry in entries).items():
-        if count > 1:
-            raise InputError(f"the {kind} {name!r} appears {count} times; keep or rename one")
+    check_unique(kind, (entry["name"] for entry in entries))
 
 
 def _check_finite(what: str, values: Iterable[float]) -> None:

@@ -1,7 +1,6 @@
 """The checks on a HistFactory sample and its data, and its variations as a template has them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +15,6 @@ _REACH = 5
 def shape_of(nominal: Floats, high: Floats, low: Floats) -> Floats:
     """The odd and the even part of the shift between two varied histograms."""
     return np.array([high - low, (high - nominal) + (low - nominal)]) / 2
-
-
-def check_unique(kind: str, names: Iterable[str]) -> None:
-    """Refuse a name that is there twice."""
-    for name, count in Counter(names).items():
-        if count > 1:
-            raise InputError(f"the {kind} {name!r} appears {count} times; keep or rename one")
 
 
 def check_counts(counts: Floats) -> None:

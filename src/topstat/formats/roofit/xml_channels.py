@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, check_unique, located, unknown_name
 from topstat.formats.pyhf.names import staterror_name
 from topstat.formats.roofit.bin_factors import CONSTRAINTS, BinFactor, Constraint, pooled_widths
-from topstat.formats.roofit.templates import check_counts, check_rates, check_unique, shape_of
+from topstat.formats.roofit.templates import check_counts, check_rates, shape_of
 from topstat.formats.roofit.xml_inputs import Histograms, Source
 from topstat.formats.roofit.xml_tags import Tag
 from topstat.model.binned.binning import ChannelBinning

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError, located, unknown_name
+from topstat._support.errors import InputError, check_unique, located, unknown_name
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.events.formats import open_root, refusing_damage
-from topstat.formats.roofit.templates import check_unique
 from topstat.formats.roofit.xml_tags import Tag, read_tags
 from topstat.model.binned.sizes import MOST_BINS
 

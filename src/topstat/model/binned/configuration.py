@@ -1,6 +1,5 @@
 """A specification's parameters and constraints. Their order and defaults are HistFactory's."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Bools, Floats, Ints
-from topstat._support.errors import InputError
+from topstat._support.errors import InputError, check_unique
 from topstat.model.binned.specification import Declaration, Specification
 from topstat.model.binned.uses import (
     ADDED_ERRORS,
@@ -123,9 +122,7 @@ def configure(source: Specification) -> Configuration:
         numbered = {i: f"{name}[{i}]" for i in range(len(part.start))}
         own = source.declared(name).bins or numbered
         names += [own[i] for i in sorted(own)] if use.carriers else [name]
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise InputError(f"{count} parameters have the name {name!r}; rename one")
+    check_unique("parameter", names)
     none = [column[:0] for column in _entries("", Use("normfactor"), Declaration())]
     whole = _Entries._make(map(np.concatenate, zip(none, *parts, strict=True)))
     start, lower, upper = whole.start, whole.lower, whole.upper

@@ -32,11 +32,10 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
     "tanh": lambda g, a: g.apply(Operation.TANH, a),
     "arctan": lambda g, a: g.apply(Operation.ARCTAN, a),
     "abs": lambda g, a: g.maximum(a, g.negative(a)),
-    "power": Graph.power,
     "maximum": Graph.maximum,
     "minimum": lambda g, a, b: g.negative(g.maximum(g.negative(a), g.negative(b))),
 }
-_OF_TWO = ("power", "maximum", "minimum")
+_OF_TWO = ("maximum", "minimum")
 
 
 class Formulas:
