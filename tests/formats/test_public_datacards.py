@@ -82,13 +82,17 @@ def test_best_fit_and_interval(public_data, name):
 def test_limits_and_significance(public_data, name):
     model, _, reference = opened(public_data, name, poi="r")
     limit, theirs = topstat.upper_limit(model, asymptotic=True), reference["limit"]
+    assert limit.observed == pytest.approx(theirs["Observed Limit"], rel=0.02)
+    if name == TWO_BASINS:
+        # Combine's fits to the Asimov data stay in one basin, and the other is lower.
+        one_basin, _, _ = opened(public_data, name, bounds={"sf_z": (0.5, 1)})
+        both, limit = limit, topstat.upper_limit(one_basin, asymptotic=True)
+        assert both.expected[-1] > 1.05 * limit.expected[-1]
     # Combine's bands are at round percentages, and topstat's at whole σ.
     shifts = [-1.959964, -0.994458, 0, 0.994458, 1.959964]
     expected = np.polyval(np.polyfit(range(-2, 3), limit.expected, 4), shifts)
     wanted = [theirs[f"Expected {share:.1f}%"] for share in (2.5, 16, 50, 84, 97.5)]
-    assert limit.observed == pytest.approx(theirs["Observed Limit"], rel=0.02)
-    if name != TWO_BASINS:
-        assert expected == pytest.approx(wanted, rel=0.02)
+    assert expected == pytest.approx(wanted, rel=0.02)
     sigmas = topstat.significance(model, asymptotic=True).observed.sigmas
     assert sigmas == pytest.approx(reference["significance"]["observed"], rel=0.02, abs=1e-3)
 
