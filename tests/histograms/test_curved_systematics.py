@@ -38,6 +38,18 @@ def test_it_goes_on_as_a_parabola(truth):
     assert error == pytest.approx(found.error, rel=0.04)
 
 
+def test_a_background_follows_the_same_parabola():
+    morph = topstat.Morph("m", 172.5, {m: spectra(m) for m in (162.5, 167.5, 172.5, 177.5, 182.5)})
+    sides = [{"s": spectra(side=x), "b": spectra(150, x)} for x in (1, -1)]
+    samples = {"s": topstat.Sample(morph, "n"), "b": spectra(150)}
+    whole = topstat.build_model(samples, None, [topstat.Uncertainty("scale", *sides)])
+    found = whole.yields(whole.parameters.values({"scale": -2}))["x"]["b"]
+    # At −2 the peak is back where it began. A straight line would leave it 0.5 lower.
+    centres = (EDGES["x"][1:] + EDGES["x"][:-1]) / 2
+    means = [np.average(centres, weights=each) for each in (found, spectra(150)["x"].values())]
+    assert means[0] == pytest.approx(means[1], abs=0.05)
+
+
 def test_a_lone_side_still_acts_on_its_own_side_only():
     whole = model(0, 1, symmetrise=False)
     beyond, nominal = (whole.asimov({"scale": x})[0, : whole.bins] for x in (-2, -1))

@@ -12,6 +12,7 @@ from topstat.histograms.checks import check_names, checked_at_start
 from topstat.histograms.free import check_free, with_free
 from topstat.histograms.histogram import Histogram
 from topstat.histograms.morphs.backgrounds import with_expected_variances
+from topstat.histograms.morphs.curved import with_same_parabolas
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
@@ -195,9 +196,12 @@ def _with_moving_shapes(
     # A free one is a parabola already.
     curved = {each.name: each.smooth and not each.free for each in nuisances}
     moved, formulas = sample.with_shapes(own, growths, curved, noise=statistics)
+
+    def changed(template: Template, channel: str) -> Template:
+        return moved[channel] if template.name == name else with_same_parabolas(template, formulas)
+
     channels = [
-        replace(c, templates=[moved[c.name] if t.name == name else t for t in c.templates])
-        for c in source.channels
+        replace(c, templates=[changed(t, c.name) for t in c.templates]) for c in source.channels
     ]
     added = {n: source.declared(n) for t in moved.values() for n in t.shapes if group_of(n)}
     groups = {n: replace(each, group=each.group or group_of(n)) for n, each in added.items()}

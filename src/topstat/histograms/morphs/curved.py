@@ -50,6 +50,15 @@ def with_parabolas(
     return found, formulas
 
 
+def with_same_parabolas(template: Template, formulas: Collection[str]) -> Template:
+    """A sample that is not morphed, following the systematics whose squares are among these."""
+    shapes = dict(template.shapes)
+    for name, (odd, even) in () if template.morphing else template.shapes.items():
+        if (square := power_name(name, 2)) in formulas and even.any():
+            shapes |= {name: np.array([odd, 0 * odd]), square: np.array([even, 0 * even])}
+    return replace(template, shapes=shapes)
+
+
 def _even_pulls(
     templates: Mapping[str, Template],
     names: Collection[str],
