@@ -6,7 +6,6 @@ from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING
 
-import numpy as np
 from pydantic import ConfigDict
 
 from topstat._support.errors import InputError, located
@@ -20,8 +19,10 @@ from topstat.events.table import Events, TableLike
 from topstat.formats.kinds import is_hs3, language_of
 from topstat.formats.others import read_other
 from topstat.model.base import Likelihood, Role
+from topstat.model.binned.masks import masked_channels
 from topstat.model.binned.signals import with_signals
 from topstat.model.binned.specification import Specification
+from topstat.model.changes import Changes
 
 if TYPE_CHECKING:
     from topstat.formats.pyhf.workspace import Workspace
@@ -39,13 +40,15 @@ def load(
     free: str | Iterable[str] = (),
     bounds: Mapping[str, tuple[float, float]] | None = None,
     drop_channels: str | Iterable[str] = (),
+    mask: str | Iterable[str] = (),
+    freeze: str | Iterable[str] = (),
     mass: float | None = None,
     signals: Mapping[str, str] | None = None,
 ) -> Likelihood:
     """Open a pyhf workspace, a Combine datacard, HistFactory XML, HS3, or a saved model.
 
-    `fix`, `free` and `bounds` name a parameter, all the bins of a modifier, or a pattern such as
-    "JES_*". Where several match, the narrowest counts.
+    `fix`, `free`, `freeze` and `bounds` name a parameter, all the bins of a modifier, or a pattern
+    such as "JES_*". Where several match, the narrowest counts.
 
     Parameters
     ----------
@@ -66,6 +69,12 @@ def load(
         New (low, high) bounds. Giving them to a parameter of interest that the file fixes frees it.
     drop_channels
         Channels of a binned model to leave out.
+    mask
+        Channels, or patterns, that are left out likewise, but that `yields` still predicts. Their
+        observed counts are not shown. A saved copy of the model lacks them.
+    freeze
+        Parameters to hold at their starting values. A name may also be one of the model's groups,
+        such as a datacard's, or "allConstrainedNuisances" for every systematic.
     mass
         What a datacard's $MASS stands for.
     signals
@@ -104,22 +113,19 @@ def load(
     # A channel may be dropped because the model cannot be built with it.
     with suppress(InputError):
         whole = opened(set()) if dropped else model
+    changes = Changes(
+        _listed(poi or ()) or None, fix or {}, _listed(free), bounds or {}, _listed(freeze), whole
+    )
+    with located(path):
+        masked = masked_channels(model, _listed(mask))
+    unmasked, model = model, opened(dropped | masked) if masked else model
     model = model.with_preparation(preparation, take_steps)
     model.original = original_of(whole)
     with located(path):
-        parameters = model.parameters.with_poi(poi) if poi else model.parameters
-        freed = [*_listed(free), *set(parameters.pois).intersection(bounds or ())]
-        chosen = parameters.expanded(dict.fromkeys(freed) | dict(fix or {}))
-        changed = parameters.with_bounds(bounds or {})
-        for i in np.flatnonzero(parameters.fixed & (changed.start != parameters.start)).tolist():
-            if (name := parameters.names[i]) not in chosen:
-                raise InputError(
-                    f"{name} is fixed at {parameters.start[i]:g}, outside its new bounds; "
-                    "free it, or fix it elsewhere"
-                )
-        changed = changed.with_free(name for name, value in chosen.items() if value is None)
-        held = {name: value for name, value in chosen.items() if value is not None}
-        return model.with_parameters(changed.with_fixed(held))
+        if masked:
+            model.unmasked = changes.applied(unmasked)
+            changes = changes.within(model)
+        return changes.applied(model)
 
 
 class ModelFile(Settings):
@@ -135,6 +141,8 @@ class ModelFile(Settings):
     free: IfUsed[list[str]] = []
     bounds: dict[str, tuple[float, float]] = {}
     drop_channels: list[str] = []
+    mask: IfUsed[list[str]] = []
+    freeze: IfUsed[list[str]] = []
     mass: IfUsed[float | None] = None
     signals: IfUsed[dict[str, str]] = {}
 

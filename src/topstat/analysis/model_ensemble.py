@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import product
+from itertools import compress, product
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +11,9 @@ from topstat._support.errors import InputError, located
 from topstat._support.storage.files import file_and_part
 from topstat._support.storage.folders import Output, ResultFolder
 from topstat._support.storage.records import Job, file_hashes
-from topstat._support.storage.settings import Settings
+from topstat._support.storage.settings import IfUsed, Settings
 from topstat._support.storage.shards import ShardDone
+from topstat.ensembles.from_priors import FromPriors, with_priors
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.replay import Design
@@ -42,6 +43,7 @@ class Truth(Settings):
     data: str | None = None
     source: str | None = None
     counts: Counts | None = None
+    from_priors: IfUsed[bool] = False
 
     def sources(self, model: Likelihood, mass: float | None = None) -> list[ToySource]:
         """One source for each point. A datacard that makes the toys gets the `mass`."""
@@ -50,7 +52,10 @@ class Truth(Settings):
         if self.counts and not from_events:
             raise InputError("--counts applies only to a --source of events")
         if self.source is None:
-            return [OwnModel(at) for at in self._points(model, pois)]
+            kind = FromPriors if self.from_priors else OwnModel
+            return [kind(at) for at in self._points(model, pois)]
+        if self.from_priors:
+            raise InputError("--from-priors draws from the model itself, so it takes no --source")
         if not from_events:
             generator = load(
                 self.source, mass=mass if language_of(self.source) == "datacard" else None
@@ -95,7 +100,9 @@ class Truth(Settings):
             result = fit(generator, dataset_for(generator, self.data))
             if not result.valid:
                 raise InputError(f"--at-fit needs a valid fit to the data, but {result.reason}")
-            base = {name: each.value for name, each in result.parameters.items()} | base
+            drawn = with_priors(generator) & self.from_priors
+            kept = compress(generator.parameters.names, ~drawn)
+            base = {name: result[name].value for name in kept} | base
         grid = product(*self.scan.values())
         return [base | dict(zip(self.scan, values, strict=True)) for values in grid]
 

@@ -15,7 +15,10 @@ def breakdown(
     options: InferenceOptions,
     group: Annotated[
         list[str] | None,
-        Option(metavar="NAME=PATTERN,...", help="A group's parameters; * and ? are wildcards."),
+        Option(
+            metavar="NAME[=PATTERN,...]",
+            help="One of the model's groups, or a new one's parameters; * and ? are wildcards.",
+        ),
     ] = None,
     blind: Blind = False,
 ) -> None:
@@ -25,9 +28,10 @@ def breakdown(
 
     groups: dict[str, list[str]] = {}
     for text in group or ():
-        name, _, patterns = (part.strip() for part in text.partition("="))
+        name, equals, patterns = (part.strip() for part in text.partition("="))
+        patterns = patterns if equals else name
         if not (name and patterns):
-            raise InputError(f"--group {text!r}: write it as NAME=PATTERN,PATTERN,...")
+            raise InputError(f"--group {text!r}: write it as NAME, or NAME=PATTERN,PATTERN,...")
         groups.setdefault(name, []).extend(pattern.strip() for pattern in patterns.split(","))
     blinded = partial(blind_breakdown, groups=groups) if blind else None
     show(

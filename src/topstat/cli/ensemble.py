@@ -39,6 +39,12 @@ def ensemble(
     ] = None,
     at_fit: Annotated[bool, Option("--at-fit", help="Generate at the fit to the data.")] = False,
     data: Annotated[str | None, Option(metavar="FILE", help="The events for --at-fit.")] = None,
+    from_priors: Annotated[
+        bool,
+        Option(
+            "--from-priors", help="Draw each toy's nuisances, and not the constraints' centres."
+        ),
+    ] = False,
     shift: Annotated[
         list[str] | None, Option(metavar="NAME", help="Generate at ±1σ of a nuisance parameter.")
     ] = None,
@@ -51,7 +57,7 @@ def ensemble(
     ] = None,
     errors: Annotated[
         Literal["profile", "hessian"] | None,
-        Option(help="The pulls' errors [default: hessian for a workspace, else profile]."),
+        Option(help="The pulls' errors [default: hessian for most binned models]."),
     ] = None,
     tolerance: Annotated[
         list[str] | None,
@@ -70,11 +76,12 @@ def ensemble(
     """Test a model's bias and coverage with pseudo-experiments."""
     from topstat.analysis.model_ensemble import ModelTest
 
-    truth = {"at": named_values("--at", at), "scan": assignments("--scan", scan)}
+    points = {"at": named_values("--at", at), "scan": assignments("--scan", scan), "at_fit": at_fit}
+    truth = {"data": data, "source": source, "counts": counts, "from_priors": from_priors}
     test = ModelTest.from_dict(
         {
             "model": options.file(),
-            "truth": truth | {"at_fit": at_fit, "data": data, "source": source, "counts": counts},
+            "truth": points | truth,
             "toys": toys,
             "seed": seed,
             "shift": shift or [],

@@ -70,6 +70,14 @@ class ModelOptions:
     drop_channel: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave a channel out.")
     ] = None
+    mask: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Leave channels out of fits, but predict them in yields."),
+    ] = None
+    freeze: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="Hold a group, parameter or pattern at its starting values."),
+    ] = None
     mass: Mass = None
     signals: Annotated[
         list[str] | None,
@@ -100,6 +108,8 @@ class ModelOptions:
             free=self.free or [],
             bounds={name: (low, high) for name, (low, high) in bounds.items()},
             drop_channels=self.drop_channel or [],
+            mask=self.mask or [],
+            freeze=self.freeze or [],
             mass=self.mass,
             signals=_named_texts("--signal", self.strengths(), "PATTERN=NAME"),
         )

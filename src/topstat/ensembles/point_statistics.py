@@ -166,10 +166,11 @@ def _nuisance_pulls(toys: Recorded, valid: Bools) -> dict[str, NuisancePull]:
     names = [n for n, fixed in zip(parameters.names, parameters.fixed, strict=True) if not fixed]
     names = [name for name in names if name not in parameters.pois]
     columns = toys.rows.columns([f"{kind}:{name}" for name in names for kind in ("value", "error")])
+    truths = toys.rows.columns([f"truth:{n}" for n in names if parameters.index(n) in toys.drawn])
     for name in names:
         pulls, i = next(columns), parameters.index(name)
         on_bound = (pulls <= parameters.lower[i]) | (pulls >= parameters.upper[i])
-        pulls -= toys.truth[i]
+        pulls -= next(truths) if i in toys.drawn else toys.truth[i]
         pulls /= next(columns)
         pulls[~valid] = np.nan
         mean, width = _figures(pulls, Quantiles.mean, Quantiles.width)

@@ -43,7 +43,8 @@ _SAME = 1e-6
 class Recorded:
     """One point's rows, and what their summary needs besides.
 
-    Its figures are those of the parameter of interest at the position `poi`.
+    Its figures are those of the parameter of interest at the position `poi`. The rows hold the true
+    values of the parameters at the places `drawn`.
     """
 
     parameters: Parameters
@@ -52,6 +53,7 @@ class Recorded:
     rows: Rows
     poi: int
     sensitivity: Sensing | None
+    drawn: frozenset[int] = frozenset()
 
     def of_poi(self, place: int) -> Self:
         """With the figures of the POI that has this place among the POIs."""
@@ -198,7 +200,8 @@ class _Series:
         rows = Rows([self.parts[first] for first in sorted(self.parts)])
         parameters, supply = self.maker.model.parameters, self.supply
         poi, sensing = parameters.poi_index, self.maker.sensing(supply)
-        return Recorded(parameters, supply.truth, supply.influence, rows, poi, sensing)
+        drawn = frozenset(supply.drawn.places.tolist() if supply.drawn else ())
+        return Recorded(parameters, supply.truth, supply.influence, rows, poi, sensing, drawn)
 
 
 class _Gatherer:
@@ -227,9 +230,10 @@ class _Gatherer:
             self._series, self._toys = series, range(toys.start, toys.start)
         self._blocks.append(fitted)
         self._toys = range(self._toys.start, toys.stop)
-        fits, data = fitted
+        fits, data, drawn = fitted
         self._values += 2 * fits.values.size + 8 * fits.by_poi.statistic.size
         self._values += 0 if data is None else data.size
+        self._values += len(drawn) * len(toys)
         now = time.monotonic()
         patience = np.clip(_SHARE_OF_THE_RUN * (now - self._began), *_SECONDS_IN_A_PIECE)
         if self._values >= _VALUES_IN_A_PIECE or now - self._flushed >= patience:

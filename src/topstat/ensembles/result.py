@@ -163,7 +163,7 @@ class Ensemble(ShownAsTables):
         ----------
         name
             Such as "value", "error", "pull", "lower", "upper" or "twice_nll"; or "value:NAME" and
-            "error:NAME" for a nuisance parameter.
+            "error:NAME" for a nuisance parameter, and "truth:NAME" if each toy drew its own.
         point
             A point's index; by default, all the points.
         poi

@@ -93,6 +93,7 @@ def toy_table(toys: Toys, point: int | str, first: int) -> pa.Table:
         if name not in parameters.pois:
             columns[f"value:{name}"] = fits.values[:, index]
             columns[f"error:{name}"] = fits.errors[:, index]
+    columns |= {f"truth:{name}": values for name, values in toys.drawn.items()}
     if toys.data is not None:
         offsets = np.arange(len(toys) + 1) * toys.data.shape[1]
         columns["data"] = pa.LargeListArray.from_arrays(offsets, toys.data.ravel())

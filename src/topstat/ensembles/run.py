@@ -16,6 +16,7 @@ from topstat._support.storage.shards import ShardDone
 from topstat.ensembles.asimov import AsimovFit, asimov_fits_by_poi
 from topstat.ensembles.calibration import Calibration, Slope, fit_line
 from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.from_priors import FromPriors
 from topstat.ensembles.morphing_checks import morphing_checks
 from topstat.ensembles.point_statistics import PointSummary, summarise
 from topstat.ensembles.pool_errors import Effects, Influence
@@ -74,10 +75,10 @@ def ensemble(
     model
         The likelihood that fits every toy.
     source
-        What the toys are drawn from: a `Pool`, `OwnModel` or `OtherModel`, or a list of them with
-        one for each true value; a table of simulated events (see `pools`); or another model. By
-        default it is the model itself at its starting values, which tests the fit but not the
-        model.
+        What the toys are drawn from: a `Pool`, `OwnModel`, `FromPriors` or `OtherModel`, or a list
+        of them with one for each true value; a table of simulated events (see `pools`); or another
+        model. By default it is the model itself at its starting values, which tests the fit but not
+        the model.
     toys
         The number of pseudo-experiments from each source.
     seed
@@ -93,8 +94,8 @@ def ensemble(
         (its Asimov dataset), and run toys only at the reference. This is much quicker.
     errors
         Where each toy's error comes from: "profile", the profile likelihood's interval, or
-        "hessian", the curvature at the minimum. The default is "hessian" for a plain workspace, and
-        else "profile". Coverage is always that of the profile interval.
+        "hessian", the curvature at the minimum. The default is "hessian" for a binned model without
+        flat priors, and else "profile". Coverage is always that of the profile interval.
     tolerances
         How far from ideal the figures may be: `Tolerances`, or a dict of those to change.
     keep_data
@@ -143,6 +144,14 @@ def ensemble(
     if len({systematic.name for systematic in systematics}) < len(systematics):
         raise InputError("two systematics have the same name")
     sources = _as_sources(model, source)
+    if any(from_priors := [isinstance(each, FromPriors) for each in sources]):
+        if systematics:
+            raise InputError(
+                "toys from the priors already vary every systematic; measure shifts in a run of "
+                "the usual toys"
+            )
+        if not all(from_priors):
+            raise InputError("toys from the priors are an ensemble of their own; run them apart")
     errors = errors or ("profile" if model.prefers_profile else "hessian")
     plan = Plan(toys, seed, errors, workers, keep_data)
 

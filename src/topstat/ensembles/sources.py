@@ -24,13 +24,24 @@ class ExpectedRows(NamedTuple):
     keys: Ints
 
 
+class DrawnTruths(NamedTuple):
+    """The `places` of the parameters whose true values differ from toy to toy.
+
+    `draw(toys, rng)` gives all the true values behind the toys that an equal `rng` gives.
+    """
+
+    places: Ints
+    draw: Callable[[int, np.random.Generator], Floats]
+
+
 @dataclass(frozen=True, eq=False)
 class Supply:
     """A source, made ready for one model.
 
     `draw(toys, rng)` gives datasets, of about `events` rows each if they are made of rows.
     `asimov()` gives the one dataset that equals their expectation. `rows()` gives the events that
-    they are drawn from, unless those are the model's own bins or points.
+    they are drawn from, unless those are the model's own bins or points. `truth` does not hold for
+    the parameters that are `drawn`.
     """
 
     truth: Floats
@@ -39,6 +50,7 @@ class Supply:
     events: float = 0.0
     influence: Influence = field(default_factory=Influence)
     rows: Callable[[], ExpectedRows] | None = None
+    drawn: DrawnTruths | None = None
 
     def inflation(self, model: Likelihood) -> Inflation | None:
         """That of the toys' errors if channels share events, from the fit to their expectation."""

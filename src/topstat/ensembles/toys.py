@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeAlias
 
@@ -13,14 +13,14 @@ from topstat._support.errors import InputError
 from topstat._support.parallel import map_blocks, spread_blocks
 from topstat.ensembles.pool_errors import Influence
 from topstat.ensembles.rare_changes import RowSensitivity
-from topstat.ensembles.sources import Supply, ToySource
+from topstat.ensembles.sources import DrawnTruths, Supply, ToySource
 from topstat.fitting.batch import Errors, Fits
 from topstat.fitting.inflation import Inflation, fit_inflated
 from topstat.model.base import Likelihood
 from topstat.model.parameters import Parameters
 
-# A block's fits, and its datasets if they are kept.
-FittedBlock: TypeAlias = tuple[Fits, Floats | None]
+# A block's fits, its datasets if they are kept, and by name the true values that each toy drew.
+FittedBlock: TypeAlias = tuple[Fits, Floats | None, dict[str, Floats]]
 # Works out the sensitivity of the POI at a position, should a shift need it.
 Sensing: TypeAlias = Callable[[int], RowSensitivity | None]
 
@@ -33,7 +33,8 @@ _MOST_IN_A_BLOCK, _FEWEST_FROM_EVENTS = 8192, 8
 class Toys:
     """The fits of one point's toys. `data` holds the datasets, where they were kept.
 
-    Its figures are those of the parameter of interest at the position `poi`.
+    Its figures are those of the parameter of interest at the position `poi`. `drawn` has the true
+    values that differ from toy to toy.
     """
 
     parameters: Parameters
@@ -43,11 +44,12 @@ class Toys:
     poi: int
     data: Floats | None = None
     sensitivity: Sensing | None = None
+    drawn: dict[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def joined(cls, maker: "Maker", supply: Supply, blocks: Sequence[FittedBlock]) -> Self:
         """From one point's consecutive blocks."""
-        fits, data = zip(*blocks, strict=True)
+        fits, data, drawn = zip(*blocks, strict=True)
         kept = np.concatenate(data) if maker.plan.keep_data else None
         parameters, joined = maker.model.parameters, Fits.joined(fits)
         return cls(
@@ -58,6 +60,7 @@ class Toys:
             parameters.poi_index,
             kept,
             maker.sensing(supply),
+            {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]},
         )
 
     def of_poi(self, place: int) -> Self:
@@ -146,17 +149,28 @@ class Maker:
     size: int
     plan: Plan
     inflation: Inflation | None = None
+    drawn: DrawnTruths | None = None
 
     def datasets(self, block: int) -> Any:
         """A whole block, even the last, so that toys do not depend on how many are asked for."""
+        return self.draw(self.size, self._rng(block))
+
+    def _rng(self, block: int) -> np.random.Generator:
         key = (zlib.crc32(self.stream.encode()), block)
-        rng = np.random.default_rng(np.random.SeedSequence(self.plan.seed, spawn_key=key))
-        return self.draw(self.size, rng)
+        return np.random.default_rng(np.random.SeedSequence(self.plan.seed, spawn_key=key))
+
+    def _truths(self, block: int, rows: slice) -> dict[str, Floats]:
+        if not self.drawn:
+            return {}
+        names, places = self.model.parameters.names, self.drawn.places
+        columns = self.drawn.draw(self.size, self._rng(block))[rows].T[places]
+        return {names[i]: column for i, column in zip(places.tolist(), columns, strict=True)}
 
     def fit(self, toys: range) -> FittedBlock:
         """The fits of some toys of one block."""
         block, skipped = divmod(toys.start, self.size)
-        datasets = self.datasets(block)[skipped : skipped + len(toys)]
+        rows = slice(skipped, skipped + len(toys))
+        datasets = self.datasets(block)[rows]
         if self.plan.keep_data and not isinstance(datasets, np.ndarray):
             raise InputError("only a workspace's toys can keep their data")
         tested = None if self.plan.errors == "none" else self.true_values
@@ -172,7 +186,7 @@ class Maker:
                 ends=fits.by_poi.ends[:, :, :0], minima=fits.by_poi.minima[:, :, :0]
             ),
         )
-        return fits, datasets if self.plan.keep_data else None
+        return fits, datasets if self.plan.keep_data else None, self._truths(block, rows)
 
     def sensing(self, supply: Supply) -> Sensing | None:
         """Only toys without errors serve shifts. Others let go of their source's events."""
@@ -211,6 +225,7 @@ def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], li
             sizes[stream],
             plan,
             None if plan.errors == "none" else supply.inflation(point.model),
+            supply.drawn,
         )
         for (point, supply), truth, stream in zip(pairs, truths, streams, strict=True)
     ]

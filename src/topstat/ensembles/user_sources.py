@@ -298,7 +298,7 @@ def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> li
     low, high = model.one_sigma(name)
     index = parameters.index(name)
     centre = float(parameters.values(at)[index])
-    prefit = model.prefit()[0][index]
+    prefit = model.prior_moments()[0][index]
     moves = (0.0, high - prefit, low - prefit)
     values = np.clip(centre + np.array(moves), parameters.lower[index], parameters.upper[index])
     nominal, up, down = (OtherModel(model, {**at, name: v}, at) for v in values.tolist())

@@ -1,15 +1,16 @@
 """The error of the parameter of interest, split among groups of nuisance parameters."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from topstat._support.arrays import Floats
-from topstat.inference.covariance import covariance_of
-from topstat.inference.groups import sort_into_groups
+from topstat._support.arrays import Floats, Ints
+from topstat.inference.covariance import Covariance
+from topstat.inference.flat_priors import covariance_within_ranges
+from topstat.inference.groups import Groups, sort_into_groups
 from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.results import Result, sentences
 from topstat.model.base import Likelihood
@@ -33,7 +34,8 @@ class GroupError:
         The same for the lower error.
     additive
         The scatter that fluctuations of the group's auxiliary measurements give the fit, from the
-        Hessian. Unlike `up` and `down`, these add in quadrature to the total. NaN where it does not
+        Hessian. Unlike `up` and `down`, these add in quadrature to the total. A flat prior has no
+        such measurement, and counts with what holding it takes off the error. NaN where it does not
         exist.
     parameters
         The group's members.
@@ -67,6 +69,8 @@ class Breakdown(Result):
         can be smaller.
     total
         The whole error.
+    left_out
+        The model's own groups that have no row, since their members would count twice.
     """
 
     poi: str
@@ -76,6 +80,7 @@ class Breakdown(Result):
     systematic: GroupError
     statistical: GroupError
     total: GroupError
+    left_out: tuple[str, ...] = field(default=(), repr=False)
 
     def __getitem__(self, group: str) -> GroupError:
         return self.groups[group]
@@ -99,6 +104,9 @@ class Breakdown(Result):
                 "The statistical error is the scatter that the data alone give the whole fit.",
                 self.at_bound
                 and f"A bound of {self.poi} cuts its interval; widen it with --bounds.",
+                len(self.left_out)
+                and f"These groups overlap the rows: {', '.join(self.left_out)}. "
+                "Pick them with --group NAME.",
             ]
         )
         title = f"The error of {self.poi} = {self.value:z.{places}f}"
@@ -118,12 +126,11 @@ class Breakdown(Result):
             "statistical": replace(self.statistical, up=math.nan, down=math.nan),
             "total": self.total,
         }
-        return [*self.groups.items(), *sums.items()]
+        groups = [(f"group {n}" if n in sums else n, each) for n, each in self.groups.items()]
+        return [*groups, *sums.items()]
 
 
-def breakdown(
-    model: Likelihood, data: Any = None, *, groups: Mapping[str, str | Iterable[str]] | None = None
-) -> Breakdown:
+def breakdown(model: Likelihood, data: Any = None, *, groups: Groups | None = None) -> Breakdown:
     """Split the error of the first parameter of interest into statistical and systematic parts.
 
     Each group gets two answers. `up` and `down` are the usual ones: hold the group fixed, and
@@ -139,8 +146,10 @@ def breakdown(
         A table of events, or one dataset, such as `model.asimov(values)` gives. By default, the
         observations that a binned model holds.
     groups
-        By name, a group's nuisance parameters, or patterns such as "JES_*". Other constrained
-        parameters are grouped by kind, and other free ones count as statistical.
+        By name, a group's nuisance parameters, patterns such as "JES_*", or the model's own
+        groups, such as a datacard's. Or just the names of some of those. The model's other groups
+        follow, the largest first, unless they overlap one that has a row. Other systematics are
+        grouped by kind, and other free parameters count as statistical.
 
     Returns
     -------
@@ -163,15 +172,16 @@ def breakdown(
     >>> print(f"{found.statistical.additive:.2f} {found['background'].additive:.2f}")
     0.24 0.20
     """
-    poi, members = floating(model), sort_into_groups(model, groups or {})
+    poi, (members, left_out) = floating(model), sort_into_groups(model, groups or {})
     profile = Profile(model, data)
     found = profile.noted(profile.settled(lambda: _split(profile, poi, members)), poi)
-    return among_pois(found, model, poi)
+    return among_pois(replace(found, left_out=left_out), model, poi)
 
 
 def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Breakdown:
     parameters, value = profile.parameters, profile.value(poi)
     error, variances = _additive_variances(profile)
+    has_share = parameters.constrained | profile.model.flat
 
     def errors(held: Sequence[int]) -> Floats:
         values = {parameters.names[i]: profile.best.values[i] for i in held}
@@ -180,7 +190,7 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
 
     def component(held: Sequence[int]) -> GroupError:
         up, down = np.sqrt(np.maximum(total**2 - errors(held) ** 2, 0.0)).tolist()
-        shares = [variances[i] for i in held if parameters.constrained[i]]
+        shares = [variances[i] for i in held if has_share[i]]
         additive = math.sqrt(np.maximum(sum(shares), 0.0)) if shares or not held else math.nan
         return GroupError(up, down, additive, tuple(parameters.names[i] for i in held))
 
@@ -203,17 +213,34 @@ def _whole(errors: Floats, additive: float) -> GroupError:
 
 
 def _additive_variances(profile: Profile) -> tuple[float, Floats]:
-    """The POI's Hessian error, and each constraint's share of its square: cov(POI, θ)² × ½χ²″."""
-    covariance, poi = covariance_of(profile), profile.parameters.poi_index
-    centre, width = profile.model.centres(profile.dataset), profile.model.prefit()[1]
-    curvature = np.nan_to_num(width**-2.0)
-    poisson = profile.model.counted_parameters[covariance.known[profile.model.counted_parameters]]
-    curvature[poisson] *= centre[poisson] / profile.best.values[poisson] ** 2
-    error = float(covariance.errors[poi])
-    moves = covariance.responses(poi) * np.sqrt(curvature)
+    """The POI's Hessian error, and each constraint's share of its square: cov(POI, θ)² × ½χ²″.
+
+    Flat priors take what holding them removes, and the constraints' shares are with those held.
+    """
+    covariance, poi = covariance_within_ranges(profile), profile.parameters.poi_index
+    curvature = profile.model.constraint_curvatures(profile.dataset, profile.best.values)
+    flat = np.flatnonzero(profile.model.flat & covariance.known)
+    flat = flat[flat != poi]
+    error, (slopes, shares) = float(covariance.errors[poi]), _regression(covariance, poi, flat)
+    followed = sum(slope * covariance.responses(i) for slope, i in zip(slopes, flat, strict=True))
+    moves = (covariance.responses(poi) - followed) * np.sqrt(curvature)
     variances = moves**2
+    variances[flat] = shares
     if profile.sandwich and (shared := profile.sandwich.shared):
         # Two constraints that fluctuate together each take half of their common term.
         centres = slice(len(shared.counts), None)
         variances += moves * (shared.correlations[centres, centres] @ moves)
     return error, variances * (math.nan if math.isnan(error) else 1)
+
+
+def _regression(covariance: Covariance, poi: int, others: Ints) -> tuple[Floats, Floats]:
+    """The POI's slopes on some parameters, and each one's share of the variance that they explain.
+
+    The shares are along the uncorrelated combinations that lie nearest to the parameters, so they
+    add up, are not negative, and depend on no order.
+    """
+    errors = covariance.errors[others]
+    sizes, axes = np.linalg.eigh(covariance.between(others, others) / np.outer(errors, errors))
+    root = axes / np.sqrt(sizes) @ axes.T
+    moves = root @ (covariance.between(np.array([poi]), others)[0] / errors)
+    return root @ moves / errors, moves**2

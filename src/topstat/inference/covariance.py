@@ -71,9 +71,9 @@ class Covariance:
         return self.between(np.array([parameter]), np.arange(len(self.known)))[0]
 
 
-def covariance_of(profile: Profile) -> Covariance:
-    """Twice the inverse of the exact Hessian of −2 ln L."""
-    free = ~(profile.parameters.fixed | profile.on_bound())
+def covariance_of(profile: Profile, held: Bools | bool = False) -> Covariance:
+    """Twice the inverse of the exact Hessian of −2 ln L, without the `held` parameters."""
+    free = ~(profile.parameters.fixed | profile.on_bound() | held)
     near = _on_the_floor(profile, free)
     if near.curvatures.min(initial=0.0) < -max(near.noise, _FALLING):
         raise FitError("the fit did not end at a minimum, so it has no covariance")

@@ -28,7 +28,8 @@ class Pull:
     error
         Its error after the fit; NaN on a bound, or if the fit does not determine it.
     pull
-        (value − the constraint's centre)/the constraint's width; NaN without a constraint.
+        (value − the constraint's centre)/the constraint's width; NaN without a constraint. Of two
+        widths, that on the value's side counts.
     pull_error
         `error` over that width. It is below 1 if the data constrain the parameter further.
     at_bound
@@ -121,7 +122,8 @@ def pulls(model: Likelihood, data: Any = None) -> Pulls:
 def pulls_of(profile: Profile) -> dict[str, Pull]:
     """The floating parameters of a fit, by name."""
     values, errors = profile.best.values, profile.described().errors[0]
-    centre, width = profile.model.centres(profile.dataset), profile.model.prefit()[1]
+    centre = profile.model.centres(profile.dataset)
+    width = profile.model.widths_towards(profile.dataset, values)
     columns = (values, errors, (values - centre) / width, errors / width, profile.at_bound())
     rows = zip(*(column.tolist() for column in columns), strict=True)
     named = zip(profile.parameters.names, profile.parameters.fixed, rows, strict=True)

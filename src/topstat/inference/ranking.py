@@ -1,11 +1,12 @@
 """How far each nuisance parameter moves the parameter of interest."""
 
 import math
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from topstat.inference.flat_priors import span_in_range
 from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.pulls import Pull, pulls_of
 from topstat.inference.results import Result, sentences
@@ -68,6 +69,8 @@ class Ranking(Result):
         By parameter, from the largest post-fit impact down.
     failed
         The parameters for which a fit failed.
+    flat
+        Those with a flat prior, whose pre-fit shifts are to the ends of their ranges.
     """
 
     poi: str
@@ -75,6 +78,7 @@ class Ranking(Result):
     at_bound: bool
     impacts: dict[str, Impact]
     failed: tuple[str, ...]
+    flat: tuple[str, ...] = field(default=(), repr=False)
 
     def __getitem__(self, name: str) -> Impact:
         return self.impacts[name]
@@ -94,6 +98,8 @@ class Ranking(Result):
                 f"The best fit is {self.poi} = {self.value:z.{places}f}.",
                 self.at_bound and "It is on a bound, which hides shifts; widen it with --bounds.",
                 len(self.failed) and f"A fit failed for: {', '.join(self.failed)}.",
+                len(self.flat)
+                and f"Pre-fit, a flat prior goes to the ends of its range: {', '.join(self.flat)}.",
             ]
         )
         headings = ["parameter", "pull", "pre-fit +σ", "pre-fit −σ", "post-fit +σ", "post-fit −σ"]
@@ -113,8 +119,9 @@ def ranking(model: Likelihood, data: Any = None) -> Ranking:
 
     Each in turn is held one standard deviation above and below its best fit, within its bounds, and
     the rest are fitted again. The impact is the change in the parameter of interest. Pre-fit
-    impacts use the constraint's width, and post-fit ones the fitted error. A parameter on a bound
-    has no such error, and goes to the ends of its profile interval.
+    impacts use the constraint's width, and post-fit ones the fitted error. A parameter that is on a
+    bound, or has a flat prior or a constraint with two widths, goes to the ends of its profile
+    interval instead. Before the fit, a flat one goes to the ends of its range.
 
     Parameters
     ----------
@@ -153,12 +160,16 @@ def ranking(model: Likelihood, data: Any = None) -> Ranking:
 def _rank(profile: Profile, poi: str) -> Ranking:
     parameters, pulls = profile.parameters, pulls_of(profile)
     centre, widths = pulls.pop(poi), profile.model.prefit()[1]
+    skews, flat = profile.model.skews(), profile.model.flat
     impacts, failed = {}, []
     for name, pull in pulls.items():
         i = parameters.index(name)
-        targets = pull.value + np.array([widths[i], -widths[i], pull.error, -pull.error])
-        if pull.at_bound:
-            targets[3], targets[2] = profile.span(name)
+        above, below = widths[i] * (1 + skews[i]), widths[i] * (1 - skews[i])
+        targets = pull.value + np.array([above, -below, pull.error, -pull.error])
+        if flat[i]:
+            targets[1], targets[0] = profile.model.one_sigma(name)
+        if pull.at_bound or flat[i] or skews[i]:
+            targets[3], targets[2] = span_in_range(profile, name, {})
         targets = np.clip(targets, parameters.lower[i], parameters.upper[i])
         wanted, fitted = np.isfinite(targets), np.full(4, math.nan)
         fitted[wanted] = [
@@ -168,4 +179,5 @@ def _rank(profile: Profile, poi: str) -> Ranking:
             failed.append(name)
         impacts[name] = Impact(*astuple(pull), *(fitted - centre.value).tolist())
     ranked = dict(sorted(impacts.items(), key=lambda item: -item[1].size))
-    return Ranking(poi, centre.value, centre.at_bound, ranked, tuple(failed))
+    uniform = tuple(name for name in ranked if flat[parameters.index(name)])
+    return Ranking(poi, centre.value, centre.at_bound, ranked, tuple(failed), uniform)

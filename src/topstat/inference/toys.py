@@ -188,8 +188,8 @@ class ToySet:
     @cached_property
     def _tie_width(self) -> float:
         model = self.data.model
-        counted = model.counted_parameters[~model.parameters.fixed[model.counted_parameters]]
-        return tie_width((model.centres(self.data.dataset) / model.prefit()[1] ** 2)[counted])
+        floating = ~model.parameters.fixed[model.counted_parameters]
+        return tie_width(model.auxiliary_counts(self.data.dataset)[floating])
 
 
 def tie_width(auxiliary_counts: Floats) -> float:

@@ -2,14 +2,27 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, unknown_name
-from topstat.inference.covariance import Covariance, covariance_of
+from topstat.inference.covariance import Covariance
+from topstat.inference.flat_priors import covariance_within_ranges
 from topstat.inference.profile import Profile
 from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.uses import SIMULATION_ERRORS
+
+
+class Unmoved(NamedTuple):
+    """Parameters that a fit leaves at their priors, at their starts, or without an error."""
+
+    unfitted: tuple[str, ...]
+    at_start: tuple[str, ...]
+    undetermined: tuple[str, ...]
 
 
 def transferred(
@@ -28,11 +41,11 @@ def transferred(
     # Two histograms of one channel give the same names to different bins' statistical errors.
     differs = np.abs(fit.model.prefit()[1][source] - model.prefit()[1]) > 1e-6 * widths
     shared = (source >= 0) & ~(differs & (widths > 0))
-    for index in np.flatnonzero(~(shared | own.constrained | own.fixed)):
+    for index in np.flatnonzero(~(shared | own.constrained | model.flat | own.fixed)):
         raise InputError(
             f"{own.names[index]} is free, but is not in the fit, so nothing predicts it; fix it"
         )
-    fitted, rows = covariance_of(fit), source[shared]
+    fitted, rows = covariance_within_ranges(fit), source[shared]
     moves, bins = [fitted.moves[rows]], fitted.bins[rows]
     # What was one bin's own in the fit may act on any bins here, so each bin's moves stand alone.
     in_bin = bins[:, None] == np.unique(bins[bins >= 0])
@@ -43,3 +56,34 @@ def transferred(
     covariance = replace(rest, moves=np.hstack([spread[:, spread.any(axis=0)], rest.moves]))
     unfitted = tuple(own.names[i] for i in np.flatnonzero(~shared & (widths > 0)))
     return np.where(shared, fit.best.values[source], values), covariance, unfitted
+
+
+def for_masked(
+    fit: Profile,
+    whole: BinnedModel,
+    masked: Collection[str],
+    values: Floats,
+    widths: Floats,
+    separate: Collection[str],
+) -> tuple[Floats, Covariance, Unmoved]:
+    """`transferred`, for the `masked` channels of a model whose others were fitted."""
+    own, setup = whole.parameters, whole.configuration
+    acting = whole.acts_on @ np.array([name in masked for name in whole.channels]) > 0
+    # Each channel has its own simulation errors, and one name may number them anew in the fit.
+    apart = ~acting | np.isin(own.names, [*separate])
+    for name, place in setup.places.items():
+        apart[place] |= setup.kinds[name] in SIMULATION_ERRORS
+    fitted = np.isin(own.names, fit.parameters.names) & ~apart
+    resting = ~fitted & (widths == 0) & ~own.fixed
+    held = whole.with_parameters(replace(own, fixed=own.fixed | ~fitted))
+    values, covariance, unfitted = transferred(
+        fit, held, values, widths * acting, list(compress(own.names, apart))
+    )
+    loose = fit.best.undetermined
+    if (loose & fit.model.flat).any():
+        loose = loose & ~covariance_within_ranges(fit).known
+    flat = np.isin(own.names, list(compress(fit.parameters.names, loose)))
+    at_start, undetermined = (
+        tuple(compress(own.names, each)) for each in (resting & acting, flat & fitted)
+    )
+    return values, covariance, Unmoved(unfitted, at_start, undetermined)

@@ -10,10 +10,12 @@ from scipy import sparse
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, unknown_name
 from topstat.blinding import has_asimov_observations
-from topstat.inference.covariance import Covariance, covariance_of
+from topstat.fitting.bounds import shortened
+from topstat.inference.covariance import Covariance
+from topstat.inference.flat_priors import covariance_within_ranges
 from topstat.inference.profile import Profile
 from topstat.inference.results import Result, number, sentences
-from topstat.inference.transfer import transferred
+from topstat.inference.transfer import for_masked, transferred
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
 from topstat.plotting.comparison import (
@@ -23,7 +25,7 @@ from topstat.plotting.comparison import (
     plot_with_ratios,
     plot_within,
 )
-from topstat.plotting.style import current
+from topstat.plotting.style import current, worded
 from topstat.plotting.tables import Table
 
 if TYPE_CHECKING:
@@ -51,8 +53,9 @@ class Yield:
 class ChannelYields:
     """One channel in one observable, or by bin number. `total` is the sum of the `samples`.
 
-    A binned channel of several observables is drawn as its `projections` on them. The fields
-    after `total` serve only plots, and are those of a `Comparison`.
+    A binned channel of several observables is drawn as its `projections` on them. A `masked` one
+    was not fitted, and its `data` are NaN. The other fields after `total` serve only plots, and are
+    those of a `Comparison`.
     """
 
     channel: str
@@ -65,6 +68,7 @@ class ChannelYields:
     data_variances: Floats | None = field(default=None, repr=False)
     data_label: str = field(default=DATA, repr=False)
     stage: str = field(default="", repr=False)
+    masked: bool = False
 
     def comparison(self) -> Comparison:
         """The form in which its own bins are drawn."""
@@ -75,7 +79,8 @@ class ChannelYields:
     def panels(self) -> list[Comparison]:
         """What is drawn: its projections, or else its own bins."""
         panels = self.projections or [self.comparison()]
-        return [replace(each, data_label=self.data_label, stage=self.stage) for each in panels]
+        stage = f"{self.stage}, masked" if self.masked else self.stage
+        return [replace(each, data_label=self.data_label, stage=stage) for each in panels]
 
     def plot(
         self, *, ax: "Axes | None" = None, log: bool = False, observable: str | None = None
@@ -102,13 +107,17 @@ class Yields(Result):
     """An unbinned model has one entry of `channels` for each subsample and observable.
 
     `prefit` says that nothing was fitted. `held` names the parameters on a bound, whose errors are
-    not propagated. `unfitted` names those that another model's fit did not move.
+    not propagated. `unfitted` names those that the fit did not move, since it was another model's
+    or their channels are masked. Of masked channels' parameters, those `at_start` have neither a
+    fit nor a prior, and the `undetermined` ones a fit that gives no error.
     """
 
     prefit: bool
     channels: tuple[ChannelYields, ...]
     held: tuple[str, ...]
     unfitted: tuple[str, ...] = field(default=(), repr=False)
+    at_start: tuple[str, ...] = field(default=(), repr=False)
+    undetermined: tuple[str, ...] = field(default=(), repr=False)
 
     def __getitem__(self, channel: str) -> ChannelYields:
         names = [each.channel for each in self.channels]
@@ -121,6 +130,8 @@ class Yields(Result):
         content = super().to_dict()
         shown = [each.name for each in fields(ChannelYields) if each.repr]
         content["channels"] = [{key: each[key] for key in shown} for each in content["channels"]]
+        if any(each.masked for each in self.channels):
+            content |= {n: list(getattr(self, n)) for n in ("unfitted", "at_start", "undetermined")}
         return content
 
     def bare_tables(self) -> list[Table]:
@@ -131,12 +142,18 @@ class Yields(Result):
             rows = [[sample, number(each.value, each.error)] for sample, each in parts]
             rows += [[channel.data_label, f"{channel.data.sum():.10g}"]] * bool(channel.data_label)
             title = f"{'Pre' if self.prefit else 'Post'}-fit yields{name and ' in '}{name}"
-            tables.append(Table(title, ["sample", "events"], rows))
+            tables.append(Table(title + " (masked)" * channel.masked, ["sample", "events"], rows))
         unfitted = dict.fromkeys(name.partition("[")[0] for name in self.unfitted)
         note = sentences(
             [
                 len(self.held) and f"On a bound, with no error: {', '.join(self.held)}.",
-                len(unfitted) and f"Not in the fit, and so as before it: {', '.join(unfitted)}.",
+                len(unfitted) and f"Not in the fit, and so as before it: {shortened(unfitted)}.",
+                len(self.at_start)
+                and "Only in masked channels, and so at their starting values, with no error: "
+                f"{shortened(self.at_start)}.",
+                len(self.undetermined)
+                and f"The fit does not determine {shortened(self.undetermined)}, so the masked "
+                "channels' errors may be too small.",
             ]
         )
         return [*tables[:-1], replace(tables[-1], note=note)]
@@ -190,7 +207,9 @@ def summary_of(channels: Sequence[ChannelYields]) -> Comparison:
         data_label=next((each.data_label for each in own if each.data_label), ""),
         data_variances=variances,
         stage=own[0].stage,
-        regions=list(first),
+        regions=[
+            worded("{} (masked)", c.channel, "subsamples") if c.masked else c.channel for c in own
+        ],
         log=max(totals) > _LINEAR_RANGE * min(totals),
     )
 
@@ -208,7 +227,10 @@ def yields(
 
     Errors are propagated linearly: with the fit's covariance, or before the fit from each
     constraint's ±1σ variation. They hold where the yields are close to linear in the parameters
-    over that range.
+    over that range. A flat prior counts with its standard deviation, which a fit can only lower.
+
+    Channels that `load` masked follow the others, without their data. Parameters that only they
+    have keep their priors, or else their starting values.
 
     Parameters
     ----------
@@ -259,23 +281,68 @@ def yields(
     stand_in = data is None and has_asimov_observations(model)
     label = "Asimov data" if stand_in else current().dataset or DATA
     model = model.widened()
-    parameters, dataset = model.parameters, model.as_dataset(data)
-    (centre, width), varied = model.prefit(), parameters.constrained & ~parameters.fixed
-    values = np.where(varied, np.clip(centre, parameters.lower, parameters.upper), parameters.start)
-    widths = np.where(varied, width, 0.0)
-    held: tuple[str, ...] = ()
-    unfitted: tuple[str, ...] = ()
+    dataset, (values, widths) = model.as_dataset(data), _before_the_fit(model)
     if prefit:
         covariance = Covariance.independent(widths, model.local)
+        found = Yields(True, _channels(model, dataset, values, covariance, label, prefit=True), ())
+        return _with_masked(found, model, None, ())
+    unfitted: tuple[str, ...] = ()
+    if fit_model is None:
+        profile = Profile(model, dataset)
+        covariance, values = covariance_within_ranges(profile), profile.best.values
     else:
-        if fit_model is None:
-            profile = Profile(model, dataset)
-            values, covariance = profile.best.values, covariance_of(profile)
-        else:
-            check_is_model(fit_model)
-            profile = Profile(fit_model.widened(), fit_data)
-            values, covariance, unfitted = transferred(profile, model, values, widths, separate)
-        held = tuple(profile.parameters.names[i] for i in np.flatnonzero(profile.on_bound()))
+        check_is_model(fit_model)
+        profile = Profile(fit_model.widened(), fit_data)
+        values, covariance, unfitted = transferred(profile, model, values, widths, separate)
+    on_bound = profile.on_bound() & ~profile.model.flat
+    held = tuple(profile.parameters.names[i] for i in np.flatnonzero(on_bound))
+    channels = _channels(model, dataset, values, covariance, label, prefit=False)
+    found = _with_masked(Yields(False, channels, held, unfitted), model, profile, separate)
+    return profile.noted(found, profile.parameters.poi)
+
+
+def _before_the_fit(model: Likelihood) -> tuple[Floats, Floats]:
+    """The parameters' values and errors."""
+    parameters, (centre, width) = model.parameters, model.prior_moments()
+    varied = (parameters.constrained | model.flat) & ~parameters.fixed
+    values = np.where(varied, np.clip(centre, parameters.lower, parameters.upper), parameters.start)
+    return values, np.where(varied, width, 0.0)
+
+
+def _with_masked(
+    found: Yields, model: Likelihood, fit: Profile | None, separate: Collection[str]
+) -> Yields:
+    """With the channels that the model masks, as they are before any fit or after this one."""
+    if not (isinstance(model, BinnedModel) and isinstance(model.unmasked, BinnedModel)):
+        return found
+    whole, masked = model.unmasked.widened(), model.unmasked.channels.keys() - model.channels.keys()
+    values, widths = _before_the_fit(whole)
+    covariance = Covariance.independent(widths, whole.local)
+    if fit:
+        values, covariance, moved = for_masked(fit, whole, masked, values, widths, separate)
+        unfitted = tuple(dict.fromkeys(found.unfitted + moved.unfitted))
+        found = replace(
+            found, unfitted=unfitted, at_start=moved.at_start, undetermined=moved.undetermined
+        )
+    # The observed counts are never read, so that nothing can show them.
+    empty = np.append(np.zeros(whole.bins), whole.configuration.auxiliary)[None]
+    predicted = [
+        replace(each, data=each.data * np.nan, masked=True)
+        for each in _channels(whole, empty, values, covariance, "", prefit=fit is None)
+        if each.channel in masked
+    ]
+    return replace(found, channels=(*found.channels, *predicted))
+
+
+def _channels(
+    model: Likelihood,
+    dataset: Any,
+    values: Floats,
+    covariance: Covariance,
+    label: str,
+    *,
+    prefit: bool,
+) -> tuple[ChannelYields, ...]:
     comparisons = drawn = model.compare(dataset, values)
     matrices: list[list[sparse.csr_array]] = [[] for _ in drawn]
     squares: dict[str, Floats] = {}
@@ -303,8 +370,7 @@ def yields(
         by_name = dict(zip(comparison.expected, samples, strict=True))
         drawing = projections, squares.get(comparison.channel), label, stage
         channels.append(ChannelYields(*place, by_name, total, *drawing))
-    found = Yields(prefit, tuple(channels), held, unfitted)
-    return found if prefit else profile.noted(found, profile.parameters.poi)
+    return tuple(channels)
 
 
 def _with_sums(comparison: Comparison) -> Floats:

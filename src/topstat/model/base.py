@@ -131,10 +131,12 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     costly_hessian: bool = False
     # Whether its toys hold a pool's rejected components too.
     takes_rejected: bool = False
-    # Whether it is meant for so few events that ensembles should take errors from its profile.
+    # Whether its Hessian is so poor a guide that ensembles should take errors from its profile.
     prefers_profile: bool = False
     # Whether an event can be in several of its terms, which then fluctuate together.
     shares_events: bool = False
+    # The same model with the channels that are masked from its fits, if any are.
+    unmasked: "Likelihood | None" = None
 
     @property
     def start(self) -> dict[str, float]:
@@ -166,9 +168,23 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         return [None] * len(self.parameters)
 
     @property
+    def named_sets(self) -> dict[str, list[int]]:
+        """The positions of the parameters in each group that its file lists. These may overlap."""
+        return {}
+
+    @property
+    def flat(self) -> Bools:
+        """The systematics that have no constraint, but a uniform prior within their bounds."""
+        return np.zeros(len(self.parameters), dtype=np.bool_)
+
+    @property
     def counted_parameters(self) -> Ints:
         """The positions of the parameters whose constraints are Poisson counts."""
         return np.zeros(0, np.intp)
+
+    def auxiliary_counts(self, dataset: Datasets) -> Floats:
+        """Those counts, in one dataset."""
+        return np.zeros(0)
 
     @property
     def toy_work(self) -> float:
@@ -289,10 +305,32 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """By what share each constraint is wider than `prefit` above its centre, and less below."""
         return np.zeros(len(self.parameters))
 
+    def prior_moments(self) -> tuple[Floats, Floats]:
+        """`prefit`, and for a flat prior its mean and standard deviation."""
+        (centre, width), low, high = self.prefit(), self.parameters.lower, self.parameters.upper
+        flat = self.flat
+        centre, width = centre.copy(), width.copy()
+        centre[flat], width[flat] = (low[flat] + high[flat]) / 2, (high[flat] - low[flat]) / 12**0.5
+        return centre, width
+
+    def widths_towards(self, dataset: Datasets, values: Floats) -> Floats:
+        """Each constraint's width on the side of its centre where these values lie."""
+        sides = np.where(values < self.centres(dataset), -1, 1)
+        return self.prefit()[1] * (1 + sides * self.skews())
+
+    def constraint_curvatures(self, dataset: Datasets, values: Floats) -> Floats:
+        """The second derivative of each constraint's −ln L at these values, or else zero."""
+        return np.nan_to_num(self.widths_towards(dataset, values) ** -2.0)
+
     def one_sigma(self, name: str) -> tuple[float, float]:
-        """A constrained parameter's values at −1σ and +1σ before the fit, within its bounds."""
+        """A parameter's values at −1σ and +1σ before the fit, within its bounds.
+
+        For a flat prior they are the ends of its range, which is the variation that it states.
+        """
         parameters, (centre, width) = self.parameters, self.prefit()
         i = parameters.index(name)
+        if self.flat[i]:
+            return float(parameters.lower[i]), float(parameters.upper[i])
         if not parameters.constrained[i]:
             raise InputError(f"{name} has no constraint, so it has no ±1σ values")
         ends = centre[i] + width[i] * (np.array([-1, 1]) + self.skews()[i])

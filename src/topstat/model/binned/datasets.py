@@ -23,7 +23,7 @@ from topstat.model.binned.specification import Specification
 from topstat.model.binned.uses import uses_of
 from topstat.model.parameters import Values
 
-_MOST_EVENTS = 1e15
+MOST_EVENTS = 1e15
 
 
 class BinnedLikelihood(Likelihood[Floats, Ints]):
@@ -99,6 +99,35 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
     @property
     def counted_parameters(self) -> Ints:
         return self.auxiliary_parameters[self.configuration.constraints.poisson]
+
+    def auxiliary_counts(self, dataset: Floats) -> Floats:
+        return self._checked(dataset)[0, self.bins :][self.configuration.constraints.poisson]
+
+    def constraint_curvatures(self, dataset: Floats, values: Floats) -> Floats:
+        found, counted = super().constraint_curvatures(dataset, values), self.counted_parameters
+        constraints = self.configuration.constraints
+        squares = (values[counted] - constraints.origin[constraints.poisson]) ** 2
+        counts = self.auxiliary_counts(dataset)
+        found[counted] = np.divide(counts, squares, out=0 * counts, where=squares > 0)
+        return found
+
+    @property
+    def flat(self) -> Bools:
+        found = np.zeros(len(self.parameters), dtype=np.bool_)
+        for name, place in self.configuration.places.items():
+            found[place] = self.specification.declared(name).flat
+        return found
+
+    @property
+    def named_sets(self) -> dict[str, list[int]]:
+        """Without the members that have gone with their channels."""
+        every = range(len(self.parameters))
+        places = {name: every[place] for name, place in self.configuration.places.items()}
+        places |= {name: every[i : i + 1] for i, name in enumerate(self.parameters.names)}
+        return {
+            group: sorted({i for name in members for i in places.get(name, ())})
+            for group, members in self.specification.groups.items()
+        }
 
     @property
     def toy_work(self) -> float:
@@ -225,8 +254,8 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
             A row for each toy: its counts, followed by its auxiliary data.
         """
         means = self.asimov(truth)[0, : self.bins]
-        if not means.max() < _MOST_EVENTS:
-            raise InputError(f"toys cannot have over {_MOST_EVENTS:g} events in a bin")
+        if not means.max() < MOST_EVENTS:
+            raise InputError(f"toys cannot have over {MOST_EVENTS:g} events in a bin")
         counts = self.draw_counts(self.independent_means(truth, means), toys, rng)
         return np.hstack([counts, self.auxiliary(truth, toys, rng)])
 
@@ -296,10 +325,10 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
 
     def constraint_weights(self, rows: WeightedRows) -> Floats:
         sizes = [channel.bins for channel in self.specification.ordered]
-        return rows.mean_weights(np.repeat(np.arange(len(sizes)), sizes), self._acts_on)
+        return rows.mean_weights(np.repeat(np.arange(len(sizes)), sizes), self.acts_on)
 
     @cached_property
-    def _acts_on(self) -> csr_array:
+    def acts_on(self) -> csr_array:
         """A row for each parameter, which marks its channels."""
         pairs: list[tuple[int, int]] = []
         for name, use in uses_of(self.specification).items():

@@ -21,10 +21,11 @@ from topstat.model.binned.cost import binned_cost_of
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.binned.interpolation import interpolation_of
 from topstat.model.binned.layout import lay_out
+from topstat.model.binned.many_rates import fill_many_rates
 from topstat.model.binned.powers import powers_in
 from topstat.model.binned.rate_ranges import can_rise, limits_of
 from topstat.model.binned.rates import ZERO_RATE
-from topstat.model.binned.specification import Specification
+from topstat.model.binned.specification import Declaration, Specification
 from topstat.model.binned.state import BinnedKernel, new_kernel
 from topstat.model.binned.uses import SIMULATION_ERRORS, SIMULATION_GROUP
 from topstat.model.binned.value import fill_rates, fill_saturated
@@ -54,6 +55,8 @@ class BinnedModel(BinnedLikelihood):
         super().__init__(specification, named)
         self.original = Original(specification, self.parameters)
         self.preparation = specification.notes.get("preparation")
+        # The Hessian knows nothing of the range that limits a flat prior.
+        self.prefers_profile = bool(self.flat.any())
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
@@ -106,8 +109,8 @@ class BinnedModel(BinnedLikelihood):
 
     def as_set(self) -> Specification:
         """The specification, with the parameters' present starts, bounds and fixed flags."""
-        source = self.specification
-        changes = self.configuration.declarations(source, self.parameters)
+        source, known = self.specification, {*self.parameters.names, *self.configuration.places}
+        changes = self._declarations()
         notes = (
             {**source.notes, "preparation": self.preparation} if self.preparation else source.notes
         )
@@ -116,7 +119,19 @@ class BinnedModel(BinnedLikelihood):
             parameters={**source.parameters, **changes},
             pois=self.parameters.pois,
             notes=notes,
+            groups={name: [n for n in own if n in known] for name, own in source.groups.items()},
         )
+
+    def _declarations(self) -> dict[str, Declaration]:
+        """One flag fixes all of a name's bins, so bins with their own names are held by bounds."""
+        own, source = self.parameters, self.specification
+        pinned = np.zeros(len(own), dtype=np.bool_)
+        for name, place in self.configuration.places.items():
+            if source.declared(name).bins and not own.fixed[place].all():
+                pinned[place] = own.fixed[place] & ~self.configuration.parameters.fixed[place]
+        lower, upper = np.where(pinned, own.start, [own.lower, own.upper])
+        changed = replace(own, lower=lower, upper=upper, fixed=own.fixed & ~pinned)
+        return self.configuration.declarations(source, changed)
 
     def search_ceilings(self) -> Floats:
         parameters = self.parameters
@@ -150,6 +165,13 @@ class BinnedModel(BinnedLikelihood):
             expected = np.concatenate([rates, self.auxiliary(x, 1, None)[0]])
             self._last_expected = x.tobytes(), expected
         return expected.copy()
+
+    def rates_at(self, points: Floats) -> Floats:
+        """The bins' expected counts, for each row of parameter values."""
+        rates = np.empty((len(points), *self._layout.in_use.shape))
+        kernel = self.kernel(np.empty((0, self._columns)))
+        fill_many_rates(kernel, np.require(points, np.float64, ["C", "W"]), rates)
+        return _flushed(rates[:, self._layout.in_use])
 
     def yields(self, values: Values) -> dict[str, dict[str, Floats]]:
         """The expected counts by channel and sample."""
