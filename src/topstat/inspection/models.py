@@ -56,7 +56,7 @@ def _saved_model(path: Path, content: dict[str, object]) -> Inspection:
     if content["model"] == stored.KIND:
         return _binned_model(path, HistogramModel.from_dict(content))
     if content["model"] == "discriminant":
-        return _workspace(replace(DiscriminantModel.from_dict(content).workspace, path=path))
+        return _workspace(replace(DiscriminantModel.from_dict(content).unshifted, path=path))
     mixture = read_mixture(content)
     rows = [
         [
