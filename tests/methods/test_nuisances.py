@@ -356,6 +356,26 @@ def test_both_ways_of_a_variation_that_changes_the_sensitivity_are_followed():
     assert after[[0, 2]] == pytest.approx(after[1], abs=0.2 * abs(bend))
 
 
+def test_the_error_holds_the_unknown_mirror_image_of_a_single_side():
+    """The side shifts w, which the data measure well, and the more so where x is high."""
+    plain = topstat.Mixture(Peak(), events=10 * EVENTS)
+
+    def pool(seed, amount):
+        events = signal(seed, [175.0], size=100_000)
+        response = 0.4 * (1 + 0.4 * np.tanh((events["x"] - 175) / 20)) * (events["w"] - 80) / 10
+        return topstat.pools(plain, events | {"weight": np.exp(amount * response)})[0]
+
+    side = Systematic("strays", pool(1, 1), nominal=pool(1, 0))
+    model = topstat.with_systematics(plain, nominal(plain, 1), [side])
+    mirror, centre, given = (expected_fit(model, pool(2, x))["mass"] for x in (-1, 0, 1))
+    # Where there is simulation, the error is that of the data: 20/√4000.
+    assert (centre.error, given.error) == pytest.approx((0.32, 0.32), rel=0.2)
+    miss = abs(mirror.value - centre.value)
+    assert miss > 3 * centre.error
+    # The error is set by guesses like this mirror image, so the miss is about one error.
+    assert miss / mirror.error == pytest.approx(1, abs=0.5)
+
+
 def test_a_lopsided_systematic_is_no_bias(alone):
     def lopsided(seed, **options):
         events = signal(seed, [175.0])

@@ -13,6 +13,7 @@ from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.files import LARGEST_NUMBER
 from topstat.events.table import Events
 from topstat.events.variations import FARTHEST_SIDE
+from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.model.base import Draws, WeightedRows
 from topstat.model.parameters import Parameters
 from topstat.unbinned import layout, selecting, starts  # noqa: F401 (they register hooks)
@@ -128,6 +129,7 @@ class Assembly:
             mean=np.zeros((3, tilts)),
             pairs=np.zeros(tilts),
             none_fixed=np.zeros(axes, dtype=np.bool_),
+            all_free=np.ones(size, dtype=np.bool_),
         )
         # A density that is quadratic in every parameter can have two minima along each.
         minima = max(2**axes, 4)
@@ -237,6 +239,8 @@ def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
     places = np.array([first + names.index(term.parameter) for term in terms], dtype=np.int64)
     if np.any(np.diff(places) < 0):
         raise InputError("the terms of a nuisance parameter must stand together")
+    if any(term.doubt for term in terms) and terms[-1].parameter != VARIATION_NOISE:
+        raise InputError(f"a term with a doubt needs {VARIATION_NOISE} as the last term")
     if own := [(part.responses, int(not part.extended)) for part in subsamples if part.responses]:
         moves = np.vstack([[t.shift for t in terms], *(each.rates[skip:] for each, skip in own)])
         values = np.hstack([own[0][0].hypothesis, *(each.shares[skip:] for each, skip in own)])
@@ -250,6 +254,8 @@ def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
         bend=np.array([term.bend for term in terms], dtype=np.float64),
         fading=np.reshape([term.fading for term in terms], (-1, 3)).astype(np.float64),
         span=np.reshape([term.span for term in terms], (-1, 2)).astype(np.float64),
+        side=np.array([term.side for term in terms], dtype=np.float64),
+        doubt=np.array([term.doubt for term in terms], dtype=np.float64),
         learned_at=values,
     )
 

@@ -23,7 +23,7 @@ from topstat.unbinned.subsample import (
     Subsample,
     assign,
 )
-from topstat.unbinned.tilts import shift_and_strength
+from topstat.unbinned.tilts import noise_shift, shift_and_strength
 
 # So many events are tabulated at once, or fewer if that makes more than so many numbers.
 _CHUNK_EVENTS, _CHUNK_NUMBERS = 8192, 2**23
@@ -117,10 +117,16 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
         tilts, hypothesis = self._assembly.tilts, np.array(values[: len(self.axes)])
         amounts = ((values[tilts.parameter] - tilts.origin) / tilts.unit) ** tilts.power
         grown = values[0] + (values[0] - tilts.learned_at[0]) * tilts.growth @ amounts
+        if tilts.doubt.any():
+            grown += (self.noise_shift(values) - tilts.moves[0, -1]) * amounts[-1]
         hypothesis[0] = grown + tilts.moves[0] @ amounts
         for _ in range(_BEND_ROUNDS if tilts.bend @ amounts else 0):
             hypothesis[0] = grown + self._shifts_and_strengths(hypothesis[0])[0] @ amounts
         return hypothesis, amounts
+
+    def noise_shift(self, values: Floats) -> float:
+        """That for one unit of the variations' noise, if a term has a doubt."""
+        return noise_shift(self._assembly.tilts, values)
 
     def _shifts_and_strengths(self, best: float) -> Floats:
         tilts = self._assembly.tilts

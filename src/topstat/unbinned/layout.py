@@ -43,7 +43,8 @@ class Tilts(NamedTuple):
     `moves` has a row for each other parameter: the shifts of the first, and the changes of the
     others' logarithms. The responses were `learned_at` some values of those. Away from there,
     the shifts change with the slopes in `growth` and with a `bend`, and the tilts by their
-    `fading`. Those two hold within a `span`.
+    `fading`. Those two hold within a `span`. If any has a `doubt` beside its `side`, the last
+    is the variations' noise.
     """
 
     parameter: Ints
@@ -55,6 +56,8 @@ class Tilts(NamedTuple):
     bend: Floats
     fading: Floats
     span: Floats
+    side: Floats
+    doubt: Floats
     learned_at: Floats
 
 
@@ -131,6 +134,7 @@ class Inner(NamedTuple):
     mean: Floats
     pairs: Floats
     none_fixed: Bools
+    all_free: Bools
 
 
 class GridScan(NamedTuple):

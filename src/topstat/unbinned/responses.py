@@ -10,7 +10,7 @@ parameter, and the tilt cannot excuse a wrong value of it.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Annotated, Any, Self
 
@@ -48,6 +48,9 @@ class Term(Settings):
     `bend`·(d² − `shift`²), and the tilt's amount has the factor exp(`fading`·(1, d, d²)).
     The parameter may be one of a `family`. Of the data's information on it, the share `noise` is as
     uncertain as the simulation leaves it.
+
+    If the parameter was given only one `side`, the shift of its square is a guess, with the error
+    `doubt`. At an amount t, the variations' noise then gains `doubt`·t(t − `side`).
     """
 
     parameter: str
@@ -61,6 +64,8 @@ class Term(Settings):
     unit: _Width = 1.0
     family: str | None = None
     noise: Annotated[float, Field(ge=0, le=1)] = 0.0
+    side: _Number = 0.0
+    doubt: _Number = 0.0
 
     @property
     def systematic(self) -> str:
@@ -104,6 +109,12 @@ class Responses:
     projection: "Responses | None" = None
     influence: tuple[float, ...] = ()
     leverage: float = 0.0
+
+    def with_terms(self, terms: tuple[Term, ...]) -> "Responses":
+        """With other fields in its terms, and in its projection's."""
+        return replace(
+            self, terms=terms, projection=self.projection and self.projection.with_terms(terms)
+        )
 
     def of(self, signal: Density, events: Events, table: Floats) -> Floats:
         """g, with a column for each term. `table` has the events' curves."""

@@ -4,11 +4,12 @@ import numpy as np
 
 from topstat._jit.compiled import inlined, kernel, stay_separate
 from topstat.model import hooks
+from topstat.model.cholesky import factorise_dense, solve_dense
 from topstat.unbinned.kernel import copy_column, sum_events
 from topstat.unbinned.layout import UnbinnedKernel
 from topstat.unbinned.scan import move_to_minimum, scan_grid
 from topstat.unbinned.splines import blend, cell_of
-from topstat.unbinned.tilts import shift_and_strength
+from topstat.unbinned.tilts import dot, noise_shift, shift_and_strength
 
 _NEWTON_STEPS = 2
 
@@ -44,6 +45,8 @@ def _select(model: UnbinnedKernel, dataset: int) -> None:
         copy_column(batch.table, current, column)
     if len(model.tilts.power):
         _sum_responses(model)
+    if dot(model.tilts.doubt, model.tilts.doubt, len(model.tilts.doubt)) > 0.0:
+        _widen_noise(model)
 
 
 @kernel
@@ -75,6 +78,30 @@ def _sum_responses(model: UnbinnedKernel) -> None:
         for other in range(size):
             inner.covariance[term, other] *= factor
             inner.covariance[other, term] *= factor
+
+
+@kernel
+def _widen_noise(model: UnbinnedKernel) -> None:
+    """At the values that the linear terms' tilts and the priors give the nuisance parameters."""
+    stay_separate()
+    tilts, inner, matrix = model.tilts, model.inner, model.scratch.hessian
+    x, damping = model.scan.variances[0], model.scan.variances[1]
+    for i in range(len(x)):
+        x[i], damping[i] = model.precision[i] * model.current.centres[i], 0.0
+        for j in range(i + 1):
+            matrix[i, j] = 0.0
+        matrix[i, i] = model.precision[i] + (i < len(inner.point))
+    for term in range(len(tilts.power)):
+        place, unit = tilts.parameter[term], tilts.unit[term]
+        x[place] += inner.sums[term] / unit * (tilts.power[term] == 1)
+        for other in range(len(tilts.power)):
+            if tilts.power[term] == 1 and tilts.power[other] == 1:
+                entry = inner.covariance[term, other] / (unit * tilts.unit[other])
+                x[place] += entry * tilts.origin[other]
+                matrix[place, tilts.parameter[other]] += entry * (other <= term)
+    if factorise_dense(matrix, inner.all_free, damping, model.scratch.factor):
+        solve_dense(model.scratch.factor, x)
+        inner.shifts[-1] = noise_shift(tilts, x)
 
 
 @inlined

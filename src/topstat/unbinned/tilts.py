@@ -84,6 +84,16 @@ def shift_and_strength(tilts: Tilts, term: int, best: float) -> tuple[float, flo
     return bent, math.exp(min(max(exponent, -1.0), 1.0))
 
 
+@inlined_or_plain
+def noise_shift(tilts: Tilts, x: Floats) -> float:
+    """That of the last term, with the doubts of single sides at these values of the parameters."""
+    variance = tilts.moves[0, -1] ** 2
+    for term in range(len(tilts.power)):
+        t = (x[tilts.parameter[term]] - tilts.origin[term]) / tilts.unit[term]
+        variance += (tilts.doubt[term] * t * (t - tilts.side[term])) ** 2
+    return math.sqrt(variance)
+
+
 @inlined
 def dot(a: Floats, b: Floats, count: int) -> float:
     """Σ a b."""

@@ -58,7 +58,8 @@ class LearnedBins:
         own, parameters = self._simulated[part.name], self.model.parameters
         low, high = parameters.lower[0], parameters.upper[0]
         probes = np.clip(hypothesis[0] + _PROBES * (high - low), low, high)
-        return own.templates(_binning(own.points, yields, probes, bins), yields, hypothesis)
+        found = own.templates(_binning(own.points, yields, probes, bins), yields, hypothesis)
+        return replace(found, subsample=part)
 
     @cached_property
     def _simulated(self) -> dict[str, "_Simulated"]:

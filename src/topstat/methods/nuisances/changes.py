@@ -62,13 +62,14 @@ def changes_of(
         # A parameter of replicas is a mixture of them all.
         at = {j: float(places[i]) for i, j in np.argwhere(own[:, : len(sides)] == 1).tolist()}
         family = systematic.name if name != systematic.name else None
-        term = Term(parameter=name, origin=origin, unit=unit, family=family)
+        side = float(places[0]) if len(sides) == 1 else 0.0
+        term = Term(parameter=name, origin=origin, unit=unit, family=family, side=side)
         tilt = regression.tilt(odd, usable, level := _FREE_LEVEL if free else LEVEL)
         yield Change(term, odd, tilt if tilt is None else scores.without_means(tilt), level, at)
         # A tilt of its own would mostly see the shift times the first tilt, and take a change of
         # the signal's parameter for that shift.
         for each in even:
-            yield Change(term.model_copy(update={"power": 2}), each, None, LEVEL, {})
+            yield Change(term.model_copy(update={"power": 2, "side": 0.0}), each, None, LEVEL, {})
 
 
 def pools_of(systematic: Systematic) -> list[Pool]:

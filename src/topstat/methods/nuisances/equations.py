@@ -32,17 +32,35 @@ class Square(NamedTuple):
         return noise if self.kept else max(size**2 - noise, 0.0)
 
 
+class Mirror(NamedTuple):
+    """A parameter with one `side`. Other guesses of its square differ by these `steps`."""
+
+    side: float
+    steps: Floats
+
+    def doubt(self, onto_poi: Floats) -> float:
+        """The error of the square's effect on the POI."""
+        return float(np.linalg.norm(self.steps @ onto_poi))
+
+    def spread(self, variance: float) -> float:
+        """The mean square of t(t − side), for a Gaussian t about zero."""
+        return variance * (3 * variance + self.side**2)
+
+
 class Expected(NamedTuple):
     """The `errors` of the model's parameters and then of the terms.
 
     The variations' noise adds the variance `noise` to the POI's. An event moves it by its scores
     times `by_score`. Its responses times `by_term` can stand for the tilts' part of that.
+    The mirrors have `doubts`, by their places, which add the variance `doubted` on average.
     """
 
     errors: Floats
     noise: float
     by_score: Floats
     by_term: Floats
+    doubts: dict[int, float]
+    doubted: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +83,14 @@ class Equations:
         return found
 
     def fit(
-        self, steps: Sequence[Floats], widths: Floats, poi: int, squares: Mapping[int, Square]
+        self,
+        steps: Sequence[Floats],
+        widths: Floats,
+        poi: int,
+        squares: Mapping[int, Square],
+        mirrors: Mapping[int, Mirror],
     ) -> Expected:
-        """With these terms, whose priors have these widths. Some have `squares`, by their place.
+        """With these terms, whose priors have these widths. Some have `squares` or `mirrors`.
 
         Along the plain scores, their noise matters only as far as the data measure a term: the
         prior holds the rest. The mean of a Gaussian's fourth power is thrice its variance squared.
@@ -78,6 +101,7 @@ class Equations:
         hessian = chain @ curvature @ chain.T + np.diag(priors)
         covariance = _inverse_of_part(hessian, np.append(~self.fixed, [True] * len(steps)))
         onto_poi, noise = covariance[poi] @ chain @ curvature, 0.0
+        doubts, doubted = {}, 0.0
         for place, (step, width) in enumerate(zip(steps, widths, strict=True)):
             variance = covariance[size + place, size + place]
             reach, measured = (1.0, 1.0) if np.isinf(width) else (width**2, width**2 - variance)
@@ -85,9 +109,14 @@ class Equations:
             noise += measured * along @ along + reach * beyond @ beyond
             if place in squares:
                 noise += 3 * measured**2 * squares[place].miss(onto_poi)
-        return Expected(
-            np.sqrt(np.diag(covariance)), noise, covariance[poi] @ chain, covariance[poi, size:]
-        )
+            if mirror := mirrors.get(place):
+                # The error follows the value that the data find, if it shifts the first parameter.
+                doubt, unseen = mirror.doubt(onto_poi), reach if poi else min(variance, reach)
+                doubts[place] = 0.0 if poi else doubt
+                noise += doubt**2 * mirror.spread(unseen)
+                doubted += doubt**2 * (mirror.spread(reach) - mirror.spread(unseen))
+        errors, by_score = np.sqrt(np.diag(covariance)), covariance[poi] @ chain
+        return Expected(errors, noise, by_score, covariance[poi, size:], doubts, doubted)
 
     def noise_share(self, step: Floats) -> float:
         """The relative error of the information that the tilts have on a term."""

@@ -25,7 +25,7 @@ from topstat.methods.nuisances.changes import Change
 from topstat.methods.nuisances.reach import unbounded
 from topstat.unbinned.continued import Continued
 from topstat.unbinned.mixture import Mixture
-from topstat.unbinned.responses import Responses, Term
+from topstat.unbinned.responses import Term
 from topstat.unbinned.subsample import Amount
 
 # As `Term.noise`: a tilt that is less sure than this has no fading to measure.
@@ -168,14 +168,11 @@ def _changed(model: Mixture, changes: Mapping[str, Mapping[str, Any]]) -> Mixtur
         )
         for term in model.subsamples[0].tilts
     )
-
-    def changed(responses: Responses | None) -> Responses | None:
-        return responses and replace(
-            responses, terms=terms, projection=changed(responses.projection)
-        )
-
     return model.with_subsamples(
-        [replace(part, responses=changed(part.responses)) for part in model.subsamples]
+        [
+            replace(part, responses=part.responses and part.responses.with_terms(terms))
+            for part in model.subsamples
+        ]
     )
 
 

@@ -10,7 +10,7 @@ from topstat._support.arrays import Floats
 from topstat.events.variations import check_measured
 from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.methods.nuisances.changes import Change
-from topstat.methods.nuisances.equations import Equations, Expected, Square
+from topstat.methods.nuisances.equations import Equations, Expected, Mirror, Square
 from topstat.methods.nuisances.regression import Tilts
 from topstat.methods.nuisances.scores import Scores
 from topstat.unbinned.mixture import Mixture
@@ -39,7 +39,9 @@ class Learner:
         fit, poi = self._fit(steps, squares, amounts), model.parameters.poi_index
         by_term = np.zeros(len(steps))
         by_term[[term.power == 1 for term in steps]] = fit.by_term
-        if fit.noise > _NEGLIGIBLE * fit.errors[poi] ** 2:
+        linear, doubts = [term for term in steps if term.power == 1], {}
+        if fit.noise + fit.doubted > _NEGLIGIBLE * fit.errors[poi] ** 2:
+            doubts = {linear[place]: each for place, each in fit.doubts.items()}
             steps[Term(parameter=VARIATION_NOISE)] = np.sqrt(fit.noise) * np.eye(
                 1, len(fit.by_score), poi
             )
@@ -47,7 +49,11 @@ class Learner:
         moves = np.transpose([each[0] for each in steps.values()])
         terms = tuple(
             term.model_copy(
-                update={"shift": float(step[0, 0]), "noise": self._equations.noise_share(step)}
+                update={
+                    "shift": float(step[0, 0]),
+                    "noise": self._equations.noise_share(step),
+                    "doubt": doubts.get(term, 0.0),
+                }
             )
             for term, step in steps.items()
         )
@@ -63,14 +69,27 @@ class Learner:
         steps, squares = {}, {}
         for term, rows, _, level, _ in changes:
             change = self.tilts.change(rows)
-            seen = self.tilts.sees(change, level)
-            change[:, self.scores.plain :] -= np.outer(change[:, 0], self._following)
-            step = self._equations.step(change, with_tilts=seen)
+            step = self._step(change, with_tilts=(seen := self.tilts.sees(change, level)))
             if kept := term.power == 1 or seen or self.tilts.regression.stands_out(rows):
                 steps[term] = step
             if term.power == 2:
                 squares[term.parameter] = Square(step, kept)
         return steps, squares
+
+    def _step(self, change: Floats, *, with_tilts: bool) -> Floats:
+        change[:, self.scores.plain :] -= np.outer(change[:, 0], self._following)
+        return self._equations.step(change, with_tilts=with_tilts)
+
+    def _mirror(self, term: Term, step: Floats, square: Square | None) -> Mirror:
+        """Ours is the nominal less the side's change. A plain move has no square at all.
+
+        And an exponential tilt changes the density by half of the response's square.
+        """
+        scores, rows = self.scores, np.zeros((len(step), len(self.scores.information)))
+        mixed = np.tensordot(step[0, scores.plain :], self.coefficients, 1)
+        rows[0] = scores.reweighted(scores.tilted(scores.nominal, mixed[None])[:, 0] ** 2 / 2)
+        steps = [self._step(self.tilts.change(rows), with_tilts=True)[0]]
+        return Mirror(term.side, np.array(steps + ([square.step[0]] if square else [])))
 
     def _fit(
         self,
@@ -83,7 +102,10 @@ class Learner:
         errors = [priors[term.parameter].error for term in linear]
         widths = np.array([np.inf if e is None else e for e in errors]) / [t.unit for t in linear]
         by_place = {i: squares[t.parameter] for i, t in enumerate(linear) if t.parameter in squares}
-        fit = self._equations.fit([steps[term] for term in linear], widths, poi, by_place)
+        mirrors = {
+            i: self._mirror(t, steps[t], by_place.get(i)) for i, t in enumerate(linear) if t.side
+        }
+        fit = self._equations.fit([steps[term] for term in linear], widths, poi, by_place, mirrors)
         for term, width, error in zip(linear, widths, fit.errors[self.scores.plain :], strict=True):
             if np.isinf(width):
                 check_measured(term.parameter, error)

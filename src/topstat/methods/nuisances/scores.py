@@ -81,6 +81,13 @@ class Scores:
                 side[0, : self.plain] = self.curvature @ step
         return sides, varies
 
+    def reweighted(self, changes: Floats) -> Floats:
+        """The change of the scores' sums for relative changes of the nominal events' shares."""
+        nominal, count = self.nominal, len(self.model.subsamples)
+        labels = nominal.curves.subsample.clip(0)
+        changes = changes - _means(changes[:, None], nominal.expected, labels, count)[labels, 0]
+        return nominal.expected * changes @ self._centred_scores
+
     def _fitted_step(self, varied: Evaluator, share: float) -> Floats | None:
         """With this share of the variation and no constraints; or None, if the fit strays."""
         parameters, step = self.model.parameters, np.zeros(self.plain)

@@ -14,7 +14,7 @@ from topstat.formats.pyhf.names import normfactor_name
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.model.binned.specification import Channel, Declaration, Specification
 from topstat.unbinned.base import UnbinnedLikelihood
-from topstat.unbinned.export.centre import best_fit
+from topstat.unbinned.export.centre import best_fit, with_fitted_noise
 from topstat.unbinned.export.channels import ChannelBuilder
 from topstat.unbinned.export.nuisances import Variations, is_shape
 from topstat.unbinned.export.templates import Templates
@@ -130,7 +130,7 @@ class BinnedMixture:
         origins = np.where(parameters.constrained & ~parameters.fixed, mixture.prefit()[0], origins)
         members = None if data is None else mixture.observed(data).curves.subsample
         templates, observations, squares = [], [], dict[str, Floats]()
-        for index, part in enumerate(mixture.subsamples):
+        for index, part in enumerate(with_fitted_noise(mixture, data)):
             seen = None if data is None else data.take(np.asarray(members == index))
             yields, size = mixture.shares(index, origins), max(seen.weights.sum() if seen else 0, 1)
             if not part.extended:
