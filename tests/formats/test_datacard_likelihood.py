@@ -144,3 +144,24 @@ def test_a_product_of_rate_parameters_is_fitted_without_a_search(tmp_path):
     fitted = topstat.fit(model)["r"]
     assert fitted.value == pytest.approx(2, abs=1e-3)
     assert fitted.error == pytest.approx(np.sqrt(16 + 100 * (1 / 50 + 1 / 100 + 1 / 500)) / 3, 1e-3)
+
+
+def test_a_flat_prior_limits_a_strength_that_the_data_cannot_tell_from_it(tmp_path):
+    model = counting(tmp_path, "u lnU - 1.0005", observed=10_010, background=10_000)
+    model = model.with_parameters(model.parameters.with_bounds({"r": (-50, 50)}))
+    fitted, reach = topstat.fit(model), (10_000 * np.log(1.0005) + np.sqrt(10_010)) / 10
+    assert fitted.valid
+    assert not fitted.warning
+    assert fitted.interval == pytest.approx((1 - reach, 1 + reach), abs=0.05)
+    wide = counting(tmp_path, "u lnU - 1.1", observed=12_000, background=10_000)
+    ends = (12_000 - np.array([11_000, 10_000 / 1.1]) + np.sqrt(12_000) * np.array([-1, 1])) / 10
+    assert topstat.fit(wide).interval == pytest.approx(ends, abs=0.1)
+    assert topstat.breakdown(wide).total.up > 10
+    assert topstat.ensemble(wide, topstat.OwnModel({"r": 200}), toys=200).column("valid").all()
+
+
+def test_asimov_data_agree_with_a_sidebands_count(tmp_path):
+    (tmp_path / "card.txt").write_text(HEAD.format(0, 20).split("\n", 2)[2] + "n gmN 4 - 5")
+    model = topstat.load(tmp_path / "card.txt")
+    assert topstat.fit(model).values == pytest.approx([4, 1], abs=1e-3)
+    assert "valid" in str(topstat.fit(model.with_parameters(model.parameters.with_poi(()))))

@@ -87,4 +87,4 @@ def with_priors(model: Likelihood) -> Bools:
     """The floating nuisance parameters that have a constraint or a flat prior."""
     parameters = model.parameters
     nuisances = ~parameters.fixed & ~np.isin(parameters.names, parameters.pois)
-    return nuisances & (parameters.constrained | model.flat)
+    return nuisances & (parameters.constrained | parameters.flat)

@@ -33,7 +33,7 @@ from topstat.ensembles.shifts import (
 )
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.total import line_at_rest, total_error, toys_at_rest
+from topstat.ensembles.total import TotalError, line_at_rest, total_error, toys_at_rest
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.user_sources import OtherModel, pools
 from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
@@ -248,7 +248,7 @@ class _Findings:
 
     def total_error(
         self, central: int, spread: Estimate | None, names: Sequence[str]
-    ) -> Estimate | None:
+    ) -> TotalError | None:
         """With the named shifts. `spread` replaces the toys' own, where that holds systematics."""
         line, expected = self.line, self.expected_error(central)
         if expected is None:

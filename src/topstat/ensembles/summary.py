@@ -80,7 +80,7 @@ class Summary(ShownAsTables):
     checks: list[VerdictCheck]
     calibration: Calibration | None = None
     expected_error: Estimate | None = None
-    total_error: TotalError | Estimate | None = None
+    total_error: TotalError | None = None
     luminosities: dict[str, AtLuminosity] | None = None
     closure: Closure | None = None
     systematics: dict[str, Shift] | None = None

@@ -27,14 +27,15 @@ class BoundNotes:
     @classmethod
     def of(cls, parameters: Parameters, values: Floats, at_bound: Bools | None = None) -> Self:
         """From one fit. `at_bound` adds what the minimiser found to be held by a zero rate."""
-        floating, wide = ~parameters.fixed, parameters.widened
+        # The range of a flat prior is a part of the model, and no accident.
+        floating, wide = ~(parameters.fixed | parameters.flat), parameters.widened
         on_bound = floating & ((values <= wide.lower) | (values >= wide.upper))
         usual = np.clip(values, *parameters.usual)
         held, widened = (
             {parameters.names[i]: float(usual[i]) for i in np.flatnonzero(chosen)}
             for chosen in (on_bound & (values == usual), floating & (np.abs(values - usual) > 0))
         )
-        pinned = np.flatnonzero(False if at_bound is None else at_bound & ~on_bound)
+        pinned = np.flatnonzero(False if at_bound is None else at_bound & floating & ~on_bound)
         return cls(held, widened, tuple(parameters.names[i] for i in pinned))
 
     def __or__(self, other: Self) -> Self:

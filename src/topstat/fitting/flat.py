@@ -18,7 +18,22 @@ def find_undetermined(model: Any, search: Search, x: Floats, undetermined: Bools
     """Mark the parameters whose variance is set by a faint damping rather than by the data.
 
     The model is left factorised with damping on those alone, so the others have their errors.
+    If one has a flat prior, its range still limits the others, so its width stands in for the data.
     """
+    stay_separate()
+    _mark(model, search, x, undetermined)
+    limited = False
+    for i in range(len(x)):
+        search.least_damping[i] = search.flat_curvature[i] * undetermined[i]
+        limited |= search.least_damping[i] > 0.0
+    if limited:
+        _mark(model, search, x, undetermined)
+        for i in range(len(x)):
+            search.least_damping[i] = 0.0
+
+
+@kernel
+def _mark(model: Any, search: Search, x: Floats, undetermined: Bools) -> None:
     stay_separate()
     hooks.evaluate(model, x, search.gradient, False)
     for i in range(len(x)):
@@ -36,6 +51,7 @@ def find_undetermined(model: Any, search: Search, x: Floats, undetermined: Bools
     for power in range(4):
         for i in range(len(x)):
             search.damping[i] = undetermined[i] * 100.0**power * damping / search.scale[i] ** 2
+            search.damping[i] += search.least_damping[i]
         if hooks.factorise(model, search.free, search.damping, True):
             return
     factorise_damped(model, search, False, damping, 10.0)

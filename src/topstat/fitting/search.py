@@ -27,6 +27,7 @@ class Search(NamedTuple):
     usual_lower: Floats
     usual_upper: Floats
     scale: Floats
+    flat_curvature: Floats  # that of a Gaussian as wide as a flat prior, or zero
     fixed: Bools
     free: Bools
     careful: Bools  # one entry: whether this is a second attempt
@@ -51,6 +52,7 @@ class Search(NamedTuple):
     step: Floats
     trial: Floats
     damping: Floats
+    least_damping: Floats
     departure: Floats  # where the current descent began
     candidate: Floats  # the fit from one of several starts
     point: Floats  # the profile's current minimum
@@ -69,7 +71,9 @@ class Search(NamedTuple):
         """Fresh scratch arrays, for one model."""
         parameters = model.parameters
         size, bounds = len(parameters), (parameters.lower, parameters.upper)
-        given = np.array([parameters.start, *bounds, *parameters.usual, parameters.scale], float)
+        flat = np.nan_to_num(2 / model.prior_moments()[1] ** 2) if parameters.uniform else 0.0
+        own = parameters.scale, flat * parameters.flat
+        given = np.array([parameters.start, *bounds, *parameters.usual, *own], float)
         flags = [np.zeros(n, dtype=np.bool_) for n in (size, 1, 1, 1, 1)]
         of_pois = np.array(pois, np.intp), np.zeros(len(pois)), np.zeros(1, np.intp)
         inputs, elusive = model.formula_inputs(), np.flatnonzero(model.elusive_factors())

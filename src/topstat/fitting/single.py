@@ -234,7 +234,7 @@ class FitResult(ShownAsTables):
         )
         if remarks := " ".join(filter(None, [self.warning, widened, weighted or ""])):
             note = f"{note.removesuffix('.')}. {remarks}"
-        note = f"{blind_note(*self.pois)} " * self.blind + note
+        note = f"{blind_note(*self.pois)} {note}" if self.blind else note
         return [Table("Fit", ["parameter", "value", ""], rows, note)]
 
 

@@ -48,7 +48,7 @@ def factorise_damped(model: Any, search: Search, exact: bool, least: float, grow
     damping = least
     while damping <= _MOST_DAMPING:
         for i in range(len(search.scale)):
-            search.damping[i] = damping / search.scale[i] ** 2
+            search.damping[i] = search.least_damping[i] + damping / search.scale[i] ** 2
         if hooks.factorise(model, search.free, search.damping, exact):
             break
         damping = growth * damping if damping else _FIRST_DAMPING

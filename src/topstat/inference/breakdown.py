@@ -181,7 +181,7 @@ def breakdown(model: Likelihood, data: Any = None, *, groups: Groups | None = No
 def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Breakdown:
     parameters, value = profile.parameters, profile.value(poi)
     error, variances = _additive_variances(profile)
-    has_share = parameters.constrained | profile.model.flat
+    has_share = parameters.constrained | profile.parameters.flat
 
     def errors(held: Sequence[int]) -> Floats:
         values = {parameters.names[i]: profile.best.values[i] for i in held}
@@ -219,7 +219,7 @@ def _additive_variances(profile: Profile) -> tuple[float, Floats]:
     """
     covariance, poi = covariance_within_ranges(profile), profile.parameters.poi_index
     curvature = profile.model.constraint_curvatures(profile.dataset, profile.best.values)
-    flat = np.flatnonzero(profile.model.flat & covariance.known)
+    flat = np.flatnonzero(profile.parameters.flat & covariance.known)
     flat = flat[flat != poi]
     error, (slopes, shares) = float(covariance.errors[poi]), _regression(covariance, poi, flat)
     followed = sum(slope * covariance.responses(i) for slope, i in zip(slopes, flat, strict=True))

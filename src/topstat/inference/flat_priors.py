@@ -15,7 +15,7 @@ def covariance_within_ranges(profile: Profile) -> Covariance:
 
     One that is on a bound, or undetermined, has no Hessian error. It takes that of its profile.
     """
-    if not (flat := profile.model.flat & ~profile.parameters.fixed).any():
+    if not (flat := profile.parameters.flat & ~profile.parameters.fixed).any():
         return covariance_of(profile)
     with profile.exploring():
         return profile.settled(lambda: _limited(profile, flat))
@@ -27,7 +27,7 @@ def span_in_range(profile: Profile, name: str, held: Mapping[str, float]) -> tup
         return profile.span(name, held=held)
     except FitError:
         index = profile.parameters.index(name)
-        if not (profile.model.flat & profile.best.undetermined)[index]:
+        if not (profile.parameters.flat & profile.best.undetermined)[index]:
             raise
         return profile.model.one_sigma(name)
 

@@ -28,7 +28,7 @@ def sort_into_groups(model: Likelihood, wanted: Groups) -> Sorted:
         wanted = {name: name for name in _listed(wanted)}
     parameters, group_of = model.parameters, _as_wanted(model, wanted)
     floating = set(np.flatnonzero(~parameters.fixed).tolist()) - {parameters.poi_index}
-    systematics = floating & set(np.flatnonzero(parameters.constrained | model.flat).tolist())
+    systematics = floating & set(np.flatnonzero(parameters.constrained | parameters.flat).tolist())
     nuisances, kinds = floating - set(parameters.poi_indices), model.groups
     listed = {name: nuisances.intersection(own) for name, own in model.named_sets.items()}
     listed = {name: own for name, own in listed.items() if own and name not in wanted}

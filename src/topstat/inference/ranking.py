@@ -160,7 +160,7 @@ def ranking(model: Likelihood, data: Any = None) -> Ranking:
 def _rank(profile: Profile, poi: str) -> Ranking:
     parameters, pulls = profile.parameters, pulls_of(profile)
     centre, widths = pulls.pop(poi), profile.model.prefit()[1]
-    skews, flat = profile.model.skews(), profile.model.flat
+    skews, flat = profile.model.skews(), profile.parameters.flat
     impacts, failed = {}, []
     for name, pull in pulls.items():
         i = parameters.index(name)

@@ -41,7 +41,7 @@ def transferred(
     # Two histograms of one channel give the same names to different bins' statistical errors.
     differs = np.abs(fit.model.prefit()[1][source] - model.prefit()[1]) > 1e-6 * widths
     shared = (source >= 0) & ~(differs & (widths > 0))
-    for index in np.flatnonzero(~(shared | own.constrained | model.flat | own.fixed)):
+    for index in np.flatnonzero(~(shared | own.constrained | model.parameters.flat | own.fixed)):
         raise InputError(
             f"{own.names[index]} is free, but is not in the fit, so nothing predicts it; fix it"
         )
@@ -80,7 +80,7 @@ def for_masked(
         fit, held, values, widths * acting, list(compress(own.names, apart))
     )
     loose = fit.best.undetermined
-    if (loose & fit.model.flat).any():
+    if (loose & fit.parameters.flat).any():
         loose = loose & ~covariance_within_ranges(fit).known
     flat = np.isin(own.names, list(compress(fit.parameters.names, loose)))
     at_start, undetermined = (

@@ -294,7 +294,7 @@ def yields(
         check_is_model(fit_model)
         profile = Profile(fit_model.widened(), fit_data)
         values, covariance, unfitted = transferred(profile, model, values, widths, separate)
-    on_bound = profile.on_bound() & ~profile.model.flat
+    on_bound = profile.on_bound() & ~profile.parameters.flat
     held = tuple(profile.parameters.names[i] for i in np.flatnonzero(on_bound))
     channels = _channels(model, dataset, values, covariance, label, prefit=False)
     found = _with_masked(Yields(False, channels, held, unfitted), model, profile, separate)
@@ -304,7 +304,7 @@ def yields(
 def _before_the_fit(model: Likelihood) -> tuple[Floats, Floats]:
     """The parameters' values and errors."""
     parameters, (centre, width) = model.parameters, model.prior_moments()
-    varied = (parameters.constrained | model.flat) & ~parameters.fixed
+    varied = (parameters.constrained | parameters.flat) & ~parameters.fixed
     values = np.where(varied, np.clip(centre, parameters.lower, parameters.upper), parameters.start)
     return values, np.where(varied, width, 0.0)
 

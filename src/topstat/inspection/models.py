@@ -73,12 +73,12 @@ def _saved_model(path: Path, content: dict[str, object]) -> Inspection:
 
 
 def _binned_model(path: Path, model: HistogramModel) -> Inspection:
-    source = model.specification
+    source, yields = model.specification, model.yields(model.parameters.start)
     rows = [
         [
             channel.name,
             each.name,
-            figure(each.nominal.sum()),
+            figure(yields[channel.name][each.name].sum()),
             listed(each.factors) or MISSING,
             ", ".join(each.morphing.parameters) if each.morphing else MISSING,
         ]

@@ -173,11 +173,6 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         return {}
 
     @property
-    def flat(self) -> Bools:
-        """The systematics that have no constraint, but a uniform prior within their bounds."""
-        return np.zeros(len(self.parameters), dtype=np.bool_)
-
-    @property
     def counted_parameters(self) -> Ints:
         """The positions of the parameters whose constraints are Poisson counts."""
         return np.zeros(0, np.intp)
@@ -308,7 +303,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     def prior_moments(self) -> tuple[Floats, Floats]:
         """`prefit`, and for a flat prior its mean and standard deviation."""
         (centre, width), low, high = self.prefit(), self.parameters.lower, self.parameters.upper
-        flat = self.flat
+        flat = self.parameters.flat
         centre, width = centre.copy(), width.copy()
         centre[flat], width[flat] = (low[flat] + high[flat]) / 2, (high[flat] - low[flat]) / 12**0.5
         return centre, width
@@ -329,7 +324,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
         """
         parameters, (centre, width) = self.parameters, self.prefit()
         i = parameters.index(name)
-        if self.flat[i]:
+        if self.parameters.flat[i]:
             return float(parameters.lower[i]), float(parameters.upper[i])
         if not parameters.constrained[i]:
             raise InputError(f"{name} has no constraint, so it has no ±1σ values")

@@ -16,7 +16,9 @@ def named_groups(model: Likelihood) -> dict[str, list[int]]:
     for i, kind in enumerate(model.groups):
         if kind:
             kinds.setdefault(kind, []).append(i)
-    systematic = (parameters.constrained | model.flat) & ~np.isin(parameters.names, parameters.pois)
+    systematic = (parameters.constrained | parameters.flat) & ~np.isin(
+        parameters.names, parameters.pois
+    )
     return {ALL_SYSTEMATICS: np.flatnonzero(systematic).tolist()} | kinds | model.named_sets
 
 

@@ -29,7 +29,8 @@ class Parameters:
     auxiliary data. `pois` names the parameters of interest, of which there may be any number.
 
     `soft` has a row for the lower bounds and one for the upper. It holds those that are only a
-    format's defaults, which fits go past, and NaN for the rest.
+    format's defaults, which fits go past, and NaN for the rest. `uniform` names the systematics
+    that have no constraint, but a flat prior within their bounds.
     """
 
     names: tuple[str, ...]
@@ -41,6 +42,7 @@ class Parameters:
     constrained: Bools
     pois: tuple[str, ...]
     soft: Floats = field(default_factory=lambda: np.full((2, 1), math.nan))
+    uniform: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.names)
@@ -54,6 +56,11 @@ class Parameters:
     @cached_property
     def _positions(self) -> dict[str, int]:
         return {name: i for i, name in enumerate(self.names)}
+
+    @cached_property
+    def flat(self) -> Bools:
+        """Which are `uniform`."""
+        return np.isin(self.names, self.uniform)
 
     def matching(self, pattern: str) -> Ints:
         """The positions of one parameter, of a modifier's bins, or of a pattern such as "JES_*"."""

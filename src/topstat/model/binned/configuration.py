@@ -154,6 +154,9 @@ def configure(source: Specification) -> Configuration:
         constrained=measured & ~whole.placeholder,
         pois=(),
         soft=np.where([whole.soft_lower, whole.soft_upper], [lower, upper], np.nan),
+        uniform=tuple(
+            n for name, at in places.items() if source.declared(name).flat for n in names[at]
+        ),
     )
     confined = {
         name: use.span if use.bases else (part.lower[0], part.upper[0])

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import block_diag, csr_array
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
 from topstat.events.reading import as_events
 from topstat.events.table import Events, TableLike, is_table
 from topstat.model.base import Draws, Likelihood, SharedRows, WeightedRows
+from topstat.model.binned import two_widths
 from topstat.model.binned.binning import ChannelBinning, check_within
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.overlap import Overlap
@@ -109,13 +110,6 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         squares = (values[counted] - constraints.origin[constraints.poisson]) ** 2
         counts = self.auxiliary_counts(dataset)
         found[counted] = np.divide(counts, squares, out=0 * counts, where=squares > 0)
-        return found
-
-    @property
-    def flat(self) -> Bools:
-        found = np.zeros(len(self.parameters), dtype=np.bool_)
-        for name, place in self.configuration.places.items():
-            found[place] = self.specification.declared(name).flat
         return found
 
     @property
@@ -268,7 +262,9 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
                 deviates = rng.standard_normal(data.shape)
                 if self.overlap:
                     self.overlap.correlate_centres(deviates)
-                deviates[:, skew != 0] = _skewed(deviates[:, skew != 0], skew[skew != 0])
+                # Seen from the truth, the centre has the opposite skew.
+                own = skew != 0
+                deviates[:, own] = two_widths.quantile(ndtr(deviates[:, own]), -skew[own])
                 data += width * deviates
             data[:, poisson] = rng.poisson(mean[poisson], (toys, poisson.sum()))
         return data
@@ -392,13 +388,6 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
                     "no bin edges, and no .bins.json file beside it gives them"
                 )
         return self.binnings[channel]
-
-
-def _skewed(deviates: Floats, skew: Floats) -> Floats:
-    """Unit Gaussians as centres less the truth, under a constraint with two widths."""
-    share, low, high = ndtr(deviates), 1 + skew, 1 - skew
-    is_low = share < low / 2
-    return np.where(is_low, low, -high) * ndtri(np.where(is_low, share / low, (1 - share) / high))
 
 
 def is_unweighted(counts: Floats, squares: Floats) -> bool:

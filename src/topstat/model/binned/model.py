@@ -55,7 +55,7 @@ class BinnedModel(BinnedLikelihood):
         self.original = Original(specification, self.parameters)
         self.preparation = specification.notes.get("preparation")
         # The Hessian knows nothing of the range that limits a flat prior.
-        self.prefers_profile = bool(self.flat.any())
+        self.prefers_profile = bool(self.parameters.flat.any())
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))

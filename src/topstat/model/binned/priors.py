@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.special import gammainc, gammaincinv, ndtr, ndtri
+from scipy.special import gammainc, gammaincinv
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError
+from topstat.model.binned import two_widths
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.parameters import FARTHEST
 
@@ -52,8 +53,7 @@ class _Gaussian(_Family):
     skew: Floats
 
     def share_below(self, values: Floats) -> Floats:
-        z, low, high = (values - self.centre) / self.width, 1 - self.skew, 1 + self.skew
-        return np.where(z < 0, low * ndtr(z / low), 1 - high * ndtr(-z / high))
+        return two_widths.share_below((values - self.centre) / self.width, self.skew)
 
     def _uncut(self, shape: tuple[int, int], rng: np.random.Generator) -> Floats:
         values, own = self.centre + self.width * rng.standard_normal(shape), self.skew.nonzero()[0]
@@ -61,12 +61,7 @@ class _Gaussian(_Family):
         return values
 
     def _quantile(self, shares: Floats, own: Ints) -> Floats:
-        low, high = 1 - self.skew[own], 1 + self.skew[own]
-        is_low = shares < low / 2
-        z = np.where(is_low, low, -high) * ndtri(
-            np.where(is_low, shares / low, (1 - shares) / high)
-        )
-        return self.centre[own] + self.width[own] * z
+        return self.centre[own] + self.width[own] * two_widths.quantile(shares, self.skew[own])
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +95,7 @@ class Priors:
         bounds = np.array([parameters.lower, parameters.upper])
         places, poisson, factor, origin, width, skew, _ = setup.constraints
         normal, counted = chosen[places] & ~poisson, chosen[places] & poisson
-        flat = np.flatnonzero(chosen & model.flat)
+        flat = np.flatnonzero(chosen & model.parameters.flat)
         for i in flat[np.abs(bounds[:, flat]).max(axis=0) >= FARTHEST].tolist():
             raise InputError(f"{parameters.names[i]} has a flat prior, so give it finite bounds")
         gaussian = np.array([origin + setup.auxiliary / factor, width / factor, skew])
