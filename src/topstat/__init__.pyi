@@ -13,6 +13,7 @@ from .analysis.results.coverage import coverage as coverage
 from .analysis.results.hepdata import export_hepdata as export_hepdata
 from .analysis.run import run as run
 from .conformance.check import check_method as check_method
+from .conversion.converting import convert as convert
 from .ensembles.from_priors import FromPriors as FromPriors
 from .ensembles.pool import Component as Component
 from .ensembles.pool import Pool as Pool

@@ -11,6 +11,7 @@ from topstat.cli.analysis import demo, init, run
 from topstat.cli.breakdown import breakdown
 from topstat.cli.check import check
 from topstat.cli.cls import cls
+from topstat.cli.convert import convert
 from topstat.cli.correlations import correlations
 from topstat.cli.ensemble import ensemble
 from topstat.cli.export import export
@@ -67,6 +68,7 @@ app.command()(merge)
 app.command()(replay)
 app.command()(report)
 app.command()(export)
+app.command()(convert)
 app.command()(simulate)
 
 

@@ -1,6 +1,6 @@
 """A specification as a workspace that stock pyhf fits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from topstat.formats.pyhf.same_events import with_correlation_shift
 from topstat.formats.pyhf.stretching import with_pyhf_modifiers
 from topstat.model.binned.configuration import LARGEST_FACTOR, Configuration, configure
 from topstat.model.binned.specification import Declaration, Specification, Template
-from topstat.model.binned.uses import MEASURED_FACTOR, SYSTEMATIC
+from topstat.model.binned.uses import ADDED_ERRORS, MEASURED_FACTOR, SYSTEMATIC, uses_of
 
 Json = dict[str, Any]
 
@@ -22,8 +22,10 @@ def write(
     source: Specification, measurement: str, centres: Mapping[str, float] | None = None
 ) -> tuple[Json, Binning]:
     """The workspace's JSON and its bins file. See `with_pyhf_modifiers` for `centres`."""
-    if source.normsys == "lnN" or any(map(_is_beyond_pyhf, source.parameters.items())):
-        raise InputError("pyhf cannot hold this model exactly; use `topstat convert`")
+    for what in _beyond_pyhf(source):
+        raise InputError(
+            f"pyhf cannot hold {what}; `topstat convert` approximates that, and measures the change"
+        )
     if (source.histosys, source.normsys) != ("code4p", "code4"):
         raise InputError("a workspace cannot state its interpolation codes; use pyhf's defaults")
     source = with_correlation_shift(with_pyhf_modifiers(source, centres or {}))
@@ -61,9 +63,27 @@ def write(
     return spec, Binning(binnings, physical, notes, source.overlapping)
 
 
-def _is_beyond_pyhf(entry: tuple[str, Declaration]) -> bool:
-    own = entry[1]
-    return bool(own.flat or own.bins or own.error_below)
+def _beyond_pyhf(source: Specification) -> Iterator[str]:
+    """Whatever a workspace would silently lose."""
+    if source.normsys == "lnN":
+        yield "Combine's interpolation of rates"
+    kinds = {name: use.kind for name, use in uses_of(source).items()}
+    for template in source.templates():
+        if template.shaping != "linear":
+            yield f"the {template.shaping} shape of sample {template.name!r}"
+        for name in template.widths:
+            yield f"the scaled shape {name!r}"
+    for name, kind in kinds.items():
+        own = source.declared(name)
+        found = {
+            f"{kind} errors": kind in ADDED_ERRORS,
+            "flat prior": own.flat,
+            "parameters in only some bins": own.bins,
+            "two widths": own.error_below is not None,
+            "Poisson constraint": own.tau is not None and kind != "shapesys",
+            "bounds that give way": own.soft,
+        }
+        yield from (f"the {what} of {name!r}" for what, has in found.items() if has)
 
 
 def _sample(template: Template, renamed: Mapping[str, str], kinds: Mapping[str, str]) -> Json:

@@ -1,0 +1,72 @@
+"""Each format's ways of writing a model, from the plainest to the most faithful."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from topstat._support.storage.files import write_json
+from topstat.formats import stored
+from topstat.formats.datacard import writing as datacard
+from topstat.formats.datacard.layout import Style
+from topstat.formats.hs3 import writing as hs3
+from topstat.formats.pyhf.workspace import Workspace, binning_paths
+from topstat.formats.rewriting.changes import Changes, Counterpart
+from topstat.formats.rewriting.histfactory import for_hs3, for_pyhf
+from topstat.model.binned.specification import Specification
+
+Format: TypeAlias = Literal["pyhf", "hs3", "datacard", "topstat"]
+Writer: TypeAlias = Callable[[Specification, Path], Changes]
+
+_STRETCH = r"_(minus|plus)_([0-9p]+)_over_([0-9p]+)"
+
+
+def beside(path: Path, to: Format) -> list[Path]:
+    """The other file that a format may need."""
+    return {"pyhf": binning_paths(path)[:1], "datacard": [datacard.histogram_path(path)]}.get(
+        to, []
+    )
+
+
+def _own(source: Specification, path: Path) -> Changes:
+    write_json(path, stored.to_dict(source), indent=None)
+    return Changes()
+
+
+def _hs3(source: Specification, path: Path, *, faithful: bool) -> Changes:
+    changes = Changes()
+    write_json(path, hs3.write(for_hs3(source, changes, faithful=faithful)))
+    return changes
+
+
+def _pyhf(source: Specification, path: Path, *, faithful: bool) -> Changes:
+    changes = Changes()
+    nearest = for_pyhf(source, changes, faithful=faithful)
+    workspace = Workspace.of(nearest)
+    workspace.save(path)
+    written = workspace.specification()
+    ranges = written.notes.get("valid_range", {})
+    for name in (n for n in ranges if n not in source.notes.get("valid_range", {})):
+        changes.note(f"pyhf's modifiers follow {name} only within a range, which bounds it")
+    if source.overlapping:
+        changes.note("stock pyhf takes channels that hold the same events to be independent")
+    for name in {*ranges, *nearest.parameters}.difference(written.parameters):
+        for found in filter(
+            None, map(re.compile(re.escape(name) + _STRETCH).fullmatch, written.parameters)
+        ):
+            origin, unit = (float(each.replace("p", ".")) for each in found.groups()[1:])
+            origin *= -1 if found[1] == "plus" else 1
+            changes.counterparts[name] = Counterpart(found[0], origin, unit)
+            changes.renamed[f"parameter {name}"] = found[0]
+    if workspace.binning and (poi := workspace.binning.poi):
+        changes.renamed[f"parameter {poi.name}"] = poi.parameter
+    return changes
+
+
+WRITERS: dict[Format, list[Writer]] = {
+    "pyhf": [partial(_pyhf, faithful=each) for each in (False, True)],
+    "hs3": [partial(_hs3, faithful=each) for each in (False, True)],
+    "datacard": [partial(datacard.write, style=style) for style in Style],
+    "topstat": [_own],
+}

@@ -1,0 +1,1 @@
+"""Rewriting a specification in the terms that another format has."""
