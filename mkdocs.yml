@@ -72,6 +72,9 @@ nav:
       - guides/starting.md
       - guides/events.md
       - guides/workspaces.md
+      - guides/datacards.md
+      - guides/xml-and-hs3.md
+      - guides/converting.md
       - guides/building.md
       - guides/inference.md
       - guides/figures.md

@@ -170,6 +170,7 @@ def _nuisance_pulls(toys: Recorded, valid: Bools) -> dict[str, NuisancePull]:
     for name in names:
         pulls, i = next(columns), parameters.index(name)
         on_bound = (pulls <= parameters.lower[i]) | (pulls >= parameters.upper[i])
+        on_bound &= not parameters.flat[i]
         pulls -= next(truths) if i in toys.drawn else toys.truth[i]
         pulls /= next(columns)
         pulls[~valid] = np.nan
