@@ -47,7 +47,7 @@ class Export:
         counted = for_prepared_events(self.preparer.analysis, model.as_set()).observed(self.data)
         return model.with_observations(counted)
 
-    def with_total_error(self, model: Mixture, *_: object) -> tuple[Workspace, list[Section]]:
+    def with_total_error(self, model: Mixture) -> tuple[Workspace, list[Section]]:
         """That of a mixture with systematics, and anything that the report must say of it.
 
         It is in learned bins, unless those in the observables keep the error.

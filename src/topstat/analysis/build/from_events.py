@@ -85,9 +85,7 @@ class EventBuilder:
         if binned:
             workspace, nuisances, share = export.with_nuisances(model, name)
         elif isinstance(model, Mixture) and taught.systematics and not in_situ:
-            fitted = {each.name for each in taught.systematics}
-            tested = [each for each in self.systematics if each.name in fitted]
-            workspace, notes = export.with_total_error(model, test, tested)
+            workspace, notes = export.with_total_error(model)
             exhibits += notes
         else:
             workspace = export.plain(model)

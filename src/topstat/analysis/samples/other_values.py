@@ -22,6 +22,8 @@ def other_values(reference: float, generated: Sequence[float]) -> list[float]:
     """Those nearest to halfway to each end, so that a shifted fit stays inside the range."""
     others = np.array(generated)[~same_value(generated, reference)]
     halfway = (reference + np.array([min(generated), max(generated)])) / 2
+    # Of two that are as near, the outer one shows more of how the shift changes.
+    others = others[np.argsort(-np.abs(others - reference), kind="stable")]
     return np.unique(others[np.abs(others - halfway[:, None]).argmin(axis=1)]).tolist()
 
 

@@ -13,11 +13,7 @@ from topstat.model.binned.interpolation import (
 )
 from topstat.model.binned.morphing import Basis
 from topstat.model.binned.specification import Declaration
-
-
-def quoted(name: str) -> str:
-    """A name as it stands in a formula, whose spaces are collapsed and which cannot hold a #."""
-    return repr(name).replace("  ", r"\x20\x20").replace("#", r"\x23")
+from topstat.model.formulas.parsing import quoted
 
 
 def as_seen(name: str, own: Declaration) -> str:

@@ -7,6 +7,7 @@ from itertools import product
 from typing import TypeAlias
 
 from topstat.model.binned.specification import Specification
+from topstat.model.formulas.parsing import quoted
 
 # Each systematic's coefficient.
 Sum: TypeAlias = Mapping[str, float]
@@ -22,9 +23,7 @@ def power_name(name: str, power: int) -> str:
 
 def power_formula(terms: Sum, power: int) -> str:
     """Its text. The coefficients have four decimals."""
-    # A formula's spaces are collapsed, and it cannot hold a #.
-    quoted = (repr(name).replace("  ", r"\x20\x20").replace("#", r"\x23") for name in terms)
-    parts = (f"({size:.4f}) * {name}" for name, size in zip(quoted, terms.values(), strict=True))
+    parts = (f"({size:.4f}) * {quoted(name)}" for name, size in terms.items())
     return f"({' + '.join(parts)}) ** {power}"
 
 

@@ -91,6 +91,11 @@ class Formulas:
         return {name: step for name, step in results.items() if name in wanted}
 
 
+def quoted(name: str) -> str:
+    """A name as it stands in a formula, whose spaces are collapsed and which cannot hold a #."""
+    return repr(name).replace("  ", r"\x20\x20").replace("#", r"\x23")
+
+
 def _parse(text: str) -> list[ast.expr]:
     """The formula's terms, each after its operands."""
     if not isinstance(text, str) or len(text) > LONGEST_FORMULA:
