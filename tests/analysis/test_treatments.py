@@ -243,6 +243,26 @@ treatment = "profiled"
         assert error == pytest.approx(found["mass"].error, rel=0.04)
 
 
+def test_discriminants_shift_grows_with_the_mass(folder):
+    text = BINNED[: BINNED.index("[systematics")].replace("methods.template", "# ")
+    text += """
+[systematics.stretch]
+samples = "signal"
+up.replace = { x = "x + 0.1 * (mass - 145)" }
+down.replace = { x = "x - 0.1 * (mass - 145)" }
+treatment = "profiled"
+"""
+    out = run(folder, text.replace("toys = 1000", "toys = 50")).folder / "discriminant"
+    model, exported = topstat.load(out / "model.json"), topstat.load(out / "workspace.json")
+    for mass in (165, 185):
+        data, held = model.asimov({"mass": mass}), model.parameters.with_fixed({"stretch": 0})
+        plain = topstat.fit(model.with_parameters(held), data)["mass"].error
+        error = topstat.fit(model, data)["mass"].error
+        # A shift that stayed as it is at 175 would be 3.
+        assert error == pytest.approx(np.hypot(0.1 * (mass - 145), plain), rel=0.1)
+        assert in_stock_pyhf(exported.with_observations(data))[1] == pytest.approx(error, rel=0.05)
+
+
 def test_a_reference_on_a_bound_does_not_narrow_the_expected_error(folder):
     text = ANALYSIS[: ANALYSIS.index("methods.")].replace("reference = 175", "reference = 155")
     text += 'methods.neural-mrec = { observables = "x", networks = 1, nodes = 9 }\n'

@@ -146,6 +146,17 @@ def test_a_product_of_rate_parameters_is_fitted_without_a_search(tmp_path):
     assert fitted.error == pytest.approx(np.sqrt(16 + 100 * (1 / 50 + 1 / 100 + 1 / 500)) / 3, 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("formula", "is_searched"),
+    [("pow(1.1,@0)", False), ("exp(1+0.1*@0)", False), ("1+@0^2", True), ("2+@0*(1-@0)", True)],
+)
+def test_a_constrained_input_is_searched_only_if_its_formula_can_turn(
+    formula, is_searched, tmp_path
+):
+    model = counting(tmp_path, f"t param 0 1\nf rateParam a b {formula} t")
+    assert model.search_ceilings().any() == is_searched
+
+
 def test_a_flat_prior_limits_a_strength_that_the_data_cannot_tell_from_it(tmp_path):
     model = counting(tmp_path, "u lnU - 1.0005", observed=10_010, background=10_000)
     model = model.with_parameters(model.parameters.with_bounds({"r": (-50, 50)}))

@@ -8,12 +8,16 @@ the rest. These are workspaces that topstat wrote, where the signal's first piec
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import numpy as np
+from pydantic import Field
 
 from topstat._support.arrays import Floats
+from topstat._support.storage.files import LARGEST_NUMBER
+from topstat._support.storage.settings import Settings
 from topstat.formats.pyhf.shifted import SHIFTED, ShiftedPoi
+from topstat.histograms.morphs.growth import SignalAt
 from topstat.histograms.nuisances import Nuisance
 from topstat.model.binned.interpolation import to_parabola
 from topstat.model.binned.model import BinnedModel
@@ -23,6 +27,7 @@ from topstat.model.formulas.parsing import LONGEST_FORMULA
 # Of the parameter's range.
 _STEP, _NEGLIGIBLE = 1e-3, 1e-3
 
+_GROWTHS = "growths of shifts"
 _Entry = TypeVar("_Entry")
 # By channel: an odd and an even row, or a row and then its spread.
 _Rows = Mapping[str, Floats]
@@ -49,11 +54,27 @@ def with_clean_shifts(
     return signal.without(taken), cleaned
 
 
+def signal_at(source: Specification) -> SignalAt:
+    """That of a workspace, as `growth_of` takes it."""
+    return _Signal(source).at
+
+
+def with_growths(source: Specification, growths: Mapping[str, float]) -> Specification:
+    """With a note of how its systematics' shifts grow with the POI, for `with_exact_shifts`."""
+    kept = {name: slope for name, slope in growths.items() if slope}
+    return replace(source, notes={**source.notes, _GROWTHS: kept}) if kept else source
+
+
+class _Noted(Settings):
+    growths: dict[str, Annotated[float, Field(ge=-LARGEST_NUMBER, le=LARGEST_NUMBER)]]
+
+
 def with_exact_shifts(source: Specification) -> Specification:
     """The same object, if no systematic shifts the signal."""
     signal, poi = _Signal(source), source.pois[0]
     own, terms = source.declared(poi), dict[str, float]()
-    whole = ShiftedPoi(poi, terms, own.origin, own.unit)
+    growths = _Noted.from_dict({"growths": source.notes.get(_GROWTHS, {})}).growths
+    whole = ShiftedPoi(poi, terms, own.origin, own.unit, growths)
     for name in sorted(signal.shifts, key=lambda name: -abs(signal.shifts[name])):
         terms[name] = signal.shifts[name]
         if len(whole.formula) > LONGEST_FORMULA or not (name + poi).isidentifier():
@@ -99,6 +120,14 @@ class _Signal:
         """Those for a step of a parameter."""
         up, centre, down = (self._yields(name, x) for x in (step, 0.0, -step))
         return {c: np.array([up[c] - down[c], up[c] + down[c] - 2 * centre[c]]) / 2 for c in up}
+
+    def at(self, value: float) -> dict[str, tuple[Floats, Floats]]:
+        """The yields at a value of the POI, and their slopes."""
+        own, step = self._model.parameters, _STEP * self._span
+        poi = own.poi_index
+        away = float(np.clip(value, own.lower[poi], own.upper[poi]) - own.start[poi])
+        up, down = (self._yields(self._poi, away + x) for x in (step, -step))
+        return {c: ((up[c] + down[c]) / 2, (up[c] - down[c]) / (2 * step)) for c in up}
 
     def moves(self, name: str) -> _Rows:
         """The changes of a systematic's shift alone."""

@@ -1,12 +1,16 @@
 """The workspace of a model that learned from events."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from topstat._support.errors import InputError
 from topstat.analysis.build.built import for_prepared_events
+from topstat.analysis.build.growths import growths_of
 from topstat.analysis.build.learned_bins import LearnedBins
 from topstat.analysis.build.training import exported
 from topstat.analysis.samples.filling import Filler
+from topstat.analysis.samples.other_values import other_values
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
 from topstat.analysis.samples.train_and_test import Samples
@@ -15,10 +19,13 @@ from topstat.fitting.batch import fit_batch
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.free import check_free, with_free
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
-from topstat.histograms.shifting import with_clean_shifts
+from topstat.histograms.shifting import signal_at, with_clean_shifts, with_growths
 from topstat.histograms.variation_noise import with_variation_noise
+from topstat.learn.perceptron import Perceptron
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.model.base import Likelihood
+from topstat.model.binned.binning import ChannelBinning
+from topstat.model.binned.specification import SIGNAL
 from topstat.plotting.sections import Section
 from topstat.unbinned.mixture import Mixture
 
@@ -79,18 +86,33 @@ class Export:
                     f"its bins are in {name}, which it learns, so variations cannot be filled "
                     f"into them; make {names[0]} and the other profiled systematics external"
                 )
-        filler = Filler(self.preparer, workspace.binning.channels, "training", network=network)
-        filled = filler.fill(names, every_value=False)
-        yields = self.samples.yields(analysis.parameter.reference)
-        factors = {s: filled.factors_to(central_key(analysis, s), yields[s]) for s in yields}
-        processes = Processes(analysis, filled, signal_and_background(analysis, factors), False)
+        processes_at = partial(self._processes_at, workspace.binning.channels, network)
+        processes = processes_at(analysis.parameter.reference, names)
         nuisances = nuisances_of(processes.uncertainties(names, method), processes.nominal)
         free, varied = free_among(nuisances), with_nuisances(workspace.specification(), nuisances)
         varied, nuisances = with_clean_shifts(varied, nuisances)
-        varied = with_free(varied, free)
+        others = other_values(analysis.parameter.reference, self.samples.generated)
+        growths = growths_of(self.preparer, method, others, processes_at, SIGNAL, signal_at(varied))
+        varied = with_free(with_growths(varied, growths), free)
         check_free(varied, free)
         varied, share = with_variation_noise(varied, nuisances)
         return Workspace.of(varied, workspace.measurements[0]), nuisances, share
+
+    def _processes_at(
+        self,
+        binnings: Mapping[str, ChannelBinning],
+        network: Perceptron | None,
+        value: float,
+        systematics: Sequence[str],
+    ) -> Processes:
+        preparer, yields = self.preparer.at(value), self.samples.yields(value)
+        analysis, filler = (
+            preparer.analysis,
+            Filler(preparer, binnings, "training", network=network),
+        )
+        filled = filler.fill(systematics, every_value=False)
+        factors = {s: filled.factors_to(central_key(analysis, s), yields[s]) for s in yields}
+        return Processes(analysis, filled, signal_and_background(analysis, factors), False)
 
 
 def _expected_error(model: Likelihood) -> float:

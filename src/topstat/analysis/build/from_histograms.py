@@ -1,20 +1,19 @@
 """The model of `template`, which learns from histograms, whatever its toys are drawn from."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
-from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat.analysis.build.bootstrap import resampled_histograms
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
+from topstat.analysis.build.growths import growths_of
 from topstat.analysis.build.observations import Observed
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.histograms import Channels, Filled, Key
-from topstat.analysis.samples.other_values import changing_the_signal, other_values
+from topstat.analysis.samples.other_values import other_values
 from topstat.analysis.samples.pilot import pilot_events
 from topstat.analysis.samples.preparer import Half, Preparer
 from topstat.analysis.samples.processes import Processes, central_key, signal_and_background
@@ -26,7 +25,7 @@ from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.builder import Builder
 from topstat.histograms.building import build_workspaces
 from topstat.histograms.free import with_free
-from topstat.histograms.morphs.growth import growth_of
+from topstat.histograms.morphs.growth import of_morph
 from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of
@@ -154,19 +153,8 @@ class TemplateBuilder:
         if not (morph := self.morph):
             return {}
         others = other_values(morph.reference, morph.values)
-        names = {x: changing_the_signal(self._preparer, self._profiled, x) for x in others}
-        anywhere = [n for n in self._profiled if any(n in each for each in names.values())]
-        changes = defaultdict[str, dict[float, dict[str, Floats]]](dict)
-        for value, own in ({morph.reference: anywhere} | names).items():
-            if own:
-                processes = self.processes_at(value, own)
-                nominal = processes.nominal
-                for each in nuisances_of(processes.uncertainties(own, self._name), nominal):
-                    changes[each.name][value] = {
-                        channel: each.relative_shape(self._signal, channel, histogram.values)
-                        for channel, histogram in nominal[self._signal].items()
-                    }
-        return {name: growth_of(morph, own) for name, own in changes.items() if len(own) > 1}
+        signal = self._signal, of_morph(morph)
+        return growths_of(self._preparer, self._name, others, self.processes_at, *signal)
 
     def processes_at(self, value: float, systematics: Sequence[str]) -> Processes:
         """With the signal and these systematics' variations at another generated value."""

@@ -22,31 +22,38 @@ from topstat.model.formulas.parsing import LONGEST_FORMULA
 
 SHIFTED = "shifted signal"
 
-_FORMULA = re.compile(r"\((\w+)((?: \+ \S+ \* \w+)*) - (\S+)\) / (\S+)")
+_TERM = re.compile(r" \+ \((\S+) \+ (\S+) \* \(\w+ - \S+\)\) \* (\w+)")
+_FORMULA = re.compile(rf"\((\w+)((?:{_TERM.pattern})*) - (\S+)\) / (\S+)")
 _INTERVALS, _POINTS = 4, 60
 
 
 @dataclass(frozen=True)
 class ShiftedPoi:
-    """(`poi` + Σ shift × systematic − `origin`)/`unit`."""
+    """(`poi` + Σ shift × systematic − `origin`)/`unit`. From the origin on, a shift may grow."""
 
     poi: str
     shifts: Mapping[str, float]
     origin: float
     unit: float
+    growths: Mapping[str, float]
 
     @classmethod
     def of(cls, source: Specification) -> Self | None:
         """The one among a model's formulas, if any."""
         if not (found := _FORMULA.fullmatch(source.formulas.get(SHIFTED, ""))):
             return None
-        poi, terms, origin, unit = found.groups()
-        pairs = (term.split(" * ") for term in terms.split(" + ")[1:])
-        return cls(poi, {name: float(size) for size, name in pairs}, float(origin), float(unit))
+        poi, text, *_, origin, unit = found.groups()
+        terms = _TERM.findall(text)
+        shifts, growths = ({term[2]: float(term[i]) for term in terms} for i in (0, 1))
+        return cls(poi, shifts, float(origin), float(unit), growths)
 
     @property
     def formula(self) -> str:
-        terms = "".join(f" + {size!r} * {name}" for name, size in self.shifts.items())
+        away = f"({self.poi} - {self.origin!r})"
+        terms = "".join(
+            f" + ({size!r} + {self.growths.get(name, 0.0)!r} * {away}) * {name}"
+            for name, size in self.shifts.items()
+        )
         return f"({self.poi}{terms} - {self.origin!r}) / {self.unit!r}"
 
     def yields(self, piece: Template, values: Floats) -> Floats:
@@ -93,9 +100,10 @@ def _morph(
     values = np.append(np.linspace(low, high, _POINTS), shifted.origin)
     yields = np.sum([shifted.yields(each, values) for each in pieces], axis=0)
     morphing = Morphing.through([basis], values[:, None], yields)
-    orders = {
-        n: (1, x * to_parabola(source.declared(n).unit)[0, 0]) for n, x in shifted.shifts.items()
-    }
+    orders, away = dict[str, tuple[int, float | Floats]](), values[:, None] - shifted.origin
+    for each, shift in shifted.shifts.items():
+        unit = to_parabola(source.declared(each).unit)[0, 0]
+        orders[each] = 1, (shift + shifted.growths.get(each, 0.0) * away) * unit
     orders |= {power_name(SHIFTED, n): (n, size**n / math.factorial(n)) for n in (2, 3)}
     shapes, following = {n: x for n, x in first.shapes.items() if n != SHIFTED}, {}
     for each, (order, factor) in orders.items():

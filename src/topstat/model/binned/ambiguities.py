@@ -75,15 +75,17 @@ class Ambiguities(NamedTuple):
         return rows
 
 
-def plain_inputs(source: Specification) -> set[str]:
+def plain_inputs(source: Specification, constrained: set[str]) -> set[str]:
     """The parameters that their formulas leave no more ambiguous than any factor or systematic.
 
-    Those formulas are the powers of a move, and factors that are only products.
+    Those formulas are the powers of a move, factors that are only products, and monotonic factors
+    of `constrained` parameters.
     """
     templates, inputs = list(source.templates()), source.parsed.inputs
     driving = {name for each in templates for name in (*each.rates, *each.shapes)}
     morphed = {name for each in templates if each.morphing for name in each.morphing.parameters}
-    powers, products = set(powers_in(source)), source.parsed.products - driving
+    steady = {name for name in source.parsed.monotonic if constrained.issuperset(inputs[name])}
+    powers, products = set(powers_in(source)), (source.parsed.products | steady) - driving
     in_powers, in_products, others = (
         {name for formula in own for name in inputs[formula]}
         for own in (powers, products, inputs.keys() - powers - products)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -59,7 +60,9 @@ class BinnedModel(BinnedLikelihood):
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
         self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
         self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
-        self._unambiguous = np.isin(self.parameters.names, list(plain_inputs(specification)))
+        names = self.parameters.names
+        plain = plain_inputs(specification, {*compress(names, self.parameters.constrained)})
+        self._unambiguous = np.isin(names, list(plain))
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)

@@ -35,6 +35,7 @@ _FUNCTIONS: dict[str, Callable[..., int]] = {
     "maximum": Graph.maximum,
     "minimum": lambda g, a, b: g.negative(g.maximum(g.negative(a), g.negative(b))),
 }
+_TURNING = ("sin", "cos", "tan", "abs")
 _OF_TWO = ("maximum", "minimum")
 
 
@@ -60,12 +61,20 @@ class Formulas:
     @cached_property
     def products(self) -> set[str]:
         """The formulas that only multiply and divide parameters, each of them once."""
+        return self._reading_once(_is_in_product)
+
+    @cached_property
+    def monotonic(self) -> set[str]:
+        """Those that plainly never turn back along any one parameter."""
+        return self._reading_once(_is_monotonic)
+
+    def _reading_once(self, is_allowed: Callable[[ast.expr], bool]) -> set[str]:
         found = set[str]()
         for name, inputs in self.inputs.items():
             reads = [self.inputs.get(read, (read,)) for read in self._reads[name]]
             is_plain = all(read in found or read not in self.inputs for read in self._reads[name])
             if is_plain and sum(map(len, reads)) == len(inputs):
-                found.update([name] * all(map(_is_in_product, self._terms[name])))
+                found.update([name] * all(map(is_allowed, self._terms[name])))
         return found
 
     def needed_by(self, names: Collection[str]) -> list[str]:
@@ -139,6 +148,15 @@ def _operands(term: ast.expr) -> list[ast.expr]:
 def _is_in_product(term: ast.expr) -> bool:
     multiplies = isinstance(term, ast.BinOp) and isinstance(term.op, ast.Mult | ast.Div)
     return multiplies or isinstance(term, ast.Name | ast.Constant)
+
+
+def _is_monotonic(term: ast.expr) -> bool:
+    match term:
+        case ast.Call(func=ast.Name(id=name)):
+            return name not in _TURNING
+        case ast.BinOp(op=ast.Pow(), left=base):
+            return isinstance(base, ast.Constant) and _name_of(base) is None
+    return True
 
 
 def _name_of(term: ast.expr) -> str | None:
