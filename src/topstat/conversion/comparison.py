@@ -138,22 +138,24 @@ class Comparison:
         if model.shares_events != copy.shares_events or not self._has_same_data():
             return False
         ours, theirs = Evaluator(model, observed), Evaluator(copy, self._observed)
-        start, values = model.expected(model.parameters.start)[: model.bins], []
+        start, values, is_clear = model.expected(model.parameters.start)[: model.bins], [], []
         for point in self._points():
             rates, other = model.expected(point)[: model.bins], self._in_copy(point)
             allowed = _EVENTS + _RELATIVE * (np.abs(rates) + np.abs(start))
             misses = np.abs(copy.expected(other)[self._bins] - rates)
             if not (misses <= allowed)[np.isfinite(rates)].all():
                 return False
-            # Near a rate of zero, −2 ln L holds a barrier of the minimiser's.
-            if ((rates > 1e3 * _EVENTS) | (rates == 0) & (observed[0, : model.bins] == 0)).all():
-                # What the copy lacks has now been seen to change nothing but its own constraint.
-                still = np.where(self._paired, point, model.parameters.start)
-                values.append((ours.value(still), theirs.value(other)))
+            # What the copy lacks has now been seen to change nothing but its own constraint.
+            own = ours.value(np.where(self._paired, point, model.parameters.start))
+            if math.isfinite(own):
+                values.append((own, theirs.value(other)))
+                is_clear.append(((rates > 1e3 * _EVENTS) | (rates == 0)).all())
         if len(values) < _FEWEST_POINTS:
             return False
-        own_rises, their_rises = (np.array(values) - values[0]).T
-        return np.allclose(own_rises, their_rises, 10 * _RELATIVE, _TWICE_NLL)
+        own_rises, their_rises = (np.array(values) - values[np.argmax(is_clear)]).T
+        agree = np.isclose(own_rises, their_rises, 10 * _RELATIVE, _TWICE_NLL)
+        # Near a rate of zero, −2 ln L holds a barrier of the minimiser's, which may differ.
+        return bool(agree[is_clear].all() and agree.sum() >= _FEWEST_POINTS)
 
     def shifts(self) -> dict[str, Shift]:
         """For each parameter that is followed. A fit that only the copy fails is infinitely far."""
