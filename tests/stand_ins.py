@@ -107,7 +107,7 @@ def _workspace():
     _write_json("two.json", full_spec())
 
 
-blinding = coming_from = _workspace
+blinding = coming_from = converting = _workspace
 
 
 def readme():
