@@ -2,10 +2,11 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from topstat._support.errors import InputError, unknown_name
 from topstat.analysis.config.classifiers import derived_from
+from topstat.analysis.config.contents import Contents
 from topstat.analysis.config.problems import Problem, Problems
 from topstat.analysis.config.systematics import OTHERS, Variation
 from topstat.analysis.config.tables import (
@@ -17,11 +18,8 @@ from topstat.events.kinematics import VARIABLES
 from topstat.events.layouts import BUILT_IN
 from topstat.methods.registry import METHODS
 
-if TYPE_CHECKING:
-    from topstat.analysis.config.schema import Analysis
 
-
-def check_consistency(analysis: "Analysis") -> None:
+def check_consistency(analysis: Contents) -> None:
     """Refuse tables that contradict each other, with every contradiction."""
     problems = Problems()
     if not analysis.has_one_signal:
@@ -73,7 +71,7 @@ def check_consistency(analysis: "Analysis") -> None:
     problems.raise_any()
 
 
-def _check_classifiers(analysis: "Analysis", problems: Problems) -> None:
+def _check_classifiers(analysis: Contents, problems: Problems) -> None:
     """Note each classifier that contradicts the file's other tables."""
     others = ["weight", "event_id", analysis.parameter.name, *analysis.define, *VARIABLES]
     others += ReconstructionSpec().step.outputs
@@ -96,7 +94,7 @@ def _check_classifiers(analysis: "Analysis", problems: Problems) -> None:
                 )
 
 
-def _check_unfitted(analysis: "Analysis", problems: Problems) -> None:
+def _check_unfitted(analysis: Contents, problems: Problems) -> None:
     """Note each plot and validation region whose histograms could not be filled rightly."""
     regions = [*analysis.subsamples, *analysis.validation]
     by_region = any(part.histogram for part in analysis.subsamples.values())
@@ -131,13 +129,13 @@ def _check_unfitted(analysis: "Analysis", problems: Problems) -> None:
                     )
 
 
-def _check_subsamples(analysis: "Analysis", names: list[str] | None) -> None:
+def _check_subsamples(analysis: Contents, names: list[str] | None) -> None:
     for name in names or ():
         if name not in analysis.subsamples:
             raise unknown_name("subsample", name, analysis.subsamples)
 
 
-def _check_layouts(analysis: "Analysis", problems: Problems) -> None:
+def _check_layouts(analysis: Contents, problems: Problems) -> None:
     for name, layout in analysis.layouts.items():
         with problems.at(f"layouts.{name}.fit"):
             (analysis.reconstruction or ReconstructionSpec()).step.of(None, layout.fit, whole=False)
@@ -149,7 +147,7 @@ def _check_layouts(analysis: "Analysis", problems: Problems) -> None:
 
 
 def _check_normalisation(
-    analysis: "Analysis", sample: SampleSpec, variation: Variation | None = None
+    analysis: Contents, sample: SampleSpec, variation: Variation | None = None
 ) -> None:
     typed = isinstance(sample.sum_of_weights, float | dict)
     if sample.expected and analysis.has_histograms(sample):
@@ -166,7 +164,7 @@ def _check_normalisation(
             raise InputError("its files are normalised, but the sample has no cross_section")
 
 
-def _check_replacements(analysis: "Analysis", systematic: str) -> None:
+def _check_replacements(analysis: Contents, systematic: str) -> None:
     """A column that is computed afresh would undo its replacement without a word."""
     weights = (analysis.samples[name].weight for name in analysis.varied_samples(systematic))
     formulas = [*analysis.define.items(), *(("weight", each) for each in weights if each)]
