@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pyhf
 import pytest
 from workspace_examples import counting_spec, normfactor, normsys, sample, workspace_spec
 
@@ -134,3 +135,43 @@ def test_to_workspace_never_writes_another_model(tmp_path, of_sample, declared, 
         model.to_workspace()
     for to in ("pyhf", "hs3", "datacard"):
         assert topstat.convert(model, to, tmp_path / to, accept=True).largest_change < 0.2
+
+
+@pytest.mark.parametrize("optimizer", ["scipy", "minuit"])
+@pytest.mark.parametrize(
+    ("observed", "lines", "strength"),
+    [
+        ((3100, 500), "", 60),
+        ((2550, 12_500), "k rateParam * w 1", 1),
+        ((160, 600), "k rateParam * w 1.2 [1.2,1.2]", 0.8),
+    ],
+)
+def test_stock_pyhf_reaches_the_best_fit(topstat_command, optimizer, observed, lines, strength):
+    Path("card.txt").write_text(HEAD.replace("137 480", "{} {}".format(*observed)) + lines)
+    assert topstat.convert("card.txt", "pyhf", "out.json").exact
+    workspace = pyhf.Workspace(json.loads(Path("out.json").read_text()))
+    model = workspace.model()
+    pyhf.set_backend("numpy", optimizer)
+    try:
+        best = pyhf.infer.mle.fit(workspace.data(model), model)
+    finally:
+        pyhf.set_backend("numpy", "scipy")
+    assert best[model.config.poi_index] == pytest.approx(strength, abs=0.05)
+
+
+def test_combine_is_given_a_range_that_holds_the_fit(topstat_command):
+    Path("card.txt").write_text(HEAD.replace("137", "3100"))
+    assert topstat.convert("card.txt", "datacard", "out.txt").commands[0].endswith("r=0,100")
+
+
+def test_a_bin_that_its_bounds_hold_is_fixed_in_pyhf(topstat_command):
+    errors = {"name": "stat", "type": "staterror", "data": [5.0, 6.0]}
+    spec = counting_spec([60, 70], [9, 5], [50, 60])
+    spec["channels"][0]["samples"][1]["modifiers"] = [errors]
+    held = {"name": "stat", "bounds": [[0.1, 2], [1, 1]]}
+    spec["measurements"][0]["config"]["parameters"] = [held]
+    Path("in.json").write_text(json.dumps(spec))
+    assert topstat.convert("in.json", "pyhf", "out.json").exact
+    config = pyhf.Workspace(json.loads(Path("out.json").read_text())).model().config
+    assert config.suggested_fixed()[config.par_slice("stat")] == [False, True]
+    assert all(low < high for low, high in config.suggested_bounds())

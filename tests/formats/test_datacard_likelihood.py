@@ -176,3 +176,14 @@ def test_asimov_data_agree_with_a_sidebands_count(tmp_path):
     model = topstat.load(tmp_path / "card.txt")
     assert topstat.fit(model).values == pytest.approx([4, 1], abs=1e-3)
     assert "valid" in str(topstat.fit(model.with_parameters(model.parameters.with_poi(()))))
+
+
+def test_a_param_without_a_range_replaces_that_of_its_rate_param(tmp_path):
+    own = counting(tmp_path, "k rateParam a b 1 [0.9,1.1]\nk param 1 0.1").parameters
+    assert own.limits[:, own.index("k")] == pytest.approx([0.6, 1.4])
+
+
+@pytest.mark.parametrize(("line", "mean"), [("t gmM - 0.5", 20), ("t gmN 4 - 5", 25)])
+def test_a_gamma_prior_predicts_its_mean(tmp_path, line, mean):
+    before = topstat.yields(counting(tmp_path, line), prefit=True)
+    assert before.channels[0].total.value == pytest.approx(10 + mean)

@@ -6,6 +6,7 @@ import habit_cards
 import iminuit
 import numpy as np
 import pytest
+from generated_cards import write_histograms
 
 import topstat
 from topstat.inference.profile import Profile
@@ -114,3 +115,34 @@ def test_iminuit_finds_the_same_fit(tmp_path):
     assert minuit.values["r"] == pytest.approx(ours["r"].value, abs=0.02 * ours["r"].error)
     assert minuit.fval + cost.offset == pytest.approx(ours.twice_nll, abs=1e-3)
     assert minuit.ndof == 7 - 2
+
+
+def test_the_band_of_limits_is_in_order_with_an_empty_sideband(tmp_path):
+    card = habit_cards.counting(tmp_path, {"x/sig": 2, "x/bkg": 0}, {"x": 3}, "n gmN 0 - 0.5")
+    band = topstat.upper_limit(topstat.load(card)).expected
+    assert list(band) == sorted(band)
+
+
+@pytest.mark.parametrize(("noisy", "method"), [(True, "toys"), (False, "asymptotic")])
+def test_toys_replace_formulae_that_noisy_templates_spoil(tmp_path, noisy, method):
+    background = np.array([157, 70, 25, 8, 3, 2.0])
+    shapes = {
+        "data_obs": [173, 82, 26, 6, 11, 7],
+        "sig": [0, 0.1, 0.6, 2.3, 4.6, 4.6],
+        "bkg": (background, [12, 8, 5, 2.7, 2, 1.4]),
+        "bkg_jerUp": background + np.array([2, 5, 1, 1, -2, 0]),
+        "bkg_jerDown": background + np.array([-10, 3, -3, -2, -1, 0]),
+    }
+    if not noisy:
+        shapes = {"data_obs": [410, 340], "sig": [10, 40], "bkg": [400, 300]}
+    write_histograms(tmp_path / "shapes.root", shapes)
+    (tmp_path / "card.txt").write_text(
+        "shapes * * shapes.root $PROCESS $PROCESS_$SYSTEMATIC\nbin a\nobservation -1\n"
+        "bin a a\nprocess sig bkg\nprocess 0 1\nrate -1 -1\n"
+        + ("jer shape - 1\n* autoMCStats 10" if noisy else "norm lnN - 1.05")
+    )
+    model = topstat.load(tmp_path / "card.txt")
+    found, toys = topstat.significance(model), topstat.significance(model, toys=20_000, seed=1)
+    assert found.method == method
+    noise = math.hypot(np.nan_to_num(found.observed.sigmas_error), toys.observed.sigmas_error)
+    assert found.observed.sigmas == pytest.approx(toys.observed.sigmas, abs=0.06 + 4 * noise)

@@ -120,7 +120,7 @@ def test_yields_keep_the_likelihoods_bins(model):
     counts = np.histogram2d(DATA["x"], DATA["y"], list(EDGES.values()))[0].ravel().tolist()
     assert found["grid"].data.tolist() == counts
     stored = found.to_dict()["channels"][1]
-    assert list(stored) == ["channel", "observable", "edges", "data", "samples", "total"]
+    assert list(stored) == ["channel", "observable", "edges", "data", "samples", "total", "masked"]
     assert stored["data"] == counts
 
 

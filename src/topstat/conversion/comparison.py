@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -22,6 +24,9 @@ _SPREADS = (0.01, 0.03, 0.1, 0.3, 1.0) * 6
 _FEWEST_POINTS, _REACH = 5, 4.0
 _RELATIVE, _EVENTS, _TWICE_NLL = 1e-8, 1e-6, 1e-5
 _TOYS, _ASIMOV_STEP = 4, 2.0
+# How many σ past its best fit a free and a constrained parameter must be able to go.
+_ROOM, _CONSTRAINED_ROOM = 5.0, 2.0
+_OUTWARDS = np.array([[-1.0], [1.0]])
 # Toys are fitted only up to this product of the numbers of bins and of shared parameters.
 _CHEAP = 5000
 
@@ -57,6 +62,28 @@ class Reference:
             if np.isfinite(own := results(self.model, dataset, self.names, self.has_pois)).any():
                 found[label] = dataset, own
         return found
+
+    def with_room(self, *, only_pois: bool) -> BinnedModel:
+        """The model for programs in which no bound gives way: those that would are moved out."""
+        own = self.model.parameters
+        bounds, is_soft = np.array([own.lower, own.upper]), ~np.isnan(own.soft) & ~own.fixed
+        if only_pois:
+            is_soft &= np.isin(own.names, own.pois)
+        reach, needed = np.where(own.constrained, _CONSTRAINED_ROOM, _ROOM), _OUTWARDS * bounds
+        for _, dataset in islice(self._datasets(), 2) if is_soft.any() else ():
+            with suppress(InputError):
+                result = fit(self.model.with_parameters(own.with_poi(())), dataset)
+                pairs = [(result[name].value, result[name].error) for name in own.names]
+                values, errors = np.array(pairs, np.float64).T
+                needed = np.fmax(
+                    needed, _OUTWARDS * values + reach * np.nan_to_num(errors, posinf=0)
+                )
+        is_short = is_soft & (needed > _OUTWARDS * bounds)
+        powers = 10 ** np.ceil(np.log10(needed.clip(1, FARTHEST)))
+        rounded = np.where(needed > 0, _OUTWARDS * powers, 0.0)
+        moved = np.where(is_short, rounded, bounds)
+        changed = {own.names[i]: tuple(moved[:, i]) for i in np.flatnonzero(is_short.any(axis=0))}
+        return self.model.with_parameters(own.with_bounds(changed))
 
     def _datasets(self) -> Iterator[tuple[str, Floats]]:
         """Only the counts change, since another format has other auxiliary data."""

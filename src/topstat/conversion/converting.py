@@ -20,6 +20,7 @@ from topstat.formats.pyhf.workspace import Workspace
 from topstat.loading import load
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.specification import Specification
 
 # In σ: a change for which no less plain file is tried, and one that the fits' tolerance explains.
 _SMALL_CHANGE, _NO_CHANGE = 0.02, 0.005
@@ -140,9 +141,12 @@ def _preference(attempt: Conversion) -> tuple[bool, float]:
 def _attempts(reference: Reference, to: Format, folder: Path, name: str) -> Iterator[Conversion]:
     """Each way of writing the format, until one is good enough."""
     failures, texts = [], set[bytes]()
+    # Of a datacard's parameters, Combine bounds only the POI unasked.
+    model = reference.model if to == "topstat" else reference.with_room(only_pois=to == "datacard")
+    source = model.as_set()
     for i, writer in enumerate(WRITERS[to]):
         try:
-            attempt = _attempt(reference, to, writer, folder / str(i) / name, texts)
+            attempt = _attempt(reference, source, to, writer, folder / str(i) / name, texts)
         except InputError as error:
             failures.append(str(error).replace(f"{folder / str(i)}{os.sep}", ""))
             continue
@@ -155,10 +159,14 @@ def _attempts(reference: Reference, to: Format, folder: Path, name: str) -> Iter
 
 
 def _attempt(
-    reference: Reference, to: Format, writer: Writer, path: Path, texts: set[bytes]
+    reference: Reference,
+    source: Specification,
+    to: Format,
+    writer: Writer,
+    path: Path,
+    texts: set[bytes],
 ) -> Conversion | None:
     """None if the file is one of the `texts` that were tried already."""
-    source = reference.model.as_set()
     changes = writer(source, path)
     if (text := path.read_bytes()) in texts:
         return None

@@ -270,7 +270,7 @@ class Summary(ShownAsTables):
             [name, truth, str(pull.pull_mean), str(pull.pull_width)]
             for name, (truth, pull) in list(worst.items())[:_WORST_NUISANCES]
         ]
-        headings = ["parameter", "at truth", "pull mean", "pull width"]
+        headings = ["parameter", "true POI", "pull mean", "pull width"]
         return Table("Worst nuisance parameters", headings, rows) if rows else None
 
     def verdict_table(self, subject: str = "") -> Table:

@@ -16,6 +16,12 @@ from topstat.model.binned.model import BinnedModel
 
 # In σ. One bin reaches it at about 60 events, where its limit is 3% too strong.
 WORST_ERROR = 0.11
+# That estimate sees no nuisance parameter's curvature. From the first error up, which is at about
+# 1,000 events, trial toys must also agree with the formulae to the second, in σ, or the third.
+_DOUBTFUL_ERROR, _AGREEMENT, _RELATIVE_AGREEMENT = 0.015, 0.06, 0.03
+# For the observed number and the five expected. An error in the band's width grows outwards.
+_BAND_ALLOWANCE = np.array([1, 3, 2, 1, 2, 3])
+_TRIAL_TOYS, _MOST_PARAMETERS_TRIED = 3000, 150
 # Toys are run once the deviance's mean may be off by this share of its standard deviation.
 _WORST_SHIFT = 0.05
 _WORK_OF_DEFAULT_TOYS = 300_000
@@ -48,6 +54,21 @@ class Choice:
         work = len(model.parameters) + model.toy_rows(model.parameters.start) / 10
         toys = int(round(np.clip(_WORK_OF_DEFAULT_TOYS / work, *_DEFAULT_TOYS), -3))
         return plan_for(self.usual_toys or toys, self.seed, self.workers)
+
+    def trusts(self, profile: Profile, error: float, trial: Callable[[Plan], Floats]) -> bool:
+        """Whether to use formulae whose `formulae_error` is `error`.
+
+        `trial` gives three rows, in σ: the formulae's results, those of toys, and the toys' errors.
+        """
+        floating = np.count_nonzero(~profile.parameters.fixed)
+        is_tried = isinstance(profile.model, BinnedModel) and 1 < floating <= _MOST_PARAMETERS_TRIED
+        if not (is_tried and _DOUBTFUL_ERROR < error <= WORST_ERROR) or profile.sandwich:
+            return error <= WORST_ERROR
+        formulae, toys, noise = trial(plan_for(_TRIAL_TOYS, self.seed, self.workers))
+        allowed = np.maximum(_AGREEMENT, _RELATIVE_AGREEMENT * formulae) * _BAND_ALLOWANCE
+        allowed += 2 * noise
+        # Where the statistic is zero, toys count the ties and the formulae do not.
+        return not ((np.abs(toys - formulae) > allowed) & (toys > 0)).any()
 
 
 def formulae_error(profile: Profile, first: Floats, second: Floats) -> float:

@@ -8,13 +8,13 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.toys import Plan, Toys
 from topstat.fitting.bounds import BoundNotes
-from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error, is_search
+from topstat.inference.asymptotics import Choice, formulae_error, is_search
 from topstat.inference.profile import FitError, Noted, Profile
 from topstat.inference.results import HypothesisTest, number, sentences
 from topstat.inference.signal import (
@@ -80,13 +80,19 @@ class Banded(HypothesisTest):
     expected_errors: tuple[float, ...]
     toys: ToyCount | None
 
+    @property
+    def numbers(self) -> Floats:
+        """The observed number, and then the expected ones."""
+        return np.array([self.observed, *self.expected])
+
+    @property
+    def errors(self) -> Floats:
+        """Those of `numbers`."""
+        return np.array([self.observed_error, *self.expected_errors])
+
     def rows(self) -> list[list[str]]:
         """A table's rows: the observed number, and then the expected ones."""
-        values, errors = (
-            (self.observed, *self.expected),
-            (self.observed_error, *self.expected_errors),
-        )
-        cells = zip(("observed", *BAND_LABELS), values, errors, strict=True)
+        cells = zip(("observed", *BAND_LABELS), self.numbers, self.errors, strict=True)
         return [[label, number(value, error)] for label, value, error in cells]
 
 
@@ -141,7 +147,7 @@ class Exclusion:
         self.model, self.poi = without_negative_signal(model)
         self.profile = Profile(self.model, data)
         self._null = null_hypothesis(self.profile, self.poi)
-        self._free_fits: dict[str, Toys] = {}
+        self._free_fits: dict[tuple[str, Plan], Toys] = {}
 
     @cached_property
     def asimov(self) -> Profile:
@@ -178,12 +184,22 @@ class Exclusion:
             return []
         return [x for x in profile.interval(self.poi).minima[0, :, 0].tolist() if x > 0]
 
-    def formulae_hold(self, strength: float) -> bool:
+    def formulae_hold(self, strength: float, choice: Choice) -> bool:
         """Whether enough events tell this strength from none for the asymptotic formulae."""
         if is_search(self.asimov, self.poi, strength):
             return False
         with_signal = self.asimov.required({self.poi: strength}).values
-        return formulae_error(self.profile, self._null, with_signal) <= WORST_ERROR
+
+        def trial(plan: Plan) -> Floats:
+            toys, formulae = self.from_toys(strength, plan), self.asymptotic(strength)
+            # The median CLs is both tails of a Gaussian.
+            rows = -ndtri(
+                np.array([formulae.numbers, toys.numbers, toys.numbers + toys.errors]) / 2
+            )
+            return np.array([*rows[:2], rows[1] - rows[2]])
+
+        error = formulae_error(self.profile, self._null, with_signal)
+        return choice.trusts(self.profile, error, trial)
 
     def noted(self, result: Noted, strengths: Iterable[float], *, asymptotic: bool) -> Noted:
         """A result, with what bounds do in the fits at these strengths and without signal."""
@@ -234,9 +250,10 @@ class Exclusion:
         sets = [ToySet(self.profile, at, plan, f"toys at {name}") for name, at in truths.items()]
 
         def statistics_of(toys: ToySet) -> Floats:
-            free, (fixed,) = self._free_fits.get(toys.label) or toys.fit({})[0], toys.fit(held)
+            key = toys.label, plan
+            free, (fixed,) = self._free_fits.get(key) or toys.fit({})[0], toys.fit(held)
             if toys is not sets[0]:
-                self._free_fits[toys.label] = free
+                self._free_fits[key] = free
             below = free.fits.values[:, self.model.parameters.poi_index] < strength
             return toys.tied(np.where(below, rises(free, fixed), minima(free) * 0), free, q)
 
@@ -340,6 +357,6 @@ def exclusion(model: Likelihood, data: Any, signal: float | None, choice: Choice
     """`cls`, with its choice of toys in one object."""
     test = Exclusion(model, data)
     strength = signal_strength(model, signal)
-    plan = choice.plan(model, lambda: test.formulae_hold(strength))
+    plan = choice.plan(model, lambda: test.formulae_hold(strength, choice))
     found = test.from_toys(strength, plan) if plan else test.asymptotic(strength)
     return test.noted(found, [strength], asymptotic=plan is None)

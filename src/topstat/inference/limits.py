@@ -54,7 +54,7 @@ class Limit(Banded):
     curves: Floats
 
     def bare_tables(self) -> list[Table]:
-        limits = np.array([self.observed, *self.expected])
+        limits = self.numbers
         note = sentences(
             [
                 str(self.toys) if self.toys else "The limits are asymptotic.",
@@ -139,7 +139,8 @@ def upper_limit(
     errors = np.full(_CURVES, math.nan)
     reached = np.minimum(limits, min(bound, scale * 2.0**_MOST_DOUBLINGS))
     count, strengths = None, reached[[0, _MEDIAN]].tolist()
-    if (plan := choice.plan(model, lambda: all(map(test.formulae_hold, strengths)))) is None:
+    plan = choice.plan(model, lambda: all(test.formulae_hold(x, choice) for x in strengths))
+    if plan is None:
         values = np.linspace(0, min(1.2 * reached.max(), bound), _POINTS_DRAWN + 1)[1:]
         tests = [test.asymptotic(value) for value in values.tolist()]
     else:
@@ -154,17 +155,13 @@ def upper_limit(
         toys=count,
         cl=cl,
         values=np.array([each.signal for each in tests]),
-        curves=np.array([_curves(each) for each in tests]),
+        curves=np.array([each.numbers for each in tests]),
     )
     return test.noted(found, limits[np.isfinite(limits)].tolist(), asymptotic=plan is None)
 
 
-def _curves(test: CLs) -> Floats:
-    return np.array([test.observed, *test.expected])
-
-
 def _asymptotic_limits(test: Exclusion, guess: float, bound: float, size: float) -> Floats:
-    curves = cache(lambda strength: _curves(test.asymptotic(strength)))
+    curves = cache(lambda strength: test.asymptotic(strength).numbers)
 
     def limit(curve: int) -> float:
         def excess(strength: float) -> float:
@@ -198,9 +195,9 @@ def _toy_tests(
     values = np.geomspace(low, high, 1 + math.ceil(math.log(high / low, _TOY_STEP)))
     tests = [test(value) for value in values.tolist()]
     for _ in range(_MOST_EXTRA_STEPS):
-        if (_curves(tests[0]) <= size).any():
+        if (tests[0].numbers <= size).any():
             tests.insert(0, test(tests[0].signal / _TOY_STEP))
-        if (_curves(tests[-1]) >= size).any() and tests[-1].signal < bound:
+        if (tests[-1].numbers >= size).any() and tests[-1].signal < bound:
             tests.append(test(min(tests[-1].signal * _TOY_STEP, bound)))
     return tests
 
@@ -208,8 +205,8 @@ def _toy_tests(
 def _toy_limits(tests: list[CLs], bound: float, size: float) -> tuple[Floats, Floats]:
     """Each curve's crossing, and its error from the crossings of the curve ± its error."""
     values = np.array([each.signal for each in tests])
-    curves = np.array([_curves(each) for each in tests]).T
-    noises = np.array([[each.observed_error, *each.expected_errors] for each in tests]).T
+    curves = np.array([each.numbers for each in tests]).T
+    noises = np.array([each.errors for each in tests]).T
     limits, errors = np.full((2, _CURVES), math.nan)
     for k, (curve, noise) in enumerate(zip(curves, noises, strict=True)):
         # CLs = 0 says only that no toy was found, and its error is about what one would add.
@@ -223,6 +220,10 @@ def _toy_limits(tests: list[CLs], bound: float, size: float) -> tuple[Floats, Fl
         distances = np.abs(np.array(shifted) - limits[k])
         if np.isfinite(distances).any():
             errors[k] = math.hypot(np.nanmean(distances), _INTERPOLATION * limits[k])
+    # With few events, a toy that looks more like signal can give a lower limit.
+    band = 1 + np.flatnonzero(~np.isnan(limits[1:]))
+    order = band[np.argsort(limits[band], kind="stable")]
+    limits[band], errors[band] = limits[order], errors[order]
     return limits, errors
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from topstat._support.arrays import Floats
+from topstat.ensembles.toys import Plan
 from topstat.fitting.newton import Status
 from topstat.inference.asymptotics import WORST_ERROR, Choice, formulae_error, is_search
 from topstat.inference.profile import Profile
@@ -201,34 +202,47 @@ def discovery(model: Likelihood, data: Any, signal: float | None, choice: Choice
     q0, names = _q0(profile, poi), (f"{poi} = 0", f"{poi} = {strength:g}")
     asimov = cache(lambda: asimov_profile(profile, with_signal))
 
-    def formulae_hold(fitted: Profile) -> bool:
+    def formulae_miss(fitted: Profile) -> float:
         if not _LEAST_STATISTIC < _q0(fitted, poi) < _BEYOND_DOUBT:
-            return True
+            return 0.0
         if is_search(fitted, poi, fitted.value(poi)):
-            return False
-        without = null_hypothesis(fitted, poi)
-        return formulae_error(fitted, fitted.best.values, without) <= WORST_ERROR
+            return math.inf
+        return formulae_error(fitted, fitted.best.values, null_hypothesis(fitted, poi))
 
-    plan = choice.plan(model, lambda: formulae_hold(profile) and formulae_hold(asimov()))
-    if plan is None:
+    def from_formulae() -> Significance:
         median = math.sqrt(_q0(asimov(), poi))
         sigmas = [math.sqrt(q0), *np.maximum(median + BAND_SIGMAS, 0.0).tolist()]
         observed, *expected = (Excess(float(ndtr(-z)), z) for z in sigmas)
         values = tail_values(q0, median**2, 9.0)
         curves = ndtr(-np.sqrt(values)), ndtr(median - np.sqrt(values))
         tails = Tails(values, dict(zip(names, curves, strict=True)))
-        found = Significance(poi, strength, q0, observed, tuple(expected), None, tails)
-        return with_notes(found, profile, asimov())
-    truths = dict(zip(names, (null, with_signal), strict=True))
-    if _FAR_TAIL < q0 < math.inf:
-        truths["the best fit"] = profile.best.values
-    sets = [ToySet(profile, at, plan, f"toys at {name}") for name, at in truths.items()]
-    background, both, *_ = pooled(sets, [_toy_q0(each, poi, q0) for each in sets])
-    observed, expected = _excess(background, q0), _expected(background, both)
-    tails = sampled_tails(dict(zip(names, (background, both), strict=True)), q0)
-    count = count_toys(plan, background)
-    found = Significance(poi, strength, q0, observed, tuple(expected), count, tails)
-    return with_notes(found, profile)
+        return Significance(poi, strength, q0, observed, tuple(expected), None, tails)
+
+    def from_toys(plan: Plan) -> Significance:
+        truths = dict(zip(names, (null, with_signal), strict=True))
+        if _FAR_TAIL < q0 < math.inf:
+            truths["the best fit"] = profile.best.values
+        sets = [ToySet(profile, at, plan, f"toys at {name}") for name, at in truths.items()]
+        background, both, *_ = pooled(sets, [_toy_q0(each, poi, q0) for each in sets])
+        observed, expected = _excess(background, q0), _expected(background, both)
+        tails = sampled_tails(dict(zip(names, (background, both), strict=True)), q0)
+        count = count_toys(plan, background)
+        return Significance(poi, strength, q0, observed, tuple(expected), count, tails)
+
+    def trial(plan: Plan) -> Floats:
+        toys, formulae = ([r.observed, *r.expected] for r in (from_toys(plan), from_formulae()))
+        pairs = zip(formulae, toys, strict=True)
+        return np.array([(one.sigmas, other.sigmas, other.sigmas_error) for one, other in pairs]).T
+
+    def formulae_hold() -> bool:
+        error = formulae_miss(profile)
+        return error <= WORST_ERROR and choice.trusts(
+            profile, max(error, formulae_miss(asimov())), trial
+        )
+
+    if plan := choice.plan(model, formulae_hold):
+        return with_notes(from_toys(plan), profile)
+    return with_notes(from_formulae(), profile, asimov())
 
 
 def _q0(profile: Profile, poi: str) -> float:

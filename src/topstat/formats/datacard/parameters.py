@@ -33,7 +33,7 @@ def declarations(card: Card) -> dict[str, Declaration]:
         with located(f"line {prior.line}"):
             if own.formula is not None:
                 raise InputError(f"{name} is a formula; constrain its arguments instead")
-            found[name] = _of_prior(prior._replace(bounds=prior.bounds or own.bounds))
+            found[name] = _of_prior(prior)
     return {n: replace(own, fixed=True) if n in card.frozen else own for n, own in found.items()}
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from topstat._support.errors import InputError
 from topstat.formats.pyhf import names, provenance
 from topstat.formats.pyhf.bins_file import Binning, PhysicalParameter
+from topstat.formats.pyhf.pinned import without_equal_bounds
 from topstat.formats.pyhf.same_events import with_correlation_shift
 from topstat.formats.pyhf.stretching import with_pyhf_modifiers
 from topstat.model.binned.configuration import LARGEST_FACTOR, Configuration, configure
@@ -28,7 +29,8 @@ def write(
         )
     if (source.histosys, source.normsys) != ("code4p", "code4"):
         raise InputError("a workspace cannot state its interpolation codes; use pyhf's defaults")
-    source = with_correlation_shift(with_pyhf_modifiers(source, centres or {}))
+    source = with_pyhf_modifiers(source, centres or {})
+    source = without_equal_bounds(with_correlation_shift(source))
     setup = configure(source)
     stretched = {
         name: PhysicalParameter(

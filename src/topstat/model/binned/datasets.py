@@ -157,6 +157,14 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
     def prefit(self) -> tuple[Floats, Floats]:
         return self._centres(self.configuration.auxiliary), self.configuration.errors.copy()
 
+    def prior_moments(self) -> tuple[Floats, Floats]:
+        """A factor that a count measures has a gamma distribution, whose mean is one event more."""
+        (centre, width), setup = super().prior_moments(), self.configuration
+        is_single = np.isin(self.parameters.names, list(setup.places))[self.auxiliary_parameters]
+        counted = setup.constraints.poisson & is_single
+        centre[self.auxiliary_parameters[counted]] += 1 / setup.constraints.factor[counted]
+        return centre, width
+
     def skews(self) -> Floats:
         found = np.zeros(len(self.parameters))
         found[self.auxiliary_parameters] = self.configuration.constraints.skew
