@@ -16,6 +16,7 @@ from pathlib import Path
 import formula_model
 import numpy as np
 import two_strengths
+from generated_cards import RandomCard
 from stored import classifier_files, matrix_element_files
 from stored.readings import reading_of
 
@@ -108,6 +109,14 @@ def write_morph(path):
     ).save(path)
 
 
+def write_card_model(path, work):
+    """A datacard's model, with each kind of parameter that only cards have."""
+    card = RandomCard(3).write(work)
+    lines = ["side gmM - - 0.3 - - 0.3", "flat lnU - 1.1 - - 1.1 -", "theory group = jes norm"]
+    card.write_text("\n".join([card.read_text(), *lines]))
+    topstat.load(card).save(path)
+
+
 def strip(*folders):
     """Leave runs without their pictures, lock and working directory."""
     for folder in folders:
@@ -164,6 +173,7 @@ def main(out, work):
 
     formula_model.build(formula_model.counts(1)).save(out / "binned.json.gz")
     write_morph(out / "morph.json.gz")
+    write_card_model(out / "datacard.json.gz", work)
     write_runs(out)
     write_two_pois(out / "two-pois")
     matrix_element_files.write(out / "matrix-element", work)

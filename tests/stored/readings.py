@@ -52,7 +52,7 @@ def reading_of(path, scratch):
     model = topstat.load(path.with_name(path.name.replace(".bins", "")))
     data = (
         None
-        if path.name in ("workspace.json", "binned.json.gz", "morph.json.gz")
+        if path.name in ("workspace.json", "binned.json.gz", "morph.json.gz", "datacard.json.gz")
         else path.with_name("data.parquet")
     )
     result = topstat.fit(model, dataset_for(model, data))
