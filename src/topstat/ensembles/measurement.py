@@ -185,5 +185,5 @@ class Measurement:
 
 def interval_kind(statistical: float | None, error: float, feldman_cousins: bool) -> str:
     """What the fit's own interval is said to hold."""
-    profiled = statistical is None or statistical < _ALL * error
+    profiled = statistical is None or not statistical >= _ALL * error
     return f"stat.{' + profiled' * profiled}{', Feldman-Cousins' * feldman_cousins}"

@@ -116,6 +116,12 @@ def pool_influence(
 
     def influence_on(poi: int) -> Influence:
         error, moves, information = responses.of(poi)
+        # Where a parameter acts on a curve, an event seems to change the Hessian as it pulls on the
+        # fit. That cancels once the fit has moved.
+        pulls = moves - expected @ moves / expected.sum()
+        if squares := expected @ pulls**2:
+            seeming = expected @ ((information - moves**2) * pulls) / squares
+            information = information - seeming * pulls
         return Influence(
             centre=effects(error * moves),
             width=effects(moves**2 / 2 - information),

@@ -33,7 +33,7 @@ from topstat.ensembles.shifts import (
 )
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.ensembles.summary import Summary
-from topstat.ensembles.total import TotalError, line_at_rest, total_error, toys_at_rest
+from topstat.ensembles.total import TotalError, change_at_rest, moved, total_error, toys_at_rest
 from topstat.ensembles.toys import Plan, Point
 from topstat.ensembles.user_sources import OtherModel, pools
 from topstat.ensembles.verdict import Tolerances, closure, count_checks, overall, run_checks
@@ -312,9 +312,12 @@ def _test(
         alone = model.with_parameters(parameters.with_poi(name))
         typical = _unbounded(points, central) if line and line.offset.pool_error else central
         at_rest = toys_at_rest(alone, sources[typical], systematics, plan)
-        if line and at_rest and not asimov:
-            found.line = line = line_at_rest(line, points[typical], at_rest)
-        checks = run_checks(points, influences, line, tolerances, among)
+        judged = points
+        if at_rest and (change := change_at_rest(points[typical], at_rest)):
+            judged = [replace(each, median=moved(each.median, change)) for each in points]
+            if line and not asimov:
+                found.line = line = replace(line, offset=moved(line.offset, change))
+        checks = run_checks(judged, influences, line, tolerances, among)
         checks += morphing_checks(alone, own_toys=own_toys)
         counted = [each.name for each in systematics if each.in_total]
         summed = [found.shifts[n].counted for n in counted if not found.shifts[n].profiled]

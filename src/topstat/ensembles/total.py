@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from topstat.ensembles.calibration import Calibration, toy_error
+from topstat.ensembles.calibration import toy_error
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.point_statistics import PointSummary, summarise
 from topstat.ensembles.recording import Recorder
@@ -102,16 +102,19 @@ def toys_at_rest(
     return summarise(toys)
 
 
-def line_at_rest(line: Calibration, redrawn: PointSummary, at_rest: PointSummary) -> Calibration:
-    """The line of toys whose centres are at rest, as the data's are.
+def change_at_rest(redrawn: PointSummary, at_rest: PointSummary) -> Estimate | None:
+    """That of the median if the centres are at rest, as the data's are; None, if it is not clear.
 
     Redrawn centres move the median where a systematic is lopsided, and that is no bias.
     """
-    change = at_rest.median.value - redrawn.median.value
-    if not abs(change) > _CLEAR * toy_error(at_rest.median):
-        return line
-    error = math.hypot(line.offset.error, toy_error(at_rest.median))
-    return replace(line, offset=Estimate(line.offset.value + change, error, line.offset.pool_error))
+    change, noise = at_rest.median.value - redrawn.median.value, toy_error(at_rest.median)
+    return Estimate(change, noise) if abs(change) > _CLEAR * noise else None
+
+
+def moved(median: Estimate, change: Estimate) -> Estimate:
+    """A median or an offset, with its `change_at_rest`."""
+    error = math.hypot(median.error, change.error)
+    return Estimate(median.value + change.value, error, median.pool_error)
 
 
 def total_error(spread: Estimate, shifts: Sequence[Shift], simulation: float = 0.0) -> TotalError:

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
+_CLEARLY_LESS = 0.95
+
 
 @dataclass(frozen=True)
 class GroupError:
@@ -195,15 +197,19 @@ def _split(profile: Profile, poi: str, members: Mapping[str, list[int]]) -> Brea
         return GroupError(up, down, additive, tuple(parameters.names[i] for i in held))
 
     total, everything = errors([]), [i for group in members.values() for i in group]
+    theirs, with_all_held = variances[everything].sum(), errors(everything)
+    rest, least = math.sqrt(np.maximum(error**2 - theirs, 0.0)), min(with_all_held.min(), error)
+    # Fitting more cannot lessen the scatter. It seems to where chance bends the data's likelihood.
+    if rest < _CLEARLY_LESS * least and not profile.sandwich:
+        rest, variances = least, variances * (error**2 - least**2) / theirs
     groups = {name: component(group) for name, group in members.items()}
-    rest = math.sqrt(np.maximum(error**2 - sum(variances[i] for i in everything), 0.0))
     return Breakdown(
         poi=poi,
         value=value,
         at_bound=bool(profile.interval(poi).cut.any()),
         groups=dict(sorted(groups.items(), key=lambda item: -item[1].up - item[1].down)),
         systematic=component(everything),
-        statistical=_whole(errors(everything), rest),
+        statistical=_whole(with_all_held, rest),
         total=_whole(total, error),
     )
 

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from topstat._support.arrays import Floats
 from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.built import Built
@@ -19,7 +21,7 @@ from topstat.ensembles.shifts import Shift, quadrature_sum, sides_in_quadrature
 from topstat.ensembles.summary import Summary
 from topstat.fitting.single import WITHHELD, FitResult, blind_note
 from topstat.inference.blind import EXPECTED_NOTE, blind_ranking
-from topstat.inference.breakdown import Breakdown, breakdown
+from topstat.inference.breakdown import Breakdown, GroupError, breakdown
 from topstat.inference.goodness_of_fit import GoodnessOfFit
 from topstat.inference.profile import FitError
 from topstat.inference.ranking import ranking
@@ -93,9 +95,10 @@ class Budget(Result):
         rows += [["statistical", "", "", text(self.statistical)], ["total", "", "", total]]
         note = (
             f"A profiled systematic is in the {'expected ' * self.expected}fit. Its part is how "
-            "much the result would scatter if only its constraint were measured again. An external "
-            "one shifts the result from outside the fit. The parts add in quadrature. Once "
-            "the result is unblinded, they are taken at its fitted value."
+            "much the result would scatter if only its constraint were measured again; a free one "
+            "is in the statistical error. An external one shifts the result from outside the fit. "
+            "The parts add in quadrature. Once the result is unblinded, they are taken at its "
+            "fitted value."
         )
         return [
             Table(
@@ -173,17 +176,16 @@ def _budget(
         parts, groups_of = at_start(), {name: group_of(name) for name in built.profiled}
     error = valid.error if valid else None
     error = error or (summary.expected_error.value if summary.expected_error else None)
-    scale = error / parts.total.additive if error else 1.0
+    statistical, sizes = _parts_of(parts, error)
     profiled = dict[str, float]()
-    for name, part in parts.groups.items():
+    for name, size in sizes.items():
         group = groups_of.get(name, name)
-        profiled[group] = math.hypot(profiled.get(group, 0.0), scale * part.additive)
+        profiled[group] = math.hypot(profiled.get(group, 0.0), size)
     groups = {
         name: Share.of(profiled.get(name), shifts.get(name, [])) for name in {**profiled, **shifts}
     }
     everything = [shift for group in shifts.values() for shift in group]
-    systematic = Share.of(scale * parts.systematic.additive, everything)
-    statistical = scale * parts.statistical.additive
+    systematic = Share.of(math.hypot(*sizes.values()), everything)
     return Budget(
         poi=summary.poi,
         expected=valid is None,
@@ -194,6 +196,25 @@ def _budget(
     )
 
 
+def _parts_of(parts: Breakdown, error: float | None) -> tuple[float, dict[str, float]]:
+    """The statistical part of a quoted error, and each group's. A free one has none of its own.
+
+    A lopsided systematic widens the interval beyond the Hessian's error. That rest goes to the
+    groups whose holding narrows the interval by more than their parts explain.
+    """
+    groups = {name: each for name, each in parts.groups.items() if not math.isnan(each.additive)}
+    whole, interval = parts.total.additive, (parts.total.up + parts.total.down) / 2
+    variances = np.array([each.additive**2 for each in groups.values()])
+    held = np.array([(each.up**2 + each.down**2) / 2 for each in groups.values()])
+    beyond = np.maximum(held - variances, 0.0)
+    if interval > (1 + _PARABOLIC) * whole and beyond.sum() > 0 and not parts.at_bound:
+        rest = min(interval**2 - whole**2, beyond.sum())
+        variances, whole = variances + rest * beyond / beyond.sum(), math.sqrt(whole**2 + rest)
+    scale = error / whole if error else 1.0
+    sizes = (scale * np.sqrt(variances)).tolist()
+    return scale * parts.statistical.additive, dict(zip(groups, sizes, strict=True))
+
+
 def _at_fit(built: Built, toys: Toys, fit: FitResult, groups: Mapping[str, list[str]]) -> Breakdown:
     """The data's; or, if their Hessian is far from their interval, that of the data expected there.
 
@@ -202,13 +223,17 @@ def _at_fit(built: Built, toys: Toys, fit: FitResult, groups: Mapping[str, list[
     model, at = built.model, fit.values
     with suppress(FitError):
         found = breakdown(model, built.dataset, groups=groups)
-        interval = (found.total.up + found.total.down) / 2
-        if math.isclose(found.total.additive, interval, rel_tol=_PARABOLIC) and not found.at_bound:
+        # If only the statistical error agrees, a systematic is lopsided, and the Hessian is sound.
+        if not found.at_bound and any(map(_is_parabolic, (found.total, found.statistical))):
             return found
     if fit.interval and fit[poi := str(model.parameters.poi)].at_bound:
         # On its bound the POI follows no constraint.
         at = model.parameters.widened.values({poi: sum(fit.interval) / 2}, base=at)
     return breakdown(model, _expected(model, toys, at), groups=groups)
+
+
+def _is_parabolic(error: GroupError) -> bool:
+    return math.isclose(error.additive, (error.up + error.down) / 2, rel_tol=_PARABOLIC)
 
 
 def _expected(model: Likelihood, toys: Toys, values: Floats) -> Sized:

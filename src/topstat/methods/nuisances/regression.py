@@ -111,7 +111,7 @@ def inverse(information: Floats) -> Floats:
 
 def whitening(information: Floats) -> Floats:
     """A matrix W with W Wᵀ as the inverse, in the directions that have any information."""
-    scales = np.sqrt(np.diag(information).clip(1e-150))
+    scales = np.sqrt(np.where(np.diag(information) > 1e-150, np.diag(information), np.inf))
     strengths, directions = np.linalg.eigh(information / np.outer(scales, scales))
     kept = strengths > 1e-12
     return directions[:, kept] / np.sqrt(strengths[kept]) / scales[:, None]
