@@ -304,3 +304,33 @@ def test_a_ratio_measures_a_scale_in_inputs_that_its_summaries_lose(folder):
 def test_bad_treatments_are_named(folder, old, new, message):
     with pytest.raises(topstat.InputError, match=message):
         run(folder, ANALYSIS.replace(old, new))
+
+
+ONE_METHOD = ANALYSIS[: ANALYSIS.index("methods.")] + (
+    "methods.surface = { networks = 1, bins = 18, nodes = 9 }\n"
+    "ensemble = { toys = 300, points = [165, 175, 185] }\ndata.pseudo = 175\n"
+)
+
+
+def budget_of(folder, systematic, name):
+    (folder / f"{name}.toml").write_text(f"{ONE_METHOD}[systematics.it]\n{systematic}")
+    result = topstat.run(folder / f"{name}.toml", out=folder / name)
+    found = json.loads((folder / name / "surface" / "uncertainties.json").read_text())
+    return found, result.methods["surface"]
+
+
+def test_a_lopsided_systematic_is_not_counted_as_statistical(folder):
+    sides = 'up.replace.x = "x + 4"\ndown.replace.x = "x + 3"\ntreatment = "profiled"'
+    found, method = budget_of(folder, sides, "lopsided")
+    # Without the background, 180 events of width 20 would give 1.49.
+    assert 1.4 < found["statistical"] < 2.0
+    own = np.hypot(found["statistical"], found["groups"]["it"]["profiled"])
+    assert own == pytest.approx(method.measurement.error, rel=0.01)
+    assert own > 2.4
+
+
+def test_a_free_systematic_alone_leaves_a_total(folder):
+    sides = 'up.replace = { x = "1.03 * x", w = "1.03 * w" }\ntreatment = "free"'
+    found, method = budget_of(folder, sides, "free")
+    assert found["statistical"] == pytest.approx(method.measurement.error, rel=0.01)
+    assert found["total"] >= found["statistical"]

@@ -16,6 +16,7 @@ import topstat
 from topstat import Systematic
 from topstat.fitting.batch import fit_batch
 from topstat.fitting.responses import Responses
+from topstat.methods.nuisances.regression import inverse
 from topstat.model.base import Draws
 from topstat.model.evaluator import Evaluator
 
@@ -387,6 +388,15 @@ def test_a_lopsided_systematic_is_no_bias(alone):
     summary = topstat.ensemble(model, nominal(alone, 2), toys=3000, systematics=tested).summary
     assert summary.points[2].median.value < 175 - 0.3
     assert summary.calibration.offset.value == pytest.approx(0, abs=0.25)
+    assert not [c.name for c in summary.checks if "bias" in c.name and c.outcome == "fail"]
+    # The pool's error on a width is about that of a standard deviation of so many events.
+    assert summary.points[2].width.pool_error < 0.02 * summary.points[2].width.value
+
+
+def test_a_direction_without_information_stays_out_of_the_inverse():
+    root = np.random.default_rng(0).normal(size=(6, 9)) * np.array([[1], [0], [0], [1], [1], [1]])
+    found = inverse(root @ root.T)
+    assert found == pytest.approx(np.linalg.pinv(root @ root.T))
 
 
 def test_iminuit_finds_the_same_fit(model):

@@ -116,6 +116,27 @@ class Responses:
             self, terms=terms, projection=self.projection and self.projection.with_terms(terms)
         )
 
+    def with_bent_tilt(self, parameter: str, share: float) -> "Responses":
+        """With this share of a parameter's tilt added to its square's, which is made if need be."""
+        terms, columns = [*self.terms], np.eye(len(self.terms))
+        linear, *square = (i for i, term in enumerate(terms) if term.parameter == parameter)
+        if not square:
+            square, kept = [linear + 1], {"parameter", "origin", "unit", "family", "fading", "span"}
+            terms.insert(linear + 1, Term(**terms[linear].model_dump(include=kept), power=2))
+            columns = np.insert(columns, linear + 1, 0.0, axis=1)
+        mixing, (own, by_term) = columns.copy(), np.split(self.influence, [1 + len(self.shares)])
+        mixing[linear, square] += share
+        return replace(
+            self,
+            terms=tuple(terms),
+            coefficients=self.coefficients @ mixing,
+            rates=self.rates @ columns,
+            means=self.means @ mixing,
+            covariance=mixing.T @ self.covariance @ mixing,
+            projection=self.projection and self.projection.with_bent_tilt(parameter, share),
+            influence=(*own.tolist(), *(by_term @ columns).tolist()) if self.influence else (),
+        )
+
     def of(self, signal: Density, events: Events, table: Floats) -> Floats:
         """g, with a column for each term. `table` has the events' curves."""
         found = features(signal, self.scales, events)

@@ -30,6 +30,8 @@ from topstat.unbinned.subsample import Amount
 
 # As `Term.noise`: a tilt that is less sure than this has no fading to measure.
 _NOISIEST = 0.2
+# Of a tilt: a square that is worth a term.
+_LEAST_BEND = 0.002
 # Of a column's square.
 _MIMICKED = 1e-3
 
@@ -74,7 +76,7 @@ def with_growth(
 
     found = map_blocks(measured, known, workers=workers)
     names = [each.term.parameter for each in known]
-    return _changed(bounded, dict(zip(names, found, strict=True)))
+    return _with_own_shifts_unfaded(_changed(bounded, dict(zip(names, found, strict=True))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +116,9 @@ class _Sides:
             without_noise(float(each @ logs), term.noise / 2 * float(np.linalg.norm(each)))
             for each in weights
         )
-        # The tilt's size already suits the sides at the reference.
+        # The tilt already suits the sides at the reference. The slope is undone there later.
         shifts = term.shift * np.array([*self.varied])
-        return {"fading": (-float(np.mean(slope * shifts + bend * shifts**2)), slope, bend)}
+        return {"fading": (-float(np.mean(bend * shifts**2)), slope, bend)}
 
     def growth(self, model: Mixture) -> dict[str, Any]:
         """From what the whole fit misses of the sides, beside the nominal events."""
@@ -174,6 +176,20 @@ def _changed(model: Mixture, changes: Mapping[str, Mapping[str, Any]]) -> Mixtur
             for part in model.subsamples
         ]
     )
+
+
+def _with_own_shifts_unfaded(model: Mixture) -> Mixture:
+    """A parameter's own shift moves the peak too, and its terms were learned with that in them."""
+    parts = [*model.subsamples]
+    for term in model.subsamples[0].tilts:
+        if term.power == 1 and abs(share := -term.fading[1] * term.shift) > _LEAST_BEND:
+            parts = [
+                replace(
+                    p, responses=p.responses and p.responses.with_bent_tilt(term.parameter, share)
+                )
+                for p in parts
+            ]
+    return model.with_subsamples(parts)
 
 
 def _centre(model: Mixture, pool: Pool) -> Centre | None:
