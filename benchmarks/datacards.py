@@ -68,15 +68,15 @@ def compare(name, combine, machine_speed):
     print(
         f"{name}, on a machine {speed:.2f} times as fast as Combine's\n"
         f"  {rate:,.0f} toys a second: {rate / their_rate:.0f}× Combine\n"
-        f"  {seconds:.2f} s from the card to an interval: {seconds / their_seconds:.2f} of Combine's",
+        f"  {seconds:.2f} s to an interval: {seconds / their_seconds:.2f} of Combine's",
         flush=True,
     )
 
 
 def speeds():
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", RELEASE, "src"], capture_output=True, check=True)
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"])
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         command = [sys.executable, "-c", YARDSTICK]
         command.append(PUBLIC_DATA / "workspaces" / "atlas_ttbar_ljets_xsec.json")
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
