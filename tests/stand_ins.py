@@ -112,6 +112,9 @@ blinding = coming_from = converting = _workspace
 
 def readme():
     _workspace()
+    Path("card.txt").write_text(
+        "bin a\nobservation 30\nbin a a\nprocess s b\nprocess 0 1\nrate 10 20\n"
+    )
     for name, table in zip(("ttbar", "wjets", "data"), _mass_samples().values(), strict=True):
         with uproot.recreate(f"{name}.root") as file:
             file["events"] = table

@@ -11,6 +11,7 @@ from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.build.export import Export, SelfContained
 from topstat.analysis.build.in_situ import InSitu
 from topstat.analysis.build.training import extended, trained
+from topstat.analysis.samples.other_values import can_be_made, other_values
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.rejected import accepted
 from topstat.analysis.samples.train_and_test import Samples
@@ -21,7 +22,7 @@ from topstat.events.table import Events
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance
 from topstat.histograms.shifting import with_exact_shifts
-from topstat.methods.base import Method, Needs, Simulation
+from topstat.methods.base import Method, Simulation
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.nuisances.profiling import with_systematics
 from topstat.model.base import Likelihood
@@ -47,6 +48,15 @@ class _Taught(NamedTuple):
         return _Taught(pools, list(map(again, self.systematics)))
 
 
+def values_of_shifts(method: Method, reference: float, generated: Sequence[float]) -> list[float]:
+    """Those at which an unblinded result's external shifts may be made again.
+
+    Long work on single events is done before the fit, so it is kept to two of them.
+    """
+    is_quick = type(method).prepare is Method.prepare
+    return [*generated] if is_quick else other_values(reference, generated)
+
+
 @dataclass(frozen=True, eq=False)
 class EventBuilder:
     """A mixture profiles its systematics event by event, unless one of them needs bins.
@@ -67,7 +77,7 @@ class EventBuilder:
         training = samples.simulation(test=False, needs=method.needs)
         began = time.perf_counter()
         taught = self._taught(name)
-        upcoming = self._upcoming(method.needs, taught)
+        upcoming = self._upcoming(name, method, taught)
         method.prepare(training, upcoming, workers=workers, label=f"{name}: tables")
         model = trained(self.preparer, method, training, f"{name}: training")
         whole = self._with_systematics(name, model, taught)
@@ -129,11 +139,19 @@ class EventBuilder:
         learn = partial(with_systematics, model, *taught, priors=priors, values=values)
         return extended(cache, model, (taught, priors, values), partial(learn, workers=workers))
 
-    def _upcoming(self, needs: Needs, taught: _Taught) -> Iterator[Events]:
-        """Every event that a method with these needs will meet after its training."""
+    def _upcoming(self, name: str, method: Method, taught: _Taught) -> Iterator[Events]:
+        """Every event that the method will meet after its training."""
         pools: list[ToySource | None] = [self.samples.pool(value) for value in self.samples.points]
         pools += [*taught.pools, *self.samples.pools("test")] if taught.pools else []
-        for each in (*self.systematics, *taught.systematics):
+        systematics, needs = [*self.systematics, *taught.systematics], method.needs
+        analysis = self.preparer.analysis
+        values = values_of_shifts(method, analysis.parameter.reference, self.samples.generated)
+        for value in () if self.blind or self.data is None else values:
+            names = [
+                each for each in analysis.external(name) if can_be_made(self.preparer, each, value)
+            ]
+            systematics += self.samples.shifts_at(value, names)
+        for each in systematics:
             pools += [*each.sides, each.nominal]
         for pool in pools:
             parts = pool.components if isinstance(pool, Pool) else ()

@@ -10,7 +10,7 @@ import numpy as np
 from topstat._support.errors import located
 from topstat.analysis.build import toys
 from topstat.analysis.build.built import Built
-from topstat.analysis.build.from_events import EventBuilder
+from topstat.analysis.build.from_events import EventBuilder, values_of_shifts
 from topstat.analysis.build.from_histograms import TemplateBuilder
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
@@ -86,7 +86,9 @@ class Pipeline:
             else each
             for each in self._systematics
         ]
-        drawn = toys.from_events(analysis, built, self.samples, shifts, self.methods[name].needs)
+        method, reference = self.methods[name], analysis.parameter.reference
+        values = values_of_shifts(method, reference, self.samples.generated)
+        drawn = toys.from_events(analysis, built, self.samples, shifts, method.needs, values)
         return Ready(built, drawn, seconds)
 
     def plan_table(self) -> Table:

@@ -68,8 +68,9 @@ def from_events(
     samples: Samples,
     systematics: Sequence[Systematic],
     needs: Needs,
+    generated: Sequence[float],
 ) -> Toys:
-    """Toys of the test half. Every method gets the same ones."""
+    """Toys of the test half. Every method gets the same ones. See `Toys` for `generated`."""
     model, points, noise = built.model, samples.points, None
     if isinstance(model, BinnedModel):
         noise = TemplateNoise.of(model, {each.name: each.spread for each in built.nuisances})
@@ -86,7 +87,7 @@ def from_events(
         nominal=pool,
         template_noise=noise,
         unusable=samples.fingerprints(model.observables, needs),
-        generated=_inside(model, samples.generated),
+        generated=_inside(model, generated),
         shifts_at=samples.shifts_at,
     )
 
