@@ -468,3 +468,15 @@ def test_mistakes_are_named(alone):
     for message, (given, own, options) in cases.items():
         with pytest.raises(topstat.InputError, match=message):
             topstat.with_systematics(alone, given, own, **options)
+
+
+@pytest.mark.parametrize(("scale", "is_straight"), [(1.03, True), (1.01, False)])
+def test_a_narrow_range_is_straightened_only_if_likely_shifts_leave_it(scale, is_straight):
+    class Narrow(Peak):
+        axes = (topstat.Axis("mass", 168, 182, 7, 175),)
+
+    plain = topstat.Mixture(Narrow(), events=EVENTS)
+    pools = topstat.pools(plain, signal(1, [168.0, 175.0, 182.0]))
+    sides = (at_reference(plain, 1, scale=each) for each in (scale, 2 - scale))
+    model = topstat.with_systematics(plain, pools, [Systematic("scale", *sides)])
+    assert (model.subsamples[0].signal.chord == 1) == is_straight

@@ -21,10 +21,10 @@ from topstat.unbinned.splines import through_nodes
 from topstat.unbinned.subsample import SIGNAL, Subsample
 
 # In standard deviations of all the shifts together.
-_WANTED, _NEEDED = 3.0, 1.5
+_WANTED, _LIKELY, _NEEDED = 3.0, 2.0, 1.5
 # Of one signal event's error: how far a continuation holds, the range over which a learned
-# curvature is mostly noise, a chord's length, and a spacing that is fine enough.
-_FARTHEST, _STRAIGHT, _CHORD, _FINE = 0.75, 1.0, 0.5, 0.1
+# curvature is largely noise, a chord's length, and a spacing that is fine enough.
+_FARTHEST, _NOISY, _CHORD, _FINE = 0.75, 1.0, 0.5, 0.1
 # Of each component, for that error.
 _MOST_EVENTS = 2000
 
@@ -51,7 +51,9 @@ def with_reach(model: Mixture, pools: Sequence[Pool]) -> Mixture:
     size = max(old.size, math.ceil(span / max(old.spacing, _FINE * resolution)) + 1)
     new = replace(old, low=old.low - margin, high=old.high + margin, size=min(size, MOST_NODES))
     width = (old.high - old.low) / resolution
-    chord = 1.0 if width < _STRAIGHT else max(_CHORD / width, SHORTEST_CHORD)
+    # A square that follows a noisy curvature does harm only beyond the hypotheses.
+    is_straight = width < _NOISY and _LIKELY * shift > (old.high - old.low) / 2
+    chord = 1.0 if is_straight else min(max(_CHORD / width, SHORTEST_CHORD), 1.0)
     parts = [_continued(model, i, new, chord, pools) for i in range(len(model.subsamples))]
     wider, parameters = model.with_subsamples(parts), model.parameters
     bounds = {old.name: (float(parameters.lower[0]), float(parameters.upper[0]))}
