@@ -9,11 +9,13 @@ from typing import Any, Self
 import numpy as np
 from pydantic import PositiveFloat
 
+from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.storage.settings import Settings
 from topstat.model.base import Likelihood, Original
 from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Specification
+from topstat.model.parameters import Parameters
 from topstat.unbinned.continued import as_learned
 from topstat.unbinned.density import Density
 from topstat.unbinned.mixture import Mixture
@@ -71,8 +73,11 @@ def hidden_offsets(model: Likelihood) -> dict[str, float]:
     floating = {
         name for name, held in zip(parameters.names, parameters.fixed, strict=True) if not held
     }
+    _check_derived(parameters)
     for poi in (*own.pois, *(name for name in measured if name in floating)):
-        if poi not in parameters.pois:
+        if poi not in parameters.pois and (
+            poi in parameters.names or not own.derived[own.index(poi)]
+        ):
             raise InputError(
                 f"a blind result for {first} would show the true {poi}, which the file measures "
                 f"too; blind both, with --poi {first} --poi {poi}"
@@ -83,15 +88,52 @@ def hidden_offsets(model: Likelihood) -> dict[str, float]:
             stored = Blinding.from_dict(model.preparation["blinding"])
     # Every analysis with an empty phrase would have the same offset.
     phrase = (stored and stored.phrase) or phrase_of(_identity(contents))
-    offsets = {}
-    for poi in parameters.pois:
-        limits = (float(each[own.index(poi)]) for each in (own.start, own.lower, own.upper))
+
+    def blinding_of(name: str) -> Blinding:
         # The stored scale suits only the analysis's own parameter.
-        is_stored = stored and stored.phrase and own.poi in (None, poi)
-        offsets[poi] = (stored if stored and is_stored else Blinding.of(phrase, *limits)).offset(
-            poi
-        )
-    return offsets
+        if stored and stored.phrase and own.poi in (None, name):
+            return stored
+        limits = (float(each[own.index(name)]) for each in (own.start, own.lower, own.upper))
+        return Blinding.of(phrase, *limits)
+
+    def offset_of(poi: str) -> float:
+        if not (isinstance(model, BinnedModel) and poi in model.specification.derived):
+            return blinding_of(poi).offset(poi)
+        # Under one offset, two formulas of the same name would give the true value away.
+        source, names = model.specification, parameters.inputs_of(poi)
+        texts = [source.formulas[name] for name in source.parsed.needed_by([poi])]
+        start = [own.start[own.index(n)] if n in names else 0.0 for n in parameters.names]
+        size = _size_of(parameters, poi, np.array(start), {n: blinding_of(n).scale for n in names})
+        return Blinding.of(phrase, size, 0.0, 0.0).offset("\n".join([poi, *texts]))
+
+    return {poi: offset_of(poi) for poi in parameters.pois}
+
+
+def _size_of(parameters: Parameters, name: str, start: Floats, reach: Mapping[str, float]) -> float:
+    """How large a derived quantity gets, to first order, within the `reach` of its inputs."""
+    quantities = parameters.quantities
+    assert quantities
+    row = quantities.names.index(name)
+    slopes = np.abs(quantities.slopes(start)[row])
+    change = sum(slopes[parameters.index(each)] * far for each, far in reach.items())
+    return float(np.fmax(change, abs(quantities.values(start)[row])))
+
+
+def _check_derived(parameters: Parameters) -> None:
+    """A derived quantity and the parameters that it reads would give each other away."""
+    for name in parameters.quantities.names if parameters.quantities else ():
+        places = [parameters.index(each) for each in parameters.inputs_of(name)]
+        floating = [i for i in places if not parameters.fixed[i]]
+        telling = [i for i in floating if not parameters.constrained[i]] or floating
+        inputs = [parameters.names[i] for i in telling]
+        blind = [each for each in (name, *parameters.inputs_of(name)) if each in parameters.pois]
+        shown = [n for n in (inputs if name in blind else [name]) if n not in parameters.pois]
+        if blind and shown:
+            options = " ".join(f"--poi {each}" for each in (*parameters.pois, *shown))
+            raise InputError(
+                f"the true {', '.join(shown)} would give the blind {blind[0]} away; blind them all "
+                f"as parameters of interest, with {options}"
+            )
 
 
 def hidden_offset(model: Likelihood) -> float:

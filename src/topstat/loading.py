@@ -20,6 +20,7 @@ from topstat.formats.kinds import is_hs3, language_of
 from topstat.formats.others import read_other
 from topstat.model.base import Likelihood, Role
 from topstat.model.binned.masks import masked_channels
+from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.signals import with_signals
 from topstat.model.binned.specification import Specification
 from topstat.model.changes import Changes
@@ -44,6 +45,7 @@ def load(
     freeze: str | Iterable[str] = (),
     mass: float | None = None,
     signals: Mapping[str, str] | None = None,
+    derive: Mapping[str, str] | None = None,
 ) -> Likelihood:
     """Open a pyhf workspace, a Combine datacard, HistFactory XML, HS3, or a saved model.
 
@@ -60,7 +62,7 @@ def load(
         JSON patches to apply to a workspace, in order. Each is a file, or "FILE:NAME" for one patch
         of a PatchSet.
     poi
-        The parameter of interest, or several, in place of the file's.
+        The parameter of interest, or several, in place of the file's. One may be a formula.
     fix
         Parameters to hold constant, with their values.
     free
@@ -80,6 +82,9 @@ def load(
     signals
         Strengths of their own for some processes of a binned model, by pattern: {"tt*": "r_tt"}.
         They take the place of the file's, and become the parameters of interest.
+    derive
+        Formulas of a binned model's parameters, by name: {"ratio": "r_tt / r_z"}. They are added to
+        the parameters of interest, unless `poi` is given.
 
     Returns
     -------
@@ -107,6 +112,8 @@ def load(
     opened, stored = _opener(path, measurement, _listed(patches), mass)
     if signals:
         opened = partial(_open_with_signals, path, opened, signals)
+    named = [*_listed(poi or ()), *(fix or {}), *(bounds or {})]
+    opened = partial(_open_with_derived, path, opened, derive or {}, named, poi is not None)
     model = opened(dropped)
     preparation = stored or model.preparation
     whole = model
@@ -145,6 +152,7 @@ class ModelFile(Settings):
     freeze: IfUsed[list[str]] = []
     mass: IfUsed[float | None] = None
     signals: IfUsed[dict[str, str]] = {}
+    derive: IfUsed[dict[str, str]] = {}
 
     def load(self) -> Likelihood:
         """The model."""
@@ -229,6 +237,28 @@ def _open_with_signals(
         raise InputError(f"{path}: has no histograms whose processes could get strengths")
     with located(path):
         return _open_read(path, with_signals(model.specification, signals), dropped)
+
+
+def _open_with_derived(
+    path: AnyPath,
+    opened: _Opener,
+    formulas: Mapping[str, str],
+    named: list[str],
+    has_pois: bool,
+    dropped: set[str],
+) -> Likelihood:
+    """With new formulas, and with those that other options have `named` as parameters."""
+    if not isinstance(model := opened(dropped), BinnedModel):
+        if formulas:
+            raise InputError(f"{path}: is unbinned, and only a binned model has derived quantities")
+        return model
+    with located(path):
+        if formulas:
+            model = model.with_derived(formulas)
+        source = model.specification
+        if wanted := [n for n in named if n in source.formulas and n not in source.derived]:
+            model = model.with_derived(wanted, poi=False)
+        return model.without_derived(keep=[*named, *formulas]) if has_pois else model
 
 
 def _open_workspace(

@@ -60,7 +60,8 @@ class ModelOptions:
         list[str] | None, Option(metavar="FILE[:NAME]", help="Apply a JSON patch or a PatchSet's.")
     ] = None
     poi: Annotated[
-        list[str] | None, Option(metavar="NAME", help="A parameter of interest; repeatable.")
+        list[str] | None,
+        Option(metavar="NAME", help="A parameter or formula of interest; repeatable."),
     ] = None
     fix: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help=f"Fix {_NAMED}")] = None
     free: Annotated[list[str] | None, Option(metavar="NAME", help=f"Free {_NAMED}")] = None
@@ -84,6 +85,10 @@ class ModelOptions:
         Option(
             "--signal", metavar="PATTERN=NAME", help="Give processes the strength NAME; repeatable."
         ),
+    ] = None
+    derive: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=FORMULA", help="Measure a formula of parameters too; repeatable."),
     ] = None
 
     def load(self) -> "Likelihood":
@@ -112,6 +117,7 @@ class ModelOptions:
             freeze=self.freeze or [],
             mass=self.mass,
             signals=_named_texts("--signal", self.strengths(), "PATTERN=NAME"),
+            derive=_named_texts("--derive", self.derive, "NAME=FORMULA"),
         )
 
 

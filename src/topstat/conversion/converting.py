@@ -20,6 +20,7 @@ from topstat.formats.pyhf.workspace import Workspace
 from topstat.loading import load
 from topstat.model.base import Likelihood, check_is_model
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.quantities import for_other_tools
 from topstat.model.binned.specification import Specification
 
 # In σ: a change for which no less plain file is tried, and one that the fits' tolerance explains.
@@ -84,7 +85,12 @@ def convert(
         check_outputs(Path(out), to, [model, *companions(model)], overwrite=overwrite)
         model = load(model)
     check_outputs(Path(out), to, [], overwrite=overwrite)
-    reference = Reference(_binned(model))
+    model = _binned(model)
+    left_out = () if to == "topstat" else model.specification.derived
+    if to != "topstat":
+        for_other_tools(model.as_set())
+        model = model.without_derived()
+    reference = Reference(model)
     with TemporaryDirectory() as folder:
         best = min(_attempts(reference, to, Path(folder), Path(out).name), key=_preference)
         if not (accept or best.largest_change <= LARGEST_CHANGE):
@@ -102,7 +108,7 @@ def convert(
         with ExitStack() as stack:
             for draft, file in zip(best.files, files, strict=True):
                 shutil.copyfile(draft, stack.enter_context(atomic_file(file)))
-    return replace(best, files=files)
+    return replace(best, files=files, left_out=list(left_out))
 
 
 def check_outputs(out: Path, to: Format, inputs: Iterable[AnyPath], *, overwrite: bool) -> None:

@@ -1,12 +1,13 @@
 """What a conversion did."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from topstat._support.errors import printable
 from topstat.conversion.comparison import Shift
+from topstat.fitting.bounds import shortened
 
 # In σ.
 LARGEST_CHANGE = 0.05
@@ -38,6 +39,8 @@ class Conversion:
         The names that the format could not take, with the file's.
     commands
         For a datacard, how Combine and topstat fit it.
+    left_out
+        The derived quantities, which only topstat's format holds. They change no fit.
     """
 
     to: str
@@ -48,6 +51,7 @@ class Conversion:
     datasets: list[str]
     renamed: dict[str, str]
     commands: list[str]
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def largest_change(self) -> float:
@@ -84,6 +88,8 @@ class Conversion:
         if len(renamed) > _MOST_LISTED:
             renamed[_MOST_LISTED:] = [f"  and {len(renamed) - _MOST_LISTED} more: see --json"]
         lines += ["Renamed:", *renamed] if renamed else []
+        if self.left_out:
+            lines.append(f"The format has no derived quantities: {shortened(self.left_out)}.")
         if self.commands:
             lines += ["To fit it, in its folder:", *(f"  {each}" for each in self.commands)]
         return "\n".join(map(printable, lines))

@@ -66,19 +66,33 @@ class FromPriors(OwnModel):
         own, drawn = super().supply(model), with_priors(model)
         drawn[[model.parameters.index(name) for name in self.at]] = False
         truth, priors = own.truth, Priors.of(model, drawn)
+        parameters, measured = (
+            model.parameters,
+            model.parameters.derived[model.auxiliary_parameters],
+        )
+        for poi in parameters.pois:
+            for name in filter(lambda n: drawn[parameters.index(n)], parameters.inputs_of(poi)):
+                raise InputError(
+                    f"{poi} is derived from {name}, so toys from the priors have no one true value "
+                    f"of it; use the usual toys, or give {name} a true value"
+                )
 
         def truths(toys: int, rng: np.random.Generator) -> Floats:
             return priors.draw(truth, toys, rng)
 
         def draw(toys: int, rng: np.random.Generator) -> Floats:
-            rates = model.rates_at(truths(toys, rng))
+            rates = model.rates_at(points := truths(toys, rng))
             for i in np.flatnonzero(~(rates < MOST_EVENTS).all(axis=0)).tolist():
                 raise InputError(
                     f"{model.bin_name(i)} expects {rates[:, i].max():g} events at values that the "
                     "priors allow; narrow the bounds of its parameters"
                 )
             auxiliary = np.tile(model.configuration.auxiliary, (toys, 1))
-            return np.hstack([rng.poisson(np.maximum(rates, 0.0)), auxiliary])
+            counts = rng.poisson(np.maximum(rates, 0.0))
+            # A formula has no prior, so its measurement is drawn as the counts are.
+            for row, point in zip(auxiliary, points if measured.any() else (), strict=False):
+                row[measured] = model.auxiliary(point, 1, rng)[0, measured]
+            return np.hstack([counts, auxiliary])
 
         return replace(own, draw=draw, drawn=DrawnTruths(np.flatnonzero(drawn), truths))
 
@@ -86,5 +100,7 @@ class FromPriors(OwnModel):
 def with_priors(model: Likelihood) -> Bools:
     """The floating nuisance parameters that have a constraint or a flat prior."""
     parameters = model.parameters
-    nuisances = ~parameters.fixed & ~np.isin(parameters.names, parameters.pois)
+    nuisances = ~(parameters.fixed | parameters.derived) & ~np.isin(
+        parameters.names, parameters.pois
+    )
     return nuisances & (parameters.constrained | parameters.flat)

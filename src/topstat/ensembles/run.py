@@ -139,7 +139,7 @@ def ensemble(
     tolerances = Tolerances.with_changes(plain(changes))
     parameters = model.parameters
     for poi in parameters.poi_indices:
-        if parameters.fixed[poi]:
+        if parameters.still[poi]:
             raise InputError(f"the parameter of interest, {parameters.names[poi]}, is fixed")
     if len({systematic.name for systematic in systematics}) < len(systematics):
         raise InputError("two systematics have the same name")

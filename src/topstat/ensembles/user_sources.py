@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -77,7 +78,7 @@ def pools(
     1.0
     """
     check_is_model(model)
-    pois, at = [model.parameters.names[i] for i in model.parameters.poi_indices], dict(at or {})
+    pois, at = _independent(model.parameters), dict(at or {})
     events = model.prepared(events, "signal")
     events = events.with_columns({"event_id": events.identifiers})
     given = {n: model.prepared(each, "background") for n, each in _by_name(background).items()}
@@ -107,6 +108,14 @@ def pools(
         )
         for truth, sample in samples
     ]
+
+
+def _independent(parameters: Parameters) -> list[str]:
+    """The POIs, with each derived one replaced by the free parameters that it reads."""
+    pois = [parameters.names[i] for i in parameters.poi_indices]
+    free = set(compress(parameters.names, ~(parameters.fixed | parameters.constrained)))
+    inputs = (name for poi in pois for name in parameters.inputs_of(poi))
+    return [name for name in dict.fromkeys(inputs) if name in pois or name in free]
 
 
 def _by_value(
@@ -240,8 +249,11 @@ class OtherModel(ToySource):
         return "another model"
 
     def truth(self, fitted: Parameters) -> tuple[Floats, dict[str, float]]:
-        """The generator's parameters, and the true values of the fitted model's POIs."""
-        pois = [fitted.names[i] for i in fitted.poi_indices]
+        """The generator's parameters, and the true values of the fitted model's POIs.
+
+        For a derived one, they are those of the free parameters that it is derived from.
+        """
+        pois = _independent(fitted)
         source, at = self.generator.parameters, dict(self.at)
         truths = {poi: at.pop(poi) for poi in pois if poi in at and poi not in source.names}
         values = source.values(at)
@@ -295,6 +307,8 @@ def nuisance_shifts(model: Likelihood, name: str, at: Mapping[str, float]) -> li
     parameters = model.parameters
     if name in parameters.pois:
         raise InputError(f"{name} is the parameter of interest, not a nuisance parameter")
+    if parameters.derived[parameters.index(name)]:
+        raise InputError(f"{name} is a formula, so toys cannot vary it; vary one of its parameters")
     low, high = model.one_sigma(name)
     index = parameters.index(name)
     centre = float(parameters.values(at)[index])

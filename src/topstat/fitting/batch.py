@@ -20,6 +20,7 @@ from topstat.fitting.search import MOST_MINIMA, Search, copy_into, on_bound
 from topstat.fitting.starts import NOTHING_HELD, lowest_minimum, note_minimum
 from topstat.model import hooks
 from topstat.model.base import Likelihood
+from topstat.model.parameters import FARTHEST
 
 Errors = Literal["profile", "hessian", "none"]
 
@@ -172,10 +173,12 @@ def fit_batch(
     if errors not in get_args(Errors):
         raise unknown_name("kind of errors", errors, get_args(Errors))
     wanted = map(parameters.index, parameters.pois if only is None else [only])
-    pois = [-1 if parameters.fixed[i] else i for i in wanted] or [-1]
+    still = parameters.still
+    pois = [-1 if still[i] else i for i in wanted] or [-1]
     levels, rows = _for_each(len(pois), "level", level), (count, len(pois))
     for poi, sigmas in zip(pois, levels.tolist(), strict=True):
-        if thorough and poi >= 0:
+        # The other minima of a derived quantity are those of its inputs.
+        if thorough and poi >= 0 and not parameters.derived[poi]:
             ceiling[poi] = max(ceiling[poi], _HIGHEST_RIDGE + sigmas**2)
     job = _Job(
         start=np.where(parameters.fixed, parameters.start, first).astype(np.float64),
@@ -281,6 +284,8 @@ def _describe_minimum(
     # Backwards, so that the valley that is left is the first one's.
     for k in range(len(search.pois) - 1, -1, -1):
         poi = search.pois[k]
+        if poi >= 0 and search.derived[poi]:
+            undetermined[poi] |= abs(best[poi]) >= FARTHEST
         if poi >= 0 and undetermined[poi]:
             flat = k
         elif poi >= 0:

@@ -68,9 +68,9 @@ def minimise(
     Otherwise this is a profile fit of that parameter, which starts from the last factorisation.
     """
     stay_separate()
-    has_barriers = hooks.soften(model)
+    has_barriers, has_ties = hooks.soften(model), hooks.hold(model, x, search.fixed)
     # A factorisation that holds a barrier would make every step away from it look useless.
-    warm = held >= 0 and not search.at_barrier[0]
+    warm = held >= 0 and not (search.at_barrier[0] or has_ties)
     may_rescue, may_pad, departures = not has_barriers, True, 0
     copy_into(search.departure, x)
     while True:
@@ -80,7 +80,7 @@ def minimise(
             may_rescue, has_barriers = False, hooks.rescue(model, x, search.fixed)
             if has_barriers:
                 continue
-        if not has_barriers:
+        if not (has_barriers or has_ties):
             search.at_barrier[0] = False
             if promised > 0.0:
                 move(search, x, search.step, 1.0, x)
@@ -96,7 +96,7 @@ def minimise(
         if hooks.sharpen(model):
             held = -1
             continue
-        if not (may_pad and status == Status.UNDEFINED and hooks.pad(model)):
+        if not (may_pad and has_barriers and status == Status.UNDEFINED and hooks.pad(model)):
             return (value, status) if hooks.is_allowed(model) else (math.inf, Status.UNDEFINED)
         copy_into(x, search.departure)
         may_pad = False

@@ -33,6 +33,10 @@ def find_valley(model: Any, search: Search, poi: int) -> float:
         return min(search.scale[poi], 1.0 / abs(search.gradient[poi]))
     hooks.solve(model, search.valley)
     half_variance = search.valley[poi]
+    # A formula's slopes can all vanish, as a square's do at zero.
+    if half_variance == 0.0:
+        search.valley[poi] = 1.0
+        return search.scale[poi]
     for i in range(len(search.valley)):
         search.valley[i] /= half_variance
     return math.sqrt(2.0 * half_variance)

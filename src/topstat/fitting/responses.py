@@ -10,6 +10,7 @@ from topstat._support.errors import InputError
 from topstat.fitting.batch import fit_batch
 from topstat.model.base import Likelihood
 from topstat.model.evaluator import Evaluator
+from topstat.model.quantities import propagated
 from topstat.model.sandwich import Sandwich
 
 # In units of a parameter's error.
@@ -33,6 +34,10 @@ class Responses:
                 "zero; merge the empty bins, or narrow the range"
             )
         self._covariance = 2 * np.linalg.pinv(hessian, hermitian=True) * scales
+        if quantities := parameters.quantities:
+            jacobian = quantities.jacobian(best)[:, free]
+            whole = propagated(self._covariance, jacobian, parameters.derived & ~free)
+            self._covariance = whole[np.ix_(free, free)]
         self._sandwich = Sandwich.of(model, asimov, best) if model.shares_events else None
 
     @classmethod

@@ -29,6 +29,7 @@ class Search(NamedTuple):
     scale: Floats
     flat_curvature: Floats  # that of a Gaussian as wide as a flat prior, or zero
     fixed: Bools
+    derived: Bools
     free: Bools
     careful: Bools  # one entry: whether this is a second attempt
     singular: Bools  # one entry: whether the data seemed to leave a direction free
@@ -79,7 +80,7 @@ class Search(NamedTuple):
         inputs, elusive = model.formula_inputs(), np.flatnonzero(model.elusive_factors())
         ranges = np.flatnonzero(ceiling), ceiling, inputs, _scattered(inputs), elusive
         options = thorough, model.tolerance, model.costly_hessian
-        entries = [*given, parameters.fixed.copy(), *flags, *of_pois, *ranges]
+        entries = [*given, parameters.fixed.copy(), parameters.derived, *flags, *of_pois, *ranges]
         entries += [model.sides(), np.empty((len(pois), MOST_MINIMA, 2)), *options]
         return cls._make([*entries, *np.zeros((len(cls._fields) - len(entries), size))])
 

@@ -149,6 +149,7 @@ class _StoredParameter(Settings):
     error_below: _Factor | None = None
     flat: bool = False
     soft: bool = False
+    penalty: bool = False
     bins: dict[Annotated[int, Field(strict=False)], str] | None = None
 
 

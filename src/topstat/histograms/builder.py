@@ -76,8 +76,11 @@ class Builder:
         for name, own in parameters.items():
             if not isinstance(own, Parameter):
                 raise InputError(f"give {name!r} as topstat.Parameter(start, bounds), not {own!r}")
-            if name in formulas:
-                raise InputError(f"{name!r} is both a parameter and a formula; rename one")
+            if name in formulas and own.error is None and own.bounds is None and not own.fixed:
+                raise InputError(
+                    f"{name!r} is both a parameter and a formula; rename one, or give the formula "
+                    "a measured value and its error"
+                )
         morphed = self._morphed_samples
         degrees = [None if m.is_horizontal else m.polynomial_degree for m in self.morphs.values()]
         source = replace(

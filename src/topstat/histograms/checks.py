@@ -22,24 +22,19 @@ _NO_CHANGE = 1e-4
 
 def check_names(source: Specification, pois: Sequence[str]) -> None:
     """A misspelt name would otherwise become one more free factor, or change nothing."""
+    source = replace(source, pois=tuple(pois))
     uses = uses_of(source)
-    for name in pois:
-        if name in source.formulas:
-            raise InputError(
-                f"{name} is a formula; make it a parameter, and derive another from it"
-            )
     for name in (*pois, *source.parameters):
-        if name not in uses and stem(name) not in uses:
+        if name not in uses and stem(name) not in uses and name not in source.formulas:
             raise unknown_name("normfactor" if name in pois else "parameter", name, sorted(uses))
     if source.formulas and PI in {*uses, *source.parameters, *source.formulas}:
         raise InputError(f"formulas read {PI} as 3.14159; give {PI!r} another name")
-    used = source.parsed.needed_by(
-        {name for each in source.templates() for name in (*each.factors, *each.shapes)}
-    )
+    used = source.parsed.needed_by({*source.drivers, *source.derived, *source.penalties})
     for name in source.formulas:
         if name not in used:
             raise InputError(
-                f"no sample uses the formula {name!r}; list it in a sample's normfactors"
+                f"no sample uses the formula {name!r}; list it in a sample's normfactors, or as a "
+                "parameter of interest"
             )
     for name, use in uses.items():
         shifts = (

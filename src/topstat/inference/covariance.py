@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,12 +11,15 @@ from topstat.inference.profile import FitError, Profile
 from topstat.inference.quadratic import FLAT, Quadratic
 from topstat.model.evaluator import Evaluator
 from topstat.model.hessian import Local
+from topstat.model.ties import Tied
 
 _FALLING = 1e-4
 # A curvature this many times its noise is known well enough.
 _CLEAR = 100
 _MOST_STEPS = 5
 _SHARE_OF_FLAT_DIRECTION = 1e-6
+# An error that holding a derived quantity cuts to this share is none.
+_ROUNDING = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +85,8 @@ def covariance_of(profile: Profile, held: Bools | bool = False) -> Covariance:
     known = free & (near.share_of(~curved) < _SHARE_OF_FLAT_DIRECTION) & ~profile.at_bound()
     bins, flat = _bins_of(profile.model.local, len(free)), int(np.count_nonzero(~curved))
     found = Covariance(*near.moves(lengths), bins, known, flat)
+    if profile.parameters.derived.any():
+        found = _with_quantities(found, profile, free)
     if not (sandwich := profile.sandwich):
         return found
     matrix = found.between(*[np.arange(len(free))] * 2)
@@ -98,6 +103,22 @@ def covariance_of(profile: Profile, held: Bools | bool = False) -> Covariance:
     )
 
 
+def _with_quantities(found: Covariance, profile: Profile, free: Bools) -> Covariance:
+    """Derived quantities follow their inputs, and those that are not `free` restrict them."""
+    quantities = profile.parameters.quantities
+    assert quantities
+    moves, derived = found.moves.copy(), profile.parameters.derived
+    moves[derived] = quantities.slopes(profile.best.values) @ moves
+    before = np.linalg.norm(moves, axis=1)
+    if (held := derived & ~free & (before > 0)).any():
+        rows = moves[held] / before[held, None]
+        moves -= moves @ np.linalg.pinv(rows, _ROUNDING) @ rows
+    moving = np.linalg.norm(moves, axis=1) > _ROUNDING * before
+    moves[~moving] = 0.0
+    known = found.known & (moving | (found.bins >= 0)) & ~(derived & profile.best.undetermined)
+    return replace(found, moves=moves, known=known)
+
+
 def _bins_of(local: Local, parameters: int) -> Ints:
     bins = np.full(parameters, -1)
     bins[local.parameter] = local.bin
@@ -106,8 +127,12 @@ def _bins_of(local: Local, parameters: int) -> Ints:
 
 def _on_the_floor(profile: Profile, free: Bools) -> Quadratic:
     """The likelihood near enough to its minimum to tell a small curvature from none."""
-    evaluator, parameters = Evaluator(profile.model, profile.dataset), profile.parameters
-    values = profile.best.values.copy()
+    evaluator: Any = Evaluator(profile.model, profile.dataset)
+    parameters = profile.parameters
+    values = parameters.completed(profile.best.values.copy())
+    if (parameters.derived & ~free).any():
+        evaluator = Tied.at_minimum(evaluator, profile.model, values, free)
+    free = free & ~parameters.derived
     local = Quadratic(evaluator, values, free, parameters.scale)
     for _ in range(_MOST_STEPS):
         if local.noise == FLAT or (local.curvatures > _CLEAR * local.noise).all():

@@ -124,7 +124,7 @@ def _poor_fit(model: Likelihood, dataset: Any, fits: Fits) -> str:
     # Most fits are plainly good enough, and need no test. χ² passes n + 2.3√(2n) in under 4%.
     parameters, rates = model.parameters, model.expected(fits.values[0])[: model.bins]
     filled, rows = rates > 0, model.weighted_rows(dataset)
-    freedom = max(filled.sum() - np.count_nonzero(~(parameters.fixed | parameters.constrained)), 1)
+    freedom = max(filled.sum() - parameters.freedom, 1)
     plausible = (
         fits.twice_nll[0] - model.saturated(dataset)[0] < freedom + 2.3 * (2 * freedom) ** 0.5
     )

@@ -156,6 +156,8 @@ def goodness_of_fit(
     choice = Choice(toys, asymptotic, seed, workers)
     if not isinstance(model, BinnedModel):
         raise InputError("the saturated model needs bins; test this model's workspace instead")
+    # A penalty is no measurement, and says nothing of how well the model describes the data.
+    model = model.without_penalties().without_derived()
     profile = Profile(
         model, _without_idle_constraints(model, np.array(model.as_dataset(data), float))
     )
@@ -168,7 +170,7 @@ def goodness_of_fit(
         deviance = profile.sandwich.deviance(expected, model.centres(profile.dataset))
     # A bin that no sample fills tests nothing, and a flat direction fits nothing.
     filled = (expected > 0) | (at_start > 0)
-    free = np.count_nonzero(~(parameters.fixed | parameters.constrained))
+    free = parameters.freedom
     flat = covariance_of(profile).flat if best.undetermined.any() else 0
     freedom = max(int(filled.sum() - free + flat), 0)
     values = tail_values(deviance, chdtri(max(freedom, 1), 1e-3))

@@ -164,6 +164,9 @@ def _rank(profile: Profile, poi: str) -> Ranking:
     impacts, failed = {}, []
     for name, pull in pulls.items():
         i = parameters.index(name)
+        # Unless it is measured, a derived quantity is a result, and no source of uncertainty.
+        if parameters.derived[i] and not parameters.constrained[i]:
+            continue
         above, below = widths[i] * (1 + skews[i]), widths[i] * (1 - skews[i])
         targets = pull.value + np.array([above, -below, pull.error, -pull.error])
         if flat[i]:

@@ -41,7 +41,7 @@ def transferred(
     # Two histograms of one channel give the same names to different bins' statistical errors.
     differs = np.abs(fit.model.prefit()[1][source] - model.prefit()[1]) > 1e-6 * widths
     shared = (source >= 0) & ~(differs & (widths > 0))
-    for index in np.flatnonzero(~(shared | own.constrained | model.parameters.flat | own.fixed)):
+    for index in np.flatnonzero(~(shared | own.constrained | own.flat | own.fixed | own.derived)):
         raise InputError(
             f"{own.names[index]} is free, but is not in the fit, so nothing predicts it; fix it"
         )
@@ -74,7 +74,7 @@ def for_masked(
     for name, place in setup.places.items():
         apart[place] |= setup.kinds[name] in SIMULATION_ERRORS
     fitted = np.isin(own.names, fit.parameters.names) & ~apart
-    resting = ~fitted & (widths == 0) & ~own.fixed
+    resting = ~fitted & (widths == 0) & ~(own.fixed | own.derived)
     held = whole.with_parameters(replace(own, fixed=own.fixed | ~fitted))
     values, covariance, unfitted = transferred(
         fit, held, values, widths * acting, list(compress(own.names, apart))

@@ -184,7 +184,7 @@ class Likelihood(ABC, Generic[Datasets, Encoded]):
     @property
     def toy_work(self) -> float:
         """A rough cost of one toy that is drawn bin by bin, in units of one event's."""
-        return 4.0 * len(self.parameters)
+        return 4.0 * int(np.count_nonzero(~self.parameters.derived))
 
     def with_parameters(self, parameters: Parameters) -> Self:
         """This model with other starts, bounds, fixed flags or parameter of interest."""

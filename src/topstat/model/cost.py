@@ -17,6 +17,7 @@ from topstat.model.costs.constraints import ConstraintTerms
 from topstat.model.costs.sharing import Limits, Summand, common_limits, repeated_constraints
 from topstat.model.costs.weighting import WeightedEvaluator
 from topstat.model.evaluator import Evaluator
+from topstat.model.ties import Tied
 from topstat.plotting.comparison import plot_comparison, plot_comparisons
 
 
@@ -33,6 +34,10 @@ class Cost(iminuit.cost.Cost):
     With weighted data, or channels that hold the same events, the cost is rescaled about its
     minimum, so that Minuit's errors and correlations are those of the sandwich covariance. Making
     such a cost therefore takes a fit.
+
+    A derived quantity is a parameter too, which a term ties to its formula within a tenth of its
+    error. MINOS is then right to 0.5%. If the formula bends, HESSE's errors can be off by a few
+    percent, which `model.without_derived()` avoids.
 
     Attributes
     ----------
@@ -61,6 +66,9 @@ class Cost(iminuit.cost.Cost):
         self._summand = Summand(model, dataset, self._constraints_of(model, dataset))
         rescaled = model.shares_events or model.weighted_rows(dataset)
         self._evaluator = (WeightedEvaluator if rescaled else Evaluator)(model, dataset)
+        self._function: Any = self._evaluator
+        if model.parameters.derived.any():
+            self._function = Tied.for_minuit(self._evaluator, model, dataset)
         nothing = np.zeros(len(self._summand.constraints.parameter), np.bool_)
         self._place(self._summand.limits, nothing, [self._summand], set())
 
@@ -104,13 +112,13 @@ class Cost(iminuit.cost.Cost):
         plot_comparisons(comparisons, figure.add_subfigure(place) if place else figure)
 
     def _value(self, args: Sequence[float]) -> float:
-        value = self._evaluator.value(args) - self._constant
+        value = self._function.value(args) - self._constant
         if self._repeated and math.isfinite(value):
             value -= self._repeated.chi2(np.array(args, dtype=float))
         return value
 
     def _grad(self, args: Sequence[float]) -> Floats:
-        gradient = self._evaluator.gradient(args)
+        gradient = self._function.gradient(args)
         if repeated := self._repeated:
             slopes = repeated.slopes(np.array(args, dtype=np.float64))
             gradient[repeated.parameter] -= slopes

@@ -17,7 +17,10 @@ from topstat.model.hessian import Hessian
 
 
 class Evaluator:
-    """−2 ln L of one dataset of a batch, through the kernel that the minimiser uses."""
+    """−2 ln L of one dataset of a batch, through the kernel that the minimiser uses.
+
+    It is a function of the independent parameters, and ignores derived quantities' values.
+    """
 
     def __init__(self, model: Likelihood, datasets: Sized, index: int = 0) -> None:
         if not 0 <= index < len(datasets):
@@ -44,14 +47,15 @@ class Evaluator:
         return self._gradient.copy()
 
     def hessian(self, values: ArrayLike) -> Floats:
-        """The Hessian of −2 ln L, as one matrix."""
-        return self.sparse_hessian(values).dense()
+        """The Hessian of −2 ln L, as one matrix. Derived quantities have rows of zeros."""
+        dense = self.sparse_hessian(values).dense()
+        return np.pad(dense, (0, len(self._gradient) - len(dense)))
 
     def sparse_hessian(self, values: ArrayLike) -> Hessian:
         """The Hessian of −2 ln L, without the zeros between different bins' parameters."""
         self.value(values)
         model = self._arguments[0]
-        shared = np.delete(np.arange(len(self._gradient)), model.local.parameter)
+        shared = np.delete(np.flatnonzero(~model.parameters.derived), model.local.parameter)
         matrix = np.empty((len(shared),) * 2)
         _hessian(self._handle, matrix)
         return Hessian(shared, matrix, model.local, *model.local_curvature(self._kernel))

@@ -94,6 +94,15 @@ def soften(model: Any) -> bool:
 
 
 @hook
+def hold(model: Any, x: Floats, fixed: Bools) -> bool:
+    """Get ready for a fit from `x`. True if that ties a derived quantity to its formula.
+
+    The factorisation is then lost, and `sharpen` tightens the ties.
+    """
+    return False
+
+
+@hook
 def rescue(model: Any, x: Floats, fixed: Bools) -> bool:
     """Soften the model or move `x`, a start where the likelihood is zero; False if it cannot."""
     return False

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError, unknown_name
+from topstat.model.quantities import Quantities
 
 # All parameters' values in their order, or by name those that differ from the starting values.
 Values: TypeAlias = ArrayLike | Mapping[str, float]
@@ -19,6 +20,9 @@ Setting = TypeVar("Setting")
 
 # How far a bound that nobody stated gives way.
 FARTHEST = 1e12
+# How nearly a value that is given for a derived quantity must be its formula's: relative, and in
+# units of its scale.
+_AGREEMENT = 1e-3, 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +35,8 @@ class Parameters:
     `soft` has a row for the lower bounds and one for the upper. It holds those that are only a
     format's defaults, which fits go past, and NaN for the rest. `uniform` names the systematics
     that have no constraint, but a flat prior within their bounds.
+
+    The last parameters may be derived `quantities`, which are formulas of the others.
     """
 
     names: tuple[str, ...]
@@ -43,6 +49,7 @@ class Parameters:
     pois: tuple[str, ...]
     soft: Floats = field(default_factory=lambda: np.full((2, 1), math.nan))
     uniform: tuple[str, ...] = ()
+    quantities: Quantities | None = None
 
     def __len__(self) -> int:
         return len(self.names)
@@ -61,6 +68,32 @@ class Parameters:
     def flat(self) -> Bools:
         """Which are `uniform`."""
         return np.isin(self.names, self.uniform)
+
+    @cached_property
+    def derived(self) -> Bools:
+        """Which are derived quantities."""
+        return np.arange(len(self)) >= (self.quantities.first if self.quantities else len(self))
+
+    @property
+    def still(self) -> Bools:
+        """Which cannot move in a fit: the fixed ones, and those derived from them alone."""
+        still = self.fixed.copy()
+        if self.quantities:
+            still[self.derived] |= ~(self.quantities.reads & ~self.fixed).any(axis=1)
+        return still
+
+    @property
+    def freedom(self) -> int:
+        """How many degrees of freedom a fit takes from the bins."""
+        known = self.fixed | self.constrained
+        return int(np.sum(~known & ~self.derived) - np.sum(known & self.derived))
+
+    def inputs_of(self, name: str) -> list[str]:
+        """The parameters that a derived quantity depends on. Any other is its own input."""
+        if not (self.quantities and name in self.quantities.names):
+            return [name]
+        reads = self.quantities.reads[self.index(name) - self.quantities.first]
+        return [self.names[i] for i in np.flatnonzero(reads)]
 
     def matching(self, pattern: str) -> Ints:
         """The positions of one parameter, of a modifier's bins, or of a pattern such as "JES_*"."""
@@ -116,7 +149,33 @@ class Parameters:
         return [self.poi_index, *map(self.index, self.pois[1:])]
 
     def values(self, changes: Mapping[str, float], *, base: Floats | None = None) -> Floats:
-        """The starting values, or `base`, with some changed to values within their bounds."""
+        """The starting values, or `base`, with some changed to values within their bounds.
+
+        Derived quantities follow from the others, and a value that contradicts that is refused.
+        """
+        values = self.completed(self._changed(changes, base))
+        for name in changes if self.quantities else ():
+            i, (relative, absolute) = self.index(name), _AGREEMENT
+            if not np.isclose(changes[name], values[i], relative, absolute * self.scale[i]):
+                raise InputError(
+                    f"{name} is derived from {', '.join(self.inputs_of(name))}, which make it "
+                    f"{values[i]:g} and not {changes[name]:g}; set those instead"
+                )
+        return values
+
+    def completed(self, values: Floats) -> Floats:
+        """These values, with each derived quantity's from its formula."""
+        if not self.quantities:
+            return values
+        found = self.quantities.values(values)
+        return np.append(values[~self.derived], np.where(np.abs(found) < FARTHEST, found, FARTHEST))
+
+    def _restarted(self, start: Floats) -> Self:
+        """With this start, which the derived quantities follow unless they are fixed."""
+        following = np.clip(self.completed(start), self.lower, self.upper)
+        return replace(self, start=np.where(self.derived & ~self.fixed, following, start))
+
+    def _changed(self, changes: Mapping[str, float], base: Floats | None = None) -> Floats:
         values = np.array(self.start if base is None else base, dtype=np.float64)
         for name, value in changes.items():
             i = self.index(name)
@@ -133,13 +192,13 @@ class Parameters:
         array = np.array(values, dtype=np.float64)
         if array.shape != (len(self),):
             raise InputError(f"expected {len(self)} parameter values, got {array.size}")
-        return array
+        return self.completed(array)
 
     def with_fixed(self, values: Mapping[str, float]) -> Self:
         """These parameters with some, given by name or pattern, held at the given values."""
         values = self.expanded(values)
         held = np.array([name in values for name in self.names])
-        return replace(self, start=self.values(values), fixed=self.fixed | held)
+        return replace(self, fixed=self.fixed | held)._restarted(self._changed(values))
 
     def with_free(self, patterns: Iterable[str]) -> Self:
         """These parameters with some, given by name or pattern, no longer fixed."""
@@ -149,7 +208,7 @@ class Parameters:
             if self.lower[i] == self.upper[i]:
                 raise InputError(f"both bounds of {name} are {self.lower[i]:g}; give it others")
             fixed[i] = False
-        return replace(self, fixed=fixed)
+        return replace(self, fixed=fixed)._restarted(self.start)
 
     def with_bounds(self, bounds: Mapping[str, tuple[float, float]]) -> Self:
         """These parameters with new bounds, by name or pattern, and starts moved inside them."""
@@ -161,7 +220,19 @@ class Parameters:
             i = self.index(name)
             lower[i], upper[i], soft[:, i] = low, high, math.nan
             start[i] = min(max(start[i], low), high)
-        return replace(self, lower=lower, upper=upper, start=start, soft=soft)
+        return replace(self, lower=lower, upper=upper, soft=soft)._restarted(start)
+
+    def set_like(self, other: Self) -> Self:
+        """With the starts, bounds and fixed flags that its independent ones have in `other`."""
+        places = np.array([other._positions.get(name, -1) for name in self.names])
+        same = (places >= 0) & ~self.derived
+
+        def taken(key: str) -> Any:
+            theirs = np.broadcast_to(getattr(other, key).T, (len(other), 2)[: 1 + (key == "soft")])
+            return np.where(same, theirs[places].T, getattr(self, key))
+
+        changed = replace(self, **{key: taken(key) for key in ("lower", "upper", "fixed", "soft")})
+        return changed._restarted(taken("start"))
 
     def with_poi(self, names: str | Iterable[str]) -> Self:
         """These parameters with another parameter of interest, or several, or none."""

@@ -21,6 +21,7 @@ from scipy.special import chdtrc, chdtri, kl_div
 
 from topstat._support.arrays import Bools, Floats
 from topstat.model.base import Likelihood, SharedRows, WeightedRows
+from topstat.model.quantities import propagated
 
 # In units of a parameter's scale.
 _STEP = 1e-3
@@ -39,11 +40,12 @@ class Sandwich:
         rows = data.expected if isinstance(data, SharedRows) else data
         self.mean_weight = self.shared.multiplicity if self.shared else rows.mean_weight
         parameters, self.rows, self._scale = model.parameters.widened, rows, model.parameters.scale
-        self._floating, self._values = ~parameters.fixed, values
+        self._floating, self._values = ~parameters.fixed, parameters.completed(values)
+        self._derived, self._jacobian = parameters.derived, None
         self._inside = (parameters.lower < values) & (values < parameters.upper)
         # Scores and constraints are in units of the scale, which keeps the matrices balanced.
         self._scores = np.zeros((len(rows.weights), len(values)))
-        for i in np.flatnonzero(self._floating):
+        for i in np.flatnonzero(self._floating & ~self._derived):
             ends = np.array([values, values])
             steps = values[i] + _STEP * self._scale[i] * np.array([-1, 1])
             ends[:, i] = np.clip(steps, parameters.lower[i], parameters.upper[i])
@@ -51,9 +53,16 @@ class Sandwich:
             self._scores[:, i] = (above - below) * self._scale[i] / np.ptp(ends[:, i])
         self._precision = np.nan_to_num((self._scale / model.prefit()[1]) ** 2)
         self.constraint_weights = model.constraint_weights(rows)
+        penalties = np.zeros((0, len(values)))
+        if quantities := parameters.quantities:
+            self._jacobian = quantities.jacobian(values) * self._scale / self._scale[:, None]
+            penalties = quantities.penalty_slopes(values) * self._scale
         self.information, self.scatter = (
             (self._scores.T * sums) @ self._scores
-            + np.diag(self._precision * self.constraint_weights**power)
+            + self._folded(
+                self._folded(np.diag(self._precision * self.constraint_weights**power)).T
+            )
+            + penalties.T @ penalties * rows.mean_weight**power
             for sums, power in ((rows.weights, 1), (rows.squares, 2))
         )
         if self.shared:
@@ -130,7 +139,11 @@ class Sandwich:
     def _slopes(self, variances: Floats) -> Floats:
         """How the gradient follows each row and each constraint, per standard deviation."""
         rows = self._scores * np.sqrt(variances)[:, None]
-        return np.vstack([rows, np.diag(np.sqrt(self._precision))])
+        return np.vstack([rows, self._folded(np.diag(np.sqrt(self._precision)))])
+
+    def _folded(self, rows: Floats) -> Floats:
+        """Rows of derivatives, with those by derived quantities passed on to their inputs."""
+        return rows if self._jacobian is None else rows @ self._jacobian
 
     def _covariances_of(self, chosen: Sequence[int], held: Bools | None = None) -> list[Floats]:
         """Those of some parameters, which are released from any bound."""
@@ -144,6 +157,8 @@ class Sandwich:
         unit = np.divide(1, np.sqrt(diagonal), out=0 * diagonal, where=free & (diagonal > 0))
         units = np.outer(unit, unit)
         plain = np.linalg.pinv(self.information * units, 1e-10, hermitian=True) * units
+        if self._jacobian is not None:
+            plain = propagated(plain, self._jacobian, self._derived & ~free)
         return plain, plain @ self.scatter @ plain
 
 

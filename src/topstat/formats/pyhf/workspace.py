@@ -22,6 +22,7 @@ from topstat.formats.pyhf.same_events import without_correlation_shift
 from topstat.model.base import Original
 from topstat.model.binned.interpolation import HistosysCode, NormsysCode
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.quantities import for_other_tools
 from topstat.model.binned.specification import Specification, check_dropped
 from topstat.model.binned.uses import uses_of, with_channels
 
@@ -77,7 +78,7 @@ class Workspace:
     ) -> Self:
         """A specification, written for stock pyhf: see `formats.pyhf.stretching`."""
         measurement = measurement or ("asimov" if source.asimov else "fit")
-        return cls(*written_around_data(source, measurement, centres))
+        return cls(*written_around_data(for_other_tools(source), measurement, centres))
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:

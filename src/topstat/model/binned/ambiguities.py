@@ -58,6 +58,10 @@ class Ambiguities(NamedTuple):
             non_linear[:parameters], derived_from[:parameters], elusive[:parameters], one_sided
         )
 
+    def padded(self, size: int) -> Self:
+        """With empty entries for derived quantities, up to so many parameters."""
+        return self._make(np.pad(each, (0, size - len(each))) for each in self)
+
     def sides(self, floating: Bools) -> Floats:
         """Rows of ±1 for the plainly one-sided systematics, and 0 for other parameters.
 
@@ -81,13 +85,14 @@ def plain_inputs(source: Specification, constrained: set[str]) -> set[str]:
     Those formulas are the powers of a move, factors that are only products, and monotonic factors
     of `constrained` parameters.
     """
-    templates, inputs = list(source.templates()), source.parsed.inputs
+    templates, used = list(source.templates()), source.parsed.needed_by(source.drivers)
+    inputs = {name: source.parsed.inputs[name] for name in used}
     driving = {name for each in templates for name in (*each.rates, *each.shapes)}
     morphed = {name for each in templates if each.morphing for name in each.morphing.parameters}
-    steady = {name for name in source.parsed.monotonic if constrained.issuperset(inputs[name])}
+    steady = {name for name in source.parsed.monotonic & {*used} if constrained >= {*inputs[name]}}
     powers, products = set(powers_in(source)), (source.parsed.products | steady) - driving
     in_powers, in_products, others = (
-        {name for formula in own for name in inputs[formula]}
+        {name for formula in own for name in inputs.get(formula, ())}
         for own in (powers, products, inputs.keys() - powers - products)
     )
     return (in_powers | (in_products - morphed - driving)) - others

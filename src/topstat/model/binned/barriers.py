@@ -18,6 +18,7 @@ from topstat._jit.lanes import Lanes, load, spread, store, total, where_less
 from topstat._support.arrays import Bools, Floats
 from topstat.model import hooks
 from topstat.model.binned.state import BinnedKernel
+from topstat.model.binned.terms import ties_hold, tighten_ties
 
 _FLOOR = 1e-7
 _STIFFNESS = 1e9
@@ -84,7 +85,7 @@ def _is_allowed(model: BinnedKernel) -> bool:
     for block in range(len(model.point.rate)):
         depth = load(model.point.rate, block) * load(model.limits.per_sink, block)
         breaches += where_less(depth, -THICKNESS, 1.0, 0.0)
-    return total(breaches) == 0.0
+    return total(breaches) == 0.0 and ties_hold(model)
 
 
 @hooks.implements(hooks.release_barriers, BinnedKernel)
@@ -113,12 +114,13 @@ def _pad(model: BinnedKernel) -> bool:
 
 @hooks.implements(hooks.sharpen, BinnedKernel)
 def _sharpen(model: BinnedKernel) -> bool:
+    tightened = model.terms.derived > 0 and tighten_ties(model)
     if model.dataset.padding[0] > 0.0:
         padding = model.dataset.padding[0] / _SHARPENING
         _raise_counts(model, padding if padding > _LEAST_PADDING else 0.0)
     elif model.softness[0] == 1.0 or not (_has_corners(model) or _touches(model) > 0.0):
         model.softness[0] = 1.0
-        return False
+        return tightened
     model.softness[0] = max(model.softness[0] / _SHARPENING, 1.0)
     return True
 

@@ -51,7 +51,7 @@ class Numbered:
 
 
 def numbered(source: Specification, setup: Configuration) -> tuple[list[list[Numbered]], Tape]:
-    """Each channel's templates, and the tape whose k-th formula follows the last parameter by k."""
+    """Each channel's templates, and a tape whose formulas follow the independent parameters."""
     numbering = _Numbering(source, setup)
     channels = [numbering.channel(channel) for channel in source.ordered]
     return channels, numbering.graph.tape(numbering.derived)
@@ -60,12 +60,13 @@ def numbered(source: Specification, setup: Configuration) -> tuple[list[list[Num
 class _Numbering:
     def __init__(self, source: Specification, setup: Configuration) -> None:
         self.graph, self.derived = Graph(), list[int]()
-        self._source, self._size, self._kinds = source, len(setup.parameters), setup.kinds
+        self._source, self._kinds = source, setup.kinds
+        self._size = len(setup.parameters) - len(source.derived)
         self._first = {name: place.start for name, place in setup.places.items()}
         self._channels = Counter(name for c in source.ordered for name in _per_bin(c))
         self._terms: dict[tuple[Basis, ...], list[int]] = {}
         self._numbers = dict(self._first)
-        used = {name for t in source.templates() for name in (*t.factors, *t.rates, *t.shapes)}
+        used = source.drivers
         steps = source.parsed.add_to(self.graph, self._input, used)
         for name, own in source.parameters.items():
             if own.is_rescaled and name in used:

@@ -1,5 +1,6 @@
 """A specification's parameters and constraints. Their order and defaults are HistFactory's."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from topstat._support.errors import InputError, check_unique
 from topstat.model.binned.specification import Declaration, Specification
 from topstat.model.binned.uses import (
     ADDED_ERRORS,
+    DERIVED,
     MEASURED_FACTOR,
     SIMULATION_ERRORS,
     SMOOTH,
@@ -19,6 +21,7 @@ from topstat.model.binned.uses import (
     uses_of,
 )
 from topstat.model.parameters import FARTHEST, Parameters, check_within
+from topstat.model.quantities import Quantities
 
 _REACH = 5.0
 LARGEST_FACTOR, _SMALLEST_GAMMA = 10.0, 1e-10
@@ -76,14 +79,15 @@ class Configuration:
                 )
             own = source.declared(name)
             if (
-                self.kinds[name] in (SMOOTH, MEASURED_FACTOR)
+                self.kinds[name] in (SMOOTH, MEASURED_FACTOR, DERIVED)
                 and place.start in self.constraints.parameter
             ):
                 # Its measured value may have been left to follow its start.
                 own = replace(
                     own, measured=self.auxiliary[self.constraints.parameter == place.start]
                 )
-            own = replace(own, start=changed.start[place])
+            follows = self.kinds[name] == DERIVED and not fixed.all()
+            own = replace(own, start=None if follows else changed.start[place])
             if not np.array_equal(fixed, was_fixed):
                 own = replace(own, fixed=bool(fixed.all()))
             if not np.array_equal(now[1:3, place], before[1:3, place]):
@@ -115,8 +119,10 @@ class _Entries(NamedTuple):
 def configure(source: Specification) -> Configuration:
     """Work out the order, starts, bounds and constraints of a model's parameters."""
     uses = uses_of(source)
-    parts = [_entries(name, use, source.declared(name)) for name, use in uses.items()]
-    names, places = list[str](), {}
+    independent = {name: use for name, use in uses.items() if use.kind != DERIVED}
+    parts = [_entries(name, use, source.declared(name)) for name, use in independent.items()]
+    quantities, derived = _derived(source, dict(zip(independent, parts, strict=True)))
+    names, places, parts = list[str](), {}, parts + derived
     for (name, use), part in zip(uses.items(), parts, strict=True):
         places[name] = slice(len(names), len(names) + len(part.start))
         numbered = {i: f"{name}[{i}]" for i in range(len(part.start))}
@@ -144,12 +150,16 @@ def configure(source: Specification) -> Configuration:
     )
     size = np.maximum(np.abs(start - whole.origin), whole.unit)
     scale = np.where(measured, whole.error, size)
+    scale = np.where(upper > lower, np.minimum(scale, (upper - lower) / 10), scale)
+    if quantities:
+        spreads = np.linalg.norm(quantities.slopes(start) * scale, axis=1)
+        scale[quantities.first :] = np.where(spreads > 0, spreads, scale[quantities.first :])
     parameters = Parameters(
         names=tuple(names),
         start=start,
         lower=lower,
         upper=upper,
-        scale=np.where(upper > lower, np.minimum(scale, (upper - lower) / 10), scale),
+        scale=scale,
         fixed=whole.fixed | (lower == upper),
         constrained=measured & ~whole.placeholder,
         pois=(),
@@ -157,6 +167,7 @@ def configure(source: Specification) -> Configuration:
         uniform=tuple(
             n for name, at in places.items() if source.declared(name).flat for n in names[at]
         ),
+        quantities=quantities,
     )
     confined = {
         name: use.span if use.bases else (part.lower[0], part.upper[0])
@@ -175,6 +186,54 @@ def configure(source: Specification) -> Configuration:
     )
 
 
+def _derived(
+    source: Specification, independent: Mapping[str, _Entries]
+) -> tuple[Quantities | None, list[_Entries]]:
+    """The formulas of the derived quantities and penalties, and the quantities' entries."""
+    for name, own in source.parameters.items():
+        if own.penalty and name not in source.formulas:
+            raise InputError(f"{name!r} has a penalty, so it must be a formula")
+    if not (source.derived or source.penalties):
+        return None, []
+    starts = [each.start for each in independent.values()]
+    firsts = np.cumsum([0, *map(len, starts)]).tolist()
+    penalties = {name: _penalty(name, source) for name in source.penalties}
+    place = dict(zip(independent, firsts, strict=False)).__getitem__
+    quantities = Quantities.of(source.parsed, source.derived, penalties, firsts[-1], place)
+    values = quantities.values(np.concatenate([[], *starts])).tolist()
+    pairs = zip(source.derived, values, strict=True)
+    return quantities, [_derived_entries(n, value, source.declared(n)) for n, value in pairs]
+
+
+def _penalty(name: str, source: Specification) -> tuple[float, float]:
+    own = source.declared(name)
+    if name in source.pois or own.fixed or own.bounds is not None or own.start is not None:
+        raise InputError(
+            f"{name!r} is a penalty, which is no parameter; give the quantity a formula of its own"
+        )
+    given = np.append(0.0 if own.measured is None else own.measured, own.error).astype(np.float64)
+    if len(given) != 2 or not (np.isfinite(given).all() and given[1] > 0):
+        raise InputError(f"the penalty {name!r} needs one error above zero, and a finite centre")
+    return float(given[0]), float(given[1])
+
+
+def _derived_entries(name: str, value: float, given: Declaration) -> _Entries:
+    if not abs(value) < FARTHEST:
+        raise InputError(
+            f"the formula {name!r} is undefined at the parameters' starts; change those"
+        )
+    if given.is_rescaled or given.flat or given.placeholder:
+        raise InputError(
+            f"{name!r} is a formula, which takes only bounds, a value or a measurement"
+        )
+    if given.start is not None and not given.fixed:
+        raise InputError(f"{name!r} is a formula, so it starts where its parameters put it")
+    bounds = (-FARTHEST, FARTHEST) if given.bounds is None else given.bounds
+    within = np.clip(value, np.min(bounds), np.max(bounds))
+    start = within if given.start is None else given.start
+    return _entries(name, Use(DERIVED), replace(given, start=start, bounds=bounds, soft=False))
+
+
 def _entries(name: str, use: Use, given: Declaration) -> _Entries:
     width, fixed = _own_constraint(name, use)
     if given.bins and use.carriers:
@@ -191,7 +250,7 @@ def _entries(name: str, use: Use, given: Declaration) -> _Entries:
             raise InputError(f"the {what} of {name!r} must be {wanted}")
         return numbers.reshape(size, *inner)
 
-    is_factor = use.kind not in (SMOOTH, *SYSTEMATIC, *ADDED_ERRORS)
+    is_factor = use.kind not in (SMOOTH, DERIVED, *SYSTEMATIC, *ADDED_ERRORS)
     usual = float(is_factor)
     tau = chosen("factors", given.tau, width) if poisson else np.ones(size)
     usual_datum = (width if use.kind == "shapesys" else tau) if poisson else usual
@@ -200,7 +259,7 @@ def _entries(name: str, use: Use, given: Declaration) -> _Entries:
         raise InputError(f"the sigmas or factors of {name!r} must be above zero")
     if given.measured is not None and np.isnan(width).any():
         raise InputError(f"{name!r} has a measured value and no error; give both")
-    is_own = use.kind in (SMOOTH, MEASURED_FACTOR)
+    is_own = use.kind in (SMOOTH, MEASURED_FACTOR, DERIVED)
     resting = use.bases[0].reference if use.bases else given.origin + given.unit * usual
     if is_own and given.measured is not None and not given.is_rescaled:
         resting = chosen("auxdata", given.measured, 0)[0] / tau[0]

@@ -10,7 +10,7 @@ from topstat._support.arrays import Bools
 from topstat._support.errors import InputError
 from topstat.model.binned.datasets import BinnedLikelihood
 from topstat.model.binned.freedom import filled_bins, flat_directions, start_within
-from topstat.model.binned.uses import SIMULATION_ERRORS, SMOOTH, Use, uses_of
+from topstat.model.binned.uses import DERIVED, SIMULATION_ERRORS, SMOOTH, Use, uses_of
 from topstat.model.cost import Cost
 from topstat.model.costs.constraints import ConstraintTerms
 from topstat.model.costs.sharing import RENAME, Limits, Summand
@@ -36,7 +36,7 @@ class BinnedCost(Cost):
         for source in (model.specification for model in _binned(summands)):
             for name, own in uses_of(source).items():
                 # A physical quantity is the same one, however each model depends on it.
-                if own.kind == SMOOTH or source.declared(name).is_rescaled:
+                if own.kind in (SMOOTH, DERIVED) or source.declared(name).is_rescaled:
                     continue
                 if clash := _clash(name, seen.setdefault(name, own), own):
                     raise InputError(f"{name} {clash}, so their sum cannot share it; {RENAME}")
@@ -77,7 +77,8 @@ class BinnedCost(Cost):
             bins = filled_bins(model, np.asarray(self._summand.dataset)[0, : model.bins], limits)
             # Minuit takes a degree of freedom for each parameter, even one that fits nothing.
             flat = flat_directions(_binned(self._summands), limits, self._measured)
-            self._points = bins + self._tested + flat
+            terms = len(model.specification.derived) + len(model.specification.penalties)
+            self._points = bins + self._tested + flat + terms
         return self._points
 
 

@@ -28,6 +28,7 @@ from topstat.model.binned.matrices import add_products
 from topstat.model.binned.rates import layer_rate, layer_values, span
 from topstat.model.binned.shaping_curvature import drop_corners
 from topstat.model.binned.state import BinnedKernel
+from topstat.model.binned.terms import add_term_curvature
 
 # A pivot that has lost this much of its diagonal entry is rounding noise.
 _PIVOT_NOISE = 1e-13
@@ -38,10 +39,12 @@ _LEAST_PIVOT = 1e-40
 @hooks.implements(hooks.factorise, BinnedKernel)
 def _factorise(model: BinnedKernel, free: Bools, damping: Floats, exact: bool) -> bool:
     work, factor = model.curvature, model.factor
-    for i in range(len(free)):
+    for i in range(model.terms.first):
         work.free[i] = free[i]
         work.diagonal[i] = model.point.constraint_curvature[i] + damping[i]
-    if not _assemble(model, exact, True):
+    for term in range(model.terms.derived):
+        model.terms.free[term] = free[model.terms.first + term]
+    if not assemble(model, exact, True):
         return False
     for column in range(factor.size):
         least = _PIVOT_NOISE * abs(factor.matrix[column, column]) + _LEAST_PIVOT
@@ -55,17 +58,17 @@ def _factorise(model: BinnedKernel, free: Bools, damping: Floats, exact: bool) -
 def _hessian(model: BinnedKernel, out: Floats) -> None:
     """The local parameters' entries stay in `local` and `coupling`."""
     work, matrix, first = model.curvature, model.factor.matrix, len(model.tape.result)
-    for i in range(len(work.diagonal)):
+    for i in range(model.terms.first):
         work.diagonal[i] = model.point.constraint_curvature[i]
     drop_corners(model)
-    _assemble(model, True, False)
+    assemble(model, True, False)
     for row in range(len(out)):
         for column in range(row, len(out)):
             out[row, column] = out[column, row] = matrix[first + row, first + column]
 
 
 @kernel
-def _assemble(model: BinnedKernel, exact: bool, eliminate: bool) -> bool:
+def assemble(model: BinnedKernel, exact: bool, eliminate: bool) -> bool:
     """Fill the shared matrix, `local` and `coupling`. False if an elimination fails."""
     blocks, work, matrix = model.blocks, model.curvature, model.factor.matrix
     for block in range(len(blocks.first_sample)):
@@ -95,6 +98,8 @@ def _assemble(model: BinnedKernel, exact: bool, eliminate: bool) -> bool:
     for column in range(len(model.shared)):
         matrix[column, column] += work.diagonal[model.shared[column]]
     add_products(matrix, work.jacobian, work.jacobian, work.bin_weight, int(blocks.first_bin[-1]))
+    if len(model.terms.tape.result):
+        add_term_curvature(model, exact)
     return True
 
 

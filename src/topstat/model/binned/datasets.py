@@ -39,7 +39,12 @@ class BinnedLikelihood(Likelihood[Floats, Ints]):
         specification: Specification,
         named: Callable[[], AbstractContextManager] = nullcontext,
     ) -> None:
-        self.specification, self._named = specification, named
+        self._named = named
+        self._configure(specification)
+
+    def _configure(self, specification: Specification) -> None:
+        self.specification = specification
+        vars(self).pop("acts_on", None)
         self.configuration = configure(specification)
         self.parameters = self.configuration.parameters
         if not len(self.parameters):

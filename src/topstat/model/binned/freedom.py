@@ -21,13 +21,13 @@ def general_point(
     The start itself may be special: a strength of zero empties bins, and hides other factors.
     """
     own = [model.parameters for model in models]
-    constrained = {each.names[i] for each in own for i in np.flatnonzero(each.constrained)}
+    skipped = {p.names[i] for p in own for i in np.flatnonzero(p.constrained | p.derived)}
     point: dict[str, tuple[float, float]] = {}
     shares = np.random.default_rng(0)
     for each in own:
         for name, start, scale in zip(each.names, each.start, each.scale, strict=True):
             low, high = limits[name]
-            if low < high and name not in constrained and name not in point:
+            if low < high and name not in skipped and name not in point:
                 size = min(scale, high - low)
                 value, away = min(max(start, low), high), _AWAY * size * shares.uniform(1, 2)
                 point[name] = value + (away if value + away < high else -away), _STEP * size

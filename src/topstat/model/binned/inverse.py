@@ -17,15 +17,18 @@ from topstat.model import hooks
 from topstat.model.binned import matrices
 from topstat.model.binned.rates import span
 from topstat.model.binned.state import BinnedKernel
+from topstat.model.binned.terms import fold_quantities, follow_inputs, quantity_variances
 
 
 @hooks.implements(hooks.solve, BinnedKernel)
 def _solve(model: BinnedKernel, vector: Floats) -> None:
     work = model.curvature
-    for i in range(len(vector)):
+    for i in range(model.terms.first):
         work.vector[i] = vector[i]
     for column in range(len(model.shared)):
         work.shared_vector[column] = work.vector[model.shared[column]]
+    if model.terms.derived:
+        fold_quantities(model, vector)
     for block in range(len(model.blocks.first_sample)):
         _eliminate_locals(model, block)
     matrices.solve(model.factor, work.shared_vector)
@@ -33,6 +36,8 @@ def _solve(model: BinnedKernel, vector: Floats) -> None:
         vector[model.shared[column]] = work.shared_vector[column]
     for block in range(len(model.blocks.first_sample)):
         _restore_locals(model, block, vector)
+    if model.terms.derived:
+        follow_inputs(model, vector)
 
 
 @inlined
@@ -95,6 +100,8 @@ def _variances(model: BinnedKernel, out: Floats) -> None:
             store(forms, 0, _local_variances(model, block, layer))
             for lane in range(bins):
                 out[blocks.layer_parameter[layer] + lane] = forms[lane]
+    if model.terms.derived:
+        quantity_variances(model, out)
 
 
 @inlined

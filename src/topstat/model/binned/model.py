@@ -1,6 +1,7 @@
 """The likelihood of a specification."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ import numpy as np
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.recent import Recent
 from topstat.model.base import Original
-from topstat.model.binned import curvature, inverse, local_minima  # noqa: F401 (they add hooks)
+from topstat.model.binned import holding, inverse, local_minima, quantities  # noqa: F401 (hooks)
 from topstat.model.binned.ambiguities import Ambiguities, plain_inputs
 from topstat.model.binned.amounts import true_amounts
 from topstat.model.binned.barriers import THICKNESS
@@ -58,11 +59,18 @@ class BinnedModel(BinnedLikelihood):
         # The Hessian knows nothing of the range that limits a flat prior.
         self.prefers_profile = bool(self.parameters.flat.any())
         self._interpolation = interpolation_of(specification.histosys, specification.normsys)
-        self._layout = lay_out(*numbered(specification, self.configuration), len(self.parameters))
-        self._ambiguities = Ambiguities.of(self._layout, len(self.parameters))
-        names = self.parameters.names
-        plain = plain_inputs(specification, {*compress(names, self.parameters.constrained)})
-        self._unambiguous = np.isin(names, list(plain))
+        self._lay_out()
+
+    def _lay_out(self, alike: "BinnedModel | None" = None) -> None:
+        """Pack the templates, unless a model that has them and the same parameters has done so."""
+        parameters, source = self.parameters, self.specification
+        if alike is None:
+            independent = len(parameters) - len(source.derived)
+            self._layout = lay_out(*numbered(source, self.configuration), independent)
+            self._own_ambiguities = Ambiguities.of(self._layout, independent)
+        self._ambiguities = self._own_ambiguities.padded(len(parameters))
+        plain = plain_inputs(source, {*compress(parameters.names, parameters.constrained)})
+        self._unambiguous = np.isin(parameters.names, list(plain))
         # An ensemble asks for the same limits and the same expectation in every block.
         self._limits = Recent(partial(limits_of, self._layout))
         self._last_expected: tuple[bytes, Floats] = b"", np.empty(0)
@@ -103,6 +111,79 @@ class BinnedModel(BinnedLikelihood):
             i = parameters.index(name)
             check_within(name, (parameters.lower[i], parameters.upper[i]), widest)
         return super().with_parameters(parameters)
+
+    def with_derived(
+        self, formulas: Mapping[str, str] | Iterable[str] | str, *, poi: bool = True
+    ) -> Self:
+        """This model with more derived quantities: formulas that get an error and an interval.
+
+        Parameters
+        ----------
+        formulas
+            New formulas by name, or the names of some that the model has.
+        poi
+            Whether they are added to the parameters of interest.
+
+        Returns
+        -------
+        HistogramModel
+            A model with the same likelihood and datasets.
+        """
+        names = [formulas] if isinstance(formulas, str) else list(formulas)
+        new = formulas if isinstance(formulas, Mapping) else {}
+        pois = tuple(dict.fromkeys([*self.parameters.pois, *names * poi]))
+        source = quantities.with_derived(self._with_formulas_as_set(), new, names)
+        return self._respecified(replace(source, pois=pois))
+
+    def without_derived(self, keep: Collection[str] = ()) -> Self:
+        """This model without its derived quantities. Measured, fixed and bounded ones stay.
+
+        Parameters
+        ----------
+        keep
+            The names of others that stay.
+
+        Returns
+        -------
+        HistogramModel
+            A model with the same fits. If all its parameters of interest were derived, those that
+            they were derived from take their place.
+        """
+        if not self.specification.derived:
+            return self
+        return self._respecified(quantities.without_derived(self._with_formulas_as_set(), keep))
+
+    def without_penalties(self) -> Self:
+        """This model without its regularisation.
+
+        Returns
+        -------
+        HistogramModel
+            A model with the same datasets.
+        """
+        if not (penalties := self.specification.penalties):
+            return self
+        source = quantities.without_formulas(self._with_formulas_as_set(), penalties)
+        return self._respecified(source)
+
+    def _with_formulas_as_set(self) -> Specification:
+        """`as_set`, for the derived quantities alone. Each stays one, POI or not."""
+        now, first, source = self.parameters, self.configuration.parameters, self.specification
+        fields = "start", "lower", "upper", "fixed"
+        own = {f: np.where(now.derived, getattr(now, f), getattr(first, f)) for f in fields}
+        changes = self.configuration.declarations(source, replace(first, **own))
+        changed = replace(source, parameters={**source.parameters, **changes}, pois=now.pois)
+        return quantities.with_derived(changed, {}, source.derived)
+
+    def _respecified(self, source: Specification) -> Self:
+        """With other formulas on the same templates. Independent parameters stay as they are."""
+        changed, old = copy.copy(self), self.parameters
+        changed._configure(source)
+        new = changed.parameters
+        kept = [*compress(new.names, ~new.derived)]
+        changed._lay_out(self if kept == [*compress(old.names, ~old.derived)] else None)
+        changed.parameters = new.set_like(old)
+        return changed
 
     def as_set(self) -> Specification:
         """The specification, with the parameters' present starts, bounds and fixed flags."""
@@ -153,6 +234,7 @@ class BinnedModel(BinnedLikelihood):
         if weighted := self.weighted_rows(datasets):
             for strengths in (made.precision, made.precision_below, made.tau):
                 strengths[: len(self.parameters)] *= self.constraint_weights(weighted)
+            made.terms.precision[:] *= weighted.mean_weight
         return made
 
     def expected(self, values: Values) -> Floats:
@@ -209,7 +291,7 @@ class BinnedModel(BinnedLikelihood):
             drawn = np.bincount(processes[inside], expected[inside], 1).astype(np.float64)
             for name, factor in true_amounts(channel, yields, drawn, places).items():
                 truth[places[name]] = factor
-        return truth
+        return parameters.completed(truth)
 
     def compare(self, dataset: Floats, values: Floats) -> list[Comparison]:
         """A channel that has several observables is projected on each of them."""

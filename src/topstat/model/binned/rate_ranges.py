@@ -25,12 +25,12 @@ def can_rise(layout: PackedModel) -> Bools:
 
 def limits_of(layout: PackedModel, parameters: Parameters) -> Limits:
     """The kernel's view of bounds and fixed parameters."""
-    movable = ~parameters.fixed
+    movable = ~(parameters.fixed | parameters.derived)
     movable[layout.shared[layout.derived :]] = False
     movable[[parameters.index(name) for name in parameters.pois]] = False
     lower, upper, flags = np.zeros((3, len(parameters) + WIDTH))
     lower[:-WIDTH], upper[:-WIDTH], flags[:-WIDTH] = parameters.lower, parameters.upper, movable
-    negative = (parameters.lower < 0).tolist() + [True] * layout.derived
+    negative = (parameters.lower[~parameters.derived] < 0).tolist() + [True] * layout.derived
     sink, per_sink = zeros(2, *layout.in_use.shape)
     depths = [np.max([_sink(t, negative) for t in c], axis=0) for c in layout.templates]
     sink[layout.in_use] = np.minimum(np.concatenate(depths), 1.0)

@@ -12,6 +12,7 @@ from topstat.model.binned.layout import EVEN, LOGARITHMIC
 from topstat.model.binned.matrices import add_products
 from topstat.model.binned.shaping import shift_slope, total_slope
 from topstat.model.binned.state import BinnedKernel
+from topstat.model.binned.terms import firm_ties
 
 
 @kernel
@@ -75,7 +76,7 @@ def _has_corners(model: BinnedKernel) -> bool:
 
 @hooks.implements(hooks.release_corners, BinnedKernel)
 def _release_corners(model: BinnedKernel) -> bool:
-    return drop_corners(model)
+    return drop_corners(model) | firm_ties(model)
 
 
 @kernel

@@ -34,6 +34,9 @@ class Parameter:
     and stays within the generated values. One that only formulas read starts at 0, and is
     unbounded. All three are free. A systematic starts at 0, and is measured as 0 ± 1.
 
+    Under a formula's name it makes that formula a derived quantity, which the fit then keeps within
+    the `bounds`, or at a `fixed` value, or which is `measured`.
+
     Parameters
     ----------
     start
@@ -46,6 +49,9 @@ class Parameter:
         A Gaussian constraint. `measured` is by default `start`, and `start` by default `measured`.
     group
         The row of `breakdown` that it counts in.
+    penalty
+        For a formula: ((formula − `measured`)/`error`)² regularises the fit, by default around
+        zero. That is no measurement, so toys do not redraw it, and it is no systematic.
 
     Examples
     --------
@@ -68,6 +74,7 @@ class Parameter:
     measured: ArrayLike | None = None
     error: ArrayLike | None = None
     group: str | None = None
+    penalty: bool = False
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -217,6 +224,28 @@ class Specification:
     @cached_property
     def parsed(self) -> Formulas:
         return Formulas(self.formulas)
+
+    @cached_property
+    def derived(self) -> tuple[str, ...]:
+        """The formulas that are parameters too: measured ones first, then the POIs, and others."""
+        own = {n: self.declared(n) for n in (*self.pois, *self.formulas) if n in self.formulas}
+        names = [
+            name
+            for name, each in own.items()
+            if name in self.pois or each.fixed or not (each.error is None and each.bounds is None)
+        ]
+        measured = [name for name in self.formulas if name in names and own[name].error is not None]
+        return tuple(name for name in dict.fromkeys(measured + names) if not own[name].penalty)
+
+    @cached_property
+    def penalties(self) -> tuple[str, ...]:
+        """The formulas that regularise the fit."""
+        return tuple(name for name in self.formulas if self.declared(name).penalty)
+
+    @cached_property
+    def drivers(self) -> frozenset[str]:
+        """The parameters and formulas that drive a factor, a rate or a shape."""
+        return frozenset(n for t in self.templates() for n in (*t.factors, *t.rates, *t.shapes))
 
     def templates(self) -> Iterator[Template]:
         """Those of all channels."""

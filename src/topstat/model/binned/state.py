@@ -3,6 +3,7 @@
 Arrays that are read as `Lanes` from any position have eight spare entries at the end.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from topstat.model.binned.configuration import Configuration, Constraints
 from topstat.model.binned.interpolation import Interpolation
 from topstat.model.binned.layout import Blocks, PackedModel, Parts, SampleFactors
 from topstat.model.binned.matrices import Factor, new_factor
-from topstat.model.formulas.tape import Tape
+from topstat.model.formulas.graph import Graph
+from topstat.model.formulas.tape import Operation, Tape
+from topstat.model.parameters import Parameters
 
 _MOST_OTHER_STARTS = 6
 
@@ -118,6 +121,31 @@ class OtherStarts(NamedTuple):
     valley: Floats
 
 
+class Terms(NamedTuple):
+    """The formulas g of the derived quantities and then of the penalties: see `terms`."""
+
+    tape: Tape
+    first: int  # the number of independent parameters
+    derived: int  # the number of derived quantities
+    inputs: Ints  # the parameters that the formulas read
+    scale: Floats  # by parameter
+    centre: Floats  # by penalty
+    precision: Floats  # by penalty
+    is_curved: Bools  # by term, as the rest are
+    held: Bools
+    free: Bools  # in the factorisation
+    spread: Floats  # roughly, a quantity's error
+    weight: Floats  # a tie's w, or zero
+    offset: Floats  # its b
+    miss: Floats
+    stiffness: Floats  # its second derivative
+    pull: Floats  # ∂L/∂g
+    bend: Floats  # ∂²L/∂g², without the tie
+    slopes: Floats  # the tape's, by entry
+    steps: Floats
+    nearby: Floats  # the steps at another point
+
+
 class BinnedKernel(NamedTuple):
     """See `model.hooks`."""
 
@@ -129,6 +157,7 @@ class BinnedKernel(NamedTuple):
     parts: Parts
     interpolation: Interpolation
     tape: Tape
+    terms: Terms
     constraints: Constraints
     precision: Floats  # by parameter: 1/σ² of its Gaussian constraint, or zero
     precision_below: Floats  # the same, below its centre
@@ -160,7 +189,8 @@ def new_kernel(
     for precision, side in ((above, 1), (below, -1)):
         inverse_width = constraints.factor / (constraints.width * (1 + side * constraints.skew))
         precision[constraints.parameter] = np.where(constraints.poisson, 0.0, inverse_width**2)
-    padded = len(layout.column) + WIDTH
+    padded = max(len(layout.column), count) + WIDTH
+    parameters = configuration.parameters
     return BinnedKernel(
         column=layout.column,
         shared=layout.shared,
@@ -170,6 +200,7 @@ def new_kernel(
         parts=layout.parts,
         interpolation=interpolation,
         tape=layout.tape,
+        terms=_new_terms(parameters) if parameters.quantities else _no_terms(count),
         constraints=constraints,
         precision=above,
         precision_below=below,
@@ -198,6 +229,34 @@ def new_kernel(
             *zeros(3, *bins),
             *np.zeros((5, count)),
         ),
+    )
+
+
+def _new_terms(parameters: Parameters) -> Terms:
+    quantities = parameters.quantities
+    assert quantities
+    centres, widths = np.reshape([*quantities.penalties.values()], (-1, 2)).T.copy()
+    return _terms(quantities.tape, quantities.first, parameters.scale, centres, widths)
+
+
+@cache
+def _no_terms(parameters: int) -> Terms:
+    """Nothing is ever written to them, so threads can share them."""
+    return _terms(Graph().tape([]), parameters, *np.zeros((3, 0)))
+
+
+def _terms(tape: Tape, first: int, scale: Floats, centres: Floats, widths: Floats) -> Terms:
+    terms, varying = len(tape.result), tape.operation[tape.slope_step] != Operation.CONSTANT
+    owners = np.repeat(np.arange(terms), np.diff(tape.first_slope))
+    return Terms._make(
+        [
+            *(tape, first, terms - len(centres), np.unique(tape.slope_input), scale.copy()),
+            *(centres, widths**-2.0, np.isin(np.arange(terms), owners[varying])),
+            *np.zeros((2, terms), np.bool_),
+            *np.zeros((7, terms)),
+            np.zeros(len(tape.slope_step)),
+            *np.zeros((2, tape.slope_steps)),
+        ]
     )
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field, replace
 from topstat._support.errors import InputError, located, unknown_name
 from topstat.model.binned.morphing import Basis
 from topstat.model.binned.sizes import check_size
-from topstat.model.binned.specification import Channel, Specification, Template
+from topstat.model.binned.specification import Channel, Declaration, Specification, Template
 from topstat.model.parameters import stem
 
 # A smooth parameter is read only by morphs and formulas. A measured factor has a constraint.
 SMOOTH, MEASURED_FACTOR = "smooth parameter", "measured factor"
+DERIVED = "derived quantity"
 SYSTEMATIC = ("histosys", "normsys")
 ADDED_ERRORS = ("pooled", "added")
 SIMULATION_ERRORS = ("shapesys", "staterror", *ADDED_ERRORS)
@@ -39,9 +40,16 @@ class Use:
         lows, highs = zip(*(basis.span for basis in self.bases), strict=True)
         return max(lows), min(highs)
 
+    def is_constrained(self, own: Declaration) -> bool:
+        """Whether a single parameter with this declaration is a systematic, or measured."""
+        return self.kind in (*SYSTEMATIC, MEASURED_FACTOR) or own.error is not None
+
 
 def uses_of(source: Specification) -> dict[str, Use]:
-    """The parameters by kind, and within a kind in the order of channels, samples and names."""
+    """The parameters by kind, and within a kind in the order of channels, samples and names.
+
+    Derived quantities come last.
+    """
     met, uses = dict[tuple[str, str], None](), dict[str, Use]()
     for place, channel in enumerate(source.ordered):
         for template in sorted(channel.templates, key=lambda each: each.name):
@@ -55,6 +63,9 @@ def uses_of(source: Specification) -> dict[str, Use]:
                 uses[basis.parameter].bases.append(basis)
         if len({n for t in channel.templates for n in t.per_bin if uses[n].kind == "pooled"}) > 1:
             raise InputError(f"channel {channel.name!r} has several pooled errors; keep one")
+    for formula in (*source.derived, *source.penalties):
+        for name in source.parsed.inputs[formula]:
+            met[name, SMOOTH], _ = None, uses.setdefault(name, Use(SMOOTH))
     for name, kind in met:
         if kind == SMOOTH:
             _check_smooth(source, name, uses)
@@ -63,15 +74,32 @@ def uses_of(source: Specification) -> dict[str, Use]:
     names = [name for name, kind in met if kind == uses[name].kind and name not in source.formulas]
     _check_size(source, [uses[name] for name in names])
     names.sort(key=lambda n: (_ORDER.index(uses[n].kind), n * (uses[n].kind == "staterror")))
-    return {name: uses[name] for name in names}
+    derived = {
+        name: Use(DERIVED, {c for each in source.parsed.inputs[name] for c in uses[each].channels})
+        for name in source.derived
+    }
+    return {name: uses[name] for name in names} | derived
 
 
 def with_channels(source: Specification, channels: Sequence[Channel]) -> Specification:
-    """With other channels, and only those parameters of interest that they use."""
-    source = replace(source, channels=channels)
+    """With other channels, and only those parameters of interest that they use.
+
+    A derived quantity or a penalty goes with any parameter that it reads.
+    """
+    before, source = source, replace(source, channels=channels)
+    if formulas := (*source.derived, *source.penalties):
+        lost = _read_by_samples(before) - _read_by_samples(source)
+        gone = {name for name in formulas if not lost.isdisjoint(source.parsed.inputs[name])}
+        parameters = {name: own for name, own in source.parameters.items() if name not in gone}
+        pois = tuple(name for name in source.pois if name not in gone)
+        source = replace(source, parameters=parameters, pois=pois)
     used = set(uses := uses_of(source))
     used.update(name for each in uses for name in (source.declared(each).bins or {}).values())
     return replace(source, pois=tuple(n for n in dict.fromkeys(source.pois) if stem(n) in used))
+
+
+def _read_by_samples(source: Specification) -> set[str]:
+    return {name for each in source.templates() for name, _ in _drivers(source, each)}
 
 
 def _drivers(source: Specification, template: Template) -> Iterator[tuple[str, str]]:

@@ -36,6 +36,7 @@ from topstat.model.binned.rates import (
 from topstat.model.binned.relaxation import relax_block
 from topstat.model.binned.shaping import shift_slope
 from topstat.model.binned.state import BinnedKernel
+from topstat.model.binned.terms import add_terms, set_quantities
 
 _STIRLING_FROM = 15.0
 
@@ -92,8 +93,12 @@ def _evaluate(model: BinnedKernel, x: Floats, gradient: Floats, relax: bool) -> 
         store(point.cushioned, block, 0.0)
         terms += _bin_terms(model, block, relax_block(model, block, rate) if relax else rate, bend)
         _add_block_gradient(model, block)
-    value = _constraint_terms(model, len(x))
+    has_terms = len(model.terms.tape.result) > 0
+    value = math.inf if has_terms and not set_quantities(model) else 0.0
+    value += _constraint_terms(model, len(x))
     _add_shared_gradient(model)
+    if has_terms:
+        value += add_terms(model, x)
     for i in range(len(x)):
         x[i] = point.theta[i] if model.limits.movable[i] else x[i]
         gradient[i] = point.gradient[i]

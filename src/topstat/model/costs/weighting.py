@@ -7,6 +7,7 @@ evaluated at the values that were asked for. With equal weights w it is 1/w.
 """
 
 from collections.abc import Iterator, Sized
+from dataclasses import replace
 
 import numpy as np
 from iminuit import Minuit
@@ -38,13 +39,15 @@ class WeightedEvaluator:
     def __init__(self, model: Likelihood, dataset: Sized) -> None:
         rows = model.weighted_rows(dataset)
         self._plain, self._weight = Evaluator(model, dataset), rows.mean_weight if rows else 1.0
-        found = _minimum(self._plain, model, self._weight)
-        self.best, self.on_bound = _refined(self._plain, model.parameters, found)
+        # The evaluator ignores derived quantities.
+        own = replace(model.parameters, fixed=model.parameters.fixed | model.parameters.derived)
+        found = _minimum(self._plain, model.with_parameters(own), self._weight)
+        self.best, self.on_bound = _refined(self._plain, own, found)
         self._least = self._plain.value(self.best)
         sandwich = Sandwich.of(model, dataset, self.best)
         assert sandwich
         self.sandwich = sandwich
-        self._curvature, self._precision = self._quadratic_forms(model.parameters)
+        self._curvature, self._precision = self._quadratic_forms(own)
 
     def value(self, values: ArrayLike) -> float:
         """The rescaled −2 ln L."""

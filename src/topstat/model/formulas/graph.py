@@ -79,19 +79,19 @@ class Graph:
         self._polynomials.append(polynomial)
         return self._step(Operation.PIECEWISE, a, len(self._polynomials) - 1)
 
-    def tape(self, results: Sequence[int]) -> Tape:
-        """The steps so far, followed by those for the derivatives of `results`."""
+    def tape(self, results: Sequence[int], *, bends: bool = True) -> Tape:
+        """The steps so far, then those for the slopes of `results`, and perhaps their `bends`."""
         slopes = [self._slopes_of(result) for result in results]
         slope_steps = len(self._steps)
-        bends = [
+        seconds = [
             (formula, i, j, step)
-            for formula, own in enumerate(slopes)
+            for formula, own in enumerate(slopes if bends else ())
             for i, slope in own.items()
             for j, step in self._slopes_of(slope).items()
             if i <= j
         ]
         operation, left, right, constant = zip(*self._steps, strict=True)
-        bend_table = _indices(bends).reshape(-1, 4)
+        bend_table = _indices(seconds).reshape(-1, 4)
         terms = max((len(each.c) for each in self._polynomials), default=1)
         pieces = [
             np.pad(each.c.T, [(0, 0), (terms - len(each.c), 0)]) for each in self._polynomials

@@ -107,10 +107,15 @@ def _piecewise(tape: Tape, polynomial: int, x: float) -> float:
 
 def values_at(tape: Tape, points: Floats) -> Floats:
     """The formulas' values, with a row for each row of parameter values."""
+    return steps_at(tape, points)[:, tape.result]
+
+
+def steps_at(tape: Tape, points: Floats) -> Floats:
+    """The same for every step that values and slopes need."""
     steps = np.empty((len(points), tape.slope_steps))
     if len(tape.result):
-        _run_rows(tape, np.ascontiguousarray(points, np.float64), steps)
-    return steps[:, tape.result]
+        _run_rows(tape, np.require(points, np.float64, ["C", "W"]), steps)
+    return steps
 
 
 @entry_point("model")
