@@ -6,6 +6,8 @@ import pytest
 from workspace_examples import counting_spec, normsys
 
 import topstat
+from topstat.inference.compatibility import compatibility
+from topstat.inference.poi_intervals import intervals
 
 # Markup for rich, mathtext and HTML, which must all stay text.
 AWKWARD = r"[bold]$\oops$<b>"
@@ -26,6 +28,8 @@ COMMANDS = [
         ["interval", "--feldman-cousins", "--toys", "99"],
         lambda m: topstat.feldman_cousins(m, toys=99),
     ),
+    (["interval", "--summary", "--toys", "100"], lambda m: intervals(m, toys=100)),
+    (["interval", "--at", "mu=2"], lambda m: compatibility(m, point={"mu": 2})),
     (["pulls"], topstat.pulls),
     (["correlations"], topstat.correlations),
     (["ranking", "--asimov"], lambda m: topstat.ranking(m, m.asimov(m.parameters.start))),
@@ -68,6 +72,9 @@ def test_a_table_is_the_default(topstat_command, workspace):
         (["cls", "--signal", "0"], "above zero"),
         (["cls", "--signal", "11", "--bounds", "mu=0,10"], "outside its bounds"),
         (["interval", "--toys", "100"], "--feldman-cousins"),
+        (["interval", "--summary", "--at", "mu=1"], "not both"),
+        (["interval", "--summary", "--toys", "50"], "at least 100 toys"),
+        (["scan", "--alone"], "--parameter twice"),
         (["scan", "--parameter", "mu=1"], "NAME=LOW,HIGH"),
         (["scan", "--parameter", "mu=0,inf"], "finite"),
         (["breakdown", "--group", "jets"], "NAME=PATTERN"),

@@ -75,7 +75,7 @@ def test_contours_are_mncontour(case, other):
     model, data = case()
     minuit, names = minuit_of(model, data), (model.parameters.poi, other)
     errors = np.array([minuit.errors[name] for name in names])
-    (line,) = topstat.scan_2d(model, data, y=other, points=17).contours(0.68)
+    (line,) = topstat.scan_2d(model, data, y=other, points=17, asymptotic=True).contours(0.68)
     steps = np.linspace(0, len(line) - 1, 2000)
     dense = np.column_stack([np.interp(steps, np.arange(len(line)), axis) for axis in line.T])
     for point in minuit.mncontour(*names, cl=0.68, size=12):

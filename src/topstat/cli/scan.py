@@ -6,13 +6,13 @@ from typing import Annotated, Any
 from typer import Option
 
 from topstat._support.errors import InputError
-from topstat.cli.inference import InferenceOptions, show
+from topstat.cli.inference import Asymptotic, ToyOptions, show
 from topstat.cli.options import Blind, assignments, with_options
 
 
 @with_options
 def scan(
-    options: InferenceOptions,
+    options: ToyOptions,
     parameter: Annotated[
         list[str] | None,
         Option(
@@ -24,6 +24,14 @@ def scan(
         int | None,
         Option(min=2, metavar="N", help="Points along an axis [default: 41, or 25 of two]."),
     ] = None,
+    alone: Annotated[
+        bool, Option("--alone", help="For a contour, hold the other POIs at their starting values.")
+    ] = False,
+    toys: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="A contour's toys per node [default: only where needed]."),
+    ] = None,
+    asymptotic: Asymptotic = False,
     blind: Blind = False,
 ) -> None:
     """Scan the profile likelihood of one parameter, or of two."""
@@ -37,12 +45,16 @@ def scan(
         raise InputError(
             "--blind scans one POI over a range of its own; drop --parameter, or give only a name"
         )
+    if len(given) < 2 and (alone or toys):
+        raise InputError("--alone and --toys are for a contour; give --parameter twice")
     count = points or (25 if len(given) == 2 else 41)
     axes = [_axis(text, count) for text in given]
     x, xs = axes[0] if axes else (None, None)
     compute: Any = partial(scan, parameter=x, values=xs, points=count)
     for y, ys in axes[1:]:
         compute = partial(scan_2d, x=x, y=y, x_values=xs, y_values=ys, points=count)
+        chosen = {"toys": toys, "asymptotic": asymptotic, "alone": alone}
+        compute = partial(compute, seed=options.seed, workers=options.workers, **chosen)
     show(
         compute,
         options,

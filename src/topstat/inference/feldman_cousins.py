@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate
-from topstat.ensembles.toys import Plan
 from topstat.inference.intervals import Interval, sigmas_of
-from topstat.inference.pieces import minima_within, piece_around, pieces_of
-from topstat.inference.profile import FitError, Minimum, Profile, among_pois, floating
+from topstat.inference.neyman import NeymanTest, check_enough
+from topstat.inference.pieces import Pieces, minima_within, piece_around, pieces_of
+from topstat.inference.profile import FitError, Profile, among_pois, floating
 from topstat.inference.results import Result, check_level, number
-from topstat.inference.toys import Sampled, ToyCount, ToySet, plan_for, rises
+from topstat.inference.toys import ToyCount, plan_for
 from topstat.model.base import Likelihood
 from topstat.plotting.hypotheses import plot_p_values
 from topstat.plotting.tables import Table
@@ -29,7 +28,6 @@ _EXTRA_SIGMAS = 1.0
 _MOST_STEPS = 40
 _FINE_STEPS = 8
 _BISECTIONS = 2
-_LEAST_TOYS_IN_THE_TAIL = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +95,7 @@ def feldman_cousins(
     It is Neyman's construction, ordered by the likelihood ratio, and turns by itself from a
     two-sided interval into an upper limit. The parameter's bounds are taken as its physical range.
     Each tested value gets its own toys, with the nuisance parameters at their fit to the data for
-    that value. So it is much slower than `interval`.
+    that value. So it is much slower than `interval`. For several parameters, see `intervals`.
 
     Parameters
     ----------
@@ -145,41 +143,39 @@ def feldman_cousins(
     """
     check_level(cl)
     name, plan = floating(model, parameter), plan_for(toys, seed, workers)
-    if toys < (least := math.ceil(round(_LEAST_TOYS_IN_THE_TAIL / (1 - cl), 6))):
-        raise InputError(f"a {100 * cl:.4g}% interval needs at least {least} toys, not {toys}")
+    check_enough(toys, cl)
     profile = Profile(model, data)
     with profile.exploring():
-        found = profile.settled(lambda: _Inversion(profile, name, cl, plan).interval())
+        found = profile.settled(lambda: Inversion(NeymanTest(profile, [name], plan), cl).interval())
     for end in np.ravel(found.pieces).tolist():
         profile.held({name: end})
     return among_pois(profile.noted(found, name), model, name)
 
 
-def unified_toys(profile: Profile, name: str, minimum: Minimum, plan: Plan) -> Sampled:
-    """−2 ln λ in toys drawn at `minimum`, the fit to the data with a parameter held."""
-    value = float(minimum.values[profile.parameters.index(name)])
-    toys = ToySet(profile, minimum.values, plan, f"toys at {name} = {value:.8g}", reweighted=False)
-    free, held = toys.fit({}, {name: value})
-    return Sampled(toys.tied(rises(free, held) / minimum.inflation, free, profile.rise(minimum)))
+class Inversion:
+    """The values of one parameter that a test accepts, even where its p-value is jagged."""
 
-
-class _Inversion:
-    def __init__(self, profile: Profile, name: str, cl: float, plan: Plan) -> None:
-        self._profile, self._name, self._cl, self._plan = profile, name, cl, plan
+    def __init__(self, test: NeymanTest, cl: float) -> None:
+        profile, (name,) = test.profile, test.names
+        self._profile, self._name, self._cl, self._test = profile, name, cl, test
         self._best, i = profile.value(name), profile.parameters.index(name)
         self._bounds = float(profile.parameters.lower[i]), float(profile.parameters.upper[i])
+        self._limits = list(self._bounds)
         self._p_values = {self._best: Estimate(1.0, 0.0)}
-        self._size, self._failed = 1 - cl, 0
+        self._size = 1 - cl
 
-    def interval(self) -> UnifiedInterval:
-        """Each piece of a wider profile region that holds an accepted value gives a piece."""
+    def pieces(self) -> tuple[Pieces, Pieces]:
+        """Their ends, and the errors of those.
+
+        Each piece of a wider profile region that holds an accepted value gives a piece.
+        """
         profile, name = self._profile, self._name
         sigmas = sigmas_of(self._cl) + _EXTRA_SIGMAS
         fits = profile.interval(name, sigmas)
         regions = pieces_of(profile, name, fits, sigmas)
         # A zero rate that stops the wider region is a bound too.
         stopped = fits.cut[0] & (len(regions) == 1)
-        bounds = np.where(stopped, regions[0], self._bounds).tolist()
+        bounds = self._limits = np.where(stopped, regions[0], self._bounds).tolist()
         found: list[list[tuple[float, float]]] = []
         minima = minima_within(fits, sigmas)
         if len(minima) < 2:
@@ -194,21 +190,26 @@ class _Inversion:
                 touches = found and found[-1][1][0] == ends[0][0]
                 found += [[found.pop()[0], ends[1]] if touches else ends]
         pieces = tuple((low, high) for (low, _), (high, _) in found)
-        own = pieces.index(piece_around(pieces, self._best))
-        (lower, lower_error), (upper, upper_error) = found[own]
+        return pieces, tuple((low, high) for (_, low), (_, high) in found)
+
+    def interval(self) -> UnifiedInterval:
+        """The pieces, with every p-value that led to them."""
+        pieces, errors = self.pieces()
+        lower, upper = piece_around(pieces, self._best)
+        lower_error, upper_error = errors[pieces.index((lower, upper))]
         values = sorted(self._p_values)
         return UnifiedInterval(
             value=self._best,
             lower=lower,
             upper=upper,
-            lower_at_bound=lower == bounds[0],
-            upper_at_bound=upper == bounds[1],
+            lower_at_bound=lower == self._limits[0],
+            upper_at_bound=upper == self._limits[1],
             pieces=pieces,
             lower_error=lower_error,
             upper_error=upper_error,
             parameter=self._name,
             cl=self._cl,
-            toys=ToyCount(self._plan.seed, self._plan.toys * (len(values) - 1), self._failed),
+            toys=self._test.count,
             values=np.array(values),
             p_values=np.array([self._p_values[value].value for value in values]),
             p_value_errors=np.array([self._p_values[value].error for value in values]),
@@ -264,11 +265,7 @@ class _Inversion:
 
     def _p(self, value: float) -> float:
         if value not in self._p_values:
-            held = {self._name: value}
-            minimum = self._profile.required(held, or_impossible=True)
-            if minimum.reason:
+            if self._test.rise((value,)) == math.inf:
                 return 0.0
-            sample = unified_toys(self._profile, self._name, minimum, self._plan)
-            self._failed += sample.failed
-            self._p_values[value] = sample.p_value(self._profile.rise(minimum))
+            self._p_values[value] = self._test.p_value((value,))
         return self._p_values[value].value

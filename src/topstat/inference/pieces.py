@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from topstat._support.arrays import Floats
 from topstat.fitting.batch import Fits
 from topstat.inference.profile import Profile
 
@@ -15,7 +16,7 @@ Pieces: TypeAlias = tuple[tuple[float, float], ...]
 
 # Minima closer than this share of the best fit's interval are one.
 _APART = 0.02
-_PRECISION = 1e-4
+_PRECISION, _GRID_PRECISION = 1e-4, 3e-3
 _HIGHEST_RISE = 1e6
 
 
@@ -65,6 +66,22 @@ def pieces_of(profile: Profile, name: str, fits: Fits, sigmas: float) -> Pieces:
         ends.append(_outer_end(excess, root, minima[-1], step, bounds[1]))
     for end in ends:
         profile.held({name: end})
+    return tuple(zip(ends[::2], ends[1::2], strict=True))
+
+
+def pieces_where(room: Callable[[float], float], grid: Floats, known: Floats) -> Pieces:
+    """Every stretch of a grid in which a function is positive. `known` are its values there."""
+    from scipy.optimize import brentq
+
+    given, inside = dict(zip(grid.tolist(), known.tolist(), strict=True)), known > 0
+    ends = [float(grid[0])] if inside[0] else []
+    for k in np.flatnonzero(inside[:-1] != inside[1:]):
+        low, high = grid[k : k + 2].tolist()
+        tolerance = _GRID_PRECISION * (high - low)
+        ends.append(
+            brentq(lambda x: given[x] if x in given else room(x), low, high, xtol=tolerance)
+        )
+    ends += [float(grid[-1])] if inside[-1] else []
     return tuple(zip(ends[::2], ends[1::2], strict=True))
 
 

@@ -14,7 +14,7 @@ from topstat._support.arrays import Floats, Ints
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.sources import OwnModel, Supply, ToySource
-from topstat.ensembles.toys import Plan, Point, Toys, run_points
+from topstat.ensembles.toys import Plan, Point, Toys, fit_blocks, prepare_points
 from topstat.inference.profile import FitError, Profile
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
@@ -147,7 +147,14 @@ class ToySet:
         parameters = parameters.with_poi(parameters.pois or parameters.names[0])
         models = [model.with_parameters(parameters.with_fixed(held)) for held in holds]
         plan = replace(self.plan, keep_data=True) if self._counts is not None else self.plan
-        return run_points([Point(m, source, self.label) for m in models], plan, self.label)
+        makers, supplies = prepare_points([Point(m, source, self.label) for m in models], plan)
+        fitters = [replace(maker, model=self._without_pois(maker.model)) for maker in makers]
+        blocks = [(i, toys) for i, m in enumerate(makers) for toys in m.blocks(range(plan.toys))]
+        done = list(zip(blocks, fit_blocks(fitters, blocks, self.label), strict=True))
+        return [
+            Toys.joined(maker, supply, [fitted for (k, _), fitted in done if k == i])
+            for i, (maker, supply) in enumerate(zip(makers, supplies, strict=True))
+        ]
 
     def twice_nlls(self, truths: Sequence[Floats]) -> Floats:
         """Each toy's −2 ln L, with a row for each of these sets of values."""
@@ -166,6 +173,16 @@ class ToySet:
         same = np.all(toys.data[:, : len(self._counts)] == self._counts, axis=1)
         near = np.sqrt(np.maximum(statistics, 0.0)) > math.sqrt(observed) - self._tie_width
         return np.where(same & near, np.maximum(statistics, observed), statistics)
+
+    def _without_pois(self, model: Likelihood) -> Likelihood:
+        """A fit would follow each coefficient's profile, at several times the cost of its search.
+
+        From two coefficients on, that search has scattered starts, which find the same minima.
+        """
+        if self.plan.errors != "none" or np.count_nonzero(self.data.model.formula_inputs()) < 2:
+            return model
+        plain = model.with_parameters(model.parameters.with_poi(()))
+        return plain if np.array_equal(plain.search_ceilings(), model.search_ceilings()) else model
 
     def _reaching(self, truths: Sequence[Floats]) -> Likelihood:
         """The model, with its bounds lowered to these values: toys may follow a deficit."""

@@ -30,7 +30,7 @@ def plot_intervals(
     ax: "Axes | None" = None,
 ) -> list["Artist"]:
     """A point and a bar for each parameter."""
-    ax = _with_rows(ax, names)
+    ax = with_rows(ax, names)
     artists = _points(ax, values, np.abs([values - lower, upper - values]))
     ax.set(xlabel=shown(label), xmargin=0.05)
     finish(ax, full=True)
@@ -41,7 +41,7 @@ def plot_pulls(
     names: Sequence[str], pulls: Floats, errors: Floats, *, ax: "Axes | None" = None
 ) -> list["Artist"]:
     """Pulls with their errors, on the constraints' 1σ and 2σ bands."""
-    ax = _with_rows(ax, names)
+    ax = with_rows(ax, names)
     bands = [ax.axvspan(-n, n, color=colour(5), alpha=0.2, lw=0) for n in (2, 1)]
     artists = [*bands, ax.axvline(0, color="black", lw=scaled(0.8)), *_pulls(ax, pulls, errors)]
     finish(ax, full=True)
@@ -58,7 +58,7 @@ def plot_ranking(
     ax: "Axes | None" = None,
 ) -> list["Artist"]:
     """`shifts` has the columns pre-fit up and down, then post-fit up and down."""
-    ax = _with_rows(ax, names, margin=2.4)
+    ax = with_rows(ax, names, margin=2.4)
     artists: list[Artist] = []
     for column, label in enumerate(("pre-fit +σ", "pre-fit −σ", "post-fit +σ", "post-fit −σ")):
         shade, filled = colour(column % 2), column >= 2
@@ -81,7 +81,7 @@ def plot_breakdown(
     names: Sequence[str], down: Floats, up: Floats, poi: str, *, ax: "Axes | None" = None
 ) -> list["Artist"]:
     """A bar from −down to +up for each source of error."""
-    ax = _with_rows(ax, names)
+    ax = with_rows(ax, names)
     ax.use_sticky_edges = False
     ax.locator_params(axis="x", nbins=6)
     bars = ax.barh(np.arange(len(names)), up + down, 0.6, left=-down, color=colour(0))
@@ -125,7 +125,8 @@ def _points(ax: "Axes", values: Floats, errors: Floats) -> list["Artist"]:
     ).get_children()
 
 
-def _with_rows(ax: "Axes | None", names: Sequence[str], margin: float = 1.3) -> "Axes":
+def with_rows(ax: "Axes | None", names: Sequence[str], margin: float = 1.3) -> "Axes":
+    """The axes, or new ones of the right size, with a labelled row for each name."""
     height = margin + _INCHES_A_ROW * len(names)
     ax = ax or new_figure(5 + _label_inches(names), height).add_subplot()
     ax.set_yticks(range(len(names)), _labels(names), fontsize=scaled(8.5))

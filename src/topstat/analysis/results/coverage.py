@@ -11,7 +11,7 @@ from topstat._support.parallel import map_blocks
 from topstat.ensembles.estimates import Estimate, share
 from topstat.inference.asymptotics import Choice
 from topstat.inference.cls import exclusion
-from topstat.inference.feldman_cousins import unified_toys
+from topstat.inference.neyman import NeymanTest
 from topstat.inference.profile import FitError, Profile, floating
 from topstat.inference.results import Result, check_level
 from topstat.inference.significance import discovery
@@ -164,10 +164,10 @@ def coverage(
 def _unified(model: Likelihood, data: Sized, truth: float, choice: Choice) -> float:
     """An interval spans every value that this accepts, so it covers at least as often."""
     profile, name = Profile(model, data), floating(model)
-    minimum, plan = profile.required({name: truth}), choice.plan(model, lambda: False)
+    plan = choice.plan(model, lambda: False)
     if plan is None:
         raise InputError("a Feldman-Cousins interval has no asymptotic form")
-    return unified_toys(profile, name, minimum, plan).p_value(profile.rise(minimum)).value
+    return NeymanTest(profile, [name], plan).p_value((truth,)).value
 
 
 def _limit(model: Likelihood, data: Sized, truth: float, choice: Choice) -> float:
