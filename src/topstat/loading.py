@@ -28,6 +28,9 @@ from topstat.model.changes import Changes
 if TYPE_CHECKING:
     from topstat.formats.pyhf.workspace import Workspace
 
+# The key of a preparation that stands for those of several analyses.
+COMBINED = "combined"
+
 _Opener = Callable[[set[str]], Likelihood]
 
 
@@ -186,6 +189,11 @@ def take_steps(model: Likelihood, table: TableLike, role: Role) -> Events:
     """Raw events, through the recipe that the model holds."""
     from topstat.prepare import stored
 
+    if isinstance(model.preparation, Mapping) and COMBINED in model.preparation:
+        raise InputError(
+            "the model combines analyses that each prepare events in their own way, so it takes "
+            "none; give each analysis its events, and combine them again"
+        )
     with located("the model's preparation"):
         recipe = stored.from_dict(model.preparation)
     return recipe.apply(table, role, model)

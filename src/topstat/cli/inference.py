@@ -134,10 +134,7 @@ def show(
     from topstat.loading import dataset_for
 
     data, asimov, plot = options.data, options.asimov, options.plot
-    if plot and plot.suffix.lower() not in _PLOT_FORMATS:
-        raise InputError(f"--plot {plot}: the name must end in {', '.join(_PLOT_FORMATS)}")
-    if plot:
-        check_replaceable(plot, (), written_by="--plot", is_ours=_is_plot, force=options.overwrite)
+    check_plot(plot, overwrite=options.overwrite)
     model = options.load()
     look = _style(options, model) if plot else None
     dataset = dataset_for(model, data, asimov=asimov)
@@ -160,7 +157,7 @@ def show(
             print(f"{blind_note(*model.parameters.pois)} {note}".strip())
     if plot and look:
         with look.applied():
-            _save(result, plot, style)
+            save_plot(partial(result.plot, **style), plot)
 
 
 def _style(options: InferenceOptions, model: "Likelihood") -> "Style":
@@ -181,11 +178,20 @@ def _style(options: InferenceOptions, model: "Likelihood") -> "Style":
     return options.chosen().over(saved).model_copy(update={"dataset": dataset})
 
 
+def check_plot(path: Path | None, *, overwrite: bool) -> None:
+    """Refuse a plot's name before any work is done."""
+    if path and path.suffix.lower() not in _PLOT_FORMATS:
+        raise InputError(f"--plot {path}: the name must end in {', '.join(_PLOT_FORMATS)}")
+    if path:
+        check_replaceable(path, (), written_by="--plot", is_ours=_is_plot, force=overwrite)
+
+
 def _is_plot(path: Path) -> bool:
     return _PLOT_MARK.encode() in path.read_bytes()
 
 
-def _save(result: "Result", path: Path, style: dict[str, Any]) -> None:
+def save_plot(draw: Callable[[], object], path: Path) -> None:
+    """Save what `draw` puts on pyplot's figure, marked as topstat's."""
     from matplotlib import pyplot
 
     from topstat._support.storage.files import atomic_file
@@ -198,7 +204,7 @@ def _save(result: "Result", path: Path, style: dict[str, Any]) -> None:
     }
     with pyplot.rc_context(settings), atomic_file(path) as draft:
         try:
-            result.plot(**style)
+            draw()
             pyplot.savefig(
                 draft,
                 dpi=180 / scaled(1),

@@ -8,9 +8,11 @@ import typer
 
 from topstat._support.errors import InputError
 from topstat.cli.analysis import demo, init, run
+from topstat.cli.average import average
 from topstat.cli.breakdown import breakdown
 from topstat.cli.check import check
 from topstat.cli.cls import cls
+from topstat.cli.combine import combine
 from topstat.cli.convert import convert
 from topstat.cli.correlations import correlations
 from topstat.cli.ensemble import ensemble
@@ -69,6 +71,8 @@ app.command()(replay)
 app.command()(report)
 app.command()(export)
 app.command()(convert)
+app.command()(combine)
+app.command()(average)
 app.command()(simulate)
 
 

@@ -1,6 +1,5 @@
 """Each format's ways of writing a model, from the plainest to the most faithful."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from topstat.formats import stored
 from topstat.formats.datacard import writing as datacard
 from topstat.formats.datacard.layout import Style
 from topstat.formats.hs3 import writing as hs3
+from topstat.formats.pyhf.names import unstretched
 from topstat.formats.pyhf.workspace import Workspace, binning_paths
 from topstat.formats.rewriting.changes import Changes, Counterpart
 from topstat.formats.rewriting.histfactory import for_hs3, for_pyhf
@@ -18,8 +18,6 @@ from topstat.model.binned.specification import Specification
 
 Format: TypeAlias = Literal["pyhf", "hs3", "datacard", "topstat"]
 Writer: TypeAlias = Callable[[Specification, Path], Changes]
-
-_STRETCH = r"_(minus|plus)_([0-9p]+)_over_([0-9p]+)"
 
 
 def beside(path: Path, to: Format) -> list[Path]:
@@ -51,14 +49,11 @@ def _pyhf(source: Specification, path: Path, *, faithful: bool) -> Changes:
         changes.note(f"pyhf's modifiers follow {name} only within a range, which bounds it")
     if source.overlapping:
         changes.note("stock pyhf takes channels that hold the same events to be independent")
-    for name in {*ranges, *nearest.parameters}.difference(written.parameters):
-        for found in filter(
-            None, map(re.compile(re.escape(name) + _STRETCH).fullmatch, written.parameters)
-        ):
-            origin, unit = (float(each.replace("p", ".")) for each in found.groups()[1:])
-            origin *= -1 if found[1] == "plus" else 1
-            changes.counterparts[name] = Counterpart(found[0], origin, unit)
-            changes.renamed[f"parameter {name}"] = found[0]
+    lost = {*ranges, *nearest.parameters}.difference(written.parameters)
+    for stretched in written.parameters:
+        if (found := unstretched(stretched)) and (name := found[0]) in lost:
+            changes.counterparts[name] = Counterpart(stretched, *found[1:])
+            changes.renamed[f"parameter {name}"] = stretched
     if workspace.binning and (poi := workspace.binning.poi):
         changes.renamed[f"parameter {poi.name}"] = poi.parameter
     return changes

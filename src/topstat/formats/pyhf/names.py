@@ -12,7 +12,7 @@ VARIATION_NOISE = "noise_of_variations"
 # The note that lists a model's free systematics, and the unit that they are stretched by.
 FREE, FREE_UNIT = "free", 100.0
 
-_STRETCHED = re.compile(r".+_(minus|plus)_[0-9p]+_over_[0-9p]+")
+_STRETCHED = re.compile(r"(.+)_(minus|plus)_([0-9]+(?:p[0-9]+)?)_over_([0-9]+(?:p[0-9]+)?)")
 
 
 def stretched_name(name: str, reference: float, unit: float) -> str:
@@ -27,6 +27,14 @@ def stretched_name(name: str, reference: float, unit: float) -> str:
 def is_stretched(name: str) -> bool:
     """Whether a name is of that form."""
     return bool(_STRETCHED.fullmatch(name))
+
+
+def unstretched(name: str) -> tuple[str, float, float] | None:
+    """The arguments of `stretched_name` that give this name, if any do."""
+    if not (found := _STRETCHED.fullmatch(name)):
+        return None
+    reference, unit = (float(each.replace("p", ".")) for each in found.groups()[2:])
+    return found[1], -reference if found[2] == "plus" else reference, unit
 
 
 def piece_name(sample: str, index: int) -> str:
@@ -66,6 +74,6 @@ def morphing_bias_name(sample: str, parameter: str) -> str:
 
 def group_of(name: str) -> str | None:
     """The group of a nuisance parameter that topstat itself added."""
-    if name.startswith("morphing_noise_") or name == VARIATION_NOISE:
+    if name.startswith(("morphing_noise_", VARIATION_NOISE)):
         return SIMULATION_GROUP
     return "morphing" if name.startswith("morphing_bias_") else None

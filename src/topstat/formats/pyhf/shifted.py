@@ -36,16 +36,18 @@ class ShiftedPoi:
     origin: float
     unit: float
     growths: Mapping[str, float]
+    name: str = SHIFTED
 
     @classmethod
-    def of(cls, source: Specification) -> Self | None:
-        """The one among a model's formulas, if any."""
-        if not (found := _FORMULA.fullmatch(source.formulas.get(SHIFTED, ""))):
+    def of(cls, source: Specification, name: str = SHIFTED) -> Self | None:
+        """The one that a model's formula of this name is, if any."""
+        found = _FORMULA.fullmatch(source.formulas.get(name, ""))
+        if not (found and name.endswith(SHIFTED)):
             return None
         poi, text, *_, origin, unit = found.groups()
         terms = _TERM.findall(text)
         shifts, growths = ({term[2]: float(term[i]) for term in terms} for i in (0, 1))
-        return cls(poi, shifts, float(origin), float(unit), growths)
+        return cls(poi, shifts, float(origin), float(unit), growths, name)
 
     @property
     def formula(self) -> str:
@@ -59,18 +61,23 @@ class ShiftedPoi:
     def yields(self, piece: Template, values: Floats) -> Floats:
         """A row for each value, which is less than a unit from the origin."""
         alpha = (values[:, None] - self.origin) / self.unit
-        odd, even = piece.shapes[SHIFTED]
+        odd, even = piece.shapes[self.name]
         shape = (
             piece.nominal + odd * alpha + even * alpha**2 * (15 - 10 * alpha**2 + 3 * alpha**4) / 8
         )
-        logs = np.log(piece.rates.get(SHIFTED, (1.0, 1.0)))[:, None]
+        logs = np.log(piece.rates.get(self.name, (1.0, 1.0)))[:, None]
         return shape * (1 + alpha ** np.arange(1, DEGREE + 1) @ normsys_polynomial(*logs))
 
 
 def without_shifted_poi(source: Specification) -> Specification:
-    """With a morph in place of the pieces of each such process."""
-    if not (shifted := ShiftedPoi.of(source)):
-        return source
+    """With a morph in place of the pieces of each such process. A combination may have several."""
+    for name in source.formulas:
+        if shifted := ShiftedPoi.of(source, name):
+            source = _without(source, shifted)
+    return source
+
+
+def _without(source: Specification, shifted: ShiftedPoi) -> Specification:
     size = math.hypot(*shifted.shifts.values())
     terms = {name: round(shift / size, 4) for name, shift in shifted.shifts.items()}
     # The smallest shifts come last, and their higher orders matter least.
@@ -79,13 +86,13 @@ def without_shifted_poi(source: Specification) -> Specification:
     channels = []
     for channel in source.channels:
         pieces = defaultdict[str, list[Template]](list)
-        for each in (t for t in channel.templates if SHIFTED in t.shapes):
+        for each in (t for t in channel.templates if shifted.name in t.shapes):
             pieces[each.process or each.name].append(each)
         morphs = [_morph(source, shifted, size, *each) for each in pieces.items()]
-        others = [t for t in channel.templates if SHIFTED not in t.shapes]
+        others = [t for t in channel.templates if shifted.name not in t.shapes]
         channels.append(replace(channel, templates=morphs + others))
-    formulas = {name: text for name, text in source.formulas.items() if name != SHIFTED}
-    formulas |= {power_name(SHIFTED, power): power_formula(terms, power) for power in (2, 3)}
+    formulas = {name: text for name, text in source.formulas.items() if name != shifted.name}
+    formulas |= {power_name(shifted.name, power): power_formula(terms, power) for power in (2, 3)}
     return replace(source, channels=channels, formulas=formulas)
 
 
@@ -104,8 +111,8 @@ def _morph(
     for each, shift in shifted.shifts.items():
         unit = to_parabola(source.declared(each).unit)[0, 0]
         orders[each] = 1, (shift + shifted.growths.get(each, 0.0) * away) * unit
-    orders |= {power_name(SHIFTED, n): (n, size**n / math.factorial(n)) for n in (2, 3)}
-    shapes, following = {n: x for n, x in first.shapes.items() if n != SHIFTED}, {}
+    orders |= {power_name(shifted.name, n): (n, size**n / math.factorial(n)) for n in (2, 3)}
+    shapes, following = {n: x for n, x in first.shapes.items() if n != shifted.name}, {}
     for each, (order, factor) in orders.items():
         odd = factor * basis.at(values, order) @ morphing.coefficients
         rows = np.hstack([odd, 0 * odd])
@@ -114,7 +121,7 @@ def _morph(
     return replace(
         first,
         name=name,
-        rates={n: x for n, x in first.rates.items() if n != SHIFTED},
+        rates={n: x for n, x in first.rates.items() if n != shifted.name},
         shapes=shapes,
         morphing=morphing,
         shape_morphings=following,

@@ -275,6 +275,11 @@ class HistogramModel(BinnedModel):
         self._workspace = workspace
 
     @property
+    def is_workspace(self) -> bool:
+        """Whether it was read from a workspace."""
+        return self._workspace is not None
+
+    @property
     def workspace(self) -> Workspace:
         """The workspace that it was read from, or else the one that it can be written as."""
         return self._workspace or self.to_workspace()

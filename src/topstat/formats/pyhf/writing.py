@@ -52,12 +52,17 @@ def write(
         for name, own in source.parameters.items()
         if name in setup.places and (setting := _setting(name, own, setup))
     ]
-    poi = renamed.get(source.pois[0], source.pois[0]) if source.pois else ""
+    first, *others = [renamed.get(name, name) for name in source.pois] or [""]
+    # A measurement has one POI. With one for each, a blind fit knows that it must hide them all.
+    pois = {name: name for name in others if name != measurement}
     spec = {
         "version": "1.0.0",
         "channels": channels,
         "observations": observations,
-        "measurements": [{"name": measurement, "config": {"poi": poi, "parameters": settings}}],
+        "measurements": [
+            {"name": name, "config": {"poi": poi, "parameters": settings}}
+            for name, poi in {measurement: first, **pois}.items()
+        ],
     }
     squares = {c.name: c.squared_weights for c in source.channels if c.squared_weights is not None}
     notes = {**provenance.described(observations, source.asimov, squares), **source.notes}

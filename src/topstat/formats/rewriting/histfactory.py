@@ -7,6 +7,7 @@ import numpy as np
 
 from topstat.formats.rewriting import bin_errors, constrained
 from topstat.formats.rewriting.changes import Changes, Counterpart
+from topstat.formats.rewriting.linear import without_linear_formulas
 from topstat.formats.rewriting.pieces import Pieces, additive, lowest, most_lopsided, piece_of
 from topstat.formats.rewriting.scalars import scalars_of
 from topstat.model.binned.configuration import configure
@@ -26,6 +27,7 @@ def for_pyhf(source: Specification, changes: Changes, *, faithful: bool = False)
     A `faithful` model has more samples, with which its errors are added as Combine's are.
     """
     source = _with_plain_shapes(source, changes, floors=False)
+    source = without_linear_formulas(source, changes)
     source = bin_errors.as_factors(source, changes, apart=faithful)
     source = bin_errors.without_poisson_staterrors(source, changes)
     source = constrained.as_systematics(source, changes, lambda _: True)

@@ -1,10 +1,11 @@
-"""The text of formulas that equal a systematic's response, or a morph's spline."""
+"""A systematic's response and a morph's spline, as the text of formulas or as numbers."""
 
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
+from topstat._support.arrays import Floats
 from topstat.model.binned.interpolation import (
     LOG_NORMAL_WIDTH,
     HistosysCode,
@@ -42,6 +43,27 @@ def rate_response(alpha: str, high: float, low: float, code: NormsysCode) -> str
         return f"{_polynomial(t, terms)} * exp(({alpha} - {t}) * ({odd} + {even} * {t}))"
     modulus = even_response(alpha, "code0" if code == "code1" else "code4p", LOG_NORMAL_WIDTH)
     return f"exp({odd} * {alpha} + {even} * {modulus})"
+
+
+def even_at(alpha: Floats, code: HistosysCode, width: float = 1.0) -> Floats:
+    """The values of `even_response`."""
+    t = np.clip(alpha / width, -1, 1)
+    if code == "code0":
+        return np.abs(alpha)
+    if code == "code2":
+        return t * (2 * alpha - t)
+    return alpha * t * (1.875 + t * t * (0.375 * t * t - 1.25))
+
+
+def rate_at(alpha: Floats, high: float, low: float, code: NormsysCode) -> Floats:
+    """The values of `rate_response`."""
+    logs, t = np.log([[high], [low]]), np.clip(alpha, -1, 1)
+    odd, even = ((logs[0, 0] + sign * logs[1, 0]) / 2 for sign in (-1, 1))
+    if code == "code4":
+        inside = np.polynomial.polynomial.polyval(t, [1.0, *normsys_polynomial(*logs)[:, 0]])
+        return inside * np.exp((alpha - t) * (odd + even * t))
+    modulus = even_at(alpha, "code0" if code == "code1" else "code4p", LOG_NORMAL_WIDTH)
+    return np.exp(odd * alpha + even * modulus)
 
 
 def spline_functions(basis: Basis) -> list[str]:

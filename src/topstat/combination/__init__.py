@@ -1,0 +1,1 @@
+"""One result from several: by joining their likelihoods, or by averaging their values."""

@@ -1,0 +1,1 @@
+"""The best linear unbiased estimate, for results that come without a likelihood."""

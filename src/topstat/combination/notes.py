@@ -1,0 +1,63 @@
+"""What the inputs' notes become in a combination. No analysis's blinding phrase is carried over."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from topstat._support.errors import InputError
+from topstat.combination.part import Part
+from topstat.ensembles.morphing_checks import model_with_morphing_checks, morphing_checks
+from topstat.formats.pyhf.names import FREE, FREE_UNIT
+from topstat.formats.pyhf.workspace import HistogramModel
+from topstat.loading import COMBINED
+from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.specification import Declaration
+
+
+def notes_of(parts: Sequence[Part], parameters: Mapping[str, Declaration]) -> dict[str, Any]:
+    """Those that still hold, for the joined `parameters`."""
+    given = {part.label: part.source.notes for part in parts}
+
+    def entries(key: str) -> list[Any]:
+        return [notes[key] for notes in given.values() if key in notes]
+
+    def joined(key: str) -> dict[str, Any]:
+        return {n: x for own in entries(key) if isinstance(own, dict) for n, x in own.items()}
+
+    for own in (each for each in entries("hypothesis") if isinstance(each, dict)):
+        for name in (n for n, value in own.items() if joined("hypothesis")[n] != value):
+            raise InputError(f"the workspaces are for different values of {name}; choose one")
+    stretched = {name: own for name, own in parameters.items() if own.placeholder}
+    free = {name for own in entries(FREE) if isinstance(own, list) for name in map(str, own)}
+    drivers = {n for part in parts for t in part.source.templates() for n in (*t.shapes, *t.rates)}
+    found = {
+        "hypothesis": joined("hypothesis"),
+        FREE: sorted(n for n in free & stretched.keys() if stretched[n].unit == FREE_UNIT),
+        "valid_range": {
+            name: np.ravel(np.asarray(own.bounds)).tolist()
+            for name, own in parameters.items()
+            if own.confined and name in drivers and own.bounds is not None
+        },
+        # The offset of a published input is known, so the combination must have its own.
+        "preparation": {COMBINED: list(given)} if any(entries("preparation")) else None,
+    }
+    found = {key: each for key, each in found.items() if each}
+    if entries("constraints"):
+        found["constraints"] = joined("constraints")
+    if degrees := entries("morphing_degree"):
+        found["morphing_degree"] = max(filter(None, degrees), default=None)
+    return found
+
+
+def with_morphing_tests(model: HistogramModel, inputs: Mapping[str, BinnedModel]) -> HistogramModel:
+    """One input's test does not vouch for another's morph, so an untested one is recorded too."""
+    if not any(morphing_checks(each, own_toys=False) for each in inputs.values()):
+        return model
+    checks = [
+        replace(check, name=f"{check.name} in {label}")
+        for label, each in inputs.items()
+        for check in morphing_checks(each, own_toys=True)
+    ]
+    return model_with_morphing_checks(model, checks)
