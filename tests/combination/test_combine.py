@@ -24,6 +24,7 @@ from workspace_examples import LUMI, modifier, normfactor, normsys, sample
 
 import topstat
 from topstat.formats.pyhf.workspace import HistogramModel
+from topstat.model.binned.specification import Declaration
 from topstat.model.evaluator import Evaluator
 
 CARD = """imax 1
@@ -220,6 +221,31 @@ def test_formulas_are_shared_only_if_they_are_the_same():
 
     both = joined(model("x", "mu"), model("y", "mu**2"), model("z", "mu")).model
     assert both.expected({"mu": 3}).tolist() == pytest.approx([300, 900, 300])
+
+
+def with_formula(name, seen, own, pois=("mu",), formula="800 * mu"):
+    source = counting(name, seen, 10_000).specification()
+    changes = {"formulas": {"xs": formula}, "parameters": {"xs": own}, "pois": pois}
+    return HistogramModel(replace(source, **changes))
+
+
+def test_a_derived_quantity_is_carried_along():
+    inputs = [with_formula(n, x, Declaration(), ("xs",)) for n, x in (("x", 9900), ("y", 10_100))]
+    both = joined(*inputs, out="both.json", test=True)
+    assert_same(result(topstat.load("both.json"), "xs"), (800, 800 / 20_000**0.5))
+    assert both.agreements["mu"].chi2 == pytest.approx(2, rel=0.001)
+    with pytest.raises(topstat.InputError, match="b defines xs by a formula"):
+        joined(inputs[0], with_formula("y", 10_100, Declaration(), ("xs",), "700 * mu"))
+
+
+@pytest.mark.parametrize("penalty", [False, True])
+def test_a_constraint_on_a_formula_counts_once(penalty):
+    own = Declaration(measured=824.0, error=8.0, penalty=penalty)
+    both = joined(with_formula("x", 9900, own), with_formula("y", 10_100, own), test=True)
+    assert topstat.fit(both.model)["mu"].value == pytest.approx(1.01, abs=1e-4)
+    assert "xs constrains it" in both.agreements["mu"].warning
+    with pytest.raises(topstat.InputError, match=r"different penalties|824 ± 8 in a"):
+        joined(with_formula("x", 9900, own), with_formula("y", 10_100, replace(own, error=4.0)))
 
 
 @pytest.mark.parametrize("rho", [-0.5, 0, 0.6, 1])

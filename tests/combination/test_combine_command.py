@@ -1,6 +1,7 @@
 """What `topstat combine` prints, hides and refuses."""
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,7 +59,8 @@ def test_values_are_shown_only_when_asked_for(command):
 def test_a_value_on_a_bound_is_not_shown():
     inputs = {"a": counting("x", 0, 10), "b": counting("y", 30, 10)}
     agreement = topstat.combine(inputs).agreements["mu"]
-    assert not agreement.inputs
+    assert (agreement.inputs, agreement.combined) == ({}, None)
+    assert agreement.chi2 == pytest.approx(60 * math.log(2), abs=0.01)
     assert "does not say which" in agreement.warning
     assert "on a bound" in topstat.combine(inputs, unblind=True).agreements["mu"].warning
 
@@ -97,13 +99,14 @@ def test_asimov_data_of_two_references_are_made_again():
     assert [each.value for each in agreement.inputs.values()] == pytest.approx([170] * 2, abs=0.01)
 
 
-def test_one_morphing_test_does_not_vouch_for_another():
+def test_one_morphing_test_does_not_vouch_for_another(tmp_path):
     passed = VerdictCheck("morphing bias", Estimate(0.0, 0.01), -0.1, 0.1, "pass")
     inputs = {
         "a": model_with_morphing_checks(mass_model(("ee",)), [passed]),
         "b": mass_model(("mm",)),
     }
-    checks = morphing_checks(topstat.combine(inputs, test=False).model, own_toys=True)
+    topstat.combine(inputs, tmp_path / "both.json", test=False)
+    checks = morphing_checks(topstat.load(tmp_path / "both.json"), own_toys=True)
     assert [(each.name, each.outcome) for each in checks] == [
         ("morphing bias in a", "pass"),
         ("morphing in b", "inconclusive"),

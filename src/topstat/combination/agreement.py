@@ -19,10 +19,12 @@ from topstat.combination.renaming import renamed
 from topstat.combination.summary_plot import Quoted, disagreement, plot_summary, two_digits
 from topstat.combination.units import in_common_units, in_plain_units
 from topstat.fitting.single import WITHHELD, FitResult
+from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.inference.covariance import covariance_of
 from topstat.inference.fit import fit
 from topstat.inference.profile import FitError, Profile
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.quantities import is_binding, without_derived
 from topstat.model.evaluator import Evaluator
 from topstat.plotting.style import worded
 from topstat.plotting.tables import MISSING, ShownAsTables, Table
@@ -81,7 +83,7 @@ class Agreement(ShownAsTables):
             rounding, named = two_digits(self.combined), {**self.inputs, "combined": self.combined}
             rows = [[label, own.text(rounding)] for label, own in named.items()]
         notes = [self._test + "."] * bool(self.degrees_of_freedom) + [self.warning]
-        notes += ["For the values themselves, add --unblind."] * (self.blind and bool(rows))
+        notes += ["For the values themselves, add --unblind."] * self.blind
         title = f"Agreement on {self.parameter}"
         note = " ".join(filter(None, notes))
         return [Table(title, ["input", heading], rows or [["all", MISSING]], note)]
@@ -114,27 +116,40 @@ def agreement_on(
     name: str, parts: Sequence[Part], model: BinnedModel, common: FitResult, *, blind: bool
 ) -> Agreement:
     """`common` is the fit of `model`, which is the `parts` joined."""
+    source = model.specification
+    binding = [n for n in (*source.derived, *source.penalties) if is_binding(source.declared(n))]
+    for each in (n for n in binding if name in source.parsed.inputs[n]):
+        return Agreement(name, blind, warning=f"There is no test, since {each} constrains it.")
     apart, names = _apart(name, parts, model)
     try:
         own = fit(apart)
-        # A value on a known bound, less the common one, would give that away.
-        shown = [each.quotable() if blind else each for each in (common, own)]
-        if failed := next((each for each in shown if not each.valid), None):
+        if failed := next((each for each in (common, own) if not each.valid), None):
             raise FitError(failed.reason)
         known = {label: n for label, n in names.items() if own[n].error or own[n].at_bound}
         chi2 = _chi2(apart, own, common, name, names, list(known.values()))
     except FitError as error:
         reason = WITHHELD if blind else error
         return Agreement(name, blind, warning=f"The inputs could not be compared: {reason}.")
-    origin, freedom = common[name].value if blind else 0.0, max(len(known) - 1, 0)
-    inputs = {label: q for label, n in known.items() if (q := _quoted(shown[1], n, origin))}
+    freedom = max(len(known) - 1, 0)
     p_value = float(chdtrc(freedom, chi2)) if freedom else math.nan
+    test = Agreement(name, blind, {}, None, chi2, freedom, p_value)
     warnings = [disagreement(p_value)]
     warnings += [f"{label} alone does not measure it." for label in names if label not in known]
-    if any(own[each].at_bound for each in known.values()):
-        warnings.append("A value is on a bound, so the p-value is too large.")
-    combined, warning = _quoted(shown[0], name, origin), " ".join(filter(None, warnings))
-    return Agreement(name, blind, inputs, combined, chi2, freedom, p_value, warning)
+    if blind:
+        # A value on a known bound, less the common one, would give that away.
+        common, own = (
+            common.quotable(),
+            replace(own, regions={n: own.regions[n] for n in known.values()}).quotable(),
+        )
+    if common.valid and own.valid:
+        origin = common[name].value if blind else 0.0
+        inputs = {label: q for label, n in known.items() if (q := _quoted(own, n, origin))}
+        test = replace(test, inputs=inputs, combined=_quoted(common, name, origin))
+        if any(own[each].at_bound for each in known.values()):
+            warnings.append("A value is on a bound, so the p-value is too large.")
+    else:
+        warnings.append(f"No value is shown: {WITHHELD}.")
+    return replace(test, warning=" ".join(filter(None, warnings)))
 
 
 def _apart(
@@ -143,6 +158,7 @@ def _apart(
     """The model in which each input has its own parameter, and their names by label."""
     taken, names, found = {n for part in parts for n in part.names}, {}, []
     for part in parts:
+        part = part.changed(without_derived(replace(part.source, pois=())))
         if name in part.scalars:
             names[part.label] = new = unused(f"{name}_{part.label}", taken)
             source = renamed(part.source, {name: new})
@@ -160,7 +176,7 @@ def _apart(
         replace(c, observed=data[c.name].observed, squared_weights=data[c.name].squared_weights)
         for c in source.channels
     ]
-    return BinnedModel(replace(source, channels=channels, pois=tuple(names.values()))), names
+    return HistogramModel(replace(source, channels=channels, pois=tuple(names.values()))), names
 
 
 def _chi2(
@@ -173,7 +189,8 @@ def _chi2(
 ) -> float:
     dataset, parameters = apart.observed(), apart.parameters
     if not (apart.shares_events or apart.weighted_rows(dataset)):
-        values = [common[name if n in names.values() else n].value for n in parameters.names]
+        at = {n: each.value for n, each in common.parameters.items()}
+        values = [at[name if n in names.values() else n] for n in parameters.names]
         return max(Evaluator(apart, dataset).value(values) - own.twice_nll, 0.0)
     # The likelihood misjudges such data's errors, so the values are compared by their covariance.
     places = np.array([parameters.index(each) for each in known])

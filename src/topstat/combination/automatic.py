@@ -14,7 +14,7 @@ _OF_A_BIN = ("staterror_", "prop_bin", "gamma_stat_")
 
 def own_parameters(part: Part) -> dict[str, str]:
     """By name, why it is not shared."""
-    source, found = part.source, {}
+    source, found = part.source, dict[str, str]()
     for channel in source.channels:
         found |= dict.fromkeys(amounts_in(part, channel), AMOUNT)
     for name, kind in part.setup.kinds.items():

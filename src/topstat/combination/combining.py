@@ -188,10 +188,12 @@ def _written(
 
 
 def _agreements(joining: Joining, model: HistogramModel, *, blind: bool) -> dict[str, Agreement]:
-    """One for each parameter of interest that is free, and that several inputs have."""
+    """One for each free and shared parameter that is of interest, or that such a formula reads."""
     own = model.parameters
     is_free = dict(zip(own.names, ~(own.fixed | own.constrained), strict=True))
-    names = [name for name in own.pois if name in joining.shared and is_free.get(name)]
+    inputs = model.specification.parsed.inputs
+    names = [*dict.fromkeys(name for poi in own.pois for name in inputs.get(poi, (poi,)))]
+    names = [name for name in names if name in joining.shared and is_free.get(name)]
     if not names:
         return {}
     common = fit(model.with_parameters(own.with_poi(names)))

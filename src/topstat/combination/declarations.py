@@ -9,14 +9,14 @@ from topstat._support.errors import InputError
 from topstat.combination.part import Part
 from topstat.formats.rewriting.scalars import Scalar
 from topstat.model.binned.specification import Declaration
-from topstat.model.binned.uses import MEASURED_FACTOR, SMOOTH, common_kind
+from topstat.model.binned.uses import DERIVED, MEASURED_FACTOR, SMOOTH, common_kind
 
 
 def is_same_constraint(one: Scalar, other: Scalar) -> bool:
     """To the precision that files keep."""
-    numbers = [[each.centre, each.below, each.above, each.tau] for each in (one, other)]
+    first, second = [[each.centre, each.below, each.above, each.tau] for each in (one, other)]
     tolerance = 1e-6 * max(one.above, other.above)
-    is_close = np.allclose(*numbers, rtol=1e-6, atol=tolerance, equal_nan=True)
+    is_close = np.allclose(first, second, rtol=1e-6, atol=tolerance, equal_nan=True)
     return is_close and one.flat == other.flat and (not one.flat or one.bounds == other.bounds)
 
 
@@ -34,6 +34,8 @@ def check_constraints(name: str, among: Sequence[Part], *, forced: bool) -> None
     if any(name not in part.scalars for part in among):
         _check_per_bin(name, among)
         return
+    # One formula of the same parameters has the same units.
+    forced |= name in among[0].source.formulas
     known = [p for p in among if not (forced and _is_free(p.scalars[name]))] or among
     first, one = known[0], known[0].scalars[name]
     for part in (p for p in known if not is_same_constraint(one, p.scalars[name])):
@@ -47,6 +49,18 @@ def check_constraints(name: str, among: Sequence[Part], *, forced: bool) -> None
             f"{name} is {constraint_in_words(one)} in {first.label}, and "
             f"{constraint_in_words(other)} in {part.label}. In --rules, write {remedy}, or "
             f'separate = ["{name}"]'
+        )
+
+
+def check_penalties(name: str, one: Part, other: Part) -> None:
+    """A regularisation that two inputs have counts once, so it must be the same."""
+    first, second = (part.source.declared(name) for part in (one, other))
+    if not (first.penalty or second.penalty):
+        return
+    numbers = [np.hstack([x.penalty, x.measured or 0, x.error or 0]) for x in (first, second)]
+    if not np.array_equal(numbers[0], numbers[1]):
+        raise InputError(
+            f"{one.label} and {other.label} have different penalties on {name}; give both the same"
         )
 
 
@@ -70,7 +84,7 @@ def merged(name: str, among: Sequence[Part]) -> Declaration:
         raise _no_common_value(name, among)
     starts = [x.start for x in scalars if x.fixed == fixed and low <= x.start <= high]
     start = starts[0] if starts else (low + high) / 2
-    if own.is_constrained and among[place].setup.kinds[name] in (SMOOTH, MEASURED_FACTOR):
+    if own.is_constrained and among[place].setup.kinds[name] in (SMOOTH, MEASURED_FACTOR, DERIVED):
         # Its measured value may have been left to follow its start.
         seen = (own.centre - base.origin) / base.unit
         base = replace(base, measured=seen * (own.tau or 1.0))
@@ -78,7 +92,7 @@ def merged(name: str, among: Sequence[Part]) -> Declaration:
         base = replace(base, bounds=(low, high), soft=False)
     return replace(
         base,
-        start=start,
+        start=None if name in among[0].source.formulas and not fixed else start,
         fixed=fixed or None,
         confined=any(each.confined for each in given),
         group=next((each.group for each in given if each.group), None),

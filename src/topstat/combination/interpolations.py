@@ -1,23 +1,25 @@
 """One interpolation code for inputs that have several, with each input's likelihood kept."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import lru_cache
 
 import numpy as np
 
 from topstat._support.errors import InputError
 from topstat.combination.part import Part
+from topstat.formats.pyhf.names import correction_name
 from topstat.formats.rewriting.pieces import Pieces
-from topstat.formats.rewriting.responses import rate_at
+from topstat.formats.rewriting.responses import as_seen, rate_at, rate_response
 from topstat.model.binned.interpolation import NormsysCode
+from topstat.model.binned.specification import Specification, Template
 
 # Of a sample's yield. The codes differ only within ±1σ.
 _SAME, _POINTS = 1e-5, np.linspace(-1, 1, 21)
 
 
 def with_one_code(parts: Sequence[Part]) -> tuple[list[Part], list[str]]:
-    """Rates that the common code would change become formulas. Remarks on that come second."""
+    """Formulas undo what the common code would change. Remarks on that come second."""
     lopsided = [
         part
         for part in parts
@@ -36,42 +38,45 @@ def with_one_code(parts: Sequence[Part]) -> tuple[list[Part], list[str]]:
         for part in parts
         if any(own.confined or own.placeholder for own in part.source.parameters.values())
     ]
-    code = min(stretched or codes, key=lambda c: sum(len(_changed(part, c)) for part in parts))
-    found, remarks = [], []
-    for part in parts:
-        source = part.source
-        if names := _changed(part, code):
-            pieces = Pieces(source, [name for each in parts for name in each.names])
-            channels = [
-                replace(c, templates=[pieces.with_formulas(each, names) for each in c.templates])
-                for c in source.channels
-            ]
-            # Where they are no longer rates, they need the constraint that rates have unasked.
-            stated = {
-                name: replace(given, measured=own.centre, error=own.above, start=own.start)
-                for name in names
-                if (own := part.scalars.get(name)) and own.is_constrained
-                if not (given := source.declared(name)).is_rescaled
-            }
-            parameters = {**source.parameters, **stated}
-            source = replace(
-                source, channels=channels, formulas=pieces.formulas, parameters=parameters
-            )
-            remarks.append(
-                f"{part.label} interpolates rates with {source.normsys}, and the combination with "
-                f"{code}, so {len(names)} of its systematics keep their own as formulas."
-            )
-        found.append(part.changed(replace(source, histosys=histosys, normsys=code)))
-    return found, remarks
+    code = min(
+        stretched or codes, key=lambda c: sum(len(_changed(part.source, c)) for part in parts)
+    )
+    taken = [name for part in parts for name in part.names]
+    found = [
+        p.changed(replace(_corrected(p.source, code, taken), histosys=histosys, normsys=code))
+        for p in parts
+    ]
+    return found, [
+        f"{part.label} interpolates rates with {part.source.normsys}, and the combination with "
+        f"{code}, so {len(names)} of its systematics keep their own curves as formulas."
+        for part in parts
+        if (names := _changed(part.source, code))
+    ]
 
 
-def _changed(part: Part, code: NormsysCode) -> set[str]:
-    own = part.source.normsys
+def _corrected(source: Specification, code: NormsysCode, taken: Collection[str]) -> Specification:
+    """With a factor beside each rate that differs: its own response over that of `code`."""
+    pieces = Pieces(source, taken)
 
-    @cache
-    def differs(high: float, low: float) -> bool:
-        before, after = (rate_at(_POINTS, high, low, each) for each in (own, code))
-        return not np.allclose(before, after, _SAME, 0)
+    def correction(name: str, high: float, low: float) -> str:
+        seen = as_seen(name, source.declared(name))
+        own, common = (rate_response(seen, high, low, each) for each in (source.normsys, code))
+        return pieces.formula(correction_name(name), f"({own}) / ({common})")
 
-    templates = part.source.templates() if own != code else ()
-    return {name for each in templates for name, pair in each.rates.items() if differs(*pair)}
+    def template(old: Template) -> Template:
+        rates = (each for each in old.rates.items() if _differs(*each[1], source.normsys, code))
+        return replace(old, factors=[*old.factors, *(correction(n, *pair) for n, pair in rates)])
+
+    channels = [replace(c, templates=[*map(template, c.templates)]) for c in source.channels]
+    return replace(source, channels=channels, formulas=pieces.formulas)
+
+
+def _changed(source: Specification, code: NormsysCode) -> set[str]:
+    rates = (pair for each in source.templates() for pair in each.rates.items())
+    return {name for name, pair in rates if _differs(*pair, source.normsys, code)}
+
+
+@lru_cache(maxsize=2**14)
+def _differs(high: float, low: float, own: NormsysCode, code: NormsysCode) -> bool:
+    before, after = (rate_at(_POINTS, high, low, each) for each in (own, code))
+    return own != code and not np.allclose(before, after, rtol=_SAME, atol=0)

@@ -38,6 +38,7 @@ class Joining:
         ]
         parts, on_pois = with_named_strength(parts, pois)
         parts, sharing = kept_apart(with_pois(parts, pois), rules)
+        parts = with_own_formulas(parts)
         for name, among in holders_of(parts).items():
             if len(among) > 1 and name not in sharing.correlations:
                 check_constraints(name, among, forced=name in sharing.forced)
@@ -60,7 +61,8 @@ class Joining:
             name
             for name, among in self.shared.items()
             for part in among
-            if name in part.scalars and part.scalars[name].start != source.declared(name).start
+            if name in part.scalars and name not in source.formulas
+            if part.scalars[name].start != source.declared(name).start
         ]
         if asimov or (source.asimov and moved):
             source = with_asimov_data(source)
@@ -80,8 +82,8 @@ class Joining:
 
 def joined(parts: Sequence[Part]) -> Specification:
     """Inputs whose names, units and codes agree, as one."""
-    parts, holders = with_own_formulas(parts), holders_of(parts)
-    sources = [part.source for part in parts]
+    parts = with_own_formulas(parts)
+    holders, sources = holders_of(parts), [part.source for part in parts]
     parameters = {
         name: own
         for part in parts

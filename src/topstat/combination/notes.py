@@ -1,10 +1,12 @@
 """What the inputs' notes become in a combination. No analysis's blinding phrase is carried over."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from topstat._support.errors import InputError
 from topstat.combination.part import Part
@@ -60,4 +62,7 @@ def with_morphing_tests(model: HistogramModel, inputs: Mapping[str, BinnedModel]
         for label, each in inputs.items()
         for check in morphing_checks(each, own_toys=True)
     ]
-    return model_with_morphing_checks(model, checks)
+    source = model_with_morphing_checks(model, checks).specification
+    # An untested morph has no numbers, and JSON has no NaN.
+    notes = json.loads(to_json(source.notes, inf_nan_mode="null"))
+    return HistogramModel(replace(source, notes=notes))

@@ -116,9 +116,9 @@ def _phrase(part: Part) -> object:
 
 
 def _is_copy(one: Channel, other: Channel) -> bool:
-    totals = (np.sum([each.nominal for each in c.templates], axis=0) for c in (one, other))
+    first, second = (np.sum([each.nominal for each in c.templates], axis=0) for c in (one, other))
     systematics = [{n for t in c.templates for n in (*t.rates, *t.shapes)} for c in (one, other)]
-    return systematics[0] == systematics[1] and np.allclose(*totals, rtol=1e-6, atol=0)
+    return systematics[0] == systematics[1] and np.allclose(first, second, rtol=1e-6, atol=0)
 
 
 def _words(given: Input, place: int) -> list[str]:
@@ -133,8 +133,9 @@ def _words(given: Input, place: int) -> list[str]:
 def _opened(label: str, given: Input, rules: ModelRules, mass: float | None) -> BinnedModel:
     options, model = rules.for_loading(), given
     if isinstance(given, str | PathLike):
-        is_card = mass is not None and language_of(given) == "datacard"
-        model = load(given, **({"mass": mass} if is_card else {}) | options)
+        if mass is not None and language_of(given) == "datacard":
+            options.setdefault("mass", mass)
+        model = load(given, **options)
     elif options:
         raise InputError(f"{label} is open already, so give its {next(iter(options))} to `load`")
     model = model.model() if isinstance(model, Workspace) else model

@@ -36,11 +36,8 @@ class Part:
     def names(self) -> list[str]:
         """Of its parameters, per-bin factors, their bins if those have names, and formulas."""
         bins = (self.source.declared(name).bins or {} for name in self.setup.kinds)
-        return [
-            *self.setup.kinds,
-            *(n for own in bins for n in own.values()),
-            *self.source.formulas,
-        ]
+        named = (name for own in bins for name in own.values())
+        return list(dict.fromkeys([*self.setup.kinds, *named, *self.source.formulas]))
 
     def changed(self, source: Specification) -> Self:
         return replace(self, source=source)

@@ -9,7 +9,7 @@ from typing import Any
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat.combination.automatic import AMOUNT, STATISTICS, amounts_in, own_parameters
-from topstat.combination.declarations import is_same_constraint
+from topstat.combination.declarations import check_penalties, is_same_constraint
 from topstat.combination.part import Part, holders_of, unused
 from topstat.combination.renaming import in_formula, renamed, with_channel_names
 from topstat.combination.rules import Rules
@@ -59,6 +59,7 @@ def kept_apart(parts: Sequence[Part], rules: Rules) -> tuple[list[Part], Sharing
 
     for name in (each for each, count in counts.items() if count > 1):
         among, rule = holders.get(name) or [p for p in parts if name in own[p]], chosen.get(name)
+        among = [part for part in among if name not in part.source.formulas or rule == SEPARATE]
         fixed = [p for p in among if name in p.scalars and p.scalars[name].fixed]
         if rule == SHARE:
             sharing.forced.add(name)
@@ -68,7 +69,12 @@ def kept_apart(parts: Sequence[Part], rules: Rules) -> tuple[list[Part], Sharing
             sharing.correlations[name] = rules.correlations[rule.removeprefix("=")]
         elif name in automatic:
             separate(name, among, automatic[name])
-        elif fixed and not any(name in p.source.pois for p in among) and _differ(name, among):
+        elif (
+            fixed
+            and len(among) > 1
+            and not any(name in p.source.pois for p in among)
+            and _differ(name, among)
+        ):
             separate(name, fixed, f"fixed in {', '.join(part.label for part in fixed)}")
     # A channel's amounts follow its name, by which a workspace's reader knows them.
     for part in parts:
@@ -88,21 +94,25 @@ def kept_apart(parts: Sequence[Part], rules: Rules) -> tuple[list[Part], Sharing
 def with_own_formulas(parts: Sequence[Part]) -> list[Part]:
     """Formulas of one name are one formula only if they are the same function."""
     parameters = {name for part in parts for name in part.names if name not in part.source.formulas}
-    taken, known, found = {name for part in parts for name in part.names}, dict[str, str](), []
+    taken, found = {name for part in parts for name in part.names}, []
+    known = dict[str, tuple[str, Part]]()
     for part in parts:
         source, names = part.source, dict[str, str]()
         for name in source.parsed.inputs:
-            text = "".join((own := in_formula(source.formulas[name], names)).split())
-            if name in parameters or "".join(known.setdefault(name, own).split()) != text:
-                if name in source.pois or name in source.parameters:
-                    raise InputError(
-                        f"{part.label} defines {name} by a formula that another input does not "
-                        f"have; rename it under [models.{part.label}] in --rules"
-                    )
+            text = "".join(in_formula(source.formulas[name], names).split())
+            theirs, first = known.setdefault(name, (text, part))
+            if name not in parameters and text == theirs:
+                check_penalties(name, first, part)
+            elif name in source.pois:
+                raise InputError(
+                    f"{part.label} defines {name} by a formula that another input does not have; "
+                    f"rename it under [models.{part.label}] in --rules"
+                )
+            else:
                 # Writers know a formula's kind by the end of its name.
                 names[name] = unused(f"{part.label}_{name}", taken)
                 taken.add(names[name])
-        found.append(part.changed(renamed(source, names)))
+        found.append(part.changed(renamed(source, names)) if names else part)
     return found
 
 

@@ -78,7 +78,7 @@ class ResultsFile(Settings):
                 matrices.append(matrix_of(self.correlations.get(source, 0), names))
                 check_possible(matrices[-1], errors[row])
         found = Estimates(np.array(values), errors, np.array(matrices), relative)
-        for i in np.flatnonzero(found.totals < _SMALLEST_ERROR):
+        for i in np.flatnonzero(found.totals < _SMALLEST_ERROR).tolist():
             raise InputError(f"all the errors of {names[i]} are zero; give it one")
         if not found.is_solvable:
             raise _singular(found, names)

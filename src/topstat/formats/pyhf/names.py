@@ -72,6 +72,16 @@ def morphing_bias_name(sample: str, parameter: str) -> str:
     return f"morphing_bias_{sample}_{parameter}".replace("/", "|")
 
 
+def correction_name(systematic: str) -> str:
+    """The stem of the formulas that give a systematic's rates another interpolation."""
+    return f"{systematic}_interpolation"
+
+
+def is_correction(formula: str) -> bool:
+    """Whether a formula is one of those. It is 1 at zero and beyond ±1σ, and near 1 between."""
+    return bool(re.search(r"_interpolation_[0-9]+$", formula))
+
+
 def group_of(name: str) -> str | None:
     """The group of a nuisance parameter that topstat itself added."""
     if name.startswith(("morphing_noise_", VARIATION_NOISE)):

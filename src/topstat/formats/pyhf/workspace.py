@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath, atomic_file, is_packed, read_json, write_json
@@ -15,6 +17,7 @@ from topstat.events.table import TableLike
 from topstat.formats import stored
 from topstat.formats.pyhf.bins_file import Binning
 from topstat.formats.pyhf.checks import check_workspace
+from topstat.formats.pyhf.names import is_correction
 from topstat.formats.pyhf.patches import apply_patch
 from topstat.formats.pyhf.placing import written_around_data
 from topstat.formats.pyhf.reading import read_channels, read_measurement
@@ -273,6 +276,17 @@ class HistogramModel(BinnedModel):
     def __init__(self, specification: Specification, workspace: Workspace | None = None) -> None:
         super().__init__(specification, workspace.named if workspace else nullcontext)
         self._workspace = workspace
+
+    def search_ceilings(self) -> Floats:
+        """A correction to a rate's interpolation makes no new minimum, and searching is slow."""
+        source, own, found = self.specification, self.parameters, super().search_ceilings()
+        inputs = source.parsed.inputs
+        if corrections := set(filter(is_correction, inputs)):
+            plain = {name for each in corrections for name in inputs[each]}
+            plain -= {name for each in inputs.keys() - corrections for name in inputs[each]}
+            plain -= {*own.pois, *self.configuration.confined}
+            found[np.isin(own.names, list(plain)) & own.constrained] = 0.0
+        return found
 
     @property
     def is_workspace(self) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from topstat.formats.pyhf.names import is_correction
 from topstat.formats.rewriting import bin_errors, constrained
 from topstat.formats.rewriting.changes import Changes, Counterpart
 from topstat.formats.rewriting.linear import without_linear_formulas
@@ -26,7 +27,7 @@ def for_pyhf(source: Specification, changes: Changes, *, faithful: bool = False)
 
     A `faithful` model has more samples, with which its errors are added as Combine's are.
     """
-    source = _with_plain_shapes(source, changes, floors=False)
+    source = _with_plain_shapes(_without_corrections(source, changes), changes, floors=False)
     source = without_linear_formulas(source, changes)
     source = bin_errors.as_factors(source, changes, apart=faithful)
     source = bin_errors.without_poisson_staterrors(source, changes)
@@ -61,6 +62,15 @@ def _each(source: Specification, change: Callable[[Template], list[Template]]) -
         for c in source.channels
     ]
     return replace(source, channels=channels)
+
+
+def _without_corrections(source: Specification, changes: Changes) -> Specification:
+    """Those by which a combination keeps each input's interpolation."""
+    if not (gone := set(filter(is_correction, source.formulas))):
+        return source
+    changes.note("all rates have one interpolation, which differs from their own within ±1σ")
+    source = _each(source, lambda t: [replace(t, factors=[n for n in t.factors if n not in gone])])
+    return replace(source, formulas={n: x for n, x in source.formulas.items() if n not in gone})
 
 
 def _with_plain_shapes(source: Specification, changes: Changes, *, floors: bool) -> Specification:
