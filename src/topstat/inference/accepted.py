@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from topstat._support.errors import InputError
 from topstat.ensembles.toys import Plan
 from topstat.inference.feldman_cousins import Inversion
 from topstat.inference.intervals import sigmas_of
-from topstat.inference.neyman import Belt, NeymanTest, is_jagged
-from topstat.inference.pieces import Pieces, minima_within, pieces_of, pieces_where
+from topstat.inference.neyman import Belt, NeymanTest, coefficients, is_jagged
+from topstat.inference.pieces import Pieces, minima_within, piece_around, pieces_of, pieces_where
 from topstat.inference.profile import FitError, Profile
 from topstat.inference.toys import ToyCount
 from topstat.inference.wilks import WilksCheck
@@ -27,6 +27,8 @@ _SPACING, _LEVEL_WIDTH = 0.8, 4.0
 # Distances from a flat minimum, in units of the parameter's scale.
 _LADDER = np.geomspace(1e-3, 1e4, 48)
 _SAME_LEVEL = 0.005
+# A profile is level if it has not risen this far, at this share of the way to its region's end.
+_NO_RISE, _PART_WAY = 1e-3, 0.4
 
 
 @dataclass(frozen=True)
@@ -86,43 +88,113 @@ class Allowed:
 
 def allowed(check: WilksCheck, name: str, levels: Sequence[float]) -> Allowed:
     """A parameter's regions, with all the others that float profiled."""
-    profile, count = check.profile, None
+    curve, count = _Curve(check.profile, name), None
     if plan := check.plan([name], levels):
-        regions, count = _from_toys(profile, name, levels, plan)
+        regions, count = _from_toys(curve, levels, plan)
     else:
-        regions = [_exact(cl, _wilks_pieces(profile, name, sigmas_of(cl))) for cl in levels]
+        regions = [_exact(cl, curve.pieces(sigmas_of(cl))) for cl in levels]
     for end in np.ravel(regions[-1].pieces).tolist():
         if abs(end) < FARTHEST:
-            profile.held({name: end})
-    value = math.nan if _is_flat(profile, name) else profile.value(name)
+            check.profile.held({name: end})
     opened = [Region(r.cl, tuple(map(_open_ended, r.pieces)), r.errors) for r in regions]
     method = "toys" if plan else "asymptotic"
-    return Allowed(value, tuple(opened), method, count, _open_ended(_bounds(profile, name)))
+    return Allowed(curve.value(), tuple(opened), method, count, _open_ended(curve.bounds))
 
 
-def _wilks_pieces(profile: Profile, name: str, sigmas: float) -> Pieces:
-    if not _is_flat(profile, name):
-        return pieces_of(profile, name, profile.interval(name, sigmas), sigmas)
+class _Curve:
+    """One parameter's profile, and where it is low.
 
-    def room(value: float) -> float:
-        return sigmas - math.sqrt(min(_rise(profile, name, value), 4 * sigmas**2))
+    If the best fit leaves a coefficient `flat`, the minimiser's errors and its list of minima are
+    no guide. The profile is then sampled at all distances instead.
+    """
 
-    grid = _ladder(profile, name)
-    found = pieces_where(room, grid, np.array([*map(room, grid.tolist())]))
-    return _continued(found, grid, _bounds(profile, name))
+    def __init__(self, profile: Profile, name: str) -> None:
+        self.profile, self.name, parameters = profile, name, profile.parameters
+        self._index = i = parameters.index(name)
+        self.bounds = float(parameters.lower[i]), float(parameters.upper[i])
+        others = map(parameters.index, coefficients(profile.model))
+        self.flat = bool(profile.best.undetermined[[i, *others]].any())
+        self.rise = cache(self._rise)
+
+    def value(self) -> float:
+        """The best fit, or NaN if the profile is level beside it."""
+        best = self.profile.value(self.name)
+        if not self.flat:
+            return best
+        scale = float(self.profile.parameters.scale[self._index])
+        for end in piece_around(self.pieces(1.0), best):
+            way = end - best if abs(end) < FARTHEST else math.copysign(scale, end)
+            if way and self.rise(best + _PART_WAY * way) < _NO_RISE:
+                return math.nan
+        return best
+
+    def pieces(self, sigmas: float) -> Pieces:
+        """Where the profile is under sigmas²."""
+        if not self.flat:
+            fits = self.profile.interval(self.name, sigmas)
+            return pieces_of(self.profile, self.name, fits, sigmas)
+
+        def room(value: float) -> float:
+            return sigmas - math.sqrt(np.fmin(self.rise(value), 4 * sigmas**2))
+
+        grid = self._ladder
+        found = pieces_where(room, grid, np.array([*map(room, grid.tolist())]))
+        return _continued(found, grid, self.bounds)
+
+    def grid(self, sigmas: float) -> tuple[Pieces, Floats]:
+        """The pieces of a wide region, and values across them all."""
+        profile, name = self.profile, self.name
+        with profile.exploring():
+            pieces = self.pieces(sigmas)
+            minima = [] if self.flat else minima_within(profile.interval(name, sigmas), sigmas)
+        parts = [np.array([*minima, profile.value(name)])]
+        for low, high in pieces:
+            if max(-low, high) < FARTHEST:
+                parts.append(np.linspace(low, high, _POINTS_IN_A_PIECE))
+            else:
+                rungs = np.append(self._ladder, [low, high])
+                parts.append(rungs[(low <= rungs) & (rungs <= high) & (np.abs(rungs) < FARTHEST)])
+        return pieces, self._fitted(np.concatenate(parts))
+
+    @cached_property
+    def _ladder(self) -> Floats:
+        """Values at all distances from the best fit and the start, and at the dips between them."""
+        from scipy.optimize import minimize_scalar
+
+        parameters, best = self.profile.parameters, self.profile.value(self.name)
+        start, scale = parameters.start[self._index], parameters.scale[self._index]
+        centres = {best, start, 2 * start - best}
+        steps = scale * np.concatenate([-_LADDER, [0.0], _LADDER])
+        grid = self._fitted(np.clip(np.add.outer([*centres], steps), *self.bounds))
+        rises = np.array([*map(self.rise, grid.tolist())])
+        dips = np.flatnonzero(rises[1:-1] + _NO_RISE < np.minimum(rises[:-2], rises[2:]))
+        lowest = [
+            minimize_scalar(lambda x: np.fmin(self.rise(x), FARTHEST), bounds=grid[[k, k + 2]]).x
+            for k in dips
+        ]
+        return self._fitted(np.append(grid, lowest))
+
+    def _fitted(self, values: Floats) -> Floats:
+        """These values in order. Far along a flat direction, rounding can make a fit fail."""
+        grid = np.unique(values)
+        return grid[~np.isnan([*map(self.rise, grid.tolist())])]
+
+    def _rise(self, value: float) -> float:
+        profile, held = self.profile, {self.name: float(value)}
+        with profile.exploring():
+            found = profile.held(held) if self.flat else profile.required(held, or_impossible=True)
+        return profile.rise(found)
 
 
-def _from_toys(
-    profile: Profile, name: str, levels: Sequence[float], plan: Plan
-) -> tuple[list[Region], ToyCount]:
-    if is_jagged(profile) and not _is_flat(profile, name):
+def _from_toys(curve: _Curve, levels: Sequence[float], plan: Plan) -> tuple[list[Region], ToyCount]:
+    profile, name, size = curve.profile, curve.name, 1 - max(levels)
+    if is_jagged(profile) and not curve.flat:
         test = NeymanTest(profile, [name], plan)
         return [Region(cl, *Inversion(test, cl).pieces()) for cl in levels], test.count
-    size = 1 - max(levels)
     for extra in _EXTRA_SIGMAS:
         sigmas = sigmas_of(max(levels)) + extra
-        wide, grid = _grid(profile, name, sigmas)
-        data = np.array([_rise(profile, name, value) for value in grid.tolist()])
+        wide, grid = curve.grid(sigmas)
+        data = np.array([*map(curve.rise, grid.tolist())])
         belt = Belt(profile, [name], plan, [_nodes(grid, data)])
         p_values, errors = belt.p_values([grid], data, size)
         # A bound or a zero rate can stop a piece early, and then the toys may accept its end.
@@ -151,36 +223,12 @@ def _errors(pieces: Pieces, grid: Floats, excess: Floats, errors: Floats) -> Pie
     return tuple((low, high) for low, high in mean.tolist())
 
 
-def _grid(profile: Profile, name: str, sigmas: float) -> tuple[Pieces, Floats]:
-    """The pieces of a wide region, and values across them all."""
-    with profile.exploring():
-        pieces = _wilks_pieces(profile, name, sigmas)
-        flat = _is_flat(profile, name)
-        minima = [] if flat else minima_within(profile.interval(name, sigmas), sigmas)
-    parts = [np.array([*minima, profile.value(name)])]
-    for low, high in pieces:
-        if max(-low, high) < FARTHEST:
-            parts.append(np.linspace(low, high, _POINTS_IN_A_PIECE))
-        else:
-            ladder = np.append(_ladder(profile, name), [low, high])
-            parts.append(ladder[(low <= ladder) & (ladder <= high) & (np.abs(ladder) < FARTHEST)])
-    return pieces, np.unique(np.concatenate(parts))
-
-
 def _nodes(grid: Floats, data: Floats) -> Floats:
     """Places for toys, which are closer together where the profile is steep."""
     heights = np.sqrt(np.minimum(data, data[np.isfinite(data)].max()))
     steps = np.hypot(np.diff(heights), _LEVEL_WIDTH / (len(grid) - 1))
     path = np.append(0.0, np.cumsum(steps))
     return np.interp(np.linspace(0, path[-1], math.ceil(path[-1] / _SPACING) + 1), path, grid)
-
-
-def _ladder(profile: Profile, name: str) -> Floats:
-    """Values at all distances from the best fit and the start, where no error gives a scale."""
-    i, bounds = profile.parameters.index(name), _bounds(profile, name)
-    steps = profile.parameters.scale[i] * np.concatenate([-_LADDER, [0.0], _LADDER])
-    values = np.add.outer([profile.value(name), profile.parameters.start[i]], steps)
-    return np.unique(np.clip(values, *bounds))
 
 
 def _continued(pieces: Pieces, grid: Floats, outermost: tuple[float, float]) -> Pieces:
@@ -191,20 +239,6 @@ def _continued(pieces: Pieces, grid: Floats, outermost: tuple[float, float]) -> 
 
 def _excess(belt: Belt, size: float, value: float) -> float:
     return belt.p_value((value,)).value - size
-
-
-def _rise(profile: Profile, name: str, value: float) -> float:
-    with profile.exploring():
-        return profile.rise(profile.required({name: value}, or_impossible=True))
-
-
-def _is_flat(profile: Profile, name: str) -> bool:
-    return bool(profile.best.undetermined[profile.parameters.index(name)])
-
-
-def _bounds(profile: Profile, name: str) -> tuple[float, float]:
-    i = profile.parameters.index(name)
-    return float(profile.parameters.lower[i]), float(profile.parameters.upper[i])
 
 
 def _exact(cl: float, pieces: Pieces) -> Region:

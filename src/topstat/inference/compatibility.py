@@ -179,7 +179,7 @@ def compatibility_at(check: WilksCheck, point: dict[str, float]) -> Compatibilit
     level = float(np.clip(1 - wilks, *_LEVELS))
     if math.isfinite(rise) and (plan := check.plan(list(point), [level], _EFFORT, trial=False)):
         test = NeymanTest(profile, list(point), plan)
-        curves["toys"] = np.array([test.p_value(place, each).value for each in values.tolist()])
+        curves["toys"] = np.max([sample.tail(values) for sample in test.samples(place)], axis=0)
         p, count = test.p_value(place), test.count
     sigmas = abs(float(ndtri(p.value / 2)))
     return Compatibility(point, rise, p.value, p.error, sigmas, wilks, count, Tails(values, curves))

@@ -64,10 +64,14 @@ class NeymanTest:
             return Estimate(float(rise < _NO_RISE), 0.0)
         return self._tail(place, rise)
 
-    def _tail(self, place: Place, rise: float) -> Estimate:
+    def samples(self, place: Place) -> list[Sampled]:
+        """The statistic's distribution at each plausible truth."""
         if place not in self._samples:
             self._samples[place] = self._run(place)
-        tails = (_tail_of(sample, rise, len(place)) for sample in self._samples[place])
+        return self._samples[place]
+
+    def _tail(self, place: Place, rise: float) -> Estimate:
+        tails = (_tail_of(sample, rise, len(place)) for sample in self.samples(place))
         return max(tails, key=lambda tail: tail.value)
 
     def _minimum(self, place: Place) -> Minimum:
@@ -80,7 +84,6 @@ class NeymanTest:
         return dict(zip(self.names, place, strict=True))
 
     def _run(self, place: Place) -> list[Sampled]:
-        """The statistic's distribution at each plausible truth."""
         profile, held, minimum = self.profile, self._held(place), self._minimum(place)
         truths = [minimum.values, *_other_truths(profile, held, minimum)]
         # Toys can stand for each other's truths, unless the likelihood is not their density.

@@ -23,6 +23,8 @@ from topstat.plotting.hypotheses import Tails
 # With few events many toys tie with the data, and the fits' precision must not split them.
 _TIE = 1e-3
 _POINTS_OF_A_TAIL = 200
+# A block of toys that take a millisecond each, so that all workers get some.
+_SLOW_BLOCK = 64
 # Counts that recur less often than this cannot move a p-value by as much as its noise.
 _RARE_COUNTS = 0.01
 # The narrowest ties, in σ, with which no test of one bin rejects a true hypothesis too often: see
@@ -148,6 +150,8 @@ class ToySet:
         models = [model.with_parameters(parameters.with_fixed(held)) for held in holds]
         plan = replace(self.plan, keep_data=True) if self._counts is not None else self.plan
         makers, supplies = prepare_points([Point(m, source, self.label) for m in models], plan)
+        if self._is_slow:
+            makers = [replace(maker, size=min(maker.size, _SLOW_BLOCK)) for maker in makers]
         fitters = [replace(maker, model=self._without_pois(maker.model)) for maker in makers]
         blocks = [(i, toys) for i, m in enumerate(makers) for toys in m.blocks(range(plan.toys))]
         done = list(zip(blocks, fit_blocks(fitters, blocks, self.label), strict=True))
@@ -179,7 +183,7 @@ class ToySet:
 
         From two coefficients on, that search has scattered starts, which find the same minima.
         """
-        if self.plan.errors != "none" or np.count_nonzero(self.data.model.formula_inputs()) < 2:
+        if not self._is_slow:
             return model
         plain = model.with_parameters(model.parameters.with_poi(()))
         return plain if np.array_equal(plain.search_ceilings(), model.search_ceilings()) else model
@@ -193,6 +197,11 @@ class ToySet:
 
     def _by_name(self, values: Floats) -> dict[str, float]:
         return dict(zip(self.data.parameters.names, values.tolist(), strict=True))
+
+    @cached_property
+    def _is_slow(self) -> bool:
+        """Whether fits search the ranges of several coefficients, and only for their minima."""
+        return self.plan.errors == "none" and int(self.data.model.formula_inputs().sum()) > 1
 
     @cached_property
     def _counts(self) -> Floats | None:
