@@ -9,6 +9,7 @@ from topstat.plotting import classifiers, densities, ensemble, hypotheses, param
 from topstat.plotting.comparison import Comparison, comparisons_plot
 from topstat.plotting.efficiency import plot_efficiency_map
 from topstat.plotting.morphing import plot_morphing
+from topstat.plotting.regions import Bars, plot_regions
 from topstat.plotting.sections import Plot
 
 LABELS = {
@@ -47,6 +48,9 @@ def _plots():
         ),
         "jes",
     )
+    bars = Bars(1.0, [[(-1.2, -0.8), (0.8, 1.2)], [(-1.5, np.inf)]])
+    rows = {name: {"profiled": bars, "alone": bars} for name in NAMES}
+    yield single("regions", plot_regions, rows, ["68%", "95%"], {"jes": 0.0}), "jes"
     yield single("pulls", parameters.plot_pulls, NAMES, 0.5 * ONES, ONES), "jes"
     shifts = np.tile([1, -1, 0.9, -0.9], (3, 1))
     yield single("ranking", parameters.plot_ranking, NAMES, ONES, ONES, shifts, "mu"), "jes mu"

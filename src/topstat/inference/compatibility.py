@@ -155,10 +155,12 @@ def compatibility(
     choice = Choice(toys, asymptotic, seed, workers)
     if point is not None and not point:
         raise InputError('the point has no values; give some by name, such as {"c": 0}')
-    names = [floating(model, name) for name in point or ()]
-    if point is not None:
-        model.parameters.values(point)
-    values = {name: float(point[name]) for name in names} if point else starting_point(model)
+    given = {floating(model, name): float(value) for name, value in (point or {}).items()}
+    values = given or starting_point(model)
+    for name in values:
+        others = model.parameters.with_fixed({n: v for n, v in values.items() if n != name})
+        if others.still[others.index(name)]:
+            raise InputError(f"{name} follows from the point's other values; leave it out")
     profile = profile_for_toys(model, data)
     found = profile.settled(lambda: compatibility_at(WilksCheck(profile, choice), values))
     return profile.noted(found, *values)

@@ -1,8 +1,10 @@
 """The likelihood-ratio test of some parameters' values, with its distribution from toys."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import product
 from typing import TypeAlias
 
@@ -31,6 +33,8 @@ _NO_RISE = 1e-3
 _COMMON_COUNTS = 0.02
 # Toys are run wherever the p-value may be above this share of the test's size.
 _MARGIN = 1 / 3
+# Steps away from a level minimum, in units of the parameter's scale.
+_STEPS = np.geomspace(1e-3, 1e3, 64)
 
 
 class NeymanTest:
@@ -115,7 +119,7 @@ class Belt(NeymanTest):
         self, profile: Profile, names: Sequence[str], plan: Plan, nodes: Sequence[Floats]
     ) -> None:
         super().__init__(profile, names, plan)
-        self._nodes, self._jagged = nodes, is_jagged(profile)
+        self.nodes, self._jagged = nodes, is_jagged(profile)
 
     def p_values(self, axes: Sequence[Floats], data: Floats, size: float) -> tuple[Floats, Floats]:
         """Those on a fine grid, where the statistic is `data`, and their errors.
@@ -151,7 +155,7 @@ class Belt(NeymanTest):
     def _corners(self, place: Place) -> list[tuple[Place, float]]:
         """The nodes around a place at which the data could be fitted, with linear weights."""
         sides = []
-        for value, nodes in zip(place, self._nodes, strict=True):
+        for value, nodes in zip(place, self.nodes, strict=True):
             k, share = divmod(float(np.interp(value, nodes, range(len(nodes)))), 1)
             pair = zip(nodes[int(k) : int(k) + 2].tolist(), (1 - share, share), strict=False)
             sides.append([(node, weight) for node, weight in pair if weight > 1e-6])
@@ -165,19 +169,28 @@ class Belt(NeymanTest):
         return not self._minima[node].reason
 
     def _nearest(self, place: Place) -> Place:
-        known, widths = list(self._samples), [np.ptp(nodes) for nodes in self._nodes]
+        known, widths = list(self._samples), [np.ptp(nodes) for nodes in self.nodes]
         return known[int(np.square(np.subtract(known, place) / widths).sum(axis=1).argmin())]
 
 
+def with_start(nodes: Floats, start: float) -> Floats:
+    """The nodes, with an inner one moved to the starting value: the test that is most quoted."""
+    if len(nodes) < 3 or not nodes[0] < start < nodes[-1]:
+        return nodes
+    return np.union1d(np.delete(nodes, 1 + np.abs(nodes[1:-1] - start).argmin()), start)
+
+
 def coefficients(model: Likelihood) -> list[str]:
-    """The parameters of interest that a fit can move, and a test can hold."""
+    """The parameters of interest that are neither fixed nor formulas of others."""
     parameters = model.parameters
-    return [name for name in parameters.pois if not parameters.fixed[parameters.index(name)]]
+    free = ~(parameters.fixed | parameters.derived)
+    return [name for name in parameters.pois if free[parameters.index(name)]]
 
 
 def with_only(model: Likelihood, names: Sequence[str]) -> Likelihood:
-    """The model with all its other parameters of interest held at their starting values."""
-    others = {name: model.start[name] for name in coefficients(model) if name not in names}
+    """The model with the coefficients that these do not depend on at their starting values."""
+    kept = {each for name in names for each in model.parameters.inputs_of(name)}
+    others = {name: model.start[name] for name in coefficients(model) if name not in kept}
     return model.with_parameters(model.parameters.with_fixed(others))
 
 
@@ -210,6 +223,30 @@ def _other_truths(profile: Profile, held: dict[str, float], minimum: Minimum) ->
     non_linear, truths = model.search_ceilings() > 0, list[Floats]()
     for name in coefficients(model):
         fits = fit_batch(model, profile.dataset, start=minimum.values, only=name)
-        if fits.valid[0] and (non_linear[model.parameters.index(name)] or fits.cut.any()):
+        if not fits.valid[0]:
+            truths += _level_ends(profile, held, minimum, name)
+        elif non_linear[model.parameters.index(name)] or fits.cut.any():
             truths += [end for end in fits.ends[0] if (np.abs(end) < FARTHEST).all()]
     return truths
+
+
+def _level_ends(
+    profile: Profile, held: dict[str, float], minimum: Minimum, name: str
+) -> list[Floats]:
+    """Roughly those ends, where the minimum has no curvature: that of c² at zero, say."""
+    parameters, i, ends = profile.parameters, profile.parameters.index(name), list[Floats]()
+
+    @cache
+    def fit_at(value: float) -> Minimum:
+        with profile.exploring():
+            return profile.held(held | {name: value})
+
+    def is_outside(value: float) -> bool:
+        return not (fit_at(value).twice_nll - minimum.twice_nll) / minimum.inflation < 1
+
+    for side in (-1, 1):
+        places = minimum.values[i] + side * parameters.scale[i] * _STEPS
+        values = np.clip(places, parameters.lower[i], parameters.upper[i]).tolist()
+        if 0 < (first := bisect_left(values, True, key=is_outside)) < len(values):
+            ends.append(fit_at(values[first - 1]).values)
+    return [end for end in ends if np.isfinite(end).all()]

@@ -136,7 +136,7 @@ def intervals(
     cl
         One confidence level or several; by default 68.27% and 95%.
     toys
-        The number of pseudo-experiments at each of about ten values of a parameter. By default,
+        The number of pseudo-experiments at each of about a dozen values of a parameter. By default,
         toys are used only where Wilks's theorem fails.
     asymptotic
         Use Wilks's theorem, whether or not it holds. Do not give `toys` too.

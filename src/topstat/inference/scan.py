@@ -11,8 +11,8 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.inference.asymptotics import Choice
-from topstat.inference.neyman import Belt, coefficients, with_only
-from topstat.inference.pieces import pieces_of
+from topstat.inference.curve import Curve
+from topstat.inference.neyman import Belt, coefficients, with_only, with_start
 from topstat.inference.profile import Profile, among_pois, floating
 from topstat.inference.results import HypothesisTest, Result, check_level, number, sentences
 from topstat.inference.toys import ToyCount
@@ -302,8 +302,8 @@ def scan_2d(
     if first == second:
         raise InputError(f"a two-dimensional scan needs two parameters, but both are {first}")
     names, choice = (first, second), Choice(toys, asymptotic, seed, workers)
-    held = tuple(name for name in coefficients(model) if alone and name not in names)
     profile = profile_for_toys(with_only(model, names) if alone else model, data)
+    held = tuple(name for name in coefficients(model) if name not in coefficients(profile.model))
 
     def compute() -> Scan2D:
         xs = _grid(profile, first, x_values, points, skips_gaps=True)
@@ -326,7 +326,8 @@ def _with_toys(found: Scan2D, profile: Profile, choice: Choice) -> Scan2D:
     if not possible:
         return replace(found, doubtful=True)
     nodes = [_nodes(a, np.fmin.reduce(found.rises, axis=1 - k)) for k, a in enumerate(axes)]
-    belt = Belt(profile, found.parameters, plan, nodes)
+    starts = [profile.model.start[name] for name in found.parameters]
+    belt = Belt(profile, found.parameters, plan, [*map(with_start, nodes, starts)])
     p_values, errors = belt.p_values(axes, found.rises, 1 - max(_LEVELS))
     return replace(found, p_values=p_values, p_value_errors=errors, toys=belt.count)
 
@@ -342,13 +343,12 @@ def _grid(
     profile: Profile, name: str, values: ArrayLike | None, points: int, *, skips_gaps: bool = False
 ) -> Floats:
     if values is None:
-        fits = profile.interval(name, _SIGMAS)
-        pieces = pieces_of(profile, name, fits, _SIGMAS)
+        pieces = Curve(profile, name).pieces(_SIGMAS)
         # A profile that levels off has no end, and is shown well past the usual bounds.
         usual = profile.parameters.usual[:, profile.parameters.index(name)]
         reach = _LEVEL_REACH * (np.abs(usual) + abs(profile.value(name))) * [-1, 1]
         ends = np.array([pieces[0][0], pieces[-1][1]])
-        low, high = np.where(np.abs(ends) == FARTHEST, reach, ends).tolist()
+        low, high = np.where(np.abs(ends) >= FARTHEST, reach, ends).tolist()
         values = np.linspace(low, high, max(points, 0))
         if skips_gaps and len(pieces) > 1 and points >= 4 * len(pieces):
             # Pieces that are far apart would otherwise get a point or two each.

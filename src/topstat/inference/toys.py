@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -196,7 +197,11 @@ class ToySet:
         return model.with_parameters(replace(model.parameters, lower=lower))
 
     def _by_name(self, values: Floats) -> dict[str, float]:
-        return dict(zip(self.data.parameters.names, values.tolist(), strict=True))
+        """Those that are not derived, since the rest follow."""
+        parameters = self.data.parameters
+        return dict(
+            compress(zip(parameters.names, values.tolist(), strict=True), ~parameters.derived)
+        )
 
     @cached_property
     def _is_slow(self) -> bool:
