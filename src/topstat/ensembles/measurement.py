@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from topstat._support.storage.files import FORMAT
-from topstat.blinding import Blinding
 from topstat.ensembles.summary import Summary, without_nan
 from topstat.fitting.single import FitResult, poor_fit_remark
 from topstat.plotting.rounding import Rounding
@@ -52,7 +51,7 @@ class Measurement:
         *,
         calibrate: bool = True,
         narrow: bool = True,
-        blinding: Blinding | None = None,
+        offset: float | None = None,
         unified: tuple[float, float] | None = None,
         limits: tuple[float, float] = (-math.inf, math.inf),
     ) -> "Measurement":
@@ -62,10 +61,11 @@ class Measurement:
         systematics only at nominal.
         The ends of a `unified` interval replace the fit's, and stay within its physical `limits`.
 
-        With `blinding`, all that depends on the value would give it away. So the line's error is
-        that at the reference, and the fit's own POI is moved onto the calibrated value.
+        With a blind `offset`, all that depends on the value would give it away. So the line's error
+        is that at the reference, and the fit's own POI is moved onto the calibrated value.
         """
-        fit = fit.quotable() if blinding else fit
+        blind = offset is not None
+        fit = fit.quotable() if blind else fit
         fitted, line = fit[summary.poi], summary.calibration if calibrate else None
         ends = unified or fit.interval or (math.nan, math.nan)
         value, lower, upper = (line.correct(x) if line else x for x in (fitted.value, *ends))
@@ -89,11 +89,11 @@ class Measurement:
             warning = (
                 "With no calibration line, only the interval's width is corrected." * calibrate
             )
-        elif not blinding and not min(truths) <= value <= max(truths):
+        elif not blind and not min(truths) <= value <= max(truths):
             warning = "The value is outside the tested points, so its calibration is extrapolated."
         if cut := [name for name, shift in (summary.systematics or {}).items() if shift.at_bound]:
             warning += f" A bound cuts {', '.join(cut)} short: the systematic is a lower limit."
-        taken_at = line.reference if line and blinding else value
+        taken_at = line.reference if line and blind else value
         lower, upper = (value + (end - value) * width for end in (lower, upper))
         if unified:
             lower, upper = max(lower, limits[0]), min(upper, limits[1])
@@ -108,9 +108,8 @@ class Measurement:
             warning=warning.strip(),
             feldman_cousins=unified is not None,
         )
-        if blinding is None:
+        if offset is None:
             return found
-        offset = blinding.offset(summary.poi)
         moved = {name: getattr(found, name) + offset for name in ("value", "lower", "upper")}
         return replace(
             found, fit=fit.blinded({summary.poi: moved["value"] - fitted.value}), **moved

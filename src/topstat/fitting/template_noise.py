@@ -1,6 +1,6 @@
 """What the noise of a binned model's own templates does to its fits."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -69,8 +69,25 @@ class TemplateNoise:
 
         The fit corrects for such a variation as its template says, noise and all.
         """
-        measured = (1 - np.diag(self._covariance) * self.model.parameters.constrained)[self.indices]
-        return float(measured.clip(0) @ self.shift_variances())
+        return float(self._measured @ self.shift_variances())
+
+    def hidden_moves(self, indices: Sequence[int]) -> tuple[Floats, Floats]:
+        """Independent moves of some parameters, whose errors the noise hides; as changes of counts.
+
+        Each also has its variance over the fit's own. This is `shares` and `carried`, as matrices.
+        """
+        rows = self._covariance[list(indices)]
+        sizes, axes = np.linalg.eigh(rows[:, indices])
+        roots, axes = np.sqrt(sizes[sizes > 0]), axes[:, sizes > 0]
+        rows = (axes / roots).T @ rows
+        noises = np.array([self.along(row) for row in rows])
+        shares, turn = np.linalg.eigh(np.tensordot(noises @ self._metric, noises, ([1, 2], [1, 2])))
+        hidden = turn * (shares / np.maximum(1 - shares, 0.01)) @ turn.T
+        shifts = self.spread @ (self._weighted_slopes @ rows.T)
+        hidden += np.einsum("k,kgi,kgj->ij", self._measured, shifts, shifts, optimize=True)
+        variances, turn = np.linalg.eigh(hidden)
+        steps = axes * roots @ turn * np.sqrt(variances.clip(0))
+        return (self._slopes[:, indices] @ steps).T, variances
 
     def shift_variances(self) -> Floats:
         """What its noise gives each parameter's shift of the POI, for a unit step."""
@@ -80,6 +97,11 @@ class TemplateNoise:
     def overlap(self, first: Floats, second: Floats) -> float:
         """The expected product of two noises, in the χ² that a fit cannot absorb."""
         return float(np.sum(first @ self._metric * second))
+
+    @property
+    def _measured(self) -> Floats:
+        left = np.diag(self._covariance) * self.model.parameters.constrained
+        return (1 - left[self.indices]).clip(0)
 
     @cached_property
     def _responses(self) -> Responses:
@@ -109,10 +131,13 @@ class TemplateNoise:
 
     @cached_property
     def _weighted_slopes(self) -> Floats:
+        return self._weights[:, None] * self._slopes
+
+    @cached_property
+    def _slopes(self) -> Floats:
         model, start = self.model, self.model.parameters.start
         steps = _STEP * np.minimum(
             np.sqrt(np.abs(np.diag(self._covariance))), model.parameters.scale
         )
         changes = [model.expected(start + s) - model.expected(start - s) for s in np.diag(steps)]
-        slopes = np.array(changes)[:, : model.bins].T / np.where(steps > 0, 2 * steps, np.inf)
-        return self._weights[:, None] * slopes
+        return np.array(changes)[:, : model.bins].T / np.where(steps > 0, 2 * steps, np.inf)

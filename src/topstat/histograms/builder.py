@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat.formats.pyhf.names import group_of, staterror_name
+from topstat.histograms.changes import Varied
 from topstat.histograms.checks import check_names, checked_at_start
 from topstat.histograms.free import check_free, with_free
 from topstat.histograms.histogram import Histogram
@@ -18,6 +20,8 @@ from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
 from topstat.histograms.own_staterrors import with_own_staterrors
 from topstat.histograms.samples import Sample, Samples, Spectra
+from topstat.histograms.terms.base import Terms
+from topstat.histograms.terms.templates import InChannel, with_additions, with_terms
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.specification import (
     Channel,
@@ -37,7 +41,9 @@ class Builder:
         samples: Samples,
         uncertainties: Iterable[Uncertainty | Nuisance] = (),
         weighted: bool | None = None,
+        terms: Mapping[str, Terms] | None = None,
     ) -> None:
+        """`terms` are for samples that are given otherwise, as a morph is."""
         self._weighted = weighted
         self.samples = {name: Sample.of(sample) for name, sample in samples.items()}
         self.morphs: dict[str, Morph] = {}
@@ -58,11 +64,28 @@ class Builder:
             raise InputError("a workspace needs a sample with a histogram")
         self.morphed = list(dict.fromkeys(n for m in self.morphs.values() for n in m.parameters))
         self._morphed_samples = {name: MorphedSample(each) for name, each in self.morphs.items()}
+        self.terms = {
+            name: each.histograms
+            for name, each in self.samples.items()
+            if isinstance(each.histograms, Terms)
+        } | dict(terms or {})
+        self._additions = {}
+        for name, own in self.terms.items():
+            with located(f"sample {name!r}"):
+                self._additions[name] = own.additions(name)
         given = list(uncertainties)
         self.nuisances = [each for each in given if isinstance(each, Nuisance)]
         self.nuisances += nuisances_of(
-            (u for u in given if isinstance(u, Uncertainty)), self.nominal, self._morphed_samples
+            (self._comparable(u) for u in given if isinstance(u, Uncertainty)),
+            self.nominal,
+            self._morphed_samples,
         )
+
+    @property
+    def pois(self) -> list[str]:
+        """The parameters that its morphs and its terms bring."""
+        added = (name for each in self._additions.values() for name in each.pois)
+        return list(dict.fromkeys([*self.morphed, *added]))
 
     def specification(
         self,
@@ -94,11 +117,42 @@ class Builder:
             source = _with_moving_shapes(
                 source, name, sample, self.nuisances, self.samples[name].statistics
             )
-        source = with_own_staterrors(with_free(source, free_among(self.nuisances)), self.nominal)
+        source = with_free(self._with_terms(source, pois), free_among(self.nuisances))
         check_names(source, pois)
         source = checked_at_start(replace(source, pois=tuple(pois)))
         check_free(source, free_among(self.nuisances))
         return source
+
+    def _with_terms(self, source: Specification, pois: Sequence[str]) -> Specification:
+        """With the samples' own staterrors too, which depend on how far their terms move them."""
+        for name, own in self.terms.items() if pois else ():
+            with located(f"sample {name!r}"):
+                own.check_measurable()
+        terms = {
+            (name, channel): InChannel(own, own[channel].matched(self.first[channel]))
+            for name, own in self.terms.items()
+            for channel in self.nominal[name]
+        }
+        source = with_own_staterrors(source, self.nominal, {k: t.reach for k, t in terms.items()})
+        factors = {name: each.factors for name, each in self._additions.items()}
+        source = with_terms(source, terms, factors, self.nuisances)
+        return with_additions(source, self._additions.values(), pois)
+
+    def _comparable(self, uncertainty: Uncertainty) -> Uncertainty:
+        def changed(varied: Varied | None) -> Varied | None:
+            return varied and {
+                name: self.terms[name].comparable(each)
+                if isinstance(each, Terms) and name in self.terms
+                else each
+                for name, each in varied.items()
+            }
+
+        with located(f"uncertainty {uncertainty.name!r}"):
+            sides: dict[str, Any] = {
+                key: changed(getattr(uncertainty, key)) for key in ("up", "down", "reference")
+            }
+            sides["members"] = [changed(each) for each in uncertainty.members]
+        return replace(uncertainty, **sides)
 
     def channels(
         self,

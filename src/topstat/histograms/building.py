@@ -38,14 +38,15 @@ def build_model(
     Parameters
     ----------
     samples
-        By name: a `Sample`, a `Morph`, or a histogram for each channel.
+        By name: a `Sample`, a `Morph`, `Hypotheses`, a `Response`, or a histogram for each channel.
     data
         A histogram for each channel. Without it, the observations are Asimov data: the
         expectation at the starting values.
     uncertainties
         The systematics, each an `Uncertainty`.
     poi
-        One parameter of interest, or several. By default they are the morphs' parameters.
+        One parameter of interest, or several. By default they are the parameters of any `Morph`,
+        `Hypotheses` or `Response`.
     parameters
         By name, a `Parameter` for each one that only formulas read, or whose defaults change.
     formulas
@@ -84,7 +85,7 @@ def build_model(
     0.10 ± 0.06
     """
     builder = Builder(samples, uncertainties, weighted)
-    pois = builder.morphed if poi is None else [poi] if isinstance(poi, str) else list(poi)
+    pois = builder.pois if poi is None else [poi] if isinstance(poi, str) else list(poi)
     source = builder.specification(data, pois, parameters, formulas)
     source, _ = with_variation_noise(with_same_events(source, same_events), builder.nuisances)
     return HistogramModel(source)

@@ -46,6 +46,24 @@ def change_of(
     return change
 
 
+def residuals_of(varied: Varied, nominal: Nominal, reference: Varied | None) -> Change:
+    """How a variation changes each of a histogram's `parts`, beyond that bin's relative change."""
+    found = {}
+    for sample, given in varied.items():
+        own = nominal[sample]
+        if not isinstance(given, Mapping) or all(each.parts is None for each in own.values()):
+            continue
+        bases = _histograms((reference or {}).get(sample, 1.0), own)
+        for channel, each in _histograms(given, own).items():
+            histogram, base = (h.matched(own[channel]) for h in (each, bases[channel]))
+            if histogram.parts is not None and base.parts is not None:
+                ratio = np.ones(len(base.values))
+                np.divide(histogram.values, base.values, out=ratio, where=base.values != 0)
+                rows = histogram.part_values - ratio * base.part_values
+                found[sample, channel] = transferred(rows, base.values, own[channel].values)
+    return found
+
+
 def transferred(rows: Floats, origin: Floats, target: Floats) -> Floats:
     """Changes of `origin`, as the same relative changes of `target`."""
     overall = np.abs(target).sum() / np.abs(origin).sum() if origin.any() else 1.0

@@ -56,6 +56,9 @@ class Histogram:
         axis; NaN at an end that was not stored.
     origins
         A checksum of each set of events that `fill` put in it, whatever their weights.
+    parts
+        In a `Response`, the events of each truth bin; in `Hypotheses`, how each one differs. For
+        each part there is a row of values, and then perhaps their spread.
 
     Examples
     --------
@@ -73,6 +76,7 @@ class Histogram:
     axes: Sequence[Axis] = field(default=(), repr=False)
     flow: Floats | None = field(default=None, repr=False)
     origins: frozenset[int] = field(default=frozenset(), repr=False)
+    parts: Floats | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not self.axes:
@@ -159,6 +163,16 @@ class Histogram:
             return None
         return self.total**2 / float(self.variances.sum() or 1.0)
 
+    @property
+    def part_values(self) -> Floats:
+        """A row for each of its `parts`."""
+        assert self.parts is not None
+        return self.parts[:, 0]
+
+    def with_parts(self, parts: Floats | None) -> Self:
+        """With other `parts`."""
+        return replace(self, parts=parts)
+
     def __add__(self, other: "Histogram") -> Self:
         other = other.matched(self)
         variances, spread, flow = (
@@ -170,7 +184,11 @@ class Histogram:
             )
         )
         values, origins = self.values + other.values, self.origins | other.origins
-        return type(self)(self.binning, values, variances, spread, other.axes, flow, origins)
+        parts = None
+        if self.parts is not None and other.parts is not None:
+            rows = min(self.parts.shape[1], other.parts.shape[1])
+            parts = self.parts[:, :rows] + other.parts[:, :rows]
+        return type(self)(self.binning, values, variances, spread, other.axes, flow, origins, parts)
 
     def __mul__(self, factor: float) -> Self:
         if not abs(factor) <= LARGEST_NUMBER:
@@ -178,8 +196,10 @@ class Histogram:
         variances = None if self.variances is None else self.variances * factor**2
         spread = None if self.spread is None else self.spread * float(factor)
         flow = None if self.flow is None else self.flow * [factor, factor**2]
-        values = self.values * factor
-        return replace(self, values=values, variances=variances, spread=spread, flow=flow)
+        values, parts = self.values * factor, None if self.parts is None else self.parts * factor
+        return replace(
+            self, values=values, variances=variances, spread=spread, flow=flow, parts=parts
+        )
 
     __rmul__ = __mul__
 
@@ -318,7 +338,7 @@ class Histogram:
             np.min(cells, axis=0) < 0, -1, place if new.cells is None else new.cells[place]
         )
         inner = (slice(1, -1),) * len(axes)
-        parts = (old.values, old.variances, old.spread)
+        parts = (old.values, old.variances, old.spread, old.parts)
         sums: Any = [p if p is None else _summed(p, place[inner].ravel(), new.bins) for p in parts]
         place[inner] = -1
         if old.flow is not None:
@@ -326,7 +346,7 @@ class Histogram:
                 np.nan_to_num(old.flow).reshape(-1, 2).T, place.ravel(), new.bins
             )
             sums[:2] = sums[0] + values, None if sums[1] is None else sums[1] + variances
-        return type(self)(new, sums[0], sums[1], sums[2], axes, None, self.origins)
+        return type(self)(new, sums[0], sums[1], sums[2], axes, None, self.origins, sums[3])
 
     def _places(self, name: str, new: ChannelBinning) -> Ints:
         """The new cell, or −1, of an axis's underflow, of each of its bins, and of its overflow."""
@@ -379,12 +399,12 @@ class Histogram:
         if flow is not None:
             padded = ([0, *(each + 1), len(each) + 1] for each in picks)
             flow = flow.transpose(*order, -1)[np.ix_(*padded)]
-        variances, spread = (
-            p if p is None else p[..., cells] for p in (self.variances, self.spread)
+        variances, spread, parts = (
+            p if p is None else p[..., cells] for p in (self.variances, self.spread, self.parts)
         )
         binning = replace(binning, edges=edges)
         values = self.values[cells]
-        return type(self)(binning, values, variances, spread, self.axes, flow, self.origins)
+        return type(self)(binning, values, variances, spread, self.axes, flow, self.origins, parts)
 
     def to_hist(self) -> "hist.Hist":
         """Convert to the hist library's histogram, for plotting or for writing with uproot.
@@ -435,11 +455,20 @@ class Placement:
 
     def histogram(self, factors: Floats | None = None, *, with_variances: bool) -> Histogram:
         """The histogram, with the weights multiplied by the `factors` at their rows."""
-        weights = self.weights if factors is None else self.weights * factors[self.rows]
+        weights = self.weights_with(factors)
+        rows = self.with_spread(weights)
+        variances = self._sums(weights**2).sum(axis=0) if with_variances else None
+        return Histogram(self.binning, rows[0].copy(), variances, rows[1:].astype(np.float32))
+
+    def weights_with(self, factors: Floats | None) -> Floats:
+        """The weights, times the `factors` at their rows."""
+        return self.weights if factors is None else self.weights * factors[self.rows]
+
+    def with_spread(self, weights: Floats) -> Floats:
+        """Each bin's sum of these weights, followed by its spread."""
         groups = self._sums(weights)
         spread = (groups - groups.mean(axis=0)) * np.sqrt(GROUPS / (GROUPS - 1))
-        variances = self._sums(weights**2).sum(axis=0) if with_variances else None
-        return Histogram(self.binning, groups.sum(axis=0), variances, spread.astype(np.float32))
+        return np.vstack([groups.sum(axis=0), spread])
 
     def _sums(self, weights: Floats) -> Floats:
         sums = np.bincount(self.cells, weights, GROUPS * self.binning.bins)
@@ -466,7 +495,7 @@ def _slack(edges: Floats) -> float:
 
 
 def _summed(rows: Floats, place: Ints, bins: int) -> Floats:
-    sums = np.zeros((bins, *rows.shape[:-1]), dtype=rows.dtype)
+    sums = np.zeros((bins, *rows.T.shape[1:]), dtype=rows.dtype)
     np.add.at(sums, place[place >= 0], rows.T[place >= 0])
     return sums.T
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -57,7 +57,8 @@ class Nuisance:
 
     `spread` is the noise of its slope, for all samples together, in the channels that have any.
     `growth` is the slope of its shift of a morph's parameter. It is `smooth` if its sides are two
-    points on one curve, as a lone side and an envelope's are not.
+    points on one curve, as a lone side and an envelope's are not. `residuals` are what its sides do
+    to each of a sample's `parts`, beyond the change of the whole.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Nuisance:
     free: bool = False
     smooth: bool = False
     growth: float = 0.0
+    residuals: dict[tuple[str, str], Floats] = field(default_factory=dict)
 
     def relative_shape(self, sample: str, channel: str, nominal: Floats) -> Floats:
         """The odd part of its change of a sample's shape, followed by its spread."""
@@ -97,11 +99,14 @@ def nuisances_of(
         scale = to_one_sigma(uncertainty.confidence)
         smooth = uncertainty.down is not None or uncertainty.combine == "hessian"
         for stem, changes in uncertainty.components(nominal).items():
-            pairs = list(_sides(uncertainty, changes, nominal))
-            for number, pair in enumerate(pairs, start=1):
+            residuals = uncertainty.residuals(stem, nominal)
+            if uncertainty.combine == "envelope":
+                changes, largest = _envelope(changes, nominal)
+                residuals = [*_mirrored(residuals[largest])]
+            for number, pair in enumerate(_sides(uncertainty, changes, nominal), start=1):
                 numbered = uncertainty.combine not in (None, "envelope")
                 name = f"{stem}_{number}" if numbered else stem
-                up, down = (weighted_sum([(scale, side)]) for side in pair)
+                up, down = (_combined(scale * side, changes) for side in pair)
                 cleaned = _without_noise(uncertainty, up, down, moves)
                 smallest, free = max(uncertainty.prune, _ROUNDING), uncertainty.free
                 effects = _effects(*cleaned, pooled, smallest, rate_apart=not free)
@@ -110,9 +115,10 @@ def nuisances_of(
                     for sides in ((up, down), cleaned)
                 )
                 noise, spread = noise_of(given, nominal), _spread(*kept)
-                found.append(
-                    Nuisance(name, uncertainty.name, stem, effects, noise, spread, free, smooth)
-                )
+                own = Nuisance(name, uncertainty.name, stem, effects, noise, spread, free, smooth)
+                rest = [_combined(scale * side, residuals) for side in pair]
+                sizes = {key: smallest * np.abs(contents[key]) for key in up}
+                found.append(replace(own, residuals=_beside_rates(rest, effects, sizes)))
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
@@ -147,21 +153,41 @@ def with_nuisances(source: Specification, nuisances: Sequence[Nuisance]) -> Spec
     return replace(source, channels=channels)
 
 
-def _sides(uncertainty: Uncertainty, changes: list[Change], nominal: Nominal) -> Iterator[Sides]:
-    pairs: Iterable[Sides]
+def _sides(
+    uncertainty: Uncertainty, changes: list[Change], nominal: Nominal
+) -> Iterator[tuple[Floats, Floats]]:
+    """For each parameter, the weights of the changes in its up side and its down side."""
+    pairs: Iterable[tuple[Floats, Floats]]
+    single = np.eye(len(changes))
     if uncertainty.combine == "replicas":
-        pairs = map(_mirrored, _principal_components(changes, nominal))
-    elif uncertainty.combine == "envelope":
-        pairs = [_envelope(changes, nominal)]
+        pairs = ((w, -w) for w in principal_components(_visible(_aligned(changes), nominal)))
     elif uncertainty.combine == "symmetric-hessian":
-        pairs = map(_mirrored, changes)
+        pairs = ((each, -each) for each in single)
     elif len(changes) == 1:
-        pairs = [(changes[0], {}) if uncertainty.symmetrise is False else _mirrored(changes[0])]
+        pairs = [(single[0], -single[0] * (uncertainty.symmetrise is not False))]
     else:
-        pairs = zip(changes[::2], changes[1::2], strict=True)
+        pairs = zip(single[::2], single[1::2], strict=True)
     for up, down in pairs:
-        symmetric = uncertainty.symmetrise
-        yield _mirrored(weighted_sum([(0.5, up), (-0.5, down)])) if symmetric else (up, down)
+        yield ((up - down) / 2, (down - up) / 2) if uncertainty.symmetrise else (up, down)
+
+
+def _combined(weights: Floats, changes: Sequence[Change]) -> Change:
+    return weighted_sum((weights[i], changes[i]) for i in np.flatnonzero(weights))
+
+
+def _beside_rates(
+    sides: Sequence[Change],
+    effects: Mapping[tuple[str, str], Effect],
+    smallest: Mapping[tuple[str, str], Floats],
+) -> dict[tuple[str, str], Floats]:
+    """The residuals that are not pruned, as [part, side, bin], without the rates' factors."""
+    (up, down), found = _aligned(sides), {}
+    for key in up.keys() & smallest.keys():
+        factors = (effects[key].factors if key in effects else None) or (1.0, 1.0)
+        rows = np.stack([up[key], down[key]], axis=1) / np.array(factors)[:, None]
+        if np.any(np.abs(rows) > smallest[key]):
+            found[key] = rows
+    return found
 
 
 def _without_noise(
@@ -207,26 +233,20 @@ def _visible(changes: Sequence[Change], nominal: Nominal) -> Floats:
     )
 
 
-def _principal_components(replicas: list[Change], nominal: Nominal) -> Iterator[Change]:
-    replicas = _aligned(replicas)
-    for weights in principal_components(_visible(replicas, nominal)):
-        yield weighted_sum(zip(weights, replicas, strict=True))
-
-
-def _envelope(members: list[Change], nominal: Nominal) -> Sides:
-    """Each bin's extremes, with "up" on the side that the largest member takes there.
+def _envelope(members: list[Change], nominal: Nominal) -> tuple[list[Change], int]:
+    """Each bin's extremes, with "up" on the side that the largest member takes there; and that one.
 
     With every maximum on one side, a tilt or a moved peak would pass for a change of rate.
     """
     members = _aligned(members)
-    largest = members[int(np.linalg.norm(_visible(members, nominal), axis=1).argmax())]
+    largest = int(np.linalg.norm(_visible(members, nominal), axis=1).argmax())
     up, down = {}, {}
-    for key, rows in largest.items():
+    for key, rows in members[largest].items():
         stack = np.array([0 * rows, *(member[key] for member in members)])
         along = stack[:, :1] * np.where(rows[0] < 0, -1, 1)
         up[key] = np.take_along_axis(stack, along.argmax(axis=0, keepdims=True), axis=0)[0]
         down[key] = np.take_along_axis(stack, along.argmin(axis=0, keepdims=True), axis=0)[0]
-    return up, down
+    return [up, down], largest
 
 
 def _effects(

@@ -5,9 +5,9 @@ error of the bin only while their factors are near 1. A sample's own relative er
 multiplies it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
 
 import numpy as np
 from scipy.sparse.csgraph import connected_components
@@ -32,12 +32,14 @@ _BIAS = 0.01
 _SCALES = 8
 
 
-def with_own_staterrors(source: Specification, histograms: Nominal) -> Specification:
+def with_own_staterrors(
+    source: Specification, histograms: Nominal, reach: Mapping[tuple[str, str], Floats]
+) -> Specification:
     """With a staterror for each sample that has a formula, or a factor that does not start at 1.
 
     A morph or a freely scaled sample gets one if it can change its share of a bin so far that the
     channel's would be wrong. Samples that share events with one get theirs too, and move together
-    as those events would.
+    as those events would. By sample and channel, `reach` has further factors that its bins may get.
     """
     declared, channels = dict[str, Declaration](), []
     for channel in source.channels:
@@ -45,19 +47,22 @@ def with_own_staterrors(source: Specification, histograms: Nominal) -> Specifica
         pieces = dict[Template, list[Template]]()
         for group in _sharing_events(own, staterror_name(channel.name)):
             plain = all(_starts_at_one(source, name) for each in group for name in each.factors)
-            if plain and not any(_changes_its_share(source, each, channel) for each in group):
+            if plain and not any(
+                _changes_its_share(source, each, channel, reach.get((each.name, channel.name), ()))
+                for each in group
+            ):
                 continue
             names = [staterror_name(channel.name, each.name) for each in group]
             if len(group) > 1:
                 spreads = np.array([own[each].spread for each in group], np.float64)
-                found, widths = _correlated(group, spreads, names)
+                found, widths = correlated(group, spreads, names, len(group))
                 pieces |= found
                 declared |= widths
                 continue
             (template,), (name,) = group, names
             shared = template.per_bin[staterror_name(channel.name)]
             if template.nominal.min() < 0:
-                declared[name] = _signed(template.nominal, np.asarray(shared.errors))
+                declared[name] = signed(template.nominal, np.asarray(shared.errors))
             pieces[template] = [replace(template, per_bin={name: shared})]
         templates = [piece for t in channel.templates for piece in pieces.get(t, [t])]
         channels.append(replace(channel, templates=templates))
@@ -79,34 +84,35 @@ def _sharing_events(
         yield list(compress(templates, labels == label))
 
 
-def _correlated(
-    group: Sequence[Template], spreads: Floats, names: Sequence[str]
+def correlated(
+    group: Sequence[Template], spreads: Floats, names: Sequence[str], depth: int
 ) -> tuple[dict[Template, list[Template]], dict[str, Declaration]]:
     """Each sample as multiples of independent parts, which have a staterror each.
 
-    In every bin, Gram-Schmidt takes out of a sample what fluctuates with the parts before it.
+    In every bin, Gram-Schmidt takes out of a sample what fluctuates with the parts before it, or
+    with the first `depth` of those.
     """
     parts, pieces, declared = list[tuple[Floats, Floats, Floats]](), {}, {}
     for template, spread, name in zip(group, spreads, names, strict=True):
         total, rest, multiples = template.nominal, spread, []
-        for _, rows, variances in parts:
+        for _, rows, variances in parts[:depth]:
             slope = _ratio(np.sum(rest * rows, axis=0), variances)
             multiples.append(slope)
             rest = rest - slope * rows
         variances = np.sum(rest**2, axis=0)
         variances *= variances > _ROUNDING * np.sum(spread**2, axis=0)
-        shares = [_ratio(m * part[0], total) for m, part in zip(multiples, parts, strict=True)]
-        shares.append(1 - sum(shares, np.zeros(len(total))))
-        parts.append((shares[-1] * total, rest, variances))
-        declared[name] = _signed(parts[-1][0], np.sqrt(variances))
+        shares = {i: _ratio(each * parts[i][0], total) for i, each in enumerate(multiples)}
+        shares[len(parts)] = own = 1 - sum(shares.values(), np.zeros(len(total)))
+        parts.append((own * total, rest, variances))
+        declared[name] = signed(parts[-1][0], np.sqrt(variances))
         pieces[template] = [
             replace(
                 template.scaled(share),
                 name=piece_name(template.name, index) if multiples else template.name,
                 per_bin={names[index]: PerBin("staterror", np.sqrt(parts[index][2]))},
-                process=template.name,
+                process=template.process or template.name,
             )
-            for index, share in enumerate(shares)
+            for index, share in shares.items()
         ]
     return pieces, declared
 
@@ -115,7 +121,14 @@ def _ratio(above: Floats, below: Floats) -> Floats:
     return np.divide(above, below, out=np.zeros(len(above)), where=below != 0)
 
 
-def _changes_its_share(source: Specification, template: Template, channel: Channel) -> bool:
+def misjudges(taken: Floats, noise: Floats, expected: Floats) -> bool:
+    """Whether it matters that the simulation's variance, `noise`, is `taken` to be another."""
+    return bool((np.abs(taken - noise) > _WRONG_VARIANCE * (expected + noise)).any())
+
+
+def _changes_its_share(
+    source: Specification, template: Template, channel: Channel, reach: Iterable[Floats]
+) -> bool:
     """Whether a sample needs a staterror apart from the other samples'.
 
     A shared one grows with the whole bin. That misjudges the bin's variance away from the start,
@@ -130,10 +143,12 @@ def _changes_its_share(source: Specification, template: Template, channel: Chann
     relative = np.array([*map(_ratio, squares, nominal**2)])
     total, place = np.abs(nominal.sum(axis=0)), carriers.index(template)
     shared = _ratio(squares.sum(axis=0), total**2)
-    for yields in _reachable(source, template, carriers):
+    is_own = np.arange(len(carriers))[:, None] == place
+    further = (nominal * np.where(is_own, each, 1) for each in reach)
+    for yields in chain(_reachable(source, template, carriers), further):
         noise = np.where(nominal == 0, squares, relative * yields**2).sum(axis=0)
         whole = np.abs(yields.sum(axis=0))
-        if (np.abs(shared * whole**2 - noise) > _WRONG_VARIANCE * (whole + noise)).any():
+        if misjudges(shared * whole**2, noise, whole):
             return True
     if not morphing:
         return False
@@ -172,7 +187,7 @@ def _starts_at_one(source: Specification, name: str) -> bool:
     return name not in source.formulas and (start is None or bool(np.all(np.equal(start, 1))))
 
 
-def _signed(nominal: Floats, errors: Floats) -> Declaration:
+def signed(nominal: Floats, errors: Floats) -> Declaration:
     """HistFactory's rule would switch the staterror off in the negative bins."""
     widths = np.divide(errors, np.abs(nominal), out=np.ones(len(nominal)), where=nominal != 0)
     widths = np.maximum(widths, _LEAST_WIDTH)

@@ -19,7 +19,8 @@ class Sample:
     Parameters
     ----------
     histograms : mapping or Morph
-        By channel, a `Histogram`, or one of hist, boost-histogram or uproot.
+        By channel, a `Histogram`, or one of hist, boost-histogram or uproot. `Hypotheses` and a
+        `Response` are such mappings too.
     normfactors : str, sequence of str, or mapping
         The parameters or formulas that multiply it: everywhere, or by channel.
     statistics : bool

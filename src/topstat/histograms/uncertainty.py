@@ -6,7 +6,15 @@ from typing import Literal, get_args
 
 from topstat._support.errors import located, unknown_name
 from topstat.events.variations import Combination, check_family
-from topstat.histograms.changes import Change, Nominal, Varied, change_of, rate_of, shape_of
+from topstat.histograms.changes import (
+    Change,
+    Nominal,
+    Varied,
+    change_of,
+    rate_of,
+    residuals_of,
+    shape_of,
+)
 from topstat.histograms.smoothing import smoothed
 
 Part = Literal["both", "rate", "shape", "split"]
@@ -100,11 +108,22 @@ class Uncertainty:
             if self.part not in get_args(Part):
                 raise unknown_name("part", self.part, get_args(Part))
 
+    @property
+    def variations(self) -> Sequence[Varied]:
+        """Its sides, or its members."""
+        return self.members or [side for side in (self.up, self.down) if side is not None]
+
+    def residuals(self, piece: str, nominal: Nominal) -> list[Change]:
+        """What each variation does to samples' `parts`. A change of rate alone does nothing."""
+        is_rate = self.part == "split" and piece.startswith(f"{self.name}_rate")
+        if is_rate or self.part == "rate":
+            return [{} for _ in self.variations]
+        return [residuals_of(each, nominal, self.reference) for each in self.variations]
+
     def components(self, nominal: Nominal) -> dict[str, list[Change]]:
         """The independent pieces by name, each with its sides or members."""
-        variations = self.members or [side for side in (self.up, self.down) if side is not None]
         changes = []
-        for index, varied in enumerate(variations):
+        for index, varied in enumerate(self.variations):
             seed = f"{self.name} {index}" if self.independent else ""
             with located(f"uncertainty {self.name!r}"):
                 change = change_of(varied, nominal, self.reference, independent=seed)

@@ -10,6 +10,7 @@ from topstat.ensembles.point_statistics import PointSummary
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.shifts import Shift
 from topstat.inference.scan import Scan
+from topstat.inference.unfolding import Unfolded
 from topstat.model.base import Likelihood
 from topstat.plotting.sections import Section
 from topstat.plotting.tables import Table
@@ -30,7 +31,8 @@ class MethodResult:
     `seconds` are those of its "training" and its "toys". `larger` has its toys at the reference
     with more data, by the factor on the luminosity. A blind result has no `dataset`, from which
     its true value would follow, and a `blind_scan` in its place. `predictions` are its figures of
-    the data against the model.
+    the data against the model. `measurement` is the first parameter's, and `measurements` has every
+    one's by name. `unfolded` holds any spectra.
     """
 
     model: Likelihood
@@ -44,6 +46,8 @@ class MethodResult:
     blind_scan: Scan | None = None
     not_in_total: Collection[str] = ()
     predictions: Sequence[Section] = ()
+    measurements: Mapping[str, Measurement] = field(default_factory=dict)
+    unfolded: Unfolded | None = None
 
     @property
     def pull_width(self) -> Estimate:

@@ -13,6 +13,7 @@ from topstat.report.result import AnalysisResult, leader_of
 
 _SCREEN_LINES = 30
 _FEW_SHIFTS = 8
+_SHOWN = ("Inference", "Parameters", "Spectrum")
 _OUTER_BANDS = (*BAND_LABELS[:2], *BAND_LABELS[3:])
 
 
@@ -68,13 +69,15 @@ def _analysis_tables(result: AnalysisResult) -> list[Table]:
 
 
 def _inference_tables(result: AnalysisResult) -> list[Table]:
-    """The best method's cross-section, significance and limit, without the expected bands."""
+    """The best method's parameters, spectra, significance and limit, without the expected bands."""
     name, tables, seen = leader_of(result), [], set[str]()
-    sections = (each for each in result.methods[name].sections if each.title == "Inference")
+    sections = (each for each in result.methods[name].sections if each.title in _SHOWN)
     for item in (item for section in sections for item in section.items):
         # The result itself is the profile interval, and a poor coverage is among the warnings.
         if isinstance(item, Table) and item.rows:
             if item.title.endswith("likelihood intervals") or "coverage" in item.headings:
+                continue
+            if item.title.startswith(("Uncertainties of the", "Correlations")):
                 continue
             title = f"{name}: " * (len(result.methods) > 1) + item.title
             rows = [row for row in item.rows if row[0] not in _OUTER_BANDS]

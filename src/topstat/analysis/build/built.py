@@ -9,6 +9,7 @@ from topstat.analysis.config.schema import Analysis
 from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.histograms.nuisances import Nuisance
+from topstat.histograms.terms.response import Response
 from topstat.methods.channels import ChannelMap
 from topstat.methods.discriminant.model import DiscriminantModel
 from topstat.methods.morphing_test import MorphingTest
@@ -27,6 +28,7 @@ class Built:
 
     `replica` builds it again from a numbered bootstrap replica of the simulation.
     `noise_share` of the information on the POI was its variations' noise, and is taken out.
+    An unfolding has a `response`. `remarks` say what its files lack.
     """
 
     model: Likelihood
@@ -37,12 +39,14 @@ class Built:
     replica: Callable[[int], Likelihood]
     morphing: MorphingTest | None = None
     noise_share: float = 0.0
+    response: Response | None = None
+    remarks: Sequence[str] = ()
 
     @property
     def profiled(self) -> dict[str, list[str]]:
         """The parameters of each systematic, or each independent piece of one, that has any."""
         found = defaultdict[str, list[str]](list)
-        for each in filter(lambda each: each.effects, self.nuisances):
+        for each in filter(lambda each: each.effects or each.residuals, self.nuisances):
             found[each.piece].append(each.name)
         terms = self.model.subsamples[0].tilts if isinstance(self.model, Mixture) else ()
         for term in (t for t in terms if t.power == 1 and t.parameter != VARIATION_NOISE):

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
+import numpy as np
+
 from topstat._support.errors import InputError, located
 from topstat.analysis.build.bootstrap import resampled_histograms
-from topstat.analysis.build.built import Built, Saved, for_prepared_events
+from topstat.analysis.build.built import Built, for_prepared_events
 from topstat.analysis.build.growths import growths_of
 from topstat.analysis.build.observations import Observed
+from topstat.analysis.build.parameters import specification_of
+from topstat.analysis.build.saved import saved_files
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.samples.filling import Filler
@@ -21,7 +25,7 @@ from topstat.analysis.samples.ready_made import stored_histograms
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.analysis.samples.yields import Expectation, expectations
 from topstat.events.table import Events
-from topstat.formats.pyhf.workspace import HistogramModel, Workspace
+from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.histograms.builder import Builder
 from topstat.histograms.building import build_workspaces
 from topstat.histograms.free import with_free
@@ -30,14 +34,16 @@ from topstat.histograms.morphs.morph import Morph
 from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of
 from topstat.histograms.samples import Sample
+from topstat.histograms.terms.response import Response
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.histograms.variation_noise import with_variation_noise
 from topstat.methods.binned_simulation import BinnedSimulation, by_generated_value
 from topstat.methods.morphing_section import morphing_section
+from topstat.methods.morphing_test import morphs_among
 from topstat.methods.template import Template
 from topstat.model.binned.binning import ChannelBinning
 from topstat.model.binned.model import BinnedModel
-from topstat.model.binned.specification import Parameter, Specification
+from topstat.model.binned.specification import Specification
 from topstat.prepare.preparation import check_cutflow
 from topstat.unbinned.subsample import ASSIGNED, SIGNAL
 
@@ -83,15 +89,24 @@ class TemplateBuilder:
         self.cutflows = (self._narrow or self.filled).cutflows
         self.processes = self._processes(self.filled)
         self._check_filled(self.filled)
-        self.samples, self._constraints = self._method.learn(
-            self._simulation(self.filled), self._narrow_morph
-        )
+        self.samples, self._constraints = self._learn(self.filled, self._narrow, self._narrow_morph)
 
     @property
     def morph(self) -> Morph | None:
         """The signal's, unless the parameter is a strength."""
         histograms = self.samples[self._signal].histograms
         return histograms if isinstance(histograms, Morph) else None
+
+    @property
+    def _morphs(self) -> dict[str, Morph]:
+        return morphs_among(self.samples) if self.morph else {}
+
+    @property
+    def generated(self) -> list[float]:
+        """The signal's generated values, as far as every morphed sample reaches."""
+        ends = np.array([[each.values[0], each.values[-1]] for each in self._morphs.values()])
+        values = self.morph.values if self.morph else []
+        return [each for each in values if ends[:, 0].max() <= each <= ends[:, 1].min()]
 
     def build(self, observed: Channels | None, *, of_events: bool, blind: bool) -> Built:
         """The likelihood. If it is `blind`, the data enter `Built.dataset` and nothing else."""
@@ -105,14 +120,15 @@ class TemplateBuilder:
             real = self._source(self.samples, observed, terms, of_events)
             with_data = HistogramModel(with_variation_noise(real, self.nuisances)[0])
         dataset = None if observed is None else with_data.observed()
-        with located("its workspace"):
-            workspace = Workspace.of(source)
-        exact = HistogramModel(source) if self.morph else workspace
-        files: dict[str, Saved] = {"model.json": exact, "workspace.json": workspace}
+        files, remarks = saved_files(source, has_morph=bool(self.morph))
+        response = next((t for t in self.processes.terms.values() if isinstance(t, Response)), None)
         built = Built(model, dataset, files, [], self.nuisances, self._replica, noise_share=share)
+        built = replace(built, response=response, remarks=remarks)
         if not self._narrow_morph:
             return built
-        for value, each in build_workspaces(self.samples, shown, terms).items():
+        # Each of these holds one sample's own histograms, and nothing that a formula changes.
+        alone = len(self._morphs) == 1 and not source.pois[1:] and not self._analysis.formulas
+        for value, each in build_workspaces(self.samples, shown, terms).items() if alone else ():
             assert each.binning
             binning = replace(each.binning, same_events=source.same_events)
             files[f"workspaces/{value:g}.json"] = (
@@ -126,8 +142,9 @@ class TemplateBuilder:
     def unfitted(self, observed: Channels | None, *, of_events: bool) -> BinnedModel:
         """A model to draw. A free systematic need not be measurable in it, so none is checked."""
         held = (replace(each, free=False) for each in self.nuisances)
-        builder = Builder(self.samples, [*self._constraints, *held], of_events or None)
-        source = builder.specification(observed, [], self._parameters)
+        terms = [*self._constraints, *held]
+        builder = Builder(self.samples, terms, of_events or None, self.processes.terms)
+        source = specification_of(self._analysis, builder, observed, fitted=False)
         return BinnedModel(with_free(source, free_among(self.nuisances)))
 
     def observations(self, events: Events | None) -> Observed | None:
@@ -137,14 +154,13 @@ class TemplateBuilder:
             return Observed.of_events(self.filler, events)
         if files := analysis.real_data:
             return Observed.ready_made(self.filler, files)
-        truth = analysis.data.pseudo if analysis.data else None
-        return None if truth is None else self._pseudo_data(truth)
+        return None if (truth := analysis.pseudo_truth) is None else self._pseudo_data(truth)
 
     @cached_property
     def nuisances(self) -> list[Nuisance]:
         """Those of the systematics that the method fits."""
         profiled = self.processes.uncertainties(self._profiled, self._name)
-        morphs = {self._signal: MorphedSample(self.morph)} if self.morph else {}
+        morphs = {name: MorphedSample(each) for name, each in self._morphs.items()}
         found, growths = nuisances_of(profiled, self.processes.nominal, morphs), self._growths()
         return [replace(each, growth=growths.get(each.name, 0.0)) for each in found]
 
@@ -152,7 +168,8 @@ class TemplateBuilder:
         """Those of the profiled variations that can be made at other generated values too."""
         if not (morph := self.morph):
             return {}
-        others = other_values(morph.reference, morph.values)
+        common = [x for x in morph.values if all(x in m.nodes for m in self._morphs.values())]
+        others = other_values(morph.reference, common) if len(common) > 1 else []
         signal = self._signal, of_morph(morph)
         return growths_of(self._preparer, self._name, others, self.processes_at, *signal)
 
@@ -295,13 +312,44 @@ class TemplateBuilder:
             members.setdefault(spec.merge or name, {})[name] = factors[name]
         return Processes(analysis, filled, members, rates=True)
 
-    def _simulation(self, filled: Filled) -> BinnedSimulation:
-        analysis, processes, nodes = self._analysis, self._processes(filled), {}
+    def _nodes(self, processes: Processes, process: str, sample: str) -> dict[float, Channels]:
+        """A sample's histograms at each of its generated values."""
+        filled, nodes = processes.filled, {}
         for key, channels in filled.histograms.items():
-            if key.sample == analysis.signal and key.value is not None:
-                members = {self._signal: {key.sample: self._factors(filled, key)}}
-                own = replace(processes, members=members)
-                nodes[key.value] = own.merged(self._signal, {key.sample: channels})
+            if key.sample == sample and key.value is not None:
+                own = replace(processes, members={process: {sample: self._factors(filled, key)}})
+                nodes[key.value] = own.merged(process, {sample: channels})
+        return nodes
+
+    def _learn(
+        self, filled: Filled, narrow: Filled | None, morph: Morph | None
+    ) -> tuple[dict[str, Sample], list[Uncertainty]]:
+        """The method's samples. Backgrounds that have generated values are morphed too."""
+        analysis, simulation = self._analysis, self._simulation(filled)
+        if narrow is filled:
+            simulation = simulation.rebinned(self.filler.binnings)
+        samples, constraints = self._method.learn(simulation, morph)
+        for name in (n for n in analysis.backgrounds if analysis.has_values(analysis.samples[n])):
+            assert narrow
+            spec = analysis.samples[name]
+            nodes = self._nodes(self._processes(narrow), process := spec.merge or name, name)
+            nodes = {
+                x: {c: h for c, h in own.items() if nodes[analysis.parameter.reference][c].total}
+                for x, own in nodes.items()
+            }
+            # No free factor takes up its yield, which a cross-section makes right at each value.
+            method = self._method.model_copy(update={"rate": bool(spec.cross_section)})
+            with located(f"samples.{name}"):
+                own = (self._method if self._method.rate else method).morph(
+                    replace(simulation, nodes=nodes)
+                )
+                bins = {channel: self.filler.binnings[channel] for channel in own.nominal}
+                samples[process] = replace(samples[process], histograms=own.rebinned(bins))
+        return samples, constraints
+
+    def _simulation(self, filled: Filled) -> BinnedSimulation:
+        analysis, processes = self._analysis, self._processes(filled)
+        nodes = self._nodes(processes, self._signal, analysis.signal)
         expected = self._expectations(filled) if self._plan.typed_yields else {}
         return BinnedSimulation(
             parameter=analysis.parameter.name,
@@ -322,9 +370,9 @@ class TemplateBuilder:
         if any((s.role, s.normfactors) != (first.role, first.normfactors) for s in specs):
             raise InputError(f"the samples merged into {name} need the same role and normfactors")
         factors = list(first.normfactors)
-        if name == self._signal and analysis.parameter.strength:
+        if name == self._signal and analysis.scales_signal:
             factors.append(analysis.parameter.name)
-        elif name == self._signal and not self._method.rate:
+        elif name == self._signal and not (self._method.rate or analysis.parameter.strength):
             factors = factors if "normfactors" in first.model_fields_set else [f"{name}_norm"]
         return Sample(processes.nominal[name], factors, statistics=any(s.statistics for s in specs))
 
@@ -335,15 +383,9 @@ class TemplateBuilder:
         terms: Sequence[Uncertainty | Nuisance],
         of_events: bool = False,
     ) -> Specification:
-        source = Builder(samples, terms, of_events or None).specification(
-            observed, [self._analysis.parameter.name], self._parameters
-        )
+        builder = Builder(samples, terms, of_events or None, self.processes.terms)
+        source = specification_of(self._analysis, builder, observed)
         return replace(source, same_events=self.processes.same_events)
-
-    @property
-    def _parameters(self) -> dict[str, Parameter]:
-        own = self._analysis.parameter
-        return {own.name: Parameter(own.reference, own.bounds)} if own.strength else {}
 
     def _model(self, source: Specification) -> HistogramModel:
         if self._halves:
@@ -352,18 +394,28 @@ class TemplateBuilder:
 
     def _replica(self, number: int) -> HistogramModel:
         again = resampled_histograms(self._analysis, self._narrow or self.filled, number)
-        simulation = self._simulation(again)
-        morph = self._method.morph(simulation) if self._narrow else None
-        simulation = simulation.rebinned(self.filler.binnings)
-        samples, constraints = self._method.learn(simulation, morph)
+        morph = self._method.morph(self._simulation(again)) if self._narrow else None
+        samples, constraints = self._learn(again, again, morph)
         return self._model(self._source(samples, None, constraints))
 
-    def _pseudo_data(self, truth: float) -> Observed:
-        morph, nominal = self.morph, self.processes.nominal
-        if morph and truth not in morph.nodes:
-            listed = ", ".join(f"{value:g}" for value in morph.values)
-            raise InputError(f"pseudo: no sample has {truth:g}; the choices are {listed}")
-        own = nominal[self._signal]
-        signal = morph.nodes[truth] if morph else {c: h * truth for c, h in own.items()}
-        model = self._source(self.samples, None, []) if self._channels.shared else None
-        return Observed.drawn(self.filler, nominal | {self._signal: signal}, model)
+    def _pseudo_data(self, truth: Mapping[str, float]) -> Observed:
+        """As the model expects them; but the signal's morph gives way to its own sample."""
+        source, morph = self._source(self.samples, None, []), self.morph
+        model, nominal = BinnedModel(source), self.processes.nominal
+        with located("pseudo"):
+            if morph and (value := truth[morph.parameter]) not in morph.nodes:
+                listed = ", ".join(f"{each:g}" for each in morph.values)
+                raise InputError(f"no sample has {value:g}; the choices are {listed}")
+            yields = model.process_yields(model.parameters.widened.values(truth))
+        if morph:
+            plain = model.process_yields({morph.parameter: value})
+            for channel, node in morph.nodes[value].items():
+                own, base = yields[channel][self._signal], plain[channel][self._signal]
+                yields[channel][self._signal] = node.values * np.divide(
+                    own, base, out=1 + 0 * own, where=base != 0
+                )
+        expected = {
+            name: {c: replace(h, values=yields[c].get(name, 0 * h.values)) for c, h in own.items()}
+            for name, own in nominal.items()
+        }
+        return Observed.drawn(self.filler, expected, source if self._channels.shared else None)

@@ -149,7 +149,7 @@ class Pipeline:
             prepared = prepare_data(self.preparer, files, list(self._cutflows.values()))
             self.data = prepared.events
             self._cutflows |= {} if self.blind else {"data": prepared.cutflow}
-        elif self.samples and analysis.data and analysis.data.pseudo is not None:
+        elif self.samples and (truth := analysis.pseudo_truth):
             rng = np.random.default_rng(analysis.ensemble.seed)
-            pool = self.samples.pool(analysis.data.pseudo, whole_events=True)
+            pool = self.samples.pool(truth[analysis.parameter.name], whole_events=True)
             self.data = pool.pseudo_data(list(analysis.observables), rng)

@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 
 from topstat._support.arrays import Floats
-from topstat._support.errors import located
 from topstat.analysis.build.built import Built
 from topstat.analysis.build.from_histograms import TemplateBuilder
+from topstat.analysis.build.parameters import true_points
+from topstat.analysis.build.reweighted import reweighted_sources
 from topstat.analysis.config.schema import Analysis
 from topstat.analysis.samples.processes import Processes
 from topstat.analysis.samples.train_and_test import Samples
@@ -99,7 +100,10 @@ def in_bins(
     templates: TemplateBuilder,
     truth: Mapping[str, float] | None = None,
 ) -> Toys:
-    """Toys of the model itself. An external systematic changes its expectation at `truth`."""
+    """Toys of the model itself. An external systematic changes its expectation at `truth`.
+
+    With a `truth`, they serve only for shifts, and have no `sources`.
+    """
     model, parameter, counts = built.model, analysis.parameter, analysis.ensemble.counts
     assert isinstance(model, BinnedModel)
     morph, truth = templates.morph, truth or {}
@@ -108,10 +112,7 @@ def in_bins(
         model, spreads | ({parameter.name: _slope_spread(morph)} if morph else {})
     )
 
-    def own(value: float) -> ToySource:
-        at = {parameter.name: value}
-        with located("ensemble.points"):
-            model.parameters.values(at)
+    def own(at: Mapping[str, float]) -> ToySource:
         if counts in (None, "poisson"):
             return OwnModel(at)
         return FixedTotals(at, by_sample=counts == "fixed")
@@ -131,12 +132,16 @@ def in_bins(
         return [each for each, _ in found]
 
     external = list(shifts(templates.processes, analysis.external(method), truth))
-    generated = morph.values if morph else []
+    generated, reference = templates.generated, _changed(_yields(model, truth), {}, truth, {})
+    sources = [] if truth else [own(at) for at in true_points(analysis, model, generated)]
+    sources += (
+        [] if truth else reweighted_sources(templates.filler, templates.processes, reference.counts)
+    )
     return Toys(
-        sources=[own(value) for value in analysis.points_among(generated)],
+        sources=sources,
         systematics=[each for each, _ in external],
-        reference=_changed(_yields(model, truth), {}, truth, {}),
-        nominal=own(parameter.reference),
+        reference=reference,
+        nominal=own({} if analysis.unfolding else {parameter.name: parameter.reference}),
         template_noise=noise,
         noises={each.name: its_noise for each, its_noise in external},
         at=partial(in_bins, analysis, method, built, templates),
@@ -146,7 +151,7 @@ def in_bins(
 
 
 def _yields(model: BinnedModel, truth: Mapping[str, float]) -> _Yields:
-    return model.yields(model.parameters.widened.values(truth))
+    return model.process_yields(model.parameters.widened.values(truth))
 
 
 def _changed(

@@ -74,10 +74,9 @@ def _drawn(builder: TemplateBuilder, view: View, *, hidden: bool) -> Unfitted:
     observed = None if hidden else _real_data(builder.filler)
     model = builder.unfitted(observed, of_events=bool(data and not analysis.has_histograms(data)))
     dataset = None if observed is None else model.observed()
-    if data and data.pseudo is not None:
-        dataset = _pseudo_data(
-            model, {analysis.parameter.name: data.pseudo}, analysis.ensemble.seed
-        )
+    if (truth := analysis.pseudo_truth) is not None:
+        truth = {name: x for name, x in truth.items() if name in model.parameters.names}
+        dataset = _pseudo_data(model, truth, analysis.ensemble.seed)
     by_bins = [n for n in builder.nuisances if analysis.systematics[n.source].combine in _BY_BINS]
     separate = [*(each.name for each in by_bins), *filter(group_of, model.parameters.names)]
     regions = {channel: builder.filler.channels.subsample(channel) for channel in model.channels}

@@ -388,4 +388,10 @@ def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: boo
     if not any(map(analysis.has_histograms, analysis.samples.values())):
         ranges = {each: spec.range for each, spec in analysis.observables.items()}
         names = channels.of(*analysis.subsamples)
-        binned_by.check_edges([binned_by.grid(channel, ranges, None) for channel in names])
+        grids = {channel: binned_by.grid(channel, ranges, None) for channel in names}
+        binned_by.check_edges([*grids.values()])
+        if analysis.parameter.strength and not analysis.scales_signal:
+            for channel in binned_by.automatic(grids, ()):
+                raise InputError(
+                    f"automatic bins suit one strength or a mass; give the edges of {channel!r}"
+                )

@@ -7,6 +7,7 @@ from typing import Any
 from topstat._support.errors import InputError, unknown_name
 from topstat.analysis.config.classifiers import derived_from
 from topstat.analysis.config.contents import Contents
+from topstat.analysis.config.parameter_checks import check_parameters
 from topstat.analysis.config.problems import Problem, Problems
 from topstat.analysis.config.systematics import OTHERS, Variation
 from topstat.analysis.config.tables import (
@@ -29,8 +30,7 @@ def check_consistency(analysis: Contents) -> None:
     _check_classifiers(analysis, problems)
     for name in (n for n in analysis.define if n != "weight" and n.casefold() == "weight"):
         problems.add(f"define.{name}: it would not change the weight; set the samples' weight")
-    if analysis.inference and not analysis.parameter.strength:
-        problems.add("it is for a strength; set strength = true under [parameter]", "inference")
+    check_parameters(analysis, problems)
     if len({analysis.samples[name].share is None for name in analysis.backgrounds}) > 1:
         problems.add("give every background a share, or none", "samples")
     for name, sample in analysis.samples.items():
@@ -40,7 +40,8 @@ def check_consistency(analysis: Contents) -> None:
             _check_subsamples(analysis, fitted or sample.subsamples)
     _check_layouts(analysis, problems)
     _check_unfitted(analysis, problems)
-    if analysis.luminosity and not any(each.cross_section for each in analysis.samples.values()):
+    scaled = analysis.unfolding or any(each.cross_section for each in analysis.samples.values())
+    if analysis.luminosity and not scaled:
         remedy = "no sample has a cross_section for it to scale; give one"
         problems.add(Problem(remedy, about="samples"), "luminosity")
     for name, part in analysis.subsamples.items():

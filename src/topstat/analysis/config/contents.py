@@ -12,10 +12,11 @@ from pydantic import (
 )
 
 from topstat._support.errors import InputError, unknown_name
-from topstat._support.storage.settings import Settings
+from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.config.classifiers import ClassifierSpec, derived_from
 from topstat.analysis.config.fields import FILE_KEY, SUBSAMPLE, UNRECORDED
 from topstat.analysis.config.figures import PlotSpec, ValidationSpec
+from topstat.analysis.config.parameters import FurtherParameterSpec, UnfoldingSpec
 from topstat.analysis.config.systematics import Piece, SystematicSpec, Variation
 from topstat.analysis.config.tables import (
     DataSpec,
@@ -34,6 +35,7 @@ from topstat.events.expressions import Expression
 from topstat.events.formats import file_of
 from topstat.events.layouts import Layout
 from topstat.events.table import same_value
+from topstat.histograms.terms.hypotheses import Hypotheses
 from topstat.methods.template import Template
 from topstat.plotting.style import Style, current
 from topstat.plotting.text import Label, plain, typeset
@@ -47,6 +49,9 @@ class Contents(Settings):
     extended: bool = False
     luminosity: PositiveFloat | None = None
     parameter: ParameterSpec
+    parameters: IfUsed[dict[str, FurtherParameterSpec]] = {}
+    formulas: IfUsed[dict[str, str]] = {}
+    unfolding: IfUsed[UnfoldingSpec | None] = None
     samples: dict[str, SampleSpec]
     layouts: dict[str, Layout] = {}
     define: dict[str, Expression] = {}
@@ -77,14 +82,84 @@ class Contents(Settings):
 
     @property
     def has_one_signal(self) -> bool:
-        """Whether they are one process. Only a strength's may be made of several samples."""
+        """Whether they are one process. Only a strength's may be made of several samples.
+
+        With [parameters] alone, there may be several, since each has its own normfactors.
+        """
         merged = {self.samples[name].merge or name for name in self.signals}
+        if self.parameter.name in self.parameters:
+            return bool(merged)
         return len(merged) == 1 and (self.parameter.strength or len(self.signals) == 1)
 
     @property
     def signal(self) -> str:
         """The first signal sample's name."""
         return self.signals[0]
+
+    @property
+    def scales_signal(self) -> bool:
+        """Whether the first parameter is a plain factor on the signal."""
+        own = self.parameter
+        return own.strength and not (own.name in self.parameters or self.unfolding)
+
+    @property
+    def references(self) -> dict[str, float]:
+        """Those of the parameters of interest that are fitted, and not derived."""
+        further = {n: s.reference for n, s in self.parameters.items() if s.reference is not None}
+        if self.unfolding:
+            return dict.fromkeys(self.unfolding.bins.strengths, 1.0) | further
+        return {self.parameter.name: self.parameter.reference} | further
+
+    @property
+    def derived(self) -> dict[str, str]:
+        """The formulas of the others under [parameters]."""
+        return {name: each.formula for name, each in self.parameters.items() if each.formula}
+
+    @property
+    def quoted(self) -> list[str]:
+        """The parameters that each get a result of their own, unlike a spectrum's bins."""
+        return list(dict.fromkeys([self.parameter.name, *self.parameters]))
+
+    @property
+    def unfolded_names(self) -> list[str]:
+        """The parameters of an unfolding."""
+        bins = self.unfolding and self.unfolding.bins
+        return [*bins.strengths, *bins.derived] if bins else []
+
+    @property
+    def pseudo_truth(self) -> dict[str, float] | None:
+        """The true values of a pseudo-dataset, if there is one. A number is the first one's."""
+        if not self.data or (given := self.data.pseudo) is None:
+            return None
+        if isinstance(given, dict):
+            return self.references | given
+        names = self.unfolding.bins.strengths if self.unfolding else [self.parameter.name]
+        return self.references | dict.fromkeys(names, given)
+
+    def has_values(self, spec: Input) -> bool:
+        """Whether a sample was generated at several values of the first parameter."""
+        if self.parameter.strength or not isinstance(spec, SampleSpec):
+            return False
+        return spec.role == "signal" or spec.generated or None not in spec.files
+
+    def is_unfolded(self, spec: Input) -> bool:
+        """Whether a sample is split into truth bins."""
+        return bool(self.unfolding) and isinstance(spec, SampleSpec) and spec.role == "signal"
+
+    def hypotheses_of(self, spec: SampleSpec) -> Hypotheses:
+        """A sample's, with no histograms yet."""
+        own = spec.hypotheses
+        assert own
+        reference = [self.references[name] for name in own.parameters]
+        points = [tuple(each) for each in (own.weights | own.histograms).values()]
+        return Hypotheses.unfilled(own.parameters, reference, points, own.degree, own.linear)
+
+    def part_expressions(self, spec: Input) -> list[str]:
+        """Those that split a sample's events into parts."""
+        if self.unfolding and self.is_unfolded(spec):
+            return self.unfolding.expressions
+        hypotheses = spec.hypotheses if isinstance(spec, SampleSpec) else None
+        return [*hypotheses.weights] if hypotheses else []
 
     @property
     def outputs(self) -> list[str]:
@@ -144,6 +219,11 @@ class Contents(Settings):
             return piece
         return next((name for name in self.systematics if piece in self.pieces_of(name)), piece)
 
+    def group_of(self, piece: str) -> str:
+        """The row of a table of uncertainties in which a systematic's piece counts."""
+        spec = self.systematics.get(systematic := self.source_of(piece))
+        return (spec and spec.group) or systematic
+
     def subsamples_of(self, *limited: Input | Variation | SystematicSpec | None) -> list[str]:
         """The subsamples to which all of these apply."""
         limits = [each.subsamples for each in limited if each and each.subsamples]
@@ -199,7 +279,7 @@ class Contents(Settings):
         """The files that hold a sample, or a variation of it, at the reference."""
         own, reference = self.samples[sample].files, self.parameter.reference
         files = variation.files if variation and variation.files else own
-        if sample == self.signal:
+        if sample == self.signal or self.has_values(self.samples[sample]):
             if None not in own and None in files:
                 files = {reference: files[None]}
             files = {value: names for value, names in files.items() if value in (None, reference)}
@@ -236,15 +316,18 @@ class Contents(Settings):
     @property
     def labels(self) -> dict[str, str]:
         """The axis labels of the observables and the parameter."""
-        style, own = current().over(self.style), self.parameter
-        labels: dict[str, str] = {
-            name: style.label(name, "observables") or (Label(spec.label) if spec.label else name)
-            for name, spec in self.observables.items()
-        }
-        label = style.label(own.name, "parameters") or own.label or plain(own.name)
-        unit = typeset(own.unit) if own.label else plain(own.unit)
-        unit = f" [{unit}]" if unit and not label.endswith("]") else ""
-        return labels | {own.name: Label(typeset(label) + unit)}
+        style, labels = current().over(self.style), dict[str, str]()
+        variables: dict[str, Any] = {**(self.unfolding.truth if self.unfolding else {})}
+        for name, spec in (variables | self.observables).items():
+            own = style.label(name, "observables")
+            labels[name] = own or (Label(spec.label) if spec.label else name)
+        parameters: dict[str, Any] = {self.parameter.name: self.parameter, **self.parameters}
+        for name, spec in parameters.items():
+            label = style.label(name, "parameters") or spec.label or plain(name)
+            unit = typeset(spec.unit) if spec.label else plain(spec.unit)
+            unit = f" [{unit}]" if unit and not label.endswith("]") else ""
+            labels[name] = Label(typeset(label) + unit)
+        return labels
 
     def cut_of(self, subsample: str, *, rejected: bool = False) -> str | None:
         """A subsample's whole selection, or that which its `rejected` events pass too."""

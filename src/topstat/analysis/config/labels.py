@@ -33,7 +33,7 @@ def style_of(analysis: Analysis) -> Style:
     stack = [SIGNAL, BACKGROUND] if analysis.key_typing_yields() else stack
     tables = Style.model_construct(labels=labels, colours=colours, stack=stack)
     found = current().over(analysis.style.over(tables))
-    poi = {f"parameters.{analysis.parameter.name}": str(analysis.labels[analysis.parameter.name])}
+    poi = {f"parameters.{name}": str(analysis.labels[name]) for name in analysis.quoted}
     return found.model_copy(update={"labels": found.labels | poi, "dataset": _dataset(analysis)})
 
 
@@ -95,6 +95,9 @@ def _named(analysis: Analysis) -> dict[tuple[str, str], str | None]:
     found |= {("observables", name): spec.label for name, spec in analysis.plots.items()}
     for name, spec in analysis.observables.items():
         found["observables", name] = spec.label or found.get(("observables", name))
+    if spec := analysis.unfolding:
+        found |= {("observables", n): each.label for n, each in spec.truth.items() if each.label}
+        found |= {("samples", name): each.label for name, each in spec.predictions.items()}
     return found
 
 

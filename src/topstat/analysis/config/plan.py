@@ -92,8 +92,11 @@ def key_needing_bins(analysis: Analysis) -> str | None:
 
 def _key_needing_weights(analysis: Analysis) -> str | None:
     """A key, if any, that is about each sample's own yield."""
-    keys = ["parameter.strength"] * analysis.parameter.strength
+    keys = [key for key in ("unfolding", "parameters", "formulas") if getattr(analysis, key)]
+    keys += ["parameter.strength"] * analysis.parameter.strength
     for name, sample in analysis.samples.items():
         own = ("scale", "expected", "normfactors", "statistics", "merge")
         keys += [f"samples.{name}.{key}" for key in own if key in sample.model_fields_set]
+        if sample.role != "signal" and analysis.has_values(sample):
+            keys.append(f"the generated values of samples.{name}")
     return next(iter(keys), None)

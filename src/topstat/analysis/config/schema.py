@@ -10,6 +10,7 @@ from pydantic import (
 from topstat._support.errors import located
 from topstat.analysis.config.consistency import check_consistency
 from topstat.analysis.config.contents import Contents
+from topstat.analysis.config.parameters import with_first_parameter
 from topstat.analysis.config.placeholders import check_chosen
 from topstat.analysis.config.systematics import ANY_SIDE, SystematicSpec
 
@@ -28,10 +29,12 @@ class Analysis(Contents):
     @model_validator(mode="before")
     @classmethod
     def _apply_defaults(cls, content: Any) -> Any:
+        content = with_first_parameter(content) if isinstance(content, dict) else content
         tables = content if isinstance(content, dict) else {}
         defaults, given = (tables.get(key) for key in ("systematic_defaults", "systematics"))
-        # An external systematic would be missing from every limit, significance and interval.
-        if tables.get("inference") is not None and isinstance(defaults, dict | None):
+        # An external systematic would be missing from every limit, significance and region.
+        profiles = tables.keys() & {"inference", "parameters", "unfolding"}
+        if any(tables[key] is not None for key in profiles) and isinstance(defaults, dict | None):
             defaults = {"treatment": "profiled"} | (defaults or {})
         if not (isinstance(defaults, dict) and isinstance(given, dict)):
             return content

@@ -18,6 +18,7 @@ from pydantic import (
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.config.fields import Files, LabelField, Names, TreeAndBranch, as_list
+from topstat.analysis.config.parameters import GeneratedSpec
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource
 from topstat.events.expressions import Expression, columns_in
@@ -41,6 +42,7 @@ class Variation(Settings):
     """One side or member of a systematic. Its changes apply together.
 
     `sum_of_weights` is its own sum before any skim. `subsamples` are its systematic's.
+    `generated` is its own truth, in an unfolding. Files that are `at_reference` have no hypotheses.
     """
 
     files: Files | None = None
@@ -53,6 +55,8 @@ class Variation(Settings):
     scale: PositiveFloat | None = None
     cross_section: PositiveFloat | None = None
     sum_of_weights: PositiveFloat | TreeAndBranch | None = None
+    generated: IfUsed[GeneratedSpec | None] = None
+    at_reference: IfUsed[bool] = False
     subsamples: Names | None = Field(None, exclude=True)
 
     @model_validator(mode="after")

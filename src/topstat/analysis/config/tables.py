@@ -28,6 +28,7 @@ from topstat.analysis.config.fields import (
     TreeAndBranch,
     as_list,
 )
+from topstat.analysis.config.parameters import HypothesesSpec
 from topstat.analysis.config.systematics import SystematicSpec
 from topstat.ensembles.pool import Counts
 from topstat.ensembles.verdict import Tolerances
@@ -98,6 +99,7 @@ class SampleSpec(Input):
     With a `cross_section`, weights are scaled to the analysis's luminosity. The sum that they are
     divided by is `sum_of_weights`, or else that of `generator_weight` before any cut.
     Or they are scaled so that `expected` events pass the cuts that read no classifier.
+    A `generated` background has the parameter's values in a column, as the signal may.
     """
 
     role: Literal["signal", "background"]
@@ -112,6 +114,8 @@ class SampleSpec(Input):
     cross_section: ByValue | None = None
     sum_of_weights: ByValue | TreeAndBranch | None = None
     generator_weight: Expression | None = None
+    generated: IfUsed[bool] = False
+    hypotheses: IfUsed[HypothesesSpec | None] = None
     label: LabelField = None
     colour: ColourField = None
 
@@ -133,7 +137,7 @@ class SampleSpec(Input):
 
 
 class DataSpec(Settings):
-    """Real data in `files`, or else a pseudo-dataset at the true value `pseudo`.
+    """Real data in `files`, or else a pseudo-dataset at the true value `pseudo`, or values by name.
 
     `blinding` is a phrase from which the hidden offset of real data's result is made. By default
     the offset is the analysis's own.
@@ -143,7 +147,7 @@ class DataSpec(Settings):
     layout: str | None = None
     cut: Expression | None = None
     histogram: str | None = None
-    pseudo: float | None = None
+    pseudo: float | dict[str, float] | None = None
     blinding: str = ""
 
     @model_validator(mode="after")

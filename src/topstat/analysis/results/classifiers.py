@@ -87,10 +87,11 @@ def _before_output_cuts(found: Classified) -> tuple[Processes, Events | None]:
         merged.setdefault(analysis.samples[name].merge or name, []).append(events)
     signal = analysis.samples[analysis.signal].merge or analysis.signal
     processes = {signal: found.signal} | {n: Events.concatenate(e) for n, e in merged.items()}
-    if analysis.data is None or analysis.data.pseudo is None:
+    if analysis.pseudo_truth is None:
         return processes, found.real_data() if analysis.data else None
-    truth = analysis.data.pseudo
+    truth = analysis.pseudo_truth.get(analysis.parameter.name, 1.0)
     if analysis.parameter.strength:
+        truth = truth if analysis.scales_signal else 1.0
         true_signal = found.signal.with_columns({"weight": truth * found.signal.weights})
     else:
         true_signal = found.samples[analysis.signal].at(analysis.parameter.name, truth)

@@ -56,7 +56,7 @@ class Inference:
 
 def infer(preparer: Preparer, model: Likelihood, data: Sized | None) -> Inference:
     """All that [inference] asks for. Without `data`, results are expected ones."""
-    if preparer.analysis.inference is None:
+    if preparer.analysis.inference is None or not preparer.analysis.scales_signal:
         return Inference()
     results, failure = {}, ""
     try:

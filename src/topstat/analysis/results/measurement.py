@@ -3,19 +3,29 @@
 import time
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
-from topstat._support.storage.files import write_json
+from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.bootstrap import ROW, template_spread, with_template_row
 from topstat.analysis.build.pipeline import Pipeline, Ready
 from topstat.analysis.results.blinding import blinding_of
 from topstat.analysis.results.fitted_shifts import with_shifts_at_fit
 from topstat.analysis.results.goodness_of_fit import Agreement, agreement
-from topstat.analysis.results.inference import Inference, infer, strength_sections
+from topstat.analysis.results.inference import infer, strength_sections
 from topstat.analysis.results.more_data import at_luminosities
-from topstat.analysis.results.template_noise import NoiseFindings, noise_findings
+from topstat.analysis.results.quoting import Quoting, results_table
+from topstat.analysis.results.several import (
+    PARAMETERS,
+    Regions,
+    joint_section,
+    regions_of,
+    with_all_shifts_at_fit,
+    with_first,
+)
+from topstat.analysis.results.spectra import spectrum_sections
+from topstat.analysis.results.template_noise import noise_findings
 from topstat.analysis.results.uncalibrated import with_uncalibrated_errors
 from topstat.analysis.results.uncertainties import budget_sections
-from topstat.blinding import Blinding
 from topstat.ensembles.measurement import Measurement
 from topstat.ensembles.morphing_checks import (
     UNTESTED,
@@ -25,31 +35,22 @@ from topstat.ensembles.morphing_checks import (
 from topstat.ensembles.recording import Destination
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import sides_in_quadrature
-from topstat.ensembles.summary import Summary
+from topstat.ensembles.summary import Summary, without_nan
 from topstat.ensembles.toys import Plan
 from topstat.ensembles.verdict import Tolerances, VerdictCheck
-from topstat.fitting.single import FitResult
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.inference.blind import blind_scan
 from topstat.inference.fit import fit
 from topstat.inference.profile import FitError
 from topstat.loading import take_steps
-from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
-from topstat.plotting.sections import Section
+from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 from topstat.prepare import stored
 from topstat.report.folder import save_with_report
 from topstat.report.method import MethodResult
 
-_BLIND_UNIFIED = (
-    "A Feldman-Cousins interval shows how near the bound is, so it replaces this one only after "
-    "unblinding."
-)
-_WEIGHTED = "The data have weights, which the errors count. Stock pyhf's on the workspace do not."
-_NO_UNIFIED = (
-    "No Feldman-Cousins interval was found, so this is the profile's, which is not judged."
-)
+_MOST_RANKED = 6
 
 
 def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> MethodResult:
@@ -64,7 +65,7 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         toys=plan.toys,
         seed=plan.seed,
         systematics=toys.systematics,
-        reference=analysis.parameter.reference,
+        reference=analysis.references,
         asimov=plan.asimov,
         tolerances=tolerances,
         workers=preparer.workers,
@@ -90,7 +91,9 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
     dataset = None if blind else built.dataset
     inference = infer(preparer, model, dataset)
     morphing = built.morphing.checks if built.morphing else []
+    regions = Regions() if pipeline.plan.calibrates else regions_of(preparer, model, dataset)
     summary = inference.judged(_with_morphing(summary, morphing), tolerances)
+    summary = regions.judged(summary, tolerances)
     result = replace(result, summary=summary)
     save_with_report(result, folder)
     blinding, seen = blinding_of(preparer), [each.to_dict() for each in toys.unusable]
@@ -105,94 +108,99 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
             content.with_preparation(steps, take_steps).save(folder / file)
     counted = [each for each in summary.systematics or () if each not in uncounted]
     noise = noise_findings(built, toys, summary.systematics or {})
-    measurement = shift = curve = None
-    goodness = Agreement()
+    measurements, shift, curve = dict[str, Measurement](), None, None
+    goodness, several = Agreement(), bool(summary.other_pois)
     if built.dataset is not None and analysis.data is not None:
-        fitted, hidden = fit(model, built.dataset), blinding if blind else None
+        fitted = fit(model, built.dataset)
         # Shifts that change with the value would give a blind one away.
         if not blind:
-            summary = with_shifts_at_fit(summary, preparer, model, toys, fitted, counted)
-        measurement = _measured(pipeline, name, model, fitted, summary, inference, noise, hidden)
-        if measurement.fit.valid:
+            at_fit = with_all_shifts_at_fit if several else with_shifts_at_fit
+            summary = at_fit(summary, preparer, model, toys, fitted, counted)
+        quoting = Quoting(pipeline, name, model, inference, regions, blinding if blind else None)
+        measurements = quoting.measurements(fitted, summary)
+        if (first := measurements[summary.poi]).fit.valid:
             goodness = agreement(model, built.dataset, fitted.values, toys.reference)
-        measurement = replace(measurement, goodness_of_fit=goodness.p_value)
-        failed = [check.reason for check in morphing]
-        remarks = [measurement.poor_fit, measurement.warning, *dict.fromkeys(failed)]
-        measurement = replace(measurement, warning=" ".join(filter(None, remarks)))
+        first = replace(first, goodness_of_fit=goodness.p_value)
+        failed = dict.fromkeys(check.reason for check in morphing)
+        remarks = [first.poor_fit, first.warning, noise.warning, *failed]
+        measurements[summary.poi] = replace(first, warning=" ".join(filter(None, remarks)))
         if blind:
-            shift = measurement.value - fitted[result.summary.poi].value
+            shift = first.value - fitted[summary.poi].value
             with suppress(FitError):
                 curve = blind_scan(model, built.dataset, shift)
-    parts, budget, diagnostics = budget_sections(
-        analysis,
-        built,
-        toys,
-        summary,
-        uncounted,
-        measurement,
-        folder,
-        shift,
-        goodness.full,
-        brief=pipeline.plan.calibrates and summary is result.summary,
-    )
-    budget += no_total
-    if measurement:
-        external = [s for n, s in (summary.systematics or {}).items() if n in counted]
-        measurement = replace(
-            measurement,
-            statistical=parts.statistical if parts and measurement.fit.valid else None,
-            systematic_sides=sides_in_quadrature(external) if external else None,
+    budget, diagnostics = list[Table](), list[Section]()
+    for place, poi in enumerate(analysis.quoted):
+        own, measured = summary.of_poi(poi), measurements.get(poi)
+        parts, tables, sections = budget_sections(
+            analysis,
+            replace(built, model=with_first(built.model, poi)) if place else built,
+            toys,
+            own,
+            uncounted,
+            measured,
+            folder / "parameters" / f"{place + 1}" if place else folder,
+            shift,
+            None if place else goodness.full,
+            brief=pipeline.plan.calibrates and summary is result.summary,
+            # A blind ranking hides the first parameter alone.
+            ranked=place < _MOST_RANKED and not (several and blind),
         )
-        write_json(folder / "result.json", measurement.to_dict())
+        budget += tables
+        diagnostics += (
+            [_of_further(each, poi, place) for each in sections[:1]] if place else sections
+        )
+        if measured:
+            external = [s for n, s in (own.systematics or {}).items() if n in counted]
+            measurements[poi] = replace(
+                measured,
+                statistical=parts.statistical if parts and measured.fit.valid else None,
+                systematic_sides=sides_in_quadrature(external) if external else None,
+            )
+    budget += [*no_total, *(Table("Files", [], [], remark) for remark in built.remarks)]
     errors = [*budget, *noise.tables]
-    first = [Section("Uncertainties", "", errors)] if errors else []
-    sections = [*first, *built.exhibits, *diagnostics]
+    sections = [
+        *[Section("Uncertainties", "", errors)] * bool(errors),
+        *built.exhibits,
+        *diagnostics,
+    ]
     tables = [*(built.morphing.tables() if built.morphing else ()), *noise.tables, *budget]
-    for section in strength_sections(analysis, name, inference, dataset, measurement, folder):
-        sections.insert(0, section)
-        tables += [item for item in section.items if isinstance(item, Table)]
+    measurement, content = measurements.get(summary.poi), dict[str, Any]()
+    unfolded, leading = spectrum_sections(analysis, built, dataset, summary, folder)
+    if len(analysis.quoted) > 1 or regions.found:
+        joint, content = joint_section(preparer, model, dataset, regions)
+        results = results_table(measurements, summary, analysis.quoted)
+        leading.append(replace(joint, items=[results, *joint.items]))
+        content["results"] = {n: each.to_dict()["calibrated"] for n, each in measurements.items()}
+        write_json(folder / PARAMETERS, {"format": FORMAT, "blind": blind, **without_nan(content)})
+    leading += strength_sections(analysis, name, inference, dataset, measurement, folder)
+    tables += [item for each in leading for item in each.items if isinstance(item, Table)]
+    if measurement:
+        write_json(folder / "result.json", measurement.to_dict())
     return MethodResult(
-        model, result, sections, dataset, measurement, tables, seconds, larger, curve, uncounted
+        model,
+        result,
+        [*leading, *sections],
+        dataset,
+        measurement,
+        tables,
+        seconds,
+        larger,
+        curve,
+        uncounted,
+        measurements=measurements,
+        unfolded=unfolded,
     )
+
+
+def _of_further(ranking: Section, poi: str, place: int) -> Section:
+    items = [
+        replace(i, name=f"{i.name}-{place + 1}") if isinstance(i, Plot) else i
+        for i in ranking.items
+    ]
+    return replace(ranking, title=f"{ranking.title} of {poi}", items=items)
 
 
 def _with_morphing(summary: Summary, morphing: list[VerdictCheck]) -> Summary:
     """The summary of a morphing that was tested, if it was."""
     others = [check for check in summary.checks if check.name != UNTESTED]
     return summary.with_checks([*others, *morphing]) if morphing else summary
-
-
-def _measured(
-    pipeline: Pipeline,
-    name: str,
-    model: Likelihood,
-    fitted: FitResult,
-    summary: Summary,
-    inference: Inference,
-    noise: NoiseFindings,
-    blinding: Blinding | None,
-) -> Measurement:
-    """The result that is quoted, with the interval that the analysis asks for."""
-    analysis = pipeline.preparer.analysis
-    assert analysis.data
-    parameters, poi = model.parameters.widened, model.parameters.poi_index
-    unified = None if blinding else inference.results.get("feldman_cousins")
-    lacking = ("fixed", "binomial") if pipeline.plan.fits_totals(name) else ("fixed",)
-    found = Measurement.of(
-        fitted,
-        summary,
-        analysis.data.pseudo,
-        calibrate=pipeline.plan.calibrates,
-        narrow=analysis.ensemble.counts not in lacking and not analysis.fitted(name),
-        blinding=blinding,
-        unified=unified and (unified.lower, unified.upper),
-        limits=(float(parameters.lower[poi]), float(parameters.upper[poi])),
-    )
-    remarks = [found.warning, replace(found.fit, poor_fit="").warning, noise.warning]
-    if unified and len(unified.pieces) > 1:
-        remarks.append("The Feldman-Cousins region has further pieces: see the inference.")
-    if fitted.effective_events:
-        remarks.append(_WEIGHTED)
-    if analysis.inference and analysis.inference.feldman_cousins and not unified:
-        remarks.append(_BLIND_UNIFIED if blinding else _NO_UNIFIED)
-    return replace(found, warning=" ".join(filter(None, remarks)))

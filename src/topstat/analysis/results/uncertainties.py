@@ -122,11 +122,12 @@ def budget_sections(
     goodness: GoodnessOfFit | None,
     *,
     brief: bool,
+    ranked: bool = True,
 ) -> tuple[Budget | None, list[Table], list[Section]]:
     """The budget, its tables and the fit's diagnostics, where the shifts do not say it all.
 
     The `uncounted` shifts are in the fit's own error. It may be `brief` if the ensemble's table
-    has the shifts that are quoted.
+    has the shifts that are quoted. Only one that is `ranked` has diagnostics.
     `shift` is what a blind fit's POI was moved by.
     """
     grouped, model = any(spec.group for spec in analysis.systematics.values()), built.model
@@ -139,7 +140,7 @@ def budget_sections(
             return budget, advice, []
         write_json(folder / "uncertainties.json", {"format": FORMAT, **budget.to_dict()})
         dataset = model.asimov(model.parameters.start) if built.dataset is None else built.dataset
-        diagnostics = _diagnostics(built, dataset, folder, shift, goodness)
+        diagnostics = _diagnostics(built, dataset, folder, shift, goodness) if ranked else []
         return budget, [*budget.tables(), *advice], diagnostics
     except FitError as error:
         reason = error if shift is None else WITHHELD
@@ -155,10 +156,7 @@ def _budget(
     measurement: Measurement | None,
     at_start: Callable[[], Breakdown],
 ) -> Budget:
-    def group_of(piece: str) -> str:
-        spec = analysis.systematics.get(systematic := analysis.source_of(piece))
-        return (spec and spec.group) or systematic
-
+    group_of = analysis.group_of
     members, shifts = defaultdict[str, list[str]](list), defaultdict(list)
     for name, own in built.profiled.items():
         members[group_of(name)] += own

@@ -17,10 +17,12 @@ from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import SampleSpec
 from topstat.analysis.samples.changes import check_changes
 from topstat.analysis.samples.files import ROW, Source
+from topstat.analysis.samples.generated import generated_events, renormalises
 from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.analysis.samples.normalisation import by_value, normalisation, survey, varied_spec
+from topstat.analysis.samples.parts import filling_of, has_weights, settings_of
 from topstat.analysis.samples.preparer import Half, Preparer, vary
-from topstat.analysis.samples.ready_made import read_binned, stored_histograms
+from topstat.analysis.samples.ready_made import read_in_parts, stored_histograms
 from topstat.analysis.samples.renormalising import renormalisation
 from topstat.analysis.samples.selection import check_duplicates, fingerprints_of
 from topstat.events.expressions import columns_in, describe, evaluate
@@ -28,6 +30,7 @@ from topstat.events.fingerprints import Fingerprints
 from topstat.events.table import Events
 from topstat.histograms.histogram import Placement
 from topstat.histograms.same_events import JointSums
+from topstat.histograms.terms.filling import Whole
 from topstat.learn.perceptron import Perceptron
 from topstat.methods.channels import ChannelMap
 from topstat.methods.discriminant.model import with_discriminant
@@ -88,6 +91,7 @@ class Filler:
             preparer.cache.keep(task.cache_key, part.record())
             parts[task] = part
         filled, problems = self._normalised({task: parts[task] for task in tasks}), Problems()
+        filled.generated = generated_events(preparer, names)
         for name in names if self.strict else ():
             with problems.at(f"systematics.{name}"):
                 check_changes(preparer, name, filled)
@@ -106,8 +110,9 @@ class Filler:
                     filled.merge(part, {key: nominal[key.value] for key in part.histograms})
                     continue
                 own = normalisation(preparer, sample, variation) if variation.files else nominal
-                asked = analysis.systematics[str(task.key.systematic)].renormalise
-                if asked and (factor := renormalisation(preparer, sample, variation)):
+                if renormalises(analysis, task.key, variation) and (
+                    factor := renormalisation(preparer, sample, variation)
+                ):
                     filled.renormalisations[task.key] = factor
             has_values = preparer.has_values(analysis.samples[sample])
             filled.merge(
@@ -153,7 +158,7 @@ class Filler:
                 flat = events.keep_columns(n for n in events.columns if events[n].ndim == 1)
                 parts = {Key(sample, value): flat.take(rows) for value, rows in values.items()}
             for key, own in parts.items():
-                self._add_nominal(filled, key, _Selected(own, self.place(own), {}), 0.0)
+                self._add_nominal(filled, key, _Selected(own, self.place(own), {}, Whole()), 0.0)
         return filled
 
     def _tasks(self, sample: str, systematics: list[str], every_value: bool) -> Iterator[_Task]:
@@ -162,7 +167,7 @@ class Filler:
         reference = analysis.parameter.reference if preparer.has_values(spec) else None
         shared = preparer.cache.key(
             "histograms",
-            (sample, spec.generator_weight),
+            (sample, spec.generator_weight, settings_of(analysis, spec)),
             (spec.histogram, [part.histogram for part in analysis.subsamples.values()]),
             (preparer.settings(spec), self.binnings, reference),
             self.network and self.network.to_dict(),
@@ -203,7 +208,7 @@ class Filler:
 
     def _adds_up(self, key: Key, variation: Variation) -> bool:
         """Whether a variation's weights before any cut may be needed, to renormalise it."""
-        asked = self.preparer.analysis.systematics[str(key.systematic)].renormalise
+        asked = renormalises(self.preparer.analysis, key, variation)
         return asked and bool(variation.files or not variation.sum_of_weights)
 
     def _fill_anew(self, tasks: list[_Task]) -> dict[_Task, Filled]:
@@ -254,8 +259,7 @@ class Filler:
     def _from_histograms(self, source: Source, task: _Task, filled: Filled) -> None:
         analysis, key, variation = self.preparer.analysis, task.key, task.variation
         with located(key.where):
-            spec = analysis.samples[key.sample]
-            found = read_binned(self.preparer, source, spec, key.sample, variation, self.binnings)
+            found = read_in_parts(self.preparer, source, key.sample, variation, self.binnings)
         key = key if variation else key._replace(value=source.value)
         filled.add(key, found, sum(each.total for each in found.values()))
         filled.selected[key] = np.array([found[name].total for name in analysis.subsamples])
@@ -272,6 +276,8 @@ class Filler:
         plain = not (spec.layout or analysis.selection.jets)
         raw = raw.with_columns({ROW: np.arange(len(raw), dtype=np.int32)})
         kept = {*preparer.needed(spec), *preparer.optional, *_ALWAYS} if plain else None
+        in_parts = has_weights(task.variation for task in tasks if task.variation)
+        filling = filling_of(analysis, spec, raw) if in_parts else Whole()
         lean = _only(raw, kept)
         variations = Variations(preparer.preparation(spec), lean, ROW, preparer.workers)
         nominal = None
@@ -279,14 +285,14 @@ class Filler:
             variation, filled = task.variation, parts[task]
             own_events = variation and (variation.replace or variation.jet_scale)
             if not own_events and nominal is None:
-                nominal = self._selected(preparer.prepare(lean, spec))
+                nominal = self._selected(preparer.prepare(lean, spec), filling)
             if variation:
                 with located(task.key.where):
                     events, selected = raw, nominal
                     if own_events:
                         events = vary(raw, variation)
                         prepared = variations.prepared(_only(events, kept))
-                        selected = self._selected(preparer.assigned(prepared, spec))
+                        selected = self._selected(preparer.assigned(prepared, spec), filling)
                     assert selected
                     filled.add(task.key, *self._varied(events, spec, task, selected, plain))
             elif nominal:
@@ -297,14 +303,16 @@ class Filler:
     def _add_nominal(
         self, filled: Filled, key: Key, selected: "_Selected", totals: ArrayLike
     ) -> None:
-        events, places, _ = selected
-        filled.add(key, {c: p.histogram(with_variances=True) for c, p in places.items()}, totals)
+        events, places, _, filling = selected
+        filled.add(key, {c: filling.fill(p, nominal=True) for c, p in places.items()}, totals)
+        events = filling.weighed(events)
         filled.selected[key] = filled.selected[key] + self.sums(events)
         if key.value in (None, self.preparer.analysis.parameter.reference):
             filled.add_joint(key, self.joint_sums(events, places))
 
-    def _selected(self, prepared: Prepared) -> "_Selected":
-        return _Selected(prepared.events, self.place(prepared.events), prepared.cutflow)
+    def _selected(self, prepared: Prepared, filling: Whole) -> "_Selected":
+        events = prepared.events
+        return _Selected(events, self.place(events), prepared.cutflow, filling.take(events[ROW]))
 
     def _varied(
         self,
@@ -342,13 +350,14 @@ class Filler:
             weights = _weights(raw, spec, uncut.weights)
             totals = weights @ _factors(weighing, uncut)
         places = selected.places.items()
-        return {c: place.histogram(factors, with_variances=False) for c, place in places}, totals
+        return {c: selected.filling.fill(p, factors, nominal=False) for c, p in places}, totals
 
 
 class _Selected(NamedTuple):
     events: Events
     places: dict[str, Placement]
     cutflow: dict[str, int]
+    filling: Whole
 
 
 def _only(events: Events, names: set[str] | None) -> Events:

@@ -17,7 +17,7 @@ from topstat.model.binned.binning import ChannelBinning
 
 Channels: TypeAlias = dict[str, Histogram]
 
-_PARTS = ("values", "variances", "spread")
+_ARRAYS = ("values", "variances", "spread", "parts")
 _JOINT_PARTS = ("bins", "weights", "squares")
 
 
@@ -43,6 +43,7 @@ class Filled:
     `selected` are a nominal's sums of weights in each subsample, inside its bins or not.
     `renormalisations` are the factors of those variations whose files lack events to add up.
     `joint` has, for a nominal at the reference, each subsample that is in several `channels`.
+    `generated` are an unfolded sample's events in each truth bin.
     """
 
     histograms: dict[Key, Channels] = field(default_factory=dict)
@@ -52,6 +53,7 @@ class Filled:
     renormalisations: dict[Key, float] = field(default_factory=dict)
     joint: dict[Key, dict[str, JointSums]] = field(default_factory=dict)
     channels: ChannelMap = field(default_factory=ChannelMap)
+    generated: dict[Key, Floats] = field(default_factory=dict)
 
     def add(self, key: Key, channels: Channels, totals: ArrayLike) -> None:
         """Add some events' part."""
@@ -91,7 +93,7 @@ class Filled:
         }
         for index, (key, channels) in enumerate(self.histograms.items()):
             for name, histogram in channels.items():
-                record |= {f"{part} {index} {name}": getattr(histogram, part) for part in _PARTS}
+                record |= {f"{part} {index} {name}": getattr(histogram, part) for part in _ARRAYS}
             for name, sums in self.joint.get(key, {}).items():
                 record |= {f"{part} {index} {name}": getattr(sums, part) for part in _JOINT_PARTS}
         return record
@@ -102,7 +104,7 @@ class Filled:
         filled = cls()
         for index, (value, totals) in enumerate(record["sums"]):
             channels = {
-                name: Histogram(binning, *(record[f"{part} {index} {name}"] for part in _PARTS))
+                name: Histogram(binning, **{x: record[f"{x} {index} {name}"] for x in _ARRAYS})
                 for name, binning in binnings.items()
             }
             filled.add(key._replace(value=value), channels, totals)

@@ -68,7 +68,8 @@ def varied_spec(preparer: Preparer, sample: str, variation: Variation | None) ->
     """A sample, with its own or a variation's files and subsamples, at the reference."""
     analysis = preparer.analysis
     spec = within(preparer, analysis.samples[sample], variation)
-    return spec.model_copy(update={"files": analysis.files_of(sample, variation)})
+    plain = {"hypotheses": None} if variation and variation.at_reference else {}
+    return spec.model_copy(update={"files": analysis.files_of(sample, variation), **plain})
 
 
 def within(preparer: Preparer, spec: SampleSpec, variation: Variation | None) -> SampleSpec:

@@ -15,6 +15,7 @@ from topstat.analysis.config.systematics import Variation
 from topstat.analysis.config.tables import Input, SampleSpec
 from topstat.analysis.samples.cache import Cache, Record
 from topstat.analysis.samples.files import ROW, Inputs, Source
+from topstat.analysis.samples.parts import definitions_for, has_weights
 from topstat.events.expressions import columns_in, evaluate, passes
 from topstat.events.identity import in_test_part
 from topstat.events.kinematics import VARIABLES, further_columns
@@ -74,6 +75,9 @@ class Preparer:
         """The columns that a sample's files must give."""
         variables = self._variables(spec)
         further = further_columns(variables) - self.made(spec)
+        variations = list(variations)
+        parts = self.analysis.part_expressions(spec) if has_weights(variations) else ()
+        further |= definitions_for(self.analysis, parts)[1]
         return (self._used(spec, variations) - variables) | further
 
     def _variables(self, spec: Input) -> set[str]:
@@ -126,8 +130,7 @@ class Preparer:
 
     def has_values(self, spec: Input) -> bool:
         """Whether a sample was generated at several values of the parameter."""
-        is_signal = isinstance(spec, SampleSpec) and spec.role == "signal"
-        return is_signal and not self.analysis.parameter.strength
+        return self.analysis.has_values(spec)
 
     def sources(self, spec: Input) -> list[Source]:
         """An input's files."""

@@ -10,7 +10,10 @@ from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.histograms import Channels, Filled, Key
 from topstat.events.expressions import columns_in
+from topstat.histograms.histogram import Histogram
 from topstat.histograms.same_events import JointSums
+from topstat.histograms.terms.base import Terms
+from topstat.histograms.terms.response import Response
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.methods.binned_simulation import BACKGROUND
 from topstat.model.binned.joint_counts import JointCounts
@@ -34,6 +37,39 @@ class Processes:
     def nominal(self) -> dict[str, Channels]:
         """Every process at the reference."""
         return {process: self.merged(process, {}) for process in self.members}
+
+    @cached_property
+    def terms(self) -> dict[str, Terms]:
+        """The processes that have hypotheses or truth bins."""
+        analysis, found = self.analysis, dict[str, Terms]()
+        for process, samples in self.members.items():
+            spec = analysis.samples[next(iter(samples))]
+            if spec.hypotheses:
+                own = analysis.hypotheses_of(spec)
+                found[process] = replace(own, histograms=self.nominal[process])
+            elif analysis.is_unfolded(spec):
+                found[process] = self.response(process, self.nominal[process], None, 0)
+        return found
+
+    def response(
+        self, process: str, channels: Channels, systematic: str | None, place: int
+    ) -> Response:
+        """An unfolded process with these histograms, and the truth of one of its variations."""
+        analysis, generated, spec = self.analysis, self.filled.generated, self.analysis.unfolding
+        assert spec
+        parts = (
+            analysis.samples[name].scale
+            * generated.get(Key(name, None, systematic, place), generated[Key(name)])
+            for name in self.members[process]
+        )
+        with located("unfolding"):
+            return Response(
+                channels,
+                Histogram(spec.binning, reduce(add, parts)),
+                luminosity=analysis.luminosity,
+                outside=spec.outside,
+                regularisation=spec.regularisation,
+            )
 
     def merged(self, process: str, changed: Mapping[str, Channels]) -> Channels:
         """A process, with other histograms for some of its samples."""
@@ -112,6 +148,9 @@ class Processes:
                 varied[process] = variation.scale or 1.0
             elif samples.keys() & changed.keys():
                 channels = self.merged(process, changed)
+                if isinstance(nominal := self.terms.get(process), Response):
+                    response = self.response(process, channels, systematic, place)
+                    channels = dict(nominal.comparable(response))
                 own = filled.channels.of(*self.analysis.subsamples_of(spec))
                 varied[process] = {c: channels[c] for c in own}
         return varied
@@ -124,7 +163,7 @@ def renormalising_factor(
     spec, key = analysis.systematics[systematic], _varied_key(analysis, sample, systematic, place)
     if key not in filled.histograms:
         raise InputError(f"its files hold no event of {sample} at the reference")
-    if key in filled.renormalisations or not spec.renormalise:
+    if key in filled.renormalisations or key in filled.generated or not spec.renormalise:
         return filled.renormalisations.get(key, 1.0)
     kind = int(_varies_generator(analysis, sample, spec.variations[place]))
     if not 0 < (total := filled.sums[key][kind]) < float("inf"):
@@ -146,7 +185,7 @@ def _varies_generator(analysis: Analysis, sample: str, variation: Variation) -> 
 
 def central_key(analysis: Analysis, sample: str) -> Key:
     """The key of a sample's nominal histograms at the reference."""
-    generated = sample == analysis.signal and not analysis.parameter.strength
+    generated = analysis.has_values(analysis.samples[sample])
     return Key(sample, analysis.parameter.reference if generated else None)
 
 

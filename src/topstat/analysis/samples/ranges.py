@@ -61,7 +61,7 @@ def check_grid(
             f"samples.{analysis.signal}",
         )
         problems.raise_any()
-    pseudo = analysis.data.pseudo if analysis.data else None
+    pseudo = (analysis.pseudo_truth or {}).get(parameter.name)
     wanted = [("parameter.reference", parameter.reference)]
     wanted += [("ensemble.points", value) for value in plan.points or ()]
     wanted += [("data.pseudo", pseudo)] if pseudo is not None else []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from topstat.analysis.samples.preparer import Preparer
 from topstat.events.formats import file_and_tree
 from topstat.histograms.files import open_histograms
 from topstat.histograms.histogram import Histogram
+from topstat.histograms.terms.hypotheses import joined
+from topstat.histograms.terms.migrations import diagonal, with_migrations
 from topstat.model.binned.binning import ChannelBinning
 
 _FOR_EVENTS = {"layout", "cut", "weight", "tag_rates"}
@@ -70,6 +73,44 @@ def read_binned(
     return channels
 
 
+def read_in_parts(
+    preparer: Preparer,
+    source: Source,
+    sample: str,
+    variation: Variation | None,
+    binnings: Mapping[str, ChannelBinning],
+) -> dict[str, Histogram]:
+    """`read_binned`, with the parts of a sample that has hypotheses or truth bins."""
+    analysis, unfolding = preparer.analysis, preparer.analysis.unfolding
+    spec = analysis.samples[sample]
+    read = partial(read_binned, preparer, source, spec, sample, binnings=binnings)
+    # A variation's hypotheses are in its own files, or else take its relative change.
+    if spec.hypotheses and (not variation or (variation.files and not variation.at_reference)):
+        own = (variation and variation.histogram) or "{nominal}"
+        names = (own.replace("{nominal}", each) for each in spec.hypotheses.histograms)
+        side = variation or Variation(histogram=own)
+        every = [read(variation=side.model_copy(update={"histogram": name})) for name in names]
+        among = analysis.hypotheses_of(spec).candidates
+        return {c: joined([each[c] for each in every], among) for c in binnings}
+    found = read(variation=variation)
+    if not (unfolding and analysis.is_unfolded(spec)):
+        return found
+    if not unfolding.migrations:
+        return {channel: diagonal(each, unfolding.binning) for channel, each in found.items()}
+    if variation and variation.histogram and "{nominal}" not in variation.histogram:
+        raise InputError("write its histogram with {nominal}, so that its migrations have a name")
+    named = spec.model_copy(update={"histogram": unfolding.migrations})
+    matrices, truth = read_channels(analysis, source, named, sample, variation), unfolding.binning
+    for channel, each in found.items():
+        with located(f"unfolding.migrations, in subsample {channel!r}"):
+            found[channel] = (
+                with_migrations(each, matrices[channel], truth, unfolding.truth_axes)
+                if channel in matrices
+                else each.with_parts(np.zeros((truth.bins, 1, each.binning.bins)))
+            )
+    return found
+
+
 def stored_histograms(preparer: Preparer) -> dict[str, Histogram]:
     """Each subsample's first ready-made histogram, with the names and labels of them all."""
     analysis = preparer.analysis
@@ -98,7 +139,7 @@ def check_inputs(analysis: Analysis) -> None:
     problems = Problems()
     ready = {name for name, spec in analysis.samples.items() if analysis.has_histograms(spec)}
     for name, spec in analysis.samples.items():
-        by_value = name == analysis.signal and not analysis.parameter.strength
+        by_value = analysis.has_values(spec)
         if not by_value and set(spec.files) != {None}:
             problems.add(f"samples.{name}.files: it has no generated values; give a list")
         if by_value and name in ready and None in spec.files:

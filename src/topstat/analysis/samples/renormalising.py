@@ -56,7 +56,7 @@ def renormalisation(preparer: Preparer, sample: str, variation: Variation) -> fl
         generated = _generated_sum(preparer, own, value) or 0.0
         after = generated * given_sum(preparer, own, usual[0], value)
         after /= given_sum(preparer, own, usual[1], value)
-    elif not any(_is_skimmed(preparer, each, value, variation) for each in (nominal, own)):
+    elif not any(is_skimmed(preparer, each, value, variation) for each in (nominal, own)):
         return None
     elif variation.weight or variation.replaced & weight_branches(preparer, spec):
         raise InputError(
@@ -119,14 +119,14 @@ def _nanoaod(preparer: Preparer, spec: SampleSpec, variation: Variation) -> tupl
     return None
 
 
-def _is_skimmed(
-    preparer: Preparer, spec: SampleSpec, value: float | None, variation: Variation
+def is_skimmed(
+    preparer: Preparer, spec: SampleSpec, value: float | None, variation: Variation | None = None
 ) -> bool:
     """Whether files are known to lack events: no weight of theirs adds up to their sum."""
     sources = _sources(preparer, spec, value)
     if (generated := _generated_sum(preparer, spec, value)) is None:
         # A cross-section with no sum says that all the files together hold every event.
-        whole = spec.cross_section and not variation.subsamples
+        whole = spec.cross_section and not (variation and variation.subsamples)
         return not whole and any(source.key for source in sources)
 
     find = partial(skimmed_sum, preparer, spec, sources, value, generated, _SAME_SUM)

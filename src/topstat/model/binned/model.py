@@ -261,8 +261,19 @@ class BinnedModel(BinnedLikelihood):
             found[channel.name] = dict(zip(names, rows.reshape(-1, channel.bins), strict=True))
         return found
 
+    def process_yields(self, values: Values) -> dict[str, dict[str, Floats]]:
+        """As `yields`, with the pieces of each process added up."""
+        yields, found = self.yields(values), {}
+        for channel in self.specification.ordered:
+            own = found[channel.name] = dict[str, Floats]()
+            for template in channel.templates:
+                name = template.process or template.name
+                own[name] = own.get(name, 0.0) + yields[channel.name][template.name]
+        return found
+
     def stacked_yields(self, dataset: Floats, values: Floats) -> Floats:
-        return self._stacked(values)
+        channels = self.process_yields(values).values()
+        return np.concatenate([each for own in channels for each in own.values()])
 
     def saturated(self, datasets: Floats) -> Floats:
         kernel = self.kernel(datasets)
@@ -314,7 +325,7 @@ class BinnedModel(BinnedLikelihood):
     def compare_bins(self, dataset: Floats, values: Floats) -> list[Comparison]:
         """Each channel in the likelihood's own bins, which are those of `stacked_yields`."""
         counts, comparisons = self._checked(dataset)[0], []
-        for name, samples in self.yields(values).items():
+        for name, samples in self.process_yields(values).items():
             data, binning = counts[self.channels[name]], self.binnings.get(name)
             observable, edges = "bin", np.arange(len(data) + 1) - 0.5
             if binning and binning.shape == data.shape and binning.cells is None:

@@ -1,0 +1,1 @@
+"""Samples that are sums of terms, each with its own factor: truth bins, or a polynomial's."""
