@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from topstat._support.errors import InputError
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.verdict import VerdictCheck
+from topstat.formats.pyhf.names import INTERPOLATED
 from topstat.formats.pyhf.workspace import HistogramModel, Workspace
 from topstat.model.base import Likelihood
 from topstat.model.binned.model import BinnedModel
@@ -21,6 +22,10 @@ _NO_TEST = (
     "The morphing is untested, and toys from the model itself cannot test it. Leaving a sample "
     "out can, with four generated values for a quadratic or three for a line; so can toys from "
     "simulated events."
+)
+_NO_SPARE = (
+    "The polynomial goes through all the hypotheses, so none is left to test it. Add some between "
+    "them, or state its degree if that is exact."
 )
 
 
@@ -42,7 +47,17 @@ def model_with_morphing_checks(
 
 def morphing_checks(model: Likelihood, *, own_toys: bool) -> list[VerdictCheck]:
     """Those that a model remembers. With none, its `own_toys` are inconclusive."""
-    if not (isinstance(model, BinnedModel) and _is_morphed(model.specification.notes)):
+    if not isinstance(model, BinnedModel):
+        return []
+    untested = own_toys and model.parameters.poi in model.specification.notes.get(INTERPOLATED, ())
+    check = VerdictCheck(
+        "hypotheses", Estimate(), math.nan, math.nan, "inconclusive", reason=_NO_SPARE
+    )
+    return [*_of_morphs(model, own_toys=own_toys), *[check] * untested]
+
+
+def _of_morphs(model: BinnedModel, *, own_toys: bool) -> list[VerdictCheck]:
+    if not _is_morphed(model.specification.notes):
         return []
     try:
         checks = TypeAdapter(list[VerdictCheck]).validate_python(

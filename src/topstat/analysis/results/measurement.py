@@ -202,5 +202,11 @@ def _of_further(ranking: Section, poi: str, place: int) -> Section:
 
 def _with_morphing(summary: Summary, morphing: list[VerdictCheck]) -> Summary:
     """The summary of a morphing that was tested, if it was."""
-    others = [check for check in summary.checks if check.name != UNTESTED]
-    return summary.with_checks([*others, *morphing]) if morphing else summary
+    if not morphing:
+        return summary
+
+    def kept(own: Summary) -> list[VerdictCheck]:
+        return [check for check in own.checks if check.name != UNTESTED]
+
+    others = {n: own.with_checks(kept(own)) for n, own in (summary.other_pois or {}).items()}
+    return replace(summary, other_pois=others or None).with_checks([*kept(summary), *morphing])

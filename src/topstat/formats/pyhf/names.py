@@ -11,6 +11,8 @@ LUMI = "lumi"
 VARIATION_NOISE = "noise_of_variations"
 # The note that lists a model's free systematics, and the unit that they are stretched by.
 FREE, FREE_UNIT = "free", 100.0
+# The note that lists the parameters whose polynomial had no hypothesis to spare for a test.
+INTERPOLATED = "interpolated"
 
 _STRETCHED = re.compile(r"(.+)_(minus|plus)_([0-9]+(?:p[0-9]+)?)_over_([0-9]+(?:p[0-9]+)?)")
 

@@ -12,6 +12,7 @@ from topstat._support.arrays import Floats
 from topstat._support.errors import InputError
 from topstat.events.reading import as_events
 from topstat.events.table import TableLike
+from topstat.formats.pyhf.names import INTERPOLATED
 from topstat.histograms.histogram import Bins, Histogram
 from topstat.histograms.terms.base import Additions, Terms
 from topstat.histograms.terms.filling import ByHypothesis, placements
@@ -59,7 +60,7 @@ class Hypotheses(Terms):
     >>> top = topstat.Hypotheses.fill(events, bins, "c", 0, weights, degree=2)
     >>> result = topstat.fit(topstat.build_model({"top": top}, top.at(0.3)))
     >>> print(f"{result['c'].value:.2f} ± {result['c'].error:.2f}")
-    0.30 ± 0.02
+    0.30 ± 0.01
     """
 
     parameters: Sequence[str]
@@ -209,7 +210,7 @@ class Hypotheses(Terms):
             name: Declaration(start, None if exact else span, confined=not exact)
             for name, start, span in zip(self.parameters, self.reference, spans, strict=True)
         }
-        notes = {} if exact or found.is_tested else {"morphing_degree": found.degree}
+        notes = {} if exact or found.is_tested else {INTERPOLATED: [*self.parameters]}
         factors = [[], *([name] for name in formulas)]
         return Additions(factors, parameters, formulas, [*self.parameters], notes)
 
