@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import topstat
-from topstat.methods.nuisances.growth import _changed, _with_own_shifts_unfaded
+from topstat.methods.nuisances.growth import _with_own_shifts_unfaded, changed
 
 MASSES = (165.0, 175.0, 185.0)
 
@@ -46,6 +46,6 @@ def model():
 def test_the_mass_stays_unbiased(model, scale, fading):
     # A tilt's change with the mass must not act on the scale's own shift, which is 7 here.
     if fading:
-        model = _with_own_shifts_unfaded(_changed(model, {"scale": {"fading": (0.0, fading, 0.0)}}))
+        model = _with_own_shifts_unfaded(changed(model, {"scale": {"fading": (0.0, fading, 0.0)}}))
     found = topstat.fit(model, pools(model, scale, [175.0])[0].supply(model).asimov())["mass"]
     assert found.value == pytest.approx(175, abs=0.3 * found.error)

@@ -184,7 +184,7 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
         first.append(len(columns))
     if len(set(names)) < len(names) or len({s.name for s in subsamples}) < len(subsamples):
         raise InputError(f"subsamples need different names, not {[s.name for s in subsamples]}")
-    arrays = _tilts(subsamples, len(names))
+    arrays = _tilts(subsamples, names)
     for name, term in nuisances.items():
         if name in names:
             raise InputError(f"the model already has a parameter {name!r}; rename the systematic")
@@ -232,8 +232,9 @@ def assemble(subsamples: Sequence[Subsample], priors: Mapping[str, Amount]) -> A
     return Assembly(parameters, centres, widths, grid, terms, arrays, _padded(zero_column + 1))
 
 
-def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
-    """Their parameters begin at `first`."""
+def _tilts(subsamples: Sequence[Subsample], plain: Sequence[str]) -> layout.Tilts:
+    """Their parameters follow the `plain` ones."""
+    first = len(plain)
     terms, moves, values = subsamples[0].tilts, np.zeros((first, 0)), np.zeros(first)
     names = list(dict.fromkeys(term.parameter for term in terms))
     places = np.array([first + names.index(term.parameter) for term in terms], dtype=np.int64)
@@ -244,6 +245,11 @@ def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
     if own := [(part.responses, int(not part.extended)) for part in subsamples if part.responses]:
         moves = np.vstack([[t.shift for t in terms], *(each.rates[skip:] for each, skip in own)])
         values = np.hstack([own[0][0].hypothesis, *(each.shares[skip:] for each, skip in own)])
+    origins = {term.parameter: term.origin for term in terms}
+    crossed = np.zeros((len(terms), first + len(names)))
+    for row, slopes in zip(crossed, (dict(term.crossed) for term in terms), strict=True):
+        # A subsample may have been dropped since.
+        row[:] = [slopes.get(name, 0.0) for name in (*plain, *names)] if slopes else 0.0
     return layout.Tilts(
         parameter=places,
         power=np.array([term.power for term in terms], dtype=np.int64),
@@ -257,6 +263,8 @@ def _tilts(subsamples: Sequence[Subsample], first: int) -> layout.Tilts:
         side=np.array([term.side for term in terms], dtype=np.float64),
         doubt=np.array([term.doubt for term in terms], dtype=np.float64),
         learned_at=values,
+        crossed=crossed,
+        usual=np.append(values, [*origins.values()]),
     )
 
 

@@ -119,6 +119,7 @@ class UnbinnedLikelihood(Likelihood[UnbinnedDatasets, Curves]):
         grown = values[0] + (values[0] - tilts.learned_at[0]) * tilts.growth @ amounts
         if tilts.doubt.any():
             grown += (self.noise_shift(values) - tilts.moves[0, -1]) * amounts[-1]
+        grown += amounts @ tilts.crossed @ (values - tilts.usual)
         hypothesis[0] = grown + tilts.moves[0] @ amounts
         for _ in range(_BEND_ROUNDS if tilts.bend @ amounts else 0):
             hypothesis[0] = grown + self._shifts_and_strengths(hypothesis[0])[0] @ amounts

@@ -44,7 +44,8 @@ class Tilts(NamedTuple):
     others' logarithms. The responses were `learned_at` some values of those. Away from there,
     the shifts change with the slopes in `growth` and with a `bend`, and the tilts by their
     `fading`. Those two hold within a `span`. If any has a `doubt` beside its `side`, the last
-    is the variations' noise.
+    is the variations' noise. `crossed` has each shift's slopes by all the parameters, about their
+    `usual` values.
     """
 
     parameter: Ints
@@ -59,6 +60,8 @@ class Tilts(NamedTuple):
     side: Floats
     doubt: Floats
     learned_at: Floats
+    crossed: Floats
+    usual: Floats
 
 
 class Batch(NamedTuple):

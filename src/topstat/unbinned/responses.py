@@ -46,11 +46,13 @@ class Term(Settings):
     The `shift` of one unit is that where the responses were learned, and `growth` is its slope.
     Where the data's best value is at a distance d from there, held within `span`, the shift gains
     `bend`·(d² − `shift`²), and the tilt's amount has the factor exp(`fading`·(1, d, d²)).
+    `crossed` has the shift's slopes by other parameters, which are taken where the data put them.
     The parameter may be one of a `family`. Of the data's information on it, the share `noise` is as
     uncertain as the simulation leaves it.
 
-    If the parameter was given only one `side`, the shift of its square is a guess, with the error
-    `doubt`. At an amount t, the variations' noise then gains `doubt`·t(t − `side`).
+    The shift of its square has the error `doubt`, if the parameter was given only one `side`, or
+    carries the signal far among few generated values. At an amount t, the variations' noise then
+    gains `doubt`·t(t − `side`).
     """
 
     parameter: str
@@ -66,6 +68,7 @@ class Term(Settings):
     noise: Annotated[float, Field(ge=0, le=1)] = 0.0
     side: _Number = 0.0
     doubt: _Number = 0.0
+    crossed: tuple[tuple[str, _Number], ...] = ()
 
     @property
     def systematic(self) -> str:
@@ -116,14 +119,16 @@ class Responses:
             self, terms=terms, projection=self.projection and self.projection.with_terms(terms)
         )
 
-    def with_bent_tilt(self, parameter: str, share: float) -> "Responses":
-        """With this share of a parameter's tilt added to its square's, which is made if need be."""
+    def with_square(self, parameter: str, share: float, shift: float) -> "Responses":
+        """A parameter's square, made if need be, gains this share of its tilt, and this shift."""
         terms, columns = [*self.terms], np.eye(len(self.terms))
         linear, *square = (i for i, term in enumerate(terms) if term.parameter == parameter)
         if not square:
             square, kept = [linear + 1], {"parameter", "origin", "unit", "family", "fading", "span"}
             terms.insert(linear + 1, Term(**terms[linear].model_dump(include=kept), power=2))
             columns = np.insert(columns, linear + 1, 0.0, axis=1)
+        more = {"shift": terms[square[0]].shift + shift}
+        terms[square[0]] = terms[square[0]].model_copy(update=more)
         mixing, (own, by_term) = columns.copy(), np.split(self.influence, [1 + len(self.shares)])
         mixing[linear, square] += share
         return replace(
@@ -133,7 +138,7 @@ class Responses:
             rates=self.rates @ columns,
             means=self.means @ mixing,
             covariance=mixing.T @ self.covariance @ mixing,
-            projection=self.projection and self.projection.with_bent_tilt(parameter, share),
+            projection=self.projection and self.projection.with_square(parameter, share, shift),
             influence=(*own.tolist(), *(by_term @ columns).tolist()) if self.influence else (),
         )
 

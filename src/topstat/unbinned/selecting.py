@@ -3,6 +3,7 @@
 import numpy as np
 
 from topstat._jit.compiled import inlined, kernel, stay_separate
+from topstat._support.arrays import Floats
 from topstat.model import hooks
 from topstat.model.cholesky import factorise_dense, solve_dense
 from topstat.unbinned.kernel import copy_column, sum_events
@@ -12,6 +13,7 @@ from topstat.unbinned.splines import blend, cell_of
 from topstat.unbinned.tilts import dot, noise_shift, shift_and_strength
 
 _NEWTON_STEPS = 2
+_RIDGE = 1e-6
 
 
 @hooks.implements(hooks.select, UnbinnedKernel)
@@ -45,8 +47,7 @@ def _select(model: UnbinnedKernel, dataset: int) -> None:
         copy_column(batch.table, current, column)
     if len(model.tilts.power):
         _sum_responses(model)
-    if dot(model.tilts.doubt, model.tilts.doubt, len(model.tilts.doubt)) > 0.0:
-        _widen_noise(model)
+        _adapt_shifts(model)
 
 
 @kernel
@@ -81,27 +82,69 @@ def _sum_responses(model: UnbinnedKernel) -> None:
 
 
 @kernel
-def _widen_noise(model: UnbinnedKernel) -> None:
-    """At the values that the linear terms' tilts and the priors give the nuisance parameters."""
+def _adapt_shifts(model: UnbinnedKernel) -> None:
+    """Add the crossed slopes and the doubts, at a linear fit of the other parameters."""
     stay_separate()
-    tilts, inner, matrix = model.tilts, model.inner, model.scratch.hessian
-    x, damping = model.scan.variances[0], model.scan.variances[1]
-    for i in range(len(x)):
-        x[i], damping[i] = model.precision[i] * model.current.centres[i], 0.0
-        for j in range(i + 1):
-            matrix[i, j] = 0.0
-        matrix[i, i] = model.precision[i] + (i < len(inner.point))
+    tilts, inner, x = model.tilts, model.inner, model.scan.variances[0]
+    has_doubts, is_crossed = dot(tilts.doubt, tilts.doubt, len(tilts.doubt)) > 0.0, False
     for term in range(len(tilts.power)):
-        place, unit = tilts.parameter[term], tilts.unit[term]
-        x[place] += inner.sums[term] / unit * (tilts.power[term] == 1)
-        for other in range(len(tilts.power)):
-            if tilts.power[term] == 1 and tilts.power[other] == 1:
-                entry = inner.covariance[term, other] / (unit * tilts.unit[other])
-                x[place] += entry * tilts.origin[other]
-                matrix[place, tilts.parameter[other]] += entry * (other <= term)
-    if factorise_dense(matrix, inner.all_free, damping, model.scratch.factor):
-        solve_dense(model.scratch.factor, x)
+        is_crossed |= dot(tilts.crossed[term], tilts.crossed[term], len(x)) > 0.0
+    if not ((has_doubts or is_crossed) and _fit_linearly(model, x)):
+        return
+    for i in range(len(inner.point)):
+        x[i] = min(max(x[i], -abs(tilts.usual[i])), abs(tilts.usual[i]))
+    for term in range(len(tilts.power)):
+        inner.shifts[term] += dot(tilts.crossed[term], x, len(x))
+    for i in range(len(x)):
+        x[i] += tilts.usual[i]
+    if has_doubts:
         inner.shifts[-1] = noise_shift(tilts, x)
+
+
+@inlined
+def _fit_linearly(model: UnbinnedKernel, x: Floats) -> bool:
+    """Write one Newton step from the usual values, with the linear terms alone."""
+    tilts, inner, matrix = model.tilts, model.inner, model.scratch.hessian
+    damping, plain = model.scan.variances[1], len(inner.point)
+    for i in range(len(x)):
+        x[i], damping[i] = model.precision[i] * (model.current.centres[i] - tilts.usual[i]), 0.0
+        for j in range(i + 1):
+            matrix[i, j] = model.precision[i] * (i == j)
+    x[0], matrix[0, 0] = 0.0, 1.0
+    for i in range(1, plain):
+        x[i] -= inner.gradient[i] / 2.0
+        for j in range(1, i + 1):
+            matrix[i, j] += inner.hessian[i, j] / 2.0
+        damping[i] = _RIDGE * (abs(matrix[i, i]) + _RIDGE)
+    for term in range(len(tilts.power)):
+        if tilts.power[term] == 1:
+            _add_linear_term(model, term, x)
+    if not factorise_dense(matrix, inner.all_free, damping, model.scratch.factor):
+        return False
+    solve_dense(model.scratch.factor, x)
+    return True
+
+
+@inlined
+def _add_linear_term(model: UnbinnedKernel, term: int, x: Floats) -> None:
+    """Its tilt, and its changes of the fractions or yields."""
+    tilts, inner, place = model.tilts, model.inner, model.tilts.parameter[term]
+    row, unit, pairs = model.scratch.hessian[place], tilts.unit[term], inner.pairs
+    x[place] += inner.sums[term] / unit
+    for other in range(term + 1):
+        pairs[other] = inner.covariance[term, other]
+    for i in range(1, len(inner.point)):
+        x[place] -= inner.gradient[i] / 2.0 * tilts.usual[i] * tilts.moves[i, term] / unit
+        bend = 0.0
+        for j in range(1, len(inner.point)):
+            move = tilts.usual[j] * tilts.moves[j, term]
+            bend += inner.hessian[max(i, j), min(i, j)] / 2.0 * move
+        row[i] += bend / unit
+        for other in range(term + 1):
+            pairs[other] += bend * tilts.usual[i] * tilts.moves[i, other]
+    for other in range(term + 1):
+        if tilts.power[other] == 1:
+            row[tilts.parameter[other]] += pairs[other] / (unit * tilts.unit[other])
 
 
 @inlined

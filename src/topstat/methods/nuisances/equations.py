@@ -4,6 +4,7 @@ A variation changes the sums of the scores by r. With H the curvature of −ln L
 by H⁻¹r, in the model's own parameters and along the tilts. That step is the term.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from topstat._support.arrays import Bools, Floats
+from topstat.methods.nuisances.curvature_noise import FAR, CurvatureNoise
 from topstat.methods.nuisances.regression import inverse
 
 # In units of a term: a prior that holds it, and one that leaves it free.
@@ -52,7 +54,7 @@ class Expected(NamedTuple):
 
     The variations' noise adds the variance `noise` to the POI's. An event moves it by its scores
     times `by_score`. Its responses times `by_term` can stand for the tilts' part of that.
-    The mirrors have `doubts`, by their places, which add the variance `doubted` on average.
+    The terms' squares have `doubts`, by their places, which add the variance `doubted` on average.
     """
 
     errors: Floats
@@ -75,6 +77,7 @@ class Equations:
     precision: Floats
     fixed: Bools
     movable: Bools
+    curvature_noise: CurvatureNoise
 
     def step(self, change: Floats, *, with_tilts: bool) -> Floats:
         """From that of the scores' sums. Both are a row, followed by its spread."""
@@ -101,7 +104,8 @@ class Equations:
         hessian = chain @ curvature @ chain.T + np.diag(priors)
         covariance = _inverse_of_part(hessian, np.append(~self.fixed, [True] * len(steps)))
         onto_poi, noise = covariance[poi] @ chain @ curvature, 0.0
-        doubts, doubted = {}, 0.0
+        by_score, doubts, doubted = covariance[poi] @ chain, {}, 0.0
+        statistical = math.sqrt(max(onto_poi @ by_score, 0.0))
         for place, (step, width) in enumerate(zip(steps, widths, strict=True)):
             variance = covariance[size + place, size + place]
             reach, measured = (1.0, 1.0) if np.isinf(width) else (width**2, width**2 - variance)
@@ -109,13 +113,15 @@ class Equations:
             noise += measured * along @ along + reach * beyond @ beyond
             if place in squares:
                 noise += 3 * measured**2 * squares[place].miss(onto_poi)
+            doubts[place] = 0.0 if poi else self.curvature_noise.doubt(step[0, 0], statistical)
+            doubted += doubts[place] ** 2 * (FAR**4 if np.isinf(width) else 3 * measured**2)
             if mirror := mirrors.get(place):
                 # The error follows the value that the data find, if it shifts the first parameter.
                 doubt, unseen = mirror.doubt(onto_poi), reach if poi else min(variance, reach)
-                doubts[place] = 0.0 if poi else doubt
+                doubts[place] = 0.0 if poi else math.hypot(doubts[place], doubt)
                 noise += doubt**2 * mirror.spread(unseen)
                 doubted += doubt**2 * (mirror.spread(reach) - mirror.spread(unseen))
-        errors, by_score = np.sqrt(np.diag(covariance)), covariance[poi] @ chain
+        errors = np.sqrt(np.diag(covariance))
         return Expected(errors, noise, by_score, covariance[poi, size:], doubts, doubted)
 
     def noise_share(self, step: Floats) -> float:

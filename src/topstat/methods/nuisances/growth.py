@@ -42,6 +42,11 @@ class AtValue(NamedTuple):
     nominal: Pool
     sides: Sequence[Pool]
 
+    def side(self, number: int, term: Term, amount: float) -> Pool:
+        """With the prior's centre at that amount of the term."""
+        truth = {**self.nominal.truth, term.parameter: term.origin + amount * term.unit}
+        return replace(self.sides[number], truth=truth, nominal=self.nominal)
+
 
 def with_growth(
     model: Mixture,
@@ -52,8 +57,7 @@ def with_growth(
     """With the fading and the growth of each systematic that is `given` at several values."""
     if model.parameters.fixed[0]:
         return model
-    bounded, model = model, unbounded(model)
-    model = model.with_parameters(model.parameters.with_poi(model.axes[0].name))
+    bounded, model = model, for_fits(model)
     known = [c for c in changes if c.places and len(given[c.term.systematic]) > 1]
     pools = [*dict.fromkeys(at.nominal for c in known for at in given[c.term.systematic])]
     encoded = map_blocks(lambda pool: pool.encoded_by(model), pools, workers=workers)
@@ -62,21 +66,23 @@ def with_growth(
 
     def measured(change: Change) -> dict[str, Any]:
         term, values = linear[change.term.parameter], given[change.term.systematic]
-
-        def varied(at: AtValue, side: int) -> Pool:
-            """With the prior's centre at that side."""
-            own = {term.parameter: term.origin + change.places[side] * term.unit}
-            pool = replace(at.sides[side], truth={**at.nominal.truth, **own}, nominal=at.nominal)
-            return pool.encoded_by(model)
-
-        sides = {x: [varied(at, side) for at in values] for side, x in change.places.items()}
+        sides = {
+            amount: [at.side(side, term, amount).encoded_by(model) for at in values]
+            for side, amount in change.places.items()
+        }
         own = _Sides(term, [nominal[at.nominal] for at in values], sides)
         found = own.fading(model)
-        return found | own.growth(_changed(model, {term.parameter: found}))
+        return found | own.growth(changed(model, {term.parameter: found}))
 
     found = map_blocks(measured, known, workers=workers)
     names = [each.term.parameter for each in known]
-    return _with_own_shifts_unfaded(_changed(bounded, dict(zip(names, found, strict=True))))
+    return _with_own_shifts_unfaded(changed(bounded, dict(zip(names, found, strict=True))))
+
+
+def for_fits(model: Mixture) -> Mixture:
+    """With the signal's parameter as the only one of interest, and its bounds lifted."""
+    model = unbounded(model)
+    return model.with_parameters(model.parameters.with_poi(model.axes[0].name))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,10 +130,10 @@ class _Sides:
         """From what the whole fit misses of the sides, beside the nominal events."""
         responses, rows, misses = model.subsamples[0].responses, [], []
         assert responses
-        nominal = [_centre(model, pool) for pool in self.nominal]
+        nominal = [centre_of(model, pool) for pool in self.nominal]
         for side, (amount, pools) in enumerate(self.varied.items()):
             for centre, pool in zip(nominal, pools, strict=True):
-                if centre and (fit := _centre(model, pool)):
+                if centre and (fit := centre_of(model, pool)):
                     away = centre.bias - responses.hypothesis
                     rows.append([side, amount, away, away + amount * self.term.shift])
                     effects = Effects.combine([(1, fit.effects), (-1, centre.effects)])
@@ -137,14 +143,14 @@ class _Sides:
         sides, amounts, away, landed = np.transpose(rows)
         # Each side keeps its own miss at the reference, where its terms were learned.
         constants = np.equal.outer(np.unique(sides), sides)
-        bend = _coefficient(amounts * landed**2, [*constants, amounts * away], misses)
+        bend = coefficient_of(amounts * landed**2, [*constants, amounts * away], misses)
         rest = [
             Centre(each.bias - bend * x, each.effects)
             for each, x in zip(misses, amounts * landed**2, strict=True)
         ]
         ends = [*landed, *np.subtract(_bending(model), responses.hypothesis)]
         return {
-            "growth": _coefficient(amounts * away, [*constants], rest),
+            "growth": coefficient_of(amounts * away, [*constants], rest),
             "bend": bend,
             "span": (float(min(ends)), float(max(ends))),
         }
@@ -159,14 +165,12 @@ def _bending(model: Mixture) -> tuple[float, float]:
     return axis.low, axis.high
 
 
-def _changed(model: Mixture, changes: Mapping[str, Mapping[str, Any]]) -> Mixture:
-    """With other fields in these parameters' terms. Only a linear term grows and bends."""
+def changed(model: Mixture, changes: Mapping[str, Mapping[str, Any]]) -> Mixture:
+    """With other fields in these parameters' terms. Only a linear term's shift may vary."""
+    fixed = {"growth": 0.0, "bend": 0.0, "crossed": ()}
     terms = tuple(
         term.model_copy(
-            update={
-                **changes.get(term.parameter, {}),
-                **({"growth": 0.0, "bend": 0.0} if term.power > 1 else {}),
-            }
+            update={**changes.get(term.parameter, {}), **(fixed if term.power > 1 else {})}
         )
         for term in model.subsamples[0].tilts
     )
@@ -180,19 +184,25 @@ def _changed(model: Mixture, changes: Mapping[str, Mapping[str, Any]]) -> Mixtur
 
 def _with_own_shifts_unfaded(model: Mixture) -> Mixture:
     """A parameter's own shift moves the peak too, and its terms were learned with that in them."""
-    parts = [*model.subsamples]
     for term in model.subsamples[0].tilts:
         if term.power == 1 and abs(share := -term.fading[1] * term.shift) > _LEAST_BEND:
-            parts = [
-                replace(
-                    p, responses=p.responses and p.responses.with_bent_tilt(term.parameter, share)
-                )
-                for p in parts
-            ]
-    return model.with_subsamples(parts)
+            model = with_more_square(model, term.parameter, share=share)
+    return model
 
 
-def _centre(model: Mixture, pool: Pool) -> Centre | None:
+def with_more_square(
+    model: Mixture, parameter: str, *, share: float = 0.0, shift: float = 0.0
+) -> Mixture:
+    """See `Responses.with_square`."""
+    return model.with_subsamples(
+        [
+            replace(p, responses=p.responses and p.responses.with_square(parameter, share, shift))
+            for p in model.subsamples
+        ]
+    )
+
+
+def centre_of(model: Mixture, pool: Pool) -> Centre | None:
     """None where a bound may cut the shift short."""
     try:
         ((fit, effects),) = asimov_fits([Point(model, pool)], workers=1)
@@ -201,7 +211,7 @@ def _centre(model: Mixture, pool: Pool) -> Centre | None:
     return None if fit.at_bound else Centre(fit.median.value, effects)
 
 
-def _coefficient(column: Floats, others: Sequence[Floats], values: Sequence[Centre]) -> float:
+def coefficient_of(column: Floats, others: Sequence[Floats], values: Sequence[Centre]) -> float:
     """That of a column in a least-squares fit, less its noise; or 0, if the others can mimic it."""
     rest = column - np.linalg.lstsq(np.transpose(others), column)[0] @ np.array(others)
     if rest @ rest <= _MIMICKED * column @ column:

@@ -10,6 +10,7 @@ from topstat._support.arrays import Floats
 from topstat.events.variations import check_measured
 from topstat.formats.pyhf.names import VARIATION_NOISE
 from topstat.methods.nuisances.changes import Change
+from topstat.methods.nuisances.curvature_noise import CurvatureNoise
 from topstat.methods.nuisances.equations import Equations, Expected, Mirror, Square
 from topstat.methods.nuisances.regression import Tilts
 from topstat.methods.nuisances.scores import Scores
@@ -31,6 +32,7 @@ class Learner:
     tilts: Tilts
     coefficients: Floats
     means: Floats
+    curvature_noise: CurvatureNoise
 
     def mixture(self, changes: Sequence[Change], priors: Mapping[str, float | None]) -> Mixture:
         """With a nuisance parameter for each systematic, and one for any noise that matters."""
@@ -139,7 +141,9 @@ class Learner:
             np.tensordot(scores.sizes, self._covariances, 1),
             scores.model.parameters.fixed,
         )
-        return Equations(scores.curvature, tilts, scores.precision, fixed, scores.movable)
+        return Equations(
+            scores.curvature, tilts, scores.precision, fixed, scores.movable, self.curvature_noise
+        )
 
     def _responses(self, index: int, terms: tuple[Term, ...], moves: Floats) -> Responses:
         """One subsample's. `moves` has each term's step as a column."""

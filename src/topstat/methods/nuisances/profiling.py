@@ -11,12 +11,14 @@ from topstat._support.parallel import map_blocks
 from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.methods.nuisances.changes import Change, changes_of, pools_of
+from topstat.methods.nuisances.curvature_noise import CurvatureNoise
 from topstat.methods.nuisances.growth import AtValue, with_growth
 from topstat.methods.nuisances.learner import Learner
 from topstat.methods.nuisances.means import measured_means
 from topstat.methods.nuisances.reach import needs_relearning, unbounded, with_reach
 from topstat.methods.nuisances.regression import Regression, Tilts
 from topstat.methods.nuisances.scores import Scores
+from topstat.methods.nuisances.second_order import with_second_order
 from topstat.model.base import Likelihood
 from topstat.unbinned.density import Axis
 from topstat.unbinned.mixture import Mixture
@@ -100,7 +102,8 @@ def with_systematics(
         again, found = _learned(unbounded(plain), pools, central, priors, values, workers)
         bounds = {axis.name: (float(whole.parameters.lower[0]), float(whole.parameters.upper[0]))}
         whole = again.with_parameters(again.parameters.with_bounds(bounds))
-    return with_growth(whole, found, given, workers)
+    whole = with_growth(whole, found, given, workers)
+    return with_second_order(whole, found, given, workers)
 
 
 def _learned(
@@ -131,7 +134,8 @@ def _learned(
         -1, scores.processes, scores.nominal.features.shape[1]
     )
     means = measured_means(scores, pools, coefficients, workers)
-    return Learner(scores, tilts, coefficients, means).mixture(found, priors), found
+    noise = CurvatureNoise.of(scores, [pool.truth[axis.name] for pool in pools])
+    return Learner(scores, tilts, coefficients, means, noise).mixture(found, priors), found
 
 
 def _by_name(

@@ -62,11 +62,14 @@ def with_reach(model: Mixture, pools: Sequence[Pool]) -> Mixture:
 
 
 def needs_relearning(before: Mixture, after: Mixture) -> bool:
-    """Whether a side lands where `with_reach` has changed the density, or first gives one."""
+    """Whether a shift may land where `with_reach` has changed the density, or first gives one.
+
+    The responses' means bend there, which a straight continuation would miss.
+    """
     signal, responses = after.subsamples[0].signal, after.subsamples[0].responses
     if not (isinstance(signal, Continued) and responses):
         return False
-    old, farthest = before.axes[0], max(abs(term.shift) for term in responses.terms)
+    old, farthest = before.axes[0], _WANTED * max(abs(term.shift) for term in responses.terms)
     return signal.chord == 1 or not old.low + farthest < responses.hypothesis < old.high - farthest
 
 
