@@ -23,7 +23,9 @@ from scipy.stats import chi2
 from workspace_examples import LUMI, modifier, normfactor, normsys, sample
 
 import topstat
+from topstat.formats.pyhf.shifted import SHIFTED
 from topstat.formats.pyhf.workspace import HistogramModel
+from topstat.histograms.shifting import with_exact_shifts
 from topstat.model.binned.specification import Declaration
 from topstat.model.evaluator import Evaluator
 
@@ -296,6 +298,26 @@ def test_a_partly_correlated_scale_moves_a_morph():
     both = joined(*inputs, rules=rules, out="both.json", to="pyhf")
     shared, apart = (result(joined(*inputs, rules=x).model)[1] for x in ({}, {"separate": "jes"}))
     assert result(both.model)[1] ** 2 == pytest.approx((shared**2 + apart**2) / 2, rel=0.01)
+    assert_same(stock_fit("both.json"), result(both.model), 0.05)
+
+
+def test_signals_that_systematics_shift_are_written_for_pyhf():
+    """As a discriminant's are: each input has a formula of the same name."""
+
+    def shifted(name, reference):
+        source = mass_model((name,), reference).to_workspace().specification()
+        (own,) = source.channels
+        pieces = [each for each in own.templates if "mass" in each.shapes]
+        (other,) = (each for each in own.templates if each.name == "other")
+        # A discriminant's systematics are on its first piece alone.
+        pieces[1:] = [replace(t, shapes={"mass": t.shapes["mass"]}) for t in pieces[1:]]
+        templates = [*(replace(each, process="signal") for each in pieces), other]
+        source = replace(source, channels=[replace(own, templates=templates)])
+        return HistogramModel(with_exact_shifts(source))
+
+    inputs = [shifted("ee", 172.5), shifted("mm", 175)]
+    assert all(SHIFTED in each.specification.formulas for each in inputs)
+    both = joined(*inputs, rules={"correlations": {"jes": 0.5}}, out="both.json", to="pyhf")
     assert_same(stock_fit("both.json"), result(both.model), 0.05)
 
 

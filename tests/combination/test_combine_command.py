@@ -152,6 +152,26 @@ def test_bad_rules(command, rules, message):
     assert (done.status, message in done.err, Path("both.json").exists()) == (2, True, False)
 
 
+@pytest.mark.parametrize("name", ["all_total", "all_signal", "all_background", "all_w_normfactor"])
+def test_a_subsample_keeps_its_own_amounts(name):
+    inputs = [cross_section({"all": channel(seed, normfactor(name))}) for seed in (1, 2)]
+    assert list(topstat.combine(inputs, test=False).separated) == [name]
+
+
+def test_roots_prefix_makes_no_other_systematic():
+    inputs = [counting("x", 90, 100, jes=1.1), counting("y", 110, 100, alpha_jes=1.1, alpha_s=1.1)]
+    both = topstat.combine(inputs, test=False)
+    assert set(both.model.parameters.names) == {"mu", "jes", "alpha_s"}
+
+
+def test_two_methods_of_one_run_are_refused(command):
+    files = [f"run/{name}/workspace.json" for name in ("template", "surface")]
+    for seed, file in enumerate(files):
+        cross_section({"all": channel(seed)}).save(file)
+    Path("run/run.json").write_text("{}")
+    assert "methods of one run" in command("combine", *files, "--out", "x.json").err
+
+
 def test_bad_inputs(command):
     assert "count twice" in command("combine", "ee.json", "ee.json", "--out", "x.json").err
     assert "is the input" in command(*BOTH[:-1], "mm.json", "--overwrite").err

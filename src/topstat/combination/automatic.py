@@ -1,7 +1,9 @@
 """The parameters that belong to one input, whatever their name: no user chose it."""
 
+import re
+
 from topstat.combination.part import Part
-from topstat.formats.pyhf.names import group_of, total_name
+from topstat.formats.pyhf.names import group_of
 from topstat.model.binned.specification import Channel, Specification, Template
 from topstat.model.binned.uses import SIMULATION_ERRORS, SIMULATION_GROUP
 
@@ -35,12 +37,10 @@ def amounts_in(part: Part, channel: Channel) -> list[str]:
         if name.endswith("_norm"):
             is_signal = "hypothesis" in source.notes or _is_signal(source, template)
             return is_signal and name in template.factors
-        is_prefixed = name.startswith(f"{channel.name}_")
-        if name.endswith(("_fraction", "_yield")):
-            return is_prefixed or is_mixture
-        is_factor = name.endswith(("_normfactor", "_total")) and is_mixture
-        is_own = name == total_name(channel.name) or (is_prefixed and name.endswith("_normfactor"))
-        return name in template.factors and (is_factor or is_own)
+        if name.endswith(("_fraction", "_yield", "_normfactor")):
+            return is_mixture or name.startswith(f"{channel.name}_")
+        owner, _, ending = name.rpartition("_")
+        return ending in ("total", "signal", "background") and _is_subsample(owner, channel.name)
 
     return [
         name
@@ -48,6 +48,12 @@ def amounts_in(part: Part, channel: Channel) -> list[str]:
         for name in (*template.factors, *template.rates, *template.shapes)
         if name in part.scalars and is_amount(name, template)
     ]
+
+
+def _is_subsample(name: str, channel: str) -> bool:
+    """A subsample may have a channel for each observable, and an earlier combination's label."""
+    names = filter(None, [name, name.partition("_")[2]])
+    return any(re.match(rf"{re.escape(each)}($|[\W_])", channel) for each in names)
 
 
 def _is_signal(source: Specification, template: Template) -> bool:

@@ -13,7 +13,12 @@ from topstat.combination.part import Part, holders_of
 from topstat.combination.pois import with_named_strength, with_pois
 from topstat.combination.rules import ModelRules, Rules
 from topstat.combination.sharing import Sharing, kept_apart, with_own_formulas
-from topstat.combination.units import in_common_units, with_physical_names, with_rules
+from topstat.combination.units import (
+    in_common_units,
+    with_physical_names,
+    with_rules,
+    without_root_prefixes,
+)
 from topstat.formats.asimov import with_asimov_data
 from topstat.model.binned.specification import Specification
 
@@ -36,7 +41,7 @@ class Joining:
             with_rules(with_physical_names(each), rules.models.get(each.label, ModelRules()))
             for each in parts
         ]
-        parts, on_pois = with_named_strength(parts, pois)
+        parts, on_pois = with_named_strength(without_root_prefixes(parts), pois)
         parts, sharing = kept_apart(with_pois(parts, pois), rules)
         parts = with_own_formulas(parts)
         for name, among in holders_of(parts).items():

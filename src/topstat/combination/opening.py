@@ -12,8 +12,10 @@ import numpy as np
 
 from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath, is_packed
+from topstat._support.storage.records import RECORD
 from topstat.combination.part import Part
 from topstat.combination.rules import ModelRules, Rules
+from topstat.combination.units import ROOT_PREFIX
 from topstat.formats.kinds import language_of
 from topstat.formats.pyhf.workspace import Workspace
 from topstat.loading import load
@@ -54,10 +56,25 @@ def opened(models: Mapping[str, Input], rules: Rules, mass: float | None) -> dic
     for label in (each for each in rules.models if each not in models):
         with located("the rules' [models]"):
             raise unknown_name("model", label, models)
-    return {
+    found = {
         label: _opened(label, given, rules.models.get(label, ModelRules()), mass)
         for label, given in models.items()
     }
+    folders = {
+        x: Path(f).resolve().parent for x, f in models.items() if isinstance(f, str | PathLike)
+    }
+    for (one, first), (other, second) in combinations(folders.items(), 2):
+        is_one_run = first != second and first.parent == second.parent
+        if (
+            is_one_run
+            and (first.parent / RECORD).is_file()
+            and found[one].channels.keys() & found[other].channels.keys()
+        ):
+            raise InputError(
+                f"{one} and {other} are methods of one run, so their events would count twice; "
+                "that run's report combines its methods, with their correlation"
+            )
+    return found
 
 
 def part_of(label: str, model: BinnedModel) -> Part:
@@ -86,13 +103,15 @@ def repeated_data(parts: Sequence[Part]) -> Iterator[str]:
         for one, other in product(first.source.channels, second.source.channels):
             if one.bins != other.bins or not np.allclose(one.observed, other.observed, 1e-6, 0):
                 continue
-            if one.name == other.name and _is_copy(one, other):
+            is_alike = _has_same_yields(one, other)
+            if is_alike and _systematics(one) == _systematics(other):
                 raise InputError(
                     f"{first.label} and {second.label} have the very same channel {one.name!r}, "
                     "whose events would count twice; give each model once, or leave it out of one "
                     f'with drop_channels = ["{one.name}"] under [models.{second.label}] in --rules'
                 )
-            if np.count_nonzero(one.observed) >= _TELLING_BINS and not first.source.asimov:
+            is_telling = np.count_nonzero(one.observed) >= _TELLING_BINS and not first.source.asimov
+            if is_alike or is_telling:
                 yield (
                     f"Channel {one.name} of {first.label} and {other.name} of {second.label} have "
                     "the same counts. If they hold the same events, the errors are too small."
@@ -115,10 +134,13 @@ def _phrase(part: Part) -> object:
     return steps.get("blinding") if isinstance(steps, dict) else None
 
 
-def _is_copy(one: Channel, other: Channel) -> bool:
+def _has_same_yields(one: Channel, other: Channel) -> bool:
     first, second = (np.sum([each.nominal for each in c.templates], axis=0) for c in (one, other))
-    systematics = [{n for t in c.templates for n in (*t.rates, *t.shapes)} for c in (one, other)]
-    return systematics[0] == systematics[1] and np.allclose(first, second, rtol=1e-6, atol=0)
+    return one.name == other.name and np.allclose(first, second, rtol=1e-6, atol=0)
+
+
+def _systematics(channel: Channel) -> set[str]:
+    return {n.removeprefix(ROOT_PREFIX) for t in channel.templates for n in (*t.rates, *t.shapes)}
 
 
 def _words(given: Input, place: int) -> list[str]:

@@ -44,7 +44,7 @@ class Part:
 
     def new_name(self, name: str) -> str:
         """For a formula that gives what this input sees of a parameter."""
-        return unused(f"{name} in {self.label}", self.names)
+        return unused(f"{name}_in_{self.label}", self.names)
 
 
 def unused(name: str, taken: Collection[str]) -> str:

@@ -14,9 +14,11 @@ from topstat.formats.rewriting.linear import Line
 from topstat.formats.rewriting.scalars import Scalar
 from topstat.model.binned.morphing import Morphing
 from topstat.model.binned.specification import Declaration, Template
+from topstat.model.binned.uses import SYSTEMATIC
 
 # How far a bound moves out if it gave way, and the other one does not.
 _ROOM = 100
+ROOT_PREFIX = "alpha_"
 
 
 def with_physical_names(part: Part) -> Part:
@@ -32,6 +34,17 @@ def with_physical_names(part: Part) -> Part:
         source = replace(source, parameters={**source.parameters, name: given})
         source = renamed(source, {name: physical})
     return part.changed(source)
+
+
+def without_root_prefixes(parts: Sequence[Part]) -> list[Part]:
+    """ROOT calls the systematic x alpha_x. It is x again if another input has that systematic."""
+    systematics = [{n for n, kind in p.setup.kinds.items() if kind in SYSTEMATIC} for p in parts]
+    known, found = set[str]().union(*systematics), []
+    for part, own in zip(parts, systematics, strict=True):
+        plain = {name: name.removeprefix(ROOT_PREFIX) for name in own}
+        names = {old: new for old, new in plain.items() if new in known and new not in part.names}
+        found.append(part.changed(renamed(part.source, names)) if names else part)
+    return found
 
 
 def with_rules(part: Part, rules: ModelRules) -> Part:

@@ -10,6 +10,7 @@ from topstat.formats import stored
 from topstat.formats.datacard import writing as datacard
 from topstat.formats.datacard.layout import Style
 from topstat.formats.hs3 import writing as hs3
+from topstat.formats.pyhf.approximation import LARGEST_DISTANCE
 from topstat.formats.pyhf.names import unstretched
 from topstat.formats.pyhf.workspace import Workspace, binning_paths
 from topstat.formats.rewriting.changes import Changes, Counterpart
@@ -38,10 +39,12 @@ def _hs3(source: Specification, path: Path, *, faithful: bool) -> Changes:
     return changes
 
 
-def _pyhf(source: Specification, path: Path, *, faithful: bool) -> Changes:
+def _pyhf(
+    source: Specification, path: Path, *, faithful: bool, distance: float = LARGEST_DISTANCE
+) -> Changes:
     changes = Changes()
     nearest = for_pyhf(source, changes, faithful=faithful)
-    workspace = Workspace.of(nearest)
+    workspace = Workspace.of(nearest, distance=distance)
     workspace.save(path)
     written = workspace.specification()
     ranges = written.notes.get("valid_range", {})
@@ -60,7 +63,11 @@ def _pyhf(source: Specification, path: Path, *, faithful: bool) -> Changes:
 
 
 WRITERS: dict[Format, list[Writer]] = {
-    "pyhf": [partial(_pyhf, faithful=each) for each in (False, True)],
+    "pyhf": [
+        *(partial(_pyhf, faithful=each) for each in (False, True)),
+        # A morph is followed more closely with more samples, or over a narrower range.
+        partial(_pyhf, faithful=True, distance=LARGEST_DISTANCE / 6),
+    ],
     "hs3": [partial(_hs3, faithful=each) for each in (False, True)],
     "datacard": [partial(datacard.write, style=style) for style in Style],
     "topstat": [_own],

@@ -45,13 +45,15 @@ _EMPTIEST = 1e-3
 class Exact:
     """The samples that pyhf cannot take as they are, each with the `parameters` that it reads.
 
-    Factors with the `absorbed` names become a part of their sample's shape.
+    Factors with the `absorbed` names become a part of their sample's shape. An approximation must
+    stay within `distance` of them.
     """
 
     source: Specification
     setup: Configuration
     parameters: Mapping[Template, Collection[str]]
     absorbed: Collection[str]
+    distance: float = LARGEST_DISTANCE
 
     def at(self, names: Sequence[str], points: Floats) -> NominalYields:
         return NominalYields(self.source, self.setup, dict(zip(names, points.T, strict=True)))
@@ -120,7 +122,7 @@ class Approximation:
         for template, (nominal, fitted) in self._fits.items():
             miss = nominal + self._terms(template) @ fitted - self._shapes[template]
             misses[:, self._bins[template]] += miss * self._kept_factors(template)
-        if not np.sum(misses**2 / self._variances, axis=-1).max() < LARGEST_DISTANCE**2:
+        if not np.sum(misses**2 / self._variances, axis=-1).max() < self.exact.distance**2:
             return False
         if not self._shapes_hold:
             return False
@@ -237,7 +239,7 @@ class Approximation:
                 if (unit := self.exact.source.declared(name).unit) != 1:
                     miss /= np.repeat(to_parabola(unit), len(template.nominal))
                 squares[name] += np.sum((miss * kept) ** 2 / variances, axis=-1)
-        return all(each.max() < LARGEST_DISTANCE**2 for each in squares.values())
+        return all(each.max() < self.exact.distance**2 for each in squares.values())
 
     @cached_property
     def _fits(self) -> dict[Template, tuple[Floats, Floats]]:

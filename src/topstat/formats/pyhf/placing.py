@@ -19,24 +19,26 @@ _NEEDED, _AMPLE = 3.0, 8.0
 
 
 def written_around_data(
-    source: Specification, measurement: str, centres: Mapping[str, float] | None
+    source: Specification, measurement: str, centres: Mapping[str, float] | None, distance: float
 ) -> tuple[Json, Binning]:
     """`write`, with a box that has room for the best fit unless `centres` are given.
 
     If no box reaches from a morph's start to there, the workspace starts at the best fit.
     """
-    found = write(source, measurement, centres)
+    found = write(source, measurement, centres, distance)
     is_new = _box(found) != source.notes.get("valid_range", {})
     if not (is_new and centres is None and (moved := _around_best_fit(source, _box(found)))):
         return found
     source, best = moved
     morphed = {name for t in source.templates() if t.morphing for name in t.morphing.parameters}
     with suppress(InputError) if morphed else nullcontext():
-        found = write(source, measurement, best)
+        found = write(source, measurement, best, distance)
         if not (morphed and _around_best_fit(source, _box(found))):
             return found
     starts = {n: replace(source.declared(n), start=best[n]) for n in morphed & best.keys()}
-    return write(replace(source, parameters={**source.parameters, **starts}), measurement, best)
+    return write(
+        replace(source, parameters={**source.parameters, **starts}), measurement, best, distance
+    )
 
 
 def _box(written: tuple[Json, Binning]) -> Mapping[str, Sequence[float]]:

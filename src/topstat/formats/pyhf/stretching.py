@@ -37,14 +37,17 @@ _AMPLE, _LEAST = 8.0, 2.0
 _SHRINKING = 0.9 ** np.arange(1, 150)
 
 
-def with_pyhf_modifiers(source: Specification, centres: Mapping[str, float]) -> Specification:
+def with_pyhf_modifiers(
+    source: Specification, centres: Mapping[str, float], distance: float
+) -> Specification:
     """The model without morphs, formulas or constrained factors, over the widest box it allows.
 
-    The box lies around the parameters' starts, or around their `centres`.
+    The box lies around the parameters' starts, or around their `centres`. Within it the yields are
+    right to `distance`, in standard deviations.
     """
     source = without_shifted_poi(source)
     setup = configure(source)
-    exact = _exact_samples(source, setup)
+    exact = replace(_exact_samples(source, setup), distance=distance)
     if not exact.parameters:
         return without_powers(source)
     moving = [n for n in setup.places if any(n in own for own in exact.parameters.values())]

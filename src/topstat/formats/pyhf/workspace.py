@@ -15,6 +15,7 @@ from topstat._support.storage.files import AnyPath, atomic_file, is_packed, read
 from topstat.events.reading import as_events
 from topstat.events.table import TableLike
 from topstat.formats import stored
+from topstat.formats.pyhf.approximation import LARGEST_DISTANCE
 from topstat.formats.pyhf.bins_file import Binning
 from topstat.formats.pyhf.checks import check_workspace
 from topstat.formats.pyhf.names import is_correction
@@ -78,10 +79,11 @@ class Workspace:
         source: Specification,
         measurement: str = "",
         centres: Mapping[str, float] | None = None,
+        distance: float = LARGEST_DISTANCE,
     ) -> Self:
         """A specification, written for stock pyhf: see `formats.pyhf.stretching`."""
         measurement = measurement or ("asimov" if source.asimov else "fit")
-        return cls(*written_around_data(for_other_tools(source), measurement, centres))
+        return cls(*written_around_data(for_other_tools(source), measurement, centres, distance))
 
     @classmethod
     def load(cls, path: AnyPath) -> Self:

@@ -20,16 +20,16 @@ Json = dict[str, Any]
 
 
 def write(
-    source: Specification, measurement: str, centres: Mapping[str, float] | None = None
+    source: Specification, measurement: str, centres: Mapping[str, float] | None, distance: float
 ) -> tuple[Json, Binning]:
-    """The workspace's JSON and its bins file. See `with_pyhf_modifiers` for `centres`."""
+    """The workspace's JSON and its bins file. See `with_pyhf_modifiers` for the rest."""
     for what in _beyond_pyhf(source):
         raise InputError(
             f"pyhf cannot hold {what}; `topstat convert` approximates that, and measures the change"
         )
     if (source.histosys, source.normsys) != ("code4p", "code4"):
         raise InputError("a workspace cannot state its interpolation codes; use pyhf's defaults")
-    source = with_pyhf_modifiers(source, centres or {})
+    source = with_pyhf_modifiers(source, centres or {}, distance)
     source = without_equal_bounds(with_correlation_shift(source))
     setup = configure(source)
     stretched = {
