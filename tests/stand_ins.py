@@ -246,3 +246,7 @@ def matrix_element():
         "wjets": wjets.take(slice(3000)),
         "data": ttbar[3].take(slice(-8, None)),
     }
+
+
+def combining():
+    runpy.run_path(str(ROOT / "examples/combine/make_models.py"), run_name="__main__")

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import analytic
+import numpy as np
 import pytest
-from combined_inputs import channel, counting, cross_section, mass_model, result
+from combined_inputs import channel, counting, cross_section, mass_model, peak, result
 from workspace_examples import normfactor, normsys
 
 import topstat
@@ -16,6 +17,8 @@ from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.morphing_checks import model_with_morphing_checks, morphing_checks
 from topstat.ensembles.verdict import VerdictCheck
 from topstat.formats.pyhf.workspace import HistogramModel
+from topstat.model.binned.morphing import Basis, Morphing
+from topstat.model.binned.specification import Channel, Specification, Template
 
 BOTH = "combine", "ee.json", "mm.json", "--out", "both.json"
 
@@ -54,6 +57,22 @@ def test_values_are_shown_only_when_asked_for(command):
     assert blind["inputs"]["ee"]["value"] == pytest.approx(
         shown["inputs"]["ee"]["value"] - value, abs=1e-3
     )
+
+
+def test_no_new_name_shows_the_best_fit(tmp_path):
+    """A workspace follows a narrow peak only near the data, and is named after that place."""
+    masses = np.linspace(150, 190, 81)
+    basis = Basis("mass", 155.0, tuple(np.pad(masses[::4], 3, "edge").tolist()), 3)
+    inputs = []
+    for name, width in (("ee", 3), ("mm", 4)):
+        yields = np.array([peak(mass, width, 1e5).values for mass in masses])
+        morphing = Morphing.through([basis], masses[:, None], yields)
+        top = Template("top", yields[10] + 1000, morphing=morphing)
+        seen = peak(176.5, width, 1e5).values + 1000
+        inputs.append(HistogramModel(Specification([Channel(name, [top], seen)], pois=("mass",))))
+    both = topstat.combine(inputs, tmp_path / "x.json", to="pyhf", accept=True)
+    assert "mass_minus_176" in (tmp_path / "x.json").read_text()
+    assert "176" not in str(both).replace(str(tmp_path), "")
 
 
 def test_a_value_on_a_bound_is_not_shown():

@@ -69,7 +69,9 @@ def combine(
     print(json.dumps(result.to_dict(), indent=1, allow_nan=False) if as_json else result)
     warnings = [*result.warnings, *(each.warning for each in result.agreements.values())]
     warn(" ".join(filter(None, warnings)) if as_json else "")
-    if plot:
+    if plot and not any(each.combined for each in list(result.agreements.values())[:1]):
+        warn("there is no plot, since the test of agreement gave no values")
+    elif plot:
         dataset = "Asimov data" if result.model.specification.asimov else "data"
         with style.model_copy(update={"dataset": dataset}).applied():
             save_plot(result.plot, plot)

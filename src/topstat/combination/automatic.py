@@ -4,11 +4,12 @@ import re
 
 from topstat.combination.part import Part
 from topstat.formats.pyhf.names import group_of
+from topstat.formats.pyhf.same_events import SHIFT
 from topstat.model.binned.specification import Channel, Specification, Template
 from topstat.model.binned.uses import SIMULATION_ERRORS, SIMULATION_GROUP
 
-STATISTICS = "its own simulation's statistics"
-AMOUNT = "its own amount of a process"
+STATISTICS = "simulation statistics"
+AMOUNT = "named by topstat"
 
 # Other formats hold a bin's error as a single parameter.
 _OF_A_BIN = ("staterror_", "prop_bin", "gamma_stat_")
@@ -22,7 +23,7 @@ def own_parameters(part: Part) -> dict[str, str]:
     for name, kind in part.setup.kinds.items():
         own = source.declared(name)
         is_noise = group_of(name) or own.group == SIMULATION_GROUP or name.startswith(_OF_A_BIN)
-        if kind in SIMULATION_ERRORS or is_noise:
+        if kind in SIMULATION_ERRORS or is_noise or name == SHIFT:
             found |= dict.fromkeys([name, *(own.bins or {}).values()], STATISTICS)
     return {name: why for name, why in found.items() if name not in source.pois}
 

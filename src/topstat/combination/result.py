@@ -94,7 +94,10 @@ class Combination(ShownAsTables):
             [*self.renamed_channels.items(), *self.separated.items()],
             key=lambda pair: pair[1].why == STATISTICS,
         )
-        rows = [[name, _listed([*own.names.values()]), own.why] for name, own in apart]
+        rows = [
+            [name, next(iter(own.names.values())) + ", …" * (len(own.names) > 1), own.why]
+            for name, own in apart
+        ]
         found += [_table("Kept apart", ["name", "is now", "why"], rows)] * bool(rows)
         return found + [table for each in self.agreements.values() for table in each.tables()]
 

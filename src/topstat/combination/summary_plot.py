@@ -77,7 +77,7 @@ def plot_summary(
     has_parts = combined.stat is not None
     header = "value ± total (stat ± syst)" * has_parts
     left, right = (_A_LETTER * max(map(len, each)) + 0.25 for each in (names, [*numbers, header]))
-    ax = ax or new_figure(left + _BARS + right, 2.0 + _A_ROW * len(rows)).add_subplot()
+    ax = ax or new_figure(left + _BARS + right, 1.7 + _A_ROW * len(rows)).add_subplot()
     ends = np.array([each.ends for each in rows])
     low, high = ends.min(), ends.max()
     per_inch = (high - low) / _BARS
@@ -87,13 +87,14 @@ def plot_summary(
     ax.set(xlim=(low - left * per_inch, high + right * per_inch), yticks=[])
     ax.set(xlabel=shown(parameter, "parameters"), ylim=(places[-1] + 0.8, top - 0.2))
     ax.ticklabel_format(axis="x", useOffset=False)
-    bands = {"total": combined.ends}
+    ax.locator_params(axis="x", nbins=6)
+    bands = [combined.ends]
     if combined.stat is not None:
-        bands["statistical"] = combined.value - combined.stat, combined.value + combined.stat
-    artists: list[Artist] = []
-    for depth, (label, band) in enumerate(bands.items()):
-        shade = {"color": colour(5), "alpha": 0.25 + 0.2 * depth, "lw": 0, "label": label}
-        artists.append(ax.fill_betweenx([top, places[-1] + 0.8], *band, **shade))  # type: ignore[arg-type]
+        bands.append((combined.value - combined.stat, combined.value + combined.stat))
+    artists: list[Artist] = [
+        ax.fill_betweenx([top, places[-1] + 0.8], *band, color=colour(5), alpha=0.3, lw=0)
+        for band in bands
+    ]
     artists.append(
         ax.vlines(combined.value, top, places[-1] + 0.8, colour(0), "--", lw=scaled(0.8))
     )
@@ -103,7 +104,7 @@ def plot_summary(
         artists += _bars(ax, own, place, ink)
         artists += _words(ax, place, label, text, color=ink, weight="bold" if is_last else "normal")
     artists += _words(ax, -1, "", header, color="dimgray")
-    # The upper rule also keeps the legend and the heading above the words.
+    # The upper rule also keeps the experiment's heading above the words.
     rules = [top, places[-1] - 0.7]
     artists += [ax.plot(ax.get_xlim(), [y, y], ":", c="gray", lw=scaled(0.6))[0] for y in rules]
     finish(ax, title=title)

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from topstat._support.storage.files import write_json
 from topstat.formats import stored
 from topstat.formats.datacard import writing as datacard
@@ -15,6 +17,7 @@ from topstat.formats.pyhf.names import unstretched
 from topstat.formats.pyhf.workspace import Workspace, binning_paths
 from topstat.formats.rewriting.changes import Changes, Counterpart
 from topstat.formats.rewriting.histfactory import for_hs3, for_pyhf
+from topstat.model.binned.configuration import configure
 from topstat.model.binned.specification import Specification
 
 Format: TypeAlias = Literal["pyhf", "hs3", "datacard", "topstat"]
@@ -52,13 +55,22 @@ def _pyhf(
         changes.note(f"pyhf's modifiers follow {name} only within a range, which bounds it")
     if source.overlapping:
         changes.note("stock pyhf takes channels that hold the same events to be independent")
+    own = configure(nearest).parameters
+
+    def shown(name: str, stretched: str, origin: float) -> str:
+        """A name that holds the best fit would unblind whoever reads the result."""
+        start = own.start[own.index(name)] if name in own.names else origin
+        known = start, nearest.declared(name).origin
+        is_known = np.isclose(known, origin, rtol=1e-9, atol=0).any()
+        return stretched if is_known else f"{name}, rescaled around its best fit"
+
     lost = {*ranges, *nearest.parameters}.difference(written.parameters)
     for stretched in written.parameters:
         if (found := unstretched(stretched)) and (name := found[0]) in lost:
             changes.counterparts[name] = Counterpart(stretched, *found[1:])
-            changes.renamed[f"parameter {name}"] = stretched
+            changes.renamed[f"parameter {name}"] = shown(name, stretched, found[1])
     if workspace.binning and (poi := workspace.binning.poi):
-        changes.renamed[f"parameter {poi.name}"] = poi.parameter
+        changes.renamed[f"parameter {poi.name}"] = shown(poi.name, poi.parameter, poi.reference)
     return changes
 
 

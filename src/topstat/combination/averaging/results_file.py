@@ -98,7 +98,8 @@ def matrix_of(typed: Any, names: list[str]) -> Floats:
     )
     if not is_numeric or entries.shape not in ((), (size, size)):
         raise InputError(
-            f"give one number, or {size} rows of {size} numbers, in the order {', '.join(names)}"
+            f"give one number without quotes, or {size} rows of {size} numbers, in the order "
+            + ", ".join(names)
         )
     for entry in (each for each in entries.flat if not abs(each) <= 1):
         raise InputError(f"a correlation lies between −1 and 1, such as 0.5 for 50%, not {entry}")

@@ -126,7 +126,7 @@ def _shared_out(
                 multiply(each, 1 + np.array([size, -size]) / offset)
         elif offset or not (name in rates or name in shapes):
             continue
-        changes.note("a partly correlated systematic is several, whose joint effect is left out")
+        changes.note("a partly correlated systematic is several, without their cross terms")
         pair, rows, morphing = rates.pop(name, None), shapes.pop(name, None), moving.pop(name, None)
         for each, size in terms.items():
             if pair:
