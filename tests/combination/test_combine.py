@@ -19,6 +19,7 @@ from combined_inputs import (
     stock_fit,
 )
 from iminuit import Minuit
+from random_cards import random_card
 from scipy.stats import chi2
 from workspace_examples import LUMI, modifier, normfactor, normsys, sample
 
@@ -383,3 +384,41 @@ def test_a_split_card_gives_combines_two_strengths(public_data):
         theirs = reference["multi_signal"][strength]
         ends = theirs["best"] + np.array([theirs["minus"], theirs["plus"]])
         assert fitted.intervals[strength] == pytest.approx(ends, abs=0.02 * theirs["plus"])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_cards_with_the_same_bins_keep_their_own_statistics(seed, tmp_path):
+    inputs = []
+    for each in (seed, seed + 10):
+        (folder := tmp_path / str(each)).mkdir()
+        inputs.append(topstat.load(random_card(folder, each)))
+    joined(*inputs, rules={"separate": ["*", "r"]}, out="both.json")
+
+    def sums(model):
+        value = Evaluator(model, model.observed()).value(model.parameters.start)
+        return np.array([value, len(model.parameters), len(model.named_sets["autoMCStats"])])
+
+    assert sums(topstat.load("both.json")) == pytest.approx(sum(map(sums, inputs)))
+
+
+def test_two_unfoldings_give_one_spectrum():
+    def events(first, second):
+        true = np.repeat([0.5, 1.5], [first, second])
+        return {"gen": true, "x": np.where(np.arange(len(true)) % 10, true, 2 - true)}
+
+    def unfolding(seen, predicted=(2000, 2000), edges=(0, 1, 2)):
+        bins = {"x": [0, 1, 2]}
+        response = topstat.Response.fill(events(*predicted), {"gen": edges}, {"all": bins})
+        data = {"all": topstat.Histogram.fill(events(*seen), bins)}
+        return topstat.build_model({"top": topstat.Sample(response, statistics=False)}, data)
+
+    first = unfolding((2000, 2200))
+    both = joined(first, unfolding((2200, 2400), (2010, 2000)), out="both.json", test=True)
+    spectrum, alone = (topstat.unfold(x).absolute for x in (topstat.load("both.json"), first))
+    assert spectrum.values == pytest.approx([2000 * 4200 / 4010, 2300], rel=0.002)
+    assert spectrum.errors == pytest.approx(alone.errors / 2**0.5, rel=0.03)
+    assert list(both.agreements) == ["mu_1", "mu_2"]
+    with pytest.raises(topstat.InputError, match="different truth bins"):
+        joined(first, unfolding((2200, 2400), edges=(0, 1.2, 2)))
+    with pytest.raises(topstat.InputError, match=r"shapes differ by 10\.0%"):
+        joined(first, unfolding((2200, 2400), (2200, 1800)))

@@ -13,6 +13,7 @@ from topstat.combination.part import Part, holders_of
 from topstat.combination.pois import with_named_strength, with_pois
 from topstat.combination.rules import ModelRules, Rules
 from topstat.combination.sharing import Sharing, kept_apart, with_own_formulas
+from topstat.combination.spectra import with_one_spectrum
 from topstat.combination.units import (
     in_common_units,
     with_physical_names,
@@ -43,13 +44,14 @@ class Joining:
         ]
         parts, on_pois = with_named_strength(without_root_prefixes(parts), pois)
         parts, sharing = kept_apart(with_pois(parts, pois), rules)
+        parts, on_spectra = with_one_spectrum(parts)
         parts = with_own_formulas(parts)
         for name, among in holders_of(parts).items():
             if len(among) > 1 and name not in sharing.correlations:
                 check_constraints(name, among, forced=name in sharing.forced)
         parts, components = correlated(parts, sharing.correlations)
         parts, on_codes = with_one_code(in_common_units(parts))
-        return cls(parts, sharing, components, [*on_pois, *on_codes])
+        return cls(parts, sharing, components, [*on_pois, *on_spectra, *on_codes])
 
     @cached_property
     def shared(self) -> dict[str, list[Part]]:

@@ -11,11 +11,12 @@ from pydantic_core import to_json
 from topstat._support.errors import InputError
 from topstat.combination.part import Part
 from topstat.ensembles.morphing_checks import model_with_morphing_checks, morphing_checks
-from topstat.formats.pyhf.names import FREE, FREE_UNIT
+from topstat.formats.pyhf.names import FREE, FREE_UNIT, INTERPOLATED
 from topstat.formats.pyhf.workspace import HistogramModel
 from topstat.loading import COMBINED
 from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.specification import Declaration
+from topstat.model.binned.truth_bins import NOTE as UNFOLDING
 
 
 def notes_of(parts: Sequence[Part], parameters: Mapping[str, Declaration]) -> dict[str, Any]:
@@ -28,15 +29,19 @@ def notes_of(parts: Sequence[Part], parameters: Mapping[str, Declaration]) -> di
     def joined(key: str) -> dict[str, Any]:
         return {n: x for own in entries(key) if isinstance(own, dict) for n, x in own.items()}
 
+    def listed(key: str) -> set[str]:
+        return {str(name) for own in entries(key) if isinstance(own, list) for name in own}
+
     for own in (each for each in entries("hypothesis") if isinstance(each, dict)):
         for name in (n for n, value in own.items() if joined("hypothesis")[n] != value):
             raise InputError(f"the workspaces are for different values of {name}; choose one")
     stretched = {name: own for name, own in parameters.items() if own.placeholder}
-    free = {name for own in entries(FREE) if isinstance(own, list) for name in map(str, own)}
     drivers = {n for part in parts for t in part.source.templates() for n in (*t.shapes, *t.rates)}
     found = {
         "hypothesis": joined("hypothesis"),
-        FREE: sorted(n for n in free & stretched.keys() if stretched[n].unit == FREE_UNIT),
+        FREE: sorted(n for n in listed(FREE) & stretched.keys() if stretched[n].unit == FREE_UNIT),
+        INTERPOLATED: sorted(listed(INTERPOLATED)),
+        UNFOLDING: next(iter(entries(UNFOLDING)), None),
         "valid_range": {
             name: np.ravel(np.asarray(own.bounds)).tolist()
             for name, own in parameters.items()
@@ -61,6 +66,8 @@ def with_morphing_tests(model: HistogramModel, inputs: Mapping[str, BinnedModel]
         replace(check, name=f"{check.name} in {label}")
         for label, each in inputs.items()
         for check in morphing_checks(each, own_toys=True)
+        # The notes already say which hypotheses are interpolated.
+        if check.name != "hypotheses"
     ]
     source = model_with_morphing_checks(model, checks).specification
     # An untested morph has no numbers, and JSON has no NaN.

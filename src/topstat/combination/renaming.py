@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from topstat.formats.pyhf.names import FREE
+from topstat.formats.pyhf.names import FREE, INTERPOLATED
 from topstat.model.binned.morphing import Morphing
 from topstat.model.binned.specification import Specification, Template
 from topstat.model.formulas.parsing import PI, quoted
@@ -38,8 +38,8 @@ def renamed(source: Specification, names: Names) -> Specification:
 
     notes: dict[str, Any] = dict(source.notes)
     notes |= {k: _keys(notes[k], names) for k in _BY_PARAMETER if isinstance(notes.get(k), dict)}
-    if isinstance(notes.get(FREE), list):
-        notes[FREE] = [new(str(name)) for name in notes[FREE]]
+    for key in (each for each in (FREE, INTERPOLATED) if isinstance(notes.get(each), list)):
+        notes[key] = [new(str(name)) for name in notes[key]]
     return replace(
         source,
         channels=[
