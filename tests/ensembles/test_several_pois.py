@@ -80,8 +80,8 @@ def test_the_verdict_allows_for_the_checks_of_every_poi():
     for seed in range(40):
         summary = topstat.ensemble(binned(plain_spec()), source, seed=seed, **options).summary
         bias = summary.of_poi("nu").checks[0]
-        assert (bias.outcome == "fail") == (abs(bias.deviation) >= sigmas_among(6))
-        between += sigmas_among(3) < abs(bias.deviation) < sigmas_among(6)
+        assert (bias.outcome == "fail") == (abs(bias.deviation) >= sigmas_among(8))
+        between += sigmas_among(3) < abs(bias.deviation) < sigmas_among(8)
     assert between
 
 

@@ -145,6 +145,13 @@ def test_weighted_data_widen_its_error_as_they_do_any_other():
         assert minuit.ndof == 2
 
 
+def test_a_limit_is_that_of_the_other_parametrisation():
+    own = {"formulas": {"a": "ratio * b"}, "parameters": {"ratio": Parameter(1, (0, 20))}}
+    models = alone("ratio"), build("ratio", **own)
+    first, second = (topstat.upper_limit(each, asymptotic=True).observed for each in models)
+    assert first == pytest.approx(second, rel=2e-3)
+
+
 def test_its_truth_follows_from_the_others():
     sources = [topstat.OwnModel({"a": a}) for a in (0.8, 1.0, 1.3)]
     summary = topstat.ensemble(alone("ratio"), sources, toys=1500, workers=1).summary

@@ -101,7 +101,7 @@ class Truth(Settings):
             if not result.valid:
                 raise InputError(f"--at-fit needs a valid fit to the data, but {result.reason}")
             drawn = with_priors(generator) & self.from_priors
-            kept = compress(generator.parameters.names, ~drawn)
+            kept = compress(generator.parameters.names, ~(drawn | generator.parameters.derived))
             base = {name: result[name].value for name in kept} | base
         grid = product(*self.scan.values())
         return [base | dict(zip(self.scan, values, strict=True)) for values in grid]

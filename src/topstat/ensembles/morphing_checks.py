@@ -67,11 +67,8 @@ def _of_morphs(model: BinnedModel, *, own_toys: bool) -> list[VerdictCheck]:
         raise InputError(
             f"the {_RECORD} in the model's notes or its .bins.json is damaged"
         ) from error
-    if (
-        checks
-        or not own_toys
-        or model.configuration.confined.keys().isdisjoint(model.parameters.pois)
-    ):
+    read = (name for poi in model.parameters.pois for name in model.parameters.inputs_of(poi))
+    if checks or not own_toys or model.configuration.confined.keys().isdisjoint(read):
         return checks
     return [VerdictCheck(UNTESTED, Estimate(), math.nan, math.nan, "inconclusive", reason=_NO_TEST)]
 

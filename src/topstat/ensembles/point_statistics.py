@@ -62,7 +62,8 @@ class PointSummary:
     nuisances
         The other parameters' pull means and widths, by name.
     at
-        The true values of any other parameters that differ between the points.
+        The true values of any other parameters that differ between the points; or if those are
+        many, the number of the `point`.
     failure
         Why the first failed toy failed.
     step
@@ -94,6 +95,11 @@ class PointSummary:
         """The truth, with any other parameter that is scanned."""
         others = (f"{name} = {value:g}" for name, value in (self.at or {}).items())
         return ", ".join([f"{self.truth:g}", *others])
+
+    @property
+    def bias(self) -> Estimate:
+        """(median − truth)/median error."""
+        return self.median.scaled(1 / (self.median_error.value or math.nan), origin=self.truth)
 
     @property
     def bounded_nuisances(self) -> list[str]:

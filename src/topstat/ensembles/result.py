@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,13 @@ from topstat._support.errors import InputError, located, unknown_name
 from topstat._support.storage.files import AnyPath, read_json, write_json
 from topstat._support.storage.folders import check_unrecorded
 from topstat._support.storage.pieces import Piece, gaps, new_writer, pieces_in, without_overlaps
+from topstat.ensembles.estimates import ONE_SIGMA
 from topstat.ensembles.pool_errors import Influence
 from topstat.ensembles.replay import Design
 from topstat.ensembles.rows import Rows, column_name
 from topstat.ensembles.summary import Summary
 from topstat.plotting import ensemble as plots
+from topstat.plotting.parameters import plot_correlations
 from topstat.plotting.style import worded
 from topstat.plotting.tables import ShownAsTables, Table
 
@@ -30,6 +32,12 @@ if TYPE_CHECKING:
 
 
 SUMMARY, TOYS, VARIED_TOYS = ENSEMBLE_ENTRIES = ("summary.json", "toys", "varied_toys")
+# A figure's label, its ideal value, and what it is multiplied by.
+_BY_POI = {
+    "bias": ("bias/error", 0.0, 1),
+    "pull_width": ("pull width", 1.0, 1),
+    "coverage": ("68% coverage (%)", 100 * ONE_SIGMA, 100),
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -285,6 +293,40 @@ class Ensemble(ShownAsTables):
         shifts = {n: (s.value, s.error) for n, s in (summary.systematics or {}).items()}
         return plots.plot_shifts(shifts, worded("shift of {}", summary.poi), ax=ax)
 
+    def plot_by_poi(
+        self,
+        figure: Literal["bias", "pull_width", "coverage"] = "bias",
+        *,
+        ax: "Axes | None" = None,
+    ) -> list["Artist"]:
+        """Draw one figure of every parameter of interest, such as the bins of a spectrum.
+
+        Parameters
+        ----------
+        figure
+            The median's "bias" in units of the error, the "pull_width", or the 68% "coverage".
+            The reference point has error bars, and any other points are grey.
+        ax
+            The matplotlib axes to draw on; by default, the current ones.
+
+        Returns
+        -------
+        list of Artist
+            What was drawn.
+        """
+        if figure not in _BY_POI:
+            raise unknown_name("figure", figure, _BY_POI)
+        (label, ideal, unit), pois = _BY_POI[figure], self.summary.pois
+        found = ([getattr(p, figure) for p in self.summary.of_poi(poi).points] for poi in pois)
+        values = unit * np.array([[(each.value, each.error) for each in own] for own in found])
+        return plots.plot_by_parameter(pois, values, self.reference_point, label, ideal, ax=ax)
+
+    def plot_correlations(self, *, ax: "Axes | None" = None) -> list["Artist"]:
+        """The correlations of the fitted parameters of interest over the reference's toys."""
+        if not (joint := self.summary.joint):
+            raise InputError("this ensemble has no correlations, which need several POIs")
+        return plot_correlations(self.summary.pois, np.array(joint.correlations), ax=ax)
+
     def plot_nuisances(self, *, ax: "Axes | None" = None) -> list["Artist"]:
         """Every nuisance parameter's pull width against its pull mean, at the reference."""
         pulls = self.summary.points[self.reference_point].nuisances
@@ -293,7 +335,9 @@ class Ensemble(ShownAsTables):
 
 
 def _table(series: Sequence[Rows]) -> pa.Table:
-    return pa.concat_tables(table for rows in series for table in rows.tables())
+    return pa.concat_tables(
+        [t for rows in series for t in rows.tables()], promote_options="default"
+    )
 
 
 def _save(series: Sequence[Rows], folder: Path) -> None:

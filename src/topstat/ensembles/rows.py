@@ -14,6 +14,7 @@ from topstat.ensembles.toys import Toys
 _VALUES_AT_ONCE = 2**22
 # The columns that each parameter of interest has.
 POI_COLUMNS = ("at_bound", "truth", "value", "error", "pull", "lower", "upper", "statistic")
+JOINT_COLUMN = "joint_statistic"
 
 
 def column_name(kind: str, poi: str, first: str | None) -> str:
@@ -30,9 +31,14 @@ class Rows:
     def __len__(self) -> int:
         return sum(map(len, self.parts))
 
-    def tables(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """Each part, with all columns or some."""
+    def tables(self, wanted: Sequence[str] | None = None, optional: str = "") -> Iterator[pa.Table]:
+        """Each part, with all columns or some, and with the `optional` one if it has that."""
         for part in self.parts:
+            names = (
+                [*(wanted or ()), optional]
+                if optional and optional in part.column_names
+                else wanted
+            )
             if isinstance(part, Piece):
                 yield part.read(names)
             else:
@@ -89,6 +95,8 @@ def toy_table(toys: Toys, point: int | str, first: int) -> pa.Table:
     for place, name in enumerate(parameters.pois[1:], start=1):
         own = _poi_columns(toys.of_poi(place))
         columns |= {column_name(kind, name, parameters.poi): each for kind, each in own.items()}
+    if toys.tested_jointly:
+        columns[JOINT_COLUMN] = fits.joint
     for index, name in enumerate(parameters.names):
         if name not in parameters.pois:
             columns[f"value:{name}"] = fits.values[:, index]

@@ -6,17 +6,18 @@ from functools import partial
 from typing import cast
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from topstat._support.arrays import plain
+from topstat._support.arrays import Floats, plain
 from topstat._support.errors import InputError, unknown_name
 from topstat._support.storage.files import AnyPath
 from topstat._support.storage.folders import Output, ResultFolder
 from topstat._support.storage.shards import ShardDone
 from topstat.ensembles.asimov import AsimovFit, asimov_fits_by_poi
-from topstat.ensembles.calibration import Calibration, Slope, fit_line
+from topstat.ensembles.calibration import Calibration, Slope
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.from_priors import FromPriors
+from topstat.ensembles.joint import JointToys, joint_of
+from topstat.ensembles.linearity import labelled, line_among_others, nearest, other_truths
 from topstat.ensembles.morphing_checks import morphing_checks
 from topstat.ensembles.point_statistics import PointSummary, summarise
 from topstat.ensembles.pool_errors import Effects, Influence
@@ -68,7 +69,7 @@ def ensemble(
     The toys show whether the fit is biased, whether its intervals cover the truth as often as they
     should, and what error to expect. Sources at several true values give the calibration line: the
     median fitted value against the true one. Each parameter of interest gets its own figures and
-    checks, with the others profiled: see `Summary.of_poi`.
+    checks, with the others profiled: see `Summary.of_poi`. Their joint regions are tested too.
 
     Parameters
     ----------
@@ -207,18 +208,28 @@ class _Findings:
     influences: list[Influence] = field(default_factory=list)
     shifts: dict[str, Shift] = field(default_factory=dict)
 
-    def add_asimov(self, found: Sequence[tuple[AsimovFit, Effects]], nearest: int) -> None:
+    def add_asimov(
+        self,
+        found: Sequence[tuple[AsimovFit, Effects]],
+        central: int,
+        others: dict[str, Floats] | None,
+    ) -> None:
         self.asimov, effects = [fit for fit, _ in found], [each for _, each in found]
-        self.asimov_error, reference = self.asimov[nearest].error, self.asimov[nearest].truth
-        self.line, self.slope = fit_line(self.asimov, effects, reference) or (None, Slope())
+        self.asimov_error, reference = self.asimov[central].error, self.asimov[central].truth
+        line = line_among_others(self.asimov, effects, reference, self.asimov_error, others)
+        self.line, self.slope = line or (None, Slope())
 
-    def add_toys(self, results: Sequence[Recorded], central: int) -> None:
-        self.points = points = _labelled([summarise(result) for result in results], results)
+    def add_toys(
+        self, results: Sequence[Recorded], central: int, others: dict[str, Floats] | None
+    ) -> None:
+        self.points = points = labelled([summarise(result) for result in results], results, central)
         self.influences = [result.influence for result in results]
         clear = [i for i, p in enumerate(points) if p.at_bound <= _CUTS_A_MEDIAN * p.toys]
         used = clear if len(clear) > 1 else range(len(points))
         effects, reference = [self.influences[i].centre for i in used], points[central].truth
-        if line := fit_line([points[i] for i in used], effects, reference):
+        others = others and {name: moves[list(used)] for name, moves in others.items()}
+        error = points[central].median_error.value
+        if line := line_among_others([points[i] for i in used], effects, reference, error, others):
             self.line, self.slope = line
 
     def add_shift(self, systematic: Systematic, sides: Sequence[Recorded], central: int) -> None:
@@ -277,14 +288,15 @@ def _test(
     if asimov:
         by_poi = asimov_fits_by_poi([Point(model, each) for each in sources], workers=plan.workers)
         truths = np.transpose([[fit.truth for fit, _ in each] for each in by_poi])
-        nearest = _nearest(truths, wanted)
-        for found, fits in zip(findings, by_poi, strict=True):
-            found.add_asimov(fits, nearest)
-        sources = [sources[nearest]]
+        central = nearest(parameters, truths, wanted)
+        for place, (found, fits) in enumerate(zip(findings, by_poi, strict=True)):
+            found.add_asimov(fits, central, other_truths(parameters, truths, central, place))
+        sources = [sources[central]]
     results = nominal.run(
         [Point(model, each) for each in sources], range(len(sources)), plan, label
     )
-    central = _nearest([result.truth[parameters.poi_indices] for result in results], wanted)
+    truths = np.array([result.truth[parameters.poi_indices] for result in results])
+    central = nearest(parameters, truths, wanted)
 
     def run_sides(systematic: Systematic) -> list[Recorded]:
         sides, bare = systematic.points(model, sources[central]), replace(plan, keep_data=False)
@@ -296,7 +308,8 @@ def _test(
             run_sides(systematic)
         raise ShardDone
     for place, found in enumerate(findings):
-        found.add_toys([result.of_poi(place) for result in results], central)
+        own = [result.of_poi(place) for result in results]
+        found.add_toys(own, central, other_truths(parameters, truths, central, place))
     if asimov and systematics:
         _add_asimov_shifts(findings, design, sources[central], plan.workers, label)
     for systematic in () if asimov else systematics:
@@ -304,7 +317,9 @@ def _test(
         for place, found in enumerate(findings):
             found.add_shift(systematic, [side.of_poi(place) for side in sides], central)
 
+    together = [JointToys.of(result) for result in results if len(findings) > 1]
     among = sum(count_checks(found.points, found.line) for found in findings)
+    among += JointToys.count_checks(together)
     own_toys = all(isinstance(source, OwnModel) for source in sources)
 
     def summary_of(name: str, found: _Findings) -> Summary:
@@ -340,7 +355,9 @@ def _test(
         )
 
     first, *others = map(summary_of, parameters.pois, findings)
-    summary = replace(first, other_pois={each.poi: each for each in others} or None)
+    labels = [point.label for point in first.points]
+    joint = joint_of(together, labels, central, tolerances, among) if together else None
+    summary = replace(first, other_pois={each.poi: each for each in others} or None, joint=joint)
     summary = summary.with_checks(first.checks)
     return Ensemble(summary, nominal.rows, varied.rows, findings[0].influences, design)
 
@@ -359,24 +376,6 @@ def _as_sources(
             "read several files with topstat.read, and make pools with topstat.pools"
         )
     return cast(list[ToySource], sources)
-
-
-def _labelled(points: list[PointSummary], results: Sequence[Recorded]) -> list[PointSummary]:
-    """Where the POI does not tell the points apart, name the parameters that do."""
-    if len({point.truth for point in points}) == len(points):
-        return points
-    names = results[0].parameters.names
-    scanned = np.ptp([result.truth for result in results], axis=0) > 0
-    scanned[results[0].poi] = False
-    return [
-        replace(point, at={names[i]: float(toys.truth[i]) for i in np.flatnonzero(scanned)})
-        for point, toys in zip(points, results, strict=True)
-    ]
-
-
-def _nearest(truths: ArrayLike, wanted: Sequence[float]) -> int:
-    """The point that is nearest in the first POI, and among those in the second, and so on."""
-    return int(np.lexsort(np.abs(np.subtract(truths, wanted)).T[::-1])[0])
 
 
 def _add_asimov_shifts(

@@ -14,6 +14,14 @@ from topstat._support.storage.records import SEVERAL_POIS_FORMAT
 from topstat.ensembles.asimov import AsimovFit
 from topstat.ensembles.calibration import Calibration
 from topstat.ensembles.estimates import Estimate
+from topstat.ensembles.joint import Joint
+from topstat.ensembles.overview import (
+    check_row,
+    joint_table,
+    overview_table,
+    shifts_overview,
+    worst_checks,
+)
 from topstat.ensembles.point_statistics import NuisancePull, PointSummary
 from topstat.ensembles.shifts import Shift
 from topstat.ensembles.total import AtLuminosity, TotalError
@@ -22,6 +30,8 @@ from topstat.fitting.bounds import advice, shortened
 from topstat.plotting.tables import MISSING, ShownAsTables, Table, decimals, with_error
 
 _WORST_NUISANCES = 5
+# With more parameters of interest than this, each gets a row in place of tables of its own.
+_FEW_POIS = 3
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -69,6 +79,8 @@ class Summary(ShownAsTables):
         The fit to each source's expected data.
     other_pois
         A summary for each further parameter of interest. `of_poi` gives any one's.
+    joint
+        With several, the coverage of their joint regions, and their correlations over the toys.
     """
 
     poi: str
@@ -87,6 +99,7 @@ class Summary(ShownAsTables):
     systematic_total: Estimate | None = None
     asimov: list[AsimovFit] | None = None
     other_pois: dict[str, "Summary"] | None = None
+    joint: Joint | None = None
 
     def __post_init__(self) -> None:
         if not 0 <= self.reference_point < len(self.points):
@@ -94,11 +107,20 @@ class Summary(ShownAsTables):
         for name, other in (self.other_pois or {}).items():
             if other.poi != name or name == self.poi or len(other.points) != len(self.points):
                 raise InputError(f"its figures of {name} do not match those of {self.poi}")
+        if joint := self.joint:
+            sizes = {len(joint.correlations), *map(len, joint.correlations)}
+            if len(joint.points) not in (0, len(self.points)) or sizes != {len(self.pois)}:
+                raise InputError("its joint figures do not match its points and parameters")
 
     @property
     def pois(self) -> tuple[str, ...]:
         """The parameters of interest."""
         return self.poi, *(self.other_pois or ())
+
+    @property
+    def has_many_pois(self) -> bool:
+        """Whether there are so many that they share their tables and plots."""
+        return len(self.pois) > _FEW_POIS
 
     def of_poi(self, name: str | None = None) -> "Summary":
         """The figures, checks and verdict of one parameter of interest.
@@ -114,9 +136,8 @@ class Summary(ShownAsTables):
             That parameter's alone.
         """
         if name in (None, self.poi):
-            return (
-                replace(self, other_pois=None).with_checks(self.checks) if self.other_pois else self
-            )
+            alone = replace(self, other_pois=None, joint=None)
+            return alone.with_checks(self.checks) if self.other_pois else self
         if name not in (others := self.other_pois or {}):
             raise unknown_name("parameter of interest", str(name), self.pois)
         return others[str(name)]
@@ -134,7 +155,8 @@ class Summary(ShownAsTables):
 
     @property
     def _other_checks(self) -> list[VerdictCheck]:
-        return [check for each in (self.other_pois or {}).values() for check in each.checks]
+        own = [check for each in (self.other_pois or {}).values() for check in each.checks]
+        return own + (self.joint.checks if self.joint else [])
 
     @property
     def pull_width(self) -> Estimate:
@@ -166,11 +188,17 @@ class Summary(ShownAsTables):
             raise InputError(f"is not an ensemble's summary: {place} is wrong") from error
 
     def tables(self) -> list[Table]:
-        if self.other_pois:
-            parts = [self.of_poi(name) for name in self.pois]
-            own = (table for part in parts for table in part._tables(f" of {part.poi}"))
-            return [*own, self.pois_table()]
-        return self._tables("")
+        if not self.other_pois:
+            return self._tables("")
+        parts = [self.of_poi(name) for name in self.pois]
+        if self.has_many_pois:
+            own = [shifts_overview(parts), self.nuisances_table()]
+        else:
+            own = [table for part in parts for table in part._tables(f" of {part.poi}")]
+        return [
+            *filter(None, [*own, self.joint_table(), self.shared_checks_table()]),
+            self.pois_table(),
+        ]
 
     def _tables(self, subject: str) -> list[Table]:
         optional = (self.calibration_table(subject), self.shifts_table(), self.nuisances_table())
@@ -178,14 +206,58 @@ class Summary(ShownAsTables):
 
     def pois_table(self) -> Table:
         """Each parameter of interest's figures at the reference, and its verdict."""
+        title, note = f"Verdict: {self.verdict}", "Each is tested with the others profiled."
+        if self.joint and self.joint.checks:
+            note += f" Joint coverage: {overall(self.joint.checks)}."
+        if self.has_many_pois:
+            parts = [self.of_poi(name) for name in self.pois]
+            toys, failed = sum(p.toys for p in self.points), sum(p.failed for p in self.points)
+            warnings = [self.points_table().warning]
+            if bounded := [each.poi for each in parts if any(p.is_bounded for p in each.points)]:
+                warnings.append(f"Over 1% of toys end on a bound of {shortened(bounded)}.")
+            note = (
+                f"{toys:,} toys, of which {failed:,} failed, are drawn from {self.source}. {note}"
+            )
+            return overview_table(parts, title, note, " ".join(filter(None, warnings)))
         rows = []
         for part in map(self.of_poi, self.pois):
             point = part.points[self.reference_point]
             figures = point.median, point.pull_mean, point.pull_width, point.coverage.scaled(100)
             rows.append([part.poi, f"{point.truth:g}", *map(str, figures), part.verdict])
         headings = ["parameter", "truth", "median", "pull mean", "pull width", "68% coverage"]
-        note = "Each is tested with the others profiled. Their joint coverage is not tested."
-        return Table(f"Verdict: {self.verdict}", [*headings, "verdict"], rows, note)
+        return Table(title, [*headings, "verdict"], rows, note)
+
+    def joint_table(self) -> Table | None:
+        """The coverage of the joint regions, at each point."""
+        return joint_table(self.joint, [point.label for point in self.points])
+
+    @property
+    def shared_checks(self) -> list[VerdictCheck]:
+        """Those that are in no one POI's tables: the joint ones, and with many POIs, all."""
+        parts = map(self.of_poi, self.pois if self.has_many_pois else ())
+        # A reason is no figure of the toys, and holds for every parameter alike.
+        named = (
+            check if check.reason else replace(check, name=f"{part.poi}: {check.name}")
+            for part in parts
+            for check in part.checks
+        )
+        return [
+            *{check.name: check for check in named}.values(),
+            *(self.joint.checks if self.joint else ()),
+        ]
+
+    def shared_checks_table(self) -> Table | None:
+        """The `shared_checks`. With many POIs, only the worst of those that did not pass."""
+        checks = self.shared_checks
+        shown = worst_checks(checks) if self.has_many_pois else checks
+        if not shown:
+            return None
+        together = replace(self, other_pois=None, joint=None).with_checks(checks).verdict_table()
+        if not self.has_many_pois:
+            return replace(together, title=f"Joint checks: {overall(checks)}")
+        count = sum(check.outcome != "pass" for check in checks)
+        title = f"Checks that did not pass: {count} of {len(checks)}"
+        return replace(together, title=title, rows=[*map(check_row, shown)])
 
     def points_table(self) -> Table:
         """Each point's figures."""
@@ -275,15 +347,7 @@ class Summary(ShownAsTables):
 
     def verdict_table(self, subject: str = "") -> Table:
         """Each check, and what would settle those that are inconclusive."""
-        rows = [
-            [
-                check.name,
-                str(check.estimate),
-                MISSING if math.isnan(check.low) else f"{check.low:.3g} to {check.high:.3g}",
-                check.outcome,
-            ]
-            for check in self.checks
-        ]
+        rows = [check_row(check) for check in self.checks]
         notes = [self.reasons]
         unsettled = [c for c in self.checks if c.outcome == "inconclusive" and not c.reason]
         if self.verdict == "inconclusive" and unsettled:
@@ -292,7 +356,7 @@ class Summary(ShownAsTables):
             needed = max(check.toys_needed or 0 for check in unsettled)
             note = f"About {needed:,} toys a point are needed." if needed else "Run more toys."
             if stuck:
-                note = f"More toys cannot settle {', '.join(stuck)}: simulate more events."
+                note = f"More toys cannot settle {shortened(stuck)}: simulate more events."
             elif not needed and any(point.step for point in self.points):
                 note = "With so few events a median says little of the bias."
             notes.append(note)

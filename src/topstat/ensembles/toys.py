@@ -45,6 +45,7 @@ class Toys:
     data: Floats | None = None
     sensitivity: Sensing | None = None
     drawn: dict[str, Floats] = field(default_factory=dict)
+    tested_jointly: bool = False
 
     @classmethod
     def joined(cls, maker: "Maker", supply: Supply, blocks: Sequence[FittedBlock]) -> Self:
@@ -61,6 +62,7 @@ class Toys:
             kept,
             maker.sensing(supply),
             {name: np.concatenate([each[name] for each in drawn]) for name in drawn[0]},
+            bool(maker.together),
         )
 
     def of_poi(self, place: int) -> Self:
@@ -150,6 +152,7 @@ class Maker:
     plan: Plan
     inflation: Inflation | None = None
     drawn: DrawnTruths | None = None
+    together: Sequence[int] = ()
 
     def datasets(self, block: int) -> Any:
         """A whole block, even the last, so that toys do not depend on how many are asked for."""
@@ -175,7 +178,12 @@ class Maker:
             raise InputError("only a workspace's toys can keep their data")
         tested = None if self.plan.errors == "none" else self.true_values
         fits = fit_inflated(
-            self.model, datasets, self.inflation, errors=self.plan.errors, test=tested
+            self.model,
+            datasets,
+            self.inflation,
+            errors=self.plan.errors,
+            test=tested,
+            together=self.together,
         )
         # Rows are stored column by column, and that is best arranged here, on the workers.
         fits = replace(
@@ -226,6 +234,7 @@ def prepare_points(points: Sequence[Point], plan: Plan) -> tuple[list[Maker], li
             plan,
             None if plan.errors == "none" else supply.inflation(point.model),
             supply.drawn,
+            () if plan.errors == "none" else _together(point.model.parameters, supply.truth),
         )
         for (point, supply), truth, stream in zip(pairs, truths, streams, strict=True)
     ]
@@ -249,6 +258,12 @@ def run_points(points: Sequence[Point], plan: Plan, label: str) -> list[Toys]:
     for (index, _), fitted in zip(blocks, fit_blocks(makers, blocks, label), strict=True):
         done[index].append(fitted)
     return [Toys.joined(*each) for each in zip(makers, supplies, done, strict=True)]
+
+
+def _together(parameters: Parameters, truth: Floats) -> list[int]:
+    """The places of the POIs whose joint region is tested."""
+    places = parameters.independent_pois(truth)
+    return places if len(places) > 1 else []
 
 
 def _fit_block(makers: Sequence[Maker], block: tuple[int, range]) -> FittedBlock:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -212,6 +212,48 @@ def _coverages(
             )
         )
     return figures
+
+
+class JointFigure(NamedTuple):
+    """One point's joint coverage at one level, and a right model's."""
+
+    level: float
+    found: Estimate
+    ideal: Estimate
+    toys: int
+    is_bounded: bool
+
+
+def joint_checks(
+    points: Sequence[tuple[str, Sequence[JointFigure]]], allowed: Tolerances, among: int
+) -> list[VerdictCheck]:
+    """Check each labelled point's joint regions, `among` so many checks.
+
+    As for one POI, several pools are judged by their mean, and one counts only if it fails.
+    """
+
+    def check(label: str, own: Sequence[JointFigure]) -> VerdictCheck:
+        level, toys = own[0].level, own[0].toys
+        slack = allowed.coverage if level == ONE_SIGMA else allowed.coverage_95
+        found, ideal = _plain_mean([e.found for e in own]), _plain_mean([e.ideal for e in own])
+        high = 1.0 if own[0].is_bounded else level + slack
+        name = f"joint {level:.0%} {_COVERAGE} {label}"
+        figure = _Figure(name, found, level - slack, high, toys, ideal, ends=(0, 1))
+        return figure.tested(sigmas_among(among))
+
+    singles = [check(label, [each]) for label, levels in points for each in levels]
+    if len(points) < 2 or not any(levels[0].found.pool_error for _, levels in points):
+        return singles
+    clear = [own for _, own in points if not own[0].is_bounded] or [own for _, own in points]
+    means = [check("on average", own) for own in zip(*clear, strict=True)]
+    return [*means, *(each for each in singles if each.outcome == "fail")]
+
+
+def _plain_mean(estimates: Sequence[Estimate]) -> Estimate:
+    """With the pools' errors taken as fully correlated, which they are at worst."""
+    value, pool_error = np.mean([[each.value, each.pool_error] for each in estimates], axis=0)
+    noise = math.hypot(*map(toy_error, estimates)) / len(estimates)
+    return Estimate(float(value), noise).with_pool(float(pool_error))
 
 
 def unified_checks(

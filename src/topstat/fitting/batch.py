@@ -7,17 +7,18 @@ from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 
-from topstat._jit.compiled import entry_point, inlined, is_finite, kernel, stay_separate
+from topstat._jit.compiled import entry_point, inlined, is_finite
 from topstat._jit.references import reference
 from topstat._support.arrays import Bools, Floats, Ints
 from topstat._support.errors import InputError, unknown_name
 from topstat.fitting.errors import hessian_errors, leave_out_corners, settle_on_bound
 from topstat.fitting.flat import find_undetermined
 from topstat.fitting.newton import Status, is_minimum, minimise
-from topstat.fitting.profile import crossing, find_valley, profile_at, undercuts
+from topstat.fitting.profile import crossing, find_valley, undercuts
 from topstat.fitting.ranges import probe_factors, search_ranges
 from topstat.fitting.search import MOST_MINIMA, Search, copy_into, on_bound
 from topstat.fitting.starts import NOTHING_HELD, lowest_minimum, note_minimum
+from topstat.fitting.statistic import Found, joint_rise, turn_to, write_rises
 from topstat.model import hooks
 from topstat.model.base import Likelihood
 from topstat.model.parameters import FARTHEST
@@ -55,6 +56,7 @@ class Fits:
     A single fit also has `minima`, the POI and −2 ln L of each minimum that the search met, and
     `ends`, every parameter's value at each end of a profile interval. The rest of those is NaN.
     These six are the first POI's: `of_poi` gives another's, and `by_poi` holds them all.
+    `joint` is the rise with several POIs at their tested values at once, or NaN.
     `retried` marks the fits that needed a second, more careful attempt, and `culprit` is the
     position of the parameter to blame for a failure, or −1.
     """
@@ -65,6 +67,7 @@ class Fits:
     twice_nll: Floats
     status: Ints
     by_poi: PoiProfiles
+    joint: Floats
     undetermined: Bools
     retried: Bools
     culprit: Ints
@@ -128,6 +131,8 @@ class _Job(NamedTuple):
     wants_profile: bool
     level: Floats
     tested: Floats
+    together: Ints
+    joint: Floats
     values: Floats
     errors: Floats
     at_bound: Bools
@@ -154,6 +159,7 @@ def fit_batch(
     level: float | Sequence[float] = 1.0,
     thorough: bool = False,
     only: str | None = None,
+    together: Sequence[int] = (),
 ) -> Fits:
     """Fit every dataset.
 
@@ -161,7 +167,8 @@ def fit_batch(
     Hessian's parabola; a parabola that crosses a bound gives way to the profile. `test` is a
     value of the POI at which to find the profile's rise, and changes nothing else. With several
     POIs, each is profiled over the others, and both arguments may have an entry for each.
-    `only` names the one parameter whose interval is wanted instead.
+    `only` names the one parameter whose interval is wanted instead. The POIs at the places
+    `together` are also tested all at once.
 
     If `thorough`, each POI's range is searched for every piece of the interval, and each point
     of its profile is also fitted from the default start.
@@ -186,6 +193,8 @@ def fit_batch(
         wants_profile=errors == "profile",
         level=levels,
         tested=_for_each(len(pois), "test", math.nan if test is None else test),
+        together=np.array(together, np.intp),
+        joint=np.full(count, np.nan),
         values=np.empty((count, size)),
         errors=np.empty((count, size)),
         at_bound=np.empty((count, size), dtype=np.bool_),
@@ -220,6 +229,7 @@ def _fit_all(whole_model: Any, whole_search: Search, whole_job: _Job) -> None:
     model, search, job = reference(whole_model), reference(whole_search), reference(whole_job)
     for dataset in range(len(job.status)):
         hooks.select(model, dataset)
+        search.focus[0] = 0
         for careful in (False, True):
             search.careful[0] = job.retried[dataset] = careful
             status = _fit(model, search, job, dataset)
@@ -235,8 +245,14 @@ def _fit_all(whole_model: Any, whole_search: Search, whole_job: _Job) -> None:
                     job.minima[dataset, k, row, column] = found if met else math.nan
             if status != Status.CONVERGED:
                 job.lower[dataset, k] = job.upper[dataset, k] = math.nan
-            elif not math.isnan(job.tested[k]):
-                job.statistic[dataset, k] = _rise_at_test(model, search, job, dataset, k)
+        if status == Status.CONVERGED:
+            # This comes last, so that the estimate and its intervals never see the tested values.
+            fit = Found(job.values[dataset], job.twice_nll[dataset], job.undetermined[dataset])
+            write_rises(model, search, fit, job.tested, job.level, job.statistic[dataset])
+            if len(job.together):
+                job.joint[dataset] = joint_rise(
+                    model, search, fit, job.tested, job.together, job.start
+                )
 
 
 @inlined
@@ -280,6 +296,7 @@ def _describe_minimum(
     if search.singular[0]:
         find_undetermined(model, search, best, undetermined)
     leave_out_corners(model, search)
+    search.wandered[0] = False
     floating, flat = False, -1
     # Backwards, so that the valley that is left is the first one's.
     for k in range(len(search.pois) - 1, -1, -1):
@@ -334,8 +351,8 @@ def _profile_interval(
     """Its ends, or NaN and whether that is because `search.point` is below the minimum."""
     best, poi, level = job.values[dataset], search.pois[k], job.level[k]
     if search.focus[0] != k:
-        _turn_to(model, search, best, job.undetermined[dataset], k)
-    reach = level * search.poi_errors[k]
+        turn_to(model, search, best, job.undetermined[dataset], k)
+    reach, search.wandered[0] = level * search.poi_errors[k], True
     lower = upper = lower_slope = upper_slope = math.nan
     for side in (-1.0, 1.0):
         end, slope = crossing(model, search, best, minimum, poi, side * reach, level)
@@ -348,37 +365,6 @@ def _profile_interval(
     steep = _BARRIER_STEEPNESS * level**2 / (upper - lower)
     job.cut[dataset, k, 0], job.cut[dataset, k, 1] = lower_slope >= steep, upper_slope >= steep
     return lower, upper, False
-
-
-@kernel
-def _turn_to(model: Any, search: Search, best: Floats, undetermined: Bools, k: int) -> None:
-    """Get ready to profile POI k. The last profile has left the model factorised elsewhere."""
-    stay_separate()
-    search.focus[0] = k
-    copy_into(search.point, best)
-    minimise(model, search, search.point, search.tolerance, NOTHING_HELD)
-    if search.singular[0]:
-        find_undetermined(model, search, best, undetermined)
-    find_valley(model, search, search.pois[k])
-
-
-@inlined
-def _rise_at_test(model: Any, search: Search, job: _Job, dataset: int, k: int) -> float:
-    """It comes last, so that the estimate and its intervals never see the tested value."""
-    best, poi, tested, rise = job.values[dataset], search.pois[k], job.tested[k], math.nan
-    if poi < 0:
-        return rise
-    if tested < search.lower[poi] or tested > search.upper[poi]:
-        return math.inf
-    if search.focus[0] != k:
-        _turn_to(model, search, best, job.undetermined[dataset], k)
-    for careful in (False, True):
-        search.careful[0] |= careful
-        copy_into(search.point, best)
-        rise = profile_at(model, search, best, poi, tested) - job.twice_nll[dataset]
-        if not math.isnan(rise):
-            break
-    return 0.0 if rise < 0.0 and not undercuts(rise) else rise
 
 
 @inlined

@@ -34,6 +34,7 @@ class Search(NamedTuple):
     careful: Bools  # one entry: whether this is a second attempt
     singular: Bools  # one entry: whether the data seemed to leave a direction free
     ambiguous: Bools  # one entry: whether the free fit had to choose between starts
+    wandered: Bools  # one entry: whether a profile has left the model factorised elsewhere
     at_barrier: Bools  # one entry: whether the last fit ended against a barrier
     pois: Ints  # the positions of those that get intervals, or −1 for one that is fixed
     poi_errors: Floats  # the first guess at each one's interval
@@ -45,6 +46,7 @@ class Search(NamedTuple):
     probed: Ints  # factors that are also tried at a much larger value
     sides: Floats  # [start, parameter]: see `Likelihood.sides`
     minima: Floats  # [POI, minimum, its value or −2 ln L]: the lowest that the free fit has met
+    valleys: Floats  # [POI, parameter]
     thorough: bool  # whether profile fits also start from `default`
     tolerance: float
     reuses: bool
@@ -75,13 +77,14 @@ class Search(NamedTuple):
         flat = np.nan_to_num(2 / model.prior_moments()[1] ** 2) if parameters.uniform else 0.0
         own = parameters.scale, flat * parameters.flat
         given = np.array([parameters.start, *bounds, *parameters.usual, *own], float)
-        flags = [np.zeros(n, dtype=np.bool_) for n in (size, 1, 1, 1, 1)]
+        flags = [np.zeros(n, dtype=np.bool_) for n in (size, 1, 1, 1, 1, 1)]
         of_pois = np.array(pois, np.intp), np.zeros(len(pois)), np.zeros(1, np.intp)
         inputs, elusive = model.formula_inputs(), np.flatnonzero(model.elusive_factors())
         ranges = np.flatnonzero(ceiling), ceiling, inputs, _scattered(inputs), elusive
         options = thorough, model.tolerance, model.costly_hessian
         entries = [*given, parameters.fixed.copy(), parameters.derived, *flags, *of_pois, *ranges]
-        entries += [model.sides(), np.empty((len(pois), MOST_MINIMA, 2)), *options]
+        entries += [model.sides(), np.empty((len(pois), MOST_MINIMA, 2))]
+        entries += [np.empty((len(pois), size)), *options]
         return cls._make([*entries, *np.zeros((len(cls._fields) - len(entries), size))])
 
 

@@ -210,7 +210,7 @@ class Exclusion:
         for strength in strengths:
             for profile in profiles:
                 self.statistic(profile, strength)
-            reached = BoundNotes.of(parameters, parameters.values({self.poi: strength}))
+            reached = BoundNotes.of(parameters, parameters.with_fixed({self.poi: strength}).start)
             self.profile.notes |= BoundNotes(widened=reached.widened)
         return with_notes(result, *profiles)
 

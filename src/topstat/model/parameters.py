@@ -20,9 +20,11 @@ Setting = TypeVar("Setting")
 
 # How far a bound that nobody stated gives way.
 FARTHEST = 1e12
-# How nearly a value that is given for a derived quantity must be its formula's: relative, and in
-# units of its scale.
-_AGREEMENT = 1e-3, 1e-4
+# How nearly a value that is given for a derived quantity must be its formula's, as a share of
+# that and of its scale.
+_AGREEMENT = 1e-3
+# A POI is independent of others if this share of its slopes is left without theirs.
+_INDEPENDENT = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +88,7 @@ class Parameters:
     def freedom(self) -> int:
         """How many degrees of freedom a fit takes from the bins."""
         known = self.fixed | self.constrained
-        return int(np.sum(~known & ~self.derived) - np.sum(known & self.derived))
+        return int(np.sum(~known & ~self.derived)) - int(np.sum(known & self.derived))
 
     def inputs_of(self, name: str) -> list[str]:
         """The parameters that a derived quantity depends on. Any other is its own input."""
@@ -148,6 +150,28 @@ class Parameters:
         """The positions of all the parameters of interest, of which there must be one."""
         return [self.poi_index, *map(self.index, self.pois[1:])]
 
+    def independent_pois(self, values: Floats) -> list[int]:
+        """The places among the POIs of as many as vary independently near these values.
+
+        Those that are not derived are chosen first.
+        """
+        pois = self.poi_indices
+        places = sorted(range(len(pois)), key=lambda place: bool(self.derived[pois[place]]))
+        if not self.quantities:
+            return places
+        read = self.quantities.reads.any(axis=0) & ~self.fixed
+        slopes = self.quantities.jacobian(values)[:, read] * self.scale[read]
+        # A fixed quantity has taken a direction away already.
+        tied = [(-1, i) for i in np.flatnonzero(self.derived & self.fixed).tolist()]
+        spanned, found = np.zeros((0, read.sum())), []
+        for place, i in [*tied, *((place, pois[place]) for place in places)]:
+            rest = slopes[i] - spanned @ slopes[i] @ spanned
+            if is_new := np.linalg.norm(rest) > _INDEPENDENT * np.linalg.norm(slopes[i]):
+                spanned = np.vstack([spanned, rest / np.linalg.norm(rest)])
+            if place >= 0 and (is_new or not (read[i] or self.derived[i])):
+                found.append(place)
+        return found
+
     def values(self, changes: Mapping[str, float], *, base: Floats | None = None) -> Floats:
         """The starting values, or `base`, with some changed to values within their bounds.
 
@@ -155,8 +179,8 @@ class Parameters:
         """
         values = self.completed(self._changed(changes, base))
         for name in changes if self.quantities else ():
-            i, (relative, absolute) = self.index(name), _AGREEMENT
-            if not np.isclose(changes[name], values[i], relative, absolute * self.scale[i]):
+            i = self.index(name)
+            if not np.isclose(changes[name], values[i], _AGREEMENT, _AGREEMENT * self.scale[i]):
                 raise InputError(
                     f"{name} is derived from {', '.join(self.inputs_of(name))}, which make it "
                     f"{values[i]:g} and not {changes[name]:g}; set those instead"

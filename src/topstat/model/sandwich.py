@@ -101,6 +101,11 @@ class Sandwich:
         )
         return plain, true
 
+    def covariances(self, chosen: Sequence[int]) -> list[Floats]:
+        """The same for the covariance of several."""
+        units = np.outer(*[self._scale[list(chosen)]] * 2)
+        return [each * units for each in self._covariances_of(chosen)]
+
     def inflated(self, covariance: Floats) -> Floats:
         """The Hessian's covariance, with the sandwich's errors and correlations."""
         plain, true = self._covariances(np.diag(covariance) > 0)

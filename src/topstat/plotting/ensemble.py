@@ -19,6 +19,7 @@ Measured = tuple[float, float]
 _PULL_RANGE = 5.0
 _NAMED_NUISANCES = 4
 _MOST_SHIFTS = 30
+_MOST_NAMES = 64
 
 
 class Band(NamedTuple):
@@ -90,6 +91,32 @@ def plot_trend(
         artists += points.get_children()
     ax.set(xlabel=shown(labels[0]), ylabel=shown(labels[1]), xmargin=0.05)
     finish(ax, simulation=True)
+    return artists
+
+
+def plot_by_parameter(
+    names: Sequence[str],
+    measured: Floats,
+    reference: int,
+    label: str,
+    ideal: float,
+    *,
+    ax: "Axes | None" = None,
+) -> list["Artist"]:
+    """`measured` is [parameter, point, value or error]. The `reference` point has error bars."""
+    ax, x = axes_or_current(ax), np.arange(len(names))
+    artists: list[Artist] = [ax.axhline(ideal, color="black", ls=":", lw=scaled(1))]
+    others = np.delete(measured[..., 0], reference, axis=1)
+    places = np.repeat(x, others.shape[1])
+    artists += ax.plot(places, others.ravel(), "_", color="0.55", ms=scaled(5))
+    y, errors = measured[:, reference].T
+    artists += ax.errorbar(x, y, errors, fmt="o", ms=scaled(3), color=colour(0)).get_children()
+    named = slice(None, None, -(-len(names) // _MOST_NAMES))
+    labels = [shown(name, "parameters") for name in names[named]]
+    ax.set_xticks(x[named], labels, rotation=90, size=scaled(8))
+    ax.set_xticks([], minor=True)
+    ax.set(ylabel=shown(label), xlim=(-0.7, len(names) - 0.3))
+    finish(ax, simulation=True, full=True)
     return artists
 
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PULL_LABEL = "(fit − centre) / pre-fit width"
+_MOST_WRITTEN = 24
 _LEAST_PULL_RANGE = 2.4
 _INCHES_A_ROW = 0.22
 _INCHES_A_LETTER = 0.07
@@ -94,7 +95,7 @@ def plot_breakdown(
 def plot_correlations(
     names: Sequence[str], matrix: Floats, *, ax: "Axes | None" = None
 ) -> list["Artist"]:
-    """The matrix in colour, with its entries in percent."""
+    """The matrix in colour, with its entries in percent unless they are too many to read."""
     side = 1.5 + 0.3 * len(names) + _label_inches(names)
     ax = ax or new_figure(side + 1, side).add_subplot()
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
@@ -104,7 +105,7 @@ def plot_correlations(
     ax.tick_params(which="both", length=0)
     ax.figure.colorbar(image, ax=ax, label="correlation", shrink=0.8)
     artists: list[Artist] = [image]
-    for (row, column), value in np.ndenumerate(matrix):
+    for (row, column), value in np.ndenumerate(matrix) if len(names) <= _MOST_WRITTEN else ():
         text = ax.text(column, row, f"{100 * value:z.0f}", ha="center", va="center", size=scaled(7))
         text.set_color("white" if abs(value) > 0.6 else "black")
         artists.append(text)

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from topstat.ensembles.summary import Summary
 from topstat.fitting.bounds import shortened
@@ -38,8 +39,11 @@ def analysis_warnings(result: AnalysisResult) -> list[str]:
 def ensemble_warnings(summary: Summary) -> list[str]:
     """Checks that did not pass, and whatever went wrong with toys."""
     found = []
-    for part in map(summary.of_poi, summary.pois):
-        found += [f"{part.poi}: " * bool(summary.other_pois) + each for each in _of_checks(part)]
+    for part in map(summary.of_poi, () if summary.has_many_pois else summary.pois):
+        own = filter(None, _of_checks(part))
+        found += [f"{part.poi}: " * bool(summary.other_pois) + each for each in own]
+    if shared := summary.shared_checks:
+        found += _of_checks(replace(summary.of_poi(), closure=None).with_checks(shared))
     return list(without_repeats([*found, *_of_tables(summary.tables())]))
 
 

@@ -4,16 +4,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
+from topstat.ensembles.overview import shifts_overview
 from topstat.ensembles.result import Ensemble
 from topstat.ensembles.summary import Summary
+from topstat.fitting.bounds import shortened
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 from topstat.report.contents import Contents, Headline, draw_sections
 from topstat.report.figures import PLOTS, save_style
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _FEW_SHIFTS = 15
+_CHECKS = (
+    "A check of the toys passes if its 90% interval is inside the allowed range. It fails if "
+    "that is outside, and the figure is too far from ideal to be chance among so many checks."
+)
 
 
 def verdict_headlines(summary: Summary) -> list[Headline]:
@@ -21,7 +30,14 @@ def verdict_headlines(summary: Summary) -> list[Headline]:
     toys, failed = sum(p.toys for p in summary.points), sum(p.failed for p in summary.points)
     detail = f"{toys:,} toys, {failed:,} failed. {summary.reasons}".rstrip(". ")
     headlines = [Headline(label="Bias and coverage", value=summary.verdict, detail=detail)]
-    for part in map(summary.of_poi, summary.pois):
+    if summary.joint and summary.joint.points:
+        point = summary.joint.points[summary.reference_point]
+        value, detail = (
+            f"{point.coverage.scaled(100)}%",
+            f"of {point.degrees_of_freedom} parameters",
+        )
+        headlines.append(Headline(label="Joint 68% coverage", value=value, detail=detail))
+    for part in map(summary.of_poi, () if summary.has_many_pois else summary.pois):
         if part.closure and part.calibration:
             detail = f"slope {part.calibration.slope}, pull width {part.closure.pull_width}"
             value = "holds" if part.closure.holds else "not shown"
@@ -39,8 +55,8 @@ def ensemble_sections(
     """
     if len(pois := result.summary.pois) == 1:
         return _sections_of(result, result.summary, observed_error, saved_in)
-    sections = [Section("Parameters of interest", "", [result.summary.pois_table()])]
-    for number, poi in enumerate(pois, start=1):
+    sections = _shared_sections(result)
+    for number, poi in enumerate(() if result.summary.has_many_pois else pois, start=1):
         for section in _sections_of(result, result.summary.of_poi(poi), None, None):
             # A parameter's name need not suit a file, so the plots are numbered.
             items = [
@@ -49,6 +65,41 @@ def ensemble_sections(
             ]
             sections.append(Section(f"{poi}: {section.title}", section.text, items))
     return sections
+
+
+def _shared_sections(result: Ensemble) -> list[Section]:
+    """What is of all the parameters of interest. If they are many, that is everything."""
+    summary, many = result.summary, result.summary.has_many_pois
+
+    def draw(figure: "Figure") -> None:
+        kinds: list[Literal["bias", "pull_width", "coverage"]] = ["bias", "pull_width", "coverage"]
+        for kind, ax in zip(kinds, figure.subplots(len(kinds), sharex=True), strict=True):
+            result.plot_by_poi(kind, ax=ax)
+
+    caption = "Each parameter's bias, pull width and coverage at the reference."
+    caption += " The other points are grey." * (len(summary.points) > 1)
+    each: list[Table | Plot] = [summary.pois_table()]
+    each += [Plot("by-parameter", caption, draw, (2, 3), aspect=0.6)] * many
+    together: list[Table | Plot | None] = [summary.joint_table()]
+    if summary.joint:
+        caption = "Correlations of the fitted values over the toys, at the reference."
+        plot = Plot.single("toy-correlations", caption, result.plot_correlations)
+        together.append(replace(plot, panels=(2, 2), aspect=0.9) if many else plot)
+    shifts, checks = [], list[Table | Plot | None]([summary.shared_checks_table()])
+    if not many:
+        together, checks = together + checks, []
+    else:
+        shifts.append(shifts_overview([summary.of_poi(name) for name in summary.pois]))
+        if table := summary.nuisances_table():
+            caption = "Nuisance parameters' pulls at the reference."
+            checks += [table, Plot.single("nuisances", caption, result.plot_nuisances)]
+    sections = [
+        Section("Parameters of interest", "", each),
+        Section("Together", "", [*filter(None, together)]),
+        Section("Systematics", "", [*filter(None, shifts)]),
+        Section("Checks", _CHECKS, [*filter(None, checks)]),
+    ]
+    return [section for section in sections if section.items]
 
 
 def _sections_of(
@@ -95,11 +146,7 @@ def _sections_of(
     if table := summary.nuisances_table():
         caption = f"Nuisance parameters' pulls at {truth}."
         verdict += [table, single("nuisances", caption, result.plot_nuisances)]
-    text = (
-        "A check of the toys passes if its 90% interval is inside the allowed range. It fails if "
-        "that is outside, and the figure is too far from ideal to be chance among so many checks."
-    )
-    return [*sections, Section("Verdict", text, verdict)]
+    return [*sections, Section("Verdict", _CHECKS, verdict)]
 
 
 def ensemble_contents(result: Ensemble, folder: Path) -> Contents:
@@ -107,7 +154,15 @@ def ensemble_contents(result: Ensemble, folder: Path) -> Contents:
     save_style(folder)
     summary = result.summary
     headlines = verdict_headlines(summary)
-    for part in map(summary.of_poi, summary.pois):
+    parts = [summary.of_poi(name) for name in summary.pois]
+    if summary.has_many_pois:
+        pairs = [(point, f"of {part.poi}") for part in parts for point in part.points]
+        biased, where = max(pairs, key=lambda pair: abs(pair[0].bias.value))
+        headlines.append(Headline(label="Largest bias/error", value=str(biased.bias), detail=where))
+        least, where = min(pairs, key=lambda pair: pair[0].coverage.value)
+        value = f"{least.coverage.scaled(100)}%"
+        headlines.append(Headline(label="Least 68% coverage", value=value, detail=where))
+    for part in () if summary.has_many_pois else parts:
         point = part.points[result.reference_point]
         at = f"at {part.poi} = {point.truth:g}"
         headlines += [
@@ -116,7 +171,7 @@ def ensemble_contents(result: Ensemble, folder: Path) -> Contents:
             Headline(label="68% coverage", value=f"{point.coverage.scaled(100)}%", detail=at),
         ]
     return Contents(
-        title=f"Ensemble test of {', '.join(summary.pois)}",
+        title=f"Ensemble test of {shortened(summary.pois)}",
         subtitle=f"Toys are drawn from {summary.source}. Seed {summary.seed}.",
         headlines=headlines,
         sections=draw_sections(ensemble_sections(result), folder),

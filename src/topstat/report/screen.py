@@ -41,7 +41,9 @@ def screen_text(result: Ensemble | AnalysisResult, width: int, *, verbose: bool 
 
 
 def _ensemble_tables(summary: Summary) -> list[Table]:
-    verdict = summary.pois_table()
+    verdict, joint = summary.pois_table(), summary.joint_table()
+    if summary.has_many_pois:
+        return [*filter(None, [joint, verdict])]
     notes = [f"Toys are drawn from {summary.source}.", *[verdict.note] * bool(summary.other_pois)]
     tables = []
     for part in map(summary.of_poi, summary.pois):
@@ -49,7 +51,7 @@ def _ensemble_tables(summary: Summary) -> list[Table]:
         if shifts := part.shifts_table():
             few = len(shifts.rows) * len(summary.pois) <= _FEW_SHIFTS
             tables.append(replace(shifts, rows=shifts.rows[0 if few else -1 :], note=""))
-    return [*filter(None, tables), replace(verdict, note=" ".join(notes))]
+    return [*filter(None, [*tables, joint]), replace(verdict, note=" ".join(notes))]
 
 
 def _analysis_tables(result: AnalysisResult) -> list[Table]:

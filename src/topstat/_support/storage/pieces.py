@@ -60,6 +60,11 @@ class Piece:
         except InputError:
             return False
 
+    @property
+    def column_names(self) -> list[str]:
+        """Those of its columns."""
+        return list(self._metadata.schema.to_arrow_schema().names)
+
     def read(self, columns: Sequence[str] | None = None) -> "pa.Table":
         """Its rows, with all columns or some."""
         import pyarrow as pa

@@ -1,5 +1,6 @@
 """Where a model's templates can give −2 ln L several minima."""
 
+from collections import Counter
 from itertools import product
 from typing import NamedTuple, Self
 
@@ -10,6 +11,7 @@ from topstat.model.binned.coefficients import Numbered
 from topstat.model.binned.layout import PackedModel
 from topstat.model.binned.powers import powers_in
 from topstat.model.binned.specification import Specification
+from topstat.model.formulas.tape import Operation
 
 # A systematic nearly empties a sample if it takes this share of it, and that of the whole bin.
 _LARGE_LOSS, _SHARE_OF_BIN = 0.75, 0.1
@@ -39,7 +41,8 @@ class Ambiguities(NamedTuple):
         """Those of a model's nominal templates."""
         non_linear, derived_from, elusive = np.zeros((3, len(layout.column)), dtype=np.bool_)
         squares = np.zeros((len(layout.column), 2))
-        non_linear[layout.tape.slope_input] = derived_from[layout.tape.slope_input] = True
+        bent = _bending_inputs(layout, parameters)
+        non_linear[bent] = derived_from[bent] = True
         for pieces in layout.templates:
             channel = [each for each in pieces if not each.errors]
             whole = np.sum([template.nominal for template in channel], axis=0)
@@ -60,7 +63,9 @@ class Ambiguities(NamedTuple):
 
     def padded(self, size: int) -> Self:
         """With empty entries for derived quantities, up to so many parameters."""
-        return self._make(np.pad(each, (0, size - len(each))) for each in self)
+        return self._replace(
+            **{k: np.pad(v, (0, size - len(v))) for k, v in self._asdict().items()}
+        )
 
     def sides(self, floating: Bools) -> Floats:
         """Rows of ±1 for the plainly one-sided systematics, and 0 for other parameters.
@@ -77,6 +82,25 @@ class Ambiguities(NamedTuple):
         rows = np.zeros((len(signs), len(sizes)))
         rows[:, chosen] = signs.reshape(len(signs), len(chosen))
         return rows
+
+
+def _bending_inputs(layout: PackedModel, parameters: int) -> list[int]:
+    """The inputs of derived coefficients, unless yields are as linear in them as in any factor.
+
+    They are for a factor such as 1 − F0 − FL, if the sample's other factors have other inputs.
+    """
+    tape = layout.tape
+    inputs = np.split(tape.slope_input, tape.first_slope[1:])[:-1]
+    slopes = np.split(tape.operation[tape.slope_step], tape.first_slope[1:])[:-1]
+    bent = {parameters + k for k, own in enumerate(slopes) if (own != Operation.CONSTANT).any()}
+    for each in (t for channel in layout.templates for t in channel) if len(inputs) else ():
+        shapes = {*each.normsys, *each.histosys}
+        own = [[n] if n < parameters else inputs[n - parameters] for n in (*each.factors, *shapes)]
+        read = Counter(int(i) for numbers in own for i in numbers)
+        bent |= shapes | {
+            n for n, i in zip(each.factors, own, strict=False) if any(read[j] > 1 for j in i)
+        }
+    return [i for n in bent if n >= parameters for i in inputs[n - parameters].tolist()]
 
 
 def plain_inputs(source: Specification, constrained: set[str]) -> set[str]:

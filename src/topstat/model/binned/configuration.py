@@ -211,7 +211,8 @@ def _penalty(name: str, source: Specification) -> tuple[float, float]:
         raise InputError(
             f"{name!r} is a penalty, which is no parameter; give the quantity a formula of its own"
         )
-    given = np.append(0.0 if own.measured is None else own.measured, own.error).astype(np.float64)
+    centre = 0.0 if own.measured is None else own.measured
+    given = np.append(np.array(centre, np.float64), np.array(own.error, np.float64))
     if len(given) != 2 or not (np.isfinite(given).all() and given[1] > 0):
         raise InputError(f"the penalty {name!r} needs one error above zero, and a finite centre")
     return float(given[0]), float(given[1])
