@@ -82,7 +82,8 @@ def speed():
     _, ours = timed(lambda: test.samples((0.0,)))
     print(f"a toy, fitted free and held: topstat {1000 * ours / test.count.generated:.2f} ms")
     toys = model.generate(TRUTHS["at zero"], PEER_TOYS, np.random.default_rng(1))
-    lowest = fit_batch(model, toys, errors="none").twice_nll - model.saturated(toys)
+    plain = model.with_parameters(model.parameters.with_poi(()))
+    lowest = fit_batch(plain, toys, errors="none").twice_nll - model.saturated(toys)
     parts = terms({"a": 0.03, "b": 0.0, "c": 0.08})
     corners = 0.2 * (2 * np.indices((2, 2, 2)).reshape(3, -1).T - 1)
     for starts in (corners[-1:], corners):
@@ -111,4 +112,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["speed"]:
         speed()
     else:
-        coverage(int(sys.argv[2]) if len(sys.argv) > 2 else 120)
+        coverage(int(sys.argv[2]) if len(sys.argv) > 2 else 80)

@@ -87,7 +87,7 @@ def _data_sections(method: MethodResult, result: AnalysisResult) -> list[Section
         caption = f"The profile likelihood, before calibration: {raw}."
         plots.append(Plot.single("likelihood", caption, scan(method.model, method.dataset).plot))
         if isinstance(method.model, Mixture) and len(second := [*method.profiled_shifts]) == 1:
-            contours = scan_2d(method.model, method.dataset, y=second[0])
+            contours = scan_2d(method.model, method.dataset, y=second[0], asymptotic=True)
             caption = "The 68% and 95% regions, with any prior and before calibration."
             plots.append(Plot.single("contour", caption, contours.plot))
     return [Section("Fit to the data", text, [*plots, *fit.tables()])]
