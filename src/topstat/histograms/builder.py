@@ -1,5 +1,6 @@
 """Matching samples, data and systematics to each other, and joining them in one likelihood."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,7 +21,7 @@ from topstat.histograms.morphs.templates import MorphedSample
 from topstat.histograms.nuisances import Nuisance, free_among, nuisances_of, with_nuisances
 from topstat.histograms.own_staterrors import with_own_staterrors
 from topstat.histograms.samples import Sample, Samples, Spectra
-from topstat.histograms.terms.base import Terms
+from topstat.histograms.terms.base import Additions, Terms
 from topstat.histograms.terms.templates import InChannel, with_additions, with_terms
 from topstat.histograms.uncertainty import Uncertainty
 from topstat.model.binned.specification import (
@@ -31,6 +32,9 @@ from topstat.model.binned.specification import (
     Specification,
     Template,
 )
+
+# Of all that a model expects: more than any data would let a sample add.
+_MOST_EXCESS = 10
 
 
 class Builder:
@@ -69,10 +73,7 @@ class Builder:
             for name, each in self.samples.items()
             if isinstance(each.histograms, Terms)
         } | dict(terms or {})
-        self._additions = {}
-        for name, own in self.terms.items():
-            with located(f"sample {name!r}"):
-                self._additions[name] = own.additions(name)
+        self._additions = {name: self._additions_of(name) for name in self.terms}
         given = list(uncertainties)
         self.nuisances = [each for each in given if isinstance(each, Nuisance)]
         self.nuisances += nuisances_of(
@@ -122,6 +123,13 @@ class Builder:
         source = checked_at_start(replace(source, pois=tuple(pois)))
         check_free(source, free_among(self.nuisances))
         return source
+
+    def _additions_of(self, name: str) -> Additions:
+        events = sum(abs(h.total) for own in self.nominal.values() for h in own.values())
+        # A factor on the sample could make up for any change of its size.
+        most = math.inf if self.samples[name].normfactors else _MOST_EXCESS * (events + 10)
+        with located(f"sample {name!r}"):
+            return self.terms[name].additions(name, most)
 
     def _with_terms(self, source: Specification, pois: Sequence[str]) -> Specification:
         """With the samples' own staterrors too, which depend on how far their terms move them."""

@@ -99,9 +99,9 @@ def unfold(
     >>> import numpy as np, topstat
     >>> def events(first, second):
     ...     true = np.repeat([0.5, 1.5], [first, second])
-    ...     return {"true": true, "x": np.where(np.arange(len(true)) % 10, true, 2 - true)}
+    ...     return {"t": true, "x": np.where(np.arange(len(true)) % 10, true, 2 - true)}
     >>> bins = {"x": [0, 1, 2]}
-    >>> response = topstat.Response.fill(events(2000, 2000), {"true": [0, 1, 2]}, {"all": bins})
+    >>> response = topstat.Response.fill(events(2000, 2000), {"t": [0, 1, 2]}, {"all": bins})
     >>> data = {"all": topstat.Histogram.fill(events(2000, 2200), bins)}
     >>> model = topstat.build_model({"top": topstat.Sample(response, statistics=False)}, data)
     >>> spectrum = topstat.unfold(model).absolute

@@ -1,5 +1,6 @@
 """What a run says of several parameters together: intervals, correlations and contours."""
 
+import math
 from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ from topstat.analysis.build.toys import Toys
 from topstat.analysis.results.coverage import Coverage, coverage, coverage_table
 from topstat.analysis.results.fitted_shifts import with_shifts_at_fit
 from topstat.analysis.samples.preparer import Preparer
-from topstat.ensembles.estimates import ONE_SIGMA
+from topstat.ensembles.estimates import ONE_SIGMA, Estimate
 from topstat.ensembles.run import ensemble
 from topstat.ensembles.shifts import quadrature_sum
 from topstat.ensembles.summary import Summary
@@ -30,13 +31,22 @@ from topstat.plotting.tables import Table
 
 PARAMETERS = "parameters.json"
 _MOST_CONTOURS = 6
-# As for a strength's Feldman-Cousins interval.
-_QUICK_TOYS, _QUICK_EXPERIMENTS = 40, 400
+# An experiment's own rank is then accepted in 28 of 41 cases, which is 68.3%.
+_QUICK_TOYS = 40
+_UNTESTED = VerdictCheck(
+    "intervals from toys",
+    Estimate(),
+    math.nan,
+    math.nan,
+    "inconclusive",
+    reason="Wilks's theorem fails, so toys give the intervals. To test how often those cover, "
+    "which is slow, set experiments under [inference].",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """Each parameter's intervals, or else their `failure`; and tests of those that toys gave."""
+    """Each parameter's intervals, or else their `failure`; and any tests of those that toys gave."""
 
     found: PoiIntervals | None = None
     tests: Mapping[str, list[Coverage]] = field(default_factory=dict)
@@ -53,10 +63,11 @@ class Regions:
         """Where the likelihood is no parabola, only the quoted interval's coverage means much."""
 
         def checks(own: Summary) -> list[VerdictCheck]:
-            if not (tests := self.tests.get(own.poi)):
+            if (tests := self.tests.get(own.poi)) is None:
                 return own.checks
-            others = [c for c in own.checks if c.reason or c.deviation is None]
-            others = [c for c in others if not (c.is_of_coverage or c.name.startswith("bias"))]
+            others = [c for c in own.checks if c.reason or c.name == "failed fits"]
+            if not tests:
+                return [_UNTESTED, *others]
             shares = {each.truth: each.covered for each in tests}
             among = len(others) + len(self.tests)
             return [*unified_checks(shares, tests[0].experiments, allowed, among), *others]
@@ -80,14 +91,14 @@ def regions_of(preparer: Preparer, model: Likelihood, data: Sized | None) -> Reg
     asked, tests = analysis.inference and analysis.inference.experiments, {}
     for name in (n for n, each in found.parameters.items() if each.profiled.method == "toys"):
         own = analysis.parameters.get(name)
-        truths = [model.start[name], *((asked and own and own.points) or ())]
+        truths = [model.start[name], *((own and own.points) or ())] if asked else []
         tests[name] = [
             coverage(
                 with_first(model, name),
                 "feldman-cousins",
                 truth,
                 cl=ONE_SIGMA,
-                experiments=asked or min(plan.toys, _QUICK_EXPERIMENTS),
+                experiments=asked or 0,
                 toys=_QUICK_TOYS,
                 seed=plan.seed,
                 workers=preparer.workers,
@@ -150,7 +161,7 @@ def joint_section(
         caption = "The 68% and 95% regions of each parameter."
         items += [*found.tables(), Plot.single("intervals", caption, found.plot)]
         content["intervals"] = found.to_dict()
-    for name, tests in regions.tests.items():
+    for name, tests in ((name, each) for name, each in regions.tests.items() if each):
         table = coverage_table(tests)
         items.append(replace(table, title=f"How often the true {name} is kept"))
     with suppress(FitError, InputError):

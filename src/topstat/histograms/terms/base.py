@@ -43,8 +43,8 @@ class Terms(Mapping[str, Histogram]):
         """Each term, as a linear function of a whole and its parts, in a `nominal`'s bins."""
 
     @abstractmethod
-    def additions(self, sample: str) -> Additions:
-        """Those of the sample that has this name."""
+    def additions(self, sample: str, most: float) -> Additions:
+        """Those of the sample that has this name, to which no fit can add over `most` events."""
 
     def check_measurable(self) -> None:
         """Refuse terms that no data could measure."""

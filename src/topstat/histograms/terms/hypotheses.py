@@ -1,5 +1,6 @@
 """A sample whose dependence on its parameters comes from its events' weights."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
@@ -21,6 +22,7 @@ from topstat.model.binned.specification import Declaration
 
 # In errors of the data, all bins together: a miss that is allowed, and one that is only rounding.
 _ALLOWED, _EXACT = 0.15, 0.003
+_FLAT = 1e-6
 
 Point = float | tuple[float, ...]
 
@@ -45,6 +47,7 @@ class Hypotheses(Terms):
         The polynomial's, if the weights are known to be exactly that: 2 for an EFT, and 1 for the
         helicity of one W boson. Otherwise it is the lowest from 2 up that meets every hypothesis
         to 0.15σ, and the parameters stay among the hypotheses unless it meets them exactly.
+        An exact quadratic is bounded where it would add ten times all that the model expects.
     linear
         Keep only the first-order terms: in an EFT, the interference with the Standard Model.
 
@@ -201,15 +204,14 @@ class Hypotheses(Terms):
         others = np.tensordot(self.polynomial.coefficients[: len(self._kept) - 1], parts, 1)
         return np.concatenate([whole[None], others])
 
-    def additions(self, sample: str) -> Additions:
+    def additions(self, sample: str, most: float) -> Additions:
         found = self.polynomial
         formulas = {f"{sample}: {found.name(m)}": found.formula(m) for m in self._kept[1:]}
         exact = self.degree or (found.is_tested and self.miss(found).max() <= _EXACT)
         spans = np.sort([*self.points, self.reference], axis=0)[[0, -1]].T
-        parameters = {
-            name: Declaration(start, None if exact else span, confined=not exact)
-            for name, start, span in zip(self.parameters, self.reference, spans, strict=True)
-        }
+        pairs = zip(self.reference, self._within(most) if exact else spans, strict=True)
+        declared = (Declaration(start, bounds, confined=not exact) for start, bounds in pairs)
+        parameters = dict(zip(self.parameters, declared, strict=True))
         notes = {} if exact or found.is_tested else {INTERPOLATED: [*self.parameters]}
         factors = [[], *([name] for name in formulas)]
         return Additions(factors, parameters, formulas, [*self.parameters], notes)
@@ -222,6 +224,27 @@ class Hypotheses(Terms):
         if not (same and np.array_equal(getattr(varied, "points", None), self.points)):
             raise InputError("a variation needs the nominal's hypotheses, in the same order")
         return varied.histograms
+
+    def _within(self, most: float) -> Sequence[Floats | None]:
+        """The ranges in which a quadratic adds at `most` so many events, if they have ends.
+
+        They spare each fit a search, many times as long, of values that no data could allow.
+        """
+        size, found = len(self.parameters), self.polynomial
+        if found.degree != 2 or found.logarithmic or self.linear or math.isinf(most):
+            return [None] * size
+        totals = sum(self.terms(h, h.values, h.part_values).sum(axis=1) for h in self.values())
+        form = np.zeros((size, size))
+        form[np.triu_indices(size)] = np.asarray(totals)[1 + size :] / 2
+        form += form.T
+        roots = np.sqrt(np.abs(np.diag(form)))
+        if not roots.all() or np.linalg.eigvalsh(form / np.outer(roots, roots))[0] < _FLAT:
+            return [None] * size
+        inverse = np.linalg.inv(form)
+        centre = -inverse @ np.asarray(totals)[1 : 1 + size] / 2
+        reach = np.abs(centre) + np.sqrt((most + centre @ form @ centre) * np.diag(inverse))
+        step = 10.0 ** np.floor(np.log10(reach))
+        return [*(self.reference[:, None] + np.outer(np.ceil(reach / step) * step, [-1, 1]))]
 
     @cached_property
     def _kept(self) -> list[tuple[int, ...]]:

@@ -62,9 +62,9 @@ class Response(Terms):
     >>> import numpy as np, topstat
     >>> rng = np.random.default_rng(0)
     >>> true = rng.exponential(100, 50_000)
-    >>> events = {"true": true, "pt": true * rng.normal(1, 0.1, len(true))}
+    >>> events = {"pt_true": true, "pt": true * rng.normal(1, 0.1, len(true))}
     >>> edges = [0, 50, 100, 200, 400]
-    >>> response = topstat.Response.fill(events, {"true": edges}, {"all": {"pt": edges}})
+    >>> response = topstat.Response.fill(events, {"pt_true": edges}, {"all": {"pt": edges}})
     >>> print(response.purity.round(1))
     [1.  0.9 0.9 0.9]
     >>> topstat.build_model({"top": response}).parameters.pois[:2]
@@ -227,7 +227,7 @@ class Response(Terms):
                 "with a neighbour, or leave it out"
             )
 
-    def additions(self, sample: str) -> Additions:
+    def additions(self, sample: str, most: float) -> Additions:
         truth = self.truth
         parameters = {name: Declaration(1.0, _BOUNDS) for name in truth.strengths}
         factors = [[name] for name in truth.strengths] + [[]] * (self.outside == "fixed")

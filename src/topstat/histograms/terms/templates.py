@@ -124,21 +124,28 @@ def with_additions(
     source: Specification, additions: Iterable[Additions], pois: Collection[str]
 ) -> Specification:
     """With the terms' parameters and formulas. What the model says of a parameter comes first."""
-    parameters, formulas, notes = {**source.parameters}, {**source.formulas}, {**source.notes}
+    own, formulas, notes = dict[str, Declaration](), {**source.formulas}, {**source.notes}
     for each in additions:
         if NOTE in notes.keys() & each.notes.keys():
             raise InputError("only one sample can be unfolded; add their responses together")
-        for name, own in each.parameters.items():
-            # A formula may stand for a parameter of the hypotheses.
-            if name not in source.formulas:
-                parameters[name] = _merged(name, own, parameters.get(name, Declaration()))
+        own |= {name: _narrower(new, own.get(name, new)) for name, new in each.parameters.items()}
         # A derived quantity that nobody asks for is left out.
         wanted = {n for n in each.formulas if n not in each.pois or n in pois}
         known = Formulas(each.formulas | source.formulas)
         needed = set(known.needed_by(wanted | source.formulas.keys()))
         formulas = {n: text for n, text in each.formulas.items() if n in needed} | formulas
-        notes = each.notes | notes
+        notes |= {key: [*notes[key], *x] if key in notes else x for key, x in each.notes.items()}
+    # A formula may stand for a parameter of the hypotheses.
+    names = [name for name in own if name not in source.formulas]
+    parameters = {**source.parameters, **{n: _merged(n, own[n], source.declared(n)) for n in names}}
     return replace(source, parameters=parameters, formulas=formulas, notes=notes)
+
+
+def _narrower(one: Declaration, other: Declaration) -> Declaration:
+    """Of a parameter that two samples have."""
+    ranges = np.array([each.bounds for each in (one, other) if each.bounds is not None])
+    bounds = (ranges[:, 0].max(), ranges[:, 1].min()) if len(ranges) else None
+    return replace(other, bounds=bounds, confined=one.confined or other.confined)
 
 
 def _merged(name: str, own: Declaration, given: Declaration) -> Declaration:
