@@ -139,7 +139,7 @@ class Spectrum(Result):
         others = {n: Points(*map(self._numbers, each)) for n, each in (measurements or {}).items()}
         sides = np.array([self.values - self.lower, self.upper - self.values])
         label = spectrum_label(
-            self.truth.binning, normalised=not self.unit, in_pb=self.unit == "pb"
+            self.truth.binning, normalised=not self.unit, in_pb=bool(self.truth.luminosity)
         )
         own = Points(self.values, sides, self.statistical)
         return plot_spectrum(self.truth.binning, own, lines, others, label, ax=ax)

@@ -2,12 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
@@ -15,6 +14,14 @@ import yaml
 from topstat._support.errors import InputError
 from topstat._support.storage.files import AnyPath, read_json, read_text
 from topstat.analysis.results.hepdata_folder import FIRST_LINE, SUBMISSION, write_submission
+from topstat.analysis.results.hepdata_several import parameter_tables, spectrum_tables
+from topstat.analysis.results.hepdata_tables import (
+    DataTable,
+    Json,
+    rounded,
+    rounding_of,
+    value_cell,
+)
 from topstat.analysis.results.stored import Part, StoredAnalysis, StoredMethod
 from topstat.inference.profile import FitError
 from topstat.inference.signal import BAND_LABELS
@@ -23,13 +30,8 @@ from topstat.plotting.rounding import Rounding
 from topstat.report.spreadsheet import numbered
 from topstat.report.table_files import file_name
 
-# Beyond the PDG's rule, so that the parts add up and a combination loses nothing.
-_FURTHER_DIGITS = 2
 # HEPData takes 10 MB in a table, and 64 letters in its name.
 _MOST_CORRELATED, _LONGEST_METHOD = 200, 36
-_ERROR_LABELS = {"syst.": "sys", "calib.": "sys,calibration"}
-
-_Json = dict[str, Any]
 
 
 def export_hepdata(
@@ -38,8 +40,9 @@ def export_hepdata(
     r"""Write a finished analysis as a HEPData submission.
 
     It holds each method's quoted result, the parts of its error, the fitted parameters and their
-    correlations, any significance and limit, and the pyhf workspace. It applies to a run that
-    fitted data and is not blind. A fit to pseudo-data is marked as such in every table.
+    correlations, any spectra with their covariances, any significance and limit, and the pyhf
+    workspace. It applies to a run that fitted data and is not blind. A fit to pseudo-data is marked
+    as such in every table.
 
     Parameters
     ----------
@@ -85,21 +88,6 @@ def export_hepdata(
 
 
 @dataclass(frozen=True)
-class _Table:
-    name: str
-    description: str
-    independent: Mapping[str, Sequence[str]]
-    dependent: Sequence[_Json]
-
-    def content(self) -> _Json:
-        rows = [
-            {"header": {"name": name}, "values": [{"value": value} for value in values]}
-            for name, values in self.independent.items()
-        ]
-        return {"independent_variables": rows, "dependent_variables": list(self.dependent)}
-
-
-@dataclass(frozen=True)
 class _Submission:
     stored: StoredAnalysis
     warnings: list[str] = field(default_factory=list)
@@ -128,7 +116,7 @@ class _Submission:
             )
         words = [f"{analysis.title}." * bool(analysis.title), analysis.description]
         comment = _sentences(self._pseudo, *words, f"Made with topstat {version('topstat')}.")
-        documents: list[_Json] = [{"comment": comment, "additional_resources": resources}]
+        documents: list[Json] = [{"comment": comment, "additional_resources": resources}]
         energy = self.stored.style.energy
         for table in tables:
             file = numbered(file_name(table.name), [*map(_stem, files)], "-") + ".yaml"
@@ -175,9 +163,9 @@ class _Submission:
     def _suffix(self, method: str) -> str:
         return f" ({method[:_LONGEST_METHOD]})" * (len(self.stored.methods) > 1)
 
-    def _column(self, name: str, unit: str, values: Sequence[_Json]) -> _Json:
+    def _column(self, name: str, unit: str, values: Sequence[Json]) -> Json:
         style = self.stored.style
-        qualifiers: list[_Json] = [{"name": "data", "value": "pseudo-data"}] * bool(self._pseudo)
+        qualifiers: list[Json] = [{"name": "data", "value": "pseudo-data"}] * bool(self._pseudo)
         if style.energy:
             qualifiers.append({"name": "SQRT(S)", "units": "GeV", "value": 1000 * style.energy})
         if style.luminosity:
@@ -187,7 +175,7 @@ class _Submission:
         header = {"name": name} | ({"units": unit} if unit else {})
         return {"header": header, "qualifiers": qualifiers, "values": list(values)}
 
-    def _result(self) -> _Table:
+    def _result(self) -> DataTable:
         methods, asked = self.stored.methods, self.stored.analysis.inference
         scales = [(self._poi, self._unit, 1.0)]
         if asked and asked.cross_section:
@@ -208,17 +196,23 @@ class _Submission:
             "All methods fit the same events, so they are not independent." * (len(methods) > 1),
             *remarks,
         )
-        return _Table("Result", text, {"method": [*methods]}, columns)
+        return DataTable("Result", text, {"method": [*methods]}, columns)
 
-    def _of_method(self, name: str, method: StoredMethod) -> Iterator[_Table]:
+    def _of_method(self, name: str, method: StoredMethod) -> Iterator[DataTable]:
         suffix, poi = self._suffix(name), method.summary.poi
+        with self.stored.style.applied():
+            several = [
+                *parameter_tables(method, self._label, self._column),
+                *spectrum_tables(method, self._label, self._column),
+            ]
+        yield from (replace(each, name=each.name + suffix) for each in several)
         yield self._breakdown(f"Uncertainties{suffix}", method)
         fitted = {n: each for n, each in method.result.fit.parameters.items() if not each.fixed}
         values = [
-            _value(each.value, [Part.of("fit", "fit", each.error)] * (each.error > 0))
+            value_cell(each.value, [Part.of("fit", "fit", each.error)] * (each.error > 0))
             for each in fitted.values()
         ]
-        yield _Table(
+        yield DataTable(
             f"Fitted parameters{suffix}",
             "The best fit before any calibration, with the errors of its Hessian.",
             {"parameter": [*map(self._label, fitted)]},
@@ -245,15 +239,15 @@ class _Submission:
             yield self._matrix(f"Correlations{suffix}", text, "parameter", names, matrix)
         yield from self._tests(suffix, method)
 
-    def _breakdown(self, name: str, method: StoredMethod) -> _Table:
+    def _breakdown(self, name: str, method: StoredMethod) -> DataTable:
         parts = method.breakdown()
         rows = [*parts, Part.total(parts)]
-        rounding = _rounding(method.result.calibrated.value, method.errors)
+        rounding = rounding_of(method.result.calibrated.value, method.errors)
         columns = [
             self._column(
                 f"error {word} {self._poi}",
                 self._unit,
-                [{"value": _number(getattr(row, side), rounding)} for row in rows],
+                [{"value": rounded(getattr(row, side), rounding)} for row in rows],
             )
             for side, word in {"size": "on", "above": "above", "below": "below"}.items()
         ]
@@ -267,32 +261,34 @@ class _Submission:
             "source": [self._label(row.source) for row in rows],
             "kind": [r.kind for r in rows],
         }
-        return _Table(name, text, sources, columns)
+        return DataTable(name, text, sources, columns)
 
     def _matrix(
         self, name: str, text: str, kind: str, names: list[str], matrix: Sequence[Sequence[float]]
-    ) -> _Table:
+    ) -> DataTable:
         labels = [*map(self._label, names)]
         # Two names with one label would make two rows that cannot be told apart.
         labels = labels if len(set(labels)) == len(labels) else names
         first, second = zip(*itertools.product(labels, repeat=2), strict=True)
-        values = [{"value": _number(value, Rounding(4))} for row in matrix for value in row]
+        values = [{"value": rounded(value, Rounding(4))} for row in matrix for value in row]
         column = self._column("correlation", "", values)
-        return _Table(name, text, {f"{kind} 1": first, f"{kind} 2": second}, [column])
+        return DataTable(name, text, {f"{kind} 1": first, f"{kind} 2": second}, [column])
 
-    def _tests(self, suffix: str, method: StoredMethod) -> Iterator[_Table]:
+    def _tests(self, suffix: str, method: StoredMethod) -> Iterator[DataTable]:
         found, rows = method.inference(), {"result": ["observed", *BAND_LABELS]}
         external = any(part.kind == "external" for part in method.errors)
         note = "External systematics are not in it." * external
 
-        def column(name: str, unit: str, values: Sequence[float]) -> _Json:
+        def column(name: str, unit: str, values: Sequence[float]) -> Json:
             cells = [{"value": float(f"{x:.4g}") if math.isfinite(x) else "-"} for x in values]
             return self._column(name, unit, cells)
 
         if excess := found.significance:
             sigmas = [each.sigmas for each in (excess.observed, *excess.expected)]
             text = _sentences("The significance of the signal, in standard deviations.", note)
-            yield _Table(f"Significance{suffix}", text, rows, [column("significance", "", sigmas)])
+            yield DataTable(
+                f"Significance{suffix}", text, rows, [column("significance", "", sigmas)]
+            )
         if limit := found.limit:
             limits, asked = (
                 np.array([limit.observed, *limit.expected]),
@@ -304,9 +300,9 @@ class _Submission:
                     column("cross-section", "pb", (asked.cross_section * limits).tolist())
                 )
             text = _sentences(f"CLs upper limits at {100 * limit.cl:.4g}% confidence.", note)
-            yield _Table(f"Upper limits{suffix}", text, rows, columns)
+            yield DataTable(f"Upper limits{suffix}", text, rows, columns)
 
-    def _resource(self, name: str, method: StoredMethod, file: str) -> _Json:
+    def _resource(self, name: str, method: StoredMethod, file: str) -> Json:
         content = read_json(method.workspace)
         try:
             poi = content["measurements"][0]["config"]["poi"]
@@ -324,28 +320,9 @@ class _Submission:
         return {"location": file, "description": text, "type": "HistFactory"}
 
 
-def _quoted(method: StoredMethod, scale: float) -> _Json:
+def _quoted(method: StoredMethod, scale: float) -> Json:
     errors = [e._replace(below=scale * e.below, above=scale * e.above) for e in method.errors]
-    return _value(scale * method.result.calibrated.value, errors)
-
-
-def _value(value: float, errors: Sequence[Part]) -> _Json:
-    rounding, listed = _rounding(value, errors), []
-    for error in errors:
-        below, above = _number(error.below, rounding), _number(error.above, rounding)
-        sides = {"asymerror": {"plus": above, "minus": _number(-error.below, rounding)}}
-        label = _ERROR_LABELS.get(error.source, error.source.replace(".", ""))
-        listed.append(({"symerror": above} if below == above else sides) | {"label": label})
-    return {"value": _number(value, rounding), "errors": listed}
-
-
-def _rounding(value: float, errors: Sequence[Part]) -> Rounding:
-    sides = (side for error in errors for side in (error.below, error.above))
-    return Rounding(Rounding.of(value, *sides).place + _FURTHER_DIGITS)
-
-
-def _number(value: float, rounding: Rounding) -> float | str:
-    return float(rounding.value(value)) if math.isfinite(value) else "-"
+    return value_cell(scale * method.result.calibrated.value, errors)
 
 
 def _sentences(*parts: str) -> str:
@@ -356,7 +333,7 @@ def _stem(file: str) -> str:
     return Path(file).stem
 
 
-def _yaml(documents: Sequence[_Json]) -> str:
+def _yaml(documents: Sequence[Json]) -> str:
     class Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[misc]
         def ignore_aliases(self, data: object) -> bool:
             return True

@@ -13,7 +13,8 @@ SUBMISSION = "submission.yaml"
 FIRST_LINE = "# A HEPData submission, written by topstat export.\n"
 _OWN_FILE = re.compile(
     r"workspace[\w-]*\.json"
-    r"|(result|uncertainties|fitted-parameters|correlations|significance|upper-limits)[\w-]*\.yaml"
+    r"|(result|uncertainties|fitted-parameters|correlations|significance|upper-limits|absolute"
+    r"|normalised|covariance|intervals)[\w-]*\.yaml"
 )
 
 

@@ -13,6 +13,7 @@ from topstat._support.errors import InputError
 from topstat.analysis.build.toys import Toys
 from topstat.analysis.results.coverage import Coverage, coverage, coverage_table
 from topstat.analysis.results.fitted_shifts import with_shifts_at_fit
+from topstat.analysis.results.stored_several import StoredParameters
 from topstat.analysis.samples.preparer import Preparer
 from topstat.ensembles.estimates import ONE_SIGMA, Estimate
 from topstat.ensembles.run import ensemble
@@ -29,7 +30,7 @@ from topstat.plotting.parameters import plot_correlations
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import Table
 
-PARAMETERS = "parameters.json"
+PARAMETERS = StoredParameters.FILE
 _MOST_CONTOURS = 6
 # An experiment's own rank is then accepted in 28 of 41 cases, which is 68.3%.
 _QUICK_TOYS = 40
@@ -46,7 +47,7 @@ _UNTESTED = VerdictCheck(
 
 @dataclass(frozen=True, eq=False)
 class Regions:
-    """Each parameter's intervals, or else their `failure`; and any tests of those that toys gave."""
+    """Each parameter's intervals, or their `failure`; and any tests of those that toys gave."""
 
     found: PoiIntervals | None = None
     tests: Mapping[str, list[Coverage]] = field(default_factory=dict)

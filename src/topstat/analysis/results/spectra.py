@@ -13,6 +13,7 @@ from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.built import Built
 from topstat.analysis.config.parameters import PredictionSpec
 from topstat.analysis.config.schema import Analysis
+from topstat.analysis.results.stored_several import StoredSpectra
 from topstat.ensembles.summary import Summary, without_nan
 from topstat.histograms.terms.response import Response
 from topstat.inference.profile import FitError
@@ -22,7 +23,6 @@ from topstat.plotting.parameters import plot_correlations
 from topstat.plotting.sections import Plot, Section
 from topstat.plotting.tables import MISSING, Table
 
-SPECTRA = "spectra.json"
 _BIN_BY_BIN = (
     "No migration between bins is known, so each is corrected on its own. If events do migrate, "
     "that draws the result towards the simulation, and its statistical errors are too small."
@@ -66,7 +66,8 @@ def spectrum_sections(
         agreement = {name: spectrum.chi2(each)._asdict() for name, each in predictions.items()}
         content[spectrum.kind]["predictions"] = without_nan(agreement)
     write_json(
-        folder / SPECTRA, {"format": FORMAT, "expected": data is None, **without_nan(content)}
+        folder / StoredSpectra.FILE,
+        {"format": FORMAT, "expected": data is None, **without_nan(content)},
     )
     text = "These are the expected spectra, for data that equal the simulation." * (data is None)
     return found, [Section("Spectrum", text, items), _response_section(response)]

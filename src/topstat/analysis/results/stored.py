@@ -28,7 +28,7 @@ _RESULT, _WORKSPACE, _MODEL, _DATA = "result.json", "workspace.json", "model.jso
 _CLOSED, _SAME_FIT = 1e-3, 0.02
 
 
-class _Stored(Settings):
+class Stored(Settings):
     """The keys that are needed, of a file to which releases add others."""
 
     model_config = pydantic.ConfigDict(extra="ignore", allow_inf_nan=True)
@@ -39,10 +39,12 @@ class _Stored(Settings):
         return content
 
 
-_File = TypeVar("_File", bound=_Stored)
+_File = TypeVar("_File", bound=Stored)
 
 
-class _Quoted(_Stored):
+class Quoted(Stored):
+    """One parameter's result."""
+
     value: Number
     lower: Number
     upper: Number
@@ -52,83 +54,94 @@ class _Quoted(_Stored):
     systematic_below: float | None = None
     systematic_above: float | None = None
 
+    def errors(self, kind: str = "fit", size: float | None = None) -> list["Part"]:
+        """The fit's own, which is of some `kind` and `size`; and any systematic and calibration."""
+        own = self.value - self.lower, self.upper - self.value
+        parts = [Part(kind, "fit", size or sum(own) / 2, *own)]
+        if self.systematic is not None:
+            sides = self.systematic_below, self.systematic_above
+            parts.append(Part.of("syst.", "external", self.systematic, *sides))
+        if self.calibration is not None:
+            parts.append(Part.of("calib.", "external", self.calibration))
+        return parts
 
-class _Fitted(_Stored):
+
+class _Fitted(Stored):
     value: Number
     error: Number
     fixed: bool = False
 
 
-class _Fit(_Stored):
+class _Fit(Stored):
     valid: bool
     blind: bool = False
     interval_at_bound: bool = False
     parameters: dict[str, _Fitted]
 
 
-class _Result(_Stored):
+class _Result(Stored):
     data: Literal["real", "pseudo"]
     blind: bool = False
     pseudo_truth: float | None = None
-    calibrated: _Quoted
+    calibrated: Quoted
     interval: str = "profile"
     warning: str = ""
     fit: _Fit
 
 
-class _Share(_Stored):
+class _Share(Stored):
     profiled: float | None
     external: float | None
     below: float | None = None
     above: float | None = None
 
 
-class _Budget(_Stored):
+class _Budget(Stored):
     groups: dict[str, _Share]
 
 
-class _Excess(_Stored):
+class _Excess(Stored):
     sigmas: Number
 
 
-class _Significance(_Stored):
+class _Significance(Stored):
     observed: _Excess
     expected: tuple[_Excess, _Excess, _Excess, _Excess, _Excess]
 
 
-class _Limit(_Stored):
+class _Limit(Stored):
     cl: float
     observed: Number
     expected: tuple[Number, Number, Number, Number, Number]
 
 
-class _Inference(_Stored):
+class _Inference(Stored):
     significance: _Significance | None = None
     limit: _Limit | None = None
 
 
-class _Parameter(_Stored):
+class _Parameter(Stored):
     unit: str = ""
 
 
-class _Asked(_Stored):
+class _Asked(Stored):
     cross_section: float | None = None
 
 
-class _Analysis(_Stored):
+class _Analysis(Stored):
     title: str = ""
     description: str = ""
     parameter: _Parameter
     inference: _Asked | None = None
 
 
-class _Run(_Stored):
+class _Run(Stored):
     methods: list[Annotated[str, pydantic.StringConstraints(pattern=r"^[^./\\][^/\\]*$")]]
     analysis: _Analysis
 
 
-class _Comparison(_Stored):
-    class Method(_Stored):
+class _Comparison(Stored):
+    class Method(Stored):
         correlations: dict[str, Number] | None = None
 
     methods: dict[str, Method]
@@ -177,7 +190,7 @@ class StoredMethod:
     @classmethod
     def load(cls, folder: Path) -> Self:
         """Refuse a blind result."""
-        result = _read(_Result, folder / _RESULT)
+        result = read_stored(_Result, folder / _RESULT)
         if result.blind or result.fit.blind:
             raise InputError(
                 f"{folder}: the result is blind, so its value is not the real one; "
@@ -202,14 +215,7 @@ class StoredMethod:
         """The errors as they are quoted: the fit's own, and any systematic and calibration."""
         quoted, unified = self.result.calibrated, self.result.interval == "feldman-cousins"
         kind = interval_kind(quoted.statistical, self._error, unified)
-        own = quoted.value - quoted.lower, quoted.upper - quoted.value
-        parts = [Part(kind, "fit", self._error, *own)]
-        if quoted.systematic is not None:
-            sides = quoted.systematic_below, quoted.systematic_above
-            parts.append(Part.of("syst.", "external", quoted.systematic, *sides))
-        if quoted.calibration is not None:
-            parts.append(Part.of("calib.", "external", quoted.calibration))
-        return parts
+        return quoted.errors(kind, self._error)
 
     def breakdown(self) -> list[Part]:
         """Parts that add up in quadrature to the `errors`.
@@ -218,7 +224,7 @@ class StoredMethod:
         the folder's finer parts do not add up to a quoted error, that error stands whole.
         """
         path = self.folder / "uncertainties.json"
-        groups = _read(_Budget, path).groups if path.is_file() else {}
+        groups = read_stored(_Budget, path).groups if path.is_file() else {}
         own, *external = self.errors
         return [*self._fit_parts(own, groups), *self._external_parts(external, groups)]
 
@@ -275,7 +281,7 @@ class StoredMethod:
     def inference(self) -> _Inference:
         """Any significance and limit."""
         path = self.folder / "inference.json"
-        return _read(_Inference, path) if path.is_file() else _Inference()
+        return read_stored(_Inference, path) if path.is_file() else _Inference()
 
     def correlations(self) -> Correlations:
         """Those of the quoted fit, which is done again from the stored model and data."""
@@ -332,13 +338,14 @@ class StoredAnalysis:
     def method_correlations(self) -> dict[str, dict[str, float]]:
         """Those of the methods' fitted values, if they fitted the same toys."""
         path = self.folder / "comparison.json"
-        stored = _read(_Comparison, path).methods if path.is_file() else {}
+        stored = read_stored(_Comparison, path).methods if path.is_file() else {}
         rows = {n: each.correlations or {} for n, each in stored.items() if n in self.methods}
         complete = len(rows) > 1 and all(rows.keys() <= row.keys() for row in rows.values())
         return {a: {b: row[b] for b in rows} for a, row in rows.items()} if complete else {}
 
 
-def _read(schema: type[_File], path: Path) -> _File:
+def read_stored(schema: type[_File], path: Path) -> _File:
+    """A file of a run's folder."""
     content = read_json(path)
     with located(path):
         check_format(content)
