@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -51,7 +51,11 @@ def plot_regions(
             y, shade = place + _APART * (k - (len(row) - 1) / 2), colour(kinds.index(kind))
             for level, width, pieces in zip(levels, widths, bars.regions, strict=True):
                 text = f"{kind}, {level}" if len(kinds) > 1 else level
-                look = {"color": shade, "lw": scaled(width), "solid_capstyle": "butt"}
+                look: dict[str, Any] = {
+                    "color": shade,
+                    "lw": scaled(width),
+                    "solid_capstyle": "butt",
+                }
                 for piece in pieces:
                     shown = np.clip(piece, left, right)
                     label = None if text in labelled else text
