@@ -11,8 +11,8 @@ import topstat
 EDGES = {"x": np.linspace(110, 240, 27), "w": np.linspace(40, 120, 21)}
 
 
-def spectra(mass=172.5, side=0.0):
-    found, peaks = {}, {"x": (mass + 0.5 * side + 0.25 * side**2, 12), "w": (80 + 0.4 * side, 8)}
+def spectra(mass=172.5, side=0.0, bend=0.25):
+    found, peaks = {}, {"x": (mass + 0.5 * side + bend * side**2, 12), "w": (80 + 0.4 * side, 8)}
     for name, peak in peaks.items():
         counts = 10_000 * np.diff(stats.norm(*peak).cdf(EDGES[name]))
         found[name] = hist.Hist.new.Variable(EDGES[name], name=name).Weight()
@@ -36,6 +36,17 @@ def test_it_goes_on_as_a_parabola(truth):
     value, error = in_stock_pyhf(whole.to_workspace())
     assert value == pytest.approx(found.value, abs=0.15 * found.error)
     assert error == pytest.approx(found.error, rel=0.04)
+
+
+@pytest.mark.parametrize("truth", [-2, 2])
+def test_a_strong_bend_is_followed_to_twice_the_sides(truth):
+    morph = topstat.Morph("m", 172.5, {m: spectra(m) for m in (162.5, 167.5, 172.5, 177.5, 182.5)})
+    scale = topstat.Uncertainty("scale", *({"s": spectra(side=x, bend=0.75)} for x in (1, -1)))
+    whole = topstat.build_model({"s": topstat.Sample(morph, "n")}, None, [scale])
+    found = whole.yields(whole.parameters.values({"scale": truth}))["x"]["s"]
+    counts = spectra(side=truth, bend=0.75)["x"].values()
+    # A peak that moved without its fourth order would be too narrow.
+    assert np.sum((found - counts) ** 2 / counts.clip(1)) < 1
 
 
 def test_a_background_follows_the_same_parabola():

@@ -40,14 +40,23 @@ def with_parabolas(
         shapes, moves = dict(template.shapes), Moves.of(morph, channel, template.nominal)
         for name in (each for each in curved if each in template.shapes):
             odd, even = shapes[name]
-            # A peak that has moved by aθ + bθ² has the second order abθ³ too.
-            cube = moves.cross_term(odd, even) if moves else 0 * odd
-            shapes[name] = np.array([odd - cube, 0 * odd])
-            for power, row in ((2, even), (3, cube)):
+            cube, steeper = _beyond_sides(moves, odd, even) if moves else (0 * odd, 0 * odd)
+            shapes[name] = np.array([odd - cube, -steeper])
+            for power, row in ((2, even + steeper), (3, cube)):
                 shapes[power_name(name, power)] = np.array([row, 0 * row])
                 formulas[power_name(name, power)] = power_formula({name: 1.0}, power)
         found[channel] = replace(template, shapes=shapes)
     return found, formulas
+
+
+def _beyond_sides(moves: Moves, odd: Floats, even: Floats) -> tuple[Floats, Floats]:
+    """The coefficients of θ³ − θ and of θ² − |θ| that make the yields right at ±2 as well.
+
+    A peak that has moved by aθ + bθ² has the second order abθ³ + b²θ⁴/2 too. pyhf has no fourth
+    power, but the even part of its own curve goes on as |θ|.
+    """
+    up, down, far_up, far_down = moves.curved(odd, even, np.array([1.0, -1.0, 2.0, -2.0]))
+    return (far_up - far_down - 2 * (up - down)) / 12, (far_up + far_down - 4 * (up + down)) / 4
 
 
 def with_same_parabolas(template: Template, formulas: Collection[str]) -> Template:

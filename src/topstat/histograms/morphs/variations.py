@@ -114,12 +114,16 @@ class Moves:
         square = self._changes(move, np.zeros(2)).mean(axis=0) * self._weights
         return move * (square @ (even * self._weights) > square @ square / 2)
 
-    def cross_term(self, first: Floats, second: Floats) -> Floats:
-        """What the moves that are nearest to two changes do together, beyond their sum."""
-        one, other, still = self._nearest(first), self._nearest(second), np.zeros(2)
-        return (
-            np.subtract(*(self._changes(one + x, still).mean(axis=0) for x in (other, -other))) / 2
+    def curved(self, odd: Floats, even: Floats, amounts: Floats) -> Floats:
+        """What a move bθ² adds to a move aθ, at each amount θ. They are nearest to two changes."""
+        straight, bend = (np.outer(amounts**n, self._nearest(x)) for n, x in ((1, odd), (2, even)))
+        both, alone = (
+            self._moved(
+                x.clip(-_LARGEST_MOVE, _LARGEST_MOVE), self.morph.box.reference, self._moving
+            )
+            for x in (straight + bend, straight)
         )
+        return both - alone
 
     def _nearest(self, change: Floats) -> Floats:
         return (self._to_move @ (change * self._weights)).clip(-_LARGEST_MOVE, _LARGEST_MOVE)
