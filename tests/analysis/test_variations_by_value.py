@@ -108,7 +108,8 @@ def test_external_shifts_are_quoted_at_the_fit(folder, draw):
     budget = json.loads((folder / draw / "template" / "uncertainties.json").read_text())
     sizes = {name: budget["groups"][name] for name in GROWTHS}
     for name, growth in GROWTHS.items():
-        expected = 2 + growth * (found.measurement.value - 175)
+        # One that exists only at the reference might be a scale.
+        expected = 2 + (growth or 2 / 175) * (found.measurement.value - 175)
         # The calibration slope and the bins each allow about 1%.
         allowed = 3 * sizes[name]["external_error"] + 0.02 * expected
         assert sizes[name]["external"] == pytest.approx(expected, abs=allowed), name

@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 from topstat.analysis.build.toys import Toys
+from topstat.ensembles.shifts import Shift, quadrature_sum
 from topstat.ensembles.summary import Summary
 from topstat.ensembles.total import total_error, toys_at_rest
 from topstat.ensembles.toys import Plan
 from topstat.model.base import Likelihood
+from topstat.model.binned.model import BinnedModel
 from topstat.plotting.tables import Table
 
 # With this share of the toys on a bound, one end of their central 68% may be too.
 _CUTS_THE_SPREAD = 0.15
+# It stands for the line's error in the result.
+_ROW = "finite_simulation"
 
 
 def with_uncalibrated_errors(
@@ -33,4 +37,11 @@ def with_uncalibrated_errors(
     pool = point.median.pool_error
     simulation = pool and max(pool, abs(point.median.value - point.truth))
     total = total_error(spread, shifts, simulation)
-    return replace(summary, expected_error=point.width, total_error=total), []
+    summary = replace(summary, expected_error=point.width, total_error=total)
+    # A workspace's staterror already puts the simulation into the fit's own error.
+    if not simulation or isinstance(model, BinnedModel) or summary.other_pois:
+        return summary, []
+    row = Shift(simulation, pool, pool)
+    systematics = {**(summary.systematics or {}), _ROW: row}
+    external = quadrature_sum(filter(None, [summary.systematic_total, row]))
+    return replace(summary, systematics=systematics, systematic_total=external), []
