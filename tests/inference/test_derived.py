@@ -60,6 +60,22 @@ def test_a_fraction_that_a_sample_uses_is_that_of_the_other_parametrisation():
     assert derived.intervals["c"] == pytest.approx(direct.interval, abs=1e-3 * error)
 
 
+def test_only_a_factor_that_bends_the_yields_is_searched():
+    own = {"parameters": {"a": Parameter(0.5, (0, 3)), "b": Parameter(1, (0, 3))}}
+    assert not whole().search_ceilings().any()
+    assert not build(formulas={"c": "3 - a - b"}, **own).search_ceilings().any()
+    assert build(formulas={"c": "3 - a * a - b"}, **own).search_ceilings().any()
+    squared = build(factors=["a", "b", ("a", "c")], formulas={"c": "3 - a"}, **own)
+    assert squared.search_ceilings()[squared.parameters.index("a")]
+
+
+def test_the_command_line_derives_and_chooses(topstat_command, tmp_path):
+    build().save(tmp_path / "model.json")
+    outcome = topstat_command("fit", "model.json", "--derive", "r = a / b", "--poi", "r", "--json")
+    found = json.loads(outcome.out)["intervals"]
+    assert found == {"r": pytest.approx(topstat.fit(alone("ratio")).interval)}
+
+
 def test_scans_follow_the_constrained_minima():
     values = [0.7, 1.2, 1.6, 3.0]
     found = topstat.scan(whole(), parameter="ratio", values=values)

@@ -26,6 +26,8 @@ from topstat.model.parameters import FARTHEST
 Errors = Literal["profile", "hessian", "none"]
 
 _MOST_RESTARTS = 8
+# Where minima compete, the profiles of this many POIs are followed even if nobody asked for them.
+_MOST_FOLLOWED = 3
 # Between two pieces of an interval, along a parameter in which yields are linear.
 _HIGHEST_RIDGE = 6.0
 # An end at which the profile is this many times steeper than a parabola's has run into a zero rate.
@@ -333,7 +335,7 @@ def _write_interval(
     lower, upper = job.values[dataset, poi] - reach, job.values[dataset, poi] + reach
     crosses = lower < search.lower[poi] or upper > search.upper[poi]
     profiled = job.wants_errors and (job.wants_profile or job.at_bound[dataset, poi] or crosses)
-    if profiled or search.ambiguous[0]:
+    if profiled or (search.ambiguous[0] and k < _MOST_FOLLOWED):
         low, high, undercut = _profile_interval(model, search, job, dataset, k, minimum)
         if undercut or (profiled and math.isnan(low)):
             return undercut, Status.NO_INTERVAL

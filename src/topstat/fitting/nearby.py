@@ -19,7 +19,7 @@ _WELL_INSIDE = 0.5
 _MOST_STEPS = 6
 # A last step of this size in −2 ln L is not evaluated. Its error is the size, times the share by
 # which the Hessian has changed.
-_LAST_STEP = 0.03
+_LAST_STEP = 0.02
 # Each step must be this much smaller than the one before, or the Hessian has changed too much.
 _PROGRESS = 0.25
 
