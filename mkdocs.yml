@@ -66,6 +66,11 @@ nav:
       - tutorials/set-a-limit.md
       - tutorials/top-mass.md
       - tutorials/profile-a-systematic.md
+      - tutorials/helicity.md
+      - tutorials/eft.md
+      - tutorials/unfolding.md
+      - tutorials/combine.md
+      - tutorials/average.md
       - tutorials/paper.md
   - Guides:
       - guides/coming-from.md
@@ -82,6 +87,9 @@ nav:
       - guides/blinding.md
       - guides/large-analyses.md
       - guides/formulas.md
+      - guides/parameters.md
+      - guides/unfolding.md
+      - guides/combining.md
       - guides/classifiers.md
       - guides/b-tagging.md
       - guides/clusters.md

@@ -115,10 +115,10 @@ def nuisances_of(
                     for sides in ((up, down), cleaned)
                 )
                 noise, spread = noise_of(given, nominal), _spread(*kept)
-                own = Nuisance(name, uncertainty.name, stem, effects, noise, spread, free, smooth)
+                new = Nuisance(name, uncertainty.name, stem, effects, noise, spread, free, smooth)
                 rest = [_combined(scale * side, residuals) for side in pair]
                 sizes = {key: smallest * np.abs(contents[key]) for key in up}
-                found.append(replace(own, residuals=_beside_rates(rest, effects, sizes)))
+                found.append(replace(new, residuals=_beside_rates(rest, effects, sizes)))
     for name, count in Counter(each.name for each in found).items():
         if count > 1:
             raise InputError(f"two nuisance parameters would be named {name!r}; rename one")
@@ -172,7 +172,7 @@ def _sides(
 
 
 def _combined(weights: Floats, changes: Sequence[Change]) -> Change:
-    return weighted_sum((weights[i], changes[i]) for i in np.flatnonzero(weights))
+    return weighted_sum((weights[i], changes[i]) for i in np.flatnonzero(weights).tolist())
 
 
 def _beside_rates(

@@ -48,7 +48,7 @@ class Spectrum(Result):
     lower, upper
         The ends of each bin's 68% profile-likelihood interval.
     covariance
-        From the Hessian. `errors` and `correlations` follow from it.
+        From the expected Hessian at the best fit. `errors` and `correlations` follow from it.
     parts
         The covariance from each source, "statistical" first. They add up to the whole.
     predicted
@@ -75,7 +75,7 @@ class Spectrum(Result):
     @property
     def statistical(self) -> Floats:
         """Each bin's statistical error."""
-        return np.sqrt(np.diag(self.parts[STATISTICAL]))
+        return np.sqrt(np.diag(self.parts[STATISTICAL]).clip(0))
 
     @property
     def correlations(self) -> Floats:
@@ -178,7 +178,7 @@ class Spectrum(Result):
 
     def _prediction(self, given: Any) -> tuple[Floats, Floats]:
         """Its values and their covariance."""
-        widths, variances = self.truth.widths, np.zeros(len(self.values))
+        widths, variances = self.truth.widths, 0 * self.values
         with located("the prediction"):
             if isinstance(given, Histogram) or (hasattr(given, "axes") and hasattr(given, "kind")):
                 own = Histogram.of(given).rebinned(self.truth.binning)

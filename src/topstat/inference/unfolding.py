@@ -126,7 +126,7 @@ def unfold(
     values, parts = _strengths(profile, truth, groups or {})
     moves = {n: np.array([own[x] for x in truth.strengths]) for n, own in (shifts or {}).items()}
     external = {name: np.outer(each, each) for name, each in moves.items()}
-    parts = {name: parts.get(name, 0.0) + external.get(name, 0.0) for name in parts | external}
+    parts |= {name: each + parts.get(name, 0.0) for name, each in external.items()}
     outside, plain = sum(external.values(), 0 * parts[STATISTICAL]), (values, sum(parts.values()))
     if truth.regularisation:
         centre, covariance = _unregularised(model, truth, profile)
@@ -172,6 +172,9 @@ def _strengths(
 ) -> tuple[Floats, dict[str, Floats]]:
     """Their values, and their covariance by source: the scatter that each constraint gives."""
     model, best = profile.model, profile.best.values
+    # Chance bends the data's own Hessian along systematics that the strengths can imitate.
+    if not model.weighted_rows(profile.dataset):
+        profile = Profile(model, model.asimov(best), best)
     covariance = covariance_within_ranges(profile)
     places = np.array([model.parameters.index(name) for name in truth.strengths])
     for index in np.flatnonzero(~covariance.known[places]).tolist():

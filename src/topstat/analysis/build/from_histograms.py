@@ -142,7 +142,7 @@ class TemplateBuilder:
     def unfitted(self, observed: Channels | None, *, of_events: bool) -> BinnedModel:
         """A model to draw. A free systematic need not be measurable in it, so none is checked."""
         held = (replace(each, free=False) for each in self.nuisances)
-        terms = [*self._constraints, *held]
+        terms: list[Uncertainty | Nuisance] = [*self._constraints, *held]
         builder = Builder(self.samples, terms, of_events or None, self.processes.terms)
         source = specification_of(self._analysis, builder, observed, fitted=False)
         return BinnedModel(with_free(source, free_among(self.nuisances)))
@@ -154,7 +154,11 @@ class TemplateBuilder:
             return Observed.of_events(self.filler, events)
         if files := analysis.real_data:
             return Observed.ready_made(self.filler, files)
-        return None if (truth := analysis.pseudo_truth) is None else self._pseudo_data(truth)
+        if (truth := analysis.pseudo_truth) is None:
+            return None
+        model = BinnedModel(self._source(self.samples, None, []))
+        with located("pseudo"):
+            return Observed.drawn(self.filler, model, truth, self._signal, self.morph)
 
     @cached_property
     def nuisances(self) -> list[Nuisance]:
@@ -312,9 +316,9 @@ class TemplateBuilder:
             members.setdefault(spec.merge or name, {})[name] = factors[name]
         return Processes(analysis, filled, members, rates=True)
 
-    def _nodes(self, processes: Processes, process: str, sample: str) -> dict[float, Channels]:
+    def _nodes(self, filled: Filled, process: str, sample: str) -> dict[float, Channels]:
         """A sample's histograms at each of its generated values."""
-        filled, nodes = processes.filled, {}
+        processes, nodes = self._processes(filled), {}
         for key, channels in filled.histograms.items():
             if key.sample == sample and key.value is not None:
                 own = replace(processes, members={process: {sample: self._factors(filled, key)}})
@@ -332,24 +336,20 @@ class TemplateBuilder:
         for name in (n for n in analysis.backgrounds if analysis.has_values(analysis.samples[n])):
             assert narrow
             spec = analysis.samples[name]
-            nodes = self._nodes(self._processes(narrow), process := spec.merge or name, name)
-            nodes = {
-                x: {c: h for c, h in own.items() if nodes[analysis.parameter.reference][c].total}
-                for x, own in nodes.items()
-            }
-            # No free factor takes up its yield, which a cross-section makes right at each value.
-            method = self._method.model_copy(update={"rate": bool(spec.cross_section)})
+            nodes = self._nodes(narrow, process := spec.merge or name, name)
             with located(f"samples.{name}"):
-                own = (self._method if self._method.rate else method).morph(
-                    replace(simulation, nodes=nodes)
+                # No free factor takes up its yield, which a cross-section gets right at each value.
+                own = self._method.background_morph(
+                    replace(simulation, nodes=nodes),
+                    self.filler.binnings,
+                    rate=bool(spec.cross_section),
                 )
-                bins = {channel: self.filler.binnings[channel] for channel in own.nominal}
-                samples[process] = replace(samples[process], histograms=own.rebinned(bins))
+            samples[process] = replace(samples[process], histograms=own)
         return samples, constraints
 
     def _simulation(self, filled: Filled) -> BinnedSimulation:
         analysis, processes = self._analysis, self._processes(filled)
-        nodes = self._nodes(processes, self._signal, analysis.signal)
+        nodes = self._nodes(filled, self._signal, analysis.signal)
         expected = self._expectations(filled) if self._plan.typed_yields else {}
         return BinnedSimulation(
             parameter=analysis.parameter.name,
@@ -397,25 +397,3 @@ class TemplateBuilder:
         morph = self._method.morph(self._simulation(again)) if self._narrow else None
         samples, constraints = self._learn(again, again, morph)
         return self._model(self._source(samples, None, constraints))
-
-    def _pseudo_data(self, truth: Mapping[str, float]) -> Observed:
-        """As the model expects them; but the signal's morph gives way to its own sample."""
-        source, morph = self._source(self.samples, None, []), self.morph
-        model, nominal = BinnedModel(source), self.processes.nominal
-        with located("pseudo"):
-            if morph and (value := truth[morph.parameter]) not in morph.nodes:
-                listed = ", ".join(f"{each:g}" for each in morph.values)
-                raise InputError(f"no sample has {value:g}; the choices are {listed}")
-            yields = model.process_yields(model.parameters.widened.values(truth))
-        if morph:
-            plain = model.process_yields({morph.parameter: value})
-            for channel, node in morph.nodes[value].items():
-                own, base = yields[channel][self._signal], plain[channel][self._signal]
-                yields[channel][self._signal] = node.values * np.divide(
-                    own, base, out=1 + 0 * own, where=base != 0
-                )
-        expected = {
-            name: {c: replace(h, values=yields[c].get(name, 0 * h.values)) for c, h in own.items()}
-            for name, own in nominal.items()
-        }
-        return Observed.drawn(self.filler, expected, source if self._channels.shared else None)

@@ -12,11 +12,11 @@ from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.histograms import Channels
 from topstat.analysis.samples.ready_made import read_binned
 from topstat.events.table import Events
-from topstat.histograms.changes import Nominal, expected_by_channel
 from topstat.histograms.histogram import Histogram
+from topstat.histograms.morphs.morph import Morph
 from topstat.model.binned.datasets import is_unweighted
+from topstat.model.binned.model import BinnedModel
 from topstat.model.binned.overlap import Overlap
-from topstat.model.binned.specification import Specification
 
 
 class Observed(NamedTuple):
@@ -49,16 +49,32 @@ class Observed(NamedTuple):
         return cls._of(filler, total, {})
 
     @classmethod
-    def drawn(cls, filler: Filler, expected: Nominal, model: Specification | None) -> Self:
-        """Poisson counts around the samples' sum. `model` says which events channels share."""
+    def drawn(
+        cls,
+        filler: Filler,
+        model: BinnedModel,
+        truth: Mapping[str, float],
+        signal: str,
+        morph: Morph | None,
+    ) -> Self:
+        """Poisson counts around a model's. The `signal`'s morph gives way to its own sample."""
+        if morph and (value := truth[morph.parameter]) not in morph.nodes:
+            listed = ", ".join(f"{each:g}" for each in morph.values)
+            raise InputError(f"no sample has {value:g}; the choices are {listed}")
+        yields = model.process_yields(model.parameters.widened.values(truth))
+        if morph:
+            plain = model.process_yields({morph.parameter: value})
+            for channel, node in morph.nodes[value].items():
+                own, base = yields[channel][signal], plain[channel][signal]
+                ratio = np.divide(own, base, out=np.ones(len(own)), where=base != 0)
+                yields[channel][signal] = node.values * ratio
         rng = np.random.default_rng(filler.preparer.analysis.ensemble.seed)
-        means = {c: np.maximum(each, 0) for c, each in expected_by_channel(expected).items()}
+        means = {c: np.maximum(np.sum([*own.values()], axis=0), 0) for c, own in yields.items()}
         counts, totals = dict[str, Floats](), {}
-        if model is None:
+        if not filler.channels.shared:
             counts = {c: rng.poisson(means[c]).astype(np.float64) for c in filler.binnings}
         else:
-            overlap, slices = Overlap.of(model), model.slices
-            yields = {c: {n: each[c].values for n, each in expected.items()} for c in slices}
+            overlap, slices = Overlap.of(model.specification), model.channels
             cells = rng.poisson(overlap.means(yields, np.hstack([means[c] for c in slices])))
             in_bins = overlap.in_bins(cells)
             counts = {c: in_bins[bins] for c, bins in slices.items()}

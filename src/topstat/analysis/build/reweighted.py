@@ -6,7 +6,7 @@ from dataclasses import replace
 from topstat._support.arrays import Floats
 from topstat._support.errors import located
 from topstat.analysis.build.parameters import tilted_strengths
-from topstat.analysis.config.systematics import SystematicSpec, Variation
+from topstat.analysis.config.systematics import SystematicSpec
 from topstat.analysis.samples.filling import Filler
 from topstat.analysis.samples.histograms import Key
 from topstat.analysis.samples.processes import Processes
@@ -30,7 +30,7 @@ def reweighted_sources(
         return [OwnModel(at) for at in tilted_strengths(nominal.truth)]
     samples = {name: analysis.samples[name] for name in analysis.signals}
     weights = {
-        name: SystematicSpec(up=Variation(weight=each), renormalise=True)
+        name: SystematicSpec.from_dict({"up": {"weight": each}, "renormalise": True})
         for name, each in spec.reweightings.items()
     }
     alone = analysis.with_changes(samples=samples, systematics=weights)

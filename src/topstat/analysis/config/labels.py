@@ -95,9 +95,9 @@ def _named(analysis: Analysis) -> dict[tuple[str, str], str | None]:
     found |= {("observables", name): spec.label for name, spec in analysis.plots.items()}
     for name, spec in analysis.observables.items():
         found["observables", name] = spec.label or found.get(("observables", name))
-    if spec := analysis.unfolding:
-        found |= {("observables", n): each.label for n, each in spec.truth.items() if each.label}
-        found |= {("samples", name): each.label for name, each in spec.predictions.items()}
+    if own := analysis.unfolding:
+        found |= {("observables", n): each.label for n, each in own.truth.items() if each.label}
+        found |= {("samples", name): each.label for name, each in own.predictions.items()}
     return found
 
 

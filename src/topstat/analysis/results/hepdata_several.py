@@ -65,7 +65,7 @@ def spectrum_tables(method: StoredMethod, label: Label, column: Column) -> Itera
             f"The {kind} spectrum, unfolded by profile likelihood. Its errors add in quadrature, "
             "and are correlated between bins.",
             variables,
-            [column(name, unit, [_bin(own, i) for i in range(len(bins))])],
+            [column(f"{name}".strip(), unit, [_bin(own, i) for i in range(len(bins))])],
         )
         first, second = zip(
             *itertools.product(map(str, range(1, len(bins) + 1)), repeat=2), strict=True

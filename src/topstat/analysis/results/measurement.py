@@ -127,7 +127,8 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         if blind:
             shift = first.value - fitted[summary.poi].value
             with suppress(FitError):
-                curve = blind_scan(model, built.dataset, shift)
+                shifts = {poi: first.fit[poi].value - fitted[poi].value for poi in fitted.pois}
+                curve = blind_scan(model, built.dataset, shifts)
     budget, diagnostics = list[Table](), list[Section]()
     for place, poi in enumerate(analysis.quoted):
         own, measured = summary.of_poi(poi), measurements.get(poi)
@@ -164,14 +165,14 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         *diagnostics,
     ]
     tables = [*(built.morphing.tables() if built.morphing else ()), *noise.tables, *budget]
-    measurement, content = measurements.get(summary.poi), dict[str, Any]()
+    measurement, numbers = measurements.get(summary.poi), dict[str, Any]()
     unfolded, leading = spectrum_sections(analysis, built, dataset, summary, folder)
     if len(analysis.quoted) > 1 or regions.found:
-        joint, content = joint_section(preparer, model, dataset, regions)
+        joint, numbers = joint_section(preparer, model, dataset, regions)
         results = results_table(measurements, summary, analysis.quoted)
         leading.append(replace(joint, items=[results, *joint.items]))
-        content["results"] = {n: each.to_dict()["calibrated"] for n, each in measurements.items()}
-        write_json(folder / PARAMETERS, {"format": FORMAT, "blind": blind, **without_nan(content)})
+        numbers["results"] = {n: each.to_dict()["calibrated"] for n, each in measurements.items()}
+        write_json(folder / PARAMETERS, {"format": FORMAT, "blind": blind, **without_nan(numbers)})
     leading += strength_sections(analysis, name, inference, dataset, measurement, folder)
     tables += [item for each in leading for item in each.items if isinstance(item, Table)]
     if measurement:

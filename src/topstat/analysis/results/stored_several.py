@@ -57,7 +57,7 @@ class StoredSpectrum(Stored):
     def _complete(self) -> Self:
         bins = math.prod(len(each) - 1 for each in self.edges.values())
         matrices = self.covariance, *self.parts.values()
-        sizes = {len(self.values), *(len(each) for rows in matrices for each in (rows, *rows))}
+        sizes = {len(self.values), *map(len, matrices), *(len(r) for m in matrices for r in m)}
         if sizes != {bins} or "statistical" not in self.parts:
             raise InputError("its values and covariances do not match its bins")
         return self

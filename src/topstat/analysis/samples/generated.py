@@ -73,7 +73,7 @@ def truth_input(preparer: Preparer, sample: str, variation: Variation | None) ->
     assert preparer.analysis.unfolding
     own = variation and variation.model_copy(update={"tree": None, "subsamples": None})
     spec = varied_spec(preparer, sample, own)
-    places: list[GeneratedSpec | None] = [variation and variation.generated]
+    places: list[GeneratedSpec | None] = [variation.generated if variation else None]
     places.append(preparer.analysis.unfolding.generated)
     files, tree, histogram = (
         next((x for each in places if each and (x := getattr(each, key))), None)

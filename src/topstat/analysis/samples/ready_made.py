@@ -88,7 +88,7 @@ def read_in_parts(
     if spec.hypotheses and (not variation or (variation.files and not variation.at_reference)):
         own = (variation and variation.histogram) or "{nominal}"
         names = (own.replace("{nominal}", each) for each in spec.hypotheses.histograms)
-        side = variation or Variation(histogram=own)
+        side = variation or Variation.from_dict({"histogram": own})
         every = [read(variation=side.model_copy(update={"histogram": name})) for name in names]
         among = analysis.hypotheses_of(spec).candidates
         return {c: joined([each[c] for each in every], among) for c in binnings}

@@ -220,8 +220,11 @@ class Hypotheses(Terms):
         return self._factors(self.points)
 
     def comparable(self, varied: Terms) -> Mapping[str, Histogram]:
-        same = isinstance(varied, Hypotheses) and [*varied.parameters] == [*self.parameters]
-        if not (same and np.array_equal(getattr(varied, "points", None), self.points)):
+        if not (
+            isinstance(varied, Hypotheses)
+            and [*varied.parameters] == [*self.parameters]
+            and np.array_equal(varied.points, self.points)
+        ):
             raise InputError("a variation needs the nominal's hypotheses, in the same order")
         return varied.histograms
 

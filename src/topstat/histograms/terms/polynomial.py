@@ -62,7 +62,7 @@ class Polynomial:
     def at_reference(self) -> Floats:
         """Each hypothesis's share in the reference, which is one of them or else is fitted."""
         is_own = np.isclose(self.points, self.reference, rtol=1e-9, atol=0).all(axis=1)
-        return is_own.astype(np.float64) if is_own.any() else _inverse(self.at(self.points))[0]
+        return np.array(is_own if is_own.any() else _inverse(self.at(self.points))[0], np.float64)
 
     @cached_property
     def coefficients(self) -> Floats:

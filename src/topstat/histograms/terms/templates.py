@@ -34,8 +34,9 @@ class InChannel:
         """Each term's values, followed by their spread if that is known."""
         own = self.nominal
         assert own.parts is not None
-        known = own.spread is not None and own.parts.shape[1] > 1
-        whole = np.vstack([own.values, own.spread]) if known else own.values[None]
+        whole = own.values[None]
+        if own.spread is not None and own.parts.shape[1] > 1:
+            whole = np.vstack([whole, own.spread])
         return self.sample.terms(own, whole, own.parts[:, : len(whole)])
 
     @cached_property
@@ -131,7 +132,7 @@ def with_additions(
         own |= {name: _narrower(new, own.get(name, new)) for name, new in each.parameters.items()}
         # A derived quantity that nobody asks for is left out.
         wanted = {n for n in each.formulas if n not in each.pois or n in pois}
-        known = Formulas(each.formulas | source.formulas)
+        known = Formulas({**each.formulas, **source.formulas})
         needed = set(known.needed_by(wanted | source.formulas.keys()))
         formulas = {n: text for n, text in each.formulas.items() if n in needed} | formulas
         notes |= {key: [*notes[key], *x] if key in notes else x for key, x in each.notes.items()}
