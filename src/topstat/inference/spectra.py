@@ -178,14 +178,15 @@ class Spectrum(Result):
 
     def _prediction(self, given: Any) -> tuple[Floats, Floats]:
         """Its values and their covariance."""
-        widths, variances = self.truth.widths, 0 * self.values
+        widths, values = self.truth.widths, self.predicted
+        variances = 0 * values
         with located("the prediction"):
             if isinstance(given, Histogram) or (hasattr(given, "axes") and hasattr(given, "kind")):
                 own = Histogram.of(given).rebinned(self.truth.binning)
                 values = own.values / widths
                 variances = variances if own.variances is None else own.variances / widths**2
-            else:
-                values = self.predicted if given is None else self._numbers(given)
+            elif given is not None:
+                values = self._numbers(given)
             if self.unit:
                 return values, np.diag(variances)
             if not (total := values @ widths) > 0:

@@ -260,16 +260,6 @@ class Template(Method, Bins):
         options: dict[str, Any] = {"degree": degree, "rate": self.rate, "smooth": self.smooth}
         return Morph(simulation.parameter, simulation.reference, nodes, **options)
 
-    def background_morph(
-        self, simulation: BinnedSimulation, bins: Binnings, *, rate: bool
-    ) -> Morph:
-        """That of other `nodes`, in the channels that they fill. With `rate`, their yield counts."""
-        nodes = simulation.nodes or {}
-        filled = [c for c, each in nodes[simulation.reference].items() if each.total]
-        nodes = {value: {c: own[c] for c in filled} for value, own in nodes.items()}
-        method = self.model_copy(update={"rate": rate or self.rate})
-        return method.morph(replace(simulation, nodes=nodes)).rebinned({c: bins[c] for c in filled})
-
     def learn(
         self, simulation: BinnedSimulation, morph: Morph | None
     ) -> tuple[dict[str, Sample], list[Uncertainty]]:

@@ -337,13 +337,11 @@ class TemplateBuilder:
             assert narrow
             spec = analysis.samples[name]
             nodes = self._nodes(narrow, process := spec.merge or name, name)
+            # No free factor takes up its yield, which a cross-section gets right at each value.
+            rate = self._method.rate or bool(spec.cross_section)
+            method = self._method.model_copy(update={"rate": rate})
             with located(f"samples.{name}"):
-                # No free factor takes up its yield, which a cross-section gets right at each value.
-                own = self._method.background_morph(
-                    replace(simulation, nodes=nodes),
-                    self.filler.binnings,
-                    rate=bool(spec.cross_section),
-                )
+                own = method.morph(replace(simulation, nodes=nodes)).rebinned(self.filler.binnings)
             samples[process] = replace(samples[process], histograms=own)
         return samples, constraints
 
