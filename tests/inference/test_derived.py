@@ -137,6 +137,23 @@ def test_an_interval_ends_where_the_formula_can_go_no_further():
     assert result.interval[0] == pytest.approx(0, abs=1e-3 * result["share"].error)
 
 
+def test_a_quantity_whose_slopes_vanish_has_its_interval():
+    counts = np.array([1, -0.03, 1]) @ three.SIGNALS + three.BACKGROUND
+    own = {"formulas": {"a": "product / b**2"}, "parameters": {"product": Parameter(1, (0, 9))}}
+    result, direct = topstat.fit(alone("product", counts=counts)), build("product", counts, **own)
+    assert result["b"].at_bound
+    assert result["product"].at_bound
+    end = direct.with_parameters(direct.parameters.with_fixed({"product": result.interval[1]}))
+    assert topstat.fit(end).twice_nll - result.twice_nll == pytest.approx(1, abs=0.02)
+
+
+def test_a_ratio_whose_denominator_may_vanish_has_no_upper_end():
+    counts = np.array([1, 0.05, 1]) @ three.SIGNALS + three.BACKGROUND
+    result = topstat.fit(alone("ratio", counts=counts))
+    assert result.interval_at_bound
+    assert result.interval[1] >= 1e12
+
+
 def test_a_ratio_to_nothing_fails_by_name():
     result = topstat.fit(alone("ratio", counts=np.array([200.0, 90, 40, 90, 130])))
     assert not result.valid

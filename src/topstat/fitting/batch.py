@@ -311,6 +311,7 @@ def _describe_minimum(
             floating, search.focus[0] = True, k
             search.poi_errors[k] = find_valley(model, search, poi)
             at_bound[poi] = settle_on_bound(search, best, poi, search.poi_errors[k])
+            at_bound[poi] |= search.derived[poi] and not search.free[poi]
     # Where minima compete, following the profile is part of the search, so every fit does it.
     describes = job.wants_errors or (floating and search.ambiguous[0])
     if describes:

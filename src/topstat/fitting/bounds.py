@@ -35,7 +35,8 @@ class BoundNotes:
             {parameters.names[i]: float(usual[i]) for i in np.flatnonzero(chosen)}
             for chosen in (on_bound & (values == usual), floating & (np.abs(values - usual) > 0))
         )
-        pinned = np.flatnonzero(False if at_bound is None else at_bound & floating & ~on_bound)
+        loose = floating & ~(on_bound | parameters.derived)
+        pinned = np.flatnonzero(False if at_bound is None else at_bound & loose)
         return cls(held, widened, tuple(parameters.names[i] for i in pinned))
 
     def __or__(self, other: Self) -> Self:

@@ -25,13 +25,13 @@ _PROGRESS = 0.25
 
 
 @inlined
-def can_stay_nearby(search: Search) -> bool:
+def can_stay_nearby(search: Search, best: Floats) -> bool:
     """Whether the minimum is the only one in sight, with a Hessian that describes it."""
-    plain = search.reuses and not (search.singular[0] or search.at_barrier[0] or search.careful[0])
+    plain = search.reuses and not (search.singular[0] or search.stale[0] or search.careful[0])
     for i in search.searched:
         plain &= search.fixed[i]
     for i in range(len(search.free)):
-        plain &= search.free[i] or not search.derived[i]
+        plain &= not (search.derived[i] and (search.fixed[i] or on_bound(search, best, i)))
     return plain
 
 

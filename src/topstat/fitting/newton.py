@@ -68,9 +68,10 @@ def minimise(
     Otherwise this is a profile fit of that parameter, which starts from the last factorisation.
     """
     stay_separate()
-    has_barriers, has_ties = hooks.soften(model), hooks.hold(model, x, search.fixed)
+    has_barriers = hooks.soften(model)
+    has_ties = hooks.hold(model, x, search.fixed, search.careful[0])
     # A factorisation that holds a barrier would make every step away from it look useless.
-    warm = held >= 0 and not (search.at_barrier[0] or has_ties)
+    warm = held >= 0 and not (search.stale[0] or has_ties)
     may_rescue, may_pad, departures = not has_barriers, True, 0
     copy_into(search.departure, x)
     while True:
@@ -81,12 +82,12 @@ def minimise(
             if has_barriers:
                 continue
         if not (has_barriers or has_ties):
-            search.at_barrier[0] = False
+            search.stale[0] = False
             if promised > 0.0:
                 move(search, x, search.step, 1.0, x)
             return value - promised, status
         touched = hooks.active_barriers(model)
-        search.at_barrier[0] = touched > 0
+        search.stale[0] = touched > 0
         if promised > 0.0:
             value = _last_step(model, search, x, value)
             # The step's small promise was the barrier's doing, if it has led off one.

@@ -22,6 +22,8 @@ _MOST_CROSSING_STEPS = 60
 _MOST_NEWTON_STEPS = 12
 # A profile that is still low this many errors out has levelled off, and rounding ends the search.
 _ENDLESS = 1e3
+# The Hessian so many errors out is no guide to the next fit.
+_FAR = 10.0
 
 
 @inlined
@@ -33,9 +35,9 @@ def find_valley(model: Any, search: Search, poi: int) -> float:
         return min(search.scale[poi], 1.0 / abs(search.gradient[poi]))
     hooks.solve(model, search.valley)
     half_variance = search.valley[poi]
-    # A formula's slopes can all vanish, as a square's do at zero.
+    # A formula's slopes can all vanish, as a square's do at zero. It is then as if on a bound.
     if half_variance == 0.0:
-        search.valley[poi] = 1.0
+        search.valley[poi], search.free[poi] = 1.0, False
         return search.scale[poi]
     for i in range(len(search.valley)):
         search.valley[i] /= half_variance
@@ -51,17 +53,20 @@ def profile_at(model: Any, search: Search, best: Floats, poi: int, target: float
     """
     stay_separate()
     point = search.point
-    was_fixed = search.fixed[poi]
+    was_fixed, was_careful = search.fixed[poi], search.careful[0]
     search.fixed[poi] = True
     move(search, point, search.valley, target - point[poi], point)
     value, status, point[poi] = math.nan, Status.STALLED, target
-    for _ in range(2):
+    for attempt in range(3 if search.derived[poi] else 2):
+        search.careful[0] = was_careful or attempt == 2
         value, status = minimise(model, search, point, _PROFILE_TOLERANCE, poi)
         if is_minimum(status):
             break
         value = math.inf if status == Status.UNDEFINED else math.nan
-        copy_into(point, best)
+        # Where a formula's slopes vanish, no descent from the best fit reaches another value.
+        copy_into(point, search.default if search.derived[poi] else best)
         point[poi] = target
+    search.careful[0] = was_careful
     if search.thorough:
         value = _try_default_start(model, search, poi, value)
     if is_finite(value) and (_has_ranges(search) or hooks.may_have_other_minima(model)):
@@ -133,7 +138,9 @@ def crossing(
         distance = min(distance, room)
         target = bound if distance == room else best[poi] + side * distance
         rise = profile_at(model, search, best, poi, target) - minimum
-        if math.isnan(rise) and distance > _ENDLESS * abs(guess) and abs(bound) >= FARTHEST:
+        search.stale[0] |= distance > _FAR * abs(guess)
+        is_level = math.isnan(rise) or (search.derived[poi] and 0.0 <= rise < level**2)
+        if is_level and distance > _ENDLESS * abs(guess) and abs(bound) >= FARTHEST:
             return bound, math.inf
         if math.isnan(rise) or undercuts(rise):
             return math.nan, rise

@@ -35,7 +35,7 @@ class Search(NamedTuple):
     singular: Bools  # one entry: whether the data seemed to leave a direction free
     ambiguous: Bools  # one entry: whether the free fit had to choose between starts
     wandered: Bools  # one entry: whether a profile has left the model factorised elsewhere
-    at_barrier: Bools  # one entry: whether the last fit ended against a barrier
+    stale: Bools  # one entry: whether the last factorisation would mislead the next fit
     pois: Ints  # the positions of those that get intervals, or −1 for one that is fixed
     poi_errors: Floats  # the first guess at each one's interval
     focus: Ints  # one entry: which of the `pois` is being worked on, and has the `valley`

@@ -39,7 +39,7 @@ def write_rises(
     model: Any, search: Search, fit: Found, tested: Floats, level: Floats, out: Floats
 ) -> None:
     """Fill `out`, which is NaN, for each POI that has a tested value."""
-    if len(search.pois) > 1 and not math.isnan(tested[0]) and can_stay_nearby(search):
+    if len(search.pois) > 1 and not math.isnan(tested[0]) and search.reuses:
         _write_nearby(model, search, fit, tested, level, out)
     for k in range(len(search.pois)):
         if search.pois[k] >= 0 and math.isnan(out[k]) and not math.isnan(tested[k]):
@@ -57,7 +57,7 @@ def _write_nearby(
     find_valleys(model, search)
     # No POI's valley is left, so a fit of its own has to turn to it.
     search.focus[0] = -1
-    for k in range(len(search.pois) if can_stay_nearby(search) else 0):
+    for k in range(len(search.pois) if can_stay_nearby(search, fit.best) else 0):
         if search.pois[k] >= 0:
             rise = nearby_rise(model, search, fit.best, fit.minimum, k, tested[k], level[k])
             out[k] = math.nan if undercuts(rise) else _not_below_by_rounding(rise)

@@ -94,10 +94,10 @@ def soften(model: Any) -> bool:
 
 
 @hook
-def hold(model: Any, x: Floats, fixed: Bools) -> bool:
+def hold(model: Any, x: Floats, fixed: Bools, careful: bool) -> bool:
     """Get ready for a fit from `x`. True if that ties a derived quantity to its formula.
 
-    The factorisation is then lost, and `sharpen` tightens the ties.
+    The factorisation is then lost, and `sharpen` tightens the ties. If `careful`, they start tight.
     """
     return False
 

@@ -13,10 +13,12 @@ from topstat.model.parameters import FARTHEST
 
 # The spread of a quantity that nothing moves, as a share of its scale.
 _LEAST_SPREAD = 1e-3
+# A loose tie can let a fit slide to where the formula's slopes vanish, and it then stays there.
+_CAREFUL = 1e4
 
 
 @hooks.implements(hooks.hold, BinnedKernel)
-def _hold(model: BinnedKernel, x: Floats, fixed: Bools) -> bool:
+def _hold(model: BinnedKernel, x: Floats, fixed: Bools, careful: bool) -> bool:
     terms, any_tied = model.terms, False
     for term in range(terms.derived):
         terms.held[term] = fixed[terms.first + term]
@@ -24,8 +26,12 @@ def _hold(model: BinnedKernel, x: Floats, fixed: Bools) -> bool:
         any_tied |= _is_tied(model, term)
     if any_tied:
         _find_spreads(model, x, fixed)
+    weight = LOOSEST * (_CAREFUL if careful else 1.0)
     for term in range(terms.derived if any_tied else 0):
-        terms.weight[term] = _is_tied(model, term) * LOOSEST / terms.spread[term] ** 2
+        terms.weight[term] = _is_tied(model, term) * weight / terms.spread[term] ** 2
+        # Far from the minimum a spread can be so large that any miss would pass for none.
+        i = terms.first + term
+        terms.spread[term] = min(terms.spread[term], max(terms.scale[i], abs(x[i])))
     return any_tied
 
 

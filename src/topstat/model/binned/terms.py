@@ -162,7 +162,9 @@ def tighten_ties(model: BinnedKernel) -> bool:
     terms, changed = model.terms, False
     for term in range(terms.derived):
         weight, miss = terms.weight[term], terms.miss[term]
-        if weight * miss * miss > _EXACT and weight * terms.spread[term] ** 2 < 0.5 * _TIGHTEST:
+        square = terms.spread[term] ** 2
+        misses = weight > 0.0 and max(weight, LOOSEST / square) * miss * miss > _EXACT
+        if misses and weight * square < 0.5 * _TIGHTEST:
             terms.weight[term], changed = weight * _TIGHTENING, True
             terms.offset[term] = (terms.offset[term] + miss) / _TIGHTENING
     return changed
