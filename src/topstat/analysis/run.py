@@ -287,7 +287,7 @@ def _all_files(preparer: Preparer) -> list[str]:
             if variation.files:
                 sample = analysis.samples[analysis.varied_samples(name)[0]]
                 keys = analysis.keys_of(sample, variation)
-                groups[f"systematics.{name}.{side}"] = variation.files, keys
+                groups[f"{analysis.place_of(name)}.{side}"] = variation.files, keys
     if analysis.data and analysis.data.files:
         groups["data"] = {None: analysis.data.files}, analysis.keys_of()
     files = []

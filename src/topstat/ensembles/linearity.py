@@ -38,6 +38,9 @@ def labelled(
         return points
     parameters, truths = results[0].parameters, np.array([result.truth for result in results])
     scanned = (np.ptp(truths, axis=0) > 0) & ~parameters.derived
+    # Each pool has true fractions of its own, which say little where the POIs differ.
+    if len(np.unique(truths[:, parameters.poi_indices], axis=0)) == len(points):
+        scanned &= np.isin(parameters.names, parameters.pois)
     scanned[results[0].poi] = False
     found = []
     for number, (point, truth) in enumerate(zip(points, truths, strict=True)):

@@ -33,6 +33,20 @@ def with_free(source: Specification, names: Collection[str]) -> Specification:
     return replace(source, channels=channels, parameters=parameters, notes=notes)
 
 
+def in_own_unit(
+    source: Specification, name: str, origin: float, step: float, bounds: tuple[float, float]
+) -> Specification:
+    """With a free one at `origin` ± `step` at its sides."""
+    own = source.declared(name)
+    own = replace(own, start=origin, bounds=bounds, origin=origin, unit=own.unit * step)
+    notes = {**source.notes, FREE: [each for each in source.notes[FREE] if each != name]}
+    # Those of a morph's higher orders, which quote their names, still count it in sides.
+    in_sides = f"(({name!r} - ({origin!r})) / {step!r})"
+    formulas = {each: text.replace(repr(name), in_sides) for each, text in source.formulas.items()}
+    parameters = {**source.parameters, name: own}
+    return replace(source, parameters=parameters, formulas=formulas, notes=notes)
+
+
 def check_free(source: Specification, names: Collection[str]) -> None:
     """Refuse those that the expected data do not measure."""
     if not names:

@@ -162,6 +162,9 @@ class Simulation:
         Whether it holds the events that `Needs.rejected` asks for.
     points
         The true values at which the method will be tested.
+    further
+        Other parameters that will be measured too. The trained model learns its responses to them
+        afterwards, from what its signal's `features` show.
 
     Examples
     --------
@@ -186,6 +189,7 @@ class Simulation:
     extended: bool = False
     has_rejected: bool = False
     points: Sequence[float] = ()
+    further: Sequence[str] = ()
 
 
 class Method(Settings, ABC):

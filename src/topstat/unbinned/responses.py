@@ -9,7 +9,7 @@ that tilts each event's rate by exp[c·(g − μ) − cᵀΣc/2].
 parameter, and the tilt cannot excuse a wrong value of it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Annotated, Any, Self
@@ -226,10 +226,15 @@ def features(signal: Density, scales: Scales, events: Events) -> Floats:
         return signal.features(events)
     events = events.with_columns(signal.summaries(events))
     places = [np.tanh((events.numbers(n) - at) / (2 * width)) for n, (at, width) in scales.items()]
+    return smooth_bumps(places)
+
+
+def smooth_bumps(places: Sequence[Floats]) -> Floats:
+    """Variables that lie within ±1, with bumps in each of them, and in each pair."""
     columns = [np.transpose(places), *(_bumps(each, _BUMPS) for each in places)]
     count = _PAIRED_BUMPS if len(places) <= _FEW else 2
     for one, other in combinations([_bumps(each, count) for each in places], 2):
-        columns.append((one[:, :, None] * other[:, None]).reshape(len(events), count**2))
+        columns.append((one[:, :, None] * other[:, None]).reshape(len(one), count**2))
     return np.hstack(columns)
 
 

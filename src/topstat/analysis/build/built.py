@@ -51,7 +51,7 @@ class Built:
         terms = self.model.subsamples[0].tilts if isinstance(self.model, Mixture) else ()
         for term in (t for t in terms if t.power == 1 and t.parameter != VARIATION_NOISE):
             found[term.systematic].append(term.parameter)
-        return dict(found)
+        return {n: own for n, own in found.items() if n not in self.model.parameters.pois}
 
     def parameters_of(self, systematic: str) -> list[str]:
         """Those that stand for it, and for the noise of its simulation."""

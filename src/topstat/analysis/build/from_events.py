@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from topstat._support.errors import InputError
 from topstat.analysis.build.bootstrap import replica, resampled_pool
 from topstat.analysis.build.built import Built, Saved, for_prepared_events
 from topstat.analysis.build.export import Export, SelfContained
@@ -94,7 +95,11 @@ class EventBuilder:
         nuisances, share = list[Nuisance](), 0.0
         if binned:
             workspace, nuisances, share = export.with_nuisances(model, name)
-        elif isinstance(model, Mixture) and taught.systematics and not in_situ:
+        elif (
+            isinstance(model, Mixture)
+            and taught.systematics
+            and not (in_situ or analysis.parameters)
+        ):
             workspace, notes = export.with_total_error(model)
             exhibits += notes
         else:
@@ -124,6 +129,8 @@ class EventBuilder:
 
     def _with_systematics(self, method: str, model: Likelihood, taught: _Taught) -> Likelihood:
         analysis = self.preparer.analysis
+        if analysis.varied_parameters and not isinstance(model, Mixture):
+            raise InputError("its model is no Mixture, so it cannot learn further parameters")
         if not (taught.systematics and isinstance(model, Mixture)):
             return model
         free = [
@@ -132,12 +139,17 @@ class EventBuilder:
             if spec.treatments(method) == {"free"}
             for piece in analysis.pieces_of(name)
         ]
-        priors, values = dict[str, float | None].fromkeys(free), {}
+        priors, varied = dict[str, float | None].fromkeys(free), analysis.varied_parameters
+        values = {name: spec.values for name, spec in varied.items()}
         if in_situ := InSitu.of(analysis, method):
             priors[in_situ.name], values[in_situ.name] = in_situ.prior, in_situ.values
         cache, workers = self.preparer.cache, self.preparer.workers
         learn = partial(with_systematics, model, *taught, priors=priors, values=values)
-        return extended(cache, model, (taught, priors, values), partial(learn, workers=workers))
+        whole = extended(cache, model, (taught, priors, values), partial(learn, workers=workers))
+        if not varied:
+            return whole
+        parameters = whole.parameters.with_bounds({n: spec.limits for n, spec in varied.items()})
+        return whole.with_parameters(parameters.with_poi(analysis.quoted))
 
     def _upcoming(self, name: str, method: Method, taught: _Taught) -> Iterator[Events]:
         """Every event that the method will meet after its training."""

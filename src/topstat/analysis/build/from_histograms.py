@@ -11,7 +11,7 @@ from topstat.analysis.build.bootstrap import resampled_histograms
 from topstat.analysis.build.built import Built, for_prepared_events
 from topstat.analysis.build.growths import growths_of
 from topstat.analysis.build.observations import Observed
-from topstat.analysis.build.parameters import specification_of
+from topstat.analysis.build.parameters import in_own_units, specification_of
 from topstat.analysis.build.saved import saved_files
 from topstat.analysis.config.plan import Plan
 from topstat.analysis.config.problems import Problems
@@ -145,7 +145,9 @@ class TemplateBuilder:
         terms: list[Uncertainty | Nuisance] = [*self._constraints, *held]
         builder = Builder(self.samples, terms, of_events or None, self.processes.terms)
         source = specification_of(self._analysis, builder, observed, fitted=False)
-        return BinnedModel(with_free(source, free_among(self.nuisances)))
+        return BinnedModel(
+            in_own_units(self._analysis, with_free(source, free_among(self.nuisances)))
+        )
 
     def observations(self, events: Events | None) -> Observed | None:
         """The data's histograms: of these selected events, ready-made, or else a pseudo-dataset."""
@@ -394,4 +396,5 @@ class TemplateBuilder:
         again = resampled_histograms(self._analysis, self._narrow or self.filled, number)
         morph = self._method.morph(self._simulation(again)) if self._narrow else None
         samples, constraints = self._learn(again, again, morph)
-        return self._model(self._source(samples, None, constraints))
+        varied = [each for each in self.nuisances if each.name in self._analysis.parameters]
+        return self._model(self._source(samples, None, [*constraints, *varied]))

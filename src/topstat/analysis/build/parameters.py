@@ -7,7 +7,9 @@ import numpy as np
 from topstat._support.errors import InputError, located
 from topstat.analysis.config.parameters import TILT
 from topstat.analysis.config.schema import Analysis
+from topstat.formats.pyhf.names import FREE
 from topstat.histograms.builder import Builder
+from topstat.histograms.free import in_own_unit
 from topstat.histograms.samples import Spectra
 from topstat.inference.fit import fit
 from topstat.model.base import Likelihood
@@ -23,10 +25,25 @@ def specification_of(
     analysis: Analysis, builder: Builder, observed: Spectra | None, *, fitted: bool = True
 ) -> Specification:
     """One that is not `fitted` has no parameter of interest, and may lack some of the samples."""
+    return in_own_units(analysis, _specification(analysis, builder, observed, fitted))
+
+
+def in_own_units(analysis: Analysis, source: Specification) -> Specification:
+    """The parameters that are given by variations, once those are free."""
+    for name, spec in analysis.varied_parameters.items():
+        if name in source.notes.get(FREE, ()):
+            reference, up, _ = spec.values
+            source = in_own_unit(source, name, reference, up - reference, spec.limits)
+    return source
+
+
+def _specification(
+    analysis: Analysis, builder: Builder, observed: Spectra | None, fitted: bool
+) -> Specification:
     own, formulas = analysis.parameter, analysis.formulas | analysis.derived
     parameters = {own.name: Parameter(own.reference, own.bounds)} if analysis.scales_signal else {}
     for name, spec in analysis.parameters.items():
-        if spec.reference is not None:
+        if spec.reference is not None and not spec.up:
             parameters[name] = Parameter(spec.reference, spec.bounds)
     if fitted:
         pois = dict.fromkeys([*analysis.quoted, *analysis.unfolded_names])

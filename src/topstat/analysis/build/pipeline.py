@@ -151,5 +151,5 @@ class Pipeline:
             self._cutflows |= {} if self.blind else {"data": prepared.cutflow}
         elif self.samples and (truth := analysis.pseudo_truth):
             rng = np.random.default_rng(analysis.ensemble.seed)
-            pool = self.samples.pool(truth[analysis.parameter.name], whole_events=True)
+            pool = self.samples.pool_at(truth)
             self.data = pool.pseudo_data(list(analysis.observables), rng)

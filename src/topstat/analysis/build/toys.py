@@ -16,6 +16,7 @@ from topstat.analysis.samples.processes import Processes
 from topstat.analysis.samples.train_and_test import Samples
 from topstat.ensembles.counts import ExpectedCounts
 from topstat.ensembles.fixed_totals import FixedTotals
+from topstat.ensembles.pool import Pool
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import OwnModel, ToySource
 from topstat.events.fingerprints import Fingerprints
@@ -71,7 +72,10 @@ def from_events(
     needs: Needs,
     generated: Sequence[float],
 ) -> Toys:
-    """Toys of the test half. Every method gets the same ones. See `Toys` for `generated`."""
+    """Toys of the test half. Every method gets the same ones. See `Toys` for `generated`.
+
+    The variations of a parameter, among the `systematics`, are further true values.
+    """
     model, points, noise = built.model, samples.points, None
     if isinstance(model, BinnedModel):
         noise = TemplateNoise.of(model, {each.name: each.spread for each in built.nuisances})
@@ -81,9 +85,15 @@ def from_events(
         low, high = model.parameters.lower[poi], model.parameters.upper[poi]
         points = [v for v in points if low <= v <= high or same_value([low, high], v).any()]
     pool = samples.pool(analysis.parameter.reference)
+    sources, varied = [samples.pool(value) for value in points], analysis.varied_parameters
+    for each in (each for each in systematics if each.name in varied):
+        _, up, down = varied[each.name].values
+        for side, value in ((each.down, down), (each.up, up)):
+            assert isinstance(side, Pool)
+            sources.append(replace(side, truth={**side.truth, each.name: value}).varied_from(pool))
     return Toys(
-        sources=[samples.pool(value) for value in points],
-        systematics=systematics,
+        sources=sources,
+        systematics=[each for each in systematics if each.name not in varied],
         reference=pool,
         nominal=pool,
         template_noise=noise,

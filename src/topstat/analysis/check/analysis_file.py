@@ -1,5 +1,6 @@
 """Every problem of an analysis file, before any long work."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,6 +31,7 @@ from topstat.analysis.samples.normalisation import (
     survey,
     varied_spec,
 )
+from topstat.analysis.samples.other_values import sides_at
 from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.ranges import check_grid
 from topstat.analysis.samples.ready_made import check_inputs
@@ -227,9 +229,11 @@ class _Examination:
             return
         for name, systematic in analysis.systematics.items():
             # A misspelt column reaches nothing too, and has been reported.
-            reported = any(each.place.startswith(f"systematics.{name}.") for each in problems)
+            reported = any(
+                each.place.startswith(f"{analysis.place_of(name)}.") for each in problems
+            )
             if not reported or any(side.jet_scale for side in systematic.variations):
-                with problems.at(f"systematics.{name}"):
+                with problems.at(analysis.place_of(name)):
                     check_reach(preparer, name, self.methods)
 
     def reported(self) -> list[Problem]:
@@ -254,6 +258,9 @@ class _Examination:
             chosen = chosen_methods(analysis, names)
             self.methods = {name: each.beside(self.path.parent) for name, each in chosen.items()}
             self._in_bins = Plan.of(analysis, self.methods).draw == "bins"
+            if not self._in_bins:
+                with problems.at("data.pseudo"):
+                    sides_at(analysis, analysis.pseudo_truth or {})
         if self._in_bins:
             with problems.at():
                 check_inputs(analysis)
@@ -307,7 +314,7 @@ class _Examination:
     def _try_renormalising(self, preparer: Preparer, sample: str) -> None:
         analysis = preparer.analysis
         for name, systematic in analysis.systematics.items():
-            with self.problems.at(f"systematics.{name}"):
+            with self.problems.at(analysis.place_of(name)):
                 if systematic.renormalise and sample in analysis.varied_samples(name):
                     for side in (side for side in systematic.variations if not side.only_scales):
                         renormalisation(preparer, sample, side)
@@ -352,7 +359,9 @@ def _sides(analysis: Analysis, sample: str) -> dict[str, Variation]:
         with Problems().at():
             if sample in analysis.varied_samples(name):
                 named = systematic.named_variations.items()
-                sides |= {f"systematics.{name}.{k}": v for k, v in named if not v.only_scales}
+                sides |= {
+                    f"{analysis.place_of(name)}.{k}": v for k, v in named if not v.only_scales
+                }
     return sides
 
 
@@ -373,6 +382,17 @@ def _check_method(analysis: Analysis, name: str, method: Method, *, in_bins: boo
     specs = {each: analysis.systematics[each] for each in analysis.fitted(name)}
     keys = [f"systematics.{n}.symmetrise" for n, spec in specs.items() if spec.needs_bins]
     cause = "it is binned" if isinstance(method, Template | Discriminant) else None
+    for parameter, spec in analysis.varied_parameters.items():
+        reference, up, down = spec.values
+        if isinstance(method, Template):
+            if not math.isclose(up - reference, reference - down, rel_tol=1e-6):
+                raise InputError(
+                    f"it needs the up and down of {parameter} equally far from its reference"
+                )
+        elif why := cause or next((f"{key} needs bins" for key in keys), None):
+            raise InputError(
+                f"to fit {parameter}, use template or an unbinned likelihood; but {why}"
+            )
     if cause := cause or next((f"{key} needs bins" for key in keys), None):
         if analysis.in_situ and name in analysis.in_situ.methods:
             raise InputError(f"an in-situ fit needs an unbinned likelihood, but {cause}")

@@ -49,7 +49,7 @@ def check_consistency(analysis: Contents) -> None:
             text = f"subsamples.{name} has a background, but no sample is one"
             problems.add(Problem(text, about="samples"))
     for name, systematic in analysis.systematics.items():
-        with problems.at(f"systematics.{name}"):
+        with problems.at(analysis.place_of(name)):
             _check_subsamples(analysis, systematic.subsamples)
             for method in systematic.treatment if isinstance(systematic.treatment, dict) else ():
                 if method != OTHERS and method not in METHODS:

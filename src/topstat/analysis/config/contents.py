@@ -111,6 +111,15 @@ class Contents(Settings):
         return {self.parameter.name: self.parameter.reference} | further
 
     @property
+    def varied_parameters(self) -> dict[str, FurtherParameterSpec]:
+        """Those that are given by variations. Each is among the `systematics` too."""
+        return {name: each for name, each in self.parameters.items() if each.up}
+
+    def place_of(self, systematic: str) -> str:
+        """Its table in the file."""
+        return f"{'parameters' if systematic in self.parameters else 'systematics'}.{systematic}"
+
+    @property
     def derived(self) -> dict[str, str]:
         """The formulas of the others under [parameters]."""
         return {name: each.formula for name, each in self.parameters.items() if each.formula}

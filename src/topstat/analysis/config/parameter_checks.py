@@ -23,6 +23,8 @@ def check_parameters(analysis: Contents, problems: Problems) -> None:
     if isinstance(pseudo := analysis.data and analysis.data.pseudo, dict):
         for name in pseudo.keys() - analysis.references.keys():
             problems.add(unknown_name("fitted parameter", name, analysis.references), "data.pseudo")
+    if analysis.in_situ and (name := analysis.in_situ.systematic) in analysis.parameters:
+        problems.add(f"{name} is fitted already, as a parameter; remove [in_situ]", "in_situ")
     asked = analysis.inference
     of_strength = asked and (asked.cross_section or asked.significance or asked.limit)
     if asked and not analysis.scales_signal and (of_strength or not analysis.parameters):
@@ -33,16 +35,17 @@ def check_parameters(analysis: Contents, problems: Problems) -> None:
     for name, systematic in analysis.systematics.items():
         sides = systematic.variations
         if not analysis.unfolding and any(side.generated for side in sides):
-            problems.add("generated is for an [unfolding]", f"systematics.{name}")
+            problems.add("generated is for an [unfolding]", analysis.place_of(name))
         if any(side.at_reference and not side.files for side in sides):
-            problems.add("at_reference is for a variation's own files", f"systematics.{name}")
+            problems.add("at_reference is for a variation's own files", analysis.place_of(name))
 
 
 def _check_formulas(analysis: Contents) -> None:
-    derived, fitted = analysis.derived, analysis.references
+    derived, fitted, varied = analysis.derived, analysis.references, analysis.varied_parameters
     for name in (*analysis.formulas, *analysis.parameters):
         taken = name in analysis.formulas and name in (*analysis.parameters, *fitted)
-        if taken or name in analysis.systematics or name in analysis.unfolded_names:
+        taken |= name in analysis.systematics and name not in varied
+        if taken or name in analysis.unfolded_names:
             raise InputError(f"{name} has another meaning in the file; rename it")
     inputs = Formulas(analysis.formulas | derived).inputs
     factors = {name for sample in analysis.samples.values() for name in sample.normfactors}
@@ -54,8 +57,16 @@ def _check_formulas(analysis: Contents) -> None:
             raise unknown_name(f"parameter of the formula {name}", unknown, sorted(known))
     used = factors.union(*(inputs[name] for name in factors & inputs.keys()))
     used = used.union(*(s.hypotheses.parameters for s in analysis.samples.values() if s.hypotheses))
-    for name in (n for n in analysis.parameters if n in fitted and n not in used):
-        raise InputError(f"no sample depends on {name}; use it in normfactors or hypotheses")
+    for name in sorted(varied.keys() & used.union(*inputs.values())):
+        raise InputError(
+            f"{name} is given by its up and down, so no formula, normfactor or hypothesis "
+            "can read it"
+        )
+    for name in (n for n in analysis.parameters if n in fitted and n not in {*used, *varied}):
+        raise InputError(
+            f"no sample depends on {name}; give its up and down, or use it in normfactors or "
+            "hypotheses"
+        )
 
 
 def _check_sample(analysis: Contents, name: str) -> None:

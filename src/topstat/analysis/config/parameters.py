@@ -6,9 +6,11 @@ import numpy as np
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, model_validator
 
 from topstat._support.errors import InputError, located
-from topstat._support.storage.settings import Settings
-from topstat.analysis.config.fields import LabelField, Names
+from topstat._support.storage.settings import IfUsed, Settings
+from topstat.analysis.config.fields import LabelField, Names, as_list
+from topstat.analysis.config.systematics import GeneratedSpec, SystematicSpec, Variation
 from topstat.events.expressions import Expression
+from topstat.events.variations import FARTHEST_SIDE
 from topstat.histograms.terms.migrations import TruthAxes
 from topstat.histograms.terms.response import Outside
 from topstat.model.binned.binning import ChannelBinning
@@ -17,14 +19,36 @@ from topstat.plotting.text import checked_label
 
 # The default test's truth is this much above and below the simulation's, at the bins' two ends.
 TILT = 0.2
+_AS_A_SYSTEMATIC = ("samples", "rate", "renormalise", "unaffected")
 
 _Values = Annotated[list[float], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
+
+
+class VariationAt(Variation):
+    """The simulation at another `value` of a parameter."""
+
+    value: float
+
+    @model_validator(mode="after")
+    def _more_than_a_value(self) -> Self:
+        if self.model_fields_set == {"value"}:
+            raise InputError("say what changes at that value, such as files, weight or jet_scale")
+        return self
+
+    @property
+    def variation(self) -> Variation:
+        """Without the value."""
+        return Variation.model_construct(
+            **{n: getattr(self, n) for n in self.model_fields_set - {"value"}}
+        )
 
 
 class FurtherParameterSpec(Settings):
     """A parameter that is fitted from its `reference`, or one that a `formula` derives.
 
     `points` are its true values in the tests, each with the others at their references.
+    One that is given by its variations, `up` and `down`, is tested at those. Its `samples`, `rate`,
+    `renormalise` and `unaffected` are as a systematic's.
     """
 
     reference: float | None = None
@@ -33,6 +57,12 @@ class FurtherParameterSpec(Settings):
     points: Annotated[list[float], Field(min_length=1)] | None = None
     unit: str = ""
     label: LabelField = None
+    up: IfUsed[VariationAt | None] = None
+    down: IfUsed[VariationAt | None] = None
+    samples: IfUsed[Names | None] = None
+    rate: Annotated[bool | None, Field(exclude_if=lambda given: given is None)] = None
+    renormalise: IfUsed[bool] = False
+    unaffected: IfUsed[Annotated[list[str], BeforeValidator(as_list)]] = []
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -46,6 +76,52 @@ class FurtherParameterSpec(Settings):
             with located("unit"):
                 checked_label(self.unit)
         return self
+
+    @model_validator(mode="after")
+    def _two_sides(self) -> Self:
+        if not (self.up or self.down):
+            for key in (key for key in _AS_A_SYSTEMATIC if key in self.model_fields_set):
+                raise InputError(f"{key} is for a parameter that has an up and a down")
+            return self
+        if not (self.up and self.down) or self.reference is None:
+            raise InputError("give both up and down, and the reference that lies between them")
+        low, high = self.bounds or (-np.inf, np.inf)
+        if not low <= self.down.value < self.reference < self.up.value <= high:
+            raise InputError(
+                "its values must rise from down to the reference to up, within any bounds"
+            )
+        if self.points:
+            raise InputError("it is tested at the values of up and down; remove points")
+        self.systematic  # noqa: B018 (it refuses options that contradict each other)
+        return self
+
+    @property
+    def _sides(self) -> tuple[VariationAt, VariationAt]:
+        assert self.up
+        assert self.down
+        return self.up, self.down
+
+    @property
+    def values(self) -> tuple[float, float, float]:
+        """At the reference, up and down."""
+        assert self.reference is not None
+        up, down = self._sides
+        return self.reference, up.value, down.value
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """The bounds of one that has variations."""
+        reference, up, down = self.values
+        reach = FARTHEST_SIDE * (up - down) / 2
+        return self.bounds or (reference - reach, reference + reach)
+
+    @property
+    def systematic(self) -> SystematicSpec:
+        """Its variations, as a systematic that has no prior."""
+        up, down = self._sides
+        options = {key: getattr(self, key) for key in _AS_A_SYSTEMATIC}
+        sides = {"up": up.variation, "down": down.variation}
+        return SystematicSpec.from_dict(options | sides | {"treatment": "free"})
 
 
 class HypothesesSpec(Settings):
@@ -74,20 +150,6 @@ class TruthSpec(Settings):
     value: Expression | None = None
     overflow: bool = False
     label: LabelField = None
-
-
-class GeneratedSpec(Settings):
-    """Where all the generated events are, if not among the sample's own. `files` default to its."""
-
-    files: Names | None = None
-    tree: str | None = None
-    histogram: str | None = None
-
-    @model_validator(mode="after")
-    def _somewhere(self) -> Self:
-        if not (self.files or self.tree or self.histogram) or (self.tree and self.histogram):
-            raise InputError("give files, a tree or a histogram; but not both of the last two")
-        return self
 
 
 class PredictionSpec(Settings):
@@ -179,6 +241,10 @@ def with_first_parameter(content: dict[str, Any]) -> dict[str, Any]:
     if "unfolding" in content:
         return content | {"parameter": {"name": TruthBins.TOTAL, "strength": True}}
     for name, table in further.items():
+        if isinstance(table, dict) and "up" in table:
+            raise InputError(
+                f"{name} has an up and a down, so give a [parameter] with generated values too"
+            )
         if isinstance(table, dict) and isinstance(table.get("reference"), int | float):
             own = {"name": name, "reference": table["reference"], "strength": True}
             unit = {"unit": table["unit"]} if isinstance(table.get("unit"), str) else {}

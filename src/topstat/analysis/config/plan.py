@@ -43,9 +43,16 @@ class Plan:
             )
         for_events = [f"the method {name}" for name, kind in learns.items() if kind == "events"]
         for_events += ["ensemble.draw"] * (analysis.ensemble.draw == "events")
+        # Only held-out events can test what a model has made of a parameter's variations.
+        for_events += [f"the up of parameters.{name}" for name in analysis.varied_parameters]
         if for_events and (for_bins := key_needing_bins(analysis) or next(iter(rates), None)):
             raise InputError(
                 f"{for_events[0]} needs toys drawn from events, and {for_bins} needs them drawn "
+                "in bins; remove one of the two"
+            )
+        if for_events and analysis.inference and analysis.parameters:
+            raise InputError(
+                f"{for_events[0]} needs toys drawn from events, and [inference] needs them drawn "
                 "in bins; remove one of the two"
             )
         note = ""
@@ -92,7 +99,12 @@ def key_needing_bins(analysis: Analysis) -> str | None:
 
 def _key_needing_weights(analysis: Analysis) -> str | None:
     """A key, if any, that is about each sample's own yield."""
-    keys = [key for key in ("unfolding", "parameters", "formulas") if getattr(analysis, key)]
+    keys = [key for key in ("unfolding", "formulas") if getattr(analysis, key)]
+    keys += [
+        f"parameters.{name}, which has {'a formula' if spec.formula else 'no up and down'},"
+        for name, spec in analysis.parameters.items()
+        if not spec.up
+    ]
     keys += ["parameter.strength"] * analysis.parameter.strength
     for name, sample in analysis.samples.items():
         own = ("scale", "expected", "normfactors", "statistics", "merge")

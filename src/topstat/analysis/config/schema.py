@@ -7,7 +7,7 @@ from pydantic import (
     model_validator,
 )
 
-from topstat._support.errors import located
+from topstat._support.errors import InputError, located
 from topstat.analysis.config.consistency import check_consistency
 from topstat.analysis.config.contents import Contents
 from topstat.analysis.config.parameters import with_first_parameter
@@ -42,6 +42,14 @@ class Analysis(Contents):
             SystematicSpec.from_dict(ANY_SIDE | defaults)
         merged = {name: defaults | s if isinstance(s, dict) else s for name, s in given.items()}
         return content | {"systematics": merged}
+
+    @model_validator(mode="after")
+    def _with_variations_of_parameters(self) -> Self:
+        """They are read, selected and learned as free systematics of the same names."""
+        for name, spec in self.varied_parameters.items():
+            if self.systematics.setdefault(name, spec.systematic) != spec.systematic:
+                raise InputError(f"{name} is under both [parameters] and [systematics]; keep one")
+        return self
 
     @model_validator(mode="after")
     def _consistent(self, info: ValidationInfo) -> Self:

@@ -18,7 +18,6 @@ from pydantic import (
 from topstat._support.errors import InputError
 from topstat._support.storage.settings import IfUsed, Settings
 from topstat.analysis.config.fields import Files, LabelField, Names, TreeAndBranch, as_list
-from topstat.analysis.config.parameters import GeneratedSpec
 from topstat.ensembles.shifts import Systematic
 from topstat.ensembles.sources import ToySource
 from topstat.events.expressions import Expression, columns_in
@@ -36,6 +35,20 @@ _MOST_MEMBERS = 2000
 ANY_SIDE: dict[str, Any] = {"up": {"weight": "1"}}
 # The columns that `jet_scale` changes.
 SCALED = frozenset({"jet_pt", "jet_mass", "met", "met_phi"})
+
+
+class GeneratedSpec(Settings):
+    """Where all the generated events are, if not among the sample's own. `files` default to its."""
+
+    files: Names | None = None
+    tree: str | None = None
+    histogram: str | None = None
+
+    @model_validator(mode="after")
+    def _somewhere(self) -> Self:
+        if not (self.files or self.tree or self.histogram) or (self.tree and self.histogram):
+            raise InputError("give files, a tree or a histogram; but not both of the last two")
+        return self
 
 
 class Variation(Settings):
@@ -96,6 +109,22 @@ class Variation(Settings):
     def only_scales(self) -> bool:
         """Whether it is no more than a factor on the rate."""
         return not (self.needs_events or self.needs_selection or self.histogram)
+
+    def followed_by(self, other: "Variation") -> "Variation":
+        """Both changes together, if they do not replace the same thing."""
+        own, added = ({n: getattr(v, n) for n in v.model_fields_set} for v in (self, other))
+        both = own | added | {"replace": self.replace | other.replace}
+        clashes = self.replace.keys() & other.replace.keys()
+        for key in (own.keys() & added.keys()) - {"replace"}:
+            if key in ("jet_scale", "scale"):
+                both[key] = own[key] * added[key]
+            elif key in ("weight", "cut"):
+                both[key] = f"({own[key]}) {'*' if key == 'weight' else 'and'} ({added[key]})"
+            else:
+                clashes.add(key)
+        if clashes:
+            raise InputError(f"two of the variations replace {min(clashes)}")
+        return Variation.model_construct(**both)
 
 
 class Piece(NamedTuple):

@@ -9,6 +9,7 @@ from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.bootstrap import ROW, template_spread, with_template_row
 from topstat.analysis.build.pipeline import Pipeline, Ready
 from topstat.analysis.results.blinding import blinding_of
+from topstat.analysis.results.cross_calibration import CrossCalibration
 from topstat.analysis.results.fitted_shifts import with_shifts_at_fit
 from topstat.analysis.results.goodness_of_fit import Agreement, agreement
 from topstat.analysis.results.inference import infer, strength_sections
@@ -51,6 +52,7 @@ from topstat.report.folder import save_with_report
 from topstat.report.method import MethodResult
 
 _MOST_RANKED = 6
+_UNCALIBRATED = "The correlations and contours are the fit's own, before calibration."
 
 
 def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> MethodResult:
@@ -72,7 +74,11 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
         label=f"{name}: toys",
         out=out,
     )
-    no_total = list[Table]()
+    no_total, slopes = list[Table](), list[Table]()
+    if pipeline.plan.calibrates and result.summary.other_pois:
+        together = CrossCalibration.of(result.summary)
+        summary = together.summary([each.name for each in toys.systematics if each.in_total])
+        result, slopes = replace(result, summary=summary), [together.table()]
     if not analysis.parameter.strength:
         again = Plan(plan.toys, plan.seed, "none", preparer.workers)
         summary, no_total = with_uncalibrated_errors(result.summary, model, toys, again)
@@ -168,9 +174,13 @@ def measure(pipeline: Pipeline, name: str, ready: Ready, out: Destination) -> Me
     measurement, numbers = measurements.get(summary.poi), dict[str, Any]()
     unfolded, leading = spectrum_sections(analysis, built, dataset, summary, folder)
     if len(analysis.quoted) > 1 or regions.found:
-        joint, numbers = joint_section(preparer, model, dataset, regions)
+        # A ratio's own Asimov data are of its summaries, which say little of the other parameters.
+        expected = toys.reference.supply(model).asimov() if slopes and dataset is None else None
+        joint, numbers = joint_section(preparer, model, dataset, regions, expected)
+        if slopes:
+            joint = replace(joint, text=f"{joint.text} {_UNCALIBRATED}".strip())
         results = results_table(measurements, summary, analysis.quoted)
-        leading.append(replace(joint, items=[results, *joint.items]))
+        leading.append(replace(joint, items=[results, *slopes, *joint.items]))
         numbers["results"] = {n: each.to_dict()["calibrated"] for n, each in measurements.items()}
         write_json(folder / PARAMETERS, {"format": FORMAT, "blind": blind, **without_nan(numbers)})
     leading += strength_sections(analysis, name, inference, dataset, measurement, folder)

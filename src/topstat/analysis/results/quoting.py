@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from topstat.analysis.build.pipeline import Pipeline
+from topstat.analysis.results.cross_calibration import CrossCalibration
 from topstat.analysis.results.inference import Inference
 from topstat.analysis.results.several import Regions
 from topstat.blinding import Blinding, hidden_offsets
@@ -43,10 +44,11 @@ class Quoting:
                 fitted.quotable(),
                 hidden_offsets(self.model) if summary.other_pois else first,
             )
-        found = {
-            name: self._measured(fitted, summary.of_poi(name), hidden.get(name))
-            for name in analysis.quoted
-        }
+        own = {name: summary.of_poi(name) for name in analysis.quoted}
+        if self.pipeline.plan.calibrates and summary.other_pois and fitted.valid:
+            lines = CrossCalibration.of(summary).lines(fitted, blind=bool(hidden))
+            own = {name: replace(each, calibration=lines[name]) for name, each in own.items()}
+        found = {name: self._measured(fitted, each, hidden.get(name)) for name, each in own.items()}
         if hidden:
             moved = {name: each.value - fitted[name].value for name, each in found.items()}
             fitted = fitted.blinded(hidden | moved)
@@ -62,12 +64,13 @@ class Quoting:
         ends = (own and (own.lower, own.upper)) or self.regions.by_toys(name, fitted[name].value)
         ends, pseudo = ends if offset is None else None, analysis.pseudo_truth
         lacking = ("fixed", "binomial") if pipeline.plan.fits_totals(self.method) else ("fixed",)
+        profiled = set(analysis.fitted(self.method)) - analysis.parameters.keys()
         found = Measurement.of(
             replace(fitted, regions={name: fitted.regions[name]}),
             summary,
             None if pseudo is None else float(parameters.values(pseudo)[index]),
             calibrate=pipeline.plan.calibrates,
-            narrow=analysis.ensemble.counts not in lacking and not analysis.fitted(self.method),
+            narrow=analysis.ensemble.counts not in lacking and not profiled,
             offset=offset,
             unified=ends,
             limits=(float(parameters.lower[index]), float(parameters.upper[index])),

@@ -151,11 +151,16 @@ def with_first(model: Likelihood, name: str) -> Likelihood:
 
 
 def joint_section(
-    preparer: Preparer, model: Likelihood, data: Sized | None, regions: Regions
+    preparer: Preparer,
+    model: Likelihood,
+    data: Sized | None,
+    regions: Regions,
+    expected: Sized | None = None,
 ) -> tuple[Section, dict[str, Any]]:
     """It, and its numbers as JSON. Without `data`, all is as expected at the references."""
     analysis, items, content = preparer.analysis, list[Table | Plot](), dict[str, Any]()
-    dataset = model.asimov(model.parameters.start) if data is None else data
+    dataset = expected if data is None else data
+    dataset = model.asimov(model.parameters.start) if dataset is None else dataset
     if regions.failure:
         items.append(Table("Confidence intervals", [], [], regions.failure, regions.failure))
     if found := regions.found:

@@ -93,7 +93,7 @@ class Filler:
         filled, problems = self._normalised({task: parts[task] for task in tasks}), Problems()
         filled.generated = generated_events(preparer, names)
         for name in names if self.strict else ():
-            with problems.at(f"systematics.{name}"):
+            with problems.at(self.preparer.analysis.place_of(name)):
                 check_changes(preparer, name, filled)
         problems.raise_any()
         return filled
@@ -197,7 +197,7 @@ class Filler:
         for name in (name for name in systematics if sample in analysis.varied_samples(name)):
             for place, variation in enumerate(analysis.systematics[name].variations):
                 if not variation.only_scales:
-                    with located(f"systematics.{name}"):
+                    with located(analysis.place_of(name)):
                         other = variation.files or variation.tree or variation.subsamples
                         found = (
                             survey(preparer, varied_spec(preparer, sample, variation))

@@ -7,9 +7,8 @@ import numpy as np
 from topstat._support.arrays import Floats
 from topstat._support.errors import InputError, located
 from topstat._support.parallel import map_blocks
-from topstat.analysis.config.parameters import GeneratedSpec
 from topstat.analysis.config.schema import Analysis
-from topstat.analysis.config.systematics import Variation
+from topstat.analysis.config.systematics import GeneratedSpec, Variation
 from topstat.analysis.config.tables import Input, SampleSpec
 from topstat.analysis.samples.cache import Record
 from topstat.analysis.samples.files import Source

@@ -1,12 +1,13 @@
 """Where a variation can be made again, to see how its shift changes with the parameter."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
 import awkward as ak
 import numpy as np
 
 from topstat._support.errors import InputError, UnknownNameError, causes
+from topstat.analysis.config.schema import Analysis
 from topstat.analysis.config.systematics import SCALED, Variation
 from topstat.analysis.config.tables import SampleSpec
 from topstat.analysis.samples.files import Source
@@ -25,6 +26,20 @@ def other_values(reference: float, generated: Sequence[float]) -> list[float]:
     # Of two that are as near, the outer one shows more of how the shift changes.
     others = others[np.argsort(-np.abs(others - reference), kind="stable")]
     return np.unique(others[np.abs(others - halfway[:, None]).argmin(axis=1)]).tolist()
+
+
+def sides_at(analysis: Analysis, truth: Mapping[str, float]) -> dict[str, int]:
+    """For each parameter that is away from its reference, the place of the side at that value."""
+    found = {}
+    for name, spec in analysis.varied_parameters.items():
+        reference, *sides = spec.values
+        if same_value(value := truth.get(name, reference), reference):
+            continue
+        if not (matches := same_value(sides, value)).any():
+            listed = ", ".join(f"{each:g}" for each in sorted(spec.values))
+            raise InputError(f"no events have {name} = {value:g}; the choices are {listed}")
+        found[name] = int(matches.argmax())
+    return found
 
 
 def changing_the_signal(preparer: Preparer, systematics: Iterable[str], value: float) -> list[str]:

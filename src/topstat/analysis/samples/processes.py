@@ -125,7 +125,7 @@ class Processes:
         subsamples = {c: channels.subsample(c) for c in channels.of(*self.analysis.subsamples)}
         for name in systematics:
             spec = self.analysis.systematics[name]
-            with located(f"systematics.{name}"):
+            with located(self.analysis.place_of(name)):
                 varied = [self._varied(name, place) for place in range(len(spec.variations))]
                 rate = spec.rate is not False if self.rates else spec.changes_rate
                 uncertainty = spec.uncertainty(name, varied, rate=rate)

@@ -161,7 +161,7 @@ def check_inputs(analysis: Analysis) -> None:
             if any(side.needs_events if sample in ready else side.histogram for side in sides):
                 kind = "histograms" if sample in ready else "events"
                 problems.add(
-                    f"systematics.{name} cannot change {sample}, which has {kind}; "
+                    f"{analysis.place_of(name)} cannot change {sample}, which has {kind}; "
                     "list the samples that it applies to"
                 )
     problems.raise_any()

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from itertools import chain, product
 
 import numpy as np
 
 from topstat._support.arrays import among
-from topstat._support.errors import located
+from topstat._support.errors import InputError, located
 from topstat.analysis.config.problems import Problems
 from topstat.analysis.config.systematics import Variation
 from topstat.analysis.samples.changes import changes_events, changes_nothing
@@ -20,7 +20,12 @@ from topstat.analysis.samples.normalisation import (
     varied_spec,
     within,
 )
-from topstat.analysis.samples.other_values import can_be_made, changing_the_signal, other_values
+from topstat.analysis.samples.other_values import (
+    can_be_made,
+    changing_the_signal,
+    other_values,
+    sides_at,
+)
 from topstat.analysis.samples.preparer import Half, Preparer, reweigh, with_others_nominal
 from topstat.analysis.samples.processes import renormalising_factor
 from topstat.analysis.samples.ranges import check_grid, check_pool
@@ -121,6 +126,7 @@ class Samples:
             analysis.extended,
             needs.rejected,
             self.points,
+            [*analysis.varied_parameters],
         )
 
     def _with_rejected(
@@ -172,6 +178,34 @@ class Samples:
         """The nominal pool at a true value. With `whole_events`, its jets are kept too."""
         return self._pool(value, self._all_at(self._test, value), {}, whole_events)
 
+    def pool_at(self, truth: Mapping[str, float]) -> Pool:
+        """Whole events at these values. Variations apply together, and their rates multiply."""
+        analysis, value = self._analysis, truth[self._analysis.parameter.name]
+        nominal, changes, rates = (
+            self._nominal("test", value),
+            dict[str, list[Variation]](),
+            dict[str, np.ndarray](),
+        )
+        for name, place in sides_at(analysis, truth).items():
+            if value != analysis.parameter.reference and not can_be_made(
+                self._preparer, name, value
+            ):
+                raise InputError(f"the variations of {name} cannot be made at {value:g}")
+            for sample in analysis.varied_samples(name):
+                changes.setdefault(sample, []).append(analysis.systematics[name].sides[place])
+            for sample, own in self._variations(name, "test", value)[place][1].items():
+                rates[sample] = rates.get(sample, 1.0) * own
+        varied = {
+            sample: self._half(
+                sample,
+                reduce(Variation.followed_by, own),
+                Part(value if sample == analysis.signal else None, "test"),
+                is_split=True,
+            )
+            for sample, own in changes.items()
+        }
+        return replace(self._pool(value, nominal | varied, rates, whole_events=True), truth=truth)
+
     def pools(self, half: Half) -> list[Pool]:
         """Those of one half, at every generated value. They hold one copy of the backgrounds."""
         events, signal = self._test if half == "test" else self.training, self._analysis.signal
@@ -188,7 +222,7 @@ class Samples:
         found, problems, reference = [], Problems(), self._analysis.parameter.reference
         for name in names:
             spec = self._analysis.systematics[name]
-            with problems.at(f"systematics.{name}"):
+            with problems.at(self._analysis.place_of(name)):
                 pools, own = self._varied_pools(name, half, reference), Problems()
                 for pool, side in zip(pools, spec.variations, strict=True):
                     if side.needs_selection or side.cut:
@@ -217,7 +251,7 @@ class Samples:
         return [replace(each, nominal=each.nominal or nominal) for each in chain(*own)]
 
     def _made_at(self, name: str, half: Half, value: float) -> list[Systematic]:
-        with located(f"systematics.{name}, at {value:g}"):
+        with located(f"{self._analysis.place_of(name)}, at {value:g}"):
             return self._pieces(name, self._varied_pools(name, half, value), half, value)
 
     def _pieces(
@@ -247,7 +281,13 @@ class Samples:
         raise changes_nothing()
 
     def _varied_pools(self, systematic: str, half: Half, value: float) -> list[Pool]:
-        analysis, nominal, pools = self._analysis, self._nominal(half, value), []
+        return [self._pool(value, *each) for each in self._variations(systematic, half, value)]
+
+    def _variations(
+        self, systematic: str, half: Half, value: float
+    ) -> list[tuple[dict[str, Events], dict[str, np.ndarray]]]:
+        """For each, every sample's events, and the factors on their yields in each subsample."""
+        analysis, nominal, found = self._analysis, self._nominal(half, value), []
         spec, factors = analysis.systematics[systematic], self._renormalising(systematic, value)
         is_split = spec.changes_rate or systematic in analysis.fitted()
         for place, variation in enumerate(spec.variations):
@@ -261,8 +301,8 @@ class Samples:
             for name, events in varied.items() if spec.changes_rate else ():
                 before, after = self._sums(nominal[name]), self._sums(events)
                 rates[name] = np.divide(after, before, out=np.ones(len(before)), where=before > 0)
-            pools.append(self._pool(value, nominal | varied, rates))
-        return pools
+            found.append((nominal | varied, rates))
+        return found
 
     def _renormalising(self, systematic: str, value: float) -> dict[tuple[str, int], float]:
         """By sample and variation. Filling histograms adds up the weights before any cut."""

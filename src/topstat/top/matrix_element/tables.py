@@ -81,6 +81,6 @@ def table_of(model: MatrixElement, grid: Grid) -> ProbabilityTable:
     return _shared(model.model_dump_json(), grid)
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=12)
 def _shared(settings: str, grid: Grid) -> ProbabilityTable:
     return ProbabilityTable(MatrixElement.model_validate_json(settings), grid)

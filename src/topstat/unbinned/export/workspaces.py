@@ -110,6 +110,7 @@ class BinnedMixture:
     bounds: dict[str, tuple[float, float]] = field(default_factory=dict)
     squares: dict[str, Floats] = field(default_factory=dict)
     centre: Floats | None = None
+    further: tuple[str, ...] = ()
 
     @classmethod
     def of(
@@ -159,9 +160,11 @@ class BinnedMixture:
             for process in each.subsample.amounts
         }
         poi = parameters.names[parameters.poi_index]
-        return cls(
+        found = cls(
             templates, observations, amounts, data is None, factors.get(poi, poi), bounds, squares
         )
+        free = [n for n in parameters.pois[1:] if n not in factors and amounts[n].error is None]
+        return replace(found, further=tuple(free))
 
     def held_at(self, value: float) -> Self:
         """With the first parameter fixed, and the others roughly where they are then likeliest."""
@@ -185,7 +188,7 @@ class BinnedMixture:
                 log_likelihood += xlogy(counts, rates / rates.sum(axis=1)[:, None]).sum(axis=1)
             hypothesis[place] = values[log_likelihood.argmax()]
         amounts = self.amounts | {axes[0].name: Amount(value, 0.0)}
-        return replace(self, amounts=amounts, poi=axes[0].name, centre=hypothesis)
+        return replace(self, amounts=amounts, poi=axes[0].name, centre=hypothesis, further=())
 
     def specification(self, notes: Mapping[str, Any] | None = None) -> Specification:
         """The binned model, whose signal is morphed in all of its parameters."""
@@ -221,7 +224,7 @@ class BinnedMixture:
         return Specification(
             channels,
             parameters,
-            pois=(self.poi,),
+            pois=(self.poi, *self.further),
             asimov=f"Asimov data at {name} = {generated:g}" if self.asimov else None,
             notes={**(notes or {}), "constraints": constraints},
         )

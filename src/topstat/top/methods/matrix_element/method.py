@@ -35,6 +35,7 @@ from topstat.top.methods.matrix_element.closure import transfer_section
 from topstat.top.methods.matrix_element.densities import SignalDensity
 from topstat.top.methods.matrix_element.options import SignalOptions
 from topstat.top.methods.matrix_element.ratio import MatrixElementRatio, evidence_of
+from topstat.top.methods.matrix_element.sensitivity import Sensitivity
 from topstat.unbinned.density import Axis
 from topstat.unbinned.mixture import Mixture
 
@@ -79,8 +80,11 @@ class MatrixElementMethod(SignalOptions, Method):
         self, training: Simulation, upcoming: Iterable[Events], *, workers: int | None, label: str
     ) -> None:
         own = [events for part in self._thinned(training) for events in _samples(part)]
-        table = table_of(self.model(training), self._grid(training))
-        table.fill(map(LeptonAndJets.of, [*own, *upcoming]), workers=workers, label=label)
+        model, samples = self.model(training), [*map(LeptonAndJets.of, [*own, *upcoming])]
+        table_of(model, self._grid(training)).fill(samples, workers=workers, label=label)
+        if training.further:
+            slopes = Sensitivity(model, training.reference)
+            slopes.fill(samples[len(own) :], workers=workers, label=label)
 
     def train(self, training: Simulation, *, workers: int | None, label: str) -> Mixture:
         model, grid = self.model(training), self._grid(training)
@@ -116,7 +120,11 @@ class MatrixElementMethod(SignalOptions, Method):
             part, logs = parts[index], [blends[index](each) for each in evidence[index]]
             correction = calibrate_subsample(part, axis, *logs)
             ratio = MatrixElementRatio(
-                signals[index], backgrounds[index], blends[index], correction
+                signals[index],
+                backgrounds[index],
+                blends[index],
+                correction,
+                bool(training.further),
             )
             with located(f"subsample {part.name!r}"):
                 signal, *others = (
