@@ -120,9 +120,8 @@ def test_the_saved_model_and_the_workspace_have_every_parameter(result):
 
 
 def test_a_blind_run_hides_every_parameter(folder, result):
-    write_parquet(
-        topstat.read(result.folder / "data.parquet").keep_columns("xwc"), folder / "seen.parquet"
-    )
+    data = topstat.read(result.folder / "data.parquet").keep_columns("xwc")
+    write_parquet(data.take(np.unique(data["x"], return_index=True)[1]), folder / "seen.parquet")
     text = re.sub("data.pseudo = .*", 'data.files = "seen.parquet"', ANALYSIS)
     blind = topstat.run(written(folder, text), toys=200, workers=1).methods["surface"]
     for name, seen in result.methods["surface"].measurements.items():
@@ -204,7 +203,7 @@ def test_an_interval_has_the_pull_width_of_the_toys_near_it(result):
         ("[observables]", '[in_situ]\nsystematic = "scale"\n[observables]', "fitted already"),
         (
             "surface = { networks = 1, bins = 18, nodes = 9 }",
-            "discriminant = {}",
+            'discriminant.variables = ["x"]',
             "use template or an unbinned",
         ),
     ],
