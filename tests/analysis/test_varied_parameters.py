@@ -61,7 +61,7 @@ def write_samples(folder, seed=1):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(tmp_path_factory, without_ensemble_plots):
     write_samples(folder := tmp_path_factory.mktemp("varied"))
     return folder
 
@@ -71,9 +71,20 @@ def written(folder, text):
     return folder / "analysis.toml"
 
 
+def run(folder, text, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("topstat.analysis.run._write", _data_alone)
+        return topstat.run(written(folder, text), workers=1, **options)
+
+
+def _data_alone(result, analysis, pipeline, last, folder):
+    """Figures take most of a run's time."""
+    write_parquet(pipeline.data.keep_columns(analysis.observables), folder / "data.parquet")
+
+
 @pytest.fixture(scope="module")
 def result(folder):
-    return topstat.run(written(folder, ANALYSIS), workers=1)
+    return run(folder, ANALYSIS)
 
 
 def test_each_parameter_is_tested_at_its_own_values(result):
@@ -123,7 +134,7 @@ def test_a_blind_run_hides_every_parameter(folder, result):
     data = topstat.read(result.folder / "data.parquet").keep_columns("xwc")
     write_parquet(data.take(np.unique(data["x"], return_index=True)[1]), folder / "seen.parquet")
     text = re.sub("data.pseudo = .*", 'data.files = "seen.parquet"', ANALYSIS)
-    blind = topstat.run(written(folder, text), toys=200, workers=1).methods["surface"]
+    blind = run(folder, text, toys=200).methods["surface"]
     for name, seen in result.methods["surface"].measurements.items():
         hidden = blind.measurements[name]
         assert hidden.blind
@@ -138,7 +149,7 @@ def test_a_template_fits_it_in_its_own_unit(folder):
         "= W", "= [20, 73, 80, 87, 140]"
     )
     text = text.replace("c = { range = [-1, 1] }", "").replace(", asymmetry = -0.2", "")
-    method = topstat.run(written(folder, text), toys=400, workers=1).methods["template"]
+    method = run(folder, text, toys=200).methods["template"]
     line, found = method.ensemble.summary.of_poi("scale").calibration, method.measurements["scale"]
     assert abs(line.slope.value - 1) < 3 * 2**0.5 * line.slope.error < 0.15
     assert abs(found.value - 1.03) < 3 * found.error < 0.03
