@@ -113,7 +113,7 @@ class Variation(Settings):
     def followed_by(self, other: "Variation") -> "Variation":
         """Both changes together, if they do not replace the same thing."""
         own, added = ({n: getattr(v, n) for n in v.model_fields_set} for v in (self, other))
-        both = own | added | {"replace": self.replace | other.replace}
+        both: dict[str, Any] = own | added | {"replace": self.replace | other.replace}
         clashes = self.replace.keys() & other.replace.keys()
         for key in (own.keys() & added.keys()) - {"replace"}:
             if key in ("jet_scale", "scale"):

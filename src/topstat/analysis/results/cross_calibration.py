@@ -177,5 +177,5 @@ class CrossCalibration:
         else:
             value = max((side.value for side in (up, down) if side), key=abs)
         quoted = None if own.quoted is None else max(abs(value), whole.error)
-        errors = {"error": whole.error, "pool_error": whole.pool_error}
-        return replace(own, value=value, up=up, down=down, quoted=quoted, **errors)
+        own = replace(own, error=whole.error, pool_error=whole.pool_error)
+        return replace(own, value=value, up=up, down=down, quoted=quoted)
