@@ -406,9 +406,11 @@ def test_two_unfoldings_give_one_spectrum():
         true = np.repeat([0.5, 1.5], [first, second])
         return {"gen": true, "x": np.where(np.arange(len(true)) % 10, true, 2 - true)}
 
-    def unfolding(seen, predicted=(2000, 2000), edges=(0, 1, 2)):
+    def unfolding(seen, predicted=(2000, 2000), edges=(0, 1, 2), luminosity=1):
         bins = {"x": [0, 1, 2]}
-        response = topstat.Response.fill(events(*predicted), {"gen": edges}, {"all": bins})
+        response = topstat.Response.fill(
+            events(*predicted), {"gen": edges}, {"all": bins}, luminosity=luminosity
+        )
         data = {"all": topstat.Histogram.fill(events(*seen), bins)}
         return topstat.build_model({"top": topstat.Sample(response, statistics=False)}, data)
 
@@ -422,3 +424,8 @@ def test_two_unfoldings_give_one_spectrum():
         joined(first, unfolding((2200, 2400), edges=(0, 1.2, 2)))
     with pytest.raises(topstat.InputError, match=r"shapes differ by 10\.0%"):
         joined(first, unfolding((2200, 2400), (2200, 1800)))
+    with pytest.raises(topstat.InputError, match="relative to 4000 and 4160 pb"):
+        joined(first, unfolding((2200, 2400), (2080, 2080)))
+    joined(first, unfolding((4400, 4800), (4000, 4000), luminosity=2), out="twice.json")
+    larger = topstat.unfold(topstat.load("twice.json")).absolute
+    assert larger.values == pytest.approx([6400 / 3, 7000 / 3], rel=0.002)

@@ -9,7 +9,7 @@ from topstat._support.errors import InputError
 from topstat.combination.part import Part
 from topstat.model.binned.truth_bins import NOTE, TruthBins
 
-# Of a bin's share of the prediction. Two simulations of one prediction differ by their noise.
+# Of the prediction, or a bin's share of it. Two simulations of one prediction differ by their noise.
 _SAME_PREDICTION = 0.01
 
 
@@ -45,7 +45,17 @@ def _compared(label: str, truth: TruthBins, other_label: str, other: TruthBins) 
             f"the strengths of {label} and {other_label} are relative to predictions whose shapes "
             f"differ by {change:.1%}; unfold both with the same prediction"
         )
-    return [
-        f"The spectrum is that of {label}'s truth bins. The prediction of {other_label} has their "
-        f"shape to {change:.2%}."
-    ]
+    remark = f"The spectrum is that of {label}'s truth bins. The prediction of {other_label} has"
+    if not (truth.luminosity and other.luminosity):
+        return [
+            f"{remark} their shape to {change:.2%}. Without both luminosities its size cannot be "
+            "compared: the absolute spectrum is right only if both have the same cross-section."
+        ]
+    sizes = [each.generated.sum() / (each.luminosity or 1) for each in (truth, other)]
+    if (difference := abs(sizes[1] / sizes[0] - 1)) > _SAME_PREDICTION:
+        raise InputError(
+            f"the strengths of {label} and {other_label} are relative to {sizes[0]:.4g} and "
+            f"{sizes[1]:.4g} pb, so they are not the same; unfold both with the same "
+            "cross_section and fiducial region, or as subsamples of one analysis"
+        )
+    return [f"{remark} their shape to {change:.2%}, and their size to {difference:.2%}."]

@@ -336,7 +336,7 @@ def _write_interval(
     lower, upper = job.values[dataset, poi] - reach, job.values[dataset, poi] + reach
     crosses = lower < search.lower[poi] or upper > search.upper[poi]
     profiled = job.wants_errors and (job.wants_profile or job.at_bound[dataset, poi] or crosses)
-    if profiled or (search.ambiguous[0] and k < _MOST_FOLLOWED):
+    if profiled or (search.ambiguous[0] and k < _MOST_FOLLOWED and not search.derived[poi]):
         low, high, undercut = _profile_interval(model, search, job, dataset, k, minimum)
         if undercut or (profiled and math.isnan(low)):
             return undercut, Status.NO_INTERVAL

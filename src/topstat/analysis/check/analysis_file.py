@@ -24,6 +24,8 @@ from topstat.analysis.config.tables import Input, SampleSpec
 from topstat.analysis.config.views import template_of, views_of
 from topstat.analysis.samples.cache import Cache
 from topstat.analysis.samples.files import Inputs
+from topstat.analysis.samples.generated import renormalises
+from topstat.analysis.samples.histograms import Key
 from topstat.analysis.samples.normalisation import (
     generator_weight,
     given_at,
@@ -315,8 +317,8 @@ class _Examination:
         analysis = preparer.analysis
         for name, systematic in analysis.systematics.items():
             with self.problems.at(analysis.place_of(name)):
-                if systematic.renormalise and sample in analysis.varied_samples(name):
-                    for side in (side for side in systematic.variations if not side.only_scales):
+                for side in systematic.variations if sample in analysis.varied_samples(name) else ():
+                    if renormalises(analysis, Key(sample, None, name), side) and not side.only_scales:
                         renormalisation(preparer, sample, side)
 
     def _try_generated(self, preparer: Preparer, name: str, events: int) -> None:

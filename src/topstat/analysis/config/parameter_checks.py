@@ -38,6 +38,15 @@ def check_parameters(analysis: Contents, problems: Problems) -> None:
             problems.add("generated is for an [unfolding]", analysis.place_of(name))
         if any(side.at_reference and not side.files for side in sides):
             problems.add("at_reference is for a variation's own files", analysis.place_of(name))
+        elif any(side.at_reference and not side.cross_section for side in sides) and any(
+            analysis.samples[each].cross_section and analysis.samples[each].hypotheses
+            for each in (() if problems.has("samples") else analysis.varied_samples(name))
+        ):
+            problems.add(
+                "files that are at_reference need their own cross_section, since the sample's is "
+                "that of the point where it was generated",
+                analysis.place_of(name),
+            )
 
 
 def _check_formulas(analysis: Contents) -> None:

@@ -19,7 +19,7 @@ from topstat.analysis.samples.preparer import Preparer
 from topstat.analysis.samples.ready_made import histogram_names
 from topstat.analysis.samples.renormalising import is_skimmed
 from topstat.events.expressions import evaluate, passes
-from topstat.events.formats import file_and_tree, file_of
+from topstat.events.formats import file_and_tree, file_of, open_events
 from topstat.histograms.files import open_histograms
 
 
@@ -46,7 +46,9 @@ def renormalises(analysis: Analysis, key: Key, variation: Variation) -> bool:
 def generated_events(preparer: Preparer, systematics: Sequence[str]) -> dict[Key, Floats]:
     """Each unfolded sample's, and those of the variations that have their own."""
     analysis, found = preparer.analysis, dict[Key, Floats]()
-    for sample in (n for n, spec in analysis.samples.items() if analysis.is_unfolded(spec)):
+    samples = [name for name, spec in analysis.samples.items() if analysis.is_unfolded(spec)]
+    _check_counted_once(preparer, samples)
+    for sample in samples:
         sides = {
             Key(sample, None, name, place): side
             for name in systematics
@@ -67,6 +69,21 @@ def generated_events(preparer: Preparer, systematics: Sequence[str]) -> dict[Key
     return found
 
 
+def _check_counted_once(preparer: Preparer, samples: Sequence[str]) -> None:
+    owners: dict[tuple[str | None, ...], str] = {}
+    for sample in samples:
+        spec = truth_input(preparer, sample, None)
+        for source in preparer.sources(spec):
+            names = spec.histogram and histogram_names(preparer.analysis, source, spec, sample)
+            for part in names.values() if names else [spec.cut]:
+                if (first := owners.setdefault((source.name, part), sample)) != sample:
+                    raise InputError(
+                        f"the samples {first} and {sample} have the same generated events, in "
+                        f"{source.name}, which would count twice; give each its own, or make them "
+                        "one sample"
+                    )
+
+
 def truth_input(preparer: Preparer, sample: str, variation: Variation | None) -> SampleSpec:
     """A sample, with the files and the tree or histogram that hold its generated events."""
     assert preparer.analysis.unfolding
@@ -80,7 +97,7 @@ def truth_input(preparer: Preparer, sample: str, variation: Variation | None) ->
     )
     names = [name.replace("{sample}", sample) for name in files or spec.files[None]]
     names = [f"{file_of(name)}:{tree}" for name in names] if tree else names
-    apart = {"layout": None, "cut": None} if files or tree or histogram else {}
+    apart = {"layout": None} if files or tree or histogram else {}
     return spec.model_copy(update={"files": {None: names}, "histogram": histogram, **apart})
 
 
@@ -141,6 +158,8 @@ def _of_events(
 
     def compute() -> Record:
         sums = np.zeros((len(weights), unfolding.binning.bins))
+        if spec.cut and unfolding.generated:
+            _check_cut(analysis, spec.cut, source)
         for raw in preparer.inputs.chunks(source, preparer.layout(spec), needed):
             events = with_definitions(analysis, raw, expressions)
             events = events.take(passes(spec.cut or "true", events))
@@ -152,3 +171,13 @@ def _of_events(
 
     settings = expressions, weights, definitions, unfolding.binning, preparer.layout(spec)
     return np.asarray(preparer.cached("generated", source, settings, compute)["sums"])
+
+
+def _check_cut(analysis: Analysis, cut: str, source: Source) -> None:
+    with open_events(source.name) as file:
+        missing = definitions_for(analysis, [cut])[1] - set(file.branches)
+    if missing:
+        raise InputError(
+            f"its cut applies to its generated events too, but {source.name} lacks "
+            f"{', '.join(sorted(missing))}; put cuts on reconstructed events under [selection]"
+        )

@@ -157,11 +157,13 @@ class DensityFit:
 
     def moved_shares(self, point: Floats, bins: ChannelBinning, moves: Floats) -> Floats:
         """The bins' shares at a point, after each row of further shifts and stretches."""
-        amounts = np.tile(
-            self.density.monomials.at(point[None]) @ self.coefficients, (len(moves), 1)
-        )
-        amounts[:, self.density.moves.ravel()] += moves * self.movable
+        amounts = self._amounts(np.tile(point, (len(moves), 1)), moves)
         return self.density.shares(amounts, self._sums(bins))
+
+    def _amounts(self, points: Floats, moves: Floats) -> Floats:
+        amounts = self.density.monomials.at(points) @ self.coefficients
+        amounts[:, self.density.moves.ravel()] += moves * self.movable
+        return amounts
 
     def _sums(self, bins: ChannelBinning) -> csr_array:
         if bins not in self._known_sums:
@@ -177,11 +179,14 @@ class DensityFit:
         found[:, 0] /= found[:, 0].sum(axis=1, keepdims=True)
         return found
 
-    def with_slopes(self, points: Floats, bins: ChannelBinning) -> tuple[Floats, Floats]:
+    def with_slopes(
+        self, points: Floats, bins: ChannelBinning, moves: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """See `SumOfParts.with_slopes`. Fits without one sample ask for the same points."""
-        keys = [(bins, point.tobytes()) for point in points]
+        moves = np.zeros((len(points), len(self.movable))) if moves is None else moves
+        keys = [(bins, row.tobytes()) for row in np.hstack([points, moves])]
         if new := [i for i, key in enumerate(keys) if key not in self._known]:
-            amounts = self.density.monomials.at(points[new]) @ self.coefficients
+            amounts = self._amounts(points[new], moves[new])
             found = self.density.with_slopes(amounts, self._sums(bins))
             self._known.update(zip([keys[i] for i in new], zip(*found, strict=True), strict=True))
         shares, slopes = zip(*(self._known[key] for key in keys), strict=True)

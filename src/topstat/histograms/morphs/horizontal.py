@@ -64,10 +64,12 @@ class Horizontal:
         totals = self.monomials.at(points) @ self._totals[:, 0, list(self.nodes).index(channel)]
         return rows * totals.clip(0)[:, None, None]
 
-    def moving_parts(self, channel: str, points: Floats) -> tuple[Floats, Floats]:
+    def moving_parts(
+        self, channel: str, points: Floats, further: Floats | None = None
+    ) -> tuple[Floats, Floats]:
         """Smooth relative changes of the bins that move with the peak, and their priors' widths.
 
-        The first are those of each axis's shift and stretch.
+        The first are those of each axis's shift and stretch. Each point may have `further` moves.
         """
         fit = self.fits[channel]
         moves, sizes = fit.density.moves.ravel(), fit.density.sizes
@@ -76,7 +78,7 @@ class Horizontal:
             np.ones(len(moves) + len(sizes)),
             *(_FOLLOWED_WIDTH / (1.0 + np.arange(len(own))) ** 2 for own in shape),
         ]
-        slopes = fit.with_slopes(points, self.nodes[channel].binning)[1]
+        slopes = fit.with_slopes(points, self.nodes[channel].binning, further)[1]
         parts = [slopes[..., moves] * fit.movable, slopes[..., np.concatenate([sizes, *shape])]]
         return np.concatenate(parts, axis=-1), np.concatenate(widths) / _MISFIT
 

@@ -6,7 +6,7 @@ data's noise tell a move from the morph's parameter.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +22,8 @@ from topstat.model.formulas.parsing import LONGEST_FORMULA
 
 # As √χ². HistFactory misses a sixth of the second order within 1σ, and six times the third at 2σ.
 _LEAST_ORDERS = {2: 0.2, 3: 0.03}
+# As √χ². About a third of a product passes for a move of the parameter.
+_LEAST_PRODUCT = 0.4
 # As √χ². A fourth order of this size narrows the interval by about 5%.
 _LARGEST_FOURTH, _HARMLESS_FOURTH = 0.5, 0.05
 # Where the data measure a sum, they may put it so far out. The fourth order then pulls it.
@@ -40,6 +42,15 @@ class HigherOrders(NamedTuple):
     following: dict[tuple[str, str], Floats]
 
 
+class _Power(NamedTuple):
+    """A power of a sum of systematics, and its `changes` of the bins at each point of the box."""
+
+    label: str
+    terms: Sum
+    power: int
+    changes: Floats
+
+
 def with_higher_orders(
     morph: Morph,
     templates: Mapping[str, Template],
@@ -56,40 +67,70 @@ def with_higher_orders(
         shapes, errors = dict(template.shapes), np.sqrt(event * (np.abs(template.nominal) + event))
         if not (shapes and (moves := Moves.of(morph, channel, template.nominal))):
             continue
-        for index, (terms, move) in enumerate(_sums(moves, template), start=1):
-            name = f"move {index} of {template.name} in {channel}"
-            (orders,) = moves.orders(move, morph.box.points[-1:], yields[channel][-1:])
+        sums, points = list(_sums(moves, template)), morph.box.points
+        powers: list[_Power] = []
+        for index, (terms, move) in enumerate(sums, start=1):
+            (orders,) = moves.orders(move, points[-1:], yields[channel][-1:])
             fourth = math.hypot(*orders[2] / np.sqrt(np.abs(template.nominal) + 1))
             if fourth > _HARMLESS_FOURTH:
                 _check_measured(morph, terms, fourth, templates, slopes, {channel: orders[1]})
             sizes = np.linalg.norm(orders / errors, axis=1)
-            if not (powers := [n for n, least in _LEAST_ORDERS.items() if sizes[n - 2] > least]):
-                continue
-            everywhere = moves.orders(move, morph.box.points, yields[channel])
-            for power in powers:
-                # Each systematic at ±1σ leaves the sample as it was.
-                part = np.outer([power % 2, 1 - power % 2], orders[power - 2])
-                shapes |= {n: shapes[n] - size**power * part for n, size in terms.items()}
-                rows = everywhere[:, None, power - 2] * [[1], [0]]
-                shapes[own := power_name(name, power)], found.following[channel, own] = (
-                    rows[-1],
-                    rows,
-                )
-                found.formulas[own] = power_formula(terms, power)
+            if kept := [n for n, least in _LEAST_ORDERS.items() if sizes[n - 2] > least]:
+                everywhere = moves.orders(move, points, yields[channel])
+                powers += [_Power(str(index), terms, n, everywhere[:, n - 2]) for n in kept]
+        powers += _products(moves, sums, shapes, yields[channel], errors)
+        for label, terms, power, changes in powers:
+            # Each systematic at ±1σ leaves the sample as it was.
+            part = np.outer([power % 2, 1 - power % 2], changes[-1])
+            shapes |= {n: shapes[n] - size**power * part for n, size in terms.items()}
+            name = power_name(f"move {label} of {template.name} in {channel}", power)
+            found.following[channel, name] = rows = changes[:, None] * [[1], [0]]
+            shapes[name], found.formulas[name] = rows[-1], power_formula(terms, power)
         found.templates[channel] = replace(template, shapes=shapes)
     return found
 
 
 def _sums(moves: Moves, template: Template) -> Iterator[tuple[Sum, Floats]]:
     """The principal components of the shapes' moves, each with its move."""
-    names = list(template.shapes)
     each = np.array([moves.of_shape(*rows) for rows in template.shapes.values()])
     for sizes in np.linalg.svd(moves.distances(each), full_matrices=False).U.T[: each.shape[1]]:
         sizes = np.round(sizes * np.sign(sizes[np.abs(sizes).argmax()]), 4)
-        kept = [i for i in np.argsort(-np.abs(sizes)) if abs(sizes[i]) > _LEAST_COEFFICIENT]
-        while len(power_formula({names[i]: sizes[i] for i in kept}, 2)) > LONGEST_FORMULA:
-            kept.pop()
-        yield {names[i]: float(sizes[i]) for i in kept}, sizes @ each
+        yield _largest(dict(zip(template.shapes, sizes.tolist(), strict=True))), sizes @ each
+
+
+def _largest(terms: Sum) -> Sum:
+    """Those that matter, and that a formula can hold."""
+    ranked = sorted(terms.items(), key=lambda term: -abs(term[1]))
+    kept = {name: round(size, 4) for name, size in ranked if abs(size) > _LEAST_COEFFICIENT}
+    while len(power_formula(kept, 2)) > LONGEST_FORMULA:
+        kept.popitem()
+    return kept
+
+
+def _products(
+    moves: Moves,
+    sums: Sequence[tuple[Sum, Floats]],
+    shapes: Mapping[str, Floats],
+    yields: Floats,
+    errors: Floats,
+) -> Iterator[_Power]:
+    """What a move does to the other changes, as a scale carries a change of resolution along.
+
+    These too are reduced to principal components, and each product is ((a + b)² − (a − b)²)/4.
+    """
+    rest, points = np.array([odd for odd, _ in shapes.values()]), moves.morph.box.points
+    for i, (first, move) in enumerate((each for each in sums if each[1].any()), start=1):
+        own = moves.distances(move) * np.sqrt(moves.contents)
+        rest = rest - np.outer([first.get(name, 0.0) for name in shapes], own)
+        (carried,) = moves.carried(move, rest, points[-1:], yields[-1:])
+        directions, sizes, _ = np.linalg.svd(carried / errors, full_matrices=False)
+        if not len(kept := directions.T[sizes > _LEAST_PRODUCT]):
+            continue
+        everywhere = moves.carried(move, kept @ rest, points, yields)
+        for j, row in enumerate(kept):
+            for word, sign in (("plus", 1), ("minus", -1)):
+                terms = {n: first.get(n, 0.0) + sign * x for n, x in zip(shapes, row.tolist(), strict=True)}
+                yield _Power(f"{i} {word} change {j + 1}", _largest(terms), 2, sign * everywhere[:, j] / 4)
 
 
 def _check_measured(
@@ -119,6 +160,6 @@ def _check_measured(
         raise InputError(
             f"{max(terms, key=lambda name: abs(terms[name]))} moves the peak much as "
             f"{' and '.join(morph.parameters)} does, and too far to be profiled with so many "
-            "events; treat it as external, fit an observable that measures it, or make it a "
-            "second parameter of the morph"
+            "events; treat it as external, fit an observable that measures it, simulate a wider "
+            "range of values, or make it a second parameter of the morph"
         )

@@ -68,7 +68,7 @@ class MorphedSample:
         templates, squares = with_parabolas(self.morph, templates, curved, slopes, self._event)
         for channel, template in templates.items():
             given = np.reshape(list(template.shapes.values()), (-1, len(template.nominal)))
-            rows = moved(self.morph, channel, yields[channel], given)
+            rows = moved(self.morph, channel, self.morph.box.points, yields[channel], given)
             pairs = rows.reshape(len(rows), -1, 2, given.shape[1])
             for index, each in enumerate(template.shapes):
                 whole = shapes.setdefault(each, np.zeros((len(rows), 2, bins)))

@@ -143,6 +143,20 @@ class Moves:
         square, cube = whole.mean(axis=0), np.subtract(*(whole - 2 * half)) * 2 / 3
         return np.stack([square, cube, (square - 4 * half.mean(axis=0)) * 4 / 3], axis=1)
 
+    def carried(self, move: Floats, shapes: Floats, points: Floats, yields: Floats) -> Floats:
+        """What a move adds to rows of changes, to first order, as [point, row, bin]."""
+        both = np.array([move, -move])
+        after = [each + self._moved(both, at, each) for at, each in zip(points, yields, strict=True)]
+        rows = moved(
+            self.morph,
+            self.channel,
+            np.vstack([np.repeat(points, 2, axis=0), points[-1]]),
+            np.vstack([*after, yields[-1]]),
+            shapes,
+            np.vstack([np.tile(both, (len(points), 1)), 0 * move]),
+        )
+        return (rows[:-1:2] - rows[1::2]) / 2
+
     def _moved(self, moves: Floats, point: Floats, yields: Floats) -> Floats:
         """What each move adds to the yields, whose total stays."""
         shapes = yields * self.curves.ratios(self.channel, point, moves)
@@ -200,11 +214,19 @@ def _real_share(rows: Floats, unsure: float = 0.0) -> float:
     return 1 - expected / size if p_value < _SIGNIFICANT and size > expected + unsure else 0.0
 
 
-def moved(morph: Morph, channel: str, yields: Floats, shapes: Floats) -> Floats:
-    """Rows of changes at the reference, as [point, row, bin] in the morph's box.
+def moved(
+    morph: Morph,
+    channel: str,
+    points: Floats,
+    yields: Floats,
+    shapes: Floats,
+    further: Floats | None = None,
+) -> Floats:
+    """Rows of changes at the reference, as [point, row, bin]. The last point is the reference.
 
-    `yields` are the sample's at those points. A change's smooth part moves with the peak, and the
-    rest stays the same share of its bin, as its change of rate does of the whole.
+    `yields` are the sample's at those points, after any `further` moves. A change's smooth part
+    moves with the peak, and the rest stays the same share of its bin, as its change of rate does
+    of the whole.
     """
     curves, start = morph.curves, yields[-1]
     smooth = np.zeros((len(yields), *shapes.shape))
@@ -214,7 +236,7 @@ def moved(morph: Morph, channel: str, yields: Floats, shapes: Floats) -> Floats:
     rates = shapes.sum(axis=1, keepdims=True) / start.sum()
     shapes = shapes - rates * start
     if isinstance(curves, Horizontal):
-        parts, widths = curves.moving_parts(channel, morph.box.points)
+        parts, widths = curves.moving_parts(channel, points, further)
         parts = parts - shares[:, None] @ parts
         normal = parts[-1].T * start @ parts[-1] + np.diag(start.sum() / widths**2)
         seen = parts[-1].T @ shapes.T
