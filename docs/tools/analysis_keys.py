@@ -33,6 +33,8 @@ def schemas():
         model = waiting.pop()
         found[model.__name__] = model.model_fields, {}
         waiting += [m for f in model.model_fields.values() for m in _models(f.annotation)]
+    # Its other keys have their table already.
+    found["VariationAt"] = {"value": found["VariationAt"][0]["value"]}, {}
     surface = {k: p.default for k, p in inspect.signature(NeuralSurface).parameters.items()}
     for name in METHODS:
         preset = METHODS[name]

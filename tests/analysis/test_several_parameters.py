@@ -102,6 +102,8 @@ def test_a_blind_unfolding_stores_no_true_number(folder):
     hidden = run(folder, UNFOLDING, unblind=False, out=folder / "blind").methods["template"]
     shown = run(folder, UNFOLDING).methods["template"]
     assert hidden.unfolded.absolute.values == pytest.approx(hidden.unfolded.absolute.predicted)
+    (spectra,) = (each for each in hidden.sections if each.title == "Spectrum")
+    assert spectra.items[0].title.endswith("(expected)")
     stored = json.loads((folder / "blind/template/result.json").read_text())["fit"]["parameters"]
     for name in shown.model.parameters.pois:
         assert abs(stored[name]["value"] - shown.measurement.fit[name].value) > 0.99
@@ -132,8 +134,16 @@ def test_a_skim_needs_the_generated_events_and_histograms_give_the_same(folder, 
     )
     ready += 'unfolding.generated.histogram = "generated"\n'
     assert "bin_by_bin" in problems(folder, ready)
+    truth = skimmed + 'unfolding.generated.tree = "truth"\n'
+    (top,) = (line for line in truth.splitlines() if line.startswith("samples.top"))
+    low, high = (
+        top.replace(" }", f', merge = "both", cut = "pt_true {x} 90" }}') for x in ("<", ">=")
+    )
+    twice = truth.replace(top, f"{low}\n{low.replace('samples.top', 'samples.again')}")
+    assert "twice" in problems(folder, twice)
     for text in (
-        skimmed + 'unfolding.generated.tree = "truth"',
+        truth + 'systematics.theory = { up.weight = "1 + (pt_true >= 110)", renormalise = true }',
+        truth.replace(top, f"{low}\n{high.replace('samples.top', 'samples.rest')}"),
         ready + 'unfolding.migrations = "response"',
     ):
         found = run(folder, text).methods["template"].unfolded.absolute

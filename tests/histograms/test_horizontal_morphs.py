@@ -441,3 +441,53 @@ def test_a_measured_variation_brings_its_noise_into_the_error():
         wider = Uncertainty("wider", {"s": {"a": varied}}, independent=True)
         errors.append(measured(topstat.build_model(samples, None, [wider]))[1])
     assert np.median(errors) == pytest.approx(np.hypot(11 / np.sqrt(2000), 0.07), rel=0.25)
+
+
+def test_a_scale_carries_a_change_of_resolution_along():
+    def peak(mass=172.5, scale=0, resolution=0):
+        """The resolution widens the core alone, so it is no stretch of the whole."""
+        edges = EDGES / (1 + 0.02 * scale)
+        core = stats.norm(mass, 10 * (1 + 0.1 * resolution)).cdf(edges)
+        return exact(20_000 * np.diff(0.7 * core + 0.3 * stats.norm(mass, 25).cdf(edges)))
+
+    morph = topstat.Morph("m", 172.5, {m: peak(m) for m in (160, 166, 172.5, 179, 185)})
+    varied = [
+        topstat.Uncertainty(name, *({"s": peak(**{name: x})} for x in (0.5, -0.5)))
+        for name in ("scale", "resolution")
+    ]
+    model = topstat.build_model({"s": topstat.Sample(morph, "n")}, None, varied)
+    found, true = 0, 0
+    for a, b in ((1, 1), (1, -1), (-1, 1), (-1, -1)):
+        values = model.parameters.values({"m": 176, "scale": a, "resolution": b})
+        (own,) = model.yields(values).values()
+        (seen,) = peak(176, a / 2, b / 2).values()
+        found, true = found + a * b * own["s"], true + a * b * seen.values()
+    # Added up one by one, the systematics would give none of it.
+    assert np.linalg.norm(found - true) < 0.2 * np.linalg.norm(true)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_variation_along_a_flat_axis_is_kept_at_every_mass(seed):
+    rng, size = np.random.default_rng(seed), 10_000
+    bins = {"x": np.linspace(60, 300, 11), "w": np.linspace(20, 140, 9), "c": np.linspace(-1, 1, 6)}
+    events = {
+        mass: {"x": rng.normal(mass, 20, size), "w": rng.normal(80, 10, size)}
+        | {"c": rng.uniform(-1, 1, size), "weight": np.full(size, 0.03)}
+        for mass in (155, 165, 175, 185, 195)
+    }
+
+    def spectra(own, slope=0.0):
+        tilted = own | {"weight": own["weight"] * (1 + slope * own["c"])}
+        return {"all": topstat.Histogram.fill(tilted, bins)}
+
+    morph = topstat.Morph("m", 175, {mass: spectra(own) for mass, own in events.items()})
+    tilt = topstat.Uncertainty("tilt", *({"s": spectra(events[175], x)} for x in (0.2, -0.2)))
+    model = topstat.build_model({"s": morph}, None, [tilt])
+    for mass in (160, 175, 190):
+        flat, tilted = (
+            model.yields(model.parameters.values({"m": mass, "tilt": x}))["all"]["s"]
+            .reshape(-1, 5)
+            .sum(axis=0)
+            for x in (0, 1)
+        )
+        assert tilted / flat == pytest.approx(1 + 0.2 * np.linspace(-0.8, 0.8, 5), abs=0.02)

@@ -9,7 +9,7 @@ from topstat._support.errors import InputError
 from topstat.combination.part import Part
 from topstat.model.binned.truth_bins import NOTE, TruthBins
 
-# Of the prediction, or a bin's share of it. Two simulations of one prediction differ by their noise.
+# Of the prediction, or a bin's share of it. Two simulations of it differ by their noise.
 _SAME_PREDICTION = 0.01
 
 

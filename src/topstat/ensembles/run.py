@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import cast
 
 import numpy as np
@@ -321,12 +321,13 @@ def _test(
     among = sum(count_checks(found.points, found.line) for found in findings)
     among += JointToys.count_checks(together)
     own_toys = all(isinstance(source, OwnModel) for source in sources)
+    resting = cache(lambda point: toys_at_rest(model, sources[point], systematics, plan))
 
     def summary_of(name: str, found: _Findings) -> Summary:
         points, influences, line = found.points, found.influences, found.line
         alone = model.with_parameters(parameters.with_poi(name))
         typical = _unbounded(points, central) if line and line.offset.pool_error else central
-        at_rest = toys_at_rest(alone, sources[typical], systematics, plan)
+        at_rest = resting(typical)[parameters.pois.index(name)] if resting(typical) else None
         judged = points
         if at_rest and (change := change_at_rest(points[typical], at_rest)):
             judged = [replace(each, median=moved(each.median, change)) for each in points]

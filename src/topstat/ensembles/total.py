@@ -93,13 +93,13 @@ class _TrueCentres(ToySource):
 
 def toys_at_rest(
     model: Likelihood, source: ToySource, systematics: Sequence[Systematic], plan: Plan
-) -> PointSummary | None:
-    """With the profiled systematics' centres at nominal; or None, if there are none."""
+) -> list[PointSummary]:
+    """For each POI, with the profiled systematics' centres at nominal; or none, without any."""
     if not (names := {name for each in systematics for name in each.parameters}):
-        return None
+        return []
     plan = replace(plan, toys=min(plan.toys, _MOST_TOYS), errors="none", keep_data=False)
     (toys,) = Recorder().run([Point(model, _TrueCentres(source.for_pois(), names))], [0], plan, "")
-    return summarise(toys)
+    return [summarise(toys.of_poi(place)) for place in range(len(model.parameters.pois))]
 
 
 def change_at_rest(redrawn: PointSummary, at_rest: PointSummary) -> Estimate | None:

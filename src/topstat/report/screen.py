@@ -77,7 +77,7 @@ def _inference_tables(result: AnalysisResult) -> list[Table]:
     for item in (item for section in sections for item in section.items):
         # The result itself is the profile interval, and a poor coverage is among the warnings.
         if isinstance(item, Table) and item.rows:
-            if item.title.endswith("likelihood intervals") or "coverage" in item.headings:
+            if "likelihood intervals" in item.title or "coverage" in item.headings:
                 continue
             if item.title.startswith(("Uncertainties of the", "Correlations")):
                 continue

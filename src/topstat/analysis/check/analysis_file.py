@@ -317,8 +317,13 @@ class _Examination:
         analysis = preparer.analysis
         for name, systematic in analysis.systematics.items():
             with self.problems.at(analysis.place_of(name)):
-                for side in systematic.variations if sample in analysis.varied_samples(name) else ():
-                    if renormalises(analysis, Key(sample, None, name), side) and not side.only_scales:
+                for side in (
+                    systematic.variations if sample in analysis.varied_samples(name) else ()
+                ):
+                    if (
+                        renormalises(analysis, Key(sample, None, name), side)
+                        and not side.only_scales
+                    ):
                         renormalisation(preparer, sample, side)
 
     def _try_generated(self, preparer: Preparer, name: str, events: int) -> None:

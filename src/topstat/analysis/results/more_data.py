@@ -69,7 +69,7 @@ def at_luminosities(
         source = nominal.scaled(factor).for_pois()
         found = ensemble(larger, source, toys=plan.toys, seed=plan.seed, workers=workers, label="")
         points[factor] = point = found.summary.points[0]
-        spread = (toys_at_rest(larger, source, toys.systematics, plan) or point).width
+        spread = (toys_at_rest(larger, source, toys.systematics, plan) or [point])[0].width
         # The line is as uncertain as its pools make the fit.
         simulation = line.offset.error * point.median.pool_error / own if line and own else 0.0
         simulation = math.hypot(simulation, line.misfit if line else 0.0)

@@ -194,7 +194,17 @@ def joint_section(
     text = "These are expected results, with every parameter at its reference." * (data is None)
     if external := ", ".join(n for n in analysis.systematics if n not in analysis.fitted()):
         text += f" They leave out the external systematics: {external}."
-    return Section("Parameters", text.strip(), items), content | {"expected": data is None}
+    return Section(
+        "Parameters", text.strip(), as_expected(items) if data is None else items
+    ), content | {"expected": data is None}
+
+
+def as_expected(items: Sequence[Table | Plot]) -> list[Table | Plot]:
+    """With titles that say so, since the terminal shows tables without their section's text."""
+    return [
+        replace(each, title=f"{each.title} (expected)") if isinstance(each, Table) else each
+        for each in items
+    ]
 
 
 def _options(preparer: Preparer) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from topstat._support.storage.files import FORMAT, write_json
 from topstat.analysis.build.built import Built
 from topstat.analysis.config.parameters import PredictionSpec
 from topstat.analysis.config.schema import Analysis
+from topstat.analysis.results.several import as_expected
 from topstat.analysis.results.stored_several import StoredSpectra
 from topstat.ensembles.summary import Summary, without_nan
 from topstat.histograms.terms.response import Response
@@ -70,6 +71,7 @@ def spectrum_sections(
         {"format": FORMAT, "expected": data is None, **without_nan(content)},
     )
     text = "These are the expected spectra, for data that equal the simulation." * (data is None)
+    items = as_expected(items) if data is None else items
     return found, [Section("Spectrum", text, items), _response_section(response)]
 
 

@@ -31,7 +31,7 @@ def with_uncalibrated_errors(
             "reference, at least two errors away."
         )
         return summary, [Table("Total error", [], [], note)]
-    spread = (toys_at_rest(model, toys.nominal, toys.systematics, plan) or point).width
+    spread = (toys_at_rest(model, toys.nominal, toys.systematics, plan) or [point])[0].width
     shifts = [(summary.systematics or {})[each.name] for each in toys.systematics if each.in_total]
     # No line corrects the bias that toys of events show, so it counts.
     pool = point.median.pool_error

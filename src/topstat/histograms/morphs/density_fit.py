@@ -90,7 +90,7 @@ class DensityFit:
         """Fit in rounds, and between those choose the terms' priors."""
         density, start = SumOfParts.around(quadrature, moves, monomials, points, parts)
         events = np.sum(parts, axis=0)
-        terms = Terms.of(density, moves, nodes)
+        terms = Terms.of(density, moves, nodes, start)
         fitter = Fitter(density, terms, points, events, quadrature.sums(nodes.binning))
         groups, tolerance = terms.groups, _CONVERGED * nodes.noise_of_differences
         state = fitter.at(start[terms.monomial, terms.feature])

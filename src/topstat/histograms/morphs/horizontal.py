@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from topstat._support.arrays import Floats
+from topstat._support.arrays import Bools, Floats
 from topstat.histograms.morphs.density_fit import DensityFit
 from topstat.histograms.morphs.nodes import Monomials, Nodes
 from topstat.histograms.morphs.terms import USUAL_BENDS
@@ -23,6 +23,8 @@ _SMALLEST_FACTOR = 0.01
 _TOTALS_BEND = 60.0
 # The smooth functions of each axis in which a variation is followed, and their priors.
 _FOLLOWED, _FOLLOWED_WIDTH, _MISFIT = 6, 0.1, 3e-3
+# The bins' typical relative change by a move of one width, which is 1 for a Gaussian.
+_SEEN = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +81,10 @@ class Horizontal:
             *(_FOLLOWED_WIDTH / (1.0 + np.arange(len(own))) ** 2 for own in shape),
         ]
         slopes = fit.with_slopes(points, self.nodes[channel].binning, further)[1]
-        parts = [slopes[..., moves] * fit.movable, slopes[..., np.concatenate([sizes, *shape])]]
+        parts = [
+            slopes[..., moves] * self._seen_moves[channel],
+            slopes[..., np.concatenate([sizes, *shape])],
+        ]
         return np.concatenate(parts, axis=-1), np.concatenate(widths) / _MISFIT
 
     def ratios(self, channel: str, point: Floats, moves: Floats) -> Floats:
@@ -89,6 +94,17 @@ class Horizontal:
             point, self.nodes[channel].binning, np.vstack([0 * moves[0], moves])
         )
         return moved[1:] / moved[0]
+
+    @cached_property
+    def _seen_moves(self) -> dict[str, Bools]:
+        """Those that change a channel's shape, as a shift of a flat or exponential one does not."""
+        found, centre = {}, self.points.mean(axis=0, keepdims=True)
+        for channel, fit in self.fits.items():
+            (shares,), (slopes,) = fit.with_slopes(centre, self.nodes[channel].binning)
+            moves = slopes[:, fit.density.moves.ravel()]
+            moves = moves - np.average(moves, axis=0, weights=shares)
+            found[channel] = fit.movable & (shares @ moves**2 > _SEEN**2 * shares.sum())
+        return found
 
     @cached_property
     def _totals(self) -> Floats:

@@ -79,7 +79,7 @@ def with_higher_orders(
                 everywhere = moves.orders(move, points, yields[channel])
                 powers += [_Power(str(index), terms, n, everywhere[:, n - 2]) for n in kept]
         powers += _products(moves, sums, shapes, yields[channel], errors)
-        for label, terms, power, changes in powers:
+        for label, terms, power, changes in (each for each in powers if each.terms):
             # Each systematic at ±1σ leaves the sample as it was.
             part = np.outer([power % 2, 1 - power % 2], changes[-1])
             shapes |= {n: shapes[n] - size**power * part for n, size in terms.items()}
@@ -129,8 +129,13 @@ def _products(
         everywhere = moves.carried(move, kept @ rest, points, yields)
         for j, row in enumerate(kept):
             for word, sign in (("plus", 1), ("minus", -1)):
-                terms = {n: first.get(n, 0.0) + sign * x for n, x in zip(shapes, row.tolist(), strict=True)}
-                yield _Power(f"{i} {word} change {j + 1}", _largest(terms), 2, sign * everywhere[:, j] / 4)
+                terms = {
+                    n: first.get(n, 0.0) + sign * x
+                    for n, x in zip(shapes, row.tolist(), strict=True)
+                }
+                yield _Power(
+                    f"{i} {word} change {j + 1}", _largest(terms), 2, sign * everywhere[:, j] / 4
+                )
 
 
 def _check_measured(

@@ -13,7 +13,10 @@ from topstat.histograms.morphs.parts import SumOfParts
 from topstat.histograms.morphs.shrinkage import Group
 
 # Priors that hardly constrain: of a term of the shape, and of a move, in widths.
-_FREE, _FREE_MOVE = 30.0, 3.0
+_FREE, _FREE_MOVE = 30.0, (0.1, 3.0)
+# Between those limits, a move's is so many times what the means and widths show. A flat axis can
+# slide unseen, and would carry the systematics' shapes away with it.
+_BEYOND_SEEN = 20.0
 # A move over one width is usually this far from a straight line, by degree. So samples that are
 # close together cannot bend it with their noise, and distant ones need no significance to do so.
 USUAL_BENDS = {2: 0.03, 3: 0.002}
@@ -33,10 +36,11 @@ class Terms:
     groups: Sequence[Group]
 
     @classmethod
-    def of(cls, density: SumOfParts, moves: Sequence[bool], nodes: Nodes) -> Self:
+    def of(cls, density: SumOfParts, moves: Sequence[bool], nodes: Nodes, start: Floats) -> Self:
+        """`start` has the moves that the samples' means and widths suggest."""
         degrees, groups = density.monomials.degrees, list[Group]()
         monomial, feature = list[int](), list[int]()
-        for degree, features, widths, settings in _kinds(density, moves):
+        for degree, features, widths, settings in _kinds(density, moves, start):
             own = np.flatnonzero(degrees == degree)
             if len(own):
                 columns = len(feature) + np.arange(len(own) * len(features))
@@ -111,10 +115,10 @@ class Evidence:
         ]
 
 
-def _kinds(density: SumOfParts, moves: Sequence[bool]) -> list[_Kind]:
+def _kinds(density: SumOfParts, moves: Sequence[bool], start: Floats) -> list[_Kind]:
     """Each group's degree, features, widths and settings, in the order in which they are tried."""
     parts = enumerate(zip(density.parts, density.features, strict=True))
-    found = [kind for i, each in parts for kind in _kinds_of_part(*each, moves, broad=i > 0)]
+    found = [kind for i, each in parts for kind in _kinds_of_part(*each, moves, start, broad=i > 0)]
     ones = np.ones(len(density.sizes))
     sizes = [(n, density.sizes, ones, {} if n else _UNCONSTRAINED) for n in range(_VERTICAL_DEGREE)]
     fixed = np.concatenate([each for layout in density.features for each in layout.fixed])
@@ -128,7 +132,7 @@ def _kinds(density: SumOfParts, moves: Sequence[bool]) -> list[_Kind]:
 
 
 def _kinds_of_part(
-    density: MovingDensity, layout: Features, moves: Sequence[bool], *, broad: bool
+    density: MovingDensity, layout: Features, moves: Sequence[bool], start: Floats, *, broad: bool
 ) -> Iterator[_Kind]:
     highest = int(density.monomials.degrees.max())
     free, smooth = _UNCONSTRAINED, {"scale": 1.0, "threshold": 0.0}
@@ -145,12 +149,9 @@ def _kinds_of_part(
         yield 0, own.ravel(), orders.ravel() ** -2, smooth
     for degree in range(1, highest + 1):
         for own in layout.moves[np.array(moves)]:
-            yield (
-                degree,
-                own,
-                np.array([1.0, 0.3]),
-                (free | {"scale": _FREE_MOVE}) if degree == 1 and not broad else {},
-            )
+            reach = float(np.clip(_BEYOND_SEEN * np.abs(start[:, own]).max(), *_FREE_MOVE))
+            settings = free | {"scale": reach} if degree == 1 and not broad else {}
+            yield degree, own, np.array([1.0, 0.3]), settings
     for axis in np.flatnonzero(moves).tolist():
         yield 0, layout.fixed[axis], falling[axis][: len(layout.fixed[axis])], {}
     for degree in range(1, min(highest, _VERTICAL_DEGREE) + 1):

@@ -82,7 +82,8 @@ class Moves:
         other = moves - moves @ self._to_like_parameters
         moves -= other * (1 - _real_share(self.distances(other)))
         unsure = _UNSURE**2 * float(np.sum(self.distances(move) ** 2))
-        odd -= odd @ self._to_move.T @ self._design[:, 1 : 1 + self._count].T
+        # The first row keeps what even the largest move could not make.
+        odd[1:] -= self.distances(odd[1:] @ self._to_move.T)
         odd = _significant(odd, self._design, 1 + self._count, unsure)
         odd[1:] += self.distances(moves[1:])
         even, move = _significant(even, self._design, 1, unsure), moves[0]
@@ -146,7 +147,9 @@ class Moves:
     def carried(self, move: Floats, shapes: Floats, points: Floats, yields: Floats) -> Floats:
         """What a move adds to rows of changes, to first order, as [point, row, bin]."""
         both = np.array([move, -move])
-        after = [each + self._moved(both, at, each) for at, each in zip(points, yields, strict=True)]
+        after = [
+            each + self._moved(both, at, each) for at, each in zip(points, yields, strict=True)
+        ]
         rows = moved(
             self.morph,
             self.channel,
