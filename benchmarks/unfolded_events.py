@@ -80,6 +80,8 @@ def main():
             f"{truth}: biases to {np.abs(biases).max():.2f}σ, coverage {min(covered):.1f} to "
             f"{max(covered):.1f}%, {own[0].failed} failed"
         )
+        worst = np.argsort(np.abs(biases))[::-1][:4]
+        print("  largest:", ", ".join(f"{summary.pois[i]} {biases[i]:+.2f}" for i in worst))
     print(f"Verdict: {summary.verdict}")
 
 

@@ -91,7 +91,8 @@ def test_a_page_uses_keys_that_exist(page):
         if schema := SCHEMAS.get(page.name):
             schema.from_dict(content)
         else:
-            chosen_methods(Analysis.from_dict(whole | content))
+            own = {k: x for k, x in whole.items() if k != "parameter" or "unfolding" not in content}
+            chosen_methods(Analysis.from_dict(own | content))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

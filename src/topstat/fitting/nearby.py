@@ -14,8 +14,8 @@ from topstat.fitting.profile import find_valley
 from topstat.fitting.search import Search, add_into, copy_into, dot, on_bound, points_out
 from topstat.model import hooks
 
-# Within so many errors of the minimum, the parabola itself serves.
-_WELL_INSIDE = 0.5
+# Within so many errors of the minimum, the parabola itself serves, if it is this accurate.
+_WELL_INSIDE, _ACCURATE = 0.5, 0.003
 _MOST_STEPS = 6
 # A last step of this size in −2 ln L is not evaluated. Its error is the size, times the share by
 # which the Hessian has changed.
@@ -62,7 +62,12 @@ def nearby_rise(
     error, allowed = search.poi_errors[k], math.inf
     is_wary = search.ambiguous[0] or len(search.sides) > 0
     distance = abs(target - best[poi]) / error
-    if distance < _WELL_INSIDE * min(level, 1.0) and not (is_wary or _leaves_range(search, x)):
+    # A rate's profile is skewed by its relative error.
+    is_close = distance < _WELL_INSIDE * min(level, 1.0)
+    is_close &= distance**3 * error < _ACCURATE * abs(best[poi])
+    for i in range(len(x) if is_close else 0):
+        is_close &= search.fixed[i] or not on_bound(search, best, i)
+    if is_close and not (is_wary or _leaves_range(search, x)):
         return distance * distance
     for _ in range(_MOST_STEPS):
         if _leaves_range(search, x):

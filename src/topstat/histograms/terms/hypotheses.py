@@ -37,6 +37,8 @@ class Hypotheses(Terms):
 
     Attributes
     ----------
+    histograms
+        By channel, the sample at the reference, with a part for each hypothesis.
     parameters
         The parameters' names.
     reference

@@ -46,6 +46,8 @@ class Response(Terms):
 
     Attributes
     ----------
+    histograms
+        By channel, all the selected signal, with a part for each truth bin.
     generated
         The expected events in each truth bin, before any reconstruction or selection.
     luminosity
@@ -198,7 +200,20 @@ class Response(Terms):
         return purity_and_stability(self.values(), self.generated.binning)[1]
 
     def plot(self, channel: str | None = None, *, ax: "Axes | None" = None) -> list["Artist"]:
-        """Draw where each truth bin's selected events go, in one channel: by default the first."""
+        """Draw where each truth bin's selected events go.
+
+        Parameters
+        ----------
+        channel
+            The one to draw; by default, the first.
+        ax
+            The axes to draw on; by default, the current ones.
+
+        Returns
+        -------
+        list of Artist
+            What was drawn.
+        """
         channel = channel or next(iter(self))
         if channel not in self:
             raise unknown_name("channel", channel, self)
