@@ -11,6 +11,7 @@ import pytest
 import topstat
 from topstat import Events
 from topstat.analysis.results.cross_calibration import CrossCalibration
+from topstat.analysis.run import AnalysisRun
 from topstat.ensembles.estimates import Estimate
 from topstat.ensembles.shifts import Shift
 from topstat.events import write_parquet
@@ -149,7 +150,13 @@ def test_a_template_fits_it_in_its_own_unit(folder):
         "= W", "= [20, 73, 80, 87, 140]"
     )
     text = text.replace("c = { range = [-1, 1] }", "").replace(", asymmetry = -0.2", "")
-    method = run(folder, text, toys=200).methods["template"]
+    result = run(folder, text, toys=200)
+    method = result.methods["template"]
+    assert any(name.endswith("squared") for name in method.model.specification.formulas)
+    exported = topstat.fit(topstat.load(result.folder / "template/workspace.json"))["mass"]
+    own = method.measurement.fit["mass"]
+    assert exported.value == pytest.approx(own.value, abs=0.15 * own.error)
+    assert exported.error == pytest.approx(own.error, rel=0.05)
     line, found = method.ensemble.summary.of_poi("scale").calibration, method.measurements["scale"]
     assert abs(line.slope.value - 1) < 3 * 2**0.5 * line.slope.error < 0.15
     assert abs(found.value - 1.03) < 3 * found.error < 0.03
@@ -223,3 +230,14 @@ def test_check_names_the_cause(folder, old, new, message):
     text = ANALYSIS.replace(old, new)
     problems = topstat.check(written(folder, text)).problems
     assert any(message in each for each in problems), problems
+
+
+def test_automatic_bins_serve_it_too(folder):
+    """The mass says nothing of c, so bins that were chosen for the mass would not divide it."""
+    text = re.sub(r"\[parameters.scale.*(?=\[parameters.asym)", "", ANALYSIS, flags=re.DOTALL)
+    text = re.sub(r"(w = . range|data.pseudo|\[systematics|treatment|\w+\.replace).*", "", text)
+    text = re.sub("methods.*", "methods.template.bins = 16", text)
+    model = AnalysisRun(path=str(written(folder, text))).design("template").model
+    found = topstat.fit(model, model.asimov(model.parameters.start))["asymmetry"]
+    # Without bins or background, 320 events would give √(3/320) = 0.097.
+    assert found.error < 0.135

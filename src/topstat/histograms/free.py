@@ -14,6 +14,7 @@ from topstat.fitting.responses import Responses
 from topstat.formats.pyhf.names import FREE, FREE_UNIT
 from topstat.model.binned.interpolation import to_parabola
 from topstat.model.binned.model import BinnedModel
+from topstat.model.binned.powers import in_sides, powers_in
 from topstat.model.binned.specification import Specification, Template
 
 
@@ -40,9 +41,8 @@ def in_own_unit(
     own = source.declared(name)
     own = replace(own, start=origin, bounds=bounds, origin=origin, unit=own.unit * step)
     notes = {**source.notes, FREE: [each for each in source.notes[FREE] if each != name]}
-    # Those of a morph's higher orders, which quote their names, still count it in sides.
-    in_sides = f"(({name!r} - ({origin!r})) / {step!r})"
-    formulas = {each: text.replace(repr(name), in_sides) for each, text in source.formulas.items()}
+    formulas = dict(source.formulas)
+    formulas |= {n: in_sides(formulas[n], {name: (origin, step)}) for n in powers_in(source)}
     parameters = {**source.parameters, name: own}
     return replace(source, parameters=parameters, formulas=formulas, notes=notes)
 

@@ -223,16 +223,20 @@ class Template(Method, Bins):
         return found
 
     def chosen_bins(
-        self, subsamples: Sequence[str], simulation: BinnedSimulation, morph: Morph | None
+        self,
+        subsamples: Sequence[str],
+        simulation: BinnedSimulation,
+        morph: Morph | None,
+        alone: bool,
     ) -> dict[str, ChannelBinning]:
-        """These subsamples' automatic bins, from histograms in narrow cells."""
+        """These subsamples' automatic bins, from histograms in narrow cells. See `bins_within`."""
         limits = {n: self._bins_of(n) for n in subsamples}
         with located("methods.template"):
             if morph:
                 given = {
                     n: (own.bins, own.fewest_events or FEWEST_EVENTS) for n, own in limits.items()
                 }
-                return bins_within(morph, simulation.backgrounds, given)
+                return bins_within(morph, simulation.backgrounds, given, alone=alone)
             return {
                 name: automatic_binning(
                     simulation.central[name],

@@ -256,7 +256,9 @@ class TemplateBuilder:
                     self._narrow_morph.curves  # noqa: B018 (its errors belong to this sample)
             return simulation
 
-        chosen = method.chosen_bins(automatic, fill(half), self._narrow_morph) if automatic else {}
+        alone, chosen = not analysis.varied_parameters, {}
+        if automatic:
+            chosen = method.chosen_bins(automatic, fill(half), self._narrow_morph, alone)
         if morphed and not (automatic and half == self.half):
             fill(self.half)
         return grids | chosen

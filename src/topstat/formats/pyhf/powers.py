@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from topstat.model.binned.powers import Sum, power_name, powers_in, sums_in
+from topstat.model.binned.powers import Sum, power_name, powers_in, steps_in, sums_in
 from topstat.model.binned.specification import PerBin, Specification, Template
 
 # A smaller one would be more exact, but the samples would cancel to more digits.
@@ -22,6 +22,7 @@ def without_powers(source: Specification) -> Specification:
     if not (sums := sums_in(source)):
         return source
     units = {name: source.declared(name).unit for terms in sums.values() for name in terms}
+    units |= {name: units[name] / step for name, (_, step) in steps_in(source).items()}
     channels = [
         replace(c, templates=[piece for t in c.templates for piece in _pieces(t, sums, units)])
         for c in source.channels

@@ -20,7 +20,7 @@ from topstat.formats.rewriting.responses import even_at, rate_at
 from topstat.formats.rewriting.scalars import Scalar, scalars_of
 from topstat.model.binned.configuration import configure
 from topstat.model.binned.morphing import HIGHEST_DEGREE, Basis, Morphing, grid_of
-from topstat.model.binned.powers import power_formula, power_name, sums_in
+from topstat.model.binned.powers import in_sides, power_formula, power_name, steps_in, sums_in
 from topstat.model.binned.specification import PerBin, Specification, Template
 from topstat.model.formulas.parsing import quoted
 
@@ -72,11 +72,13 @@ def without_linear_formulas(source: Specification, changes: Changes) -> Specific
         templates = [_with_plain_factors(each, single, scalars) for each in channel.templates]
         templates = [_shared_out(each, pulls, source, changes) for each in templates]
         channels.append(replace(channel, templates=_as_morphs(templates, single, scalars, source)))
-    formulas = dict(source.formulas)
+    formulas, steps = dict(source.formulas), steps_in(source)
     for name, terms in sums_in(source).items():
         own = {power: power_name(name, power) for power in (2, 3)}
         expanded = _expanded(terms, {n: x for n, x in pulls.items() if not x.offset})
-        formulas |= {n: power_formula(expanded, p) for p, n in own.items() if n in formulas}
+        formulas |= {
+            n: in_sides(power_formula(expanded, p), steps) for p, n in own.items() if n in formulas
+        }
     written = replace(source, channels=channels, formulas=formulas)
     read = {n for t in written.templates() for n in (*t.factors, *t.rates, *t.shapes)}
     kept = {*written.parsed.needed_by(read), *(formulas.keys() - lines.keys())}

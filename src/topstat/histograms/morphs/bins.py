@@ -74,8 +74,13 @@ def bins_within(
     morph: Morph,
     backgrounds: Sequence[Mapping[str, Any]],
     limits: Mapping[str, tuple[int | None, float]],
+    *,
+    alone: bool = True,
 ) -> dict[str, ChannelBinning]:
-    """`informative_bins` for the channels in `limits`, each with `bins` and `fewest_events`."""
+    """`informative_bins` for the channels in `limits`, each with `bins` and `fewest_events`.
+
+    Unless the morph's parameters are measured `alone`, the bins favour none.
+    """
     curves, found = morph.curves, {}
     others = {
         c: [Histogram.of(each[c]).matched(own) for each in backgrounds if c in each]
@@ -83,7 +88,7 @@ def bins_within(
     }
     seen = (
         {c: _Channel(morph, curves, c, others[c]) for c in curves.fits}
-        if isinstance(curves, Horizontal)
+        if isinstance(curves, Horizontal) and alone
         else {}
     )
     whole = np.sum([each.information for each in seen.values()], axis=0)

@@ -13,7 +13,9 @@ from topstat.model.formulas.parsing import quoted
 Sum: TypeAlias = Mapping[str, float]
 
 _WORDS = {2: "squared", 3: "cubed"}
-_TERM = re.compile(r"""\((-?\d\.\d{4})\) \* ('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+_NAME = r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_TERM = re.compile(rf"\((-?\d\.\d{{4}})\) \* {_NAME}")
+_IN_SIDES = re.compile(rf"\(\({_NAME} - \(([-+.e\d]+)\)\) / ([-+.e\d]+)\)")
 
 
 def power_name(name: str, power: int) -> str:
@@ -27,12 +29,27 @@ def power_formula(terms: Sum, power: int) -> str:
     return f"({' + '.join(parts)}) ** {power}"
 
 
+def in_sides(text: str, steps: Mapping[str, tuple[float, float]]) -> str:
+    """A power's formula, if these systematics have a unit of their own: an origin, and a side."""
+    for name, (origin, step) in steps.items():
+        text = text.replace(quoted(name), f"(({quoted(name)} - ({origin!r})) / {step!r})")
+    return text
+
+
+def steps_in(source: Specification) -> dict[str, tuple[float, float]]:
+    """Those that its powers' formulas were given by `in_sides`."""
+    found = (
+        each for name in powers_in(source) for each in _IN_SIDES.findall(source.formulas[name])
+    )
+    return {ast.literal_eval(name): (float(origin), float(step)) for name, origin, step in found}
+
+
 def sums_in(source: Specification) -> dict[str, Sum]:
     """By the name that its powers extend, each sum that has such formulas."""
     found = dict[str, Sum]()
     for name, (power, word) in product(source.parsed.inputs, _WORDS.items()):
         if name.endswith(f" {word}"):
-            text = source.formulas[name]
+            text = _IN_SIDES.sub(r"\1", source.formulas[name])
             terms = {ast.literal_eval(quoted): float(size) for size, quoted in _TERM.findall(text)}
             if terms and text == power_formula(terms, power):
                 found[name.removesuffix(f" {word}")] = terms
