@@ -299,7 +299,8 @@ class Template(Method, Bins):
         cells = method.cells(grids, training.ranges, {}, some_events)
         narrow = BinnedSimulation.of(training, cells, channels)
         morph = self.morph(narrow)
-        binnings = grids | method.chosen_bins(method.automatic(grids, ()), narrow, morph)
+        automatic = method.automatic(grids, ())
+        binnings = grids | method.chosen_bins(automatic, narrow, morph, not training.further)
         return self.learn(narrow.rebinned(binnings), morph)
 
     def _stored_bins(

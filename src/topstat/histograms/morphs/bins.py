@@ -138,7 +138,13 @@ class _Channel:
         self._noise = (
             np.linalg.eigh(spread / self._scatter[0] @ spread.T)[1][:, -_NOISE_ROWS:].T @ spread
         )
-        self._moves = curves.moving_parts(name, probes[:1])[0][0, :, : 2 * len(self._shape) : 2].T
+        own = slice(0, 2 * len(self._shape), 2)
+        shifts = curves.moving_parts(name, probes[:1])[0][0, :, own].T
+        # A shift of a flat axis changes nothing, so its position is its tilt.
+        places = np.indices(self._shape).reshape(len(shifts), -1)
+        tilts = places - (places @ self.signal[0] / (self.signal[0].sum() or 1.0))[:, None]
+        flat = curves.fits[name].movable[own] & ~shifts.any(axis=1)
+        self._moves = np.where(flat[:, None], tilts, shifts)
 
     @property
     def information(self) -> Floats:
